@@ -1,0 +1,86 @@
+"""The settings that every task shares. Each field is also a flag of `robo-rl train`, and a key of its config file."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from robo_rl.settings import Doc, Range
+
+ONE: Range = (1.0, 1.0)
+ZERO: Range = (0.0, 0.0)
+
+
+@dataclass(frozen=True)
+class Randomization:
+    """Uniform ranges, drawn per environment at each reset. Noise is drawn at each tick. The defaults change nothing."""
+
+    mass: Annotated[Range, Doc("scale on all masses together", 0.01)] = ONE
+    link_mass: Annotated[Range, Doc("scale on each link's mass", 0.01)] = ONE
+    inertia: Annotated[Range, Doc("scale on each link's inertia, beyond its mass", 0.01)] = ONE
+    com_offset: Annotated[Range | None, Doc("centre of mass along each axis, m; null for 3% of the robot's size")] = (
+        ZERO
+    )
+    com_links: Annotated[str | None, Doc("pattern such as '*_thigh' of the links that it moves; null for the base")] = (
+        None
+    )
+    friction: Annotated[Range | None, Doc("coefficient against the ground; null for the robot file's", 0.01)] = None
+    contact_stiffness: Annotated[Range, Doc("scale on the engine's contact stiffness", 0.01)] = ONE
+    contact_damping: Annotated[Range, Doc("scale on the engine's contact damping", 0.01)] = ONE
+    kp: Annotated[Range, Doc("scale on each joint's position gain", 0)] = ONE
+    kd: Annotated[Range, Doc("scale on each joint's velocity gain", 0)] = ONE
+    motor_strength: Annotated[Range, Doc("scale on each drive's torque and torque limit", 0.01)] = ONE
+    joint_friction: Annotated[Range, Doc("scale on each joint's dry and viscous friction", 0)] = ONE
+    encoder_offset: Annotated[Range, Doc("error in each joint's zero, rad")] = ZERO
+    action_delay: Annotated[Range, Doc("from the policy to the motors, s", 0, 1)] = ZERO
+    sensor_delay: Annotated[Range, Doc("from the sensors to the policy, s", 0, 1)] = ZERO
+    joint_pos_noise: Annotated[Range, Doc("rad")] = ZERO
+    joint_vel_noise: Annotated[Range, Doc("rad/s")] = ZERO
+    tilt_noise: Annotated[Range, Doc("of the orientation about each axis, rad")] = ZERO
+    tilt_bias: Annotated[Range, Doc("of the orientation about each axis, rad")] = ZERO
+    gyro_noise: Annotated[Range, Doc("rad/s")] = ZERO
+    gyro_bias: Annotated[Range, Doc("rad/s")] = ZERO
+    position_noise: Annotated[Range, Doc("of the base, m")] = ZERO
+    velocity_noise: Annotated[Range, Doc("of the base, m/s")] = ZERO
+    velocity_bias: Annotated[Range, Doc("of the base, m/s")] = ZERO
+    push: Annotated[Range, Doc("sudden change of the base's velocity along x and y, m/s")] = ZERO
+    push_interval: Annotated[float, Doc("mean time between pushes, s", 0.01)] = 4.0
+    thrust: Annotated[Range, Doc("scale on all rotors' thrust together", 0)] = ONE
+    rotor_thrust: Annotated[Range, Doc("scale on each rotor's thrust", 0)] = ONE
+    rotor_rise: Annotated[Range, Doc("scale on each rotor's lag in speeding up", 0.01)] = ONE
+    rotor_fall: Annotated[Range, Doc("scale on each rotor's lag in slowing down", 0.01)] = ONE
+    rotor_torque: Annotated[Range, Doc("scale on drag torque per thrust", 0)] = ONE
+    rotor_arm: Annotated[Range, Doc("scale on the rotors' distance from the centre", 0.01)] = ONE
+    battery_sag: Annotated[Range, Doc("share of thrust lost with all rotors at full speed", 0, 1)] = ZERO
+    wind: Annotated[Range, Doc("along x and y, m/s")] = ZERO
+
+
+@dataclass(frozen=True)
+class PPOConfig:
+    iterations: Annotated[int, Doc("rollouts, each followed by an update", 1)] = 150
+    horizon: Annotated[int, Doc("control steps per rollout", 1, 4096)] = 16
+    epochs: Annotated[int, Doc("passes over each rollout", 1)] = 2
+    minibatches: Annotated[int, Doc("gradient steps per pass", 1)] = 8
+    learning_rate: Annotated[float, Doc("held for the first half, then lowered to zero", 0, 1)] = 3e-3
+    discount: Annotated[float, Doc("per control step", 0, 0.9999)] = 0.97
+    gae_lambda: Annotated[float, Doc("trades the advantage's variance against its bias", 0, 1)] = 0.9
+    clip: Annotated[float, Doc("bound on the probability ratio's distance from 1", 0.001, 1)] = 0.2
+    entropy: Annotated[float, Doc("weight of the bonus for exploring", 0)] = 0.003
+    initial_noise: Annotated[float, Doc("standard deviation of the actions at the start", 0.001)] = 0.8
+    actor: Annotated[tuple[int, ...], Doc("widths of the hidden layers", 2, 4096)] = (128, 128)
+    critic: Annotated[tuple[int, ...], Doc("widths of the hidden layers", 2, 4096)] = (128, 128)
+    symmetry: Annotated[bool, Doc("tie the networks' left and right, if the robot is symmetric")] = True
+    precision: Annotated[Literal["auto", "bf16", "fp32"], Doc("auto takes bf16 where the device has it")] = "auto"
+
+
+@dataclass(frozen=True)
+class Config:
+    robot: Annotated[str, Doc("a built-in robot's name, or an MJCF or URDF file")] = ""
+    seed: Annotated[int, Doc("the same seed and thread count give the same policy", 0, 2**32 - 1)] = 0
+    engine: Annotated[str, Doc("native or mujoco; auto takes native where it can")] = "auto"
+    device: Annotated[str, Doc("where to train; the engines run on cpu")] = "auto"
+    threads: Annotated[int, Doc("0 for one per core, up to 8", 0, 1024)] = 0
+    num_envs: Annotated[int, Doc("robots simulated at once", 1, 1_000_000)] = 1024
+    control_hz: Annotated[float, Doc("the policy's rate", 1, 2000)] = 50.0
+    physics_dt: Annotated[float | None, Doc("longest physics step, s; null for the engine's own", 1e-5, 0.1)] = None
+    episode_seconds: Annotated[float, Doc("length of an episode that doesn't fail", 0.01, 1e5)] = 8.0
+    randomize: Randomization = Randomization()
+    ppo: PPOConfig = PPOConfig()

@@ -1,0 +1,25 @@
+"""The errors that users are meant to see. Anything else is a bug."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Bad input or usage. The message names the cause and the fix; the command line exits 2."""
+
+
+class TrainingError(RuntimeError):
+    """Training or export went wrong on valid input; the command line exits 1."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among `known`."""
+    names = list(known)
+    close = difflib.get_close_matches(str(name), names, n=1)
+    hint = f"Did you mean '{close[0]}'? " if close else ""
+    return InputError(f"unknown {kind} '{name}'. {hint}Choose from: {', '.join(names)}")
+
+
+def first_line(error: BaseException) -> str:
+    """A library's message, cut to fit into one of ours."""
+    return " ".join(str(error).split())[:300] or type(error).__name__

@@ -1,0 +1,79 @@
+"""Reading users' files, writing ours atomically, and finding those that ship with the package."""
+
+import codecs
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from robo_rl.errors import InputError
+
+MEGABYTE = 1 << 20
+PathLike = str | os.PathLike[str]
+
+
+def bundled(folder: str) -> Path:
+    """`sim` or `policies`: inside the package when installed from a wheel, beside it in a checkout."""
+    package = Path(__file__).parent
+    inside = package / "bundled" / folder
+    return inside if inside.is_dir() else package.parent / folder
+
+
+def read_bytes(path: Path, kind: str, max_megabytes: int) -> bytes:
+    """The content of a user's file. `kind` says what it should be, for messages."""
+    try:
+        if not path.exists():
+            raise InputError(f"{kind} {path} does not exist. Check the path")
+        if not path.is_file():
+            raise InputError(f"{kind} {path} is not a file. Give the path of the file itself")
+        if path.stat().st_size > max_megabytes * MEGABYTE:
+            raise InputError(f"{kind} {path} is over the limit of {max_megabytes} MB. Check that it is the right file")
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {kind} {path}: {error.strerror}") from None
+    if not content.strip():
+        raise InputError(f"{kind} {path} is empty. Check that it was saved or copied whole")
+    return content
+
+
+def read_text(path: Path, kind: str, max_megabytes: int) -> str:
+    """Like `read_bytes`, for text in the encodings and line endings that editors save."""
+    content = read_bytes(path, kind, max_megabytes)
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = content.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise InputError(f"{kind} {path} is not a text file. Check that it is the right file")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write to. It takes the place of `path` only once it is whole and on disk."""
+    partial = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def output_file(path: PathLike) -> Path:
+    """Makes sure, before any long work, that a file can be written at `path`."""
+    path = Path(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot create the folder of {path}: {error.strerror}. Choose another path") from None
+    if path.is_dir() or not os.access(path.parent, os.W_OK):
+        raise InputError(f"cannot write a file at {path}. Choose another path")
+    return path

@@ -1,0 +1,1 @@
+"""`check`: runs a policy file in a simulator and gives a verdict."""

@@ -1,0 +1,58 @@
+"""Runs a task's trials on a policy file."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from robo_rl.config import Randomization
+from robo_rl.errors import InputError
+from robo_rl.files import PathLike
+from robo_rl.judge import fly, walk
+from robo_rl.judge.report import Report
+from robo_rl.judge.simulation import Simulation, robot_for
+from robo_rl.policy.runtime import load_policy
+
+JUDGES = {"walk": walk, "fly": fly}
+MAX_TRIALS = 5000
+
+
+def check(
+    policy: PathLike,
+    robot: PathLike | None = None,
+    *,
+    engine: str = "mujoco",
+    seed: int = 0,
+    trials: int | None = None,
+    on_progress: Callable[[float], None] | None = None,
+) -> Report:
+    """Judges a policy file on `robot`, or on the model inside the file. `on_progress` gets the share done."""
+    if trials is not None and not 1 <= trials <= MAX_TRIALS:
+        raise InputError(f"the number of trials must be from 1 to {MAX_TRIALS}")
+    if not 0 <= seed < 2**32:
+        raise InputError("the seed must be from 0 to 2^32 - 1")
+    loaded = load_policy(policy)
+    task = loaded.metadata.task
+    if task not in JUDGES:
+        raise InputError(
+            f"the policy is for the task '{task}', and trials exist for: {', '.join(JUDGES)}. Upgrade robo-rl"
+        )
+    judge, model, elapsed = JUDGES[task], robot_for(loaded, robot), 0.0
+    count = trials or judge.TRIALS
+
+    def simulate(conditions: Randomization) -> Simulation:
+        return Simulation(loaded, model, engine, count, seed, conditions)
+
+    def tick(seconds: float) -> None:
+        nonlocal elapsed
+        elapsed += seconds
+        if on_progress:
+            on_progress(min(elapsed / judge.SECONDS, 1.0))
+
+    with np.errstate(all="ignore"):  # a diverged trial is NaN, and fails
+        metrics = judge.judge(simulate, np.random.default_rng(seed), tick)
+    notes = []
+    if loaded.metadata.provenance.get("engine") == engine:
+        notes.append(f"the policy also trained on the {engine} engine, so this is no independent evidence")
+    if model.feet and "self_contacts" not in metrics:
+        notes.append(f"the {engine} engine does not see limbs touch each other")
+    return Report(task, model.name, engine, seed, count, metrics, tuple(notes))

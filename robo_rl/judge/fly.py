@@ -1,0 +1,108 @@
+"""The trials and limits for `fly`."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from robo_rl.config import Randomization
+from robo_rl.errors import InputError
+from robo_rl.judge.recording import Recording
+from robo_rl.judge.report import Metric
+from robo_rl.judge.simulation import Simulation
+from robo_rl.robots.description import Array
+from robo_rl.tasks.rotations import quat_from_turn, quat_product
+
+TRIALS = 500
+THROW_SECONDS, LAP_SECONDS, TRIM_SECONDS = 5, 5.5, 8
+SECONDS = THROW_SECONDS + 2 * LAP_SECONDS + TRIM_SECONDS
+POINT = np.array([0.0, 0.0, 3.0])  # high enough that a lost craft counts as lost before the floor stops it
+OFF_TRIM = Randomization(
+    mass=(1.08, 1.08),
+    rotor_thrust=(0.96, 1.04),
+    battery_sag=(0.05, 0.05),
+    wind=(-1.0, 1.0),
+    action_delay=(0.005, 0.005),
+    sensor_delay=(0.01, 0.01),
+    position_noise=(-0.005, 0.005),
+    velocity_noise=(-0.03, 0.03),
+    tilt_bias=(-0.02, 0.02),
+    gyro_noise=(-0.1, 0.1),
+)
+
+
+def judge(
+    simulate: Callable[[Randomization], Simulation], rng: np.random.Generator, tick: Callable[[float], None]
+) -> dict[str, Metric]:
+    simulation = simulate(Randomization())
+    if not simulation.robot.rotors or not {*"xyz"} <= {field.name for field in simulation.policy.metadata.command}:
+        raise InputError("a fly policy needs rotors, and the command fields x, y and z. Export it again")
+    second = simulation.ticks(1)
+    distance = np.nan_to_num(np.linalg.norm(_throw(simulation, rng, tick) - POINT, axis=2), nan=math.inf)
+    recovered = (distance.max(0) < 2.0) & (distance[-1] <= 0.2)
+    hover_error = float(np.median(distance[-second:].mean(0)))
+    lap_error = _figure_eight(simulation, rng, tick)
+    offset = np.linalg.norm(_hover(simulate(OFF_TRIM), tick)[-2 * second :].mean(0) - POINT, axis=1)
+    return {
+        "recovered": Metric(
+            float(recovered.mean()), "min", 0.99, "share", "of throws: never 2 m away, within 0.2 m after 5 s"
+        ),
+        "hover_error": Metric(hover_error, "max", 0.04, "m", "median, in the fifth second after a throw"),
+        "figure_eight_rmse": Metric(lap_error, "max", 0.12, "m", "2 m by 1 m in 5.5 s"),
+        "steady_offset": Metric(
+            float(np.quantile(offset, 0.95)), "max", 0.02, "m", "95th percentile, heavy and uneven, in wind"
+        ),
+    }
+
+
+def _directions(rng: np.random.Generator, count: int, dimensions: int = 3) -> Array:
+    vectors = rng.normal(size=(count, 3)) * (np.arange(3) < dimensions)
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def _throw(simulation: Simulation, rng: np.random.Generator, tick: Callable[[float], None]) -> Array:
+    """Up to 0.5 m, 1 m/s and 1 rad/s along each axis, and 90 degrees of tilt, at any heading."""
+    engine, count = simulation.engine, simulation.count
+    tilt = _directions(rng, count, 2) * rng.uniform(0, math.pi / 2, (count, 1))
+    heading = np.array([0, 0, 1]) * rng.uniform(-math.pi, math.pi, (count, 1))
+    engine.base_quat[:] = quat_product(quat_from_turn(torch.tensor(tilt)), quat_from_turn(torch.tensor(heading)))
+    engine.base_pos[:] = torch.tensor(POINT + rng.uniform(-0.5, 0.5, (count, 3)))
+    engine.base_lin_vel[:], engine.base_ang_vel[:] = torch.tensor(rng.uniform(-1, 1, (2, count, 3)))
+    return _hold_point(simulation, THROW_SECONDS, tick)
+
+
+def _hover(simulation: Simulation, tick: Callable[[float], None]) -> Array:
+    simulation.engine.base_pos[:] = torch.tensor(POINT)
+    return _hold_point(simulation, TRIM_SECONDS, tick)
+
+
+def _hold_point(simulation: Simulation, seconds: float, tick: Callable[[float], None]) -> Array:
+    simulation.start()
+    simulation.set_command(**dict(zip("xyz", POINT, strict=True)))
+    recording = Recording(simulation, ["base_pos"], tick)
+    recording.run(seconds)
+    return recording.arrays()["base_pos"]
+
+
+def figure_eight(time: float, direction: Array) -> Array:
+    """Position about the centre, velocity and acceleration: (3, trial, axis). The long axis is along `direction`."""
+    sides = np.stack([direction, 0.5 * np.cross([0, 0, 1], direction)])
+    rates = 2 * math.pi / LAP_SECONDS * np.array([1, 2])
+    waves = [rates**order * np.sin(rates * time + order * math.pi / 2) for order in range(3)]
+    return np.tensordot(waves, sides, 1)
+
+
+def _figure_eight(simulation: Simulation, rng: np.random.Generator, tick: Callable[[float], None]) -> float:
+    """Two laps from a hover at the centre, with the setpoint's velocity and acceleration given. Both laps count."""
+    simulation.place()
+    simulation.engine.base_pos[:] = torch.tensor(POINT)
+    simulation.start()
+    direction, recording, wanted = _directions(rng, simulation.count, 2), Recording(simulation, ["base_pos"], tick), []
+    for step in range(simulation.ticks(2 * LAP_SECONDS)):
+        position, velocity, acceleration = figure_eight(step * simulation.dt, direction)
+        for prefix, values in (("", POINT + position), ("v", velocity), ("a", acceleration)):
+            simulation.set_command(**{prefix + axis: column for axis, column in zip("xyz", values.T, strict=True)})
+        recording.run(simulation.dt)
+        wanted.append(POINT + figure_eight((step + 1) * simulation.dt, direction)[0])
+    return float(np.sqrt(np.square(recording.arrays()["base_pos"] - wanted).sum(2).mean()))

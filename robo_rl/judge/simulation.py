@@ -1,0 +1,119 @@
+"""A policy file in closed loop with simulated robots. It knows the file only by the format's contract."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from robo_rl.config import Randomization
+from robo_rl.errors import InputError
+from robo_rl.files import PathLike
+from robo_rl.physics import actuators, engine_class
+from robo_rl.policy.runtime import Policy
+from robo_rl.robots.description import GRAVITY, Robot
+from robo_rl.robots.load import load_robot, robot_from_text
+from robo_rl.robots.stance import find_feet
+from robo_rl.tasks.world import SENSORS, World
+
+HOVER_HEIGHT = 1.0
+
+
+def robot_for(policy: Policy, source: PathLike | None) -> Robot:
+    """The given robot, or the file's own, set to the policy's gains and default pose."""
+    metadata = policy.metadata
+    if source is None and not metadata.robot_model:
+        raise InputError("the policy file holds no robot model. Name one with --robot")
+    robot = robot_from_text(metadata.robot_model, "the policy's robot model") if source is None else load_robot(source)
+    advice = f"Give --robot a description of '{metadata.robot}'"
+    if odd := set(metadata.joints) ^ set(robot.driven_names):
+        side = "has no driven" if min(odd) in metadata.joints else "has an extra driven"
+        raise InputError(f"robot '{robot.name}' does not fit the policy: it {side} joint '{min(odd)}'. {advice}")
+    if len(metadata.rotors) != len(robot.rotors):
+        raise InputError(
+            f"the policy drives {len(metadata.rotors)} rotors, and the robot has {len(robot.rotors)}. {advice}"
+        )
+    if not robot.floating:
+        raise InputError(f"robot '{robot.name}' has a fixed base. Give it a <freejoint/>")
+    order = [[joint.name for joint in robot.joints].index(name) for name in metadata.joints]
+    kp, kd, pose = robot.kp.copy(), robot.kd.copy(), robot.default_pos.copy()
+    kp[order], kd[order], pose[order] = metadata.kp, metadata.kd, metadata.default_pos
+    feet = find_feet(robot.spec.copy().compile(), robot.shapes, pose)
+    return replace(robot, kp=kp, kd=kd, default_pos=pose, feet=feet)
+
+
+def _rotor_order(policy: Policy, robot: Robot) -> list[int]:
+    """For each of the robot's rotors, the policy's rotor in that place."""
+    if not robot.rotors:
+        return []
+    theirs = np.array([rotor["pos"] for rotor in policy.metadata.rotors])
+    order = [int(np.linalg.norm(theirs - rotor.pos, axis=1).argmin()) for rotor in robot.rotors]
+    for rotor, index in zip(robot.rotors, order, strict=True):
+        if order.count(index) > 1 or policy.metadata.rotors[index]["spin"] != rotor.spin:
+            raise InputError(
+                f"the policy has no rotor with the place and spin of '{rotor.name}'. Train one for this robot"
+            )
+    return order
+
+
+class Simulation:
+    def __init__(
+        self,
+        policy: Policy,
+        robot: Robot,
+        engine: str,
+        count: int,
+        seed: int = 0,
+        conditions: Randomization | None = None,
+    ) -> None:
+        metadata = policy.metadata
+        served = {*SENSORS, "command", "state", "applied_target", "joint_target", "rotor_thrust", "next_state"}
+        if unserved := {*policy.inputs, *policy.outputs} - served:
+            raise InputError(f"the policy uses '{min(unserved)}', which this simulation cannot serve. Upgrade robo-rl")
+        self.output = "rotor_thrust" if robot.rotors else "joint_target"
+        if self.output not in policy.outputs or (robot.rotors and robot.driven):
+            raise InputError(f"robot '{robot.name}' takes '{self.output}' alone, which is not what the policy gives")
+        self.policy, self.robot, self.count, self.dt = policy, robot, count, 1 / metadata.control_hz
+        self.engine = engine_class(engine)(robot, count, self.dt)
+        self.world = World(self.engine, conditions or Randomization(), seed)
+        self.command = np.zeros((count, len(metadata.command)), np.float32)
+        # Joints are matched by name, rotors by place.
+        self._joints_in = [robot.driven_names.index(name) for name in metadata.joints]
+        self._controls_out = [metadata.joints.index(name) for name in robot.driven_names] + _rotor_order(policy, robot)
+        self._initial = self.engine.data.clone()
+        self.place()
+        self.start()
+
+    def place(self) -> None:
+        """Puts every robot at rest: standing on the ground, or hovering."""
+        engine, robot = self.engine, self.robot
+        engine.data[:] = self._initial
+        for index, rotor in enumerate(robot.rotors):
+            thrust = robot.mass * GRAVITY / len(robot.rotors)
+            engine.base_pos[:, 2], engine.control[:, index] = HOVER_HEIGHT, thrust
+            engine.rotor_speed[:, index] = float(actuators.rotor_setpoint(np, rotor, thrust))
+
+    def start(self) -> None:
+        """Starts the policy afresh, from whatever state the engine is in."""
+        self.world.reset(torch.arange(self.count))
+        self._carried = self.policy.initial_state(self.count)
+
+    def set_command(self, **values: np.ndarray | float) -> None:
+        """By field name. Fields that the policy lacks are optional ones, and are left out."""
+        for index, field in enumerate(self.policy.metadata.command):
+            if field.name in values:
+                self.command[:, index] = values[field.name]
+
+    def step(self) -> None:
+        inputs = {name: values.numpy() for name, values in self.world.sense().items()}
+        for name in ("joint_pos", "joint_vel"):
+            inputs[name] = inputs[name][:, self._joints_in]
+        outputs = self.policy.step(
+            inputs | {"command": self.command, "applied_target": inputs["joint_pos"]} | self._carried
+        )
+        self._carried = {"applied_target": outputs[self.output]}
+        if "next_state" in outputs:
+            self._carried["state"] = outputs["next_state"]
+        self.world.step(torch.from_numpy(outputs[self.output][:, self._controls_out]))
+
+    def ticks(self, seconds: float) -> int:
+        return max(round(seconds / self.dt), 1)

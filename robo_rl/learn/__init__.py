@@ -1,0 +1,1 @@
+"""PPO, the training loop, and what a run writes."""

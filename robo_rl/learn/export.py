@@ -1,0 +1,135 @@
+"""Writes a trained network, inside its task's controller, as a policy file, and proves the two equal."""
+
+import io
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from robo_rl.errors import TrainingError
+from robo_rl.files import write_atomically
+from robo_rl.policy.metadata import KEY, Metadata
+from robo_rl.policy.runtime import EXAMPLE_TOLERANCE, Policy
+from robo_rl.robots.mjcf import self_contained
+from robo_rl.tasks.task import Controller, Task
+
+OPSET = 17
+EXAMPLES = 5
+COMPARED_STEPS, COMPARED_ROBOTS = 20, 16
+
+
+class WholePolicy(nn.Module):
+    """Raw inputs in the order of `names`, to the motor command and the next state."""
+
+    def __init__(self, controller: Controller, network: nn.Module, names: list[str]) -> None:
+        super().__init__()
+        self.controller, self.network, self.names = controller, network, names
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        observation, memory = self.controller.observe(dict(zip(self.names, inputs, strict=True)))
+        return self.controller.act(self.network(observation), memory)
+
+
+@torch.no_grad()
+def export_policy(task: Task, network: nn.Module, path: Path, provenance: Mapping[str, Any]) -> None:
+    """`network` maps the controller's raw observation to an action, so it includes any normaliser."""
+    import onnx  # late: it is slow to import, and bad input should be refused before that
+
+    controller, sequence = task.controller, _sample_inputs(task)
+    whole = WholePolicy(controller, network, list(sequence[0]))
+    output_names = [controller.output, "next_state"]
+    expected, state = [], torch.zeros_like(sequence[0]["state"])
+    for inputs in sequence:
+        inputs["state"] = state
+        control, state = whole(*inputs.values())
+        expected.append(dict(zip(output_names, (control, state), strict=True)))
+
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        # The tracing exporter is deprecated, but the other takes longer than a third of a training.
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            whole,
+            tuple(sequence[0].values()),
+            buffer,  # type: ignore[arg-type]
+            dynamo=False,
+            opset_version=OPSET,
+            input_names=whole.names,
+            output_names=output_names,
+            dynamic_axes={name: {0: "batch"} for name in [*whole.names, *output_names]},
+        )
+    model = onnx.load_from_string(buffer.getvalue())
+    for output in model.graph.output:  # the exporter can lose track of a width
+        output.type.tensor_type.shape.dim[1].dim_value = expected[0][output.name].shape[1]
+
+    def with_metadata(metadata: Metadata) -> bytes:
+        onnx.helper.set_model_props(model, {KEY: metadata.to_json()})
+        return model.SerializeToString()
+
+    metadata = describe(task, provenance)
+    _compare(Policy(with_metadata(metadata)), sequence, expected)
+    examples = [
+        {
+            side: {name: values[0].tolist() for name, values in tensors.items()}
+            for side, tensors in (("inputs", inputs), ("outputs", outputs))
+        }
+        for inputs, outputs in zip(sequence[:EXAMPLES], expected, strict=False)
+    ]
+    write_atomically(path, with_metadata(replace(metadata, examples=examples)))
+
+
+def _sample_inputs(task: Task) -> list[dict[str, Tensor]]:
+    """Steps of inputs as training meets them: each step borrows them from other environments."""
+    before = task.world.generator.get_state()
+    inputs = task.inputs()
+    task.world.generator.set_state(before)  # exporting must not change how training goes on
+    rows = torch.arange(COMPARED_STEPS * COMPARED_ROBOTS).reshape(COMPARED_STEPS, -1) % task.num_envs
+    return [
+        {name: values[step].nan_to_num().clamp(-100, 100).contiguous() for name, values in inputs.items()}
+        for step in rows
+    ]
+
+
+def _compare(policy: Policy, sequence: list[dict[str, Tensor]], expected: list[dict[str, Tensor]]) -> None:
+    for inputs, wanted in zip(sequence, expected, strict=True):
+        for name, values in policy.step({name: tensor.cpu().numpy() for name, tensor in inputs.items()}).items():
+            error = np.abs(values - wanted[name].cpu().numpy()).max()
+            if not error <= EXAMPLE_TOLERANCE:
+                raise TrainingError(
+                    f"the exported '{name}' is off the trained network's by {error:.2g}; no file was written"
+                )
+
+
+def describe(task: Task, provenance: Mapping[str, Any]) -> Metadata:
+    robot = task.robot
+    joints = [robot.joints[index] for index in robot.driven]
+
+    def bound(value: float) -> float | None:
+        return value if math.isfinite(value) else None
+
+    at_base = {"link": robot.links[0].name, "pos": [0.0, 0.0, 0.0], "quat": [1.0, 0.0, 0.0, 0.0]}
+    return Metadata(
+        task=task.name,
+        robot=robot.name,
+        control_hz=task.config.control_hz,
+        joints=robot.driven_names,
+        kp=robot.kp[robot.driven].tolist(),
+        kd=robot.kd[robot.driven].tolist(),
+        default_pos=robot.default_pos[robot.driven].tolist(),
+        pos_limits=[[bound(limit) for limit in joint.limits] for joint in joints],
+        vel_limits=[bound(joint.velocity_limit) for joint in joints],
+        torque_limits=[bound(joint.torque_limit) for joint in joints],
+        rotors=[
+            {"name": r.name, "pos": r.pos.tolist(), "max_thrust": r.max_thrust, "spin": r.spin} for r in robot.rotors
+        ],
+        command=list(task.controller.command),
+        sensors={name: at_base for name in task.controller.sensors if name.startswith("base_")},
+        robot_model=self_contained(robot.spec),
+        provenance=dict(provenance),
+    )

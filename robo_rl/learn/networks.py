@@ -1,0 +1,126 @@
+"""The actor, the critic and their normaliser, with all weights in one flat vector."""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from robo_rl.config import PPOConfig
+from robo_rl.robots.symmetry import SCALAR, Mirror
+from robo_rl.tasks.stateful import Stateful
+from robo_rl.tasks.task import Mirrors
+
+OBSERVATION_LIMIT = 8.0  # standard deviations
+
+
+class Normalizer(Stateful):
+    """Running mean and variance of the observations."""
+
+    def __init__(self, size: int, device: torch.device, mirror: Mirror | None = None, epsilon: float = 1e-3) -> None:
+        self.mean, self.variance = torch.zeros(size, device=device), torch.ones(size, device=device)
+        self.count, self.epsilon, self.mirror = torch.zeros((), device=device), epsilon, mirror
+
+    def __call__(self, values: Tensor) -> Tensor:
+        """Takes whole observations, or their first columns alone."""
+        size = int(values.shape[-1])
+        scale = (self.variance[:size] + self.epsilon).rsqrt()
+        return ((values - self.mean[:size]) * scale).clamp(-OBSERVATION_LIMIT, OBSERVATION_LIMIT)
+
+    def update(self, values: Tensor, valid: Tensor) -> None:
+        """Takes in the rows of `values` where `valid` holds."""
+        count = valid.sum()
+        weights, offsets = valid / count.clamp(min=1), torch.where(valid[:, None], values - self.mean, 0.0)
+        shift = weights @ offsets
+        mean, variance = self.mean + shift, (weights @ offsets.square() - shift.square()).clamp(min=0)
+        if self.mirror:  # as if each row had come with its mirror image
+            sources = list(self.mirror.sources)
+            twin = mean[sources] * mean.new_tensor(self.mirror.signs)
+            mean, variance = (mean + twin) / 2, (variance + variance[sources]) / 2 + (mean - twin).square() / 4
+        self.count += count
+        share = count / self.count.clamp(min=1)
+        self.variance.lerp_(variance, share).add_((mean - self.mean).square() * share * (1 - share))
+        self.mean.lerp_(mean, share)
+
+
+def _mlp(sizes: list[int]) -> nn.Sequential:
+    layers = [layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), nn.ReLU(inplace=True))]
+    return nn.Sequential(*layers[:-1])
+
+
+def _hidden_mirror(width: int) -> Mirror:
+    return Mirror(tuple(reversed(range(width))), (1,) * width)
+
+
+class ActorCritic(Stateful):
+    """The actor reads the first `observed` columns of an observation, and the critic all of it.
+
+    With `mirrors`, each weight is tied to its mirror image. The networks stay plain MLPs, yet answer a mirrored
+    observation with the mirrored action: the effect of training on mirrored data, at no cost per sample.
+    """
+
+    def __init__(
+        self,
+        observed: int,
+        total: int,
+        actions: int,
+        config: PPOConfig,
+        generator: torch.Generator,
+        mirrors: Mirrors | None,
+    ) -> None:
+        device, self.observed = generator.device, observed
+        self.normalizer = Normalizer(total, device, mirrors and mirrors.observation)
+        self.actor = _mlp([observed, *config.actor, actions]).to(device)
+        self.critic = _mlp([total, *config.critic, 1]).to(device)
+        self.log_std = nn.Parameter(torch.full((actions,), math.log(config.initial_noise), device=device))
+        self.parameters = [*self.actor.parameters(), *self.critic.parameters(), self.log_std]
+        self.ties = None if mirrors is None else self._ties(config, mirrors)
+
+        with torch.no_grad():
+            for network, last_scale in ((self.actor, 0.01), (self.critic, 1.0)):
+                for layer in (layers := list(network[::2])):
+                    bound = (last_scale if layer is layers[-1] else 1.0) * math.sqrt(
+                        (2 if mirrors else 1) / layer.in_features
+                    )
+                    for parameter in layer.parameters():
+                        parameter.uniform_(-bound, bound, generator=generator)
+            self.weights = self.tied(nn.utils.parameters_to_vector(self.parameters))
+            nn.utils.vector_to_parameters(self.weights, self.parameters)  # they are views of it from here on
+
+    def _ties(self, config: PPOConfig, mirrors: Mirrors) -> tuple[Tensor, Tensor]:
+        """For each weight, the index and the sign of its mirror image."""
+        seen = Mirror(*(part[: self.observed] for part in (mirrors.observation.sources, mirrors.observation.signs)))
+        actor = [seen, *map(_hidden_mirror, config.actor), mirrors.action]
+        critic = [mirrors.observation, *map(_hidden_mirror, config.critic), SCALAR]
+        blocks = [
+            (out, columns) for chain in (actor, critic) for into, out in pairwise(chain) for columns in (into, SCALAR)
+        ]
+        blocks.append((Mirror(mirrors.action.sources, (1,) * len(self.log_std)), SCALAR))
+        sources, signs, start = [], [], 0
+        for rows, columns in blocks:
+            index = torch.tensor(rows.sources)[:, None] * len(columns.sources) + torch.tensor(columns.sources)
+            sources.append(start + index.flatten())
+            signs.append(torch.outer(torch.tensor(rows.signs), torch.tensor(columns.signs)).flatten().float())
+            start += index.numel()
+        return torch.cat(sources).to(self.log_std.device), torch.cat(signs).to(self.log_std.device)
+
+    def tied(self, vector: Tensor) -> Tensor:
+        """The symmetric part of weights, or of their gradient."""
+        if self.ties is None:
+            return vector
+        sources, signs = self.ties
+        return (vector + vector.index_select(0, sources) * signs) / 2
+
+    def deployed(self) -> nn.Module:
+        return NormalizedActor(self.normalizer, self.actor)
+
+
+class NormalizedActor(nn.Module):
+    """Raw observation to action, without exploration noise."""
+
+    def __init__(self, normalizer: Normalizer, actor: nn.Module) -> None:
+        super().__init__()
+        self.normalizer, self.actor = normalizer, actor
+
+    def forward(self, observation: Tensor) -> Tensor:
+        return self.actor(self.normalizer(observation))

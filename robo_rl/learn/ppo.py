@@ -1,0 +1,173 @@
+"""Proximal policy optimization: roll out, estimate advantages, update."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from robo_rl.config import PPOConfig
+from robo_rl.errors import InputError
+from robo_rl.learn.networks import ActorCritic
+from robo_rl.robots.symmetry import find_symmetry
+from robo_rl.tasks.stateful import Stateful
+from robo_rl.tasks.task import Task
+
+MAX_GRADIENT_NORM = 1.0
+MAX_ROLLOUT_GIGABYTES = 16
+
+
+class Rollout(NamedTuple):
+    """Axes: step, environment. `observations` are normalised, and include those after the last step."""
+
+    observations: Tensor
+    actions: Tensor
+    log_probs: Tensor
+    rewards: Tensor
+    failed: Tensor
+    timed_out: Tensor
+    valid: Tensor
+
+
+def advantages(rewards: Tensor, values: Tensor, failed: Tensor, valid: Tensor, discount: float, lam: float) -> Tensor:
+    """Generalized advantage estimates. `values` has one step more than the others.
+
+    Nothing resets within a rollout. So after a time-out the next value is the final state's, as it should be,
+    and the steps that follow any ending are invalid, which cuts the trace.
+    """
+    surprises = torch.where(valid, rewards + discount * values[1:] * ~failed - values[:-1], 0.0)
+    for step in reversed(range(len(rewards) - 1)):
+        surprises[step] += discount * lam * surprises[step + 1] * valid[step]
+    return surprises
+
+
+def uses_bf16(precision: str, device: torch.device) -> bool:
+    if precision != "auto":
+        return precision == "bf16"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported()
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+
+
+class Adam(Stateful):
+    """On one flat vector. Importing torch.optim's would add over a second to every run."""
+
+    def __init__(self, weights: Tensor) -> None:
+        self.first, self.second, self.steps = torch.zeros_like(weights), torch.zeros_like(weights), 0
+
+    def step(self, weights: Tensor, gradient: Tensor, rate: float) -> None:
+        self.steps += 1
+        self.first.lerp_(gradient, 0.1)
+        self.second.lerp_(gradient.square(), 0.001)
+        spread = (self.second / (1 - 0.999**self.steps)).sqrt_().add_(1e-8)
+        weights.addcdiv_(self.first, spread, value=-rate / (1 - 0.9**self.steps))
+
+
+class PPO(Stateful):
+    def __init__(self, task: Task, config: PPOConfig, seed: int) -> None:
+        self.task, self.config, self.iteration, self.steps = task, config, 0, 0
+        self.generator = torch.Generator(task.device).manual_seed(seed + 2**31 & 2**32 - 1)  # not the world's stream
+        total = task.reset_ended().shape[1]
+        observed = total - sum(part.shape[1] for part in task.privileged())
+        if (gigabytes := 12e-9 * total * config.horizon * task.num_envs) > MAX_ROLLOUT_GIGABYTES:
+            raise InputError(f"a rollout would take {gigabytes:.0f} GB. Lower num_envs or ppo.horizon")
+        symmetry = find_symmetry(task.robot) if config.symmetry else None
+        mirrors = symmetry and task.mirrors(symmetry)
+        if mirrors and len(mirrors.observation.sources) != total:
+            raise InputError(
+                "the task's mirrors() does not cover its observation. Extend it, or set ppo.symmetry false"
+            )
+        self.networks = ActorCritic(observed, total, task.controller.action_size, config, self.generator, mirrors)
+        self.optimizer = Adam(self.networks.weights)
+
+    @property
+    def learning_rate(self) -> float:
+        return self.config.learning_rate * min(1.0, 2 * (1 - self.iteration / self.config.iterations))
+
+    def iterate(self) -> dict[str, float]:
+        """One rollout and one update. Returns their metrics."""
+        task, faults, rate = self.task, int(self.task.faults), self.learning_rate
+        if self.networks.normalizer.count == 0:
+            self._calibrate(self._roll_out()[1])
+            task.take_reward_sums()
+        rollout, raw = self._roll_out()
+        metrics = self._update(rollout, rate)
+        self._calibrate(raw)  # only now, so that the update sees the policy that acted
+        self.iteration += 1
+        self.steps += rollout.valid.numel()
+
+        valid = max(int(rollout.valid.sum()), 1)
+        metrics |= {
+            "reward": float(rollout.rewards.sum()) / valid,
+            "failures_per_minute": float(rollout.failed.sum()) * 60 / (valid * task.dt),
+            "faults": int(task.faults) - faults,
+            "level": task.level,
+            "learning_rate": rate,
+            "action_noise": float(self.networks.log_std.detach().exp().mean()),
+            **{f"rewards/{name}": total / valid for name, total in task.take_reward_sums().items()},
+        }
+        task.curriculum(self.iteration / self.config.iterations, metrics)
+        return metrics
+
+    def _calibrate(self, raw: list[tuple[Tensor, Tensor]]) -> None:
+        self.networks.normalizer.update(*(torch.cat(parts) for parts in zip(*raw, strict=True)))
+
+    def _run(self, network: torch.nn.Module, inputs: Tensor) -> Tensor:
+        with torch.autocast(inputs.device.type, torch.bfloat16, uses_bf16(self.config.precision, inputs.device)):
+            return network(inputs).float()
+
+    @torch.no_grad()
+    def _roll_out(self) -> tuple[Rollout, list[tuple[Tensor, Tensor]]]:
+        """Also returns some raw observations, with their validity, for the normaliser."""
+        task, networks, horizon = self.task, self.networks, self.config.horizon
+        first = task.reset_ended()
+        observations = first.new_empty(horizon + 1, *first.shape)
+        observations[0] = networks.normalizer(first)
+        noise = first.new_empty(horizon, task.num_envs, len(networks.log_std)).normal_(generator=self.generator)
+        log_probs = -0.5 * noise.square().sum(2) - networks.log_std.sum()
+        actions, outcomes, raw = noise * networks.log_std.exp(), [], []
+        for index in range(horizon):
+            actions[index] += self._run(networks.actor, observations[index, :, : networks.observed])
+            step = task.step(actions[index])
+            observations[index + 1] = networks.normalizer(step.observation)
+            outcomes.append(step[1:])
+            if (horizon - 1 - index) % 8 == 0:
+                raw.append((step.observation, step.valid))
+        return Rollout(observations, actions, log_probs, *map(torch.stack, zip(*outcomes, strict=True))), raw
+
+    def _update(self, rollout: Rollout, rate: float) -> dict[str, float]:
+        config, networks = self.config, self.networks
+        with torch.no_grad():
+            values = torch.stack([self._run(networks.critic, step)[:, 0] for step in rollout.observations])
+            rewards = rollout.rewards * (3 * (1 - config.discount))  # keeps values of a size for any discount
+            advantage = advantages(rewards, values, rollout.failed, rollout.valid, config.discount, config.gae_lambda)
+            weight = rollout.valid / rollout.valid.float().mean().clamp(min=1e-6)
+            centred = advantage - (advantage * weight).mean()
+            scaled = centred * weight / ((centred.square() * weight).mean().sqrt() + 1e-8)
+            scalars = torch.stack([rollout.log_probs, scaled, advantage + values[:-1], weight], 2)
+            samples = [tensor.flatten(0, 1) for tensor in (rollout.observations[:-1], rollout.actions, scalars)]
+
+        for _ in range(config.epochs):
+            order = torch.randperm(len(samples[0]), generator=self.generator, device=self.task.device)
+            for chosen in order.chunk(config.minibatches):
+                observation, action, rest = (tensor.index_select(0, chosen) for tensor in samples)
+                old_log_prob, gain, target, counts = rest.T.contiguous()
+                mean = self._run(networks.actor, observation[:, : networks.observed])
+                deviation = (action - mean) * (-networks.log_std).exp()
+                log_ratio = -0.5 * deviation.square().sum(1) - networks.log_std.sum() - old_log_prob
+                ratio = log_ratio.clamp(max=10).exp()
+                surrogate = torch.minimum(ratio * gain, ratio.clamp(1 - config.clip, 1 + config.clip) * gain).mean()
+                value_loss = ((self._run(networks.critic, observation)[:, 0] - target).square() * counts).mean()
+                self._descend(value_loss - surrogate - config.entropy * networks.log_std.sum(), rate)
+
+        with torch.no_grad():  # of the last minibatch
+            return {
+                "value_loss": float(value_loss),
+                "kl": float(((ratio - 1 - log_ratio) * counts).mean()),
+                "clip_fraction": float((((ratio - 1).abs() > config.clip) * counts).mean()),
+            }
+
+    def _descend(self, loss: Tensor, rate: float) -> None:
+        networks = self.networks
+        gradient = networks.tied(torch.cat([part.flatten() for part in torch.autograd.grad(loss, networks.parameters)]))
+        gradient *= (MAX_GRADIENT_NORM / gradient.norm()).clamp(max=1.0)
+        self.optimizer.step(networks.weights, gradient, rate)

@@ -1,0 +1,84 @@
+"""Motor models, written once for every engine. `xp` is numpy, or the tracer with the same few functions."""
+
+import math
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+from robo_rl.robots.description import Rotor
+
+Value = Any  # a float, an array over environments, or a traced scalar
+
+
+def delayed(xp: ModuleType, held: Value, fresh: Value, delay_in_substeps: Value, substep: Value) -> Value:
+    """The control in force during a substep. The substep in which it changes gets the time average."""
+    return held + (fresh - held) * xp.clip(substep + 1.0 - delay_in_substeps, 0.0, 1.0)
+
+
+def torque_range(xp: ModuleType, torque_limit: float, velocity_limit: float, velocity: Value) -> tuple[Value, Value]:
+    """A motor brakes with its full torque, but its push fades from half of its top speed to nothing at it."""
+    if math.isinf(velocity_limit) or math.isinf(torque_limit):
+        return -torque_limit, torque_limit
+    back_emf = velocity * (2.0 * torque_limit / velocity_limit)
+    return (
+        xp.clip(-2.0 * torque_limit - back_emf, -torque_limit, 0.0),
+        xp.clip(2.0 * torque_limit - back_emf, 0.0, torque_limit),
+    )
+
+
+def rotor_thrust(rotor: Rotor, speed: Value) -> Value:
+    constant, linear, quadratic = rotor.thrust_curve
+    return constant + speed * (linear + speed * quadratic)
+
+
+def rotor_setpoint(xp: ModuleType, rotor: Rotor, thrust: Value) -> Value:
+    """The speed that gives `thrust` on the nominal curve, which is all that firmware can know."""
+    constant, linear, quadratic = rotor.thrust_curve
+    above = xp.clip(thrust - constant, 0.0, linear + quadratic)
+    return 2.0 * above / (linear + 1e-12 + xp.sqrt(linear * linear + 4.0 * quadratic * above))
+
+
+def rotor_lagged(
+    xp: ModuleType, rotor: Rotor, speed: Value, setpoint: Value, rise_scale: Value, fall_scale: Value, dt: float
+) -> Value:
+    """The speed after `dt` of first-order lag."""
+
+    def share(time_constant: Value) -> Value:
+        x = dt / time_constant
+        return 1.0 - 1.0 / (1.0 + x * (1.0 + x * (0.5 + x / 6.0)))  # 1 - exp(-x), and below 1 for any x
+
+    rising, falling = rotor.lag
+    return speed + (setpoint - speed) * xp.where(
+        speed < setpoint, share(rising * rise_scale), share(falling * fall_scale)
+    )
+
+
+def battery_factor(speeds: Sequence[Value], sag: Value) -> Value:
+    """The share of thrust that is left as the load pulls the voltage down."""
+    return 1.0 - sag * sum(speed * speed for speed in speeds) / len(speeds)
+
+
+def rotor_wrench(
+    rotors: Sequence[Rotor],
+    speeds: Sequence[Value],
+    strengths: Sequence[Value],
+    sag: Value,
+    torque_scale: Value,
+    arm_scale: Value,
+    air: Sequence[Value],
+) -> tuple[list[Value], list[Value]]:
+    """Torque about the base's origin, and force. They and `air`, the base's speed through it, are in the body frame."""
+    torque: list[Value] = [0.0] * 3
+    force: list[Value] = [0.0] * 3
+    supply = battery_factor(speeds, sag)
+    for rotor, speed, strength in zip(rotors, speeds, strengths, strict=True):
+        axis, (x, y, z) = rotor.axis.tolist(), rotor.pos.tolist()
+        arm = (x * arm_scale, y * arm_scale, z)
+        thrust = rotor_thrust(rotor, speed) * strength * supply
+        along = sum(a * v for a, v in zip(axis, air, strict=True))
+        push = [a * thrust - rotor.drag * speed * (v - a * along) for a, v in zip(axis, air, strict=True)]
+        twist = thrust * (rotor.spin * rotor.torque_per_thrust * torque_scale)
+        for i in range(3):
+            force[i] = force[i] + push[i]
+            torque[i] = torque[i] + arm[i - 2] * push[i - 1] - arm[i - 1] * push[i - 2] + axis[i] * twist
+    return torque, force

@@ -1,0 +1,171 @@
+"""MuJoCo's batch API behind the common interface."""
+
+from contextlib import suppress
+
+import mujoco
+import numpy as np
+import torch
+from mujoco.batch import Batch, SimulationError
+
+from robo_rl.physics import actuators
+from robo_rl.physics.engine import Engine
+from robo_rl.physics.mujoco_scene import scene
+from robo_rl.robots.description import Array, Robot
+
+_UNSTABLE = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC", "CTRL")]
+_NO_LIMIT = 1e9
+
+
+class MujocoEngine(Engine):
+    """The fields are the only state: each step starts from them, so that a restored engine repeats exactly."""
+
+    name = "mujoco"
+
+    def __init__(
+        self, robot: Robot, num_envs: int, control_dt: float, physics_dt: float | None = None, device: str = "cpu"
+    ) -> None:
+        super().__init__(robot, num_envs, control_dt, physics_dt or robot.spec.option.timestep, device)
+        self.model = scene(robot).compile()
+        self.model.opt.timestep = self.physics_dt
+        self.model.body_sameframe[1:] = mujoco.mjtSameFrame.mjSAMEFRAME_NONE
+        for sameframe in (self.model.geom_sameframe, self.model.site_sameframe):  # nothing may follow a moved centre
+            sameframe[:] = mujoco.mjtSameFrame.mjSAMEFRAME_NONE
+        self.batch = Batch(self.model, num_envs, min(torch.get_num_threads(), num_envs))
+        for name in ("xpos", "xmat", "cvel", "subtree_com", "sensordata"):
+            self.batch.bind(name)
+        self._applied = np.full_like(self._group("parameters"), np.nan)
+        self._driven = np.array(robot.driven, int)
+
+    def _group(self, name: str) -> np.ndarray:
+        return self.data[self.rows[f"all_{name}"], : self.num_envs].numpy()
+
+    def step(self) -> None:
+        batch, sound = self.batch, self._load()
+        held, fresh = self.held_control.numpy(), self.control.numpy()
+        delay, joints = self.control_delay.numpy()[:, None] / self.physics_dt, len(self._driven)
+        for substep in range(self.substeps):
+            control = actuators.delayed(np, held, fresh, delay, substep)
+            batch.ctrl[:] = control[:, :joints]
+            self._limit_torque()
+            if self.robot.rotors:
+                self._spin_rotors(control[:, joints:])
+            last = substep == self.substeps - 1
+            with suppress(SimulationError):  # read from `status` below
+                batch.step(sound, stage=mujoco.mjtStage.mjSTAGE_VEL if last else mujoco.mjtStage.mjSTAGE_NONE)
+            sound &= (batch.status == 0) & ~batch.warning.reshape(self.num_envs, -1, 2)[:, _UNSTABLE, 1].any(1)
+        self._store_state()
+        self._store_outputs()
+        self._group("state")[:, ~sound] = np.nan
+
+    def refresh(self) -> None:
+        sound = self._load()
+        self.batch.ctrl[:] = self.control.numpy()[:, : len(self._driven)]
+        self._limit_torque()
+        with suppress(SimulationError):
+            self.batch.forward(sound)
+        self._store_outputs()
+
+    def self_contacts(self) -> torch.Tensor:
+        return torch.tensor(self.batch.sensordata[:, -1])
+
+    def _load(self) -> np.ndarray:
+        """Copies the fields into MuJoCo. Returns which environments are fit to step."""
+        batch, parameters = self.batch, self._group("parameters")
+        changed = (parameters != self._applied).any(0)
+        if changed.any():
+            self._apply_parameters()
+            batch.set_const(changed)
+            self._applied = parameters.copy()
+        base = self.robot.floating
+        batch.qpos[:] = torch.cat([self.base_pos, self.base_quat] * base + [self.joint_pos], 1).numpy()
+        batch.qvel[:] = torch.cat([self.base_lin_vel, self.base_ang_vel] * base + [self.joint_vel], 1).numpy()
+        batch.qacc_warmstart[:] = batch.warning[:] = 0
+        return (np.abs(self._group("state")) < mujoco.mjMAXVAL).all(0) & np.isfinite(self._group("control")).all(0)
+
+    def _apply_parameters(self) -> None:
+        model, field, first_joint = self.model, self.batch.expand, 6 * self.robot.floating
+        mass = self.mass_scale.numpy()
+        field("body_mass")[:, 1:] = model.body_mass[1:] * mass
+        field("body_inertia")[:, 1:] = model.body_inertia[1:] * (mass * self.inertia_scale.numpy())[..., None]
+        field("body_ipos")[:, 1:] = model.body_ipos[1:] + self.com_offset.numpy()
+        field("opt.gravity")[:] = self.gravity.numpy()
+        field("geom_friction")[..., 0] = self.friction.numpy()[:, None]
+        for name in ("dof_damping", "dof_frictionloss"):
+            field(name)[:, first_joint:] = getattr(model, name)[first_joint:] * self.joint_friction.numpy()
+
+        # A positive solref is a time constant and a damping ratio; a negative one is stiffness and damping.
+        stiffness, damping = self.contact_stiffness.numpy()[:, None], self.contact_damping.numpy()[:, None]
+        direct = model.geom_solref[:, 0] < 0
+        field("geom_solref")[..., 0] = model.geom_solref[:, 0] * np.where(direct, stiffness, 1 / damping)
+        field("geom_solref")[..., 1] = model.geom_solref[:, 1] * np.where(direct, damping, damping / np.sqrt(stiffness))
+
+        if len(self._driven):
+            kp, kd = ((gain * self.motor_strength).numpy()[:, self._driven] for gain in (self.kp, self.kd))
+            field("actuator_gainprm")[..., 0] = kp
+            field("actuator_biasprm")[..., 1:3] = -np.stack([kp, kd], -1)
+
+    def _torque_range(self) -> Array:
+        """(environment, driven joint, low or high), at the joints' present speeds."""
+        limits = np.empty((self.num_envs, len(self._driven), 2))
+        for column, index in enumerate(self._driven):
+            joint, speed = self.robot.joints[index], self.batch.qvel[:, 6 * self.robot.floating + index]
+            low, high = actuators.torque_range(np, joint.torque_limit, joint.velocity_limit, speed)
+            limits[:, column, 0], limits[:, column, 1] = low, high
+        return limits.clip(-_NO_LIMIT, _NO_LIMIT) * self.motor_strength.numpy()[:, self._driven, None]
+
+    def _limit_torque(self) -> None:
+        if len(self._driven):
+            self.batch.expand("actuator_forcerange")[:] = self._torque_range()
+
+    def _spin_rotors(self, thrusts: Array) -> None:
+        rotors, speeds = self.robot.rotors, self.rotor_speed.numpy().T
+        rise, fall = self.rotor_rise.numpy().T, self.rotor_fall.numpy().T
+        for i, rotor in enumerate(rotors):
+            setpoint = actuators.rotor_setpoint(np, rotor, thrusts[:, i])
+            speeds[i] = actuators.rotor_lagged(np, rotor, speeds[i], setpoint, rise[i], fall[i], self.physics_dt)
+        quat = self.batch.qpos[:, 3:7]
+        air = _rotated(quat * [1, -1, -1, -1], self.batch.qvel[:, :3] - self.wind.numpy())
+        scales = [field.numpy() for field in (self.battery_sag, self.rotor_torque, self.rotor_arm)]
+        torque, force = actuators.rotor_wrench(rotors, [*speeds], [*self.rotor_strength.numpy().T], *scales, [*air.T])
+        # A free joint takes force in the world frame, and torque about the body's origin in the body frame.
+        self.batch.qfrc_applied[:, :3] = _rotated(quat, np.stack(np.broadcast_arrays(*force), 1))
+        self.batch.qfrc_applied[:, 3:6] = np.stack(np.broadcast_arrays(*torque), 1)
+
+    def _store_state(self) -> None:
+        qpos, qvel, floating = self.batch.qpos, self.batch.qvel, self.robot.floating
+        self._put(joint_pos=qpos[:, 7 * floating :], joint_vel=qvel[:, 6 * floating :])
+        if floating:
+            self._put(base_pos=qpos[:, :3], base_quat=qpos[:, 3:7], base_lin_vel=qvel[:, :3], base_ang_vel=qvel[:, 3:6])
+
+    def _store_outputs(self) -> None:
+        batch, robot = self.batch, self.robot
+        rotations = batch.xmat.reshape(self.num_envs, -1, 3, 3)
+        base = rotations[:, int(robot.floating)]
+        self._put(body_lin_vel=np.einsum("ni,nij->nj", self.base_lin_vel.numpy(), base), body_up=base[:, 2])
+
+        driven, limits = self._driven, self._torque_range()
+        error = self.control[:, : len(driven)] - self.joint_pos[:, driven]
+        wanted = (self.kp[:, driven] * error - (self.kd * self.joint_vel)[:, driven]) * self.motor_strength[:, driven]
+        self.joint_torque.numpy()[:, driven] = wanted.numpy().clip(limits[..., 0], limits[..., 1])
+
+        pressed = np.abs(batch.sensordata[:, 2:-1:3])
+        self.link_force.zero_()
+        for index in robot.body_shapes:
+            self.link_force.numpy()[:, robot.shapes[index].link] += pressed[:, index]
+        for index, foot in enumerate(robot.feet):
+            body = foot.link + 1
+            sole = batch.xpos[:, body] + rotations[:, body] @ foot.centre - [0, 0, foot.radius]
+            turn, shift = batch.cvel[:, body, :3], batch.cvel[:, body, 3:]  # about the robot's centre of mass
+            self.foot_pos.numpy()[:, index] = sole
+            self.foot_vel.numpy()[:, index] = shift + np.cross(turn, sole - batch.subtree_com[:, 1])
+            self.foot_force.numpy()[:, index] = pressed[:, foot.shapes].sum(1)
+
+    def _put(self, **fields: Array) -> None:
+        with np.errstate(over="ignore"):
+            for name, values in fields.items():
+                getattr(self, name).numpy()[:] = values
+
+
+def _rotated(quat: Array, vector: Array) -> Array:
+    twice = 2 * np.cross(quat[:, 1:], vector)
+    return vector + quat[:, :1] * twice + np.cross(quat[:, 1:], twice)

@@ -1,0 +1,53 @@
+"""Puts a robot on a floor, with the drives and sensors that the MuJoCo engine reads and writes."""
+
+import mujoco
+import numpy as np
+
+from robo_rl.robots.description import Robot
+
+FLOOR = "robo_rl_floor"
+_FOUND, _FORCE, _NET_FORCE = 1, 2, 3  # a contact sensor's data flags, and its way of reducing contacts
+
+
+def scene(robot: Robot) -> mujoco.MjSpec:
+    """The robot's own file keeps its contact model, solver and self-collision.
+
+    Actuator i is a PD drive on driven joint i. The sensors are the ground's force on each of the robot's
+    shapes, three numbers each in the world frame, and last the number of contacts of the robot with itself.
+    """
+    spec = robot.spec.copy()
+    spec.compile()
+    geoms = {geom.id: geom for geom in spec.geoms}
+    for element in [*spec.keys, *spec.actuators]:
+        spec.delete(element)
+    spec.option.integrator = (
+        mujoco.mjtIntegrator.mjINT_IMPLICITFAST if robot.joints else mujoco.mjtIntegrator.mjINT_EULER
+    )
+    spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_AUTORESET
+    spec.option.enableflags &= ~int(mujoco.mjtEnableBit.mjENBL_SLEEP)
+    for body in spec.bodies[1:]:
+        body.simple = False  # the shortcut for simple bodies would ignore a moved centre of mass
+
+    # The lower priority leaves friction and softness to the robot's shapes; `condim` is raised to match.
+    floor = spec.worldbody.add_geom(name=FLOOR, type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 1], pos=[0, 0, 0])
+    floor.contype = floor.conaffinity = 0x7FFFFFFF
+    floor.priority = min((geom.priority for geom in geoms.values()), default=0) - 1
+    for index, shape in enumerate(robot.shapes):
+        geom = geoms[shape.geom]
+        geom.name, geom.condim = geom.name or f"robo_rl_shape_{index}", max(geom.condim, 3)
+        _contact_sensor(spec, mujoco.mjtObj.mjOBJ_GEOM, FLOOR, geom.name, _FORCE, _NET_FORCE)
+    _contact_sensor(spec, mujoco.mjtObj.mjOBJ_XBODY, robot.links[0].name, robot.links[0].name, _FOUND, 0)
+
+    for index in robot.driven:
+        joint = robot.joints[index]
+        spec.joint(joint.name).actfrclimited = mujoco.mjtLimited.mjLIMITED_FALSE
+        drive = spec.add_actuator(target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT, gear=np.eye(6)[0])
+        drive.set_to_position(kp=robot.kp[index], kv=robot.kd[index])
+        drive.dyntype, drive.ctrllimited = mujoco.mjtDyn.mjDYN_NONE, mujoco.mjtLimited.mjLIMITED_FALSE
+        drive.forcelimited, drive.forcerange = mujoco.mjtLimited.mjLIMITED_TRUE, [-1, 1]  # set at every step
+    return spec
+
+
+def _contact_sensor(spec: mujoco.MjSpec, kind: mujoco.mjtObj, first: str, second: str, data: int, reduce: int) -> None:
+    sensor = spec.add_sensor(type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=[data, reduce, 1])
+    sensor.objtype, sensor.objname, sensor.reftype, sensor.refname = kind, first, kind, second

@@ -1,0 +1,39 @@
+"""Compiled kernels on disk. Losing or damaging the cache only costs a compilation."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from robo_rl.files import write_atomically
+
+MAX_KERNELS = 200
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "robo-rl"
+    return Path(os.environ.get("ROBO_RL_CACHE") or default) / "kernels"
+
+
+@cache
+def _source_digest() -> bytes:
+    """Any edit to the physics makes every kernel stale."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
+
+
+def cached(identity: str, build: Callable[[], bytes]) -> bytes:
+    path = cache_folder() / f"{hashlib.sha256(_source_digest() + identity.encode()).hexdigest()[:32]}.kernel"
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+            return stored[32:]
+    code = build()
+    with suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # kernels are machine code: keep others out
+        write_atomically(path, hashlib.sha256(code).digest() + code)
+        for old in sorted(path.parent.glob("*.kernel"), key=lambda kernel: kernel.stat().st_mtime)[:-MAX_KERNELS]:
+            old.unlink()
+    return code

@@ -1,0 +1,120 @@
+"""Shapes against the ground: linearly implicit spring-dampers, with viscous friction capped by Coulomb's law."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from robo_rl.physics.native.frames import Fields, Frame, Mount
+from robo_rl.physics.native.spatial import Matrix, array, constant, cross, join, rigid_inertia, symmetric
+from robo_rl.physics.native.trace import Scalar, maximum, minimum, sqrt, where
+from robo_rl.robots.description import GRAVITY, Robot, Shape
+
+SINK = 0.015  # how deep the robot's whole weight presses one point, as a share of the robot's size
+DAMPING_TIME = 0.012  # damping over stiffness, seconds
+SLIP_SPEED = 0.01  # m/s of creep at which friction reaches 71% of Coulomb's
+
+
+@dataclass(frozen=True)
+class Ground:
+    stiffness: Scalar
+    damping: Scalar
+    friction: Scalar
+
+    @staticmethod
+    def under(robot: Robot, fields: Fields) -> "Ground":
+        stiffness = robot.mass * GRAVITY / (SINK * robot.size)
+        return Ground(
+            fields["contact_stiffness"][()] * stiffness,
+            fields["contact_damping"][()] * (stiffness * DAMPING_TIME),
+            fields["friction"][()],
+        )
+
+
+@dataclass(frozen=True)
+class Point:
+    """Where a shape may touch the ground."""
+
+    pos: Matrix  # in the frame
+    height: Scalar
+
+
+def _sign(x: Scalar) -> Scalar:
+    return where(x < 0.0, -1.0, 1.0)
+
+
+def contact_points(shape: Shape, link: Mount, frame: Frame) -> list[Point]:
+    """Enough points to rest on; the shape's lowest is among them."""
+    mount = link.then(shape.pos, shape.rotation)
+    centre, axes, normal = constant(mount.pos), constant(mount.rotation), frame.rotation[2]
+    size, up = shape.size.tolist(), normal @ axes
+
+    def point(local: Matrix, radius: float = 0.0) -> Point:
+        pos = centre + axes @ local
+        return Point(pos - normal * radius, frame.pos[2] + normal @ pos - radius)
+
+    if shape.kind == "sphere":
+        return [point(constant([0, 0, 0]), size[0])]
+    if shape.kind == "capsule":
+        return [point(constant([0, 0, end * size[1]]), size[0]) for end in (-1, 1)]
+    if shape.kind == "cylinder":
+        # The lowest line of the side, and a triangle on the lower cap. The nudge picks a line when it stands upright.
+        x, y, cap = up[0] + 1e-6, up[1], -_sign(up[2]) * size[1]
+        scale = -size[0] / sqrt(x * x + y * y + 1e-18)
+        x, y = x * scale, y * scale
+        triangle = [[-0.5 * x - side * y, -0.5 * y + side * x, cap] for side in (0.866, -0.866)]
+        return [point(array(local)) for local in ([x, y, cap], [x, y, -cap], *triangle)]
+    # The box's face that looks down the most: its lowest corner, and that corner flipped along the face's two sides.
+    lowest = array([-_sign(up[i]) * size[i] for i in range(3)])
+    on_x = where(abs(up[0]) > maximum(abs(up[1]), abs(up[2])), 1.0, -1.0)
+    on_z = where(abs(up[2]) < maximum(abs(up[0]), abs(up[1])), -1.0, -on_x)
+    first, second = array([on_x, -on_x, 1.0]), array([1.0, -on_z, on_z])
+    return [point(lowest * flips) for flips in (1.0, first, second, first * second)]
+
+
+def clearance(shapes: Sequence[Shape], links: Sequence[Mount], frame: Frame) -> Scalar:
+    """The height of the shapes' lowest point: a cheap test of whether they need contacts at all."""
+
+    def lowest(shape: Shape) -> Scalar:
+        mount = links[shape.link].then(shape.pos, shape.rotation)
+        size, up = shape.size.tolist(), frame.rotation[2] @ constant(mount.rotation)
+        if shape.kind == "box":
+            reach = sum(abs(up[i]) * size[i] for i in range(3))
+        elif shape.kind == "cylinder":
+            reach = abs(up[2]) * size[1] + sqrt(maximum(1.0 - up[2] * up[2], 0.0)) * size[0]
+        else:
+            reach = abs(up[2]) * (size[1] if shape.kind == "capsule" else 0.0) + size[0]
+        return frame.rotation[2] @ constant(mount.pos) - reach
+
+    return frame.pos[2] + reduce(minimum, map(lowest, shapes))
+
+
+def point_velocity(frame: Frame, pos: Matrix) -> Matrix:
+    return frame.velocity[3:] + cross(frame.velocity[:3], pos)
+
+
+def normal_force(point: Point, frame: Frame, ground: Ground) -> Scalar:
+    rising = frame.rotation[2] @ point_velocity(frame, point.pos)
+    return where(point.height < 0.0, maximum(-point.height * ground.stiffness - ground.damping * rising, 0.0), 0.0)
+
+
+def with_contact(
+    inertia: Matrix, bias: Matrix, point: Point, frame: Frame, ground: Ground, dt: float
+) -> tuple[Matrix, Matrix]:
+    """The ground pushes with spring - D (velocity + dt acceleration). The last term joins the frame's inertia."""
+    normal, velocity = frame.rotation[2], point_velocity(frame, point.pos)
+    rising = normal @ velocity
+    spring, damping = -point.height * ground.stiffness, ground.damping + ground.stiffness * dt
+    pushes = maximum(damping * rising, 0.0) < spring  # the ground never pulls
+    spring, damping = where(pushes, spring, 0.0), where(pushes, damping, 0.0)
+    sliding = velocity - normal * rising
+    drag = ground.friction * spring / sqrt(sliding @ sliding + SLIP_SPEED**2)
+
+    # D is `drag` in every direction, plus the rest of the damping along the normal.
+    extra, lever = damping - drag, join(cross(point.pos, normal), normal)
+    inertia = inertia + rigid_inertia(drag * dt, point.pos, constant(np.zeros((3, 3))))
+    inertia = symmetric(inertia + np.outer(lever * (extra * dt), lever))
+    falling = velocity + frame.gravity * dt  # accelerations are solved for relative to free fall
+    force = normal * (spring - extra * (normal @ falling)) - falling * drag
+    return inertia, bias - join(cross(point.pos, force), force)

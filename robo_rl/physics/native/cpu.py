@@ -1,0 +1,97 @@
+"""The CPU back end: compiles a program for the host with llvmlite, and runs it on threads."""
+
+import ctypes
+import math
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+
+import llvmlite
+import llvmlite.binding as llvm
+import torch
+
+from robo_rl.physics.engine import CACHE_LINE
+from robo_rl.physics.native.cache import cached
+from robo_rl.physics.native.llvm_ir import write_ir
+from robo_rl.physics.native.trace import Program
+
+MAX_CHUNK = 1024  # environments
+_Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+
+    @staticmethod
+    def host() -> "Target":
+        try:
+            features = llvm.get_host_cpu_features().flatten()
+        except RuntimeError:  # not every system reports them; the CPU's name implies the usual ones
+            features = ""
+        return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+    @property
+    def lanes(self) -> int:
+        """Floats per vector register: AVX-512, AVX, or else SSE and NEON."""
+        features = self.features.split(",")
+        return 16 if "+avx512f" in features else 8 if "+avx" in features else 4
+
+    def machine(self) -> llvm.TargetMachine:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        target = llvm.Target.from_triple(self.triple)
+        return target.create_target_machine(self.cpu, self.features, opt=2, reloc="pic", codemodel="small")
+
+    def compile(self, program: Program) -> bytes:
+        """An object file that defines `run`."""
+        module = llvm.parse_assembly(write_ir(program, self.lanes))
+        module.triple = self.triple
+        module.verify()
+        return self.machine().emit_object(module)
+
+
+class CpuKernel:
+    def __init__(self, identity: str, make_program: Callable[[], Program], target: Target | None = None) -> None:
+        """`identity` is any text that differs when the program does."""
+        target = target or Target.host()
+        code = cached(f"{identity} {target} {llvmlite.__version__}", lambda: target.compile(make_program()))
+        self._jit = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.machine())
+        self._jit.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._jit.finalize_object()
+        self._entry = _Entry(self._jit.get_function_address("run"))
+
+    def run(self, data: torch.Tensor, num_envs: int, substeps: int) -> None:
+        """Uses as many threads as torch does. The result does not depend on their number."""
+        threads = min(torch.get_num_threads(), math.ceil(num_envs / CACHE_LINE))
+        chunk = min(math.ceil(num_envs / threads / CACHE_LINE) * CACHE_LINE, MAX_CHUNK)
+        job = (ctypes.c_int64 * 6)(data.data_ptr(), data.stride(0), num_envs, substeps, chunk, 0)
+        if threads == 1:
+            self._entry(job)
+        elif parallel := _openmp():
+            parallel(self._entry, job, threads, 0)
+        else:
+            helpers = [_pool().submit(self._entry, job) for _ in range(threads - 1)]
+            self._entry(job)
+            for helper in helpers:
+                helper.result()
+
+
+@cache
+def _openmp() -> Callable[..., None] | None:
+    """Torch's OpenMP workers spin between its operations. Borrowing them beats competing with them for cores."""
+    try:
+        parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+    except (AttributeError, OSError):
+        return None
+    parallel.argtypes, parallel.restype = [_Entry, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint], None
+    return parallel
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count())

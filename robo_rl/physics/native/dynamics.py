@@ -1,0 +1,235 @@
+"""One substep of a robot, by Featherstone's articulated-body algorithm, and the outputs of a state.
+
+Integration is semi-implicit Euler, as in MuJoCo. Whatever is stiff (contacts, damping, dry friction, joint
+limits) is linearly implicit, which keeps a 5 ms step stable.
+"""
+
+import math
+
+import numpy as np
+
+from robo_rl.physics import actuators
+from robo_rl.physics.engine import field_shapes
+from robo_rl.physics.native import contacts, trace
+from robo_rl.physics.native.frames import Fields, Frame, kinematics, mounts
+from robo_rl.physics.native.spatial import (
+    Matrix,
+    array,
+    constant,
+    cross,
+    cross_force,
+    join,
+    rigid_inertia,
+    solve,
+    symmetric,
+)
+from robo_rl.physics.native.trace import Graph, Program, Scalar, clip, polynomial, rarely, sqrt, where
+from robo_rl.robots.description import Robot, Shape
+
+STICK_SPEED = 0.05  # rad/s of creep at which a joint's dry friction reaches 71% of its value
+LIMIT_RATE = 400.0  # 1/s: a joint limit's stiffness is this squared, times the inertia that the joint feels
+LIMIT_DAMPING_TIME = 0.02
+
+
+def trace_robot(robot: Robot, dt: float, rows: dict[str, slice]) -> Program:
+    graph, fields = Graph(), {}
+    for group in field_shapes(robot).values():
+        for name, shape in group.items():
+            fields[name] = array([graph.node("load", row) for row in range(rows[name].start, rows[name].stop)])
+            fields[name] = fields[name].reshape(shape)
+    dynamics = Dynamics(robot, fields, dt)
+
+    def by_row(values: Fields) -> dict[int, Scalar]:
+        return {row: value for name in values for row, value in enumerate(values[name].ravel(), rows[name].start)}
+
+    return Program(by_row(dynamics.next_state(graph.node("substep"))), by_row(dynamics.outputs()))
+
+
+class Dynamics:
+    def __init__(self, robot: Robot, fields: Fields, dt: float) -> None:
+        self.robot, self.fields, self.dt = robot, fields, dt
+        self.links, joint_mounts = mounts(robot)
+        self.frames = kinematics(robot, joint_mounts, fields)
+        self.ground = contacts.Ground.under(robot, fields)
+        # A link fixed to the world can't fall, so it has no contacts.
+        self.free_shapes = [
+            robot.shapes[i] for i in robot.body_shapes if robot.floating or self.links[robot.shapes[i].link].frame
+        ]
+
+    def next_state(self, substep: Scalar) -> Fields:
+        fields, dt, driven = self.fields, self.dt, self.robot.driven
+        delay = fields["control_delay"][()] / dt
+        control = [
+            actuators.delayed(trace, held, fresh, delay, substep)
+            for held, fresh in zip(fields["held_control"], fields["control"], strict=True)
+        ]
+        targets = dict(zip(driven, control, strict=False))
+        rotor_speed = self._rotor_speeds(control[len(driven) :])
+        eliminated: dict[int, tuple[Matrix, Scalar, Matrix]] = {}
+        inertia, bias = self._articulate(0, targets, eliminated)
+        if self.robot.floating:
+            accelerations = [solve(inertia, self._rotor_wrench(rotor_speed) - bias)]
+        else:
+            accelerations = [join(constant(np.zeros(3)), -self.frames[0].gravity)]
+
+        joint_vel = fields["joint_vel"].copy()
+        for index, frame in enumerate(self.frames[1:]):
+            coupling, unforced, coriolis = eliminated[index]
+            acceleration = frame.transform.motion_to_child(accelerations[frame.parent]) + coriolis
+            joint_acceleration = unforced - coupling @ acceleration
+            acceleration[self._axis(index)] += joint_acceleration
+            accelerations.append(acceleration)
+            joint_vel[index] += joint_acceleration * dt
+
+        state = {"joint_vel": joint_vel, "joint_pos": fields["joint_pos"] + joint_vel * dt, "rotor_speed": rotor_speed}
+        return state | self._moved_base(accelerations[0]) if self.robot.floating else state
+
+    def _axis(self, joint: int) -> int:
+        return 5 if self.robot.joints[joint].slides else 2
+
+    def _articulate(
+        self, index: int, targets: dict[int, Scalar], eliminated: dict[int, tuple[Matrix, Scalar, Matrix]]
+    ) -> tuple[Matrix, Matrix]:
+        """Inertia and bias force of a frame with all that hangs on it. One limb at a time keeps few values alive."""
+        frame = self.frames[index]
+        inertia = self._own_inertia(index)
+        bias = cross_force(frame.velocity, inertia @ frame.velocity)
+        for joint, child in enumerate(self.frames[1:]):
+            if child.parent != index:
+                continue
+            below, pushed = self._articulate(joint + 1, targets, eliminated)
+            axis = self._axis(joint)
+            force, resistance = self._joint_force(joint, targets.get(joint), below[axis, axis])
+            inverse = 1.0 / (below[axis, axis] + resistance)
+            coupling, unforced = below[axis] * inverse, (force - pushed[axis]) * inverse
+            coriolis = self._coriolis(joint, child)
+            eliminated[joint] = coupling, unforced, coriolis
+
+            reduced = below - np.outer(coupling, below[axis])
+            reduced[axis] = reduced[:, axis] = coupling * resistance  # the same, without the cancellation
+            reduced = symmetric(reduced)
+            inertia = symmetric(inertia + child.transform.inertia_to_parent(reduced))
+            bias = bias + child.transform.force_to_parent(pushed + reduced @ coriolis + below[axis] * unforced)
+        return self._with_contacts(index, inertia, bias)
+
+    def _own_inertia(self, index: int) -> Matrix:
+        total, fields = constant(np.zeros((6, 6))), self.fields
+        for i, (link, mount) in enumerate(zip(self.robot.links, self.links, strict=True)):
+            if mount.frame == index and link.mass > 0:
+                com = (
+                    constant(mount.pos + mount.rotation @ link.com) + constant(mount.rotation) @ fields["com_offset"][i]
+                )
+                about_com = constant(mount.rotation @ link.inertia @ mount.rotation.T)
+                about_com = about_com * (fields["mass_scale"][i] * fields["inertia_scale"][i])
+                total = total + rigid_inertia(fields["mass_scale"][i] * link.mass, com, about_com)
+        return total
+
+    def _coriolis(self, joint: int, frame: Frame) -> Matrix:
+        rate = array([0.0, 0.0, self.fields["joint_vel"][joint]])
+        turn, shift = cross(frame.velocity[:3], rate), cross(frame.velocity[3:], rate)
+        return join(constant(np.zeros(3)), turn) if self.robot.joints[joint].slides else join(turn, shift)
+
+    def _drive(self, index: int, target: Scalar) -> tuple[Scalar, Scalar]:
+        """A PD drive's torque, and its damping while it is not saturated."""
+        joint, fields = self.robot.joints[index], self.fields
+        velocity, kd, strength = fields["joint_vel"][index], fields["kd"][index], fields["motor_strength"][index]
+        wanted = fields["kp"][index] * (target - fields["joint_pos"][index]) - kd * velocity
+        torque = clip(wanted, *actuators.torque_range(trace, joint.torque_limit, joint.velocity_limit, velocity))
+        return torque * strength, where(abs(wanted - torque) > 0.0, 0.0, kd * strength)
+
+    def _joint_force(self, index: int, target: Scalar | None, link_inertia: Scalar) -> tuple[Scalar, Scalar]:
+        """The force on a joint now, and the inertia that armature and the implicit terms add to it."""
+        joint, dt = self.robot.joints[index], self.dt
+        position, velocity, wear = (self.fields[name][index] for name in ("joint_pos", "joint_vel", "joint_friction"))
+        force, drive_damping = (0.0, 0.0) if target is None else self._drive(index, target)
+        drag = wear * joint.damping + wear * joint.friction / sqrt(velocity * velocity + STICK_SPEED**2)
+        force -= joint.stiffness * (position - joint.spring_rest)
+        if any(map(math.isfinite, joint.limits)):
+            back = clip(position, *joint.limits) - position
+            lead = LIMIT_DAMPING_TIME + dt
+            pushes = back * (back - velocity * lead) > 0.0
+            stiffness = where(pushes, (link_inertia + joint.armature) * LIMIT_RATE**2, 0.0)
+            force, drag = force + stiffness * back, drag + stiffness * lead
+        return force - drag * velocity, joint.armature + (drag + drive_damping) * dt
+
+    def _with_contacts(self, index: int, inertia: Matrix, bias: Matrix) -> tuple[Matrix, Matrix]:
+        frame, robot = self.frames[index], self.robot
+        for foot in robot.feet:
+            if self.links[foot.link].frame == index:
+                for point in self._points([robot.shapes[shape] for shape in foot.shapes]):
+                    inertia, bias = contacts.with_contact(inertia, bias, point, frame, self.ground, self.dt)
+        shapes = [shape for shape in self.free_shapes if self.links[shape.link].frame == index]
+        if not shapes:
+            return inertia, bias
+        touches, touching = contacts.clearance(shapes, self.links, frame) < 0.0, (inertia, bias)
+        for point in self._points(shapes):
+            touching = contacts.with_contact(*touching, point, frame, self.ground, self.dt)
+        choose = np.frompyfunc(lambda fallen, upright: rarely(touches, fallen, upright), 2, 1)
+        return choose(touching[0], inertia), choose(touching[1], bias)
+
+    def _points(self, shapes: list[Shape]) -> list[contacts.Point]:
+        mounted = [(shape, self.links[shape.link]) for shape in shapes]
+        return [
+            point for shape, link in mounted for point in contacts.contact_points(shape, link, self.frames[link.frame])
+        ]
+
+    def _rotor_speeds(self, thrusts: list[Scalar]) -> Matrix:
+        speeds, rise, fall = self.fields["rotor_speed"].copy(), self.fields["rotor_rise"], self.fields["rotor_fall"]
+        for i, rotor in enumerate(self.robot.rotors):
+            setpoint = actuators.rotor_setpoint(trace, rotor, thrusts[i])
+            speeds[i] = actuators.rotor_lagged(trace, rotor, speeds[i], setpoint, rise[i], fall[i], self.dt)
+        return speeds
+
+    def _rotor_wrench(self, speeds: Matrix) -> Matrix:
+        if not self.robot.rotors:
+            return constant(np.zeros(6))
+        fields = self.fields
+        air = (fields["base_lin_vel"] - fields["wind"]) @ self.frames[0].rotation
+        scales = [fields[name][()] for name in ("battery_sag", "rotor_torque", "rotor_arm")]
+        torque, force = actuators.rotor_wrench(self.robot.rotors, [*speeds], [*fields["rotor_strength"]], *scales, air)
+        return array([*torque, *force])
+
+    def _moved_base(self, acceleration: Matrix) -> Fields:
+        """`acceleration` is spatial, in the body frame, and relative to free fall."""
+        fields, base, dt = self.fields, self.frames[0], self.dt
+        linear = base.rotation @ (acceleration[3:] + cross(base.velocity[:3], base.velocity[3:])) + fields["gravity"]
+        lin_vel, ang_vel = fields["base_lin_vel"] + linear * dt, fields["base_ang_vel"] + acceleration[:3] * dt
+        half = ang_vel * (dt / 2)
+        turn = half * polynomial(half @ half, 1.0, 1 / 3, 2 / 15)  # tan(angle / 2) along the axis
+        real, imaginary = fields["base_quat"][0], fields["base_quat"][1:]
+        quat = array([real - imaginary @ turn, *(imaginary + turn * real + cross(imaginary, turn))])
+        return {
+            "base_pos": fields["base_pos"] + lin_vel * dt,
+            "base_quat": quat * (1.0 / sqrt(quat @ quat)),
+            "base_lin_vel": lin_vel,
+            "base_ang_vel": ang_vel,
+        }
+
+    def outputs(self) -> Fields:
+        robot, base = self.robot, self.frames[0]
+        torque, link_force = constant(np.zeros(len(robot.joints))), constant(np.zeros(len(robot.links)))
+        for joint, target in zip(robot.driven, self.fields["control"], strict=False):
+            torque[joint] = self._drive(joint, target)[0]
+        for link in {shape.link for shape in self.free_shapes}:
+            shapes = [shape for shape in self.free_shapes if shape.link == link]
+            touches = contacts.clearance(shapes, self.links, self.frames[self.links[link].frame]) < 0.0
+            link_force[link] = rarely(touches, self._normal_force(shapes), 0.0)
+        foot_pos, foot_vel = [], []
+        for foot in robot.feet:
+            mount = self.links[foot.link]
+            frame, centre = self.frames[mount.frame], constant(mount.pos + mount.rotation @ foot.centre)
+            foot_pos.append(frame.pos + frame.rotation @ centre - constant([0, 0, foot.radius]))
+            foot_vel.append(frame.rotation @ contacts.point_velocity(frame, centre - frame.rotation[2] * foot.radius))
+        return {
+            "body_lin_vel": base.velocity[3:],
+            "body_up": base.rotation[2],
+            "joint_torque": torque,
+            "link_force": link_force,
+            "foot_pos": array(foot_pos),
+            "foot_vel": array(foot_vel),
+            "foot_force": array([self._normal_force([robot.shapes[i] for i in foot.shapes]) for foot in robot.feet]),
+        }
+
+    def _normal_force(self, shapes: list[Shape]) -> Scalar:
+        frame = self.frames[self.links[shapes[0].link].frame]
+        return sum(contacts.normal_force(point, frame, self.ground) for point in self._points(shapes))

@@ -1,0 +1,193 @@
+"""Writes a traced program as LLVM vector IR, one robot per lane.
+
+The one function, `run(job)`, is called by every thread at once. Each takes chunks of environments off a shared
+counter until none is left. `job` points at six 64-bit words: the data's address, floats per row, environments,
+substeps, environments per chunk, and the counter.
+"""
+
+import struct
+from collections import defaultdict
+
+from robo_rl.physics.native.trace import Program, Scalar, Symbol, needed
+
+ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
+INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "round": "rint"}
+COMPARISONS = {"min": "olt", "max": "ogt"}
+PREFETCH_AHEAD = 32  # floats. There are too many rows for the hardware's own prefetcher to follow
+
+
+def write_ir(program: Program, lanes: int) -> str:
+    return _Writer(lanes).module(program)
+
+
+class _Writer:
+    def __init__(self, lanes: int) -> None:
+        self.lanes, self.vector, self.mask = lanes, f"<{lanes} x float>", f"<{lanes} x i1>"
+        self.lines: list[str] = []
+        self.names: dict[Symbol, str] = {}
+        self.block = ""
+
+    def module(self, program: Program) -> str:
+        vector, lanes, add = self.vector, self.lanes, self.lines.append
+        for intrinsic in INTRINSICS.values():
+            add(f"declare {vector} @llvm.{intrinsic}.v{lanes}f32({vector})")
+        add(f"declare i1 @llvm.vector.reduce.or.v{lanes}i1({self.mask})")
+        add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        add("declare i64 @llvm.smin.i64(i64, i64)")
+        # Probing keeps a large frame from jumping a thread's guard page; inline, it needs no runtime library.
+        add(
+            f'define void @run(ptr %job) nounwind "probe-stack"="inline-asm" "min-legal-vector-width"="{32 * lanes}" {{'
+        )
+        self._label("entry")
+        add("%data = load ptr, ptr %job")
+        for word, name in enumerate(("stride", "count", "substeps", "chunk", "counter"), 1):
+            add(f"%{name}.at = getelementptr i64, ptr %job, i64 {word}")
+        for name in ("count", "substeps", "chunk"):
+            add(f"%{name} = load i64, ptr %{name}.at")
+        add("br label %claim")
+
+        self._label("claim")
+        add("%first = atomicrmw add ptr %counter.at, i64 %chunk monotonic")
+        add("%past = add i64 %first, %chunk")
+        add("%end = call i64 @llvm.smin.i64(i64 %past, i64 %count)")
+        add("%any = icmp slt i64 %first, %count")
+        add("br i1 %any, label %group, label %exit")
+
+        self._label("group")
+        add("%env = phi i64 [%first, %claim], [%env.next, %stored]")
+        add("%column = getelementptr float, ptr %data, i64 %env")
+        self._group(program)
+        add("br label %stored")
+        self._label("stored")
+        add(f"%env.next = add i64 %env, {lanes}")
+        add("%more = icmp slt i64 %env.next, %end")
+        add("br i1 %more, label %group, label %claim")
+        self._label("exit")
+        add("ret void\n}")
+        add('!0 = !{!"branch_weights", i32 1, i32 200}')
+        return "\n".join(self.lines)
+
+    def _group(self, program: Program) -> None:
+        """One vector of robots: what no substep changes is computed first, and the state stays out of memory."""
+        vector, add = self.vector, self.lines.append
+        step, outputs = needed([*program.step.values()]), needed([*program.outputs.values()])
+        loads = sorted({symbol for symbol in step + outputs if symbol.op == "load"}, key=lambda load: load.args[0])
+        addresses = self._addresses([load.args[0] for load in loads])
+        for load in loads:
+            self.names[load] = self._emit(f"load {vector}, ptr {addresses[load.args[0]]}, align 4")
+        state = [load for load in loads if load.args[0] in program.step]
+        changing = set(state)
+        for symbol in step:
+            if symbol.op == "substep" or any(arg in changing for arg in symbol.args):
+                changing.add(symbol)
+        self._compute([symbol for symbol in step if symbol not in changing])
+        before = self.block
+        add("br label %head")
+
+        self._label("head")
+        add(f"%substep = phi i64 [0, %{before}], [%substep.next, %tail]")
+        for load in state:
+            row = load.args[0]
+            add(f"%state{row} = phi {vector} [{self.names[load]}, %{before}], [%next{row}, %tail]")
+            self.names[load] = f"%state{row}"
+        at_head = dict(self.names)
+        add("%go = icmp slt i64 %substep, %substeps")
+        add("br i1 %go, label %body, label %done")
+
+        self._label("body")
+        self._compute([*program.step.values()])
+        add("br label %tail")
+        self._label("tail")
+        for row, value in program.step.items():
+            add(f"%next{row} = bitcast {vector} {self._value(value)} to {vector}")
+        add("%substep.next = add i64 %substep, 1")
+        add("br label %head")
+
+        self._label("done")
+        self.names = at_head
+        self._compute([*program.outputs.values()])
+        results = {load.args[0]: load for load in state} | program.outputs
+        for row, address in self._addresses(sorted(results)).items():
+            add(f"store {vector} {self._value(results[row])}, ptr {address}, align 4")
+
+    def _addresses(self, rows: list[int]) -> dict[int, str]:
+        # Volatile, or hundreds of row offsets are computed ahead and kept on the stack.
+        stride, addresses = self._emit("load volatile i64, ptr %stride.at"), {}
+        for row in rows:
+            offset = self._emit(f"mul i64 {stride}, {row}")
+            addresses[row] = self._emit(f"getelementptr float, ptr %column, i64 {offset}")
+            ahead = self._emit(f"getelementptr float, ptr {addresses[row]}, i64 {PREFETCH_AHEAD}")
+            self.lines.append(f"call void @llvm.prefetch.p0(ptr {ahead}, i32 0, i32 2, i32 1)")
+        return addresses
+
+    def _compute(self, roots: list[Scalar]) -> None:
+        usual = needed(roots, skip_rare=True)
+        rare: dict[Symbol, list[Symbol]] = defaultdict(list)
+        for symbol in usual:
+            if symbol.op == "rare":
+                rare[symbol.args[0]].append(symbol)
+        shared = set(usual)
+        for symbol in usual:
+            if symbol in self.names:
+                continue
+            if symbol.op == "rare":
+                self._branch(rare[symbol.args[0]], shared)
+            else:
+                self.names[symbol] = self._operation(symbol)
+
+    def _branch(self, choices: list[Symbol], shared: set[Symbol]) -> None:
+        """Choices on one mask. Their rare side runs only if some lane needs it."""
+        inside = needed([arg for choice in choices for arg in choice.args])
+        self._define([symbol for symbol in inside if symbol in shared])
+        mask, before, name = self._value(choices[0].args[0]), self.block, f"rare{len(self.lines)}"
+        wanted = self._emit(f"call i1 @llvm.vector.reduce.or.v{self.lanes}i1({self.mask} {mask})")
+        self.lines.append(f"br i1 {wanted}, label %{name}, label %{name}.end, !prof !0")
+        self._label(name)
+        outside = dict(self.names)
+        self._define(inside)
+        chosen = [self._operation(choice) for choice in choices]
+        self.names = outside
+        self.lines.append(f"br label %{name}.end")
+        self._label(f"{name}.end")
+        for choice, value in zip(choices, chosen, strict=True):
+            otherwise = self._value(choice.args[2])
+            self.names[choice] = self._emit(f"phi {self.vector} [{value}, %{name}], [{otherwise}, %{before}]")
+
+    def _define(self, symbols: list[Symbol]) -> None:
+        for symbol in symbols:
+            if symbol not in self.names:
+                self.names[symbol] = self._operation(symbol)
+
+    def _operation(self, symbol: Symbol) -> str:
+        op, vector, args = symbol.op, self.vector, [self._value(arg) for arg in symbol.args]
+        if op in ARITHMETIC:
+            return self._emit(f"{ARITHMETIC[op]} contract nsz {vector} {args[0]}, {args[1]}")
+        if op in INTRINSICS:
+            return self._emit(f"call {vector} @llvm.{INTRINSICS[op]}.v{self.lanes}f32({vector} {args[0]})")
+        if op == "neg":
+            return self._emit(f"fneg contract nsz {vector} {args[0]}")
+        if op == "less":
+            return self._emit(f"fcmp olt {vector} {args[0]}, {args[1]}")
+        if op == "substep":
+            first = self._emit(
+                f"insertelement {vector} poison, float {self._emit('sitofp i64 %substep to float')}, i32 0"
+            )
+            return self._emit(f"shufflevector {vector} {first}, {vector} poison, <{self.lanes} x i32> zeroinitializer")
+        if op in COMPARISONS:
+            args.insert(0, self._emit(f"fcmp {COMPARISONS[op]} {vector} {args[0]}, {args[1]}"))
+        return self._emit(f"select {self.mask} {args[0]}, {vector} {args[1]}, {vector} {args[2]}")
+
+    def _value(self, value: Scalar) -> str:
+        if isinstance(value, Symbol):
+            return self.names[value]
+        (single,) = struct.unpack("f", struct.pack("f", value))
+        return f"splat (float 0x{struct.pack('>d', single).hex()})"
+
+    def _emit(self, instruction: str) -> str:
+        name = f"%v{len(self.lines)}"
+        self.lines.append(f"{name} = {instruction}")
+        return name
+
+    def _label(self, name: str) -> None:
+        self.lines.append(f"{name}:")
+        self.block = name

@@ -1,0 +1,174 @@
+"""Symbolic scalars. Arithmetic on them records a graph, with constants folded and equal expressions shared.
+
+Constants stay Python floats, so a robot's zero offsets and axis-aligned joints cost nothing. Nothing here knows
+a back end; one has to provide these operations:
+
+    load(row)  substep  add  sub  mul  div  neg  abs  sqrt  round  min  max  less(a, b)
+    select(mask, a, b)  rare(mask, a, b)
+
+`rare` means the same as `select`, and adds that the mask is seldom true, so that skipping `a` will pay.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+Scalar = Any  # a Symbol or a float
+NEGLIGIBLE = 1e-12  # what rounding leaves of the zeros and ones in a rotation matrix
+
+
+class Graph:
+    def __init__(self) -> None:
+        self._known: dict[tuple[object, ...], Symbol] = {}
+
+    def node(self, op: str, *args: Scalar) -> "Symbol":
+        key = (op, *args)
+        if key not in self._known:
+            self._known[key] = Symbol(self, len(self._known), op, args)
+        return self._known[key]
+
+
+class Symbol:
+    """Signs are pulled outward and operands sorted, so that more expressions come out equal."""
+
+    __slots__ = ("args", "graph", "index", "op")
+
+    def __init__(self, graph: Graph, index: int, op: str, args: tuple[Scalar, ...]) -> None:
+        self.graph, self.index, self.op, self.args = graph, index, op, args  # an index is above its arguments'
+
+    def __bool__(self) -> bool:
+        raise TypeError("a traced value is not known yet: use where() in place of if")
+
+    def __neg__(self) -> "Symbol":
+        return self.args[0] if self.op == "neg" else self.graph.node("neg", self)
+
+    def __add__(self, other: Scalar) -> Scalar:
+        if isinstance(other, np.ndarray):
+            return NotImplemented
+        if not isinstance(other, Symbol):
+            return self if abs(other) < NEGLIGIBLE**2 else self.graph.node("add", self, float(other))
+        if self.op == "neg" and other.op == "neg":
+            return -(-self + -other)
+        if self.op == "neg" or other.op == "neg":
+            plus, minus = (other, -self) if self.op == "neg" else (self, -other)
+            if plus.index <= minus.index:
+                return 0.0 if plus is minus else self.graph.node("sub", plus, minus)
+            return -self.graph.node("sub", minus, plus)
+        return self.graph.node("add", *sorted((self, other), key=_order))
+
+    def __mul__(self, other: Scalar) -> Scalar:
+        if isinstance(other, np.ndarray):
+            return NotImplemented
+        if self.op == "neg":
+            return -(-self * other)
+        if isinstance(other, Symbol):
+            return -(self * -other) if other.op == "neg" else self.graph.node("mul", *sorted((self, other), key=_order))
+        if other == 0:
+            return 0.0
+        if other < 0:
+            return -(self * -other)
+        return self if abs(other - 1) < NEGLIGIBLE else self.graph.node("mul", self, float(other))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __sub__(self, other: Scalar) -> Scalar:
+        return self + -other
+
+    def __rsub__(self, other: Scalar) -> Scalar:
+        return -self + other
+
+    def __truediv__(self, other: Scalar) -> Scalar:
+        return self * (1.0 / other)
+
+    def __rtruediv__(self, other: Scalar) -> Scalar:
+        return other * self.graph.node("div", 1.0, self)
+
+    def __abs__(self) -> "Symbol":
+        return self.graph.node("abs", -self if self.op == "neg" else self)
+
+    def __lt__(self, other: Scalar) -> "Symbol":
+        return _apply("less", self, other)
+
+    def __gt__(self, other: Scalar) -> "Symbol":
+        return _apply("less", other, self)
+
+
+def _order(symbol: Symbol) -> int:
+    return symbol.index
+
+
+def _apply(op: str, *args: Scalar) -> Symbol:
+    graph = next(arg.graph for arg in args if isinstance(arg, Symbol))
+    return graph.node(op, *(arg if isinstance(arg, Symbol) else float(arg) for arg in args))
+
+
+def _constant(*args: Scalar) -> bool:
+    return not any(isinstance(arg, Symbol) for arg in args)
+
+
+def sqrt(x: Scalar) -> Scalar:
+    return math.sqrt(x) if _constant(x) else _apply("sqrt", x)
+
+
+def minimum(a: Scalar, b: Scalar) -> Scalar:
+    return min(a, b) if _constant(a, b) else a if b == math.inf else _apply("min", a, b)
+
+
+def maximum(a: Scalar, b: Scalar) -> Scalar:
+    return max(a, b) if _constant(a, b) else a if b == -math.inf else _apply("max", a, b)
+
+
+def clip(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
+    return minimum(maximum(x, low), high)
+
+
+def where(mask: Scalar, a: Scalar, b: Scalar, op: str = "select") -> Scalar:
+    if _constant(mask):
+        return a if mask else b
+    return a if a == b else _apply(op, mask, a, b)
+
+
+def rarely(mask: Scalar, a: Scalar, b: Scalar) -> Scalar:
+    return where(mask, a, b, "rare")
+
+
+def polynomial(x: Scalar, *coefficients: float) -> Scalar:
+    """Lowest power first."""
+    total: Scalar = 0.0
+    for coefficient in reversed(coefficients):
+        total = total * x + coefficient
+    return total
+
+
+def sincos(angle: Symbol) -> tuple[Scalar, Scalar]:
+    """Good to float32, for any number of turns: Taylor series at half of the wrapped angle."""
+    half = angle * 0.5 - _apply("round", angle * (0.5 / math.pi)) * math.pi
+    square = half * half
+    sin = half * polynomial(square, *((-1) ** n / math.factorial(2 * n + 1) for n in range(6)))
+    twice_cos = polynomial(square, *(2 * (-1) ** n / math.factorial(2 * n) for n in range(7)))
+    return sin * twice_cos, 1.0 - 2.0 * (sin * sin)
+
+
+@dataclass(frozen=True)
+class Program:
+    """Rows of the engine's data, and what to put in them.
+
+    `step` runs once per substep, and each run loads what the last one made. Then `outputs` runs once.
+    """
+
+    step: dict[int, Scalar]
+    outputs: dict[int, Scalar]
+
+
+def needed(roots: list[Scalar], skip_rare: bool = False) -> list[Symbol]:
+    """The symbols that `roots` depend on, arguments first; optionally without the rare branches."""
+    seen: set[Symbol] = set()
+    stack = list(roots)
+    while stack:
+        symbol = stack.pop()
+        if isinstance(symbol, Symbol) and symbol not in seen:
+            seen.add(symbol)
+            stack.extend(symbol.args[::2] if skip_rare and symbol.op == "rare" else symbol.args)
+    return sorted(seen, key=_order)

@@ -1,0 +1,114 @@
+"""The description that travels in a policy file, as strict JSON under the ONNX metadata key `robo_rl`."""
+
+import json
+import math
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+from robo_rl.errors import InputError, first_line
+
+FORMAT = 1
+KEY = "robo_rl"
+
+
+@dataclass(frozen=True)
+class CommandField:
+    name: str
+    min: float | None
+    max: float | None
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """Lists over joints cover every driven joint, in one order. None stands for an absent bound."""
+
+    task: str
+    robot: str
+    control_hz: float
+    joints: list[str] = field(default_factory=list)
+    kp: list[float] = field(default_factory=list)
+    kd: list[float] = field(default_factory=list)
+    default_pos: list[float] = field(default_factory=list)
+    pos_limits: list[list[float | None]] = field(default_factory=list)
+    vel_limits: list[float | None] = field(default_factory=list)
+    torque_limits: list[float | None] = field(default_factory=list)
+    drive: str = "pd"
+    rotors: list[dict[str, Any]] = field(default_factory=list)
+    command: list[CommandField] = field(default_factory=list)
+    sensors: dict[str, Any] = field(default_factory=dict)
+    robot_model: str = ""
+    examples: list[dict[str, dict[str, list[float]]]] = field(default_factory=list)
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)}, allow_nan=False)
+
+    @staticmethod
+    def from_json(text: str) -> "Metadata":
+        """Ignores keys that it doesn't know."""
+        try:
+            content = json.loads(text, parse_constant=_refuse)
+            version = content["format"]
+            if type(version) is not int or version < 1:
+                raise ValueError("'format' is not a version number")
+        except (ValueError, TypeError, KeyError, RecursionError) as error:
+            raise _malformed(error) from None
+        if version > FORMAT:
+            raise InputError(f"it has format {version}, and this version reads up to {FORMAT}. Upgrade robo-rl")
+        try:
+            known = {key.name: content[key.name] for key in fields(Metadata) if content.get(key.name) is not None}
+            known["command"] = [CommandField(c["name"], c.get("min"), c.get("max")) for c in known.get("command", [])]
+            metadata = Metadata(**known)
+            metadata._check()
+        except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
+            raise _malformed(error) from None
+        return metadata
+
+    def _check(self) -> None:
+        def per_joint(values: list[Any]) -> bool:
+            return isinstance(values, list) and len(values) == len(self.joints)
+
+        def bounds(values: list[Any]) -> bool:
+            return _numbers([value for value in values if value is not None])
+
+        sound = {
+            **{name: isinstance(getattr(self, name), str) for name in ("task", "robot", "robot_model")},
+            **{name: isinstance(getattr(self, name), dict) for name in ("sensors", "provenance")},
+            "control_hz": _numbers([self.control_hz]) and 1 <= self.control_hz <= 10_000,
+            "joints": per_joint(self.joints)
+            and len({name for name in self.joints if isinstance(name, str)}) == len(self.joints),
+            **{
+                name: per_joint(gains) and _numbers(gains) and min(gains, default=0) >= 0
+                for name, gains in (("kp", self.kp), ("kd", self.kd))
+            },
+            "default_pos": per_joint(self.default_pos) and _numbers(self.default_pos),
+            "pos_limits": (not self.pos_limits or per_joint(self.pos_limits))
+            and all(len(pair) == 2 and bounds(pair) for pair in self.pos_limits),
+            **{
+                name: not limits or (per_joint(limits) and bounds(limits))
+                for name, limits in (("vel_limits", self.vel_limits), ("torque_limits", self.torque_limits))
+            },
+            "drive": self.drive in ("pd", "servo"),
+            "rotors": all(
+                len(r["pos"]) == 3 and _numbers([*r["pos"], r["max_thrust"]]) and r["spin"] in (1, -1)
+                for r in self.rotors
+            ),
+            "command": all(isinstance(c.name, str) and bounds([c.min, c.max]) for c in self.command),
+            "examples": all(isinstance(step[side], dict) for step in self.examples for side in ("inputs", "outputs")),
+        }
+        for name, holds in sound.items():
+            if not holds:
+                raise ValueError(f"'{name}' has the wrong type, length or values")
+
+
+def _numbers(values: list[Any]) -> bool:
+    return all(type(value) in (int, float) and math.isfinite(value) for value in values)
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not strict JSON")
+
+
+def _malformed(error: Exception) -> InputError:
+    cause = f"{error} is missing" if isinstance(error, KeyError) else first_line(error)
+    return InputError(f"its metadata is malformed ({cause}). Export the policy again")

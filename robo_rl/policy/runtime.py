@@ -1,0 +1,106 @@
+"""Opens a policy file and runs it in ONNX Runtime."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from numpy.typing import ArrayLike, NDArray
+
+from robo_rl.errors import InputError, first_line, unknown
+from robo_rl.files import PathLike, bundled, read_bytes
+from robo_rl.policy.metadata import KEY, Metadata
+
+MAX_MEGABYTES = 500
+MAX_VALUES = 10_000_000  # in one input or output, for one robot
+EXAMPLE_TOLERANCE = 1e-4
+Tensors = dict[str, NDArray[np.float32]]
+
+
+def shipped_policies() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(bundled("policies").glob("*.onnx"))}
+
+
+def load_policy(source: PathLike) -> "Policy":
+    """`source` is a file, a run's folder, or the name of a shipped policy."""
+    path = Path(source)
+    if not path.exists() and path.name == path.stem == str(source):
+        if path.name not in shipped_policies():
+            raise unknown("policy", source, [*shipped_policies(), "or the path of a policy file"])
+        path = shipped_policies()[path.name]
+    if path.is_dir():
+        path /= "policy.onnx"
+    content = read_bytes(path, "policy file", MAX_MEGABYTES)
+    try:
+        return Policy(content)
+    except InputError as error:
+        raise InputError(f"policy file {path}: {error}") from None
+
+
+class Policy:
+    """A policy file that has been checked against its own metadata and examples."""
+
+    def __init__(self, content: bytes) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1  # the networks are small
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.log_severity_level = 4  # errors reach us as exceptions
+        try:
+            self.session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # its exception types share no narrower base
+            raise InputError(f"it is not a whole ONNX model. Copy it again ({first_line(error)})") from None
+        text = self.session.get_modelmeta().custom_metadata_map.get(KEY)
+        if text is None:
+            raise InputError(f"it is an ONNX model without '{KEY}' metadata. Give a file that `robo-rl train` wrote")
+        self.metadata, self.size_bytes = Metadata.from_json(text), len(content)
+        # Name to shape, without the batch axis.
+        self.inputs = {tensor.name: tuple(tensor.shape[1:]) for tensor in self.session.get_inputs()}
+        self.outputs = {tensor.name: tuple(tensor.shape[1:]) for tensor in self.session.get_outputs()}
+        self._check_shapes()
+        self._replay_examples()
+
+    def initial_state(self, batch: int) -> Tensors:
+        """The inputs that a start adds to the sensors': zeros for `state`, if the file has one."""
+        return {"state": np.zeros((batch, *self.inputs["state"]), np.float32)} if "state" in self.inputs else {}
+
+    def step(self, inputs: Mapping[str, ArrayLike]) -> Tensors:
+        """One tick. Arrays have the batch first. Inputs that the file doesn't use are ignored."""
+        if missing := self.inputs.keys() - inputs.keys():
+            raise InputError(f"the policy needs the input '{min(missing)}', which is not supplied here")
+        feed = {name: np.ascontiguousarray(inputs[name], np.float32) for name in self.inputs}
+        try:
+            return dict(zip(self.outputs, self.session.run(None, feed), strict=True))
+        except Exception as error:
+            raise InputError(f"the policy does not run on these inputs: {first_line(error)}") from None
+
+    def _check_shapes(self) -> None:
+        metadata, shapes = self.metadata, self.inputs | self.outputs
+        for name, shape in shapes.items():
+            if (
+                not shape
+                or not all(isinstance(size, int) for size in shape)
+                or np.prod(shape, dtype=float) > MAX_VALUES
+            ):
+                raise InputError(f"'{name}' has shape {shape} after the batch axis, not a fixed size. Export it again")
+        sizes = dict.fromkeys(("joint_pos", "joint_vel", "joint_target", "applied_target"), len(metadata.joints))
+        sizes |= dict.fromkeys(("base_pos", "base_lin_vel", "base_ang_vel"), 3)
+        sizes |= {"base_quat": 4, "command": len(metadata.command), "rotor_thrust": len(metadata.rotors)}
+        for name, size in sizes.items():
+            if shapes.get(name, (size,)) != (size,):
+                raise InputError(f"'{name}' has shape {shapes[name]}, but its metadata implies {size}. Export it again")
+        if self.inputs.get("state") != self.outputs.get("next_state"):
+            raise InputError("'state' and 'next_state' do not match. Export it again")
+
+    def _replay_examples(self) -> None:
+        for index, example in enumerate(self.metadata.examples):
+            try:
+                outputs = self.step({name: [values] for name, values in example["inputs"].items()})
+                error = np.max([np.abs(values[0] - example["outputs"][name]).max() for name, values in outputs.items()])
+            except (ValueError, TypeError, KeyError) as cause:
+                raise InputError(
+                    f"its example {index} does not fit it. Export it again ({first_line(cause)})"
+                ) from None
+            if not error <= EXAMPLE_TOLERANCE:
+                raise InputError(
+                    f"it is off by {error:.2g} on its own example {index}, so it is damaged. Copy it again"
+                )

@@ -1,0 +1,1 @@
+"""Robot files in, one `Robot` description out."""

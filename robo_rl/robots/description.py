@@ -1,0 +1,131 @@
+"""What the rest of the program knows about a robot. SI units; rotations are 3x3, local axes to the parent's."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import mujoco
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+ShapeKind = Literal["sphere", "capsule", "box", "cylinder"]
+GRAVITY = 9.81
+
+
+@dataclass(frozen=True)
+class Link:
+    name: str
+    parent: int  # index of an earlier link; -1 for the root
+    pos: Array  # in the parent's frame, with the joints at their reference
+    rotation: Array
+    mass: float
+    com: Array  # in the link's frame
+    inertia: Array  # 3x3 about the centre of mass, in the link's axes
+
+
+@dataclass(frozen=True)
+class Joint:
+    name: str
+    link: int  # the link that it moves. Several joints on one link apply in order
+    slides: bool  # otherwise a hinge
+    axis: Array  # unit vector in the link's frame
+    anchor: Array  # in the link's frame
+    reference: float  # the joint's position in the pose that the file draws
+    limits: tuple[float, float]  # infinite where there are none, as for the two below
+    torque_limit: float
+    velocity_limit: float  # the speed at which the motor has no torque left
+    armature: float
+    damping: float
+    friction: float
+    stiffness: float
+    spring_rest: float
+    driven: bool
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A collision shape. Capsules and cylinders lie along their own z."""
+
+    link: int
+    kind: ShapeKind
+    size: Array  # radius and half length, or a box's three half sides
+    pos: Array  # in the link's frame
+    rotation: Array
+    geom: int  # its index in the robot's MuJoCo model
+
+
+@dataclass(frozen=True)
+class Rotor:
+    """A propeller on the base. Its speed u runs from 0 to 1."""
+
+    name: str
+    pos: Array  # in the base's frame
+    axis: Array  # direction of thrust
+    spin: int  # +1 if its drag turns the body about +axis
+    thrust_curve: tuple[float, float, float]  # newtons: constant, linear and quadratic in u
+    torque_per_thrust: float  # metres
+    lag: tuple[float, float]  # time constants of u: rising, falling
+    drag: float  # newtons per m/s of air across the disc, at u = 1
+
+    @property
+    def max_thrust(self) -> float:
+        return sum(self.thrust_curve)
+
+
+@dataclass(frozen=True)
+class Foot:
+    name: str
+    link: int
+    shapes: tuple[int, ...]  # indices into Robot.shapes
+    centre: Array  # in the link's frame
+    radius: float  # how far the centre is above the ground when the foot is down
+    stance: Array  # the sole in the base's frame, in the default pose
+
+
+@dataclass(frozen=True)
+class Robot:
+    name: str
+    floating: bool
+    links: tuple[Link, ...]  # parents first; the first is the base
+    joints: tuple[Joint, ...]
+    shapes: tuple[Shape, ...]
+    rotors: tuple[Rotor, ...]
+    feet: tuple[Foot, ...]
+    default_pos: Array  # one per joint, as are kp and kd (zero where a joint is not driven)
+    kp: Array
+    kd: Array
+    size: float  # radius of a ball about the base that holds the robot
+    friction: float  # against the ground
+    warnings: tuple[str, ...]  # every guess and repair
+    needs_mujoco: tuple[str, ...]  # features that the native engine lacks
+    spec: mujoco.MjSpec = field(repr=False, compare=False)  # the file after repairs, without scenery
+
+    @property
+    def mass(self) -> float:
+        return sum(link.mass for link in self.links)
+
+    @property
+    def driven(self) -> list[int]:
+        return [index for index, joint in enumerate(self.joints) if joint.driven]
+
+    @property
+    def driven_names(self) -> list[str]:
+        return [joint.name for joint in self.joints if joint.driven]
+
+    @property
+    def stand_height(self) -> float:
+        """Height of the base with the feet on the ground, in the default pose."""
+        return -min(float(foot.stance[2]) for foot in self.feet)
+
+    @property
+    def body_shapes(self) -> list[int]:
+        """The shapes that belong to no foot."""
+        soles = {index for foot in self.feet for index in foot.shapes}
+        return [index for index in range(len(self.shapes)) if index not in soles]
+
+
+def rotation_matrix(quat: Array) -> Array:
+    """From w, x, y, z."""
+    matrix = np.zeros(9)
+    mujoco.mju_quat2Mat(matrix, np.asarray(quat, float))
+    return matrix.reshape(3, 3)

@@ -1,0 +1,102 @@
+"""Loads a built-in robot or a user's file, through MuJoCo's own compiler."""
+
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+from robo_rl.errors import InputError, first_line, unknown
+from robo_rl.files import PathLike, bundled, read_text
+from robo_rl.robots import mjcf, parts, stance
+from robo_rl.robots.description import Robot
+
+MAX_MEGABYTES = 20
+MAX_JOINTS = 200
+
+
+def builtin_robots() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((bundled("sim") / "robots").glob("*.xml"))}
+
+
+def load_robot(source: PathLike) -> Robot:
+    """`source` is a built-in robot's name, or the path of an MJCF or URDF file."""
+    path = builtin_robots().get(str(source), Path(source))
+    if path.name == path.stem == str(source) and not path.exists():
+        raise unknown("robot", source, [*builtin_robots(), "or the path of an MJCF or URDF file"])
+    return robot_from_text(read_text(path, "robot file", MAX_MEGABYTES), f"robot file {path}", path)
+
+
+def robot_from_text(text: str, label: str, path: Path | None = None) -> Robot:
+    """`label` says where the text came from, for messages."""
+    try:
+        spec, is_urdf = mjcf.parse(text, path)
+        warnings: list[str] = []
+        mjcf.keep_robot_only(spec, warnings)
+        if is_urdf and not parts.is_floating(spec.compile()):
+            # URDF does not say whether the base moves. It does if the robot then has feet.
+            free = spec.copy()
+            free.worldbody.first_body().add_freejoint(name="floating_base")
+            if (robot := _describe(free, warnings.copy())).feet:
+                return robot
+        return _describe(spec, warnings)
+    except InputError as error:
+        raise InputError(f"{label}: {error}") from None
+    except (ValueError, mujoco.FatalError) as error:
+        raise InputError(f"{label} does not load. Correct what MuJoCo reports: {first_line(error)}") from None
+
+
+def _describe(spec: mujoco.MjSpec, warnings: list[str]) -> Robot:
+    model = spec.compile()
+    if model.njnt > MAX_JOINTS:
+        raise InputError(f"it has {model.njnt} joints, over the limit of {MAX_JOINTS}. Fix those that need not move")
+    numbers = (model.body_mass, model.body_inertia, model.body_pos, model.body_ipos, model.geom_size, model.key_qpos)
+    if not all(np.isfinite(values).all() for values in numbers):
+        raise InputError("a mass, inertia, position or size is NaN or infinite. Correct it")
+    if _add_missing_armature(spec, model, warnings):
+        model = spec.compile()
+    joints, shapes = parts.joints(model), parts.shapes(model, warnings)
+
+    pose = stance.declared_pose(model)
+    if pose is None:
+        pose = stance.standing_pose(model, joints, shapes)
+        if joints:
+            warnings.append("the file has no keyframe; the default pose was worked out from the geometry")
+    feet, data = stance.find_feet(model, shapes, pose), stance.posed(model, pose)
+    reach = np.linalg.norm(data.geom_xpos - data.xpos[1], axis=1) + model.geom_rbound
+    size = float(max([*reach, *np.linalg.norm(data.xipos[1:] - data.xpos[1], axis=1), 0.01]))
+
+    (kp, kd), suitable = parts.declared_gains(model), stance.suitable_gains(model, feet, pose, size)
+    missing = np.array([joint.driven for joint in joints], bool) & (kp <= 0)
+    if missing.any():
+        kp[missing], kd[missing] = suitable
+        warnings.append(f"{missing.sum()} joints have no gains; using kp {suitable[0]:g} and kd {suitable[1]:g}")
+    touching = [shapes[index] for foot in feet for index in foot.shapes] or shapes
+
+    return Robot(
+        name=spec.modelname,
+        floating=parts.is_floating(model),
+        links=parts.links(model),
+        joints=joints,
+        shapes=shapes,
+        rotors=parts.rotors(model, data, warnings),
+        feet=feet,
+        default_pos=pose,
+        kp=kp,
+        kd=kd,
+        size=size,
+        friction=float(np.median([model.geom_friction[shape.geom, 0] for shape in touching] or [1.0])),
+        warnings=tuple(dict.fromkeys(warnings)),
+        needs_mujoco=parts.beyond_native(model),
+        spec=spec,
+    )
+
+
+def _add_missing_armature(spec: mujoco.MjSpec, model: mujoco.MjModel, warnings: list[str]) -> bool:
+    """A geared motor's rotor outweighs a light link, and a policy trained without it shakes on the robot."""
+    bare = [joint.name for joint in parts.joints(model) if joint.driven and joint.armature == 0]
+    armature = float(f"{0.01 * min(1.0, model.body_mass.sum() / 10) ** (5 / 3):.2g}")  # inertia goes as length^5
+    for name in bare:
+        spec.joint(name).armature = armature
+    if bare:
+        warnings.append(f"no armature is given for {', '.join(bare)}; using {armature:g} kg m^2")
+    return bool(bare)

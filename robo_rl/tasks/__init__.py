@@ -1,0 +1,21 @@
+"""Tasks: one a file, on the machinery of `task` and `world`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from robo_rl.errors import unknown
+
+if TYPE_CHECKING:
+    from robo_rl.tasks.task import Task
+
+# Name to summary. Task `name` is class `Name` in module `name`, imported only when it is asked for.
+TASKS = {
+    "walk": "a legged robot follows velocity commands",
+    "fly": "a multirotor follows position setpoints, commanding each rotor",
+}
+
+
+def task_class(name: str) -> "type[Task]":
+    if name not in TASKS:
+        raise unknown("task", name, TASKS)
+    return getattr(import_module(f"{__name__}.{name}"), name.capitalize())

@@ -1,0 +1,245 @@
+"""`fly`: a multirotor recovers from a throw, holds a point and follows moving setpoints, commanding each rotor."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robo_rl.config import Config, PPOConfig, Randomization
+from robo_rl.errors import InputError
+from robo_rl.physics.actuators import rotor_setpoint
+from robo_rl.policy.metadata import CommandField
+from robo_rl.robots.description import GRAVITY, Array, Robot
+from robo_rl.robots.symmetry import ROTATION, SCALAR, VECTOR, Mirror, Symmetry
+from robo_rl.settings import Doc
+from robo_rl.tasks.rotations import RotationMatrix, quat_from_turn, quat_product
+from robo_rl.tasks.task import Controller, Mirrors, Reward, Task, squares
+
+ALTITUDE = 50.0  # m: clear of the ground, which the policy can't sense
+ERROR_SEEN = 0.6  # m: a farther setpoint looks this far, so that any distance is familiar
+INTEGRATES_WITHIN, INTEGRAL_LIMIT = 0.1, 0.2  # m, and m s
+LOST_BEYOND = 2.5  # m
+MIN_THRUST_TO_WEIGHT = 1.1
+
+
+@dataclass(frozen=True)
+class FlyRewards:
+    alive: Annotated[float, Doc("for staying near the setpoint")] = 2.0
+    distance: Annotated[float, Doc("from the setpoint")] = -0.7
+    closeness: Annotated[float, Doc("within a few centimetres of the setpoint")] = 1.0
+    velocity: Annotated[float, Doc("away from the setpoint's")] = -0.15
+    heading: Annotated[float, Doc("away from the commanded yaw")] = -0.2
+    spin: Annotated[float, Doc("angular speed")] = -0.02
+    action_rate: Annotated[float, Doc("change of the action")] = -0.05
+    saturation: Annotated[float, Doc("asking for thrust that a rotor can't give")] = -0.05
+
+
+@dataclass(frozen=True)
+class FlyConfig(Config):
+    throw_distance: Annotated[float, Doc("largest start offset along each axis, m", 0, 1)] = 0.5
+    throw_tilt: Annotated[float, Doc("largest start tilt, degrees", 0, 180)] = 100.0
+    throw_speed: Annotated[float, Doc("largest start speed along each axis, m/s", 0)] = 1.0
+    throw_spin: Annotated[float, Doc("largest start rate about each axis, rad/s", 0)] = 1.5
+    max_speed: Annotated[float, Doc("of the setpoint along each axis, m/s", 0.01)] = 2.0
+    max_acceleration: Annotated[float, Doc("of the setpoint along each axis, m/s^2", 0.01)] = 4.0
+    rewards: FlyRewards = FlyRewards()
+
+
+def hover_thrust(robot: Robot) -> Array:
+    """Each rotor's nominal share of the weight. Refuses a craft that can't hover or can't steer."""
+    if not robot.floating or len(robot.rotors) < 4 or robot.driven:
+        hint = "Try the task 'walk'" if robot.feet else "Give it a <freejoint/>, and a site actuator for each rotor"
+        raise InputError(f"robot '{robot.name}' cannot fly: it needs four or more rotors and no driven joints. {hint}")
+    wrenches = [
+        [
+            rotor.axis[2],
+            *np.cross(rotor.pos - robot.links[0].com, rotor.axis) + rotor.axis * rotor.spin * rotor.torque_per_thrust,
+        ]
+        for rotor in robot.rotors
+    ]
+    mixer = np.array(wrenches).T
+    if np.linalg.matrix_rank(mixer, tol=1e-4 * robot.size) < 4:
+        raise InputError(f"robot '{robot.name}' cannot steer about every axis. Check its rotors' positions and spins")
+    thrust = np.linalg.pinv(mixer)[:, 0] * robot.mass * GRAVITY
+    if (thrust <= 0).any() or (thrust * MIN_THRUST_TO_WEIGHT > [rotor.max_thrust for rotor in robot.rotors]).any():
+        raise InputError(f"robot '{robot.name}' cannot hover with 10% of thrust to spare. Check its mass and rotors")
+    return thrust
+
+
+class FlyController(Controller):
+    """The state is the position error's integral (world frame), and the action filtered at two of the rotors' lags.
+
+    The integral finds the trim. The filters stand in for the rotor speeds, which the craft can't measure.
+    """
+
+    sensors = ("base_pos", "base_quat", "base_lin_vel", "base_ang_vel")
+    output = "rotor_thrust"
+    hover: Tensor
+    lowest: Tensor
+    highest: Tensor
+    limits: Tensor
+    rise: Tensor
+    fall: Tensor
+    up: Tensor
+
+    def __init__(self, config: FlyConfig, robot: Robot) -> None:
+        super().__init__()
+        hover, self.dt = hover_thrust(robot), 1 / config.control_hz
+        limits = dict.fromkeys(("vx", "vy", "vz"), config.max_speed)
+        limits |= dict.fromkeys(("ax", "ay", "az"), config.max_acceleration)
+        self.command = (
+            *(CommandField(name, None, None) for name in "xyz"),
+            *(CommandField(name, -limit, limit) for name, limit in limits.items()),
+            CommandField("yaw", -math.pi, math.pi),
+        )
+        self.action_size, self.state_size = len(hover), 3 + 2 * len(hover)
+        self.rotation, self.action_scale = RotationMatrix(), 0.5  # hover thrusts per unit of action
+        self.constant("hover", hover)
+        self.constant("limits", [*limits.values()])
+        self.constant("up", [0.0, 0.0, 1.0])
+        thrusts = np.array([(max(rotor.thrust_curve[0], 0.0), rotor.max_thrust) for rotor in robot.rotors])
+        for name, thrust in zip(("lowest", "highest"), thrusts.T, strict=True):
+            self.constant(name, (thrust / hover - 1) / self.action_scale)
+        for name, lag in zip(("rise", "fall"), np.array([rotor.lag for rotor in robot.rotors]).T, strict=True):
+            self.constant(name, 1 - np.exp(-self.dt / lag))
+
+    def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        command, state, rotation = inputs["command"], inputs["state"], self.rotation(inputs["base_quat"])
+        motion = torch.minimum(torch.maximum(command[:, 3:9], -self.limits), self.limits)
+        error = command[:, :3] - inputs["base_pos"]
+        distance = (error * error).sum(1, keepdim=True).sqrt()
+        near = error * (self.dt * INTEGRATES_WITHIN / distance.clamp(min=INTEGRATES_WITHIN))
+        integral = (state[:, :3] + near).clamp(-INTEGRAL_LIMIT, INTEGRAL_LIMIT)
+        error = error * (ERROR_SEEN / distance.clamp(min=ERROR_SEEN))
+        yaw = command[:, 9:]
+        heading = torch.cat([yaw.cos(), yaw.sin(), yaw * 0], 1)
+        lift = motion[:, 3:] / GRAVITY + self.up
+        world = torch.stack([error, motion[:, :3] - inputs["base_lin_vel"], integral, lift, heading], 1)
+        body = (world[:, :, :, None] * rotation[:, None]).sum(2).flatten(1)
+        observation = torch.cat([body, rotation[:, 2], inputs["base_ang_vel"], state[:, 3:]], 1)
+        return observation, torch.cat([integral, state[:, 3:]], 1)
+
+    def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        action, rotors = torch.minimum(torch.maximum(action, self.lowest), self.highest), self.action_size
+        quick, lagged = memory[:, 3 : 3 + rotors], memory[:, 3 + rotors :]
+        gap = action - lagged
+        lagged = lagged + gap.clamp(min=0) * self.rise + gap.clamp(max=0) * self.fall
+        state = torch.cat([memory[:, :3], quick + (action - quick) * self.rise, lagged], 1)
+        return self.hover * (1 + action * self.action_scale), state
+
+
+class Fly(Task):
+    name = "fly"
+    defaults = FlyConfig(
+        robot="crazyflie",
+        control_hz=100.0,
+        episode_seconds=4.8,
+        randomize=Randomization(
+            mass=(0.88, 1.08),
+            inertia=(0.85, 1.3),
+            com_offset=None,
+            action_delay=(0.0, 0.008),
+            sensor_delay=(0.0, 0.01),
+            position_noise=(-0.005, 0.005),
+            velocity_noise=(-0.03, 0.03),
+            velocity_bias=(-0.02, 0.02),
+            tilt_noise=(-0.01, 0.01),
+            tilt_bias=(-0.02, 0.02),
+            gyro_noise=(-0.1, 0.1),
+            gyro_bias=(-0.02, 0.02),
+            push=(-0.3, 0.3),
+            thrust=(0.97, 1.3),
+            rotor_thrust=(0.96, 1.04),
+            rotor_rise=(0.7, 1.4),
+            rotor_fall=(0.25, 1.2),
+            rotor_torque=(0.9, 1.6),
+            rotor_arm=(0.95, 1.2),
+            battery_sag=(0.0, 0.08),
+            wind=(-1.0, 1.0),
+        ),
+        ppo=PPOConfig(horizon=32, discount=0.99, gae_lambda=0.95, actor=(64, 64), critic=(64, 64), iterations=120),
+    )
+    config: FlyConfig
+    controller: FlyController
+
+    def __init__(self, config: FlyConfig, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
+        super().__init__(config, robot, rewards)
+        # Along each axis the setpoint swings like a spring: acceleration = -stiffness * offset.
+        self.offset, self.stiffness = self.zeros(3), self.zeros(3)
+        hover = zip(robot.rotors, hover_thrust(robot), strict=True)
+        self.hover_speed = self.command.new_tensor([rotor_setpoint(np, rotor, thrust) for rotor, thrust in hover])
+
+    def make_controller(self) -> FlyController:
+        return FlyController(self.config, self.robot)
+
+    def start(self, ids: Tensor) -> None:
+        engine, config, draw, n = self.engine, self.config, self.world.uniform, len(ids)
+        flat, up = self.command.new_tensor([1.0, 1.0, 0.3]), self.controller.up
+        moves, rate, phase = draw((0, 1), n, 1) < 0.5, draw((0.5, 2.8), n, 3), draw((0, 2 * math.pi), n, 3)
+        top_speed = (0.8 * config.max_acceleration / rate).clamp(max=0.8 * config.max_speed)
+        swing = draw((0, 1), n, 3) * top_speed * flat * moves
+        self.stiffness[ids], self.offset[ids] = rate.square(), swing / rate * phase.sin()
+        velocity, yaw = swing * phase.cos(), draw((-math.pi, math.pi), n, 1)
+        position = up * ALTITUDE + self.offset[ids]
+        self.command[ids] = torch.cat([position, velocity, -rate.square() * self.offset[ids], yaw], 1)
+
+        # Half of the starts are throws, which grow with the curriculum. The rest leave time to learn precision.
+        force = torch.where(draw((0, 1), n, 1) < 0.5, 0.3 + 0.7 * self.level, draw((0, 0.3), n, 1))
+        direction = draw((0, 2 * math.pi), n, 1)
+        tilt = draw((0, math.radians(config.throw_tilt)), n, 1) * force
+        tilted = quat_from_turn(torch.cat([direction.cos(), direction.sin(), direction * 0], 1) * tilt)
+        turned = quat_from_turn(up * (yaw + draw((-math.pi, math.pi), n, 1) * force))
+        engine.base_quat[ids] = quat_product(tilted, turned)
+        engine.base_pos[ids] = position + draw((-1, 1), n, 3) * config.throw_distance * force
+        engine.base_lin_vel[ids] = velocity + draw((-1, 1), n, 3) * config.throw_speed * force
+        engine.base_ang_vel[ids] = draw((-1, 1), n, 3) * config.throw_spin * force
+        engine.joint_pos[ids], engine.joint_vel[ids] = up.new_tensor(self.robot.default_pos), 0.0
+        engine.rotor_speed[ids] = self.hover_speed * (1 - draw((0, 1), n, 1).square() * force)
+        engine.control[ids] = self.controller.hover
+
+    def advance(self) -> None:
+        position, velocity, acceleration = self.command[:, :9].split(3, 1)
+        velocity.add_(acceleration, alpha=self.dt)
+        position.add_(velocity, alpha=self.dt)
+        self.offset.add_(velocity, alpha=self.dt)
+        acceleration.copy_(-self.stiffness * self.offset)
+
+    def privileged(self) -> list[Tensor]:
+        engine = self.engine
+        distance = squares(self.command[:, :3] - engine.base_pos).sqrt()[:, None]
+        return [
+            engine.rotor_speed,
+            engine.rotor_strength / engine.mass_scale[:, :1],
+            distance,
+            distance.clamp(max=0.15),
+        ]
+
+    def mirrors(self, symmetry: Symmetry) -> Mirrors:
+        rotors = symmetry.rotors
+        observed = sum([VECTOR] * 6, Mirror.of_signs()) + ROTATION + rotors + rotors
+        return Mirrors(observed + rotors + rotors + SCALAR + SCALAR, rotors)
+
+    def has_failed(self) -> Tensor:
+        return squares(self.command[:, :3] - self.engine.base_pos) > LOST_BEYOND**2
+
+    def reward_terms(self) -> dict[str, Tensor]:
+        engine, controller = self.engine, self.controller
+        # The setpoint has moved on while the physics did.
+        distance = squares(self.command[:, :3] + self.command[:, 3:6] * self.dt - engine.base_pos).sqrt()
+        half_yaw = self.command[:, 9] / 2
+        yaw_error = engine.base_quat[:, 3] * half_yaw.cos() - engine.base_quat[:, 0] * half_yaw.sin()
+        possible = torch.minimum(torch.maximum(self.action, controller.lowest), controller.highest)
+        return {
+            "alive": torch.ones_like(distance),
+            "distance": distance,
+            "closeness": (distance * (-1 / 0.1)).exp(),
+            "velocity": squares(self.command[:, 3:6] - engine.base_lin_vel).sqrt(),
+            "heading": 2 * yaw_error.abs(),
+            "spin": squares(engine.base_ang_vel).sqrt(),
+            "action_rate": squares(self.action - self.last_action) / controller.action_size,
+            "saturation": squares(self.action - possible) / controller.action_size,
+        }

@@ -1,0 +1,35 @@
+"""Batched rotations, in few enough operations to be cheap in training and in the exported graph."""
+
+import torch
+from torch import Tensor, nn
+
+
+def quat_product(a: Tensor, b: Tensor) -> Tensor:
+    """w, x, y, z along the last axis."""
+    real = a[..., :1] * b[..., :1] - (a[..., 1:] * b[..., 1:]).sum(-1, keepdim=True)
+    imaginary = a[..., :1] * b[..., 1:] + b[..., :1] * a[..., 1:] + torch.linalg.cross(a[..., 1:], b[..., 1:])
+    return torch.cat([real, imaginary], -1)
+
+
+def quat_from_turn(turn: Tensor) -> Tensor:
+    """From rotation vectors: the axis times the angle."""
+    angle = turn.norm(dim=-1, keepdim=True)
+    return torch.cat([(angle / 2).cos(), turn * 0.5 * torch.sinc(angle / (2 * torch.pi))], -1)
+
+
+class RotationMatrix(nn.Module):
+    """Unit quaternions (N, 4) to matrices (N, 3, 3). Each entry is a quadratic form, so q and -q agree."""
+
+    forms: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        basis = torch.eye(4)
+        left, axis, right = torch.broadcast_tensors(
+            basis[:, None, None], basis[None, None, 1:], (basis * torch.tensor([1, -1, -1, -1]))[None, :, None]
+        )
+        turned_axes = quat_product(quat_product(left, axis), right)[..., 1:]
+        self.register_buffer("forms", turned_axes.transpose(2, 3).reshape(16, 9))
+
+    def forward(self, quat: Tensor) -> Tensor:
+        return ((quat[:, :, None] * quat[:, None, :]).reshape(-1, 16) @ self.forms).reshape(-1, 3, 3)

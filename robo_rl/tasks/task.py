@@ -1,0 +1,208 @@
+"""What every task has in common: episodes, rewards, faults, and a controller that goes into the policy file."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from robo_rl.config import Config
+from robo_rl.errors import InputError
+from robo_rl.physics import engine_class
+from robo_rl.policy.metadata import CommandField
+from robo_rl.robots.description import Robot
+from robo_rl.robots.symmetry import Mirror, Symmetry
+from robo_rl.tasks.stateful import Stateful
+from robo_rl.tasks.world import World, columns
+
+DIVERGED = 1e6  # no sound state, observation or reward comes near this
+
+
+class Controller(nn.Module, ABC):
+    """All that stands between raw sensors and the network, and between the network and the motors.
+
+    Training calls it, and the exporter puts the very same code in the policy file. So it may use nominal
+    constants only, never a randomized value.
+    """
+
+    sensors: tuple[str, ...]  # the policy file's inputs, besides `command` and `state`
+    output: str  # its output, besides `next_state`
+    command: tuple[CommandField, ...]
+    state_size: int
+    action_size: int
+
+    @abstractmethod
+    def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The network's input, and whatever `act` needs to make the next state."""
+
+    @abstractmethod
+    def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """The motor command and the next state."""
+
+    def constant(self, name: str, values: Any) -> None:
+        self.register_buffer(name, torch.as_tensor(values, dtype=torch.float32))
+
+
+@dataclass(frozen=True)
+class Reward:
+    """A term added to a task's reward. `function` takes the task, and gives one number per environment."""
+
+    name: str
+    function: Callable[[Any], Tensor]
+    weight: float
+
+
+class Mirrors(NamedTuple):
+    observation: Mirror  # the actor's part, then the privileged part
+    action: Mirror
+
+
+class Step(NamedTuple):
+    """One row per environment."""
+
+    observation: Tensor  # of the state that the step reached, also where that ends the episode
+    reward: Tensor
+    failed: Tensor  # the episode ended, and nothing follows it
+    timed_out: Tensor  # the episode was cut short, so its future still counts
+    valid: Tensor  # false where the environment diverged, or had ended before this step
+
+
+class Task(Stateful, ABC):
+    """Many environments of one robot. `step` never resets: those that end wait, as invalid, for `reset_ended`.
+
+    So a rollout has no branches on data and no host synchronization, and final observations are never lost.
+    """
+
+    name: ClassVar[str]
+    defaults: ClassVar[Config]  # its class has a `rewards` section, with a weight for each of `reward_terms`
+
+    def __init__(self, config: Any, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
+        self.config, self.robot, self.extra_rewards = config, robot, tuple(rewards)
+        self.dt, self.num_envs = 1 / config.control_hz, config.num_envs
+        self.controller = self.make_controller()
+        engine = config.engine if config.engine != "auto" else "mujoco" if robot.needs_mujoco else "native"
+        device = config.device if config.device != "auto" else "cpu"
+        self.engine = engine_class(engine)(robot, self.num_envs, self.dt, config.physics_dt, device)
+        self.world, self.device = World(self.engine, config.randomize, config.seed), self.engine.device
+        self.controller.to(self.device)
+
+        self.command, self.state = self.zeros(len(self.controller.command)), self.zeros(self.controller.state_size)
+        self.action, self.last_action = self.zeros(self.controller.action_size), self.zeros(self.controller.action_size)
+        self.steps_left = torch.zeros(self.num_envs, device=self.device)
+        self.running = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
+        self.faults = torch.zeros((), dtype=torch.long, device=self.device)  # diverged environments so far
+        self.level = 0.0  # the curriculum's difficulty, 0 to 1
+
+        weights = asdict(config.rewards)
+        for term in self.extra_rewards:
+            if term.name in weights:
+                raise InputError(f"the task has a reward term '{term.name}' already. Give yours another name")
+            weights[term.name] = term.weight
+        self.reward_weights: dict[str, float] = weights
+        self._term_sums = torch.zeros(len(weights), device=self.device)
+        self._scratch: dict[str, Tensor] = {"weights": self._term_sums.new_tensor([*weights.values()])}
+
+    @abstractmethod
+    def make_controller(self) -> Controller:
+        """Raises InputError if the robot does not fit the task."""
+
+    @abstractmethod
+    def start(self, ids: Tensor) -> None:
+        """Sets the engine's state and control, and the command, for new episodes."""
+
+    @abstractmethod
+    def advance(self) -> None:
+        """Moves the command on by one tick, after the reward."""
+
+    @abstractmethod
+    def privileged(self) -> list[Tensor]:
+        """What the critic sees beyond the actor; each (N, k)."""
+
+    @abstractmethod
+    def reward_terms(self) -> dict[str, Tensor]:
+        """Unweighted terms, each (N,), under the names of the config's weights."""
+
+    @abstractmethod
+    def has_failed(self) -> Tensor: ...
+
+    def mirrors(self, symmetry: Symmetry) -> Mirrors | None:
+        """How observations and actions look in the mirror, if the task is the same there."""
+        return None
+
+    def curriculum(self, progress: float, metrics: Mapping[str, float]) -> None:
+        """Called after each iteration with the share of training done and that iteration's metrics."""
+        self.level = min(1.0, progress / 0.4)
+
+    def zeros(self, width: int) -> Tensor:
+        return columns(self.num_envs, width, self.device)
+
+    def reset_ended(self) -> Tensor:
+        """Starts a new episode wherever none is running. Returns every environment's observation."""
+        ids = (~self.running).nonzero()[:, 0]
+        if len(ids):
+            self.state[ids] = self.action[ids] = 0.0
+            self.steps_left[ids] = float(max(round(self.config.episode_seconds / self.dt), 1))
+            if self.world.tick == 0:  # so that the first episodes don't all end together
+                self.steps_left[ids] = (self.steps_left[ids] * self.world.uniform((0, 1), len(ids))).floor() + 1
+            self.running[ids] = True
+            self.start(ids)
+            self.world.reset(ids)
+        return self._observe().nan_to_num_(0.0, 0.0, 0.0)
+
+    def inputs(self) -> dict[str, Tensor]:
+        """What the policy file would be given now."""
+        readings = self.world.sense()
+        return {name: readings[name] for name in self.controller.sensors} | {
+            "command": self.command,
+            "state": self.state,
+        }
+
+    def _observe(self) -> Tensor:
+        observation, self._scratch["memory"] = self.controller.observe(self.inputs())
+        return torch.cat([part.T for part in (observation, *self.privileged())]).T
+
+    def step(self, action: Tensor) -> Step:
+        self.last_action.copy_(self.action)
+        self.action.copy_(action)
+        control, state = self.controller.act(self.action, self._scratch["memory"])
+        self.state.copy_(state)
+        self.world.step(control)
+
+        terms = self.reward_terms() | {term.name: self._extra_reward(term) for term in self.extra_rewards}
+        stacked = torch.stack([terms[name] for name in self.reward_weights])
+        reward, failed = self._scratch["weights"] @ stacked, self.has_failed()
+        self.advance()
+        observation = self._observe()
+
+        # A sum is finite and small only if all of its parts are.
+        sound = observation.abs().sum(1) + self.world.sensed.abs().sum(1) + reward.abs() < DIVERGED
+        valid = self.running & sound
+        self.faults += (self.running & ~sound).sum()
+        self.steps_left -= 1
+        failed = failed & valid
+        timed_out = (self.steps_left <= 0) & valid & ~failed
+        self.running.copy_(valid & ~failed & ~timed_out)
+        self._term_sums += torch.where(valid, stacked, 0.0).sum(1)
+        # No reward is below that of failing, or ending the episode would be a way out of penalties.
+        reward = torch.where(valid & ~failed, reward.clamp(min=0), 0.0)
+        return Step(torch.where(sound[:, None], observation, 0.0), reward, failed, timed_out, valid)
+
+    def _extra_reward(self, term: Reward) -> Tensor:
+        value = term.function(self)
+        if not isinstance(value, Tensor) or value.shape != (self.num_envs,):
+            found = tuple(value.shape) if isinstance(value, Tensor) else type(value).__name__
+            raise InputError(f"reward term '{term.name}' gave {found}. Return a tensor of shape ({self.num_envs},)")
+        return value.float()
+
+    def take_reward_sums(self) -> dict[str, float]:
+        """Each weighted term, summed over the valid steps since the last call."""
+        sums = (self._term_sums * self._scratch["weights"]).tolist()
+        self._term_sums.zero_()
+        return dict(zip(self.reward_weights, sums, strict=True))
+
+
+def squares(values: Tensor) -> Tensor:
+    """The sum of squares of each row."""
+    return (values * values).sum(1)

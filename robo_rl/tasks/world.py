@@ -1,0 +1,178 @@
+"""An engine as a controller meets it: randomized, late and noisy. Training and `check` both go through here."""
+
+import math
+from fnmatch import fnmatchcase
+
+import torch
+from torch import Tensor
+
+from robo_rl.config import Randomization
+from robo_rl.errors import InputError
+from robo_rl.physics.engine import Engine
+from robo_rl.settings import Range
+from robo_rl.tasks.rotations import quat_product
+from robo_rl.tasks.stateful import Stateful
+
+SENSORS = ("base_pos", "base_quat", "base_lin_vel", "base_ang_vel", "joint_pos", "joint_vel")
+COM_OFFSET_PER_SIZE = 0.03
+EVENT_TICKS = 5  # rare events are drawn this often, to keep their cost out of most steps
+
+
+def columns(num_envs: int, width: int, device: torch.device) -> Tensor:
+    """Zeros of shape (num_envs, width), laid out like the engine's fields. Mixing layouts slows torch down."""
+    return torch.zeros(width, num_envs, device=device).T
+
+
+class DelayLine(Stateful):
+    """The last few ticks of a signal, and a delay in ticks for each environment."""
+
+    def __init__(self, signal: Tensor, longest: float) -> None:
+        num_envs, width = signal.shape
+        self.past = signal.new_zeros(max(math.ceil(longest - 1e-6), 1) + 1, width, num_envs).transpose(1, 2)
+        self.whole = signal.new_zeros(num_envs, dtype=torch.long)
+        self.fraction = signal.new_zeros(num_envs, 1)
+
+    def reset(self, ids: Tensor, signal: Tensor, delay: Tensor) -> None:
+        whole = delay.floor().clamp(max=len(self.past) - 2)
+        self.past[:, ids], self.whole[ids], self.fraction[ids, 0] = signal, whole.long(), delay - whole
+
+    def push(self, signal: Tensor) -> None:
+        for age in range(len(self.past) - 1, 0, -1):
+            self.past[age] = self.past[age - 1]
+        self.past[0] = signal
+
+    def around(self) -> tuple[Tensor, Tensor]:
+        """The ticks just after and just before the delayed moment, which lies `fraction` of the way between."""
+        if len(self.past) == 2:
+            return self.past[0], self.past[1]
+        envs = torch.arange(len(self.whole), device=self.whole.device)
+        return self.past[self.whole, envs], self.past[self.whole + 1, envs]
+
+
+class World(Stateful):
+    def __init__(self, engine: Engine, ranges: Randomization, seed: int) -> None:
+        self.engine, self.ranges, self.robot = engine, ranges, engine.robot
+        self.engine_data, self.dt, self.tick = engine.data, engine.physics_dt * engine.substeps, 0
+        self.generator = torch.Generator(engine.device).manual_seed(seed)
+        self.push_scale = 1.0  # for curricula
+        robot, num_envs = self.robot, engine.num_envs
+        self.driven = slice(None) if len(robot.driven) == len(robot.joints) else robot.driven
+
+        pattern = ranges.com_links
+        names = [link.name for link in robot.links]
+        self.com_links = [0] if pattern is None else [i for i, name in enumerate(names) if fnmatchcase(name, pattern)]
+        if not self.com_links:
+            raise InputError(f"randomize.com_links '{pattern}' matches no link. The links are: {', '.join(names)}")
+
+        # The sensed fields lie side by side at the start of the engine's data, so one operation serves them all.
+        self.sensed = engine.data[: engine.rows["joint_vel"].stop, :num_envs].T
+        self.readings = DelayLine(self.sensed, ranges.sensor_delay[1] / self.dt)
+        self.controls = DelayLine(engine.control, ranges.action_delay[1] / self.dt)
+        self.bias = columns(num_envs, self.sensed.shape[1], engine.device)
+        self.noise_span = self.sensed.new_zeros(self.sensed.shape[1])
+        self.noise_low = torch.zeros_like(self.noise_span)
+        noises = (ranges.position_noise, ranges.tilt_noise, ranges.velocity_noise, ranges.gyro_noise)
+        for name, (low, high) in zip(SENSORS, (*noises, ranges.joint_pos_noise, ranges.joint_vel_noise), strict=True):
+            self.noise_low[engine.rows[name]], self.noise_span[engine.rows[name]] = low, high - low
+        basis = torch.eye(4, device=engine.device)
+        self.small_turn = quat_product(*torch.broadcast_tensors(basis[:, None], basis[1:] / 2)).reshape(12, 4).T
+
+    def uniform(self, bounds: Range, *shape: int) -> Tensor:
+        return self.sensed.new_empty(shape).uniform_(*bounds, generator=self.generator)
+
+    def happens(self, interval: float) -> Tensor | None:
+        """A mask (N, 1) of where an event with this mean interval occurs now; None on ticks that draw none."""
+        if self.tick % EVENT_TICKS:
+            return None
+        return self.uniform((0, 1), self.engine.num_envs, 1) < EVENT_TICKS * self.dt / interval
+
+    def reset(self, ids: Tensor) -> None:
+        """Draws new parameters, always from the nominal ones. Set the environments' state and control first."""
+        self._draw_body(ids)
+        self._draw_motors(ids)
+        self._draw_signals(ids)
+        self.engine.refresh()
+
+    def _draw_body(self, ids: Tensor) -> None:
+        engine, ranges, draw, n, links = self.engine, self.ranges, self.uniform, len(ids), len(self.robot.links)
+        engine.mass_scale[ids] = draw(ranges.mass, n, 1) * draw(ranges.link_mass, n, links)
+        engine.inertia_scale[ids] = draw(ranges.inertia, n, links)
+        reach = COM_OFFSET_PER_SIZE * self.robot.size
+        for link in self.com_links:
+            engine.com_offset[ids, link] = draw(ranges.com_offset or (-reach, reach), n, 3)
+        if ranges.friction:
+            engine.friction[ids] = draw(ranges.friction, n)
+        engine.contact_stiffness[ids] = draw(ranges.contact_stiffness, n)
+        engine.contact_damping[ids] = draw(ranges.contact_damping, n)
+
+    def _draw_motors(self, ids: Tensor) -> None:
+        engine, ranges, draw, n = self.engine, self.ranges, self.uniform, len(ids)
+        if joints := len(self.robot.joints):
+            engine.kp[ids] = draw(ranges.kp, n, joints) * engine.kp.new_tensor(self.robot.kp)
+            engine.kd[ids] = draw(ranges.kd, n, joints) * engine.kd.new_tensor(self.robot.kd)
+            engine.motor_strength[ids] = draw(ranges.motor_strength, n, joints)
+            engine.joint_friction[ids] = draw(ranges.joint_friction, n, joints)
+        if rotors := len(self.robot.rotors):
+            engine.rotor_strength[ids] = draw(ranges.thrust, n, 1) * draw(ranges.rotor_thrust, n, rotors)
+            engine.rotor_rise[ids] = draw(ranges.rotor_rise, n, rotors)
+            engine.rotor_fall[ids] = draw(ranges.rotor_fall, n, rotors)
+            engine.rotor_torque[ids] = draw(ranges.rotor_torque, n)
+            engine.rotor_arm[ids] = draw(ranges.rotor_arm, n)
+            engine.battery_sag[ids] = draw(ranges.battery_sag, n)
+            engine.wind[ids, :2] = draw(ranges.wind, n, 2)
+
+    def _biases(self) -> dict[str, tuple[str, Range]]:
+        ranges = self.ranges
+        return {
+            "base_quat": ("tilt_bias", ranges.tilt_bias),
+            "base_lin_vel": ("velocity_bias", ranges.velocity_bias),
+            "base_ang_vel": ("gyro_bias", ranges.gyro_bias),
+            "joint_pos": ("encoder_offset", ranges.encoder_offset),
+        }
+
+    def _draw_signals(self, ids: Tensor) -> None:
+        engine, ranges, n = self.engine, self.ranges, len(ids)
+        for sensor, (_, bounds) in self._biases().items():
+            rows = engine.rows[sensor]
+            self.bias[ids, rows] = self.uniform(bounds, n, rows.stop - rows.start)
+        self.readings.reset(ids, self.sensed[ids], self.uniform(ranges.sensor_delay, n) / self.dt)
+        self.controls.reset(ids, engine.control[ids], self.uniform(ranges.action_delay, n) / self.dt)
+        engine.control_delay[ids] = self.controls.fraction[ids, 0] * self.dt
+
+    def step(self, control: Tensor) -> None:
+        """`control` holds joint targets in the encoders' own terms, then rotor thrusts."""
+        engine = self.engine
+        self.controls.push(control)
+        if driven := len(self.robot.driven):
+            self.controls.past[0, :, :driven] -= self.bias[:, engine.rows["joint_pos"]][:, self.driven]
+        engine.control[:], engine.held_control[:] = self.controls.around()
+        if any(self.ranges.push) and (pushed := self.happens(self.ranges.push_interval)) is not None:
+            engine.base_lin_vel[:, :2] += pushed * self.uniform(self.ranges.push, engine.num_envs, 2) * self.push_scale
+        engine.step()
+        self.readings.push(self.sensed)
+        self.tick += 1
+
+    def sense(self) -> dict[str, Tensor]:
+        """The readings, under the names and in the units of the policy file's inputs; driven joints only."""
+        rows = self.engine.rows
+        truth = torch.lerp(*self.readings.around(), self.readings.fraction)
+        noise = self.uniform((0, 1), *self.bias.T.shape).T
+        error = torch.addcmul(self.bias, noise, self.noise_span).add_(self.noise_low)
+        quat, tilt = truth[:, rows["base_quat"]].T, error[:, rows["base_quat"]].T[1:]
+        quat = torch.addmm(quat, self.small_turn, (quat[:, None] * tilt).flatten(0, 1))
+        measured = truth + error
+        readings = {name: measured[:, rows[name]] for name in SENSORS}
+        readings["base_quat"] = (quat * quat.square().sum(0).rsqrt()).T
+        for name in ("joint_pos", "joint_vel"):
+            readings[name] = readings[name][:, self.driven]
+        return readings
+
+    def drawn_ranges(self) -> dict[str, Range]:
+        """The lowest and highest value of each parameter now, read back from the engine and the sensors."""
+        engine = self.engine
+        fields = {name: getattr(engine, name) for name in engine.parameter_names}
+        fields |= {name: self.bias[:, engine.rows[sensor]] for sensor, (name, _) in self._biases().items()}
+        for name, line in (("action_delay", self.controls), ("sensor_delay", self.readings)):
+            fields[name] = (line.whole + line.fraction[:, 0]) * self.dt
+        varied = {name: values for name, values in fields.items() if (values != values[0]).any()}
+        return {name: (values.min().item(), values.max().item()) for name, values in varied.items()}
