@@ -1,0 +1,52 @@
+"""From a robot's description file to a learned controller.
+
+The names in `__all__` are the public API; all else may change. They load on first use, so that importing the
+package, or reading a policy, does not import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from robo_rl.errors import InputError, TrainingError
+from robo_rl.version import __version__
+
+if TYPE_CHECKING:
+    from robo_rl.benchmark import bench
+    from robo_rl.catalog import list_all as list
+    from robo_rl.inspection import inspect
+    from robo_rl.judge.check import check
+    from robo_rl.learn.train import train
+    from robo_rl.policy.runtime import load_policy
+    from robo_rl.tasks.task import Reward
+    from robo_rl.viewer.play import play
+
+_HOMES = {
+    "train": "learn.train:train",
+    "check": "judge.check:check",
+    "play": "viewer.play:play",
+    "inspect": "inspection:inspect",
+    "list": "catalog:list_all",
+    "bench": "benchmark:bench",
+    "load_policy": "policy.runtime:load_policy",
+    "Reward": "tasks.task:Reward",
+}
+__all__ = [
+    "InputError",
+    "Reward",
+    "TrainingError",
+    "__version__",
+    "bench",
+    "check",
+    "inspect",
+    "list",
+    "load_policy",
+    "play",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'robo_rl' has no attribute '{name}'")
+    module, attribute = _HOMES[name].split(":")
+    return getattr(import_module(f"robo_rl.{module}"), attribute)

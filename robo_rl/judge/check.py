@@ -1,12 +1,13 @@
 """Runs a task's trials on a policy file."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
 from robo_rl.config import Randomization
 from robo_rl.errors import InputError
-from robo_rl.files import PathLike
+from robo_rl.files import PathLike, output_file, write_atomically
 from robo_rl.judge import fly, walk
 from robo_rl.judge.report import Report
 from robo_rl.judge.simulation import Simulation, robot_for
@@ -14,6 +15,7 @@ from robo_rl.policy.runtime import load_policy
 
 JUDGES = {"walk": walk, "fly": fly}
 MAX_TRIALS = 5000
+REPORT_KINDS = {".json": Report.as_json, ".html": Report.as_html}
 
 
 def check(
@@ -23,6 +25,7 @@ def check(
     engine: str = "mujoco",
     seed: int = 0,
     trials: int | None = None,
+    report: PathLike | None = None,
     on_progress: Callable[[float], None] | None = None,
 ) -> Report:
     """Judges a policy file on `robot`, or on the model inside the file. `on_progress` gets the share done."""
@@ -30,6 +33,8 @@ def check(
         raise InputError(f"the number of trials must be from 1 to {MAX_TRIALS}")
     if not 0 <= seed < 2**32:
         raise InputError("the seed must be from 0 to 2^32 - 1")
+    if report is not None and Path(report).suffix.lower() not in REPORT_KINDS:
+        raise InputError(f"cannot tell what kind of report {report} should be. End its name in .json or .html")
     loaded = load_policy(policy)
     task = loaded.metadata.task
     if task not in JUDGES:
@@ -37,7 +42,7 @@ def check(
             f"the policy is for the task '{task}', and trials exist for: {', '.join(JUDGES)}. Upgrade robo-rl"
         )
     judge, model, elapsed = JUDGES[task], robot_for(loaded, robot), 0.0
-    count = trials or judge.TRIALS
+    count, report_path = trials or judge.TRIALS, None if report is None else output_file(report)
 
     def simulate(conditions: Randomization) -> Simulation:
         return Simulation(loaded, model, engine, count, seed, conditions)
@@ -55,4 +60,7 @@ def check(
         notes.append(f"the policy also trained on the {engine} engine, so this is no independent evidence")
     if model.feet and "self_contacts" not in metrics:
         notes.append(f"the {engine} engine does not see limbs touch each other")
-    return Report(task, model.name, engine, seed, count, metrics, tuple(notes))
+    result = Report(task, model.name, engine, seed, count, metrics, tuple(notes))
+    if report_path:
+        write_atomically(report_path, REPORT_KINDS[report_path.suffix.lower()](result))
+    return result

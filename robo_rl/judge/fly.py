@@ -101,8 +101,7 @@ def _figure_eight(simulation: Simulation, rng: np.random.Generator, tick: Callab
     direction, recording, wanted = _directions(rng, simulation.count, 2), Recording(simulation, ["base_pos"], tick), []
     for step in range(simulation.ticks(2 * LAP_SECONDS)):
         position, velocity, acceleration = figure_eight(step * simulation.dt, direction)
-        for prefix, values in (("", POINT + position), ("v", velocity), ("a", acceleration)):
-            simulation.set_command(**{prefix + axis: column for axis, column in zip("xyz", values.T, strict=True)})
+        simulation.set_setpoint(POINT + position, velocity, acceleration)
         recording.run(simulation.dt)
         wanted.append(POINT + figure_eight((step + 1) * simulation.dt, direction)[0])
     return float(np.sqrt(np.square(recording.arrays()["base_pos"] - wanted).sum(2).mean()))

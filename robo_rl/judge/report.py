@@ -1,8 +1,10 @@
 """What a check found."""
 
+import html
+import json
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class Metric:
 
 @dataclass(frozen=True)
 class Report:
+    COLUMNS: ClassVar = ("metric", "value", "limit", "unit", "result", "meaning")
+
     task: str
     robot: str
     engine: str
@@ -31,6 +35,36 @@ class Report:
     @property
     def passed(self) -> bool:
         return all(metric.passed for metric in self.metrics.values())
+
+    @property
+    def heading(self) -> str:
+        return f"{self.task} on {self.robot}, in {self.engine}: {self.trials} trials per scenario, seed {self.seed}"
+
+    @property
+    def verdict(self) -> str:
+        return "PASS" if self.passed else f"FAIL: {', '.join(name for name, m in self.metrics.items() if not m.passed)}"
+
+    def rows(self) -> list[tuple[str, ...]]:
+        signs = {"max": "<=", "min": ">="}
+        return [
+            (name, f"{m.value:.3g}", f"{signs[m.bound]} {m.limit:g}", m.unit, "pass" if m.passed else "FAIL", m.meaning)
+            for name, m in self.metrics.items()
+        ]
+
+    def as_json(self) -> str:
+        return json.dumps(self.as_dict(), indent=2, allow_nan=False)
+
+    def as_html(self) -> str:
+        def tagged(tag: str, *texts: str) -> str:
+            return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
+
+        rows = [tagged("th", *self.COLUMNS), *(tagged("td", *row) for row in self.rows())]
+        style = "body{font-family:sans-serif;margin:2em}td,th{padding:.3em 1em .3em 0;text-align:left}"
+        return (
+            f'<!doctype html><meta charset="utf-8">{tagged("title", self.heading)}<style>{style}</style>'
+            f"{tagged('h1', self.verdict)}{tagged('p', self.heading, *self.notes)}"
+            f"<table><tr>{'<tr>'.join(rows)}</table>"
+        )
 
     def as_dict(self) -> dict[str, Any]:
         """Ready for strict JSON."""

@@ -10,7 +10,7 @@ from robo_rl.errors import InputError
 from robo_rl.files import PathLike
 from robo_rl.physics import actuators, engine_class
 from robo_rl.policy.runtime import Policy
-from robo_rl.robots.description import GRAVITY, Robot
+from robo_rl.robots.description import GRAVITY, Array, Robot
 from robo_rl.robots.load import load_robot, robot_from_text
 from robo_rl.robots.stance import find_feet
 from robo_rl.tasks.world import SENSORS, World
@@ -102,6 +102,11 @@ class Simulation:
         for index, field in enumerate(self.policy.metadata.command):
             if field.name in values:
                 self.command[:, index] = values[field.name]
+
+    def set_setpoint(self, position: Array, velocity: Array, acceleration: Array) -> None:
+        """Each is (robot, axis), in the world frame."""
+        for prefix, values in (("", position), ("v", velocity), ("a", acceleration)):
+            self.set_command(**{prefix + axis: column for axis, column in zip("xyz", values.T, strict=True)})
 
     def step(self) -> None:
         inputs = {name: values.numpy() for name, values in self.world.sense().items()}

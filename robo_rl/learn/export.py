@@ -1,7 +1,6 @@
 """Writes a trained network, inside its task's controller, as a policy file, and proves the two equal."""
 
 import io
-import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -108,26 +107,12 @@ def _compare(policy: Policy, sequence: list[dict[str, Tensor]], expected: list[d
 
 def describe(task: Task, provenance: Mapping[str, Any]) -> Metadata:
     robot = task.robot
-    joints = [robot.joints[index] for index in robot.driven]
-
-    def bound(value: float) -> float | None:
-        return value if math.isfinite(value) else None
-
     at_base = {"link": robot.links[0].name, "pos": [0.0, 0.0, 0.0], "quat": [1.0, 0.0, 0.0, 0.0]}
     return Metadata(
         task=task.name,
         robot=robot.name,
         control_hz=task.config.control_hz,
-        joints=robot.driven_names,
-        kp=robot.kp[robot.driven].tolist(),
-        kd=robot.kd[robot.driven].tolist(),
-        default_pos=robot.default_pos[robot.driven].tolist(),
-        pos_limits=[[bound(limit) for limit in joint.limits] for joint in joints],
-        vel_limits=[bound(joint.velocity_limit) for joint in joints],
-        torque_limits=[bound(joint.torque_limit) for joint in joints],
-        rotors=[
-            {"name": r.name, "pos": r.pos.tolist(), "max_thrust": r.max_thrust, "spin": r.spin} for r in robot.rotors
-        ],
+        **robot.actuation(),
         command=list(task.controller.command),
         sensors={name: at_base for name in task.controller.sensors if name.startswith("base_")},
         robot_model=self_contained(robot.spec),

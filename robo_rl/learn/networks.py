@@ -78,9 +78,9 @@ class ActorCritic(Stateful):
 
         with torch.no_grad():
             for network, last_scale in ((self.actor, 0.01), (self.critic, 1.0)):
-                for layer in (layers := list(network[::2])):
+                for layer in (layers := [part for part in network if isinstance(part, nn.Linear)]):
                     bound = (last_scale if layer is layers[-1] else 1.0) * math.sqrt(
-                        (2 if mirrors else 1) / layer.in_features
+                        (2 if mirrors else 1) / layer.weight.shape[1]
                     )
                     for parameter in layer.parameters():
                         parameter.uniform_(-bound, bound, generator=generator)

@@ -65,13 +65,13 @@ class Adam(Stateful):
 class PPO(Stateful):
     def __init__(self, task: Task, config: PPOConfig, seed: int) -> None:
         self.task, self.config, self.iteration, self.steps = task, config, 0, 0
-        self.generator = torch.Generator(task.device).manual_seed(seed + 2**31 & 2**32 - 1)  # not the world's stream
+        self.generator = torch.Generator(task.device).manual_seed((seed + 2**31) % 2**32)  # not the world's stream
         total = task.reset_ended().shape[1]
         observed = total - sum(part.shape[1] for part in task.privileged())
         if (gigabytes := 12e-9 * total * config.horizon * task.num_envs) > MAX_ROLLOUT_GIGABYTES:
             raise InputError(f"a rollout would take {gigabytes:.0f} GB. Lower num_envs or ppo.horizon")
         symmetry = find_symmetry(task.robot) if config.symmetry else None
-        mirrors = symmetry and task.mirrors(symmetry)
+        mirrors = task.mirrors(symmetry) if symmetry else None
         if mirrors and len(mirrors.observation.sources) != total:
             raise InputError(
                 "the task's mirrors() does not cover its observation. Extend it, or set ppo.symmetry false"

@@ -53,24 +53,21 @@ def rotor_lagged(
     )
 
 
-def battery_factor(speeds: Sequence[Value], sag: Value) -> Value:
-    """The share of thrust that is left as the load pulls the voltage down."""
-    return 1.0 - sag * sum(speed * speed for speed in speeds) / len(speeds)
-
-
 def rotor_wrench(
     rotors: Sequence[Rotor],
     speeds: Sequence[Value],
     strengths: Sequence[Value],
-    sag: Value,
-    torque_scale: Value,
-    arm_scale: Value,
+    scales: Sequence[Value],
     air: Sequence[Value],
 ) -> tuple[list[Value], list[Value]]:
-    """Torque about the base's origin, and force. They and `air`, the base's speed through it, are in the body frame."""
+    """Torque about the base's origin, and force. They and `air`, the base's speed through it, are in the body frame.
+
+    `scales` are the engine's `battery_sag`, `rotor_torque` and `rotor_arm`.
+    """
+    sag, torque_scale, arm_scale = scales
     torque: list[Value] = [0.0] * 3
     force: list[Value] = [0.0] * 3
-    supply = battery_factor(speeds, sag)
+    supply = 1.0 - sag * sum(speed * speed for speed in speeds) / len(speeds)  # the load pulls the voltage down
     for rotor, speed, strength in zip(rotors, speeds, strengths, strict=True):
         axis, (x, y, z) = rotor.axis.tolist(), rotor.pos.tolist()
         arm = (x * arm_scale, y * arm_scale, z)

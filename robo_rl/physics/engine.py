@@ -119,13 +119,13 @@ class Engine(ABC):
 
     def _initial_values(self) -> dict[str, Any]:
         robot = self.robot
+        control = [*robot.default_pos[robot.driven], *[0.0] * len(robot.rotors)]
         scales = ["mass_scale", "inertia_scale", "contact_stiffness", "contact_damping", "motor_strength"]
         scales += ["joint_friction", "rotor_strength", "rotor_rise", "rotor_fall", "rotor_torque", "rotor_arm"]
         return {
             **dict.fromkeys(scales, 1.0),
-            **dict.fromkeys(
-                ("control", "held_control"), [*robot.default_pos[robot.driven], *[0.0] * len(robot.rotors)]
-            ),
+            "control": control,
+            "held_control": control,
             "base_pos": [0.0, 0.0, (robot.stand_height if robot.feet else robot.size) * robot.floating],
             "base_quat": [1.0, 0.0, 0.0, 0.0],
             "joint_pos": robot.default_pos,

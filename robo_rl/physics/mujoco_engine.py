@@ -126,7 +126,7 @@ class MujocoEngine(Engine):
         quat = self.batch.qpos[:, 3:7]
         air = _rotated(quat * [1, -1, -1, -1], self.batch.qvel[:, :3] - self.wind.numpy())
         scales = [field.numpy() for field in (self.battery_sag, self.rotor_torque, self.rotor_arm)]
-        torque, force = actuators.rotor_wrench(rotors, [*speeds], [*self.rotor_strength.numpy().T], *scales, [*air.T])
+        torque, force = actuators.rotor_wrench(rotors, [*speeds], [*self.rotor_strength.numpy().T], scales, [*air.T])
         # A free joint takes force in the world frame, and torque about the body's origin in the body frame.
         self.batch.qfrc_applied[:, :3] = _rotated(quat, np.stack(np.broadcast_arrays(*force), 1))
         self.batch.qfrc_applied[:, 3:6] = np.stack(np.broadcast_arrays(*torque), 1)

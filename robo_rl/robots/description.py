@@ -1,7 +1,8 @@
 """What the rest of the program knows about a robot. SI units; rotations are 3x3, local axes to the parent's."""
 
+import math
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import mujoco
 import numpy as np
@@ -122,6 +123,27 @@ class Robot:
         """The shapes that belong to no foot."""
         soles = {index for foot in self.feet for index in foot.shapes}
         return [index for index in range(len(self.shapes)) if index not in soles]
+
+    def actuation(self) -> dict[str, Any]:
+        """The driven joints and the rotors in plain JSON types, under the policy file's keys."""
+        joints = [self.joints[index] for index in self.driven]
+
+        def bound(value: float) -> float | None:
+            return value if math.isfinite(value) else None
+
+        return {
+            "joints": self.driven_names,
+            "kp": self.kp[self.driven].tolist(),
+            "kd": self.kd[self.driven].tolist(),
+            "default_pos": self.default_pos[self.driven].tolist(),
+            "pos_limits": [[bound(limit) for limit in joint.limits] for joint in joints],
+            "vel_limits": [bound(joint.velocity_limit) for joint in joints],
+            "torque_limits": [bound(joint.torque_limit) for joint in joints],
+            "rotors": [
+                {"name": rotor.name, "pos": rotor.pos.tolist(), "max_thrust": rotor.max_thrust, "spin": rotor.spin}
+                for rotor in self.rotors
+            ],
+        }
 
 
 def rotation_matrix(quat: Array) -> Array:

@@ -49,9 +49,22 @@ def _describe(spec: mujoco.MjSpec, warnings: list[str]) -> Robot:
     model = spec.compile()
     if model.njnt > MAX_JOINTS:
         raise InputError(f"it has {model.njnt} joints, over the limit of {MAX_JOINTS}. Fix those that need not move")
-    numbers = (model.body_mass, model.body_inertia, model.body_pos, model.body_ipos, model.geom_size, model.key_qpos)
-    if not all(np.isfinite(values).all() for values in numbers):
-        raise InputError("a mass, inertia, position or size is NaN or infinite. Correct it")
+    stated = [
+        "body_mass",
+        "body_inertia",
+        "body_pos",
+        "body_ipos",
+        "geom_size",
+        "geom_pos",
+        "geom_friction",
+        "site_pos",
+    ]
+    stated += ["dof_armature", "dof_damping", "dof_frictionloss", "actuator_gear", "actuator_biasprm", "key_qpos"]
+    for name in stated:
+        if not (np.abs(getattr(model, name)) < 1e9).all():
+            raise InputError(f"a {name.replace('_', ' ')} is NaN or huge. Correct it, in SI units")
+    if not 1e-6 <= model.opt.timestep <= 0.1:
+        raise InputError(f"its timestep is {model.opt.timestep:g} s. Give one from 1e-6 to 0.1")
     if _add_missing_armature(spec, model, warnings):
         model = spec.compile()
     joints, shapes = parts.joints(model), parts.shapes(model, warnings)

@@ -13,25 +13,32 @@ from robo_rl.config import Config, PPOConfig, Randomization
 from robo_rl.errors import InputError
 from robo_rl.physics.actuators import rotor_setpoint
 from robo_rl.policy.metadata import CommandField
-from robo_rl.robots.description import GRAVITY, Array, Robot
+from robo_rl.robots.description import GRAVITY, Robot
+from robo_rl.robots.multirotor import hover_thrust, mixer, whole_body
 from robo_rl.robots.symmetry import ROTATION, SCALAR, VECTOR, Mirror, Symmetry
 from robo_rl.settings import Doc
 from robo_rl.tasks.rotations import RotationMatrix, quat_from_turn, quat_product
-from robo_rl.tasks.task import Controller, Mirrors, Reward, Task, squares
+from robo_rl.tasks.task import Controller, Mirrors, Reward, Task
+from robo_rl.tasks.tensors import between, join, linear, squares
 
 ALTITUDE = 50.0  # m: clear of the ground, which the policy can't sense
 ERROR_SEEN = 0.6  # m: a farther setpoint looks this far, so that any distance is familiar
-INTEGRATES_WITHIN, INTEGRAL_LIMIT = 0.1, 0.2  # m, and m s
+TRIM_RATE = 0.8  # 1/s: the aim shifts by this share of the position error each second
+TRIM_ERROR, TRIM_LIMIT = 0.1, 0.3  # m: the most error that counts toward the shift, and the largest shift
+PREDICTION_TIME = 0.4  # s over which the nominal model's miss is averaged
+ACTION_SCALE = 0.5  # hover thrusts per unit of action
+LEAST_COLLECTIVE = -1.4  # with the rotors any slower, it could not steer
+APPROACH_RATE = 2.5  # 1/s: the speed toward the aim that is rewarded, per metre
 LOST_BEYOND = 2.5  # m
-MIN_THRUST_TO_WEIGHT = 1.1
 
 
 @dataclass(frozen=True)
 class FlyRewards:
-    alive: Annotated[float, Doc("for staying near the setpoint")] = 2.0
-    distance: Annotated[float, Doc("from the setpoint")] = -0.7
+    alive: Annotated[float, Doc("for staying near the setpoint")] = 4.0
+    distance: Annotated[float, Doc("from the setpoint")] = -0.4
     closeness: Annotated[float, Doc("within a few centimetres of the setpoint")] = 1.0
-    velocity: Annotated[float, Doc("away from the setpoint's")] = -0.15
+    off_course: Annotated[float, Doc("velocity away from that which closes in on the setpoint")] = -0.5
+    on_course: Annotated[float, Doc("velocity near that")] = 1.0
     heading: Annotated[float, Doc("away from the commanded yaw")] = -0.2
     spin: Annotated[float, Doc("angular speed")] = -0.02
     action_rate: Annotated[float, Doc("change of the action")] = -0.05
@@ -49,36 +56,21 @@ class FlyConfig(Config):
     rewards: FlyRewards = FlyRewards()
 
 
-def hover_thrust(robot: Robot) -> Array:
-    """Each rotor's nominal share of the weight. Refuses a craft that can't hover or can't steer."""
-    if not robot.floating or len(robot.rotors) < 4 or robot.driven:
-        hint = "Try the task 'walk'" if robot.feet else "Give it a <freejoint/>, and a site actuator for each rotor"
-        raise InputError(f"robot '{robot.name}' cannot fly: it needs four or more rotors and no driven joints. {hint}")
-    wrenches = [
-        [
-            rotor.axis[2],
-            *np.cross(rotor.pos - robot.links[0].com, rotor.axis) + rotor.axis * rotor.spin * rotor.torque_per_thrust,
-        ]
-        for rotor in robot.rotors
-    ]
-    mixer = np.array(wrenches).T
-    if np.linalg.matrix_rank(mixer, tol=1e-4 * robot.size) < 4:
-        raise InputError(f"robot '{robot.name}' cannot steer about every axis. Check its rotors' positions and spins")
-    thrust = np.linalg.pinv(mixer)[:, 0] * robot.mass * GRAVITY
-    if (thrust <= 0).any() or (thrust * MIN_THRUST_TO_WEIGHT > [rotor.max_thrust for rotor in robot.rotors]).any():
-        raise InputError(f"robot '{robot.name}' cannot hover with 10% of thrust to spare. Check its mass and rotors")
-    return thrust
-
-
 class FlyController(Controller):
-    """The state is the position error's integral (world frame), and the action filtered at two of the rotors' lags.
+    """The network asks for lift, roll, pitch and yaw; a fixed mix of them is each rotor's thrust.
 
-    The integral finds the trim. The filters stand in for the rotor speeds, which the craft can't measure.
+    The state finds the trim, and stands in for the rotor speeds, which the craft can't measure. In order:
+    - 3: a shift of the aim that integrates the position error, so that no steady offset can remain;
+    - 6: velocity and body rates as the nominal model predicts them, whose miss shows the forces that it lacks;
+    - 1: whether there is a prediction yet;
+    - 2 per rotor: its command filtered at its shortest lag, and then as the rotor follows it.
     """
 
     sensors = ("base_pos", "base_quat", "base_lin_vel", "base_ang_vel")
     output = "rotor_thrust"
     hover: Tensor
+    mix: Tensor
+    effect: Tensor
     lowest: Tensor
     highest: Tensor
     limits: Tensor
@@ -88,7 +80,7 @@ class FlyController(Controller):
 
     def __init__(self, config: FlyConfig, robot: Robot) -> None:
         super().__init__()
-        hover, self.dt = hover_thrust(robot), 1 / config.control_hz
+        hover, self.dt, self.rotors = hover_thrust(robot), 1 / config.control_hz, len(robot.rotors)
         limits = dict.fromkeys(("vx", "vy", "vz"), config.max_speed)
         limits |= dict.fromkeys(("ax", "ay", "az"), config.max_acceleration)
         self.command = (
@@ -96,40 +88,58 @@ class FlyController(Controller):
             *(CommandField(name, -limit, limit) for name, limit in limits.items()),
             CommandField("yaw", -math.pi, math.pi),
         )
-        self.action_size, self.state_size = len(hover), 3 + 2 * len(hover)
-        self.rotation, self.action_scale = RotationMatrix(), 0.5  # hover thrusts per unit of action
+        self.action_size, self.state_size, self.rotation = 4, 10 + 2 * self.rotors, RotationMatrix()
         self.constant("hover", hover)
         self.constant("limits", [*limits.values()])
         self.constant("up", [0.0, 0.0, 1.0])
+
+        # A rotor's command is its thrust away from hover, in units of ACTION_SCALE.
+        modes = np.linalg.pinv(mixer(robot)).T / hover
+        self.constant("mix", modes / np.abs(modes).max(1, keepdims=True))
         thrusts = np.array([(max(rotor.thrust_curve[0], 0.0), rotor.max_thrust) for rotor in robot.rotors])
         for name, thrust in zip(("lowest", "highest"), thrusts.T, strict=True):
-            self.constant(name, (thrust / hover - 1) / self.action_scale)
+            self.constant(name, (thrust / hover - 1) / ACTION_SCALE)
+        self.most_collective = float(self.highest.min())
         for name, lag in zip(("rise", "fall"), np.array([rotor.lag for rotor in robot.rotors]).T, strict=True):
             self.constant(name, 1 - np.exp(-self.dt / lag))
+        # Commands to acceleration: along the body's z, then about its axes.
+        wrench = mixer(robot) * hover * ACTION_SCALE
+        self.constant(
+            "effect", np.vstack([wrench[0] / robot.mass, np.linalg.solve(whole_body(robot)[1], wrench[1:])]).T
+        )
 
     def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         command, state, rotation = inputs["command"], inputs["state"], self.rotation(inputs["base_quat"])
-        motion = torch.minimum(torch.maximum(command[:, 3:9], -self.limits), self.limits)
+        shift, predicted, started, filtered = state[:, :3], state[:, 3:9], state[:, 9:10], state[:, 10:]
         error = command[:, :3] - inputs["base_pos"]
-        distance = (error * error).sum(1, keepdim=True).sqrt()
-        near = error * (self.dt * INTEGRATES_WITHIN / distance.clamp(min=INTEGRATES_WITHIN))
-        integral = (state[:, :3] + near).clamp(-INTEGRAL_LIMIT, INTEGRAL_LIMIT)
-        error = error * (ERROR_SEEN / distance.clamp(min=ERROR_SEEN))
-        yaw = command[:, 9:]
-        heading = torch.cat([yaw.cos(), yaw.sin(), yaw * 0], 1)
-        lift = motion[:, 3:] / GRAVITY + self.up
-        world = torch.stack([error, motion[:, :3] - inputs["base_lin_vel"], integral, lift, heading], 1)
-        body = (world[:, :, :, None] * rotation[:, None]).sum(2).flatten(1)
-        observation = torch.cat([body, rotation[:, 2], inputs["base_ang_vel"], state[:, 3:]], 1)
-        return observation, torch.cat([integral, state[:, 3:]], 1)
+        shift = (shift + _at_most(error, TRIM_ERROR) * (self.dt * TRIM_RATE)).clamp(-TRIM_LIMIT, TRIM_LIMIT)
+
+        measured = join([inputs["base_lin_vel"], inputs["base_ang_vel"]])
+        miss = (measured - predicted) * started
+        driven = linear(filtered[:, self.rotors :], self.effect)
+        expected = join([rotation[:, :, 2] * (driven[:, :1] + GRAVITY) - self.up * GRAVITY, driven[:, 1:]])
+        predicted = measured + expected * self.dt - miss * (1 - self.dt / PREDICTION_TIME)
+
+        motion, yaw = between(command[:, 3:9], -self.limits, self.limits), command[:, 9:]
+        lift = motion[:, 3:] + self.up * GRAVITY - miss[:, :3] / PREDICTION_TIME  # what the thrust has to supply
+        wanted = [_at_most(error + shift, ERROR_SEEN), motion[:, :3] - inputs["base_lin_vel"], lift]
+        in_world = join([*wanted, yaw.cos(), yaw.sin(), yaw * 0]).reshape(-1, 4, 3, 1)
+        in_body = (in_world * rotation[:, None]).sum(2).flatten(1)
+        observation = join([in_body, rotation[:, 2], inputs["base_ang_vel"], miss[:, 3:], filtered])
+        return observation, join([shift, predicted, started * 0 + 1, filtered])
 
     def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        action, rotors = torch.minimum(torch.maximum(action, self.lowest), self.highest), self.action_size
-        quick, lagged = memory[:, 3 : 3 + rotors], memory[:, 3 + rotors :]
-        gap = action - lagged
+        collective = action[:, :1].clamp(LEAST_COLLECTIVE, self.most_collective)
+        asked = between(linear(join([collective, action[:, 1:]]), self.mix), self.lowest, self.highest)
+        quick, lagged = memory[:, 10 : 10 + self.rotors], memory[:, 10 + self.rotors :]
+        gap = asked - lagged
         lagged = lagged + gap.clamp(min=0) * self.rise + gap.clamp(max=0) * self.fall
-        state = torch.cat([memory[:, :3], quick + (action - quick) * self.rise, lagged], 1)
-        return self.hover * (1 + action * self.action_scale), state
+        state = join([memory[:, :10], quick + (asked - quick) * self.rise, lagged])
+        return self.hover * (1 + asked * ACTION_SCALE), state
+
+
+def _at_most(vectors: Tensor, length: float) -> Tensor:
+    return vectors * (length / (vectors * vectors).sum(1, keepdim=True).sqrt().clamp(min=length))
 
 
 class Fly(Task):
@@ -137,7 +147,7 @@ class Fly(Task):
     defaults = FlyConfig(
         robot="crazyflie",
         control_hz=100.0,
-        episode_seconds=4.8,
+        episode_seconds=3.0,
         randomize=Randomization(
             mass=(0.88, 1.08),
             inertia=(0.85, 1.3),
@@ -161,7 +171,17 @@ class Fly(Task):
             battery_sag=(0.0, 0.08),
             wind=(-1.0, 1.0),
         ),
-        ppo=PPOConfig(horizon=32, discount=0.99, gae_lambda=0.95, actor=(64, 64), critic=(64, 64), iterations=120),
+        ppo=PPOConfig(
+            iterations=105,
+            horizon=24,
+            learning_rate=6e-3,
+            discount=0.983,
+            gae_lambda=0.92,
+            entropy=0.02,
+            initial_noise=0.6,
+            actor=(64, 64),
+            critic=(64, 64),
+        ),
     )
     config: FlyConfig
     controller: FlyController
@@ -174,6 +194,12 @@ class Fly(Task):
         self.hover_speed = self.command.new_tensor([rotor_setpoint(np, rotor, thrust) for rotor, thrust in hover])
 
     def make_controller(self) -> FlyController:
+        robot = self.robot
+        if not robot.floating or len(robot.rotors) < 4 or robot.driven:
+            hint = "Try the task 'walk'" if robot.feet else "Give it a <freejoint/>, and a site actuator for each rotor"
+            raise InputError(
+                f"robot '{robot.name}' cannot fly: it needs four or more rotors and no driven joints. {hint}"
+            )
         return FlyController(self.config, self.robot)
 
     def start(self, ids: Tensor) -> None:
@@ -210,7 +236,7 @@ class Fly(Task):
 
     def privileged(self) -> list[Tensor]:
         engine = self.engine
-        distance = squares(self.command[:, :3] - engine.base_pos).sqrt()[:, None]
+        distance = squares(self.command[:, :3] + self.state[:, :3] - engine.base_pos).sqrt()[:, None]
         return [
             engine.rotor_speed,
             engine.rotor_strength / engine.mass_scale[:, :1],
@@ -220,26 +246,31 @@ class Fly(Task):
 
     def mirrors(self, symmetry: Symmetry) -> Mirrors:
         rotors = symmetry.rotors
-        observed = sum([VECTOR] * 6, Mirror.of_signs()) + ROTATION + rotors + rotors
-        return Mirrors(observed + rotors + rotors + SCALAR + SCALAR, rotors)
+        observed = sum([VECTOR] * 5, Mirror.of_signs()) + ROTATION + ROTATION + rotors + rotors
+        return Mirrors(observed + rotors + rotors + SCALAR + SCALAR, SCALAR + ROTATION)
 
     def has_failed(self) -> Tensor:
         return squares(self.command[:, :3] - self.engine.base_pos) > LOST_BEYOND**2
 
     def reward_terms(self) -> dict[str, Tensor]:
         engine, controller = self.engine, self.controller
-        # The setpoint has moved on while the physics did.
-        distance = squares(self.command[:, :3] + self.command[:, 3:6] * self.dt - engine.base_pos).sqrt()
+        # To the shifted aim, which has moved on while the physics did.
+        error = self.command[:, :3] + self.command[:, 3:6] * self.dt + self.state[:, :3] - engine.base_pos
+        distance = squares(error).sqrt()
+        wanted = self.command[:, 3:6] + error.clamp(-ERROR_SEEN, ERROR_SEEN) * APPROACH_RATE
+        off_course = squares(wanted - engine.base_lin_vel).sqrt()
         half_yaw = self.command[:, 9] / 2
         yaw_error = engine.base_quat[:, 3] * half_yaw.cos() - engine.base_quat[:, 0] * half_yaw.sin()
-        possible = torch.minimum(torch.maximum(self.action, controller.lowest), controller.highest)
+        asked = linear(self.action, controller.mix)
+        possible = between(asked, controller.lowest, controller.highest)
         return {
             "alive": torch.ones_like(distance),
             "distance": distance,
             "closeness": (distance * (-1 / 0.1)).exp(),
-            "velocity": squares(self.command[:, 3:6] - engine.base_lin_vel).sqrt(),
+            "off_course": off_course,
+            "on_course": (off_course * (-1 / 0.3)).exp(),
             "heading": 2 * yaw_error.abs(),
             "spin": squares(engine.base_ang_vel).sqrt(),
             "action_rate": squares(self.action - self.last_action) / controller.action_size,
-            "saturation": squares(self.action - possible) / controller.action_size,
+            "saturation": squares(asked - possible) / controller.rotors,
         }

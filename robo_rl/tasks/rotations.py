@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from robo_rl.tasks.tensors import linear
+
 
 def quat_product(a: Tensor, b: Tensor) -> Tensor:
     """w, x, y, z along the last axis."""
@@ -32,4 +34,4 @@ class RotationMatrix(nn.Module):
         self.register_buffer("forms", turned_axes.transpose(2, 3).reshape(16, 9))
 
     def forward(self, quat: Tensor) -> Tensor:
-        return ((quat[:, :, None] * quat[:, None, :]).reshape(-1, 16) @ self.forms).reshape(-1, 3, 3)
+        return linear((quat[:, :, None] * quat[:, None, :]).reshape(-1, 16), self.forms).reshape(-1, 3, 3)

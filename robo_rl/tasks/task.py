@@ -15,7 +15,8 @@ from robo_rl.policy.metadata import CommandField
 from robo_rl.robots.description import Robot
 from robo_rl.robots.symmetry import Mirror, Symmetry
 from robo_rl.tasks.stateful import Stateful
-from robo_rl.tasks.world import World, columns
+from robo_rl.tasks.tensors import columns, join
+from robo_rl.tasks.world import World
 
 DIVERGED = 1e6  # no sound state, observation or reward comes near this
 
@@ -133,7 +134,7 @@ class Task(Stateful, ABC):
 
     def curriculum(self, progress: float, metrics: Mapping[str, float]) -> None:
         """Called after each iteration with the share of training done and that iteration's metrics."""
-        self.level = min(1.0, progress / 0.4)
+        self.level = max(self.level, min(1.0, progress / 0.4))
 
     def zeros(self, width: int) -> Tensor:
         return columns(self.num_envs, width, self.device)
@@ -161,7 +162,7 @@ class Task(Stateful, ABC):
 
     def _observe(self) -> Tensor:
         observation, self._scratch["memory"] = self.controller.observe(self.inputs())
-        return torch.cat([part.T for part in (observation, *self.privileged())]).T
+        return join([observation, *self.privileged()])
 
     def step(self, action: Tensor) -> Step:
         self.last_action.copy_(self.action)
@@ -201,8 +202,3 @@ class Task(Stateful, ABC):
         sums = (self._term_sums * self._scratch["weights"]).tolist()
         self._term_sums.zero_()
         return dict(zip(self.reward_weights, sums, strict=True))
-
-
-def squares(values: Tensor) -> Tensor:
-    """The sum of squares of each row."""
-    return (values * values).sum(1)

@@ -20,9 +20,12 @@ from robo_rl.robots.stance import standing_torque
 from robo_rl.robots.symmetry import ROTATION, SCALAR, VECTOR, Mirror, Symmetry
 from robo_rl.settings import Doc
 from robo_rl.tasks.rotations import RotationMatrix, quat_from_turn
-from robo_rl.tasks.task import Controller, Mirrors, Reward, Task, squares
+from robo_rl.tasks.task import Controller, Mirrors, Reward, Task
+from robo_rl.tasks.tensors import between, join, squares
 
 STANDS_BELOW = 0.02  # the sum of the command's magnitudes
+STOPPING_STRIDES = 1.5
+DRIFT_TIME = 0.5  # s over which the heading's drift is remembered
 ACTION_LIMIT = 8.0
 FALLEN_TILT, FALLEN_HEIGHT = 0.6, 0.5  # the cosine of the tilt; a share of the standing height
 
@@ -61,7 +64,7 @@ class WalkConfig(Config):
 
 
 class WalkController(Controller):
-    """The state is the last action, the gait's phase in cycles, and the recent drift of the heading."""
+    """The state is the last action, the gait's phase in strides, the strides left, and the heading's drift."""
 
     sensors = ("joint_pos", "joint_vel", "base_quat", "base_ang_vel")
     output = "joint_target"
@@ -74,7 +77,7 @@ class WalkController(Controller):
         super().__init__()
         limits = {"vx": config.max_forward, "vy": config.max_sideways, "yaw_rate": config.max_yaw_rate}
         self.command = tuple(CommandField(name, -limit, limit) for name, limit in limits.items())
-        self.action_size, self.state_size = len(robot.driven), len(robot.driven) + 2
+        self.action_size, self.state_size = len(robot.driven), len(robot.driven) + 3
         self.dt, self.action_scale = 1 / config.control_hz, config.action_scale
         self.gait_hz = config.gait_hz or 0.4 * math.sqrt(GRAVITY / robot.stand_height)
         self.rotation = RotationMatrix()
@@ -85,24 +88,25 @@ class WalkController(Controller):
         sag = standing_torque(robot)[robot.driven] / robot.kp[robot.driven]
         self.constant("rest_target", robot.default_pos[robot.driven] + sag)
 
-    def moving(self, command: Tensor) -> Tensor:
-        return (command.abs().sum(1, keepdim=True) > STANDS_BELOW).float()
-
     def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         state, gyro = inputs["state"], inputs["base_ang_vel"]
-        last_action, phase, drift = state[:, :-2], state[:, -2:-1], state[:, -1:]
-        command = torch.minimum(torch.maximum(inputs["command"], -self.limits), self.limits)
-        moving, up = self.moving(command), self.rotation(inputs["base_quat"])[:, 2]
-        clock = (phase * (2 * math.pi) + self.clock_offsets).sin() * moving
-        drift = (drift * (1 - self.dt / 0.5) + (gyro[:, 2:] - command[:, 2:]) * self.dt).clamp(-0.3, 0.3)
+        last_action, phase, strides_left, drift = state[:, :-3], state[:, -3:-2], state[:, -2:-1], state[:, -1:]
+        command = between(inputs["command"], -self.limits, self.limits)
+        # Stopping dead from full speed would topple it. So the gait runs on, to a moment with all feet down.
+        commanded = command.abs().sum(1, keepdim=True) > STANDS_BELOW
+        to_finish = STOPPING_STRIDES + 0.5 * (phase >= 0.5).float() - phase
+        strides_left = torch.where(commanded, to_finish, (strides_left - self.gait_hz * self.dt).clamp(min=0))
+        stepping = (strides_left > 0).float()
+        clock = (phase * (2 * math.pi) + self.clock_offsets).sin() * stepping
+        drift = (drift * (1 - self.dt / DRIFT_TIME) + (gyro[:, 2:] - command[:, 2:]) * self.dt).clamp(-0.3, 0.3)
         joints = [inputs["joint_pos"] - self.default_pos, inputs["joint_vel"], last_action]
-        observation = torch.cat([*joints, up, gyro, command, clock, drift], 1)
+        observation = join([*joints, self.rotation(inputs["base_quat"])[:, 2], gyro, command, clock, drift])
         phase = phase + self.gait_hz * self.dt
-        return observation, torch.cat([(phase - phase.floor()) * moving, drift], 1)
+        return observation, join([(phase - phase.floor()) * stepping, strides_left, drift])
 
     def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         action = action.clamp(-ACTION_LIMIT, ACTION_LIMIT)
-        return self.rest_target + action * self.action_scale, torch.cat([action, memory], 1)
+        return self.rest_target + action * self.action_scale, join([action, memory])
 
 
 def gait_offsets(robot: Robot) -> list[float]:
@@ -134,14 +138,24 @@ class Walk(Task):
             action_delay=(0.0, 0.016),
             sensor_delay=(0.0, 0.005),
             joint_pos_noise=(-0.01, 0.01),
-            joint_vel_noise=(-0.5, 0.5),
-            tilt_noise=(-0.02, 0.02),
+            joint_vel_noise=(-1.0, 1.0),
+            tilt_noise=(-0.03, 0.03),
             tilt_bias=(-0.015, 0.015),
-            gyro_noise=(-0.1, 0.1),
+            gyro_noise=(-0.15, 0.15),
             gyro_bias=(-0.02, 0.02),
-            push=(-0.5, 0.5),
+            push=(-0.7, 0.7),
+            push_interval=2.5,
         ),
-        ppo=PPOConfig(),
+        ppo=PPOConfig(
+            iterations=180,
+            horizon=12,
+            minibatches=6,
+            gae_lambda=0.65,
+            learning_rate=4e-3,
+            initial_noise=1.1,
+            actor=(96, 96),
+            critic=(64, 64),
+        ),
     )
     config: WalkConfig
     controller: WalkController
@@ -205,14 +219,16 @@ class Walk(Task):
         return Mirrors(observed + VECTOR + twist + symmetry.feet + SCALAR, joints)
 
     def has_failed(self) -> Tensor:
-        return (self.engine.body_up[:, 2] < FALLEN_TILT) | (self.engine.base_pos[:, 2] < FALLEN_HEIGHT * self.height)
+        engine = self.engine
+        toppled = (engine.body_up[:, 2] < FALLEN_TILT) | (engine.base_pos[:, 2] < FALLEN_HEIGHT * self.height)
+        return toppled | (engine.link_force[:, 0] > 0)
 
     def reward_terms(self) -> dict[str, Tensor]:
         engine, height, speed, time = self.engine, self.height, self.speed_unit, self.time_unit
-        error = torch.cat([engine.body_lin_vel.T[:2], engine.base_ang_vel.T[2:]]).T - self.command
+        error = join([engine.body_lin_vel[:, :2], engine.base_ang_vel[:, 2:]]) - self.command
         self.mean_error.lerp_(error, min(1.0, 2 * self.dt * self.controller.gait_hz))
-        phase = self.state[:, -2] * (2 * math.pi) + self.foot_phases[:, None]
-        swing = phase.sin().clamp(min=0).T * self.controller.moving(self.command)
+        phase = self.state[:, -3] * (2 * math.pi) + self.foot_phases[:, None]
+        swing = phase.sin().clamp(min=0).T * (self.state[:, -2:-1] > 0)
         lift_error = engine.foot_pos[..., 2].clamp(min=0) - swing * (self.config.foot_lift * height)
         sliding = engine.foot_vel[..., :2].square().sum(2).sqrt() * (engine.foot_force > 0)
         apart = (self.foot_pairs @ engine.foot_pos.permute(2, 1, 0)[:2]).square().sum(0).sqrt().T

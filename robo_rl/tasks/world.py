@@ -12,15 +12,11 @@ from robo_rl.physics.engine import Engine
 from robo_rl.settings import Range
 from robo_rl.tasks.rotations import quat_product
 from robo_rl.tasks.stateful import Stateful
+from robo_rl.tasks.tensors import columns
 
 SENSORS = ("base_pos", "base_quat", "base_lin_vel", "base_ang_vel", "joint_pos", "joint_vel")
 COM_OFFSET_PER_SIZE = 0.03
 EVENT_TICKS = 5  # rare events are drawn this often, to keep their cost out of most steps
-
-
-def columns(num_envs: int, width: int, device: torch.device) -> Tensor:
-    """Zeros of shape (num_envs, width), laid out like the engine's fields. Mixing layouts slows torch down."""
-    return torch.zeros(width, num_envs, device=device).T
 
 
 class DelayLine(Stateful):

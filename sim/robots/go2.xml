@@ -32,7 +32,7 @@
       <geom type="box" size="0.05 0.035 0.04" pos="0.22 0 0.01" contype="0" conaffinity="0"/>
 
       <body name="FL_hip" pos="0.1934 0.0465 0">
-        <inertial mass="0.678" pos="-0.0054 0.0019 0" diaginertia="0.00048 0.000884 0.000596"/>
+        <inertial mass="0.678" pos="-0.0054 0.0019 -0.0001" diaginertia="0.00048 0.000884 0.000596"/>
         <joint name="FL_hip_joint" axis="1 0 0" range="-1.047 1.047"/>
         <geom type="cylinder" size="0.046" fromto="0 0.06 0 0 0.1 0" material="dark"/>
         <body name="FL_thigh" pos="0 0.0955 0">
@@ -49,7 +49,7 @@
       </body>
 
       <body name="FR_hip" pos="0.1934 -0.0465 0">
-        <inertial mass="0.678" pos="-0.0054 -0.0019 0" diaginertia="0.00048 0.000884 0.000596"/>
+        <inertial mass="0.678" pos="-0.0054 -0.0019 -0.0001" diaginertia="0.00048 0.000884 0.000596"/>
         <joint name="FR_hip_joint" axis="1 0 0" range="-1.047 1.047"/>
         <geom type="cylinder" size="0.046" fromto="0 -0.06 0 0 -0.1 0" material="dark"/>
         <body name="FR_thigh" pos="0 -0.0955 0">
@@ -66,7 +66,7 @@
       </body>
 
       <body name="RL_hip" pos="-0.1934 0.0465 0">
-        <inertial mass="0.678" pos="0.0054 0.0019 0" diaginertia="0.00048 0.000884 0.000596"/>
+        <inertial mass="0.678" pos="0.0054 0.0019 -0.0001" diaginertia="0.00048 0.000884 0.000596"/>
         <joint name="RL_hip_joint" axis="1 0 0" range="-1.047 1.047"/>
         <geom type="cylinder" size="0.046" fromto="0 0.06 0 0 0.1 0" material="dark"/>
         <body name="RL_thigh" pos="0 0.0955 0">
@@ -83,7 +83,7 @@
       </body>
 
       <body name="RR_hip" pos="-0.1934 -0.0465 0">
-        <inertial mass="0.678" pos="0.0054 -0.0019 0" diaginertia="0.00048 0.000884 0.000596"/>
+        <inertial mass="0.678" pos="0.0054 -0.0019 -0.0001" diaginertia="0.00048 0.000884 0.000596"/>
         <joint name="RR_hip_joint" axis="1 0 0" range="-1.047 1.047"/>
         <geom type="cylinder" size="0.046" fromto="0 -0.06 0 0 -0.1 0" material="dark"/>
         <body name="RR_thigh" pos="0 -0.0955 0">

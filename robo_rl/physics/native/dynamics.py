@@ -186,7 +186,9 @@ class Dynamics:
         fields = self.fields
         air = (fields["base_lin_vel"] - fields["wind"]) @ self.frames[0].rotation
         scales = [fields[name][()] for name in ("battery_sag", "rotor_torque", "rotor_arm")]
-        torque, force = actuators.rotor_wrench(self.robot.rotors, [*speeds], [*fields["rotor_strength"]], *scales, air)
+        torque, force = actuators.rotor_wrench(
+            self.robot.rotors, [*speeds], [*fields["rotor_strength"]], scales, [*air]
+        )
         return array([*torque, *force])
 
     def _moved_base(self, acceleration: Matrix) -> Fields:

@@ -1,7 +1,6 @@
 """The native engine behind the common interface."""
 
 import json
-from dataclasses import asdict
 
 from robo_rl.errors import InputError
 from robo_rl.physics.engine import Engine
@@ -24,7 +23,7 @@ class NativeEngine(Engine):
         if robot.needs_mujoco:
             raise InputError(f"the native engine cannot simulate {', '.join(robot.needs_mujoco)}. Use --engine mujoco")
         super().__init__(robot, num_envs, control_dt, physics_dt or PHYSICS_DT, device)
-        parts = [asdict(part) for part in (*robot.links, *robot.joints, *robot.shapes, *robot.rotors, *robot.feet)]
+        parts = [vars(part) for part in (*robot.links, *robot.joints, *robot.shapes, *robot.rotors, *robot.feet)]
         identity = json.dumps(
             [parts, robot.floating, robot.size, self.physics_dt], default=lambda array: array.tolist()
         )

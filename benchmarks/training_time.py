@@ -1,0 +1,57 @@
+"""Times whole `robo-rl train` commands, in turns with a reference command, and checks each policy in MuJoCo.
+
+python benchmarks/training_time.py [--robot GO2_FILE] [--reference 'COMMAND ... {seed}']
+"""
+
+import argparse
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+
+import robo_rl
+
+
+def timed(command: list[str]) -> tuple[float, float]:
+    """Seconds, and the peak memory in GB."""
+    started = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"failed: {shlex.join(command)}")
+    return time.perf_counter() - started, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--robot", default="go2", help="the Go2 to train and judge on")
+    parser.add_argument("--reference", help="a command to compare with; {seed} is filled in")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    options = parser.parse_args()
+    robots = {"walk": options.robot, "fly": "crazyflie"}
+
+    with tempfile.TemporaryDirectory() as folder:
+
+        def train(task: str, name: object, *flags: str) -> tuple[float, float]:
+            out = f"{folder}/{task}-{name}"
+            return timed(
+                [sys.executable, "-m", "robo_rl", "train", task, "--robot", robots[task], "--out", out, *flags]
+            )
+
+        for task in robots:
+            train(task, "warm-up", "--stop-after", "1")  # fills the kernel cache
+        timings = {}
+        for seed in options.seeds:
+            reference = timed(shlex.split(options.reference.format(seed=seed)))[0] if options.reference else None
+            timings |= {(task, seed): (*train(task, seed, "--seed", str(seed)), reference) for task in robots}
+        for (task, seed), (seconds, memory, reference) in sorted(timings.items()):
+            report = robo_rl.check(f"{folder}/{task}-{seed}", robots[task])
+            ratio = f", {seconds / reference:.2f} of the reference's {reference:.1f} s" if reference else ""
+            print(f"{task}, seed {seed}: {seconds:.1f} s{ratio}, {memory:.2f} GB, {report.verdict}")
+            print("   ", ", ".join(f"{name} {metric.value:.3g}" for name, metric in report.metrics.items()), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""`list`: what there is to train, simulate and run, and what is missing on this machine."""
+
+import os
+from ctypes.util import find_library
+from importlib.util import find_spec
+from sys import platform
+
+from robo_rl.files import bundled
+from robo_rl.physics import ENGINES
+from robo_rl.tasks import TASKS
+
+PACKAGES = {  # module to its package and what needs it
+    "torch": ("torch", "train, check, play"),
+    "mujoco": ("mujoco", "train, check, play"),
+    "llvmlite": ("llvmlite", "the native engine"),
+    "onnx": ("onnx", "train"),
+    "onnxruntime": ("onnxruntime", "running policy files"),
+    "viser": ("viser", "play"),
+    "imageio_ffmpeg": ("imageio-ffmpeg", "play --video"),
+}
+
+
+def list_all() -> dict[str, dict[str, str]]:
+    """Section to names, each with a line about it."""
+    missing = {
+        package: f"for {purpose}: pip install {package}"
+        for module, (package, purpose) in PACKAGES.items()
+        if find_spec(module) is None
+    }
+    if platform == "linux" and not (os.environ.get("DISPLAY") or find_library("EGL") or find_library("OSMesa")):
+        missing["OpenGL"] = "for play --video: apt install libosmesa6"
+    robots, policies = (bundled("sim") / "robots").glob("*.xml"), bundled("policies").glob("*.onnx")
+    return {
+        "tasks": dict(TASKS),
+        "robots": {path.stem: str(path) for path in sorted(robots)},
+        "engines": {name: summary for name, (_, _, summary) in ENGINES.items()},
+        "drivers": {},
+        "policies": {path.stem: str(path) for path in sorted(policies)},
+        "missing": missing,
+    }

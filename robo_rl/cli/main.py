@@ -1,0 +1,91 @@
+"""The `robo-rl` program."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from robo_rl.cli import commands, train
+from robo_rl.cli.printing import say
+from robo_rl.errors import InputError, TrainingError
+from robo_rl.physics import ENGINES
+from robo_rl.version import __version__
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+POLICY_HELP = "a policy file, a run's folder, or the name of a shipped policy"
+ROBOT_HELP = "a built-in robot's name, or an MJCF or URDF file"
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See '{self.prog} --help'")
+
+
+def build_parser(arguments: Sequence[str]) -> Parser:
+    """`arguments` only say which task's config fields to offer as flags."""
+    parser = Parser(prog="robo-rl", description="From a robot's description file to a learned controller.")
+    parser.add_argument("--version", action="version", version=__version__)
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, run: object, json: bool = False) -> argparse.ArgumentParser:
+        sub = subparsers.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+        )
+        sub.set_defaults(run=run, parser=sub)
+        if json:
+            sub.add_argument("--json", action="store_true", help="print one JSON document, and nothing else")
+        return sub
+
+    train.add_arguments(command("train", "train a policy and write it as one ONNX file", train.run), arguments)
+    check = command("check", "judge a policy file in a simulator; exit 0 if it passes, 1 if not", commands.check, True)
+    play = command("play", "watch and steer a policy in the browser, or record it", commands.play)
+    for sub in (check, play):
+        sub.add_argument("policy", metavar="POLICY", help=POLICY_HELP)
+        sub.add_argument("--robot", metavar="NAME|FILE", help=f"{ROBOT_HELP} (default: the model in the policy file)")
+        sub.add_argument("--engine", default="mujoco", metavar="NAME", help=f"{' or '.join(ENGINES)} (default: mujoco)")
+    check.add_argument("--report", metavar="FILE", help="also write the result to this .json or .html file")
+    check.add_argument("--seed", type=int, default=0, metavar="N", help="of the trials (default: 0)")
+    check.add_argument("--trials", type=int, metavar="N", help="per scenario (default: 50 for walk, 500 for fly)")
+    play.add_argument("--video", metavar="FILE", help="record a scripted tour to .mp4, .gif, or .png for a film strip")
+    play.add_argument(
+        "--seconds", type=float, metavar="S", help="how long to play (default: until Ctrl-C; 10 for a video)"
+    )
+    play.add_argument("--host", default="127.0.0.1", help="address to listen on (default: %(default)s)")
+    play.add_argument(
+        "--port", type=int, default=8080, help="the next free one is taken if busy (default: %(default)s)"
+    )
+
+    inspect = command("inspect", "explain a policy file or a robot file", commands.inspect, True)
+    inspect.add_argument("file", metavar="FILE", help="a path, or the name of a shipped policy or built-in robot")
+    command(
+        "list", "show tasks, robots, engines and shipped policies, and what is missing here", commands.list_all, True
+    )
+    bench = command("bench", "measure the native engine's speed beside MuJoCo's", commands.bench, True)
+    bench.add_argument("--robot", default="go2", metavar="NAME|FILE", help=f"{ROBOT_HELP} (default: go2)")
+    bench.add_argument("--seconds", type=float, default=1.0, metavar="S", help="time for each figure (default: 1)")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if argv is None else list(argv)
+    try:
+        options, extra = build_parser(arguments).parse_known_args(arguments or ["--help"])
+        if extra:
+            raise commands.unknown_argument(extra[0], options.parser)
+        return int(options.run(options))
+    except (InputError, TrainingError) as error:
+        say(f"robo-rl: error: {error}")
+        return BAD_INPUT if isinstance(error, InputError) else FAILED
+    except ModuleNotFoundError as error:
+        say(f"robo-rl: error: the module '{error.name}' is not installed. Run 'robo-rl list' to see how to get it")
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        say("robo-rl: interrupted")
+        return INTERRUPTED
+    except BrokenPipeError:  # as in `robo-rl list | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+    except OSError as error:
+        say(f"robo-rl: error: {error}")
+        return FAILED

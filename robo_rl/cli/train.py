@@ -1,0 +1,97 @@
+"""`robo-rl train`: its flags, one for each config field, and its progress."""
+
+import argparse
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import robo_rl
+from robo_rl.cli.printing import cell, progress_bar, say, show
+from robo_rl.errors import unknown
+from robo_rl.settings import is_list, settings
+from robo_rl.tasks import TASKS, task_class
+
+SETTING = "setting:"
+
+
+def add_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    parser.add_argument(
+        "task", metavar="TASK", type=_task, help="; ".join(f"{name}: {text}" for name, text in TASKS.items())
+    )
+    parser.add_argument("--out", metavar="DIR", help="the run's folder (default: runs/TASK-ROBOT)")
+    parser.add_argument("--config", metavar="FILE", help="YAML with any of the settings; flags override it")
+    parser.add_argument("--resume", action="store_true", help="continue the run in --out exactly where it stopped")
+    parser.add_argument("--from", dest="from_run", metavar="RUN", help="fine-tune this run's networks in a new run")
+    parser.add_argument("--max-seconds", type=float, metavar="S", help="stop after this long, and export what there is")
+    parser.add_argument("--stop-after", type=int, metavar="N", help="stop at this iteration, and export what there is")
+    parser.usage = "%(prog)s TASK [--robot NAME|FILE] [--out DIR] [--seed N] [options]"
+    task = next((word for word in arguments if word in TASKS), None) if "train" in arguments[:1] else None
+    if task is None:
+        parser.epilog = (
+            "Each task adds --robot, --seed, --engine and its other settings: see 'robo-rl train walk --help'."
+        )
+        return
+    groups: dict[str, Any] = {}
+    for setting in settings(task_class(task).defaults):
+        section = setting.name.rpartition(".")[0] or task
+        groups[section] = groups.get(section) or parser.add_argument_group(f"{section} settings")
+        default = "null" if setting.value is None else cell(setting.value).replace(",", "")
+        groups[section].add_argument(
+            f"--{setting.name.replace('_', '-')}",
+            dest=SETTING + setting.name,
+            nargs="+" if is_list(setting.kind) else None,
+            metavar={str: "TEXT", bool: "true|false", int: "N"}.get(setting.kind, "X"),
+            help=f"{setting.doc.text} (default: {default})".replace("%", "%%"),
+        )
+
+
+def _task(name: str) -> str:
+    if name not in TASKS:
+        raise argparse.ArgumentTypeError(str(unknown("task", name, TASKS)))
+    return name
+
+
+def run(options: argparse.Namespace) -> int:
+    given = {
+        key.removeprefix(SETTING): value
+        for key, value in vars(options).items()
+        if key.startswith(SETTING) and value is not None
+    }
+    with progress_bar() as bar:
+        job = bar.add_task("training", note="preparing the engine")
+        bar.refresh()
+
+        def on_start(task: Any) -> None:
+            for warning in task.robot.warnings:
+                say(f"note: {warning}")
+            reason = f" (it has {', '.join(task.robot.needs_mujoco)})" if task.robot.needs_mujoco else ""
+            say(f"training {task.name} on {task.num_envs} x {task.robot.name}, {task.engine.name} engine{reason}")
+
+        def on_iteration(task: Any, metrics: Mapping[str, float]) -> None:
+            done, total = int(metrics["iteration"]), task.config.ppo.iterations
+            note = f"reward {metrics['reward']:.2f}  {metrics['steps'] / metrics['seconds']:,.0f} steps/s"
+            bar.update(job, completed=done, total=total, note=note, refresh=True)
+            if bar.disable and done % max(total // 10, 1) == 0:
+                say(f"{done}/{total}  {metrics['seconds'] / done * (total - done):.0f} s left  {note}")
+
+        result = robo_rl.train(
+            options.task,
+            out=options.out,
+            config=options.config,
+            resume=options.resume,
+            from_run=options.from_run,
+            max_seconds=options.max_seconds,
+            stop_after=options.stop_after,
+            on_start=on_start,
+            on_iteration=on_iteration,
+            **given,
+        )
+    last, folder = result.history[-1], shlex.quote(str(result.policy.parent))
+    if faults := sum(row["faults"] for row in result.history):
+        say(f"note: {faults:.0f} environments diverged and were reset")
+    show(f"Wrote {result.policy} after {last['steps']:,.0f} steps, in {result.seconds:.1f} s")
+    if result.ending != "finished":
+        show(f"Training {result.ending} at iteration {last['iteration']}")
+        show(f"Go on with: robo-rl train {options.task} --out {folder} --resume")
+    show(f"Judge it: robo-rl check {shlex.quote(str(result.policy))}")
+    return 130 if result.ending == "interrupted" else 0

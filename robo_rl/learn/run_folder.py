@@ -1,0 +1,114 @@
+"""A run's folder: its config, checkpoint and metrics. Every file is written whole or not at all."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import yaml
+from filelock import FileLock, Timeout
+from torch import Tensor
+
+from robo_rl.config import Config
+from robo_rl.errors import InputError, first_line
+from robo_rl.files import PathLike, write_atomically
+from robo_rl.settings import read_yaml
+
+CONFIG_FORMAT = CHECKPOINT_FORMAT = 1
+Metrics = dict[str, float]
+
+
+def config_as_dict(task: str, config: Config) -> dict[str, Any]:
+    """In plain JSON types, as `read_config` takes it back."""
+    return {"format": CONFIG_FORMAT, "task": task, **json.loads(json.dumps(asdict(config)))}
+
+
+def read_config(path: PathLike, task: str) -> dict[str, Any]:
+    """The settings in a config file: a run's whole `config.yaml`, or any part of one."""
+    return settings_in(read_yaml(Path(path), "config file"), task, f"config file {path}")
+
+
+def settings_in(content: Mapping[str, Any], task: str, label: str) -> dict[str, Any]:
+    settings = dict(content)
+    if (version := settings.pop("format", CONFIG_FORMAT)) != CONFIG_FORMAT:
+        raise InputError(f"{label} has format {version}, and this version reads {CONFIG_FORMAT}. Upgrade robo-rl")
+    if (stated := settings.pop("task", task)) != task:
+        raise InputError(f"{label} is for the task '{stated}', not '{task}'. Give that task, or another file")
+    return settings
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Stored as safetensors, which hold no code; all but `state` is JSON in the header."""
+
+    state: dict[str, Tensor]
+    config: dict[str, Any]
+    robot: str  # a digest of its description
+    joints: list[str]
+    reward_terms: dict[str, float]
+    history: list[Metrics]  # one for each finished iteration
+
+
+class RunFolder:
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        self.policy = self.path / "policy.onnx"
+        self.checkpoint = self.path / "checkpoint.safetensors"
+        self.config = self.path / "config.yaml"
+        self.metrics = self.path / "metrics.csv"
+        self.curve = self.path / "learning_curve.png"
+        self.tensorboard = self.path / "tensorboard"
+
+    def require_unused(self) -> None:
+        for file in (self.checkpoint, self.policy, self.config, self.metrics, self.curve):
+            if os.path.lexists(file):
+                raise InputError(
+                    f"{self.path} already holds a run ({file.name}). Continue it with --resume, or choose another --out"
+                )
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Creates the folder and keeps other trainings out of it."""
+        lock = FileLock(self.path / ".lock", timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"another training is writing to {self.path}. Stop it, or choose another --out") from None
+        except OSError as error:
+            raise InputError(f"cannot write to {self.path}: {error.strerror}. Choose another --out") from None
+        try:
+            for leftover in self.path.glob(".*.partial*"):  # of a run that was killed
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        header = {"format": CHECKPOINT_FORMAT} | {
+            key: value for key, value in vars(checkpoint).items() if key != "state"
+        }
+        write_atomically(self.checkpoint, safetensors.torch.save(checkpoint.state, {"robo_rl": json.dumps(header)}))
+        write_atomically(self.config, yaml.safe_dump(checkpoint.config, sort_keys=False, default_flow_style=None))
+        if history := checkpoint.history:
+            rows = [list(history[0]), *([f"{value:.8g}" for value in row.values()] for row in history)]
+            write_atomically(self.metrics, "".join(",".join(row) + "\n" for row in rows))
+
+    def load(self) -> Checkpoint:
+        if not self.checkpoint.is_file():
+            raise InputError(f"{self.path} holds no {self.checkpoint.name}. Give the folder of an earlier run")
+        try:
+            with safetensors.safe_open(self.checkpoint, "pt") as file:
+                header = json.loads(file.metadata()["robo_rl"])
+                state = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (it is no dict)
+            version = header.pop("format")
+            if version == CHECKPOINT_FORMAT:
+                return Checkpoint(state, **header)
+        except (safetensors.SafetensorError, OSError, ValueError, TypeError, KeyError) as error:
+            raise InputError(f"{self.checkpoint} is damaged. Restore it, or train anew ({first_line(error)})") from None
+        raise InputError(f"{self.checkpoint} has format {version}, and this version reads 1. Upgrade robo-rl")

@@ -1,0 +1,171 @@
+"""The training loop, from a task's name to a policy file."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+
+from robo_rl.errors import InputError, TrainingError
+from robo_rl.files import PathLike
+from robo_rl.learn.curves import TensorBoardLog, draw_learning_curve
+from robo_rl.learn.export import export_policy
+from robo_rl.learn.run_folder import Metrics, RunFolder, read_config
+from robo_rl.learn.session import Session, resolve_config, thread_count
+from robo_rl.settings import flattened
+from robo_rl.tasks import task_class
+from robo_rl.tasks.task import Reward, Task
+
+CHECKPOINT_SECONDS = 10.0
+FAULTY_SHARE, FAULTY_ITERATIONS = 0.1, 5  # of the environments, this many iterations in a row, stops the run
+Ending = Literal["finished", "stopped", "interrupted"]
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    policy: Path
+    ending: Ending  # stopped by `max_seconds` or `stop_after`; interrupted by Ctrl-C or SIGTERM
+    history: list[Metrics]  # one row per iteration, as in metrics.csv
+    seconds: float
+
+
+def train(
+    task: str | type[Task],
+    robot: PathLike | None = None,
+    out: PathLike | None = None,
+    *,
+    config: PathLike | None = None,
+    rewards: Sequence[Reward] = (),
+    resume: bool = False,
+    from_run: PathLike | None = None,
+    max_seconds: float | None = None,
+    stop_after: int | None = None,
+    on_start: Callable[[Task], None] | None = None,
+    on_iteration: Callable[[Task, Mapping[str, float]], None] | None = None,
+    **settings: Any,
+) -> TrainResult:
+    """Trains a policy, and writes it with its checkpoint, config and metrics to the folder `out`.
+
+    `settings` are config fields, such as `seed=1` or `ppo={"iterations": 50}`; they override the `config` file.
+    `rewards` adds terms to the task's own. `stop_after` pauses at that iteration, for `resume` to go on from.
+    `on_iteration` gets the task and the latest metrics, and may change the task, as a curriculum does.
+    """
+    started = time.monotonic()
+    kind = task_class(task) if isinstance(task, str) else task
+    if resume and from_run:
+        raise InputError("--resume continues a run and --from begins a new one. Give one of them")
+    for flag, value in (("--max-seconds", max_seconds), ("--stop-after", stop_after)):
+        if value is not None and not value > 0:
+            raise InputError(f"{flag} must be above zero")
+    changes = flattened(read_config(config, kind.name) if config else {}) | flattened(settings)
+    changes |= {} if robot is None else {"robot": str(robot)}
+    folder = RunFolder(out or Path("runs", f"{kind.name}-{Path(str(changes.get('robot', kind.defaults.robot))).stem}"))
+    if not resume:
+        folder.require_unused()
+    earlier = folder.load() if resume else RunFolder(from_run).load() if from_run else None
+    resolved = resolve_config(kind, earlier, changes, resume)
+
+    def should_stop(iteration: int) -> bool:
+        late = max_seconds is not None and time.monotonic() - started >= max_seconds
+        return late or (stop_after is not None and iteration >= stop_after)
+
+    with _threads(thread_count(resolved)):
+        session = Session(kind, resolved, rewards)
+        if earlier:
+            session.resume(earlier) if resume else session.fine_tune(earlier)
+        with folder.claimed(), _deferred_interrupts() as interrupted:
+            if not resume:
+                folder.require_unused()  # another training may have been quicker
+            if on_start:
+                on_start(session.task)
+            try:
+                _learn(session, folder, lambda iteration: interrupted.is_set() or should_stop(iteration), on_iteration)
+                _finish(session, folder)
+            except OSError as error:
+                raise TrainingError(
+                    f"cannot write to {folder.path}: {error.strerror}. Any checkpoint there is whole: "
+                    "make room, then continue with --resume"
+                ) from error
+    finished = session.learner.iteration >= resolved.ppo.iterations
+    ending: Ending = "finished" if finished else "interrupted" if interrupted.is_set() else "stopped"
+    return TrainResult(folder.policy, ending, session.history, time.monotonic() - started)
+
+
+def _learn(
+    session: Session,
+    folder: RunFolder,
+    should_stop: Callable[[int], bool],
+    on_iteration: Callable[[Task, Mapping[str, float]], None] | None,
+) -> None:
+    learner, history = session.learner, session.history
+    saved = ticked = time.monotonic()
+    with closing(TensorBoardLog(folder.tensorboard, learner.steps)) as log:
+        # A new run always does one iteration, so that it has a policy to export.
+        while learner.iteration < session.config.ppo.iterations and not (history and should_stop(learner.iteration)):
+            metrics, now = learner.iterate(), time.monotonic()
+            seconds = (history[-1]["seconds"] if history else 0.0) + now - ticked
+            history.append({"iteration": learner.iteration, "steps": learner.steps, "seconds": seconds, **metrics})
+            ticked = now
+            _require_health(session)
+            log.add(history[-1])
+            if on_iteration:
+                on_iteration(session.task, history[-1])
+            if len(history) == 1 or now - saved >= CHECKPOINT_SECONDS:
+                folder.save(session.checkpoint())
+                saved = now
+
+
+def _require_health(session: Session) -> None:
+    recent = session.history[-FAULTY_ITERATIONS:]
+    if len(recent) == FAULTY_ITERATIONS and min(row["faults"] for row in recent) > FAULTY_SHARE * session.task.num_envs:
+        raise TrainingError(
+            f"over {FAULTY_SHARE:.0%} of the environments diverged in each of the last {FAULTY_ITERATIONS} iterations. "
+            "Look for a reward term that is not finite; or lower --physics-dt, the gains or the randomization"
+        )
+    if not session.learner.networks.weights.isfinite().all():
+        raise TrainingError(
+            "the networks' weights are no longer finite. Lower --ppo.learning-rate or the reward weights"
+        )
+
+
+def _finish(session: Session, folder: RunFolder) -> None:
+    folder.save(session.checkpoint())
+    task = session.task
+    export_policy(task, session.learner.networks.deployed(), folder.policy, session.provenance())
+    draw_learning_curve(session.history, f"{task.name}: {task.robot.name}, seed {session.config.seed}", folder.curve)
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def _deferred_interrupts() -> Iterator[threading.Event]:
+    """Ctrl-C or SIGTERM sets the event, so that the run ends in order. A second one, later, acts at once."""
+    event, first = threading.Event(), [0.0]
+
+    def handle(number: int, frame: object) -> None:
+        if not event.is_set():
+            first[0] = time.monotonic()
+            event.set()
+        elif time.monotonic() - first[0] > 0.5:  # a wrapper such as make or timeout passes the same signal on
+            raise KeyboardInterrupt
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield event
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

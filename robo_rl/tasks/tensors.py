@@ -1,0 +1,33 @@
+"""Tensors of shape (N, k), stored column by column like the engine's fields.
+
+With a few columns and many rows, torch is several times faster on that layout, and slow when layouts mix.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def columns(num_envs: int, width: int, device: torch.device) -> Tensor:
+    """Zeros."""
+    return torch.zeros(width, num_envs, device=device).T
+
+
+def join(parts: Sequence[Tensor]) -> Tensor:
+    """Side by side. An exported graph gets a plain concatenation."""
+    return torch.cat(list(parts), 1) if torch.jit.is_tracing() else torch.cat([part.T for part in parts]).T
+
+
+def linear(values: Tensor, matrix: Tensor) -> Tensor:
+    """`values @ matrix`."""
+    return values @ matrix if torch.jit.is_tracing() else (matrix.T @ values.T).T
+
+
+def between(values: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    return torch.minimum(torch.maximum(values, low), high)
+
+
+def squares(values: Tensor) -> Tensor:
+    """The sum of squares of each row."""
+    return (values * values).sum(1)

@@ -1,0 +1,1 @@
+"""`play`: a policy file in a simulator, shown in the browser or recorded."""

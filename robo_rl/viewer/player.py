@@ -1,0 +1,104 @@
+"""One simulated robot under a policy, with its pose kept ready for drawing."""
+
+import math
+from dataclasses import dataclass
+
+import mujoco
+import numpy as np
+import torch
+
+from robo_rl.files import PathLike
+from robo_rl.judge.fly import figure_eight
+from robo_rl.judge.simulation import HOVER_HEIGHT, Simulation, robot_for
+from robo_rl.policy.runtime import load_policy
+from robo_rl.robots.description import Array
+from robo_rl.robots.mjcf import self_contained
+
+PUSH_SPEED = 0.5  # m/s
+POSITION_RANGES = {"x": (-2.0, 2.0), "y": (-2.0, 2.0), "z": (0.2, 3.0)}
+FEED_FORWARD = ("vx", "vy", "vz", "ax", "ay", "az")
+WALK_TOUR = [(0.7, 0, 0), (0.7, 0, 0), (0.5, 0, 0.8), (0, 0.8, 0), (0, 0, 0)]  # shares of each field's top value
+WALK_TOUR_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Control:
+    """A command field that a person can set."""
+
+    name: str
+    low: float
+    high: float
+    rest: float
+
+
+class Player:
+    def __init__(self, policy: PathLike, robot: PathLike | None, engine: str) -> None:
+        loaded = load_policy(policy)
+        self.robot = robot_for(loaded, robot)
+        self.simulation = Simulation(loaded, self.robot, engine, 1)
+        self.title, self.fields = f"{loaded.metadata.task} on {self.robot.name}", loaded.metadata.command
+        self.follows_point = {*POSITION_RANGES} <= {field.name for field in self.fields}
+        self.controls = self._controls()
+        self.time, self._rng = 0.0, np.random.default_rng(0)
+        self.spec = mujoco.MjSpec.from_string(self_contained(self.robot.spec))  # for drawing: primitives only
+        self.reset()
+
+    def _controls(self) -> list[Control]:
+        controls = []
+        for field in self.fields:
+            if self.follows_point and field.name in FEED_FORWARD:
+                continue  # they describe how the setpoint moves, which a slider doesn't
+            low, high = POSITION_RANGES.get(field.name, (-1.0, 1.0))
+            low, high = low if field.min is None else field.min, high if field.max is None else field.max
+            controls.append(Control(field.name, low, high, min(max(HOVER_HEIGHT * (field.name == "z"), low), high)))
+        return controls
+
+    def reset(self) -> None:
+        self.simulation.place()
+        self.simulation.start()
+        self.simulation.set_command(**{control.name: control.rest for control in self.controls})
+
+    def push(self) -> None:
+        angle = self._rng.uniform(0, 2 * math.pi)
+        self.simulation.engine.base_lin_vel[0, :2] += PUSH_SPEED * torch.tensor([math.cos(angle), math.sin(angle)])
+
+    def step(self) -> None:
+        self.simulation.step()
+        self.time += self.simulation.dt
+        if not self.simulation.world.sensed.isfinite().all():
+            self.reset()
+
+    def follow_tour(self) -> None:
+        """Sets the command from a script: a figure eight, or a walk forward, in a curve, sideways and to a halt."""
+        if self.follows_point:
+            motion = figure_eight(self.time, np.array([[1.0, 0.0, 0.0]]))
+            motion[0, :, 2] += HOVER_HEIGHT
+            self.simulation.set_setpoint(*motion)
+        else:
+            shares = WALK_TOUR[int(self.time / WALK_TOUR_SECONDS) % len(WALK_TOUR)]
+            self.simulation.set_command(
+                **{c.name: share * c.high for c, share in zip(self.controls, shares, strict=False)}
+            )
+
+    @property
+    def command(self) -> dict[str, float]:
+        return {
+            field.name: value for field, value in zip(self.fields, self.simulation.command[0].tolist(), strict=True)
+        }
+
+    @property
+    def setpoint(self) -> Array:
+        return np.array([self.command[axis] for axis in "xyz"])
+
+    def status(self) -> str:
+        engine = self.simulation.engine
+        if self.follows_point:
+            return f"{np.linalg.norm(self.setpoint - engine.base_pos[0].numpy()):.2f} m from the setpoint"
+        vx, vy, _ = engine.body_lin_vel[0].tolist()
+        return f"vx {vx:+.2f} m/s, vy {vy:+.2f} m/s, yaw {engine.base_ang_vel[0, 2]:+.2f} rad/s"
+
+    def pose(self, model: mujoco.MjModel, data: mujoco.MjData) -> None:
+        """Puts the robot's present pose into `data`, for a model compiled from `spec`."""
+        engine = self.simulation.engine
+        data.qpos[:] = torch.cat([engine.base_pos[0], engine.base_quat[0], engine.joint_pos[0]]).numpy()
+        mujoco.mj_kinematics(model, data)

@@ -1,0 +1,65 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import robo_rl
+from robo_rl.cli.main import main
+from robo_rl.physics import ENGINES
+from support import ROOT, TINY
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_kernel_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ROBO_RL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(params=list(ENGINES))
+def engine_name(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def vendor():
+    """The path of a maker's robot file, from the data beside the checkout."""
+
+    def find(name: str) -> Path:
+        path = ROOT.parent / "shared" / "data" / "robots" / name
+        if not path.exists():
+            pytest.skip(f"the maker's file {name} is not beside the checkout")
+        return path
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def program():
+    """The path of a system program. Without it a test skips, or fails under CI."""
+
+    def find(name: str) -> str:
+        path = shutil.which(name)
+        if path is None:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is missing: run 'make system-packages'")
+        return path
+
+    return find
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs the program in this process. Gives its exit code, output and errors."""
+
+    def run(*arguments):
+        code = main([str(argument) for argument in arguments])
+        return code, *capfd.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory):
+    """A finished run of `walk`, too short to have learned. Tests must not change it."""
+    return robo_rl.train("walk", out=tmp_path_factory.mktemp("tiny") / "run", **TINY).policy.parent

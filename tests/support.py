@@ -1,0 +1,88 @@
+"""Small robots and settings that several test files use."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from robo_rl.robots.load import load_robot, robot_from_text
+from robo_rl.settings import flattened, updated
+from robo_rl.tasks import task_class
+
+ROOT = Path(__file__).parents[1]
+PROGRAM = [sys.executable, "-m", "robo_rl"]
+TINY = {"num_envs": 8, "threads": 1, "ppo.iterations": 3, "ppo.horizon": 8, "ppo.minibatches": 2}
+TINY |= {"ppo.actor": [16], "ppo.critic": [16]}
+
+
+def flags(settings):
+    words = []
+    for name, value in flattened(settings).items():
+        words += [f"--{name.replace('_', '-')}", *map(str, value if isinstance(value, list) else [value])]
+    return words
+
+
+def make_task(name, rewards=(), **settings):
+    kind = task_class(name)
+    config = updated(kind.defaults, TINY | settings)
+    return kind(config, load_robot(config.robot), rewards)
+
+
+def robot(body, extra=""):
+    return robot_from_text(f'<mujoco><compiler angle="radian"/><worldbody>{body}</worldbody>{extra}</mujoco>', "test")
+
+
+def free_body(geom):
+    return robot(f'<body><freejoint/><geom mass="2" {geom}/></body>')
+
+
+def flywheel(joint="", motor='<position joint="j" kp="10" kv="1" forcerange="-2 2"/>', extra=""):
+    """One hinge about the vertical, so that gravity plays no part; its inertia is 0.1 kg m^2 in all."""
+    inertial = '<inertial pos="0 0 0" mass="1" diaginertia="0.09 0.09 0.09"/>'
+    body = f'<body pos="0 0 1">{inertial}<joint name="j" axis="0 0 1" armature="0.01" {joint}/></body>'
+    return robot(body, f"<actuator>{motor}</actuator>{extra}")
+
+
+def random_tree(seed):
+    """Hinges, sliders and fixed links, with slanted axes, off-centre anchors, and several joints on some links."""
+    rng, motors = np.random.default_rng(seed), []
+
+    def numbers(count, low, high):
+        return " ".join(f"{value:.4f}" for value in rng.uniform(low, high, count))
+
+    def joint():
+        name = f"j{rng.integers(1 << 30)}"
+        if rng.random() < 0.7 or not motors:
+            motors.append(f'<position joint="{name}" kp="{numbers(1, 2, 9)}" kv="{numbers(1, 0, 0.4)}"/>')
+        axis = numbers(3, -1, 1) if rng.random() < 0.6 else rng.choice(["1 0 0", "0 -1 0", "0 0 1"])
+        return (
+            f'<joint name="{name}" type="{rng.choice(["hinge", "hinge", "slide"])}" axis="{axis}" '
+            f'pos="{numbers(3, -0.1, 0.1)}" ref="{numbers(1, -0.3, 0.3)}" armature="{numbers(1, 0.01, 0.05)}" '
+            f'damping="{numbers(1, 0, 0.3)}" stiffness="{numbers(1, 0, 2)}" springref="{numbers(1, -0.2, 0.2)}"/>'
+        )
+
+    def link(depth, joints):
+        children = "".join(
+            link(depth + 1, "".join(joint() for _ in range(rng.choice([0, 1, 1, 1, 2]))))
+            for _ in range(rng.integers(depth == 0, 3) if depth < 3 else 0)
+        )
+        return (
+            f'<body pos="{numbers(3, -0.3, 0.3)}" quat="{numbers(4, -1, 1)}">{joints}'
+            f'<inertial mass="{numbers(1, 0.3, 3)}" pos="{numbers(3, -0.1, 0.1)}" quat="{numbers(4, -1, 1)}" '
+            f'diaginertia="{numbers(3, 0.02, 0.04)}"/>{children}</body>'
+        )
+
+    tree = link(0, "<freejoint/>" if seed % 3 else joint())
+    return robot(tree, f"<actuator>{''.join(motors)}</actuator>")
+
+
+def rewritten(source, target, change):
+    """A copy of a policy file, after `change` has edited its metadata in place."""
+    model = onnx.load(source)
+    metadata = json.loads(model.metadata_props[0].value)
+    change(metadata)
+    onnx.helper.set_model_props(model, {"robo_rl": json.dumps(metadata)})
+    onnx.save(model, target)
+    return target

@@ -1,0 +1,91 @@
+"""`check` passes the shipped policies, and each of its limits can fail."""
+
+import json
+import re
+
+import onnx
+import pytest
+
+import robo_rl
+from robo_rl.policy.runtime import shipped_policies
+from robo_rl.robots.load import builtin_robots
+from support import TINY, rewritten
+
+GO2, CRAZYFLIE = (builtin_robots()[name].read_text() for name in ("go2", "crazyflie"))
+
+
+def failures(report):
+    return {name for name, metric in report.metrics.items() if not metric.passed}
+
+
+@pytest.mark.parametrize("name", shipped_policies())
+def test_shipped_policy_passes(cli, tmp_path, name):
+    code, output, _ = cli("check", name, "--json", "--report", tmp_path / "report.json")
+    result = json.loads(output)
+    assert (code, result["passed"], result["engine"]) == (0, True, "mujoco"), output
+    assert result["trials"] >= 50
+    assert all({"value", "limit"} <= metric.keys() for metric in result["metrics"].values())
+    assert json.loads((tmp_path / "report.json").read_text()) == result
+
+
+def test_shipped_go2_passes_on_the_makers_file(vendor):
+    assert not failures(robo_rl.check("walk-go2", vendor("go2/go2.xml")))
+
+
+def test_untrained_policies_fail(cli, tiny_run, tmp_path):
+    code, output, _ = cli("check", tiny_run, "--trials", 4)
+    assert code == 1
+    assert re.search("FAIL: .*speed_error, turn_error, foot_lift", output)
+    report = robo_rl.check(robo_rl.train("fly", out=tmp_path, **TINY).policy, trials=4)
+    assert failures(report) == report.metrics.keys()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "failing"),
+    [
+        ('friction="0.8"', 'friction="0.02"', {"foot_slip"}),
+        ('mass="6.921"', 'mass="60"', {"falls", "stress_falls"}),
+        ('size="0.017"', 'size="0.14"', {"self_contacts"}),
+        ("<option ", '<option gravity="6 0 -9.81" ', {"standing_speed", "standing_foot_speed"}),
+    ],
+)
+def test_unfit_robot_fails_for_its_reason(tmp_path, old, new, failing):
+    (tmp_path / "dog.xml").write_text(GO2.replace(old, new))
+    assert failing <= failures(robo_rl.check("walk-go2", tmp_path / "dog.xml", trials=8))
+
+
+def test_swapped_joints_fail(tmp_path):
+    def swap(metadata):
+        metadata["joints"][:6] = metadata["joints"][3:6] + metadata["joints"][:3]
+
+    assert not robo_rl.check(rewritten(shipped_policies()["walk-go2"], tmp_path / "p.onnx", swap), trials=4).passed
+
+
+def test_joints_are_matched_by_name_and_rotors_by_place(tmp_path):
+    front_left = re.search(r' {6}<body name="FL_hip".*?\n {6}</body>\n', GO2, re.DOTALL)[0]
+    (tmp_path / "dog.xml").write_text(GO2.replace(front_left, "").replace("\n    </body>", f"\n{front_left}</body>"))
+    assert robo_rl.inspect(tmp_path / "dog.xml")["joints"][-1] == "FL_calf_joint"
+    assert robo_rl.check("walk-go2", tmp_path / "dog.xml", trials=12).passed
+    first = re.search(r'<motor name="front_right".*\n', CRAZYFLIE)[0]
+    (tmp_path / "quad.xml").write_text(CRAZYFLIE.replace(first, "").replace("</actuator>", f"{first}</actuator>"))
+    assert robo_rl.check("fly-crazyflie", tmp_path / "quad.xml", trials=8).metrics["hover_error"].passed
+
+
+def test_training_engine_is_flagged_as_no_evidence():
+    assert "no independent evidence" in robo_rl.check("walk-go2", engine="native", trials=2).notes[0]
+
+
+def test_names_stay_text_in_the_html_report(cli, tmp_path):
+    (tmp_path / "dog.xml").write_text(GO2.replace('model="go2"', 'model="&lt;b&gt;[/red]dog"'))
+    arguments = ("--robot", tmp_path / "dog.xml", "--engine", "native", "--trials", 2, "--report", tmp_path / "r.html")
+    assert "<b>[/red]dog" in cli("check", "walk-go2", *arguments)[1]
+    assert "&lt;b&gt;" in (page := (tmp_path / "r.html").read_text())
+    assert "<b>" not in page
+
+
+def test_input_that_the_simulation_lacks_is_refused_by_name(tiny_run, tmp_path):
+    model = onnx.load(rewritten(tiny_run / "policy.onnx", tmp_path / "p.onnx", lambda m: m.update(examples=[])))
+    model.graph.input.append(onnx.helper.make_tensor_value_info("scan", onnx.TensorProto.FLOAT, ["batch", 9]))
+    onnx.save(model, tmp_path / "p.onnx")
+    with pytest.raises(robo_rl.InputError, match="'scan'"):
+        robo_rl.check(tmp_path / "p.onnx")

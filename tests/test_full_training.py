@@ -1,0 +1,26 @@
+"""Default trainings, judged in MuJoCo. One seed of each runs always, the others under `make test-long`."""
+
+import runpy
+import sys
+
+import pytest
+
+import robo_rl
+from support import ROOT
+
+SEEDS = [0, pytest.param(1, marks=pytest.mark.long), pytest.param(2, marks=pytest.mark.long)]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(("task", "file"), [("walk", "go2/go2.xml"), ("fly", None)])
+def test_default_training_passes_its_check(vendor, tmp_path, task, file, seed):
+    robot = file and vendor(file)
+    report = robo_rl.check(robo_rl.train(task, robot, tmp_path, seed=seed).policy, robot)
+    assert report.passed, report.rows()
+
+
+def test_example_script_adds_its_reward_term(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["train_quiet_walk.py", str(tmp_path)])
+    runpy.run_path(str(ROOT / "sim" / "train_quiet_walk.py"), run_name="__main__")
+    assert robo_rl.inspect(tmp_path)["provenance"]["reward_terms"]["hard_landing"] < 0
+    assert "rewards/hard_landing" in (tmp_path / "metrics.csv").read_text()
