@@ -23,6 +23,7 @@ class Randomization:
         None
     )
     friction: Annotated[Range | None, Doc("coefficient against the ground; null for the robot file's", 0.01)] = None
+    rolling_friction: Annotated[Range | None, Doc("as a share of the robot's size; null for the file's", 0)] = None
     contact_stiffness: Annotated[Range, Doc("scale on the engine's contact stiffness", 0.01)] = ONE
     contact_damping: Annotated[Range, Doc("scale on the engine's contact damping", 0.01)] = ONE
     kp: Annotated[Range, Doc("scale on each joint's position gain", 0)] = ONE

@@ -71,6 +71,13 @@ def test_ball_rolls_down_a_slope_at_five_sevenths(make):
     assert engine.base_lin_vel[0, 0] == pytest.approx(5 / 7 * G * math.sin(0.2), rel=0.03)
 
 
+def test_rolling_friction_slows_a_ball(make):
+    engine = make(robot('<body><freejoint/><geom mass="2" size="0.1"/></body>', '<option cone="elliptic"/>'), 2)
+    engine.base_lin_vel[:, 0], engine.base_ang_vel[:, 1], engine.rolling_friction[1] = 1.0, 10.0, 0.005
+    run(engine, 1)
+    assert engine.base_lin_vel[:, 0].tolist() == pytest.approx([1, 1 - 5 / 7 * G * 0.005 / 0.1], abs=0.02)
+
+
 def test_stiffer_ground_yields_less_and_damping_stops_a_bounce(make):
     engine = make(free_body('size="0.1"'), 2)
     engine.contact_stiffness[:] = torch.tensor([0.5, 2.0])

@@ -134,7 +134,7 @@ def test_declared_mirrors_are_those_of_the_physics(name):
     pairs = [(engine.base_pos, VECTOR), (engine.base_lin_vel, VECTOR), (engine.base_ang_vel, ROTATION)]
     pairs += [(engine.base_quat, Mirror.of_signs(1) + ROTATION)]
     if name == "walk":
-        task.command[0], task.state[1, -3] = torch.tensor([0.5, 0.2, 0.3]), 0.5
+        task.command[0], task.state[1, -5] = torch.tensor([0.5, 0.2, 0.3]), 0.5
         pairs += [(engine.joint_pos, symmetry.joints), (task.command, Mirror.of_signs(1, -1, -1))]
     else:
         task.stiffness[1] = task.stiffness[0]
@@ -148,7 +148,7 @@ def test_declared_mirrors_are_those_of_the_physics(name):
     for action in torch.randn(8, 1, task.controller.action_size, generator=torch.Generator().manual_seed(0)):
         step = task.step(torch.cat([action, mirrored(mirrors.action, action)]))
         assert torch.allclose(step.observation[1:], mirrored(mirrors.observation, step.observation[:1]), atol=2e-3)
-        assert step.reward[0] == pytest.approx(step.reward[1], abs=2e-3)
+        assert step.reward[0].item() == pytest.approx(step.reward[1].item(), abs=2e-3)
 
 
 @pytest.mark.parametrize("name", TASKS)

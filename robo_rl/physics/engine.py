@@ -25,7 +25,7 @@ def field_shapes(robot: Robot) -> dict[str, dict[str, tuple[int, ...]]]:
         "control": {"control": (controls,), "held_control": (controls,), "control_delay": ()},
         "parameters": {
             **{"mass_scale": (links,), "inertia_scale": (links,), "com_offset": (links, 3), "gravity": (3,)},
-            **{"friction": (), "contact_stiffness": (), "contact_damping": ()},
+            **{"friction": (), "rolling_friction": (), "contact_stiffness": (), "contact_damping": ()},
             **dict.fromkeys(("kp", "kd", "motor_strength", "joint_friction"), (joints,)),
             **{"rotor_strength": (rotors,), "rotor_rise": (rotors,), "rotor_fall": (rotors,)},
             **{"rotor_torque": (), "rotor_arm": (), "battery_sag": (), "wind": (3,)},
@@ -67,6 +67,7 @@ class Engine(ABC):
     com_offset: Tensor  # link frame
     gravity: Tensor  # world frame
     friction: Tensor  # coefficient against the ground
+    rolling_friction: Tensor  # metres; of the feet, or of all shapes on a robot without feet
     contact_stiffness: Tensor  # scales the engine's own contact model, as does the damping
     contact_damping: Tensor
     kp: Tensor
@@ -131,6 +132,7 @@ class Engine(ABC):
             "joint_pos": robot.default_pos,
             "gravity": [0.0, 0.0, -GRAVITY],
             "friction": robot.friction,
+            "rolling_friction": robot.rolling_friction,
             "kp": robot.kp,
             "kd": robot.kd,
         }

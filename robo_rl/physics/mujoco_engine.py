@@ -9,7 +9,7 @@ from mujoco.batch import Batch, SimulationError
 
 from robo_rl.physics import actuators
 from robo_rl.physics.engine import Engine
-from robo_rl.physics.mujoco_scene import scene
+from robo_rl.physics.mujoco_scene import FIRST_GEOM, scene
 from robo_rl.robots.description import Array, Robot
 
 _UNSTABLE = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC", "CTRL")]
@@ -89,7 +89,7 @@ class MujocoEngine(Engine):
         field("body_inertia")[:, 1:] = model.body_inertia[1:] * (mass * self.inertia_scale.numpy())[..., None]
         field("body_ipos")[:, 1:] = model.body_ipos[1:] + self.com_offset.numpy()
         field("opt.gravity")[:] = self.gravity.numpy()
-        field("geom_friction")[..., 0] = self.friction.numpy()[:, None]
+        self._apply_friction()
         for name in ("dof_damping", "dof_frictionloss"):
             field(name)[:, first_joint:] = getattr(model, name)[first_joint:] * self.joint_friction.numpy()
 
@@ -103,6 +103,19 @@ class MujocoEngine(Engine):
             kp, kd = ((gain * self.motor_strength).numpy()[:, self._driven] for gain in (self.kp, self.kd))
             field("actuator_gainprm")[..., 0] = kp
             field("actuator_biasprm")[..., 1:3] = -np.stack([kp, kd], -1)
+
+    def _apply_friction(self) -> None:
+        """Where the fields have the robot's own values, each shape keeps what its file says."""
+        model, robot = self.model, self.robot
+        friction, dimensions = self.batch.expand("geom_friction"), self.batch.expand("geom_condim")
+        friction[:], dimensions[:] = model.geom_friction, model.geom_condim
+        changed = (self.friction != robot.friction).numpy()
+        friction[changed, :, 0] = self.friction.numpy()[changed, None]
+        changed = (self.rolling_friction != robot.rolling_friction).numpy()
+        rolling = self.rolling_friction.numpy()[changed]
+        for index in [index for foot in robot.feet for index in foot.shapes] or range(len(robot.shapes)):
+            geom = robot.shapes[index].geom + FIRST_GEOM
+            friction[changed, geom, 1:], dimensions[changed, geom] = rolling[:, None], np.where(rolling > 0, 6, 3)
 
     def _torque_range(self) -> Array:
         """(environment, driven joint, low or high), at the joints' present speeds."""

@@ -6,6 +6,7 @@ import numpy as np
 from robo_rl.robots.description import Robot
 
 FLOOR = "robo_rl_floor"
+FIRST_GEOM = 1  # of the robot's, which follow the floor
 _FOUND, _FORCE, _NET_FORCE = 1, 2, 3  # a contact sensor's data flags, and its way of reducing contacts
 
 

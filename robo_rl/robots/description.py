@@ -97,6 +97,7 @@ class Robot:
     kd: Array
     size: float  # radius of a ball about the base that holds the robot
     friction: float  # against the ground
+    rolling_friction: float  # metres: the most torque that resists rolling, per newton of load
     warnings: tuple[str, ...]  # every guess and repair
     needs_mujoco: tuple[str, ...]  # features that the native engine lacks
     spec: mujoco.MjSpec = field(repr=False, compare=False)  # the file after repairs, without scenery

@@ -84,6 +84,7 @@ def _describe(spec: mujoco.MjSpec, warnings: list[str]) -> Robot:
         kp[missing], kd[missing] = suitable
         warnings.append(f"{missing.sum()} joints have no gains; using kp {suitable[0]:g} and kd {suitable[1]:g}")
     touching = [shapes[index] for foot in feet for index in foot.shapes] or shapes
+    friction, rolling_friction = parts.ground_friction(model, touching)
 
     return Robot(
         name=spec.modelname,
@@ -97,7 +98,8 @@ def _describe(spec: mujoco.MjSpec, warnings: list[str]) -> Robot:
         kp=kp,
         kd=kd,
         size=size,
-        friction=float(np.median([model.geom_friction[shape.geom, 0] for shape in touching] or [1.0])),
+        friction=friction,
+        rolling_friction=rolling_friction,
         warnings=tuple(dict.fromkeys(warnings)),
         needs_mujoco=parts.beyond_native(model),
         spec=spec,

@@ -1,6 +1,7 @@
 """Reads links, joints, shapes and rotors off a compiled MuJoCo model."""
 
 import math
+from collections.abc import Sequence
 
 import mujoco
 import numpy as np
@@ -113,6 +114,15 @@ def shapes(model: mujoco.MjModel, warnings: list[str]) -> tuple[Shape, ...]:
         rotation = rotation_matrix(model.geom_quat[geom])
         found.append(Shape(body.id - 1, kind or "box", size, pos, rotation, geom))  # type: ignore[arg-type]
     return tuple(found)
+
+
+def ground_friction(model: mujoco.MjModel, touching: Sequence[Shape]) -> tuple[float, float]:
+    """The typical sliding and rolling friction of these shapes. MuJoCo applies the second only at condim 6."""
+    geoms = [shape.geom for shape in touching]
+    if not geoms:
+        return 1.0, 0.0
+    sliding, _, rolling = model.geom_friction[geoms].T
+    return float(np.median(sliding)), float(np.median(rolling * (model.geom_condim[geoms] == 6)))
 
 
 def rotors(model: mujoco.MjModel, data: mujoco.MjData, warnings: list[str]) -> tuple[Rotor, ...]:

@@ -134,15 +134,19 @@ def suitable_gains(model: mujoco.MjModel, feet: Sequence[Foot], joint_pos: Array
     return float(f"{kp:.2g}"), float(f"{0.1 * kp * math.sqrt(length / GRAVITY):.2g}")
 
 
+def foot_jacobians(robot: Robot) -> Array:
+    """(foot, axis, 6 + joint): each foot's velocity per unit of base and joint velocity, in the default pose."""
+    model = robot.spec.copy().compile()
+    data, jacobians = posed(model, robot.default_pos), np.zeros((len(robot.feet), 3, model.nv))
+    for foot, jacobian in zip(robot.feet, jacobians, strict=True):
+        mujoco.mj_jac(model, data, jacobian, None, foot.stance, foot.link + 1)
+    return jacobians
+
+
 def standing_torque(robot: Robot) -> Array:
     """The torque in each joint when the feet carry the robot in its default pose."""
     model = robot.spec.copy().compile()
-    data, lift = posed(model, robot.default_pos), []
+    data, lift = posed(model, robot.default_pos), foot_jacobians(robot)[:, 2].T
     mujoco.mj_forward(model, data)
-    for foot in robot.feet:
-        shift = np.zeros((3, model.nv))
-        mujoco.mj_jac(model, data, shift, None, _centre(data, foot), foot.link + 1)
-        lift.append(shift[2])
-    jacobian = np.array(lift).T
-    forces = np.linalg.lstsq(jacobian[2:5], data.qfrc_bias[2:5], rcond=0.01)[0]  # balances weight, roll and pitch
-    return (data.qfrc_bias - jacobian @ forces)[6:]
+    forces = np.linalg.lstsq(lift[2:5], data.qfrc_bias[2:5], rcond=0.01)[0]  # they balance weight, roll and pitch
+    return (data.qfrc_bias - lift @ forces)[6:]

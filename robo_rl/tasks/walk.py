@@ -16,35 +16,35 @@ from robo_rl.config import Config, PPOConfig, Randomization
 from robo_rl.errors import InputError
 from robo_rl.policy.metadata import CommandField
 from robo_rl.robots.description import GRAVITY, Robot
-from robo_rl.robots.stance import standing_torque
+from robo_rl.robots.stance import foot_jacobians, standing_torque
 from robo_rl.robots.symmetry import ROTATION, SCALAR, VECTOR, Mirror, Symmetry
 from robo_rl.settings import Doc
 from robo_rl.tasks.rotations import RotationMatrix, quat_from_turn
 from robo_rl.tasks.task import Controller, Mirrors, Reward, Task
-from robo_rl.tasks.tensors import between, join, squares
+from robo_rl.tasks.tensors import between, join, linear, squares
 
 STANDS_BELOW = 0.02  # the sum of the command's magnitudes
 STOPPING_STRIDES = 1.5
-DRIFT_TIME = 0.5  # s over which the heading's drift is remembered
+DRIFT_TIME = 0.5  # s over which drift is remembered
 ACTION_LIMIT = 8.0
 FALLEN_TILT, FALLEN_HEIGHT = 0.6, 0.5  # the cosine of the tilt; a share of the standing height
 
 
 @dataclass(frozen=True)
 class WalkRewards:
-    velocity: Annotated[float, Doc("follow the commanded velocity")] = 1.0
+    velocity: Annotated[float, Doc("follow the commanded velocity")] = 1.5
     mean_velocity: Annotated[float, Doc("the same, closely, averaged over a stride")] = 1.0
     yaw_rate: Annotated[float, Doc("follow the commanded turn")] = 0.5
     mean_yaw_rate: Annotated[float, Doc("the same, closely, averaged over a stride")] = 0.5
     foot_height: Annotated[float, Doc("lift each foot in time with the gait")] = 1.0
     alive: Annotated[float, Doc("for not falling")] = 1.0
     swing_force: Annotated[float, Doc("weight on a foot that should be in the air")] = -1.8
-    foot_slip: Annotated[float, Doc("speed of feet on the ground")] = -0.5
+    foot_slip: Annotated[float, Doc("speed of feet on the ground")] = -0.8
     bounce: Annotated[float, Doc("vertical speed of the base")] = -3.0
     wobble: Annotated[float, Doc("roll and pitch rates")] = -1.0
     tilt: Annotated[float, Doc("of the base")] = -8.0
     height: Annotated[float, Doc("away from the standing height")] = -5.0
-    pose: Annotated[float, Doc("joints away from the default pose")] = -1.2
+    pose: Annotated[float, Doc("joints away from the default pose")] = -0.8
     feet_close: Annotated[float, Doc("feet nearer each other than half their standing distance")] = -4.0
     body_contact: Annotated[float, Doc("anything but a foot on the ground")] = -0.5
     action_rate: Annotated[float, Doc("change of the action")] = -0.18
@@ -58,13 +58,13 @@ class WalkConfig(Config):
     max_yaw_rate: Annotated[float, Doc("largest turn command, rad/s", 0.01)] = 1.0
     command_interval: Annotated[float, Doc("mean time between new commands, s", 0.01)] = 3.0
     gait_hz: Annotated[float | None, Doc("strides per second; null to suit the robot's height", 0.1, 20)] = None
-    foot_lift: Annotated[float, Doc("height of a swing, as a share of the standing height", 0, 1)] = 0.25
+    foot_lift: Annotated[float, Doc("height of a swing, as a share of the standing height", 0, 1)] = 0.24
     action_scale: Annotated[float, Doc("rad of joint target per unit of action", 0.001)] = 0.25
     rewards: WalkRewards = WalkRewards()
 
 
 class WalkController(Controller):
-    """The state is the last action, the gait's phase in strides, the strides left, and the heading's drift."""
+    """The state is the last action, the gait's phase in strides, the strides left, and the drift from the command."""
 
     sensors = ("joint_pos", "joint_vel", "base_quat", "base_ang_vel")
     output = "joint_target"
@@ -72,25 +72,30 @@ class WalkController(Controller):
     rest_target: Tensor
     limits: Tensor
     clock_offsets: Tensor
+    foot_phases: Tensor
+    odometry: Tensor
 
     def __init__(self, config: WalkConfig, robot: Robot) -> None:
         super().__init__()
         limits = {"vx": config.max_forward, "vy": config.max_sideways, "yaw_rate": config.max_yaw_rate}
         self.command = tuple(CommandField(name, -limit, limit) for name, limit in limits.items())
-        self.action_size, self.state_size = len(robot.driven), len(robot.driven) + 3
+        self.action_size, self.state_size = len(robot.driven), len(robot.driven) + 5
         self.dt, self.action_scale = 1 / config.control_hz, config.action_scale
-        self.gait_hz = config.gait_hz or 0.4 * math.sqrt(GRAVITY / robot.stand_height)
+        self.gait_hz = config.gait_hz or 0.45 * math.sqrt(GRAVITY / robot.stand_height)
         self.rotation = RotationMatrix()
         self.constant("limits", [*limits.values()])
         self.constant("clock_offsets", [0.0, math.pi / 2])
         self.constant("default_pos", robot.default_pos[robot.driven])
+        self.constant("foot_phases", np.array(gait_offsets(robot)) * (2 * math.pi))
+        horizontal = foot_jacobians(robot)[:, :2, [3, 4, 5, *(6 + index for index in robot.driven)]]
+        self.constant("odometry", horizontal.T.reshape(horizontal.shape[2], -1) * (-math.pi / len(robot.feet)))
         # Soft gains sag under the robot's weight. With the sag taken out, an untrained policy already stands.
         sag = standing_torque(robot)[robot.driven] / robot.kp[robot.driven]
         self.constant("rest_target", robot.default_pos[robot.driven] + sag)
 
     def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         state, gyro = inputs["state"], inputs["base_ang_vel"]
-        last_action, phase, strides_left, drift = state[:, :-3], state[:, -3:-2], state[:, -2:-1], state[:, -1:]
+        last_action, phase, strides_left, drift = state[:, :-5], state[:, -5:-4], state[:, -4:-3], state[:, -3:]
         command = between(inputs["command"], -self.limits, self.limits)
         # Stopping dead from full speed would topple it. So the gait runs on, to a moment with all feet down.
         commanded = command.abs().sum(1, keepdim=True) > STANDS_BELOW
@@ -98,7 +103,11 @@ class WalkController(Controller):
         strides_left = torch.where(commanded, to_finish, (strides_left - self.gait_hz * self.dt).clamp(min=0))
         stepping = (strides_left > 0).float()
         clock = (phase * (2 * math.pi) + self.clock_offsets).sin() * stepping
-        drift = (drift * (1 - self.dt / DRIFT_TIME) + (gyro[:, 2:] - command[:, 2:]) * self.dt).clamp(-0.3, 0.3)
+        # Leg odometry: the base moves against the feet that are down, which counts most in mid-stance.
+        planted = (-(phase * (2 * math.pi) + self.foot_phases).sin()).clamp(min=0) * stepping
+        by_foot = linear(join([gyro, inputs["joint_vel"]]), self.odometry).reshape(-1, 2, len(self.foot_phases))
+        twist = join([(by_foot * planted[:, None]).sum(2), gyro[:, 2:]])
+        drift = (drift * (1 - self.dt / DRIFT_TIME) + (twist - command) * self.dt).clamp(-0.3, 0.3)
         joints = [inputs["joint_pos"] - self.default_pos, inputs["joint_vel"], last_action]
         observation = join([*joints, self.rotation(inputs["base_quat"])[:, 2], gyro, command, clock, drift])
         phase = phase + self.gait_hz * self.dt
@@ -128,7 +137,8 @@ class Walk(Task):
             inertia=(0.8, 1.2),
             com_offset=None,
             friction=(0.3, 1.2),
-            contact_stiffness=(0.4, 2.0),
+            rolling_friction=(0.0, 0.03),
+            contact_stiffness=(0.25, 1.6),
             contact_damping=(0.5, 2.0),
             kp=(0.9, 1.1),
             kd=(0.8, 1.3),
@@ -150,7 +160,7 @@ class Walk(Task):
             iterations=180,
             horizon=12,
             minibatches=6,
-            gae_lambda=0.65,
+            gae_lambda=0.72,
             learning_rate=4e-3,
             initial_noise=1.1,
             actor=(96, 96),
@@ -166,7 +176,6 @@ class Walk(Task):
         self.time_unit = math.sqrt(self.height / GRAVITY)
         self.speed_unit = self.height / self.time_unit
         self.mean_error = self.zeros(3)  # of vx, vy and the yaw rate, over about a stride
-        self.foot_phases = self.command.new_tensor(gait_offsets(robot)) * (2 * math.pi)
         first, second = np.triu_indices(len(robot.feet), 1)
         stances, feet = np.array([foot.stance for foot in robot.feet]), np.eye(len(robot.feet))
         apart = np.linalg.norm(stances[first] - stances[second], axis=1, keepdims=True)
@@ -214,8 +223,8 @@ class Walk(Task):
         if any(offsets[foot] == offsets[twin] for foot, twin in enumerate(symmetry.feet.sources)):
             return None
         joints, twist = symmetry.joints, Mirror.of_signs(1, -1, -1)
-        clock_and_drift = Mirror.of_signs(-1, -1, -1)  # the mirrored gait is half a cycle on
-        observed = joints + joints + joints + VECTOR + ROTATION + twist + clock_and_drift
+        clock = Mirror.of_signs(-1, -1)  # the mirrored gait is half a cycle on
+        observed = joints + joints + joints + VECTOR + ROTATION + twist + clock + twist
         return Mirrors(observed + VECTOR + twist + symmetry.feet + SCALAR, joints)
 
     def has_failed(self) -> Tensor:
@@ -227,8 +236,8 @@ class Walk(Task):
         engine, height, speed, time = self.engine, self.height, self.speed_unit, self.time_unit
         error = join([engine.body_lin_vel[:, :2], engine.base_ang_vel[:, 2:]]) - self.command
         self.mean_error.lerp_(error, min(1.0, 2 * self.dt * self.controller.gait_hz))
-        phase = self.state[:, -3] * (2 * math.pi) + self.foot_phases[:, None]
-        swing = phase.sin().clamp(min=0).T * (self.state[:, -2:-1] > 0)
+        phase = self.state[:, -5] * (2 * math.pi) + self.controller.foot_phases[:, None]
+        swing = phase.sin().clamp(min=0).T * (self.state[:, -4:-3] > 0)
         lift_error = engine.foot_pos[..., 2].clamp(min=0) - swing * (self.config.foot_lift * height)
         sliding = engine.foot_vel[..., :2].square().sum(2).sqrt() * (engine.foot_force > 0)
         apart = (self.foot_pairs @ engine.foot_pos.permute(2, 1, 0)[:2]).square().sum(0).sqrt().T

@@ -98,6 +98,8 @@ class World(Stateful):
             engine.com_offset[ids, link] = draw(ranges.com_offset or (-reach, reach), n, 3)
         if ranges.friction:
             engine.friction[ids] = draw(ranges.friction, n)
+        if ranges.rolling_friction:
+            engine.rolling_friction[ids] = draw(ranges.rolling_friction, n) * self.robot.size
         engine.contact_stiffness[ids] = draw(ranges.contact_stiffness, n)
         engine.contact_damping[ids] = draw(ranges.contact_damping, n)
 

@@ -21,6 +21,7 @@ class Ground:
     stiffness: Scalar
     damping: Scalar
     friction: Scalar
+    rolling: Scalar  # rolling over sliding friction, metres
 
     @staticmethod
     def under(robot: Robot, fields: Fields) -> "Ground":
@@ -29,6 +30,7 @@ class Ground:
             fields["contact_stiffness"][()] * stiffness,
             fields["contact_damping"][()] * (stiffness * DAMPING_TIME),
             fields["friction"][()],
+            fields["rolling_friction"][()] / maximum(fields["friction"][()], 1e-3),
         )
 
 
@@ -109,12 +111,15 @@ def with_contact(
     pushes = maximum(damping * rising, 0.0) < spring  # the ground never pulls
     spring, damping = where(pushes, spring, 0.0), where(pushes, damping, 0.0)
     sliding = velocity - normal * rising
-    drag = ground.friction * spring / sqrt(sliding @ sliding + SLIP_SPEED**2)
+    # Sliding and rolling share one friction cone, so a foot that rolls under load also creeps.
+    turning, arm_squared = frame.velocity[:3], ground.rolling * ground.rolling
+    drag = ground.friction * spring / sqrt(sliding @ sliding + turning @ turning * arm_squared + SLIP_SPEED**2)
+    turning_drag = drag * arm_squared
 
     # D is `drag` in every direction, plus the rest of the damping along the normal.
     extra, lever = damping - drag, join(cross(point.pos, normal), normal)
-    inertia = inertia + rigid_inertia(drag * dt, point.pos, constant(np.zeros((3, 3))))
+    inertia = inertia + rigid_inertia(drag * dt, point.pos, constant(np.eye(3)) * (turning_drag * dt))
     inertia = symmetric(inertia + np.outer(lever * (extra * dt), lever))
     falling = velocity + frame.gravity * dt  # accelerations are solved for relative to free fall
     force = normal * (spring - extra * (normal @ falling)) - falling * drag
-    return inertia, bias - join(cross(point.pos, force), force)
+    return inertia, bias - join(cross(point.pos, force) - turning * turning_drag, force)

@@ -5,6 +5,7 @@ limits) is linearly implicit, which keeps a 5 ms step stable.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -161,9 +162,10 @@ class Dynamics:
         shapes = [shape for shape in self.free_shapes if self.links[shape.link].frame == index]
         if not shapes:
             return inertia, bias
+        ground = replace(self.ground, rolling=0.0) if robot.feet else self.ground
         touches, touching = contacts.clearance(shapes, self.links, frame) < 0.0, (inertia, bias)
         for point in self._points(shapes):
-            touching = contacts.with_contact(*touching, point, frame, self.ground, self.dt)
+            touching = contacts.with_contact(*touching, point, frame, ground, self.dt)
         choose = np.frompyfunc(lambda fallen, upright: rarely(touches, fallen, upright), 2, 1)
         return choose(touching[0], inertia), choose(touching[1], bias)
 
