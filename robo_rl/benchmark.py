@@ -23,7 +23,7 @@ SIZES = (1_000, 10_000, 100_000)
 Stepper = Callable[[], int]  # does a little work, and says how many physics steps that was
 
 
-def bench(robot: PathLike = "go2", seconds: float = 1.0) -> dict[str, Any]:
+def bench(robot: PathLike = "go2", seconds: float = 2.0) -> dict[str, Any]:
     """Physics steps per second of a robot standing on the ground. `seconds` is spent on each figure."""
     if not 0 < seconds <= 600:
         raise InputError("--seconds must be above 0 and at most 600")
@@ -69,7 +69,8 @@ def _native(robot: Robot, count: int, threads: int) -> Stepper:
     engine = NativeEngine(robot, count, SUBSTEPS * PHYSICS_DT)
 
     def step() -> int:
-        torch.set_num_threads(threads)
+        if torch.get_num_threads() != threads:
+            torch.set_num_threads(threads)
         engine.step()
         return count * SUBSTEPS
 
@@ -100,7 +101,7 @@ def _mujoco(robot: Robot) -> Stepper:
     return step
 
 
-def _rates(steppers: Mapping[str, Stepper], seconds: float, rounds: int = 7) -> dict[str, float]:
+def _rates(steppers: Mapping[str, Stepper], seconds: float, rounds: int = 15) -> dict[str, float]:
     """The median over rounds. Taking turns spreads the machine's changes of pace over all figures alike."""
     rates: dict[str, list[float]] = {name: [] for name in steppers}
     for _ in range(rounds):

@@ -19,9 +19,9 @@ class Randomization:
     com_offset: Annotated[Range | None, Doc("centre of mass along each axis, m; null for 3% of the robot's size")] = (
         ZERO
     )
-    com_links: Annotated[str | None, Doc("pattern such as '*_thigh' of the links that it moves; null for the base")] = (
-        None
-    )
+    com_links: Annotated[
+        str | None, Doc("pattern such as '*_thigh' of the links that it moves; null for the trunk")
+    ] = None
     friction: Annotated[Range | None, Doc("coefficient against the ground; null for the robot file's", 0.01)] = None
     rolling_friction: Annotated[Range | None, Doc("as a share of the robot's size; null for the file's", 0)] = None
     contact_stiffness: Annotated[Range, Doc("scale on the engine's contact stiffness", 0.01)] = ONE

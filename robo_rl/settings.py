@@ -52,7 +52,10 @@ def flattened(changes: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in changes.items():
         name = prefix + str(key).strip().replace("-", "_")
-        flat |= flattened(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
+        more = flattened(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
+        if twice := flat.keys() & more.keys():
+            raise InputError(f"setting '{min(twice)}' is given twice. Remove one")
+        flat |= more
     return flat
 
 

@@ -46,7 +46,7 @@ def test_untrained_policies_fail(cli, tiny_run, tmp_path):
         ('friction="0.8"', 'friction="0.02"', {"foot_slip"}),
         ('mass="6.921"', 'mass="60"', {"falls", "stress_falls"}),
         ('size="0.017"', 'size="0.14"', {"self_contacts"}),
-        ("<option ", '<option gravity="6 0 -9.81" ', {"standing_speed", "standing_foot_speed"}),
+        ('forcerange="-45.43 45.43"', 'forcerange="-3 3"', {"speed_error", "foot_lift"}),
     ],
 )
 def test_unfit_robot_fails_for_its_reason(tmp_path, old, new, failing):

@@ -87,7 +87,7 @@ def test_bad_input_gets_one_line_and_changes_nothing(cli, tmp_path, monkeypatch,
 
 def test_flags_override_the_config_file_which_overrides_the_defaults(cli, tmp_path):
     (tmp_path / "my config.yaml").write_text("seed: 4\nrandomize:\n  wind: [-2, 2]\n  mass: [1, 1.05]\n")
-    given = ["--config", tmp_path / "my config.yaml", "--randomize.wind", "-0.5", "0.5", "--out", tmp_path / "a run"]
+    given = ["--config", tmp_path / "my config.yaml", "--randomize.wind", "-5e-1", "0.5", "--out", tmp_path / "a run"]
     code, output, errors = cli("train", "fly", *given, *flags(TINY))
     assert (code, "s left" in errors, "policy.onnx" in output) == (0, True, True)
     config = yaml.safe_load((tmp_path / "a run" / "config.yaml").read_text())

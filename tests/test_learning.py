@@ -97,6 +97,12 @@ def test_lasting_divergence_stops_the_run(tmp_path):
         robo_rl.train("walk", out=tmp_path, rewards=[broken], **TINY | {"ppo.iterations": 50})
 
 
+@pytest.mark.parametrize(("name", "weight"), [("a,b", 1.0), ("a", math.nan), ("a", "1")])
+def test_bad_reward_term_is_refused_at_once(name, weight):
+    with pytest.raises(robo_rl.InputError, match="reward term"):
+        robo_rl.Reward(name, lambda task: task.steps_left, weight)
+
+
 def test_reward_term_of_the_wrong_shape_is_named(tmp_path):
     with pytest.raises(robo_rl.InputError, match=r"'wide' gave \(8, 12\)"):
         robo_rl.train("walk", out=tmp_path, rewards=[robo_rl.Reward("wide", lambda task: task.action, 1.0)], **TINY)

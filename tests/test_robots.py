@@ -90,8 +90,8 @@ def test_files_load_as_editors_save_them(tmp_path, encoding):
 def test_scene_with_an_include_gives_the_robot_alone(tmp_path):
     (tmp_path / "dog.xml").write_text(without(GO2, "keyframe"))
     props = '<geom type="plane" size="0 0 1"/><body name="ball"><freejoint/><geom size="0.1"/></body>'
-    (tmp_path / "scene.xml").write_text(f'<mujoco><include file="dog.xml"/><worldbody>{props}</worldbody></mujoco>')
-    robot = load_robot(tmp_path / "scene.xml")
+    (tmp_path / "scene.mjcf").write_text(f'<mujoco><include file="dog.xml"/><worldbody>{props}</worldbody></mujoco>')
+    robot = load_robot(tmp_path / "scene.mjcf")
     assert (robot.mass, len(robot.feet)) == (load_robot("go2").mass, 4)
     assert "ball" in robot.warnings[0]
 
@@ -129,6 +129,7 @@ def test_meshes_become_boxes_and_keep_their_mass(tmp_path):
         ("<mujoco>" + "<body>" * 500 + "</body>" * 500 + "</mujoco>", "nest deeper"),
         ('<mujoco><include file="other.xml"/></mujoco>', "self-contained"),
         ('<mujoco><worldbody><body><joint name="hip" type="ball"/><geom size="1"/></body></worldbody></mujoco>', "hip"),
+        (builtin_robots()["crazyflie"].read_text().replace("0 0.110128", "0 0.2"), "Make them agree"),
         (GO2.replace('mass="6.921"', 'mass="heavy"'), "mass"),
         (GO2.replace('data="30.1"', 'data="0"'), "velocity limit"),
     ],
@@ -152,6 +153,39 @@ def test_damaged_files_load_or_are_refused():
             except InputError:
                 refused += 1
     assert 0 < refused < 120
+
+
+def test_what_an_actuator_adds_to_its_joint_is_kept_or_reported():
+    robot = flywheel(
+        motor='<position jointinparent="j" kp="8" gear="2" armature="0.05" damping="0.5" timeconst="0.1"/>'
+    )
+    for version in (robot, robot_from_text(self_contained(robot.spec), "test")):
+        assert (version.joints[0].armature, version.joints[0].damping, version.kp[0]) == pytest.approx((0.21, 2, 32))
+    assert "lag is not simulated" in robot.warnings[0]
+
+
+def test_undamped_drive_gets_damping():
+    robot = flywheel(motor='<position joint="j" kp="8"/>')
+    assert robot.kd[0] > 0
+    assert "no damping" in robot.warnings[-1]
+
+
+def test_switched_off_physics_is_restored_and_reported():
+    robot = flywheel(extra='<option gravity="0 0 -1.6"><flag contact="disable"/></option>')
+    assert (robot.spec.option.disableflags, robot.spec.option.gravity[2]) == (0, -9.81)
+    assert ["contact" in robot.warnings[0], "gravity" in robot.warnings[1]] == [True, True]
+
+
+def test_trunk_includes_the_links_fixed_to_the_base():
+    head = '<body name="head" pos="0.3 0 0"><geom size="0.03"/></body>'
+    robot = robot_from_text(GO2.replace("<freejoint/>", f"<freejoint/>{head}"), "test")
+    assert [robot.links[index].name for index in robot.trunk] == ["base", "head"]
+
+
+def test_include_loop_is_refused(tmp_path):
+    (tmp_path / "a.xml").write_text('<mujoco><include file="a.xml"/></mujoco>')
+    with pytest.raises(InputError, match=r"a\.xml"):
+        load_robot(tmp_path / "a.xml")
 
 
 def test_torque_limit_is_the_strictest_stated():

@@ -69,6 +69,13 @@ def test_fine_tuning_starts_from_the_earlier_networks(tiny_run, tmp_path):
     assert (len(after.history), after.config["num_envs"], after.config["seed"]) == (2, 8, 5)
 
 
+def test_other_files_in_the_folder_are_left_alone(tmp_path):
+    (tmp_path / ".notes.partial.txt").write_text("mine")
+    (tmp_path / ".policy.123.partial.onnx").write_text("of a killed run")
+    robo_rl.train("fly", out=tmp_path, **TINY)
+    assert [path.name for path in tmp_path.glob(".*partial*")] == [".notes.partial.txt"]
+
+
 def test_max_seconds_leaves_a_policy(tmp_path):
     result = robo_rl.train("fly", out=tmp_path, max_seconds=0.001, **ENDLESS)
     assert result.ending == "stopped"
@@ -115,6 +122,8 @@ def test_full_disk_keeps_the_last_checkpoint(tiny_run, tmp_path, monkeypatch):
         (["walk"], "already holds a run"),
         (["fly", "--resume"], "for the task 'walk'"),
         (["walk", "--resume", "--seed", "3"], "cannot change 'seed'"),
+        (["walk", "--resume", "--ppo.iterations", "2"], "has done 3"),
+        (["walk", "--from", ""], "--from is empty"),
         (["walk", "--resume", "--from", "x"], "Give one of them"),
     ],
 )

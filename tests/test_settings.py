@@ -29,6 +29,7 @@ def test_yaml_as_people_save_it(tmp_path, encoding):
     ("text", "cause"),
     [
         ("seed: 1\nseed: 2", "given twice"),
+        ("ppo.epochs: 1\nppo: {epochs: 2}", "given twice"),
         ("a: &a [1]\nb: *a", "aliases"),
         ("a: " + "[" * 5000 + "]" * 5000, "nests deeper"),
         ("#" * 2_000_000, "limit of 1 MB"),

@@ -2,9 +2,10 @@
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from robo_rl.cli import commands, train
 from robo_rl.cli.printing import say
@@ -18,6 +19,10 @@ ROBOT_HELP = "a built-in robot's name, or an MJCF or URDF file"
 
 
 class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # so that -1e-3 is a value, not a flag
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See '{self.prog} --help'")
 
@@ -63,7 +68,7 @@ def build_parser(arguments: Sequence[str]) -> Parser:
     )
     bench = command("bench", "measure the native engine's speed beside MuJoCo's", commands.bench, True)
     bench.add_argument("--robot", default="go2", metavar="NAME|FILE", help=f"{ROBOT_HELP} (default: go2)")
-    bench.add_argument("--seconds", type=float, default=1.0, metavar="S", help="time for each figure (default: 1)")
+    bench.add_argument("--seconds", type=float, default=2.0, metavar="S", help="time for each figure (default: 2)")
     return parser
 
 

@@ -58,6 +58,8 @@ def check(
     notes = []
     if loaded.metadata.provenance.get("engine") == engine:
         notes.append(f"the policy also trained on the {engine} engine, so this is no independent evidence")
+    if not loaded.metadata.examples:
+        notes.append("the file holds no examples, so damage to it cannot be detected")
     if model.feet and "self_contacts" not in metrics:
         notes.append(f"the {engine} engine does not see limbs touch each other")
     result = Report(task, model.name, engine, seed, count, metrics, tuple(notes))

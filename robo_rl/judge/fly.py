@@ -42,6 +42,8 @@ def judge(
     distance = np.nan_to_num(np.linalg.norm(_throw(simulation, rng, tick) - POINT, axis=2), nan=math.inf)
     recovered = (distance.max(0) < 2.0) & (distance[-1] <= 0.2)
     hover_error = float(np.median(distance[-second:].mean(0)))
+    w, _, _, z = simulation.engine.base_quat.numpy().T  # the commanded yaw is 0
+    heading_error = float(np.median(2 * np.arctan2(np.abs(z), np.abs(w))))
     lap_error = _figure_eight(simulation, rng, tick)
     offset = np.linalg.norm(_hover(simulate(OFF_TRIM), tick)[-2 * second :].mean(0) - POINT, axis=1)
     return {
@@ -49,6 +51,7 @@ def judge(
             float(recovered.mean()), "min", 0.99, "share", "of throws: never 2 m away, within 0.2 m after 5 s"
         ),
         "hover_error": Metric(hover_error, "max", 0.04, "m", "median, in the fifth second after a throw"),
+        "heading_error": Metric(heading_error, "max", 0.2, "rad", "median, 5 s after a throw"),
         "figure_eight_rmse": Metric(lap_error, "max", 0.12, "m", "2 m by 1 m in 5.5 s"),
         "steady_offset": Metric(
             float(np.quantile(offset, 0.95)), "max", 0.02, "m", "95th percentile, heavy and uneven, in wind"

@@ -12,7 +12,7 @@ from robo_rl.errors import InputError
 from robo_rl.judge.recording import Recording, mean_or_nan
 from robo_rl.judge.report import Metric
 from robo_rl.judge.simulation import Simulation
-from robo_rl.robots.description import GRAVITY, Array
+from robo_rl.robots.description import GRAVITY, Array, Robot
 
 TRIALS = 50
 FIELDS = ("vx", "vy", "yaw_rate")
@@ -57,12 +57,19 @@ def judge(
     slip = np.linalg.norm(run["foot_vel"][walking, ..., :2], axis=3)[loaded]
     stirring = np.linalg.norm(run["foot_vel"][standing], axis=3).max(2)
 
+    top = np.abs(commands).max((0, 1)).round(2)
     metrics = {
-        "falls": Metric(_falls(run, height), "max", 0, "trials", "fell, or touched the ground with the trunk"),
+        "falls": Metric(_falls(run, robot), "max", 0, "trials", "fell, or touched the ground with the trunk"),
         "speed_error": Metric(
-            mean_or_nan(np.linalg.norm(error[..., :2], axis=2)), "max", 0.07, "m/s", "of the 1 s mean"
+            mean_or_nan(np.linalg.norm(error[..., :2], axis=2)),
+            "max",
+            0.07,
+            "m/s",
+            f"of the 1 s mean, up to {top[0]:g} forward and {top[1]:g} sideways",
         ),
-        "turn_error": Metric(mean_or_nan(np.abs(error[..., 2])), "max", 0.08, "rad/s", "of the 1 s mean"),
+        "turn_error": Metric(
+            mean_or_nan(np.abs(error[..., 2])), "max", 0.08, "rad/s", f"of the 1 s mean, up to {top[2]:g}"
+        ),
         "foot_lift": Metric(mean_or_nan(peaks[moving]), "min", round(0.12 * height, 3), "m", "peak of the lowest foot"),
         "foot_slip": Metric(mean_or_nan(slip), "max", 0.1, "m/s", "of feet that carry weight"),
         "standing_speed": Metric(
@@ -76,7 +83,7 @@ def judge(
             mean_or_nan(stirring), "max", 0.03, "m/s", "of the busiest foot, on a zero command"
         ),
         "stress_falls": Metric(
-            _falls(stressed, height), "max", 0, "trials", "15% more mass, 16 ms delay, noise, 0.5 m/s shoves"
+            _falls(stressed, robot), "max", 0, "trials", "15% more mass, 16 ms delay, noise, 0.5 m/s shoves"
         ),
     }
     if "self_contacts" in run:
@@ -110,8 +117,6 @@ def _run(
     return recording.arrays()
 
 
-def _falls(run: dict[str, Array], height: float) -> float:
-    upright = (
-        (run["body_up"][..., 2] > 0.5) & (run["base_pos"][..., 2] > 0.5 * height) & (run["link_force"][..., 0] == 0)
-    )
-    return float((~upright).any(0).sum())
+def _falls(run: dict[str, Array], robot: Robot) -> float:
+    upright = (run["body_up"][..., 2] > 0.5) & (run["base_pos"][..., 2] > 0.5 * robot.stand_height)
+    return float((~upright | run["link_force"][..., robot.trunk].any(2)).any(0).sum())

@@ -72,14 +72,15 @@ def export_policy(task: Task, network: nn.Module, path: Path, provenance: Mappin
         return model.SerializeToString()
 
     metadata = describe(task, provenance)
-    _compare(Policy(with_metadata(metadata)), sequence, expected)
-    examples = [
-        {
-            side: {name: values[0].tolist() for name, values in tensors.items()}
-            for side, tensors in (("inputs", inputs), ("outputs", outputs))
-        }
-        for inputs, outputs in zip(sequence[:EXAMPLES], expected, strict=False)
-    ]
+    policy = Policy(with_metadata(metadata))
+    _compare(policy, sequence, expected)
+    examples, carried = [], policy.initial_state(1)
+    for inputs in sequence[:EXAMPLES]:
+        given = {name: values[:1].cpu().numpy() for name, values in inputs.items()} | carried
+        outputs = policy.step(given)
+        carried = {"state": outputs["next_state"]}
+        sides = {"inputs": given, "outputs": outputs}
+        examples.append({side: {name: row[0].tolist() for name, row in sides[side].items()} for side in sides})
     write_atomically(path, with_metadata(replace(metadata, examples=examples)))
 
 
@@ -99,7 +100,7 @@ def _compare(policy: Policy, sequence: list[dict[str, Tensor]], expected: list[d
     for inputs, wanted in zip(sequence, expected, strict=True):
         for name, values in policy.step({name: tensor.cpu().numpy() for name, tensor in inputs.items()}).items():
             error = np.abs(values - wanted[name].cpu().numpy()).max()
-            if not error <= EXAMPLE_TOLERANCE:
+            if not error <= EXAMPLE_TOLERANCE * max(1.0, np.abs(values).max() / 10):  # float32's own rounding
                 raise TrainingError(
                     f"the exported '{name}' is off the trained network's by {error:.2g}; no file was written"
                 )

@@ -30,13 +30,16 @@ def config_as_dict(task: str, config: Config) -> dict[str, Any]:
 
 def read_config(path: PathLike, task: str) -> dict[str, Any]:
     """The settings in a config file: a run's whole `config.yaml`, or any part of one."""
-    return settings_in(read_yaml(Path(path), "config file"), task, f"config file {path}")
+    settings = settings_in(read_yaml(Path(path), "config file"), task, f"config file {path}")
+    if os.path.isfile(beside := Path(path).parent / str(settings.get("robot"))):  # noqa: PTH113 (it never raises)
+        settings["robot"] = str(beside)
+    return settings
 
 
 def settings_in(content: Mapping[str, Any], task: str, label: str) -> dict[str, Any]:
     settings = dict(content)
     if (version := settings.pop("format", CONFIG_FORMAT)) != CONFIG_FORMAT:
-        raise InputError(f"{label} has format {version}, and this version reads {CONFIG_FORMAT}. Upgrade robo-rl")
+        raise InputError(f"{label} has format {version!r}, and this version reads {CONFIG_FORMAT}. Upgrade robo-rl")
     if (stated := settings.pop("task", task)) != task:
         raise InputError(f"{label} is for the task '{stated}', not '{task}'. Give that task, or another file")
     return settings
@@ -63,9 +66,10 @@ class RunFolder:
         self.metrics = self.path / "metrics.csv"
         self.curve = self.path / "learning_curve.png"
         self.tensorboard = self.path / "tensorboard"
+        self._files = (self.checkpoint, self.policy, self.config, self.metrics, self.curve)
 
     def require_unused(self) -> None:
-        for file in (self.checkpoint, self.policy, self.config, self.metrics, self.curve):
+        for file in self._files:
             if os.path.lexists(file):
                 raise InputError(
                     f"{self.path} already holds a run ({file.name}). Continue it with --resume, or choose another --out"
@@ -83,8 +87,9 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"cannot write to {self.path}: {error.strerror}. Choose another --out") from None
         try:
-            for leftover in self.path.glob(".*.partial*"):  # of a run that was killed
-                leftover.unlink()
+            for file in self._files:  # what a killed run left half written
+                for leftover in self.path.glob(f".{file.stem}.*.partial{file.suffix}"):
+                    leftover.unlink()
             yield
         finally:
             lock.release()

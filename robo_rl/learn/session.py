@@ -62,6 +62,8 @@ class Session:
             raise InputError(f"robot {self.config.robot} is not as it was in this run. Restore it, or use --from")
         if earlier.reward_terms != self.task.reward_weights:
             raise InputError("this run had other reward terms. Resume it from the script that began it, or use --from")
+        if self.config.ppo.iterations < len(earlier.history):
+            raise InputError(f"this run has done {len(earlier.history)} iterations. Give ppo.iterations at least that")
         try:
             self.learner.load_state_dict(earlier.state)
         except ValueError as error:
@@ -79,7 +81,7 @@ class Session:
             )
         except ValueError:
             raise InputError(
-                "the earlier run's networks have other sizes. Keep ppo.actor and ppo.critic as they were"
+                "the earlier run's networks have other sizes. Keep ppo.actor, ppo.critic and the feet or rotors"
             ) from None
         self.learner.networks.weights.copy_(self.learner.networks.tied(self.learner.networks.weights))
         self.task.level = float(earlier.state["task.level"])

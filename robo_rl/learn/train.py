@@ -57,6 +57,9 @@ def train(
     """
     started = time.monotonic()
     kind = task_class(task) if isinstance(task, str) else task
+    for flag, path in (("--robot", robot), ("--out", out), ("--config", config), ("--from", from_run)):
+        if path == "":
+            raise InputError(f"{flag} is empty. Give it a value, or leave it out")
     if resume and from_run:
         raise InputError("--resume continues a run and --from begins a new one. Give one of them")
     for flag, value in (("--max-seconds", max_seconds), ("--stop-after", stop_after)):

@@ -120,6 +120,15 @@ class Robot:
         return -min(float(foot.stance[2]) for foot in self.feet)
 
     @property
+    def trunk(self) -> list[int]:
+        """The base, and the links fixed to it."""
+        jointed, trunk = {joint.link for joint in self.joints}, [0]
+        for index, link in enumerate(self.links):
+            if link.parent in trunk and index not in jointed:
+                trunk.append(index)
+        return trunk
+
+    @property
     def body_shapes(self) -> list[int]:
         """The shapes that belong to no foot."""
         soles = {index for foot in self.feet for index in foot.shapes}

@@ -9,8 +9,8 @@ from robo_rl.errors import InputError, first_line, unknown
 from robo_rl.files import PathLike, bundled, read_text
 from robo_rl.robots import mjcf, parts, stance
 from robo_rl.robots.description import Robot
+from robo_rl.robots.repairs import repair
 
-MAX_MEGABYTES = 20
 MAX_JOINTS = 200
 
 
@@ -23,7 +23,7 @@ def load_robot(source: PathLike) -> Robot:
     path = builtin_robots().get(str(source), Path(source))
     if path.name == path.stem == str(source) and not path.exists():
         raise unknown("robot", source, [*builtin_robots(), "or the path of an MJCF or URDF file"])
-    return robot_from_text(read_text(path, "robot file", MAX_MEGABYTES), f"robot file {path}", path)
+    return robot_from_text(read_text(path, "robot file", mjcf.MAX_MEGABYTES), f"robot file {path}", path)
 
 
 def robot_from_text(text: str, label: str, path: Path | None = None) -> Robot:
@@ -45,8 +45,7 @@ def robot_from_text(text: str, label: str, path: Path | None = None) -> Robot:
         raise InputError(f"{label} does not load. Correct what MuJoCo reports: {first_line(error)}") from None
 
 
-def _describe(spec: mujoco.MjSpec, warnings: list[str]) -> Robot:
-    model = spec.compile()
+def _require_sane(model: mujoco.MjModel) -> None:
     if model.njnt > MAX_JOINTS:
         raise InputError(f"it has {model.njnt} joints, over the limit of {MAX_JOINTS}. Fix those that need not move")
     stated = [
@@ -65,8 +64,12 @@ def _describe(spec: mujoco.MjSpec, warnings: list[str]) -> Robot:
             raise InputError(f"a {name.replace('_', ' ')} is NaN or huge. Correct it, in SI units")
     if not 1e-6 <= model.opt.timestep <= 0.1:
         raise InputError(f"its timestep is {model.opt.timestep:g} s. Give one from 1e-6 to 0.1")
-    if _add_missing_armature(spec, model, warnings):
-        model = spec.compile()
+
+
+def _describe(spec: mujoco.MjSpec, warnings: list[str]) -> Robot:
+    _require_sane(spec.compile())
+    repair(spec, warnings)
+    model = spec.compile()
     joints, shapes = parts.joints(model), parts.shapes(model, warnings)
 
     pose = stance.declared_pose(model)
@@ -83,6 +86,10 @@ def _describe(spec: mujoco.MjSpec, warnings: list[str]) -> Robot:
     if missing.any():
         kp[missing], kd[missing] = suitable
         warnings.append(f"{missing.sum()} joints have no gains; using kp {suitable[0]:g} and kd {suitable[1]:g}")
+    undamped = (kp > 0) & (kd + [joint.damping for joint in joints] <= 0)
+    if undamped.any():
+        kd[undamped] = kp[undamped] * suitable[1] / suitable[0]
+        warnings.append(f"{undamped.sum()} joints have no damping; using a kd of {suitable[1] / suitable[0]:.2g} kp")
     touching = [shapes[index] for foot in feet for index in foot.shapes] or shapes
     friction, rolling_friction = parts.ground_friction(model, touching)
 
@@ -104,14 +111,3 @@ def _describe(spec: mujoco.MjSpec, warnings: list[str]) -> Robot:
         needs_mujoco=parts.beyond_native(model),
         spec=spec,
     )
-
-
-def _add_missing_armature(spec: mujoco.MjSpec, model: mujoco.MjModel, warnings: list[str]) -> bool:
-    """A geared motor's rotor outweighs a light link, and a policy trained without it shakes on the robot."""
-    bare = [joint.name for joint in parts.joints(model) if joint.driven and joint.armature == 0]
-    armature = float(f"{0.01 * min(1.0, model.body_mass.sum() / 10) ** (5 / 3):.2g}")  # inertia goes as length^5
-    for name in bare:
-        spec.joint(name).armature = armature
-    if bare:
-        warnings.append(f"no armature is given for {', '.join(bare)}; using {armature:g} kg m^2")
-    return bool(bare)

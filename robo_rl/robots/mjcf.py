@@ -8,8 +8,9 @@ import mujoco
 import numpy as np
 
 from robo_rl.errors import InputError
+from robo_rl.files import read_text
 
-MAX_NESTING = 200
+MAX_MEGABYTES, MAX_NESTING, MAX_INCLUDES = 20, 200, 100
 VELOCITY_LIMIT = "velocity_limit:"  # a custom numeric, followed by the joint's name: MJCF has no field for it
 PRIMITIVES = {
     mujoco.mjtGeom.mjGEOM_SPHERE: "sphere",
@@ -21,14 +22,11 @@ PRIMITIVES = {
 
 def parse(text: str, path: Path | None) -> tuple[mujoco.MjSpec, bool]:
     """The spec, and whether the text was URDF. With no `path`, the text may not refer to other files."""
-    text = re.sub(r"^\s*<\?xml[^>]*\?>", lambda found: "\n" * found[0].count("\n"), text)  # it is decoded already
+    text = _without_declaration(text)
     root = _checked_xml(text)
     if path is None and any(key.startswith("file") for element in root.iter() for key in element.attrib):
         raise InputError("it refers to other files, but must be self-contained. Pass the robot with --robot")
-    if path is not None and root.find(".//include") is not None and path.suffix == ".xml":
-        spec = mujoco.MjSpec.from_file(str(path))  # only this way finds includes beside the file
-    else:
-        spec = mujoco.MjSpec.from_string(text)
+    spec = mujoco.MjSpec.from_string(text, include=_included(root, path.parent, {}) if path else None)
     if path is not None:
         spec.modelfiledir = f"{path.resolve().parent}/"
     spec.compiler.fusestatic = False
@@ -39,6 +37,23 @@ def parse(text: str, path: Path | None) -> tuple[mujoco.MjSpec, bool]:
     return spec, root.tag == "robot"
 
 
+def _included(root: ElementTree.Element, folder: Path, found: dict[str, bytes]) -> dict[str, bytes]:
+    """The files that `root` includes, directly or not, read with the same care as the first."""
+    for name in [element.get("file", "") for element in root.iter("include")]:
+        if name not in found:  # MuJoCo itself refuses a loop
+            if len(found) == MAX_INCLUDES:
+                raise InputError(f"it includes over {MAX_INCLUDES} files. Merge some of them")
+            text = _without_declaration(read_text(folder / name, "included file", MAX_MEGABYTES))
+            found[name] = text.encode()
+            _included(_checked_xml(text), folder, found)
+    return found
+
+
+def _without_declaration(text: str) -> str:
+    """It may name an encoding, and the text is decoded already."""
+    return re.sub(r"^\s*<\?xml[^>]*\?>", lambda found: "\n" * found[0].count("\n"), text)
+
+
 def _checked_xml(text: str) -> ElementTree.Element:
     if "<!ENTITY" in text:
         raise InputError("it defines XML entities, which are not read. Write their values out")
@@ -46,7 +61,7 @@ def _checked_xml(text: str) -> ElementTree.Element:
         root = ElementTree.fromstring(text)
     except ElementTree.ParseError as error:
         raise InputError(f"it is not well-formed XML ({error}). Give an MJCF or URDF file") from None
-    if root.tag not in ("mujoco", "robot"):
+    if root.tag not in ("mujoco", "mujocoinclude", "robot"):
         raise InputError(f"its root element is <{root.tag}>. Give an MJCF (<mujoco>) or URDF (<robot>) file")
     level = [root]
     for _ in range(MAX_NESTING):

@@ -145,7 +145,13 @@ def rotors(model: mujoco.MjModel, data: mujoco.MjData, warnings: list[str]) -> t
             raise InputError(
                 f"actuator '{name}' is no rotor. Give each rotor a site on the base and gear '0 0 1 0 0 k'"
             )
-        constant, linear, quadratic = curve or (0.0, 0.0, _force_limit(model, actuator) * push)
+        top = _force_limit(model, actuator) * push
+        if curve and math.isfinite(top) and not math.isclose(sum(curve), top, rel_tol=0.01):
+            raise InputError(
+                f"rotor '{name}' gives up to {top:g} N by its ctrlrange, but {sum(curve):g} N by 'rotor_thrust_curve'. "
+                "Make them agree"
+            )
+        constant, linear, quadratic = curve or (0.0, 0.0, top)
         if math.isinf(quadratic):
             raise InputError(f"rotor '{name}' has no top thrust. Give its actuator a ctrlrange")
         twist = float(gear[3:] @ gear[:3]) / push**2

@@ -1,8 +1,11 @@
 """What every task has in common: episodes, rewards, faults, and a controller that goes into the policy file."""
 
+import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -54,6 +57,12 @@ class Reward:
     function: Callable[[Any], Tensor]
     weight: float
 
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[\w .-]+", self.name):
+            raise InputError(f"reward term {self.name!r} needs a name of letters, digits, spaces and _ . - only")
+        if not isinstance(self.weight, Real) or not math.isfinite(self.weight):
+            raise InputError(f"the weight of reward term '{self.name}' must be a finite number")
+
 
 class Mirrors(NamedTuple):
     observation: Mirror  # the actor's part, then the privileged part
@@ -100,7 +109,7 @@ class Task(Stateful, ABC):
         for term in self.extra_rewards:
             if term.name in weights:
                 raise InputError(f"the task has a reward term '{term.name}' already. Give yours another name")
-            weights[term.name] = term.weight
+            weights[term.name] = float(term.weight)
         self.reward_weights: dict[str, float] = weights
         self._term_sums = torch.zeros(len(weights), device=self.device)
         self._scratch: dict[str, Tensor] = {"weights": self._term_sums.new_tensor([*weights.values()])}

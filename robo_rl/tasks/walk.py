@@ -33,7 +33,7 @@ FALLEN_TILT, FALLEN_HEIGHT = 0.6, 0.5  # the cosine of the tilt; a share of the 
 @dataclass(frozen=True)
 class WalkRewards:
     velocity: Annotated[float, Doc("follow the commanded velocity")] = 1.5
-    mean_velocity: Annotated[float, Doc("the same, closely, averaged over a stride")] = 1.0
+    mean_velocity: Annotated[float, Doc("the same, closely, averaged over a stride")] = 1.3
     yaw_rate: Annotated[float, Doc("follow the commanded turn")] = 0.5
     mean_yaw_rate: Annotated[float, Doc("the same, closely, averaged over a stride")] = 0.5
     foot_height: Annotated[float, Doc("lift each foot in time with the gait")] = 1.0
@@ -157,7 +157,7 @@ class Walk(Task):
             push_interval=2.5,
         ),
         ppo=PPOConfig(
-            iterations=180,
+            iterations=210,
             horizon=12,
             minibatches=6,
             gae_lambda=0.72,
@@ -176,6 +176,7 @@ class Walk(Task):
         self.time_unit = math.sqrt(self.height / GRAVITY)
         self.speed_unit = self.height / self.time_unit
         self.mean_error = self.zeros(3)  # of vx, vy and the yaw rate, over about a stride
+        self.in_trunk = self.command.new_tensor([link in robot.trunk for link in range(len(robot.links))])
         first, second = np.triu_indices(len(robot.feet), 1)
         stances, feet = np.array([foot.stance for foot in robot.feet]), np.eye(len(robot.feet))
         apart = np.linalg.norm(stances[first] - stances[second], axis=1, keepdims=True)
@@ -183,12 +184,17 @@ class Walk(Task):
 
     def make_controller(self) -> WalkController:
         robot = self.robot
-        if not robot.floating:
-            raise InputError(f"robot '{robot.name}' cannot walk: its base is fixed. Give a legged robot a <freejoint/>")
-        if not robot.feet or not robot.driven or robot.rotors:
-            hint = "Try the task 'fly'" if robot.rotors else "Add a keyframe 'home' in which it stands on them"
-            raise InputError(f"robot '{robot.name}' cannot walk: it needs two or more driven legs with shapes. {hint}")
-        return WalkController(self.config, robot)
+        if robot.rotors:
+            cause = "it has rotors. Try the task 'fly'"
+        elif not robot.shapes:
+            cause = "it has no collision shapes. Give its feet some"
+        elif not robot.floating:
+            cause = "its base is fixed. Give it legs that reach below it and, in MJCF, a <freejoint/>"
+        elif not robot.feet or not robot.driven:
+            cause = "it needs two or more driven legs on the ground. If it has them, add a standing keyframe 'home'"
+        else:
+            return WalkController(self.config, robot)
+        raise InputError(f"robot '{robot.name}' cannot walk: {cause}")
 
     def start(self, ids: Tensor) -> None:
         engine, draw, n = self.engine, self.world.uniform, len(ids)
@@ -230,7 +236,7 @@ class Walk(Task):
     def has_failed(self) -> Tensor:
         engine = self.engine
         toppled = (engine.body_up[:, 2] < FALLEN_TILT) | (engine.base_pos[:, 2] < FALLEN_HEIGHT * self.height)
-        return toppled | (engine.link_force[:, 0] > 0)
+        return toppled | (engine.link_force @ self.in_trunk > 0)
 
     def reward_terms(self) -> dict[str, Tensor]:
         engine, height, speed, time = self.engine, self.height, self.speed_unit, self.time_unit

@@ -56,7 +56,9 @@ class World(Stateful):
 
         pattern = ranges.com_links
         names = [link.name for link in robot.links]
-        self.com_links = [0] if pattern is None else [i for i, name in enumerate(names) if fnmatchcase(name, pattern)]
+        self.com_links = (
+            robot.trunk if pattern is None else [i for i, name in enumerate(names) if fnmatchcase(name, pattern)]
+        )
         if not self.com_links:
             raise InputError(f"randomize.com_links '{pattern}' matches no link. The links are: {', '.join(names)}")
 

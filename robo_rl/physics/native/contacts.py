@@ -40,6 +40,7 @@ class Point:
 
     pos: Matrix  # in the frame
     height: Scalar
+    radius: float  # of the shape there, if it is round
 
 
 def _sign(x: Scalar) -> Scalar:
@@ -54,7 +55,7 @@ def contact_points(shape: Shape, link: Mount, frame: Frame) -> list[Point]:
 
     def point(local: Matrix, radius: float = 0.0) -> Point:
         pos = centre + axes @ local
-        return Point(pos - normal * radius, frame.pos[2] + normal @ pos - radius)
+        return Point(pos - normal * radius, frame.pos[2] + normal @ pos - radius, radius)
 
     if shape.kind == "sphere":
         return [point(constant([0, 0, 0]), size[0])]
@@ -121,5 +122,7 @@ def with_contact(
     inertia = inertia + rigid_inertia(drag * dt, point.pos, constant(np.eye(3)) * (turning_drag * dt))
     inertia = symmetric(inertia + np.outer(lever * (extra * dt), lever))
     falling = velocity + frame.gravity * dt  # accelerations are solved for relative to free fall
-    force = normal * (spring - extra * (normal @ falling)) - falling * drag
+    # On a rolling ball the touching material swings upward, but the contact stays behind on the ground.
+    swing = (turning @ turning - (normal @ turning) * (normal @ turning)) * (point.radius * dt)
+    force = normal * (spring + damping * swing - extra * (normal @ falling)) - falling * drag
     return inertia, bias - join(cross(point.pos, force) - turning * turning_drag, force)

@@ -17,7 +17,7 @@ from robo_rl.physics.native.cache import cached
 from robo_rl.physics.native.llvm_ir import write_ir
 from robo_rl.physics.native.trace import Program
 
-MAX_CHUNK = 1024  # environments
+MAX_CHUNK = 128  # environments. Small chunks keep all cores busy when some are slower
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 

@@ -112,10 +112,12 @@ class _Writer:
 
     def _addresses(self, rows: list[int]) -> dict[int, str]:
         # Volatile, or hundreds of row offsets are computed ahead and kept on the stack.
-        stride, addresses = self._emit("load volatile i64, ptr %stride.at"), {}
+        stride = self._emit("load volatile i64, ptr %stride.at")
+        addresses: dict[int, str] = {}
         for row in rows:
-            offset = self._emit(f"mul i64 {stride}, {row}")
-            addresses[row] = self._emit(f"getelementptr float, ptr %column, i64 {offset}")
+            before, count = (addresses[row - 1], 1) if row - 1 in addresses else ("%column", row)
+            offset = self._emit(f"mul i64 {stride}, {count}") if count != 1 else stride
+            addresses[row] = self._emit(f"getelementptr float, ptr {before}, i64 {offset}")
             ahead = self._emit(f"getelementptr float, ptr {addresses[row]}, i64 {PREFETCH_AHEAD}")
             self.lines.append(f"call void @llvm.prefetch.p0(ptr {ahead}, i32 0, i32 2, i32 1)")
         return addresses

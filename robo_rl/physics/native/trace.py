@@ -10,6 +10,7 @@ a back end; one has to provide these operations:
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -142,12 +143,22 @@ def polynomial(x: Scalar, *coefficients: float) -> Scalar:
     return total
 
 
+def _fitted(function: Callable[[np.ndarray], np.ndarray]) -> list[float]:
+    """Five coefficients in x^2 that follow an even function of x most closely from -0.5 to 0.5."""
+    fit = np.polynomial.Chebyshev.interpolate(lambda square: function(np.sqrt(square)), 4, [0, 0.25])
+    return [float(np.float32(value)) for value in fit.convert(kind=np.polynomial.Polynomial).coef]
+
+
+_HALF_SINE = _fitted(lambda turns: np.pi * np.sinc(turns))  # over turns
+_TWICE_HALF_COSINE = _fitted(lambda turns: 2 * np.cos(np.pi * turns))
+
+
 def sincos(angle: Symbol) -> tuple[Scalar, Scalar]:
-    """Good to float32, for any number of turns: Taylor series at half of the wrapped angle."""
-    half = angle * 0.5 - _apply("round", angle * (0.5 / math.pi)) * math.pi
-    square = half * half
-    sin = half * polynomial(square, *((-1) ** n / math.factorial(2 * n + 1) for n in range(6)))
-    twice_cos = polynomial(square, *(2 * (-1) ** n / math.factorial(2 * n) for n in range(7)))
+    """Good to float32, for any number of turns: polynomials at half of the wrapped angle."""
+    turns = angle * (0.5 / math.pi)
+    turns = turns - _apply("round", turns)
+    square = turns * turns
+    sin, twice_cos = turns * polynomial(square, *_HALF_SINE), polynomial(square, *_TWICE_HALF_COSINE)
     return sin * twice_cos, 1.0 - 2.0 * (sin * sin)
 
 
