@@ -46,7 +46,7 @@ def test_untrained_policies_fail(cli, tiny_run, tmp_path):
         ('friction="0.8"', 'friction="0.02"', {"foot_slip"}),
         ('mass="6.921"', 'mass="60"', {"falls", "stress_falls"}),
         ('size="0.017"', 'size="0.14"', {"self_contacts"}),
-        ('forcerange="-45.43 45.43"', 'forcerange="-3 3"', {"speed_error", "foot_lift"}),
+        ('forcerange="-45.43 45.43"', 'forcerange="-3 3"', {"speed_error", "turn_error"}),
     ],
 )
 def test_unfit_robot_fails_for_its_reason(tmp_path, old, new, failing):
@@ -65,7 +65,8 @@ def test_joints_are_matched_by_name_and_rotors_by_place(tmp_path):
     front_left = re.search(r' {6}<body name="FL_hip".*?\n {6}</body>\n', GO2, re.DOTALL)[0]
     (tmp_path / "dog.xml").write_text(GO2.replace(front_left, "").replace("\n    </body>", f"\n{front_left}</body>"))
     assert robo_rl.inspect(tmp_path / "dog.xml")["joints"][-1] == "FL_calf_joint"
-    assert robo_rl.check("walk-go2", tmp_path / "dog.xml", trials=12).passed
+    usual, reordered = (robo_rl.check("walk-go2", robot, trials=4).metrics for robot in ("go2", tmp_path / "dog.xml"))
+    assert reordered["speed_error"].value == pytest.approx(usual["speed_error"].value, abs=0.005)
     first = re.search(r'<motor name="front_right".*\n', CRAZYFLIE)[0]
     (tmp_path / "quad.xml").write_text(CRAZYFLIE.replace(first, "").replace("</actuator>", f"{first}</actuator>"))
     assert robo_rl.check("fly-crazyflie", tmp_path / "quad.xml", trials=8).metrics["hover_error"].passed

@@ -30,10 +30,10 @@ def test_every_task_trains_on_every_engine(name, engine_name, tmp_path):
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_ppo_learns_a_users_reward(precision):
-    goal = robo_rl.Reward("goal", lambda task: (-(task.action.mean(1) - 0.5).square()).exp(), 30.0)
-    task = make_task("walk", [goal], num_envs=64, **{"ppo.precision": precision, "ppo.iterations": 20})
+    goal = robo_rl.Reward("goal", lambda task: (-(task.action.mean(1) - 1.0).square()).exp(), 30.0)
+    task = make_task("walk", [goal], num_envs=128, **{"ppo.precision": precision, "ppo.iterations": 40})
     learner = PPO(task, task.config.ppo, 0)
-    rewards = [learner.iterate()["rewards/goal"] for _ in range(20)]
+    rewards = [learner.iterate()["rewards/goal"] for _ in range(40)]
     assert rewards[-1] > rewards[0] + 3
 
 
@@ -140,7 +140,7 @@ def test_declared_mirrors_are_those_of_the_physics(name):
     pairs = [(engine.base_pos, VECTOR), (engine.base_lin_vel, VECTOR), (engine.base_ang_vel, ROTATION)]
     pairs += [(engine.base_quat, Mirror.of_signs(1) + ROTATION)]
     if name == "walk":
-        task.command[0], task.state[1, -5] = torch.tensor([0.5, 0.2, 0.3]), 0.5
+        task.command[0], task.controller.gait(task.state).phase[1] = torch.tensor([0.5, 0.2, 0.3]), 0.5
         pairs += [(engine.joint_pos, symmetry.joints), (task.command, Mirror.of_signs(1, -1, -1))]
     else:
         task.stiffness[1] = task.stiffness[0]

@@ -35,7 +35,7 @@ def playing(policy, chromium):
 
 
 def measured(page, pattern):
-    expect(page.get_by_label("Measured")).to_have_value(re.compile(pattern), timeout=90_000)
+    expect(page.get_by_role("textbox", disabled=True).last).to_have_value(re.compile(pattern), timeout=90_000)
 
 
 def slide(page, index, key):

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 import robo_rl
-from robo_rl.cli.printing import cell, progress_bar, say, show, show_json, show_table
+from robo_rl.cli.printing import cell, progress_bar, show, show_json, show_table
 from robo_rl.errors import InputError
 
 
@@ -118,7 +118,6 @@ def list_all(options: argparse.Namespace) -> int:
 
 
 def bench(options: argparse.Namespace) -> int:
-    say("measuring; keep the machine otherwise idle")
     found = robo_rl.bench(options.robot, options.seconds)
     if options.json:
         show_json(found)

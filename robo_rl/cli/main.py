@@ -66,7 +66,12 @@ def build_parser(arguments: Sequence[str]) -> Parser:
     command(
         "list", "show tasks, robots, engines and shipped policies, and what is missing here", commands.list_all, True
     )
-    bench = command("bench", "measure the native engine's speed beside MuJoCo's", commands.bench, True)
+    bench = command(
+        "bench",
+        "measure the native engine's speed beside MuJoCo's; takes 20 s on an idle machine",
+        commands.bench,
+        True,
+    )
     bench.add_argument("--robot", default="go2", metavar="NAME|FILE", help=f"{ROBOT_HELP} (default: go2)")
     bench.add_argument("--seconds", type=float, default=2.0, metavar="S", help="time for each figure (default: 2)")
     return parser

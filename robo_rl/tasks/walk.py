@@ -6,7 +6,7 @@ Lengths, times and forces are scaled by the robot's standing height and weight, 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import torch
@@ -25,6 +25,7 @@ from robo_rl.tasks.tensors import between, join, linear, squares
 
 STANDS_BELOW = 0.02  # the sum of the command's magnitudes
 STOPPING_STRIDES = 1.5
+RAMP_TIME = 0.3  # s from zero to the largest command
 DRIFT_TIME = 0.5  # s over which drift is remembered
 ACTION_LIMIT = 8.0
 FALLEN_TILT, FALLEN_HEIGHT = 0.6, 0.5  # the cosine of the tilt; a share of the standing height
@@ -45,7 +46,7 @@ class WalkRewards:
     tilt: Annotated[float, Doc("of the base")] = -8.0
     height: Annotated[float, Doc("away from the standing height")] = -5.0
     pose: Annotated[float, Doc("joints away from the default pose")] = -0.8
-    feet_close: Annotated[float, Doc("feet nearer each other than half their standing distance")] = -4.0
+    feet_close: Annotated[float, Doc("feet nearer each other than half their standing distance")] = -10.0
     body_contact: Annotated[float, Doc("anything but a foot on the ground")] = -0.5
     action_rate: Annotated[float, Doc("change of the action")] = -0.18
     torque: Annotated[float, Doc("effort")] = -2.0
@@ -63,8 +64,15 @@ class WalkConfig(Config):
     rewards: WalkRewards = WalkRewards()
 
 
+class GaitState(NamedTuple):
+    phase: Tensor  # in strides
+    strides_left: Tensor  # before it stands
+    command: Tensor  # after the ramp
+    drift: Tensor  # from the command, lately: along x and y, and in heading
+
+
 class WalkController(Controller):
-    """The state is the last action, the gait's phase in strides, the strides left, and the drift from the command."""
+    """The state is the last action, then the `GaitState`."""
 
     sensors = ("joint_pos", "joint_vel", "base_quat", "base_ang_vel")
     output = "joint_target"
@@ -79,7 +87,7 @@ class WalkController(Controller):
         super().__init__()
         limits = {"vx": config.max_forward, "vy": config.max_sideways, "yaw_rate": config.max_yaw_rate}
         self.command = tuple(CommandField(name, -limit, limit) for name, limit in limits.items())
-        self.action_size, self.state_size = len(robot.driven), len(robot.driven) + 5
+        self.action_size, self.state_size = len(robot.driven), len(robot.driven) + 8
         self.dt, self.action_scale = 1 / config.control_hz, config.action_scale
         self.gait_hz = config.gait_hz or 0.45 * math.sqrt(GRAVITY / robot.stand_height)
         self.rotation = RotationMatrix()
@@ -93,12 +101,17 @@ class WalkController(Controller):
         sag = standing_torque(robot)[robot.driven] / robot.kp[robot.driven]
         self.constant("rest_target", robot.default_pos[robot.driven] + sag)
 
+    def gait(self, state: Tensor) -> GaitState:
+        return GaitState(state[:, -8:-7], state[:, -7:-6], state[:, -6:-3], state[:, -3:])
+
     def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        state, gyro = inputs["state"], inputs["base_ang_vel"]
-        last_action, phase, strides_left, drift = state[:, :-5], state[:, -5:-4], state[:, -4:-3], state[:, -3:]
-        command = between(inputs["command"], -self.limits, self.limits)
-        # Stopping dead from full speed would topple it. So the gait runs on, to a moment with all feet down.
-        commanded = command.abs().sum(1, keepdim=True) > STANDS_BELOW
+        last_action, gyro = inputs["state"][:, : self.action_size], inputs["base_ang_vel"]
+        phase, strides_left, command, drift = self.gait(inputs["state"])
+        # A sudden reversal would throw the feet into each other, so commands take effect on a ramp.
+        asked, ramp = between(inputs["command"], -self.limits, self.limits), self.limits * (self.dt / RAMP_TIME)
+        command = command + between(asked - command, -ramp, ramp)
+        # Stopping dead would topple it. So the gait runs on, to a moment with all feet down.
+        commanded = asked.abs().sum(1, keepdim=True) > STANDS_BELOW
         to_finish = STOPPING_STRIDES + 0.5 * (phase >= 0.5).float() - phase
         strides_left = torch.where(commanded, to_finish, (strides_left - self.gait_hz * self.dt).clamp(min=0))
         stepping = (strides_left > 0).float()
@@ -111,7 +124,7 @@ class WalkController(Controller):
         joints = [inputs["joint_pos"] - self.default_pos, inputs["joint_vel"], last_action]
         observation = join([*joints, self.rotation(inputs["base_quat"])[:, 2], gyro, command, clock, drift])
         phase = phase + self.gait_hz * self.dt
-        return observation, join([(phase - phase.floor()) * stepping, strides_left, drift])
+        return observation, join([(phase - phase.floor()) * stepping, strides_left, command, drift])
 
     def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         action = action.clamp(-ACTION_LIMIT, ACTION_LIMIT)
@@ -213,12 +226,9 @@ class Walk(Task):
         return draw((-1.1, 1.1), n, 3).clamp(-1, 1) * self.controller.limits * used
 
     def advance(self) -> None:
+        self.world.push_scale = self.level
         if (changes := self.world.happens(self.config.command_interval)) is not None:
             self.command.copy_(torch.where(changes, self._random_commands(self.num_envs), self.command))
-
-    def curriculum(self, progress: float, metrics: Mapping[str, float]) -> None:
-        super().curriculum(progress, metrics)
-        self.world.push_scale = self.level
 
     def privileged(self) -> list[Tensor]:
         engine = self.engine
@@ -240,10 +250,11 @@ class Walk(Task):
 
     def reward_terms(self) -> dict[str, Tensor]:
         engine, height, speed, time = self.engine, self.height, self.speed_unit, self.time_unit
-        error = join([engine.body_lin_vel[:, :2], engine.base_ang_vel[:, 2:]]) - self.command
+        gait = self.controller.gait(self.state)
+        error = join([engine.body_lin_vel[:, :2], engine.base_ang_vel[:, 2:]]) - gait.command
         self.mean_error.lerp_(error, min(1.0, 2 * self.dt * self.controller.gait_hz))
-        phase = self.state[:, -5] * (2 * math.pi) + self.controller.foot_phases[:, None]
-        swing = phase.sin().clamp(min=0).T * (self.state[:, -4:-3] > 0)
+        phase = gait.phase.T * (2 * math.pi) + self.controller.foot_phases[:, None]
+        swing = phase.sin().clamp(min=0).T * (gait.strides_left > 0)
         lift_error = engine.foot_pos[..., 2].clamp(min=0) - swing * (self.config.foot_lift * height)
         sliding = engine.foot_vel[..., :2].square().sum(2).sqrt() * (engine.foot_force > 0)
         apart = (self.foot_pairs @ engine.foot_pos.permute(2, 1, 0)[:2]).square().sum(0).sqrt().T
