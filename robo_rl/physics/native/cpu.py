@@ -17,7 +17,8 @@ from robo_rl.physics.native.cache import cached
 from robo_rl.physics.native.llvm_ir import write_ir
 from robo_rl.physics.native.trace import Program
 
-MAX_CHUNK = 128  # environments. Small chunks keep all cores busy when some are slower
+CHUNKS_PER_THREAD = 6  # several, so that a slower core holds nobody up
+MAX_CHUNK = 1024  # environments
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
@@ -68,7 +69,7 @@ class CpuKernel:
     def run(self, data: torch.Tensor, num_envs: int, substeps: int) -> None:
         """Uses as many threads as torch does. The result does not depend on their number."""
         threads = min(torch.get_num_threads(), math.ceil(num_envs / CACHE_LINE))
-        chunk = min(math.ceil(num_envs / threads / CACHE_LINE) * CACHE_LINE, MAX_CHUNK)
+        chunk = min(math.ceil(num_envs / (threads * CHUNKS_PER_THREAD * CACHE_LINE)) * CACHE_LINE, MAX_CHUNK)
         job = (ctypes.c_int64 * 6)(data.data_ptr(), data.stride(0), num_envs, substeps, chunk, 0)
         if threads == 1:
             self._entry(job)
