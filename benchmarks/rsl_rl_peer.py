@@ -86,7 +86,7 @@ def peer_seconds(robot: str, seed: int, recipe: dict, limit: float, policy: Path
         runner.learn(STEPS_BETWEEN_CHECKS // (recipe["horizon"] * task.num_envs))
         seconds, steps = seconds + time.perf_counter() - started, steps + STEPS_BETWEEN_CHECKS
         task.curriculum(steps / (OURS.iterations * OURS.horizon * task.num_envs), {})
-        export_policy(task, runner.get_inference_policy().as_onnx(verbose=False), policy, {})
+        export_policy(task, runner.get_inference_policy().as_onnx(), policy, {})
         # A few trials first: most policies are far from passing, and the whole check takes longer than their training.
         screening = robo_rl.check(policy, robot, trials=10)
         near = screening.metrics["speed_error"].value < 0.1
