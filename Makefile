@@ -8,8 +8,8 @@ SYSTEM_PACKAGES := chromium libosmesa6 qemu-user gcc-aarch64-linux-gnu libc6-dev
 
 run: .venv/installed
 	$(BIN)/robo-rl train walk --out "$(OUT)"
-	$(BIN)/robo-rl check "$(OUT)/policy.onnx"
 	$(BIN)/robo-rl play "$(OUT)/policy.onnx" --video "$(OUT)/walking.png"
+	$(BIN)/robo-rl check "$(OUT)/policy.onnx"
 
 test: lint system-packages
 	$(BIN)/pytest
