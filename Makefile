@@ -29,8 +29,9 @@ bench: .venv/installed
 # Trains the shipped policies anew. One that fails its check is not copied.
 policies: .venv/installed
 	set -e; for name in walk-go2 fly-crazyflie; do \
-		run=$$(mktemp -d); \
-		$(BIN)/robo-rl train $${name%%-*} --robot $${name#*-} --threads 2 --out $$run; \
+		run=$$(mktemp -d); flags="--threads 2"; \
+		[ $$name != walk-go2 ] || flags="--threads 1 --ppo.iterations 300 --randomize.push -1 1"; \
+		$(BIN)/robo-rl train $${name%%-*} --robot $${name#*-} $$flags --out $$run; \
 		$(BIN)/robo-rl check $$run/policy.onnx --report $$run/check.json; \
 		cp $$run/policy.onnx policies/$$name.onnx; cp $$run/check.json policies/$$name.check.json; \
 	done
