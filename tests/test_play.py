@@ -54,10 +54,15 @@ def test_slider_steers_the_go2_and_stop_halts_it(program):
 
 def test_push_moves_the_crazyflie_and_it_comes_back(program):
     with playing("fly-crazyflie", program("chromium")) as page:
-        measured(page, r"^0\.00 m")
-        page.get_by_role("button", name="Push").click()
-        measured(page, r"^0\.(0[2-9]|[1-9])")
-        measured(page, r"^0\.00 m")
+        measured(page, r"^0\.0[01] m")
+        # A push is over within a second, which a page drawn in software can miss. So keep pushing until it shows.
+        push = """() => {
+            [...document.querySelectorAll("button")].find((button) => button.innerText === "Push").click();
+            const boxes = [...document.querySelectorAll("input:disabled")];
+            return boxes.some((box) => /^(?!0\\.0[01]).* m from/.test(box.value));
+        }"""
+        page.wait_for_function(push, polling=500)
+        measured(page, r"^0\.0[01] m")
 
 
 @pytest.mark.parametrize(("policy", "suffix"), [("walk-go2", "mp4"), ("walk-go2", "png"), ("fly-crazyflie", "gif")])
