@@ -9,6 +9,7 @@ from robo_rl.errors import InputError, first_line, unknown
 from robo_rl.files import PathLike, bundled, read_text
 from robo_rl.robots import mjcf, parts, stance
 from robo_rl.robots.description import Robot
+from robo_rl.robots.read import ReadOptions, read_spec
 from robo_rl.robots.repairs import repair
 
 MAX_JOINTS = 200
@@ -18,20 +19,19 @@ def builtin_robots() -> dict[str, Path]:
     return {path.stem: path for path in sorted((bundled("sim") / "robots").glob("*.xml"))}
 
 
-def load_robot(source: PathLike) -> Robot:
+def load_robot(source: PathLike, options: ReadOptions | None = None) -> Robot:
     """`source` is a built-in robot's name, or the path of an MJCF or URDF file."""
     path = builtin_robots().get(str(source), Path(source))
     if path.name == path.stem == str(source) and not path.exists():
         raise unknown("robot", source, [*builtin_robots(), "or the path of an MJCF or URDF file"])
-    return robot_from_text(read_text(path, "robot file", mjcf.MAX_MEGABYTES), f"robot file {path}", path)
+    return robot_from_text(read_text(path, "robot file", mjcf.MAX_MEGABYTES), f"robot file {path}", path, options)
 
 
-def robot_from_text(text: str, label: str, path: Path | None = None) -> Robot:
+def robot_from_text(text: str, label: str, path: Path | None = None, options: ReadOptions | None = None) -> Robot:
     """`label` says where the text came from, for messages."""
     try:
-        spec, is_urdf = mjcf.parse(text, path)
         warnings: list[str] = []
-        mjcf.keep_robot_only(spec, warnings)
+        spec, is_urdf = read_spec(text, path, options or ReadOptions(), warnings)
         if is_urdf and not parts.is_floating(spec.compile()):
             # URDF does not say whether the base moves. It does if the robot then has feet.
             free = spec.copy()
