@@ -152,7 +152,7 @@ def test_damaged_files_load_or_are_refused():
                 assert np.isfinite(robot_from_text("".join(damaged), "test").mass)
             except InputError:
                 refused += 1
-    assert 0 < refused < 120
+    assert 0 < refused < 60 * len(builtin_robots())
 
 
 def test_what_an_actuator_adds_to_its_joint_is_kept_or_reported():
