@@ -1,14 +1,20 @@
-"""The built-in G1 against its maker's file."""
+"""The built-in G1 against its maker's file, and the engines under its maker's own walking policy."""
 
 from xml.etree import ElementTree
 
 import mujoco
 import numpy as np
+import onnxruntime
 import pytest
+import torch
+import yaml
 
+from robo_rl.physics import engine_class
 from robo_rl.robots.load import load_robot
 from robo_rl.robots.stance import posed
 from robo_rl.robots.symmetry import find_symmetry
+
+COMMANDS = [(0.5, 0, 0), (1, 0, 0), (-0.5, 0, 0), (0, 0.3, 0), (0.5, 0, 0.2), (0, 0, 0)]  # m/s, m/s, rad/s
 
 
 @pytest.fixture(scope="module")
@@ -86,3 +92,82 @@ def test_limbs_touch_when_crossed_but_not_in_a_stride(ours):
         assert contacts(**legs) == contacts(**legs, left_knee=0.7, left_shoulder_pitch=-swing) == 0
     assert contacts(left_hip_roll=-0.25, right_hip_roll=0.25) > 0
     assert contacts(left_shoulder_roll=-0.5) > 0
+
+
+class _DeployLoader(yaml.SafeLoader):
+    """The file marks "all joints" with a Python tag, which is read as plain null."""
+
+
+_DeployLoader.add_constructor("tag:yaml.org,2002:python/object/apply:builtins.slice", lambda *_: None)
+
+
+class UnitreePolicy:
+    """A unitree_rl_lab policy, driving each environment of an engine at that environment's command."""
+
+    def __init__(self, folder):
+        self.deploy = yaml.load((folder / "deploy.yaml").read_text(), _DeployLoader)
+        self.motors = self.deploy["joint_ids_map"]  # the robot's joint for each of the network's
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        self.network = onnxruntime.InferenceSession(folder / "policy.onnx", options)
+
+    def engine(self, name, robot, count):
+        """The robot standing in the policy's default pose, with its gains."""
+        engine = engine_class(name)(robot, count, self.deploy["step_dt"])
+        engine.kp[:], engine.kd[:] = torch.tensor(self.deploy["stiffness"]), torch.tensor(self.deploy["damping"])
+        engine.joint_pos[:, self.motors] = torch.tensor(self.deploy["default_joint_pos"])
+        engine.refresh()
+        engine.base_pos[:, 2] -= engine.foot_pos[..., 2].amin(1)
+        engine.refresh()
+        return engine
+
+    def walk(self, engine, commands, seconds):
+        """Yields after each step."""
+        deploy, history = self.deploy, {}
+        output, action = deploy["actions"]["JointPositionAction"], np.zeros((len(commands), len(self.motors)))
+        for _ in range(round(seconds / deploy["step_dt"])):
+            readings = {
+                "base_ang_vel": engine.base_ang_vel.numpy(),
+                "projected_gravity": -engine.body_up.numpy(),
+                "velocity_commands": np.array(commands),
+                "joint_pos_rel": engine.joint_pos.numpy()[:, self.motors] - deploy["default_joint_pos"],
+                "joint_vel_rel": engine.joint_vel.numpy()[:, self.motors],
+                "last_action": action,
+            }
+            for name, term in deploy["observations"].items():
+                frame = readings[name] * term["scale"]
+                history[name] = [*history.get(name, [frame] * term["history_length"])[1:], frame]
+            observed = np.hstack([frame for frames in history.values() for frame in frames]).astype(np.float32)
+            action = np.vstack([self.network.run(None, {"obs": row[None]})[0] for row in observed])
+            engine.control.numpy()[:, self.motors] = action * output["scale"] + output["offset"]
+            engine.step()
+            yield
+
+
+@pytest.fixture(scope="module")
+def unitree_policy(vendor):
+    return UnitreePolicy(vendor("../policies/unitree_rl_lab_g1"))
+
+
+def mean_velocities(policy, engine, commands):
+    """Forward, sideways and turning, over five seconds once under way."""
+    samples = []
+    for _ in policy.walk(engine, commands, 7):
+        assert (engine.body_up[:, 2] > 0.9).all(), "a robot fell"
+        samples.append(np.c_[engine.body_lin_vel[:, :2], engine.base_ang_vel[:, 2]])
+    return np.mean(samples[len(samples) * 2 // 7 :], 0)
+
+
+def test_native_engine_is_fair_to_the_makers_policy(unitree_policy, theirs):
+    in_mujoco, in_native = (
+        mean_velocities(unitree_policy, unitree_policy.engine(name, theirs, len(COMMANDS)), COMMANDS)
+        for name in ("mujoco", "native")
+    )
+    assert in_mujoco[0, 0] == pytest.approx(0.5, abs=0.05)
+    assert in_native == pytest.approx(in_mujoco, abs=0.05)
+
+
+def test_makers_policy_walks_the_builtin_robot_without_self_contact(unitree_policy, ours):
+    engine = unitree_policy.engine("mujoco", ours, 1)
+    assert not any(engine.self_contacts().any() for _ in unitree_policy.walk(engine, COMMANDS[:1], 4))
+    assert engine.base_pos[0, 0] == pytest.approx(2, abs=0.3)
