@@ -107,7 +107,7 @@ def test_self_contained_text_is_the_same_robot(seed):
         )
 
 
-def test_meshes_become_boxes_and_keep_their_mass(tmp_path):
+def test_meshes_become_primitives_and_keep_their_mass(tmp_path):
     (tmp_path / "part.obj").write_text("v 0 0 0\nv .2 0 0\nv 0 .2 0\nv 0 0 .2\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n")
     body = '<body><freejoint/><geom type="mesh" mesh="part"/></body>'
     (tmp_path / "r.xml").write_text(
@@ -115,8 +115,8 @@ def test_meshes_become_boxes_and_keep_their_mass(tmp_path):
     )
     robot = load_robot(tmp_path / "r.xml")
     again = robot_from_text(self_contained(robot.spec), "test")
-    assert (again.mass, again.shapes[0].kind) == (pytest.approx(1000 * 0.2**3 / 6, rel=1e-4), "box")
-    assert "box" in robot.warnings[0]
+    assert (again.mass, again.shapes[0].kind) == (pytest.approx(1000 * 0.2**3 / 6, rel=1e-4), robot.shapes[0].kind)
+    assert f"a {robot.shapes[0].kind} for link_1" in robot.warnings[0]
 
 
 @pytest.mark.parametrize(

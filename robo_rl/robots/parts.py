@@ -8,7 +8,8 @@ import numpy as np
 
 from robo_rl.errors import InputError
 from robo_rl.robots.description import Array, Joint, Link, Rotor, Shape, rotation_matrix
-from robo_rl.robots.mjcf import PRIMITIVES, VELOCITY_LIMIT, bounding_box
+from robo_rl.robots.mjcf import PRIMITIVES, VELOCITY_LIMIT, primitive
+from robo_rl.robots.wording import listed
 
 DEFAULT_ROTOR_LAG = 0.05
 
@@ -106,13 +107,15 @@ def declared_gains(model: mujoco.MjModel) -> tuple[Array, Array]:
 
 def shapes(model: mujoco.MjModel, warnings: list[str]) -> tuple[Shape, ...]:
     found = []
+    replaced: dict[str, list[str]] = {}
     for geom in np.flatnonzero(model.geom_contype | model.geom_conaffinity).tolist():
-        body, kind = model.body(model.geom_bodyid[geom]), PRIMITIVES.get(mujoco.mjtGeom(model.geom_type[geom]))
-        pos, size = (model.geom_pos[geom].copy(), model.geom_size[geom].copy()) if kind else bounding_box(model, geom)
-        if kind is None:
-            warnings.append(f"link '{body.name}': the native engine takes a box in place of a mesh or ellipsoid")
-        rotation = rotation_matrix(model.geom_quat[geom])
-        found.append(Shape(body.id - 1, kind or "box", size, pos, rotation, geom))  # type: ignore[arg-type]
+        body, shape = model.body(model.geom_bodyid[geom]), primitive(model, geom)
+        if mujoco.mjtGeom(model.geom_type[geom]) not in PRIMITIVES:
+            replaced.setdefault(shape.kind, []).append(body.name)
+        found.append(Shape(body.id - 1, shape.kind, shape.size.copy(), shape.pos.copy(), shape.rotation.copy(), geom))
+    if replaced:
+        fits = "; ".join(f"a {kind} for {listed(names)}" for kind, names in replaced.items())
+        warnings.append(f"in place of meshes and ellipsoids, the native engine and the policy file take {fits}")
     return tuple(found)
 
 

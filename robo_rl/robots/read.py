@@ -6,7 +6,12 @@ from pathlib import Path
 
 import mujoco
 
-from robo_rl.robots import mjcf
+from robo_rl.errors import InputError
+from robo_rl.robots import mjcf, mjcf_files, urdf
+from robo_rl.robots.inertia import check_inertias
+from robo_rl.robots.overlaps import exclude_overlaps
+from robo_rl.robots.packages import Locator
+from robo_rl.robots.xml_tree import parse_xml
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,17 @@ class ReadOptions:
 
 def read_spec(text: str, path: Path | None, options: ReadOptions, warnings: list[str]) -> tuple[mujoco.MjSpec, bool]:
     """The spec, and whether the file leaves open if its base moves. With no `path`, it must be self-contained."""
-    spec, is_urdf = mjcf.parse(text, path)
-    mjcf.keep_robot_only(spec, warnings)
-    return spec, is_urdf
+    root, locator = parse_xml(text), Locator(path, options.package_path) if path else None
+    if root.tag not in ("mujoco", "mujocoinclude", "robot"):
+        raise InputError(f"its root element is <{root.tag}>. Give an MJCF (<mujoco>), URDF or xacro (<robot>) file")
+    if path is None and any(key.startswith("file") for element in root.iter() for key in element.attrib):
+        raise InputError("it refers to other files, but must be self-contained. Pass the robot with --robot")
+    if is_urdf := root.tag == "robot":
+        spec = urdf.build_spec(root, locator, warnings)
+        mjcf.keep_robot_only(spec, warnings)
+    else:
+        spec = mjcf_files.build_spec(root, text, locator, warnings)
+    check_inertias(spec, options.repair, is_urdf, warnings)
+    if is_urdf or spec.meshes:
+        exclude_overlaps(spec, is_urdf, warnings)
+    return spec, is_urdf and not spec.worldbody.first_body().joints

@@ -1,0 +1,77 @@
+"""Reads the triangles of STL, OBJ and DAE files."""
+
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robo_rl.errors import InputError, first_line
+from robo_rl.files import read_bytes
+from robo_rl.robots.description import Array
+
+MAX_MESH_MEGABYTES, MAX_TRIANGLES, MAX_SCENE_NODES = 64, 2_000_000, 20_000
+FORMATS = (".stl", ".obj", ".dae")
+
+
+def read_triangles(path: Path) -> Array:
+    """(triangle, corner, xyz)"""
+    kind = path.suffix.lower()
+    if kind not in FORMATS:
+        raise InputError(f"mesh {path} is in a format that is not read. Export it as STL, OBJ or DAE")
+    content = read_bytes(path, "mesh", MAX_MESH_MEGABYTES)
+    if content.startswith(b"version https://git-lfs"):
+        raise InputError(f"mesh {path} is only a Git LFS pointer. Run 'git lfs pull'")
+    pieces, count = [], 0
+    try:
+        for piece in _collada_pieces(content) if kind == ".dae" else _plain_pieces(content, kind):
+            pieces.append(piece)
+            if (count := count + len(piece)) > MAX_TRIANGLES:
+                raise ValueError(f"it has over {MAX_TRIANGLES:,} triangles")
+    except Exception as error:  # the readers raise whatever a damaged file leads them into
+        raise InputError(f"cannot read mesh {path}: {first_line(error)}. Export it again, simplified") from None
+    if not count:
+        raise InputError(f"mesh {path} has no triangles, or is cut short. Export it again")
+    triangles = np.concatenate(pieces, dtype=float)
+    if not (np.abs(triangles) < 1e9).all():
+        raise InputError(f"mesh {path} has a vertex that is NaN or huge. Export it again")
+    return triangles
+
+
+def _plain_pieces(content: bytes, kind: str) -> Iterator[Array]:
+    from trimesh.exchange import obj, stl
+
+    binary = kind == ".stl" and len(content) == 84 + 50 * int.from_bytes(content[80:84], "little")
+    if not binary:  # names and comments come in any encoding, and only the numbers matter
+        content = content.decode("ascii", errors="ignore").encode()
+    file = io.BytesIO(content)
+    loaded = stl.load_stl(file) if kind == ".stl" else obj.load_obj(file, skip_materials=True, group_material=False)
+    for part in loaded.get("geometry", {"": loaded}).values():
+        faces = np.asarray(part.get("faces", np.empty((0, 3), int)))
+        for corner in range(1, faces.shape[-1] - 1):
+            yield np.asarray(part["vertices"])[faces[:, [0, corner, corner + 1]], :3]
+
+
+def _collada_pieces(content: bytes) -> Iterator[Array]:
+    """In metres. Like ROS, this ignores `up_axis`."""
+    import collada
+
+    if re.search(rb"<!(ENTITY|ATTLIST)", content.replace(b"\0", b"")):
+        raise ValueError("it defines XML entities")
+    document = collada.Collada(io.BytesIO(content), ignore=[collada.DaeError])  # such as a missing texture
+    metres = document.assetInfo.unitmeter or 1.0
+    pending: list[tuple[Any, Array]] = [(node, np.eye(4)) for node in (document.scene.nodes if document.scene else [])]
+    for _ in range(MAX_SCENE_NODES):  # nodes that instance each other can multiply without end
+        if not pending:
+            return
+        node, matrix = pending.pop()
+        if isinstance(node, collada.scene.GeometryNode):
+            for primitive in node.geometry.primitives:
+                faces = primitive.triangleset() if hasattr(primitive, "triangleset") else primitive
+                if isinstance(faces, collada.triangleset.TriangleSet) and len(faces):
+                    yield ((faces.vertex @ matrix[:3, :3].T + matrix[:3, 3]) * metres)[faces.vertex_index]
+        elif isinstance(node, collada.scene.Node):
+            pending += [(child, matrix @ node.matrix) for child in node.children]
+    raise ValueError(f"its scene has over {MAX_SCENE_NODES:,} nodes")

@@ -1,0 +1,109 @@
+"""URDF's joints, limits and mimics, as parts of a MuJoCo spec."""
+
+import math
+from xml.etree.ElementTree import Element
+
+import mujoco
+import numpy as np
+
+from robo_rl.errors import InputError, unknown
+from robo_rl.robots.mjcf import VELOCITY_LIMIT
+from robo_rl.robots.wording import Notes, about
+from robo_rl.robots.xml_tree import number, numbers
+
+KINDS = ("revolute", "continuous", "prismatic", "fixed", "floating")
+UNBOUNDED = 1e6  # exporters write numbers such as 1e16 for "no limit"
+PLACEHOLDER_SPEED = 1000.0  # rad/s
+
+
+def add_joint(spec: mujoco.MjSpec, body: mujoco.MjsBody, element: Element, notes: Notes) -> None:
+    name, kind = element.get("name", ""), element.get("type", "").strip().lower()
+    if kind in ("planar", "spherical", "ball"):
+        raise InputError(f"{kind} joints are not simulated. Replace it with revolute or prismatic joints in a row")
+    if kind not in KINDS:
+        raise unknown("type", kind, KINDS)
+    if kind == "floating":
+        if body.parent.name != spec.worldbody.name:
+            raise InputError("only the base can float. Make it fixed, or remove it with its links")
+        body.add_joint(name=name, type=mujoco.mjtJoint.mjJNT_FREE)
+    elif kind != "fixed":
+        axis = element.find("axis")
+        direction = numbers(axis, "xyz", 3) if axis is not None and axis.get("xyz") else np.eye(3)[0]
+        if np.linalg.norm(direction) < 1e-6:
+            raise InputError('its axis is zero. Give a direction, such as <axis xyz="0 0 1"/>')
+        motion = mujoco.mjtJoint.mjJNT_SLIDE if kind == "prismatic" else mujoco.mjtJoint.mjJNT_HINGE
+        joint = body.add_joint(name=name, type=motion, axis=direction)
+        damping, friction = (number(element.find("dynamics"), key, 0) for key in ("damping", "friction"))
+        if min(damping, friction) < 0:
+            raise InputError("its damping or friction is negative. Give zero or more")
+        joint.damping[0], joint.frictionloss = damping, friction
+        if kind != "continuous":
+            _set_range(joint, element.find("limit"), notes)
+        _set_motor_limits(spec, joint, element, notes)
+
+
+def _set_range(joint: mujoco.MjsJoint, limit: Element | None, notes: Notes) -> None:
+    low, high = (number(limit, key, 0, unbounded=True) for key in ("lower", "upper"))
+    if low > high:
+        notes.add("the lower limit of {} is above the upper; they were swapped", joint.name)
+        low, high = high, low
+    if low == high or (low <= -UNBOUNDED and high >= UNBOUNDED):
+        notes.add("the position limits of {} are missing, equal or endless; using none", joint.name)
+        return
+    joint.range = np.clip([low, high], -UNBOUNDED, UNBOUNDED)
+    if joint.type == mujoco.mjtJoint.mjJNT_HINGE and 30 <= max(-low, high) <= 360:
+        notes.add("the limits of {} look like degrees, but were read as radians, as URDF has it", joint.name)
+
+
+def _set_motor_limits(spec: mujoco.MjSpec, joint: mujoco.MjsJoint, element: Element, notes: Notes) -> None:
+    def stated(key: str) -> float | None:
+        value = number(element.find("limit"), key, 0, unbounded=True)
+        if 0 < value < UNBOUNDED:
+            return value
+        if element.find("mimic") is None:
+            notes.add(f"the {key} limit of {{}} is missing, not above zero or endless; using none", joint.name)
+        return None
+
+    if effort := stated("effort"):
+        joint.actfrcrange = [-effort, effort]
+    if speed := stated("velocity"):
+        spec.add_numeric(name=VELOCITY_LIMIT + joint.name, data=[speed], size=1)
+        if speed >= PLACEHOLDER_SPEED:
+            notes.add("the velocity limit of {} looks like a placeholder; check it, and the effort", joint.name)
+
+
+def add_mimics(spec: mujoco.MjSpec, elements: dict[str, Element], notes: Notes) -> None:
+    """Couples each follower to the joint at the head of its chain, and gives motors only to the others."""
+    joints = {joint.name: joint for joint in spec.joints if joint.type != mujoco.mjtJoint.mjJNT_FREE}
+    mimics = {name: mimic for name in joints if (mimic := elements[name].find("mimic")) is not None}
+    for name in mimics:
+        chain, offset, multiplier = [name], 0.0, 1.0
+        while (mimic := mimics.get(chain[-1])) is not None:
+            with about(f"joint '{chain[-1]}'"):
+                leader = mimic.get("joint", "")
+                if leader not in elements:
+                    raise unknown("joint to mimic", leader, elements)
+                if leader in chain:
+                    raise InputError(f"the mimics {' -> '.join([*chain, leader])} form a loop. Remove one <mimic>")
+                offset += multiplier * number(mimic, "offset", 0)
+                multiplier *= number(mimic, "multiplier", 1)
+            chain.append(leader)
+        coupling = spec.add_equality(type=mujoco.mjtEq.mjEQ_JOINT, objtype=mujoco.mjtObj.mjOBJ_JOINT, name1=name)
+        coupling.data[:5] = [offset, multiplier, 0, 0, 0]
+        coupling.solref[0], coupling.solimp[:2] = 0.005, [0.99, 0.999]  # gears, where the default is like rubber
+        if chain[-1] in joints:
+            coupling.name2 = chain[-1]
+            _free_follower(joints[name], offset + multiplier * joints[chain[-1]].range, notes)
+        else:
+            notes.add("{}: the joint to mimic is fixed, so the follower is held at its offset", name)
+    for name in joints if mimics else ():
+        if name not in mimics:
+            spec.add_actuator(name=name, target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
+
+
+def _free_follower(follower: mujoco.MjsJoint, needed: np.ndarray, notes: Notes) -> None:
+    """ROS ignores a follower's limits, so files get them wrong, and here they would jam the leader."""
+    low, high = follower.range
+    if low < high and not math.isclose(*needed) and min(high, needed.max()) <= max(low, needed.min()):
+        follower.range = [0, 0]
+        notes.add("the limits of {} leave no room to follow the mimicked joint; using none", follower.name)

@@ -1,0 +1,35 @@
+"""Puts the names of links and joints into messages."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from robo_rl.errors import InputError
+
+
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Starts any refusal with the part of the file that is at fault."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from None
+
+
+def listed(names: Iterable[str], most: int | None = None) -> str:
+    distinct = list(dict.fromkeys(names))
+    shown = distinct[:most]
+    return ", ".join(shown) + (f" and {len(distinct) - len(shown)} more" if len(shown) < len(distinct) else "")
+
+
+class Notes:
+    """Gathers the names that a remark applies to, so that a fault in twelve joints makes one warning."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, list[str]] = {}
+
+    def add(self, remark: str, name: str) -> None:
+        """The names go where `remark` has {}."""
+        self._names.setdefault(remark, []).append(name)
+
+    def warnings(self) -> list[str]:
+        return [remark.replace("{}", listed(names)) for remark, names in self._names.items()]
