@@ -8,6 +8,7 @@ import numpy as np
 
 from robo_rl.errors import InputError
 from robo_rl.robots.description import Array
+from robo_rl.robots.wording import Notes
 
 DENSITY = 1000.0  # kg/m^3
 ROUNDING = 1e-3  # a flat plate is on the edge of the possible, and its rounded moments may be this far over
@@ -21,6 +22,7 @@ def check_inertias(spec: mujoco.MjSpec, repair: bool, base_may_move: bool, warni
         return
     stated = [body for body in spec.bodies[1:] if body.explicitinertial]
     total, guesses, refusals = sum(body.mass for body in stated if body.mass > 0), _Guesses(spec), []
+    notes = Notes()
     for body in stated:
         if not np.isfinite([body.mass, *_matrix(body).flat]).all():
             raise InputError(f"link '{body.name}': its mass or inertia is NaN or infinite. Correct it")
@@ -40,12 +42,13 @@ def check_inertias(spec: mujoco.MjSpec, repair: bool, base_may_move: bool, warni
         else:
             refusals.append(f"link '{body.name}' has {old}, which no real body has: {fault}")
             continue
-        warnings.append(f"link '{body.name}' had {old} ({fault}); {action}: {_summary(body)}")
+        notes.add(f"link {{}} had {old}, where {fault}; {action}: {_summary(body)}", f"'{body.name}'")
     if refusals:
         raise InputError(f"{'; '.join(refusals)}. Correct the file, or pass --repair to compute them from the shapes")
     for group in _rigid_groups(spec.worldbody):
         if group[0].joints or base_may_move:
-            _fill_in(spec, group, total, guesses, warnings)
+            _fill_in(spec, group, total, guesses, notes)
+    warnings += notes.warnings()
 
 
 def _fault(mass: float, moments: Array) -> str:
@@ -79,9 +82,7 @@ def _rigid_groups(parent: mujoco.MjsBody) -> Iterator[list[mujoco.MjsBody]]:
         yield group
 
 
-def _fill_in(
-    spec: mujoco.MjSpec, group: list[mujoco.MjsBody], total: float, guesses: "_Guesses", warnings: list[str]
-) -> None:
+def _fill_in(spec: mujoco.MjSpec, group: list[mujoco.MjsBody], total: float, guesses: "_Guesses", notes: Notes) -> None:
     """Whatever moves needs a mass and an inertia, in at least one of its links."""
 
     def is_solid(body: mujoco.MjsBody) -> bool:
@@ -96,10 +97,11 @@ def _fill_in(
     for body in weighed or [body for body in group if guesses.has_shapes(body)] or group[:1]:
         shaped = guesses.has_shapes(body)
         guesses.apply(body, body.mass if weighed else 0 if shaped else BARE_SHARE * (total or 1))
-        source = "from its shapes" if shaped else "as a small ball"
-        warnings.append(
-            f"link '{body.name}' has no {'inertia' if weighed else 'mass'}; guessed {source}: {_summary(body)}"
-        )
+        source = "from the shapes" if shaped else f"as for a ball of radius {BARE_RADIUS} m"
+        if weighed:
+            notes.add(f"no inertia is given for {{}}; guessed {source}", body.name)
+        else:
+            notes.add(f"no mass is given for {{}}; guessed {source}", f"{body.name} ({body.mass:.3g} kg)")
 
 
 class _Guesses:

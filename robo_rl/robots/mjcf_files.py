@@ -1,19 +1,21 @@
 """Builds a MuJoCo spec from MJCF, with the files that it includes and the meshes that it needs."""
 
+import re
 from pathlib import Path
-from xml.etree.ElementTree import Element, tostring
+from xml.etree.ElementTree import Element, indent, tostring
 
 import mujoco
 import numpy as np
 
 from robo_rl.errors import InputError
 from robo_rl.files import MEGABYTE, read_text
+from robo_rl.robots.description import Array, rotation_matrix
 from robo_rl.robots.meshes import MeshReader, MeshUse, locate, set_hull
 from robo_rl.robots.mjcf import keep_robot_only
 from robo_rl.robots.packages import Locator
-from robo_rl.robots.xml_tree import MAX_INCLUDES, MAX_MEGABYTES, MAX_NESTING, parse_xml, without_declaration
+from robo_rl.robots.xml_tree import MAX_INCLUDES, MAX_MEGABYTES, MAX_NESTING, number, parse_xml, without_declaration
 
-MAX_HULL_VERTICES = 256
+MAX_HULL_VERTICES, MAX_ELEMENTS = 256, 50_000
 
 
 def build_spec(root: Element, text: str, locator: Locator | None, warnings: list[str]) -> mujoco.MjSpec:
@@ -22,16 +24,32 @@ def build_spec(root: Element, text: str, locator: Locator | None, warnings: list
         includes = _Includes(locator)
         includes.expand(root, locator.folder, (), 0)
         mesh_folders = includes.mesh_folders
-        if includes.count:
-            text = tostring(root, encoding="unicode")
-    spec = mujoco.MjSpec.from_string(without_declaration(text))
+    if _replicated_size(root) > MAX_ELEMENTS:
+        raise InputError(f"it has over {MAX_ELEMENTS:,} elements, with its <replicate>s written out. Use fewer")
+    spec = _parse_merged(root) if locator and includes.count else mujoco.MjSpec.from_string(without_declaration(text))
     spec.compiler.fusestatic = False
     keep_robot_only(spec, warnings)
     if locator is not None:
         spec.modelfiledir = f"{locator.folder}/"
         _load_meshes(spec, mesh_folders, locator, warnings)
-        _blank_textures(spec)
+    _blank_textures(spec)
     return spec
+
+
+def _replicated_size(element: Element) -> float:
+    copies = max(number(element, "count", 1), 1) if element.tag == "replicate" else 1
+    return 1 + copies * sum(map(_replicated_size, element))
+
+
+def _parse_merged(root: Element) -> mujoco.MjSpec:
+    """A line number in the merged text would mislead, so an error quotes the line."""
+    indent(root, "")
+    text = tostring(root, encoding="unicode")
+    try:
+        return mujoco.MjSpec.from_string(text)
+    except ValueError as error:
+        lines = text.split("\n")
+        raise ValueError(re.sub(r"line (\d+)", lambda found: lines[int(found[1]) - 1][:150], str(error))) from None
 
 
 class _Includes:
@@ -114,13 +132,12 @@ def _load_meshes(spec: mujoco.MjSpec, folders: dict[str, Path], locator: Locator
         else:
             points = reader.triangles(files[use], use.link)
             # MuJoCo shifts and turns a mesh before it scales it; the hull has to be picked at its true size.
-            turn = np.zeros(9)
-            mujoco.mju_quat2Mat(turn, mesh.refquat / np.linalg.norm(mesh.refquat))
-            set_hull(mesh, (points - mesh.refpos) @ turn.reshape(3, 3) * mesh.scale)
+            turn = rotation_matrix(mesh.refquat / np.linalg.norm(mesh.refquat))
+            set_hull(mesh, (points - mesh.refpos) @ turn * mesh.scale)
             mesh.refpos, mesh.refquat, mesh.scale = np.zeros(3), np.eye(4)[0], np.ones(3)
 
 
-def _set_whole(mesh: mujoco.MjsMesh, triangles: np.ndarray) -> None:
+def _set_whole(mesh: mujoco.MjsMesh, triangles: Array) -> None:
     vertices, faces = np.unique(triangles.reshape(-1, 3), axis=0, return_inverse=True)
     if np.linalg.matrix_rank(vertices - vertices[0], rtol=1e-6) < 3:
         set_hull(mesh, vertices)
@@ -134,7 +151,7 @@ def _set_whole(mesh: mujoco.MjsMesh, triangles: np.ndarray) -> None:
 def _blank_textures(spec: mujoco.MjSpec) -> None:
     """Nothing draws them, so their files need not exist."""
     for texture in spec.textures:
-        if texture.file or any(texture.cubefiles):
-            texture.name = texture.name or Path(texture.file).stem
-            texture.file, texture.cubefiles, texture.content_type = "", [""] * 6, ""
-            texture.builtin, texture.width, texture.height = mujoco.mjtBuiltin.mjBUILTIN_FLAT, 1, 1
+        texture.name = texture.name or Path(texture.file).stem
+        texture.file, texture.cubefiles, texture.content_type = "", [""] * 6, ""
+        texture.builtin, texture.mark = mujoco.mjtBuiltin.mjBUILTIN_FLAT, mujoco.mjtMark.mjMARK_NONE
+        texture.width, texture.height, texture.nchannel = 1, 1, 3

@@ -7,13 +7,14 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
-MAX_SEARCH_DEPTH, MAX_SEARCHED_FOLDERS = 4, 5000
-_IN_PACKAGE = re.compile(r"(?:(?:package|model):/+([^/]+)|(?:file://)?\$\(find ([^)]+)\))/*(.*)", re.DOTALL)
+MAX_SEARCH_DEPTH, MAX_SEARCHED_FOLDERS, MAX_PATH_PARTS = 4, 5000, 32
+_IN_PACKAGE = re.compile(r"(?:file://)?(?:(?:package|model):/+([^/]+)|\$\(find ([^)]+)\))/*(.*)", re.DOTALL)
 
 
 class Locator:
     def __init__(self, robot_file: Path, package_path: Sequence[Path]) -> None:
-        self.folder = robot_file.resolve().parent
+        self.file = robot_file.resolve()
+        self.folder = self.file.parent
         # A link to the file may lie in another workspace than the file itself.
         self._above = list(dict.fromkeys([*robot_file.resolve().parents, *robot_file.absolute().parents]))
         self._given = [Path(folder).expanduser().absolute() for folder in package_path]
@@ -56,10 +57,12 @@ class Locator:
         package, rest = _split(written)
         if package:
             yield from ((folder, rest) for folder in self.package(package))
+            if self.package(package):
+                return
         else:
             yield from ((folder, rest) for folder in [*folders, self.folder])
         # Downloads get renamed, and absolute paths are often those of the author's machine.
-        parts = PurePosixPath(rest.lstrip("/")).parts
+        parts = PurePosixPath(rest.lstrip("/")).parts[-MAX_PATH_PARTS:]
         absolute = re.match(r"/|[A-Za-z]:/", rest)
         for start in range(max(len(parts) - 1, 1) if absolute else 1):
             yield from ((folder, "/".join(parts[start:])) for folder in [*self._given, *self._above[:3]])

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from xml.etree.ElementTree import tostring
 
 import mujoco
 
 from robo_rl.errors import InputError
-from robo_rl.robots import mjcf, mjcf_files, urdf
+from robo_rl.robots import mjcf, mjcf_files, urdf, xacro
 from robo_rl.robots.inertia import check_inertias
 from robo_rl.robots.overlaps import exclude_overlaps
 from robo_rl.robots.packages import Locator
@@ -26,6 +27,11 @@ def read_spec(text: str, path: Path | None, options: ReadOptions, warnings: list
     root, locator = parse_xml(text), Locator(path, options.package_path) if path else None
     if root.tag not in ("mujoco", "mujocoinclude", "robot"):
         raise InputError(f"its root element is <{root.tag}>. Give an MJCF (<mujoco>), URDF or xacro (<robot>) file")
+    if xacro.is_xacro(root):
+        root = xacro.expand(root, locator, options.xacro_args, warnings)
+        text = tostring(root, encoding="unicode")
+    elif options.xacro_args:
+        raise InputError("it is not xacro, and takes no arguments. Leave out --xacro-args")
     if path is None and any(key.startswith("file") for element in root.iter() for key in element.attrib):
         raise InputError("it refers to other files, but must be self-contained. Pass the robot with --robot")
     if is_urdf := root.tag == "robot":

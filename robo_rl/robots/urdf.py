@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
 import mujoco
@@ -12,7 +13,7 @@ from robo_rl.robots import urdf_joints
 from robo_rl.robots.description import Array, rotation_matrix
 from robo_rl.robots.meshes import MeshReader, MeshUse, locate, set_hull
 from robo_rl.robots.packages import Locator
-from robo_rl.robots.wording import Notes, about, listed
+from robo_rl.robots.wording import Notes, about, listed, no_such
 from robo_rl.robots.xml_tree import MAX_NESTING, number, numbers
 
 MAX_LINKS, MAX_SHAPES = 2000, 5000
@@ -20,22 +21,28 @@ WORLD = "world"
 
 
 def build_spec(root: Element, locator: Locator | None, warnings: list[str]) -> mujoco.MjSpec:
-    spec, notes = _empty_spec(root), Notes()
+    notes = Notes()
+    spec = _empty_spec(root, notes)
     links, joints = _by_name(root, "link", notes), _by_name(root, "joint", notes)
     _add_tree(spec, links, joints, notes)
     urdf_joints.add_mimics(spec, joints, notes)
     _add_shapes(spec, links, locator, notes, warnings)
+    _note_outsized_inertias(spec, notes)
     warnings += notes.warnings()
     return spec
 
 
-def _empty_spec(root: Element) -> mujoco.MjSpec:
+def _empty_spec(root: Element, notes: Notes) -> mujoco.MjSpec:
     """With the settings of an embedded <mujoco> element."""
     settings = Element("mujoco")
-    settings.extend(child for child in root.findall("mujoco/*") if child.tag in ("compiler", "option", "size"))
+    for child in root.findall("mujoco/*"):
+        if child.tag in ("compiler", "option", "size"):
+            settings.append(child)
+        else:
+            notes.add("in its <mujoco> element, {} had no effect", f"<{child.tag}>")
     spec = mujoco.MjSpec.from_string(tostring(settings, encoding="unicode"))
     spec.modelname = root.get("name") or spec.modelname
-    spec.compiler.degree = spec.compiler.fusestatic = False
+    spec.compiler.degree = spec.compiler.fusestatic = spec.compiler.discardvisual = False
     return spec
 
 
@@ -59,7 +66,7 @@ def _end(joint: Element, end: str, links: dict[str, Element]) -> str:
     if element is None or not (name := element.get("link")):
         raise InputError(f'it has no {end}. Add <{end} link="..."/>')
     if name not in links and (name, end) != (WORLD, "parent"):
-        raise unknown(f"{end} link", name, links)
+        raise no_such(f"{end} link", name, links)
     return name
 
 
@@ -105,6 +112,8 @@ def _add_tree(spec: mujoco.MjSpec, links: dict[str, Element], joints: dict[str, 
     # A root that the robot floats from is the world under another name, such as `odom`.
     first = children.get(tree[0], [])
     is_world = tree[0] == WORLD or [holders[child].get("type") for child in first] == ["floating"]
+    if is_world and tree[0] != WORLD:
+        notes.add("the robot floats from link {}, which was taken for the world", tree[0])
     for name in first if is_world else tree[:1]:
         add(spec.worldbody, name)
 
@@ -188,7 +197,15 @@ def _span(body: mujoco.MjsBody) -> float:
     return max((float(np.linalg.norm(child.pos)) + _span(child) for child in body.bodies), default=0.0)
 
 
-def _primitive(geometry: Element) -> dict:
+def _note_outsized_inertias(spec: mujoco.MjSpec, notes: Notes) -> None:
+    """Tutorials put 1.0 for every moment. That is possible, but only with the mass far outside a small robot."""
+    reach = max(1.0, 2 * _span(spec.worldbody))
+    for body in spec.bodies[1:]:
+        if body.fullinertia[:3].max() > max(body.mass * reach**2, 1e-3):
+            notes.add("the inertia of {} is far too large for the mass, but was kept; check it", body.name)
+
+
+def _primitive(geometry: Element) -> dict[str, Any]:
     if geometry.tag == "box":
         size = numbers(geometry, "size", 3) / 2
     elif geometry.tag == "sphere":

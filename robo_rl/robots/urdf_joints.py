@@ -7,8 +7,9 @@ import mujoco
 import numpy as np
 
 from robo_rl.errors import InputError, unknown
+from robo_rl.robots.description import Array
 from robo_rl.robots.mjcf import VELOCITY_LIMIT
-from robo_rl.robots.wording import Notes, about
+from robo_rl.robots.wording import Notes, about, no_such
 from robo_rl.robots.xml_tree import number, numbers
 
 KINDS = ("revolute", "continuous", "prismatic", "fixed", "floating")
@@ -82,7 +83,7 @@ def add_mimics(spec: mujoco.MjSpec, elements: dict[str, Element], notes: Notes) 
             with about(f"joint '{chain[-1]}'"):
                 leader = mimic.get("joint", "")
                 if leader not in elements:
-                    raise unknown("joint to mimic", leader, elements)
+                    raise no_such("mimicked joint", leader, elements)
                 if leader in chain:
                     raise InputError(f"the mimics {' -> '.join([*chain, leader])} form a loop. Remove one <mimic>")
                 offset += multiplier * number(mimic, "offset", 0)
@@ -93,7 +94,7 @@ def add_mimics(spec: mujoco.MjSpec, elements: dict[str, Element], notes: Notes) 
         coupling.solref[0], coupling.solimp[:2] = 0.005, [0.99, 0.999]  # gears, where the default is like rubber
         if chain[-1] in joints:
             coupling.name2 = chain[-1]
-            _free_follower(joints[name], offset + multiplier * joints[chain[-1]].range, notes)
+            _make_room(joints[name], offset + multiplier * joints[chain[-1]].range, notes)
         else:
             notes.add("{}: the joint to mimic is fixed, so the follower is held at its offset", name)
     for name in joints if mimics else ():
@@ -101,9 +102,10 @@ def add_mimics(spec: mujoco.MjSpec, elements: dict[str, Element], notes: Notes) 
             spec.add_actuator(name=name, target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
 
 
-def _free_follower(follower: mujoco.MjsJoint, needed: np.ndarray, notes: Notes) -> None:
+def _make_room(follower: mujoco.MjsJoint, needed: Array, notes: Notes) -> None:
     """ROS ignores a follower's limits, so files get them wrong, and here they would jam the leader."""
     low, high = follower.range
-    if low < high and not math.isclose(*needed) and min(high, needed.max()) <= max(low, needed.min()):
-        follower.range = [0, 0]
-        notes.add("the limits of {} leave no room to follow the mimicked joint; using none", follower.name)
+    slack = 0.01 * (high - low)
+    if low < high and not math.isclose(*needed) and (needed.min() < low - slack or needed.max() > high + slack):
+        follower.range = [min(low, needed.min()), max(high, needed.max())]
+        notes.add("the limits of {} were widened, to follow the mimicked joint over its whole range", follower.name)
