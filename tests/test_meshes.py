@@ -103,6 +103,7 @@ def multiplying_nodes():
         ("cut.stl", box_mesh()[:200], "Export it again"),
         ("nan.obj", "v 0 0 nan\nv 0 1 0\nv 1 0 0\nf 1 2 3\n", "NaN"),
         ("index.obj", "v 0 0 0\nf 1 2 9\n", "Export it again"),
+        ("many.obj", "v 0 0 0" + "\nf 1 1 1" * (mesh_files.MAX_TRIANGLES + 1), "2,000,000 triangles"),
         ("pointer.stl", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("part.step", "ISO-10303-21;", "STL, OBJ or DAE"),
         ("cut.dae", collada(SIDES)[:400], "Export it again"),

@@ -89,6 +89,18 @@ def test_packages_elsewhere_are_found_when_pointed_to(tmp_path, monkeypatch, way
     assert len(load(folder, text, package_path=(tmp_path / "install",) * (way == "option")).shapes) == 1
 
 
+@pytest.mark.parametrize(
+    ("written", "strip"), [("package://gone/meshes/part.stl", "true"), ("package://dog/assets/part.stl", "false")]
+)
+def test_mujocos_path_settings_apply_to_both_formats(tmp_path, written, strip):
+    write(tmp_path / "dog/assets/part.stl", box_mesh())
+    compiler = f'<compiler meshdir="assets" strippath="{strip}"/>'
+    body = '<worldbody><body><geom type="mesh" mesh="part"/></body></worldbody>'
+    as_mjcf = f'<mujoco>{compiler}<asset><mesh file="{written}"/></asset>{body}</mujoco>'
+    as_urdf = urdf(f"<mujoco>{compiler}</mujoco>", link("base", mesh(written)))
+    assert [load(tmp_path / "dog", text).mass for text in (as_mjcf, as_urdf)] == pytest.approx([6, 6])
+
+
 def mjcf_arm(finger_inertial, compiler=""):
     finger = f'<body name="finger"><joint name="knuckle"/>{finger_inertial}<geom type="box" size=".05 .05 .05"/></body>'
     base = '<inertial pos="0 0 0" mass="1" diaginertia="0.01 0.01 0.01"/>'
@@ -148,6 +160,12 @@ def test_missing_and_doubtful_inertials_are_reported(tmp_path, parts, mass, mome
     assert warned(robot, "finger", remark)
 
 
+def test_massless_link_between_mjcf_joints_gets_a_mass(tmp_path):
+    text = mjcf_arm("").replace('<body name="finger">', '<body name="yoke"><joint/><body name="finger">')
+    robot = load(tmp_path, text.replace("</body>", "</body></body>", 1))
+    assert [link.mass for link in robot.links] == pytest.approx([1, 0.001, 1]) and warned(robot, "yoke", "no mass")
+
+
 def test_fixed_link_without_an_inertial_adds_no_mass(tmp_path):
     assert load(tmp_path, arm(shape(), kind="fixed")).mass == 1
 
@@ -164,9 +182,9 @@ def gripper(*mimics):
 def held_at(robot, angle):
     model = scene(robot).compile()
     data = mujoco.MjData(model)
-    model.actuator_gainprm[0, 0], model.actuator_biasprm[0, 1:3], data.ctrl[0] = 100, [-100, -0.1], angle
-    model.actuator_forcelimited[0] = False
-    mujoco.mj_step(model, data, 2000)
+    for _ in range(5):  # moves the target until the drive holds the leader there against gravity
+        data.ctrl[0] += angle - data.qpos[0]
+        mujoco.mj_step(model, data, 10_000)
     return data.qpos
 
 
@@ -179,7 +197,9 @@ def test_mimic_follows_and_has_no_action(tmp_path):
 
 def test_mimics_chain_past_the_followers_limits(tmp_path):
     robot = load(tmp_path, gripper('joint="j2" multiplier="3" offset="0.1"', 'joint="j0" multiplier="2" offset="-0.1"'))
-    assert held_at(robot, 0.3) == pytest.approx([0.3, 1.6, 0.5], abs=0.005)
+    leader, *followers = held_at(robot, 0.3)
+    assert leader == pytest.approx(0.3, abs=0.01)
+    assert followers == pytest.approx([6 * leader - 0.2, 2 * leader - 0.1], abs=0.005)
     assert warned(robot, "j1", "widened")
 
 
@@ -281,6 +301,7 @@ def test_links_that_overlap_at_rest_do_not_push_each_other(tmp_path):
         (urdf(link("base"), joint("j", "bse", "base")), "'j'.*'bse'.*Did you mean 'base'"),
         (biped(joint("strut", "base", "left_shin")), "'strut'.*already the child of 'left_knee'"),
         (biped(joint("strut", "left_shin", "base")), "strut.*loop"),
+        (urdf(link("a"), link("world"), joint("j", "a", "world")), "'j'.*Swap"),
         (gripper('joint="ghost"'), "'j1'.*'ghost'"),
         (gripper('joint="j2"', 'joint="j1"'), "j1 -> j2 -> j1"),
         (urdf(*(link(i) + joint(i, i + 1, i, "fixed") for i in range(300)), link(300)), "links from the base"),

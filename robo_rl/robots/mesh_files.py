@@ -28,8 +28,7 @@ def read_triangles(path: Path) -> Array:
     try:
         for piece in _collada_pieces(content) if kind == ".dae" else _plain_pieces(content, kind):
             pieces.append(piece)
-            if (count := count + len(piece)) > MAX_TRIANGLES:
-                raise ValueError(f"it has over {MAX_TRIANGLES:,} triangles")
+            _require_few(count := count + len(piece))
     except Exception as error:  # the readers raise whatever a damaged file leads them into
         raise InputError(f"cannot read mesh {path}: {first_line(error)}. Export it again, simplified") from None
     if not count:
@@ -40,12 +39,18 @@ def read_triangles(path: Path) -> Array:
     return triangles
 
 
+def _require_few(triangles: int) -> None:
+    if triangles > MAX_TRIANGLES:
+        raise ValueError(f"it has over {MAX_TRIANGLES:,} triangles")
+
+
 def _plain_pieces(content: bytes, kind: str) -> Iterator[Array]:
     from trimesh.exchange import obj, stl
 
     binary = kind == ".stl" and len(content) == 84 + 50 * int.from_bytes(content[80:84], "little")
     if not binary:  # names and comments come in any encoding, and only the numbers matter
         content = content.decode("ascii", errors="ignore").encode()
+        _require_few(content.count(b"\nf "))  # before the slow part
     file = io.BytesIO(content)
     loaded = stl.load_stl(file) if kind == ".stl" else obj.load_obj(file, skip_materials=True, group_material=False)
     for part in loaded.get("geometry", {"": loaded}).values():

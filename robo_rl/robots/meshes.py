@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import mujoco
 import numpy as np
@@ -26,9 +26,13 @@ class MeshUse:
     folders: tuple[Path, ...] = ()  # what a relative path starts from
 
 
-def locate(uses: Sequence[MeshUse], locator: Locator, warnings: list[str]) -> dict[MeshUse, Path]:
+def locate(uses: Sequence[MeshUse], locator: Locator, strip_paths: bool, warnings: list[str]) -> dict[MeshUse, Path]:
     """The files that exist. Refuses, all at once, those that are needed and missing."""
-    found = {use: path for use in dict.fromkeys(uses) if (path := locator.find(use.written, use.folders))}
+    found = {}
+    for use in dict.fromkeys(uses):
+        by_name = locator.find(PureWindowsPath(use.written).name, use.folders) if strip_paths else None
+        if path := by_name or locator.find(use.written, use.folders):
+            found[use] = path
     missing = [use for use in dict.fromkeys(uses) if use not in found]
     if needed := [use for use in missing if use.needed]:
         lines = "".join(f"\n  link '{use.link}': {use.written}" for use in needed)

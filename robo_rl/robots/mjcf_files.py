@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from posixpath import normpath
 from xml.etree.ElementTree import Element, indent, tostring
 
 import mujoco
@@ -70,7 +71,7 @@ class _Includes:
                 children += root
                 continue
             if child.tag == "mesh" and "file" in child.attrib:
-                self.mesh_folders[child.attrib["file"].replace("\\", "/")] = folder
+                self.mesh_folders[normpath(child.attrib["file"].replace("\\", "/"))] = folder
             self.expand(child, folder, chain, depth + 1)
             children.append(child)
         parent[:] = children
@@ -105,7 +106,7 @@ def _load_meshes(spec: mujoco.MjSpec, folders: dict[str, Path], locator: Locator
         users.setdefault(geom.meshname, []).append(geom)
     loads, uses = [], []
     for mesh in list(spec.meshes):
-        if (folder := folders.get(mesh.file)) is None:
+        if (folder := folders.get(normpath(mesh.file))) is None:
             continue
         mesh.name = mesh.name or Path(mesh.file).stem
         starts = (locator.folder / spec.compiler.meshdir, folder / spec.compiler.meshdir, folder)
@@ -123,7 +124,8 @@ def _load_meshes(spec: mujoco.MjSpec, folders: dict[str, Path], locator: Locator
         else:
             spec.delete(mesh)
 
-    files, reader = locate(uses, locator, warnings), MeshReader()
+    files, reader = locate(uses, locator, spec.strippath, warnings), MeshReader()
+    spec.strippath = False
     for mesh, use, whole in loads:
         if files[use].suffix.lower() == ".msh":  # MuJoCo's own format
             mesh.file = str(files[use])

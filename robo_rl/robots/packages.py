@@ -73,7 +73,7 @@ def _split(written: str) -> tuple[str, str]:
     written = written.strip().replace("\\", "/")
     if found := _IN_PACKAGE.fullmatch(written):
         return (found[1] or found[2]).strip(), found[3]
-    return "", re.sub(r"^file://(/(?=[A-Za-z]:))?", "", written)
+    return "", re.sub(r"^file:(//)?(/(?=[A-Za-z]:))?", "", written)
 
 
 def _variable(name: str) -> list[Path]:

@@ -65,6 +65,8 @@ def _end(joint: Element, end: str, links: dict[str, Element]) -> str:
     element = joint.find(end)
     if element is None or not (name := element.get("link")):
         raise InputError(f'it has no {end}. Add <{end} link="..."/>')
+    if (name, end) == (WORLD, "child"):
+        raise InputError("its child is the world. Swap its parent and child, or rename that link")
     if name not in links and (name, end) != (WORLD, "parent"):
         raise no_such(f"{end} link", name, links)
     return name
@@ -162,7 +164,7 @@ def _add_shapes(
         for link, owner, geometry in collisions + visuals
         if geometry.tag == "mesh"
     }
-    files = locate(list(uses.values()), locator, warnings) if locator else {}
+    files = locate(list(uses.values()), locator, spec.strippath, warnings) if locator else {}
     if not collisions:
         collisions = [shape for shape in visuals if shape[2] not in uses or uses[shape[2]] in files]
         if collisions:

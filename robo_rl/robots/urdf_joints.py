@@ -91,7 +91,7 @@ def add_mimics(spec: mujoco.MjSpec, elements: dict[str, Element], notes: Notes) 
             chain.append(leader)
         coupling = spec.add_equality(type=mujoco.mjtEq.mjEQ_JOINT, objtype=mujoco.mjtObj.mjOBJ_JOINT, name1=name)
         coupling.data[:5] = [offset, multiplier, 0, 0, 0]
-        coupling.solref[0], coupling.solimp[:2] = 0.005, [0.99, 0.999]  # gears, where the default is like rubber
+        coupling.solimp[:2] = [0.99, 0.999]  # gears barely give. A shorter solref would make light fingers shake
         if chain[-1] in joints:
             coupling.name2 = chain[-1]
             _make_room(joints[name], offset + multiplier * joints[chain[-1]].range, notes)
