@@ -11,7 +11,7 @@ import torch
 
 from robo_rl.errors import InputError
 from robo_rl.files import PathLike
-from robo_rl.physics.mujoco_scene import FIRST_GEOM, scene
+from robo_rl.physics.mujoco_scene import scene
 from robo_rl.physics.native.cpu import Target
 from robo_rl.physics.native.engine import PHYSICS_DT, NativeEngine
 from robo_rl.robots.description import Robot
@@ -83,7 +83,7 @@ def _mujoco(robot: Robot) -> Stepper:
     spec = scene(robot)
     for sensor in list(spec.sensors):
         spec.delete(sensor)
-    colliding = {shape.geom + FIRST_GEOM for shape in robot.shapes}
+    colliding = {shape.geom + 1 for shape in robot.shapes}  # the plane comes first
     spec.compile()
     for geom in spec.geoms:
         geom.contype, geom.conaffinity, geom.condim = int(geom.id in colliding), int(geom.id == 0), 3

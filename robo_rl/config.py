@@ -42,6 +42,8 @@ class Randomization:
     position_noise: Annotated[Range, Doc("of the base, m")] = ZERO
     velocity_noise: Annotated[Range, Doc("of the base, m/s")] = ZERO
     velocity_bias: Annotated[Range, Doc("of the base, m/s")] = ZERO
+    scan_noise: Annotated[Range, Doc("of each point of a height scan, m")] = ZERO
+    scan_offset: Annotated[Range, Doc("of a whole height scan along each axis, m")] = ZERO
     push: Annotated[Range, Doc("sudden change of the base's velocity along x and y, m/s")] = ZERO
     push_interval: Annotated[float, Doc("mean time between pushes, s", 0.01)] = 4.0
     thrust: Annotated[Range, Doc("scale on all rotors' thrust together", 0)] = ONE
@@ -68,13 +70,18 @@ class PPOConfig:
     initial_noise: Annotated[float, Doc("standard deviation of the actions at the start", 0.001)] = 0.8
     actor: Annotated[tuple[int, ...], Doc("widths of the hidden layers", 2, 4096)] = (128, 128)
     critic: Annotated[tuple[int, ...], Doc("widths of the hidden layers", 2, 4096)] = (128, 128)
+    memory: Annotated[Literal["none", "gru", "lstm"], Doc("a recurrent layer that the actor also reads")] = "none"
+    memory_width: Annotated[int, Doc("of that layer", 2, 1024)] = 32
     symmetry: Annotated[bool, Doc("tie the networks' left and right, if the robot is symmetric")] = True
     precision: Annotated[Literal["auto", "bf16", "fp32"], Doc("auto takes bf16 where the device has it")] = "auto"
 
 
 @dataclass(frozen=True)
 class Config:
-    robot: Annotated[str, Doc("a built-in robot's name, or an MJCF or URDF file")] = ""
+    robot: Annotated[str, Doc("a built-in robot's name, or a URDF, xacro, MJCF or YAML file")] = ""
+    repair: Annotated[bool, Doc("replace impossible masses and inertias in the robot's file")] = False
+    package_path: Annotated[tuple[str, ...] | None, Doc("more folders in which to look for ROS packages")] = None
+    xacro_args: Annotated[tuple[str, ...] | None, Doc("arguments of a xacro file, each NAME:=VALUE")] = None
     seed: Annotated[int, Doc("the same seed and thread count give the same policy", 0, 2**32 - 1)] = 0
     engine: Annotated[str, Doc("native or mujoco; auto takes native where it can")] = "auto"
     device: Annotated[str, Doc("where to train; the engines run on cpu")] = "auto"
@@ -83,5 +90,12 @@ class Config:
     control_hz: Annotated[float, Doc("the policy's rate", 1, 2000)] = 50.0
     physics_dt: Annotated[float | None, Doc("longest physics step, s; null for the engine's own", 1e-5, 0.1)] = None
     episode_seconds: Annotated[float, Doc("length of an episode that doesn't fail", 0.01, 1e5)] = 8.0
+    curriculum: Annotated[
+        Literal["uniform", "alp_gmm"], Doc("how episodes' conditions are drawn; alp_gmm goes where learning is fastest")
+    ] = "uniform"
+    teacher: Annotated[
+        str | None, Doc("a policy file or run to imitate, which may have sensors that this one lacks")
+    ] = None
+    imitation: Annotated[float, Doc("share of the iterations spent imitating the teacher, before PPO", 0, 1)] = 0.5
     randomize: Randomization = Randomization()
     ppo: PPOConfig = PPOConfig()

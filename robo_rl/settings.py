@@ -138,7 +138,8 @@ def _expected(kind: Any, doc: Doc) -> str:
     bounds = [
         f"{word} {bound:.10g}" for word, bound in (("at least", doc.low), ("at most", doc.high)) if math.isfinite(bound)
     ]
-    return ", ".join([words.get(kind, "a list of 1 to 16 whole numbers"), *bounds])
+    items = {int: "whole numbers", float: "numbers", str: "texts"}
+    return ", ".join([words.get(kind) or f"a list of 1 to 16 {items[get_args(kind)[0]]}", *bounds])
 
 
 class _Loader(yaml.SafeLoader):

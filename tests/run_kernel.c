@@ -10,7 +10,7 @@ int main(int argc, char **argv) {
     size_t count = atol(argv[1]) * atol(argv[2]);
     float *data = malloc(count * sizeof *data);
     if (fread(data, sizeof *data, count, stdin) != count) return 1;
-    int64_t job[6] = {(int64_t)data, atol(argv[2]), atol(argv[3]), atol(argv[4]), 32, 0};
+    int64_t job[8] = {(int64_t)data, atol(argv[2]), atol(argv[3]), atol(argv[4]), 32, 0};
     run(job);
     return fwrite(data, sizeof *data, count, stdout) != count;
 }

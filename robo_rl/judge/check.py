@@ -1,6 +1,6 @@
 """Runs a task's trials on a policy file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +9,12 @@ from robo_rl.config import Randomization
 from robo_rl.errors import InputError
 from robo_rl.files import PathLike, output_file, write_atomically
 from robo_rl.judge import fly, walk
+from robo_rl.judge.courses import Crossing, courses_for, trained_ground
 from robo_rl.judge.report import Report
 from robo_rl.judge.simulation import Simulation, robot_for
 from robo_rl.policy.runtime import load_policy
+from robo_rl.robots.load import read_options
+from robo_rl.tasks.height_map import GENERATED
 
 JUDGES = {"walk": walk, "fly": fly}
 MAX_TRIALS = 5000
@@ -27,8 +30,20 @@ def check(
     trials: int | None = None,
     report: PathLike | None = None,
     on_progress: Callable[[float], None] | None = None,
+    terrain: PathLike | None = None,
+    step_height: float | None = None,
+    max_slope: float | None = None,
+    map_cell: float | None = None,
+    map_height: float | None = None,
+    repair: bool = False,
+    package_path: Sequence[PathLike] | None = None,
+    xacro_args: Sequence[str] | None = None,
 ) -> Report:
-    """Judges a policy file on `robot`, or on the model inside the file. `on_progress` gets the share done."""
+    """Judges a policy file on `robot`, or on the model inside the file. `on_progress` gets the share done.
+
+    The arguments from `terrain` on mean what the settings of `train` with those names do. A walking policy is tried
+    on flat ground, and then on `terrain`, which by default is the kind that it trained on.
+    """
     if trials is not None and not 1 <= trials <= MAX_TRIALS:
         raise InputError(f"the number of trials must be from 1 to {MAX_TRIALS}")
     if not 0 <= seed < 2**32:
@@ -41,8 +56,16 @@ def check(
         raise InputError(
             f"the policy is for the task '{task}', and trials exist for: {', '.join(JUDGES)}. Upgrade robo-rl"
         )
-    judge, model, elapsed = JUDGES[task], robot_for(loaded, robot), 0.0
+    judge, model, elapsed = JUDGES[task], robot_for(loaded, robot, read_options(repair, package_path, xacro_args)), 0.0
     count, report_path = trials or judge.TRIALS, None if report is None else output_file(report)
+    ground = {"terrain": terrain, "step_height": step_height, "max_slope": max_slope}
+    layouts = np.random.default_rng([seed, 1])
+    courses = courses_for(loaded, model, ground | {"map_cell": map_cell, "map_height": map_height}, layouts)
+    stage = 0
+
+    def report_progress(share: float) -> None:
+        if on_progress:
+            on_progress((stage + min(share, 1.0)) / (1 + len(courses)))
 
     def simulate(conditions: Randomization) -> Simulation:
         return Simulation(loaded, model, engine, count, seed, conditions)
@@ -50,12 +73,17 @@ def check(
     def tick(seconds: float) -> None:
         nonlocal elapsed
         elapsed += seconds
-        if on_progress:
-            on_progress(min(elapsed / judge.SECONDS, 1.0))
+        report_progress(elapsed / judge.SECONDS)
 
     with np.errstate(all="ignore"):  # a diverged trial is NaN, and fails
         metrics = judge.judge(simulate, np.random.default_rng(seed), tick)
+        for course in courses:
+            stage += 1
+            crossing = Crossing(Simulation(loaded, model, engine, count, seed, terrain=course.terrain), course)
+            metrics[f"{course.name}_crossed"] = crossing.judge(layouts, report_progress)
     notes = []
+    if terrain is None and (trained := trained_ground(loaded)["terrain"]) not in ("flat", *GENERATED):
+        notes.append(f"the policy trained on the height map {trained}. To judge it there, give that file as --terrain")
     if loaded.metadata.provenance.get("engine") == engine:
         notes.append(f"the policy also trained on the {engine} engine, so this is no independent evidence")
     if not loaded.metadata.examples:

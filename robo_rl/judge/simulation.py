@@ -1,7 +1,5 @@
 """A policy file in closed loop with simulated robots. It knows the file only by the format's contract."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 
@@ -9,21 +7,27 @@ from robo_rl.config import Randomization
 from robo_rl.errors import InputError
 from robo_rl.files import PathLike
 from robo_rl.physics import actuators, engine_class
+from robo_rl.physics.terrain import Terrain
 from robo_rl.policy.runtime import Policy
+from robo_rl.robots.derive import with_stance
 from robo_rl.robots.description import GRAVITY, Array, Robot
 from robo_rl.robots.load import load_robot, robot_from_text
-from robo_rl.robots.stance import find_feet
+from robo_rl.robots.read import ReadOptions
 from robo_rl.tasks.world import SENSORS, World
 
 HOVER_HEIGHT = 1.0
 
 
-def robot_for(policy: Policy, source: PathLike | None) -> Robot:
+def robot_for(policy: Policy, source: PathLike | None, options: ReadOptions | None = None) -> Robot:
     """The given robot, or the file's own, set to the policy's gains and default pose."""
     metadata = policy.metadata
     if source is None and not metadata.robot_model:
         raise InputError("the policy file holds no robot model. Name one with --robot")
-    robot = robot_from_text(metadata.robot_model, "the policy's robot model") if source is None else load_robot(source)
+    robot = (
+        robot_from_text(metadata.robot_model, "the policy's robot model")
+        if source is None
+        else load_robot(source, options)
+    )
     advice = f"Give --robot a description of '{metadata.robot}'"
     if odd := set(metadata.joints) ^ set(robot.driven_names):
         side = "has no driven" if min(odd) in metadata.joints else "has an extra driven"
@@ -34,11 +38,7 @@ def robot_for(policy: Policy, source: PathLike | None) -> Robot:
         )
     if not robot.floating:
         raise InputError(f"robot '{robot.name}' has a fixed base. Give it a <freejoint/>")
-    order = [[joint.name for joint in robot.joints].index(name) for name in metadata.joints]
-    kp, kd, pose = robot.kp.copy(), robot.kd.copy(), robot.default_pos.copy()
-    kp[order], kd[order], pose[order] = metadata.kp, metadata.kd, metadata.default_pos
-    feet = find_feet(robot.spec.copy().compile(), robot.shapes, pose)
-    return replace(robot, kp=kp, kd=kd, default_pos=pose, feet=feet)
+    return with_stance(robot, metadata.joints, metadata.default_pos, metadata.kp, metadata.kd)
 
 
 def _rotor_order(policy: Policy, robot: Robot) -> list[int]:
@@ -64,17 +64,27 @@ class Simulation:
         count: int,
         seed: int = 0,
         conditions: Randomization | None = None,
+        terrain: Terrain | None = None,
     ) -> None:
         metadata = policy.metadata
-        served = {*SENSORS, "command", "state", "applied_target", "joint_target", "rotor_thrust", "next_state"}
+        served = {
+            *SENSORS,
+            "command",
+            "state",
+            "applied_target",
+            "height_scan",
+            "joint_target",
+            "rotor_thrust",
+            "next_state",
+        }
         if unserved := {*policy.inputs, *policy.outputs} - served:
             raise InputError(f"the policy uses '{min(unserved)}', which this simulation cannot serve. Upgrade robo-rl")
         self.output = "rotor_thrust" if robot.rotors else "joint_target"
         if self.output not in policy.outputs or (robot.rotors and robot.driven):
             raise InputError(f"robot '{robot.name}' takes '{self.output}' alone, which is not what the policy gives")
         self.policy, self.robot, self.count, self.dt = policy, robot, count, 1 / metadata.control_hz
-        self.engine = engine_class(engine)(robot, count, self.dt)
-        self.world = World(self.engine, conditions or Randomization(), seed)
+        self.engine = engine_class(engine)(robot, count, self.dt, terrain=terrain)
+        self.world = World(self.engine, conditions or Randomization(), seed, policy.scan_points().get("height_scan"))
         self.command = np.zeros((count, len(metadata.command)), np.float32)
         # Joints are matched by name, rotors by place.
         self._joints_in = [robot.driven_names.index(name) for name in metadata.joints]

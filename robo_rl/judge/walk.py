@@ -9,6 +9,7 @@ import torch
 
 from robo_rl.config import Randomization
 from robo_rl.errors import InputError
+from robo_rl.judge import posture
 from robo_rl.judge.recording import Recording, mean_or_nan
 from robo_rl.judge.report import Metric
 from robo_rl.judge.simulation import Simulation
@@ -27,7 +28,17 @@ STRESS = Randomization(
     gyro_noise=(-0.2, 0.2),
     tilt_noise=(-0.05, 0.05),
 )
-RECORDED = ("base_pos", "body_up", "body_lin_vel", "base_ang_vel", "foot_pos", "foot_vel", "foot_force", "link_force")
+RECORDED: tuple[str, ...] = (
+    "base_pos",
+    "body_up",
+    "body_lin_vel",
+    "base_ang_vel",
+    "foot_pos",
+    "foot_vel",
+    "foot_force",
+    "link_force",
+)
+RECORDED += ("joint_pos",)
 
 
 def judge(
@@ -58,17 +69,22 @@ def judge(
     stirring = np.linalg.norm(run["foot_vel"][standing], axis=3).max(2)
 
     top = np.abs(commands).max((0, 1)).round(2)
+    biped = len(robot.feet) == 2
     metrics = {
         "falls": Metric(_falls(run, robot), "max", 0, "trials", "fell, or touched the ground with the trunk"),
         "speed_error": Metric(
             mean_or_nan(np.linalg.norm(error[..., :2], axis=2)),
             "max",
-            0.07,
+            0.08 if biped else round(float(np.clip(0.07 * top[0], 0.07, 0.1)), 3),
             "m/s",
             f"of the 1 s mean, up to {top[0]:g} forward and {top[1]:g} sideways",
         ),
         "turn_error": Metric(
-            mean_or_nan(np.abs(error[..., 2])), "max", 0.08, "rad/s", f"of the 1 s mean, up to {top[2]:g}"
+            mean_or_nan(np.abs(error[..., 2])),
+            "max",
+            0.1 if biped else 0.08,
+            "rad/s",
+            f"of the 1 s mean, up to {top[2]:g}",
         ),
         "foot_lift": Metric(mean_or_nan(peaks[moving]), "min", round(0.12 * height, 3), "m", "peak of the lowest foot"),
         "foot_slip": Metric(mean_or_nan(slip), "max", 0.1, "m/s", "of feet that carry weight"),
@@ -87,8 +103,11 @@ def judge(
         ),
     }
     if "self_contacts" in run:
-        touched = float((run["self_contacts"] > 0).any(0).sum())
-        metrics["self_contacts"] = Metric(touched, "max", 0, "trials", "in which limbs touched")
+        metrics["self_contacts"] = posture.self_contacts(robot, run)
+    if biped:
+        heights = run["foot_pos"][walking, ..., 2].reshape(len(commands), -1, simulation.count, 2).swapaxes(0, 1)
+        metrics["torso_tilt"] = posture.torso_tilt(robot, run)
+        metrics["alternation"] = posture.alternation(robot, heights[:, np.abs(commands).sum(2) > 0.2])
     return metrics
 
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from robo_rl.errors import TrainingError
 from robo_rl.files import write_atomically
+from robo_rl.learn.networks import NormalizedActor
 from robo_rl.policy.metadata import KEY, Metadata
 from robo_rl.policy.runtime import EXAMPLE_TOLERANCE, Policy
 from robo_rl.robots.mjcf import self_contained
@@ -24,26 +25,31 @@ COMPARED_STEPS, COMPARED_ROBOTS = 20, 16
 
 
 class WholePolicy(nn.Module):
-    """Raw inputs in the order of `names`, to the motor command and the next state."""
+    """Raw inputs in the order of `names`, to the motor command and the next state.
 
-    def __init__(self, controller: Controller, network: nn.Module, names: list[str]) -> None:
+    The state is the controller's, then the network's memory.
+    """
+
+    def __init__(self, controller: Controller, network: NormalizedActor, names: list[str]) -> None:
         super().__init__()
         self.controller, self.network, self.names = controller, network, names
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        observation, memory = self.controller.observe(dict(zip(self.names, inputs, strict=True)))
-        return self.controller.act(self.network(observation), memory)
+        named, size = dict(zip(self.names, inputs, strict=True)), self.controller.state_size
+        observation, carried = self.controller.observe(named | {"state": named["state"][:, :size]})
+        action, memory = self.network(observation, named["state"][:, size:])
+        control, state = self.controller.act(action, carried)
+        return control, torch.cat([state, memory], 1) if self.network.memory_size else state
 
 
 @torch.no_grad()
-def export_policy(task: Task, network: nn.Module, path: Path, provenance: Mapping[str, Any]) -> None:
-    """`network` maps the controller's raw observation to an action, so it includes any normaliser."""
+def export_policy(task: Task, network: NormalizedActor, path: Path, provenance: Mapping[str, Any]) -> None:
     import onnx  # late: it is slow to import, and bad input should be refused before that
 
     controller, sequence = task.controller, _sample_inputs(task)
     whole = WholePolicy(controller, network, list(sequence[0]))
     output_names = [controller.output, "next_state"]
-    expected, state = [], torch.zeros_like(sequence[0]["state"])
+    expected, state = [], task.state.new_zeros(COMPARED_ROBOTS, controller.state_size + network.memory_size)
     for inputs in sequence:
         inputs["state"] = state
         control, state = whole(*inputs.values())
@@ -109,13 +115,16 @@ def _compare(policy: Policy, sequence: list[dict[str, Tensor]], expected: list[d
 def describe(task: Task, provenance: Mapping[str, Any]) -> Metadata:
     robot = task.robot
     at_base = {"link": robot.links[0].name, "pos": [0.0, 0.0, 0.0], "quat": [1.0, 0.0, 0.0, 0.0]}
+    sensors: dict[str, Any] = {name: at_base for name in task.controller.sensors if name.startswith("base_")}
+    if task.controller.scan_points is not None:
+        sensors["height_scan"] = at_base | {"points": task.controller.scan_points.tolist()}
     return Metadata(
         task=task.name,
         robot=robot.name,
         control_hz=task.config.control_hz,
         **robot.actuation(),
         command=list(task.controller.command),
-        sensors={name: at_base for name in task.controller.sensors if name.startswith("base_")},
+        sensors=sensors,
         robot_model=self_contained(robot.spec),
         provenance=dict(provenance),
     )

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from robo_rl.config import PPOConfig
+from robo_rl.learn.memory import Cell, make_cell
 from robo_rl.robots.symmetry import SCALAR, Mirror
 from robo_rl.tasks.stateful import Stateful
 from robo_rl.tasks.task import Mirrors
@@ -70,15 +71,18 @@ class ActorCritic(Stateful):
     ) -> None:
         device, self.observed = generator.device, observed
         self.normalizer = Normalizer(total, device, mirrors and mirrors.observation)
-        self.actor = _mlp([observed, *config.actor, actions]).to(device)
+        self.cell = make_cell(config.memory, observed, config.memory_width)
+        self.memory_size = self.cell.state_size if self.cell else 0
+        self.actor = _mlp([observed + (self.cell.width if self.cell else 0), *config.actor, actions]).to(device)
         self.critic = _mlp([total, *config.critic, 1]).to(device)
         self.log_std = nn.Parameter(torch.full((actions,), math.log(config.initial_noise), device=device))
         self.parameters = [*self.actor.parameters(), *self.critic.parameters(), self.log_std]
+        self.parameters += self.cell.to(device).parameters() if self.cell else []
         self.ties = None if mirrors is None else self._ties(config, mirrors)
 
         with torch.no_grad():
-            for network, last_scale in ((self.actor, 0.01), (self.critic, 1.0)):
-                for layer in (layers := [part for part in network if isinstance(part, nn.Linear)]):
+            for network, last_scale in ((self.actor, 0.01), (self.critic, 1.0), (self.cell or nn.Identity(), 0.5)):
+                for layer in (layers := [part for part in network.children() if isinstance(part, nn.Linear)]):
                     bound = (last_scale if layer is layers[-1] else 1.0) * math.sqrt(
                         (2 if mirrors else 1) / layer.weight.shape[1]
                     )
@@ -90,12 +94,16 @@ class ActorCritic(Stateful):
     def _ties(self, config: PPOConfig, mirrors: Mirrors) -> tuple[Tensor, Tensor]:
         """For each weight, the index and the sign of its mirror image."""
         seen = Mirror(*(part[: self.observed] for part in (mirrors.observation.sources, mirrors.observation.signs)))
-        actor = [seen, *map(_hidden_mirror, config.actor), mirrors.action]
+        remembered = _hidden_mirror(self.cell.width if self.cell else 0)
+        actor = [seen + remembered, *map(_hidden_mirror, config.actor), mirrors.action]
         critic = [mirrors.observation, *map(_hidden_mirror, config.critic), SCALAR]
         blocks = [
             (out, columns) for chain in (actor, critic) for into, out in pairwise(chain) for columns in (into, SCALAR)
         ]
         blocks.append((Mirror(mirrors.action.sources, (1,) * len(self.log_std)), SCALAR))
+        if self.cell:
+            gates = sum([remembered] * (self.cell.gates - 1), remembered)
+            blocks += [(gates, columns) for columns in (seen, SCALAR, remembered, SCALAR)]
         sources, signs, start = [], [], 0
         for rows, columns in blocks:
             index = torch.tensor(rows.sources)[:, None] * len(columns.sources) + torch.tensor(columns.sources)
@@ -111,16 +119,25 @@ class ActorCritic(Stateful):
         sources, signs = self.ties
         return (vector + vector.index_select(0, sources) * signs) / 2
 
-    def deployed(self) -> nn.Module:
-        return NormalizedActor(self.normalizer, self.actor)
+    def deployed(self) -> "NormalizedActor":
+        return NormalizedActor(self.normalizer, self.actor, self.cell)
+
+
+def act(actor: nn.Module, cell: Cell | None, observation: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean action and the next memory. With a cell, `observation` may hold several steps along its first axis."""
+    if cell is None:
+        return actor(observation), memory
+    recalled, memory = cell(observation, memory)
+    return actor(torch.cat([observation, recalled], -1)), memory
 
 
 class NormalizedActor(nn.Module):
     """Raw observation to action, without exploration noise."""
 
-    def __init__(self, normalizer: Normalizer, actor: nn.Module) -> None:
+    def __init__(self, normalizer: Normalizer, actor: nn.Module, cell: Cell | None = None) -> None:
         super().__init__()
-        self.normalizer, self.actor = normalizer, actor
+        self.normalizer, self.actor, self.cell = normalizer, actor, cell
+        self.memory_size = cell.state_size if cell else 0
 
-    def forward(self, observation: Tensor) -> Tensor:
-        return self.actor(self.normalizer(observation))
+    def forward(self, observation: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        return act(self.actor, self.cell, self.normalizer(observation), memory)

@@ -1,5 +1,6 @@
 """Proximal policy optimization: roll out, estimate advantages, update."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from robo_rl.config import PPOConfig
 from robo_rl.errors import InputError
-from robo_rl.learn.networks import ActorCritic
+from robo_rl.learn.networks import ActorCritic, act
 from robo_rl.robots.symmetry import find_symmetry
 from robo_rl.tasks.stateful import Stateful
 from robo_rl.tasks.task import Task
@@ -20,7 +21,8 @@ class Rollout(NamedTuple):
     """Axes: step, environment. `observations` are normalised, and include those after the last step."""
 
     observations: Tensor
-    actions: Tensor
+    memory: Tensor  # the actor's, before the first step; it has no step axis
+    aims: Tensor  # the actions that the update is about
     log_probs: Tensor
     rewards: Tensor
     failed: Tensor
@@ -78,6 +80,8 @@ class PPO(Stateful):
             )
         self.networks = ActorCritic(observed, total, task.controller.action_size, config, self.generator, mirrors)
         self.optimizer = Adam(self.networks.weights)
+        size = self.networks.memory_size
+        self.memory = torch.zeros(task.num_envs, size, device=task.device) if size else None
 
     @property
     def learning_rate(self) -> float:
@@ -111,60 +115,99 @@ class PPO(Stateful):
     def _calibrate(self, raw: list[tuple[Tensor, Tensor]]) -> None:
         self.networks.normalizer.update(*(torch.cat(parts) for parts in zip(*raw, strict=True)))
 
-    def _run(self, network: torch.nn.Module, inputs: Tensor) -> Tensor:
-        with torch.autocast(inputs.device.type, torch.bfloat16, uses_bf16(self.config.precision, inputs.device)):
-            return network(inputs).float()
+    def _precision(self) -> torch.autocast:
+        device = self.task.device
+        return torch.autocast(device.type, torch.bfloat16, uses_bf16(self.config.precision, device))
+
+    def _value(self, observation: Tensor) -> Tensor:
+        with self._precision():
+            return self.networks.critic(observation)[..., 0].float()
+
+    def _act(self, observation: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        networks = self.networks
+        with self._precision():
+            mean, memory = act(networks.actor, networks.cell, observation[..., : networks.observed], memory)
+        return mean.float(), memory.float()
+
+    def _forget(self, ended: Tensor) -> None:
+        if self.memory is not None:
+            self.memory[ended] = 0.0
+
+    def _aims(self, actions: Tensor) -> Tensor:
+        """What to keep for the update, given the actions about to be taken."""
+        return actions
 
     @torch.no_grad()
     def _roll_out(self) -> tuple[Rollout, list[tuple[Tensor, Tensor]]]:
         """Also returns some raw observations, with their validity, for the normaliser."""
         task, networks, horizon = self.task, self.networks, self.config.horizon
+        self._forget(~task.running)
         first = task.reset_ended()
+        memory = first_memory = first[:, :0] if self.memory is None else self.memory.clone()
         observations = first.new_empty(horizon + 1, *first.shape)
         observations[0] = networks.normalizer(first)
         noise = first.new_empty(horizon, task.num_envs, len(networks.log_std)).normal_(generator=self.generator)
         log_probs = -0.5 * noise.square().sum(2) - networks.log_std.sum()
         actions, outcomes, raw = noise * networks.log_std.exp(), [], []
         for index in range(horizon):
-            actions[index] += self._run(networks.actor, observations[index, :, : networks.observed])
-            step = task.step(actions[index])
+            mean, memory = self._act(observations[index], memory)
+            action = actions[index] + mean
+            actions[index] = self._aims(action)
+            step = task.step(action)
             observations[index + 1] = networks.normalizer(step.observation)
             outcomes.append(step[1:])
             if (horizon - 1 - index) % 8 == 0:
                 raw.append((step.observation, step.valid))
-        return Rollout(observations, actions, log_probs, *map(torch.stack, zip(*outcomes, strict=True))), raw
+        if self.memory is not None:
+            self.memory.copy_(memory)
+        return Rollout(
+            observations, first_memory, actions, log_probs, *map(torch.stack, zip(*outcomes, strict=True))
+        ), raw
 
     def _update(self, rollout: Rollout, rate: float) -> dict[str, float]:
-        config, networks = self.config, self.networks
+        """Returns the last minibatch's metrics."""
+        config = self.config
         with torch.no_grad():
-            values = torch.stack([self._run(networks.critic, step)[:, 0] for step in rollout.observations])
+            values = torch.stack([self._value(step) for step in rollout.observations])
             rewards = rollout.rewards * (3 * (1 - config.discount))  # keeps values of a size for any discount
             advantage = advantages(rewards, values, rollout.failed, rollout.valid, config.discount, config.gae_lambda)
             weight = rollout.valid / rollout.valid.float().mean().clamp(min=1e-6)
             centred = advantage - (advantage * weight).mean()
             scaled = centred * weight / ((centred.square() * weight).mean().sqrt() + 1e-8)
             scalars = torch.stack([rollout.log_probs, scaled, advantage + values[:-1], weight], 2)
-            samples = [tensor.flatten(0, 1) for tensor in (rollout.observations[:-1], rollout.actions, scalars)]
 
-        for _ in range(config.epochs):
-            order = torch.randperm(len(samples[0]), generator=self.generator, device=self.task.device)
-            for chosen in order.chunk(config.minibatches):
-                observation, action, rest = (tensor.index_select(0, chosen) for tensor in samples)
-                old_log_prob, gain, target, counts = rest.T.contiguous()
-                mean = self._run(networks.actor, observation[:, : networks.observed])
-                deviation = (action - mean) * (-networks.log_std).exp()
-                log_ratio = -0.5 * deviation.square().sum(1) - networks.log_std.sum() - old_log_prob
-                ratio = log_ratio.clamp(max=10).exp()
-                surrogate = torch.minimum(ratio * gain, ratio.clamp(1 - config.clip, 1 + config.clip) * gain).mean()
-                value_loss = ((self._run(networks.critic, observation)[:, 0] - target).square() * counts).mean()
-                self._descend(value_loss - surrogate - config.entropy * networks.log_std.sum(), rate)
+        for observation, aim, rest, memory in self._minibatches(rollout, scalars):
+            old_log_prob, gain, target, counts = rest.flatten(0, -2).T.contiguous()
+            mean = self._act(observation, memory)[0].flatten(0, -2)
+            actor_loss, metrics = self._actor_loss(mean, aim.flatten(0, -2), old_log_prob, gain, counts)
+            value_loss = ((self._value(observation).flatten() - target).square() * counts).mean()
+            self._descend(value_loss + actor_loss, rate)
+        return {name: float(value.detach()) for name, value in {"value_loss": value_loss, **metrics}.items()}
 
-        with torch.no_grad():  # of the last minibatch
-            return {
-                "value_loss": float(value_loss),
-                "kl": float(((ratio - 1 - log_ratio) * counts).mean()),
-                "clip_fraction": float((((ratio - 1).abs() > config.clip) * counts).mean()),
+    def _minibatches(self, rollout: Rollout, scalars: Tensor) -> Iterator[list[Tensor]]:
+        """Single steps; or, for an actor with memory, whole sequences with the memory that they began from."""
+        samples, axis = [rollout.observations[:-1], rollout.aims, scalars], int(self.memory is not None)
+        samples = samples if axis else [tensor.flatten(0, 1) for tensor in samples]
+        for _ in range(self.config.epochs):
+            order = torch.randperm(samples[0].shape[axis], generator=self.generator, device=self.task.device)
+            for chosen in order.chunk(self.config.minibatches):
+                memory = rollout.memory[chosen] if axis else rollout.memory
+                yield [*(tensor.index_select(axis, chosen) for tensor in samples), memory]
+
+    def _actor_loss(
+        self, mean: Tensor, aim: Tensor, old_log_prob: Tensor, gain: Tensor, counts: Tensor
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """The clipped surrogate, and metrics."""
+        config, log_std = self.config, self.networks.log_std
+        log_ratio = -0.5 * ((aim - mean) * (-log_std).exp()).square().sum(1) - log_std.sum() - old_log_prob
+        ratio = log_ratio.clamp(max=10).exp()
+        surrogate = torch.minimum(ratio * gain, ratio.clamp(1 - config.clip, 1 + config.clip) * gain).mean()
+        with torch.no_grad():
+            metrics = {
+                "kl": ((ratio - 1 - log_ratio) * counts).mean(),
+                "clip_fraction": (((ratio - 1).abs() > config.clip) * counts).mean(),
             }
+        return -surrogate - config.entropy * log_std.sum(), metrics
 
     def _descend(self, loss: Tensor, rate: float) -> None:
         networks = self.networks

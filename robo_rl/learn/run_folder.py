@@ -17,9 +17,12 @@ from torch import Tensor
 from robo_rl.config import Config
 from robo_rl.errors import InputError, first_line
 from robo_rl.files import PathLike, write_atomically
+from robo_rl.policy.runtime import load_policy
 from robo_rl.settings import read_yaml
 
-CONFIG_FORMAT = CHECKPOINT_FORMAT = 1
+CONFIG_FORMAT, CHECKPOINT_FORMAT = 1, 2
+PATH_SETTINGS = ("robot", "terrain", "teacher")  # each may name a file
+STANCE = ("default_pos", "kp", "kd")
 Metrics = dict[str, float]
 
 
@@ -31,8 +34,9 @@ def config_as_dict(task: str, config: Config) -> dict[str, Any]:
 def read_config(path: PathLike, task: str) -> dict[str, Any]:
     """The settings in a config file: a run's whole `config.yaml`, or any part of one."""
     settings = settings_in(read_yaml(Path(path), "config file"), task, f"config file {path}")
-    if os.path.isfile(beside := Path(path).parent / str(settings.get("robot"))):  # noqa: PTH113 (it never raises)
-        settings["robot"] = str(beside)
+    for name in PATH_SETTINGS:
+        if os.path.isfile(beside := Path(path).parent / str(settings.get(name))):  # noqa: PTH113 (it never raises)
+            settings[name] = str(beside)
     return settings
 
 
@@ -51,10 +55,11 @@ class Checkpoint:
 
     state: dict[str, Tensor]
     config: dict[str, Any]
-    robot: str  # a digest of its description
+    robot: str | None  # a digest of its description
     joints: list[str]
     reward_terms: dict[str, float]
     history: list[Metrics]  # one for each finished iteration
+    stance: dict[str, list[float]] | None  # default_pos, kp and kd of the driven joints, as the run had them
 
 
 class RunFolder:
@@ -112,8 +117,21 @@ class RunFolder:
                 header = json.loads(file.metadata()["robo_rl"])
                 state = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (it is no dict)
             version = header.pop("format")
+            if (
+                version == 1
+            ):  # its digest came from an earlier reader of robot files, and only its policy has the stance
+                return Checkpoint(state, **header | {"robot": None, "stance": self._exported_stance()})
             if version == CHECKPOINT_FORMAT:
                 return Checkpoint(state, **header)
         except (safetensors.SafetensorError, OSError, ValueError, TypeError, KeyError) as error:
             raise InputError(f"{self.checkpoint} is damaged. Restore it, or train anew ({first_line(error)})") from None
-        raise InputError(f"{self.checkpoint} has format {version}, and this version reads 1. Upgrade robo-rl")
+        raise InputError(
+            f"{self.checkpoint} has format {version}, and this version reads up to {CHECKPOINT_FORMAT}. Upgrade robo-rl"
+        )
+
+    def _exported_stance(self) -> dict[str, list[float]] | None:
+        try:
+            metadata = load_policy(self.policy).metadata
+        except InputError:
+            return None
+        return {name: getattr(metadata, name) for name in STANCE}

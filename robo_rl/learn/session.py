@@ -9,24 +9,33 @@ from typing import Any
 
 from robo_rl.config import Config
 from robo_rl.errors import InputError
+from robo_rl.learn.distillation import Distillation
 from robo_rl.learn.ppo import PPO
-from robo_rl.learn.run_folder import Checkpoint, Metrics, config_as_dict, settings_in
-from robo_rl.robots.load import builtin_robots, load_robot
+from robo_rl.learn.run_folder import PATH_SETTINGS, STANCE, Checkpoint, Metrics, config_as_dict, settings_in
+from robo_rl.policy.runtime import shipped_policies
+from robo_rl.robots.derive import with_stance
+from robo_rl.robots.description import Robot
+from robo_rl.robots.load import builtin_robots, load_robot, read_options
 from robo_rl.robots.mjcf import self_contained
 from robo_rl.settings import flattened, settings, updated
+from robo_rl.tasks.height_map import GENERATED
 from robo_rl.tasks.task import Reward, Task
 from robo_rl.version import __version__
 
-MAY_CHANGE_ON_RESUME = ("ppo.iterations", "ppo.precision", "threads", "device", "robot")
+MAY_CHANGE_ON_RESUME = ("ppo.iterations", "ppo.precision", "threads", "device", "robot", "package_path", "teacher")
 MAX_THREADS = 8  # the networks are too small to keep more busy
 
 
-def resolve_config(kind: type[Task], earlier: Checkpoint | None, changes: Mapping[str, Any], resume: bool) -> Config:
-    """The task's defaults, then an earlier run's settings, then `changes`."""
+def resolve(
+    kind: type[Task], earlier: Checkpoint | None, changes: Mapping[str, Any], resume: bool
+) -> tuple[Config, Robot]:
+    """The task's defaults, then an earlier run's settings or else those that suit the robot, then `changes`."""
     stored = kind.defaults
     if earlier:
         stored = updated(stored, settings_in(earlier.config, kind.name, "the earlier run"))
-    config = updated(stored, changes)
+    if not resume:  # a teacher is for one run only
+        stored = replace(stored, teacher=None)
+    config = _with_full_paths(updated(stored, changes))
     if resume:
         for old, new in zip(settings(stored), settings(config), strict=True):
             if old.value != new.value and old.name not in MAY_CHANGE_ON_RESUME:
@@ -34,7 +43,31 @@ def resolve_config(kind: type[Task], earlier: Checkpoint | None, changes: Mappin
                     f"--resume cannot change '{old.name}' from {old.value} to {new.value}. "
                     "Leave it out, or fine-tune with --from and a new --out"
                 )
-    return config
+    robot = load_robot(config.robot, read_options(config.repair, config.package_path, config.xacro_args))
+    if earlier is None:
+        own = flattened(robot.task_settings.get(kind.name, {}))
+        try:
+            asked = updated(updated(stored, own), changes)
+        except InputError as error:
+            raise InputError(f"robot file {config.robot}, under '{kind.name}': {error}") from None
+        config = _with_full_paths(updated(stored, kind.suited_settings(robot, asked) | own | dict(changes)))
+    elif earlier.stance and earlier.joints == robot.driven_names and earlier.robot in (None, _digest(robot)):
+        if resume or config.robot == stored.robot:  # the rules that work a stance out may have changed since
+            robot = with_stance(robot, earlier.joints, **earlier.stance)
+    return config, robot
+
+
+def _with_full_paths(config: Config) -> Config:
+    """So that a resume finds its files from any folder."""
+    names = {"robot": builtin_robots(), "terrain": ("flat", *GENERATED), "teacher": shipped_policies()}
+    given = {key: getattr(config, key, None) for key in PATH_SETTINGS}
+    files = {key: value for key, value in given.items() if value and value not in names[key] and os.path.exists(value)}  # noqa: PTH110
+    packages = config.package_path and tuple(str(Path(folder).resolve()) for folder in config.package_path)
+    return updated(config, {key: Path(value).resolve() for key, value in files.items()} | {"package_path": packages})
+
+
+def _digest(robot: Robot) -> str:
+    return hashlib.sha256((self_contained(robot.spec) + robot.overrides).encode()).hexdigest()
 
 
 def thread_count(config: Config) -> int:
@@ -43,22 +76,22 @@ def thread_count(config: Config) -> int:
 
 
 class Session:
-    def __init__(self, kind: type[Task], config: Config, rewards: Sequence[Reward]) -> None:
-        robot = load_robot(config.robot)
-        if config.robot not in builtin_robots():  # so that a resume finds it from any folder
-            config = replace(config, robot=str(Path(config.robot).resolve()))
+    def __init__(self, kind: type[Task], config: Config, robot: Robot, rewards: Sequence[Reward]) -> None:
         self.config, self.task = config, kind(config, robot, rewards)
-        self.learner = PPO(self.task, config.ppo, config.seed)
+        self.learner = (Distillation if config.teacher else PPO)(self.task, config.ppo, config.seed)
         self.history: list[Metrics] = []
-        self._robot_digest = hashlib.sha256(self_contained(robot.spec).encode()).hexdigest()
+        self._robot_digest = _digest(robot)
 
     def checkpoint(self) -> Checkpoint:
         task, config = self.task, config_as_dict(self.task.name, self.config)
-        state = self.learner.state_dict()
-        return Checkpoint(state, config, self._robot_digest, task.robot.driven_names, task.reward_weights, self.history)
+        state, robot = self.learner.state_dict(), task.robot
+        stance = {name: robot.actuation()[name] for name in STANCE}
+        return Checkpoint(
+            state, config, self._robot_digest, robot.driven_names, task.reward_weights, self.history, stance
+        )
 
     def resume(self, earlier: Checkpoint) -> None:
-        if earlier.robot != self._robot_digest:
+        if earlier.robot not in (None, self._robot_digest) or earlier.joints != self.task.robot.driven_names:
             raise InputError(f"robot {self.config.robot} is not as it was in this run. Restore it, or use --from")
         if earlier.reward_terms != self.task.reward_weights:
             raise InputError("this run had other reward terms. Resume it from the script that began it, or use --from")
@@ -81,14 +114,16 @@ class Session:
             )
         except ValueError:
             raise InputError(
-                "the earlier run's networks have other sizes. Keep ppo.actor, ppo.critic and the feet or rotors"
+                "the earlier run's networks have other sizes. Keep ppo.actor, ppo.critic, ppo.memory, "
+                "the feet or rotors, and whether there is terrain or a height scan"
             ) from None
         self.learner.networks.weights.copy_(self.learner.networks.tied(self.learner.networks.weights))
         self.task.level = float(earlier.state["task.level"])
 
     def provenance(self) -> dict[str, Any]:
-        # The robot's path is left out: the file is for sharing, and holds the model itself.
-        config = config_as_dict(self.task.name, replace(self.config, robot=Path(self.config.robot).name))
+        # Paths are left out: the file is for sharing, and holds the model itself.
+        config = config_as_dict(self.task.name, replace(self.config, package_path=None))
+        config |= {key: Path(config[key]).name for key in PATH_SETTINGS if config.get(key)}
         return {
             "version": __version__,
             "seed": self.config.seed,

@@ -16,7 +16,7 @@ from robo_rl.files import PathLike
 from robo_rl.learn.curves import TensorBoardLog, draw_learning_curve
 from robo_rl.learn.export import export_policy
 from robo_rl.learn.run_folder import Metrics, RunFolder, read_config
-from robo_rl.learn.session import Session, resolve_config, thread_count
+from robo_rl.learn.session import Session, resolve, thread_count
 from robo_rl.settings import flattened
 from robo_rl.tasks import task_class
 from robo_rl.tasks.task import Reward, Task
@@ -71,14 +71,14 @@ def train(
     if not resume:
         folder.require_unused()
     earlier = folder.load() if resume else RunFolder(from_run).load() if from_run else None
-    resolved = resolve_config(kind, earlier, changes, resume)
+    resolved, model = resolve(kind, earlier, changes, resume)
 
     def should_stop(iteration: int) -> bool:
         late = max_seconds is not None and time.monotonic() - started >= max_seconds
         return late or (stop_after is not None and iteration >= stop_after)
 
     with _threads(thread_count(resolved)):
-        session = Session(kind, resolved, rewards)
+        session = Session(kind, resolved, model, rewards)
         if earlier:
             session.resume(earlier) if resume else session.fine_tune(earlier)
         with folder.claimed(), _deferred_interrupts() as interrupted:

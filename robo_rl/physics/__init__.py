@@ -1,4 +1,4 @@
-"""Engines: each steps many copies of one robot on flat ground, behind the interface in `engine`."""
+"""Engines: each steps many copies of one robot on a plane or a terrain, behind the interface in `engine`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from robo_rl.errors import InputError
+from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import GRAVITY, Robot
 
 CACHE_LINE = 16  # floats
@@ -38,7 +39,7 @@ def field_shapes(robot: Robot) -> dict[str, dict[str, tuple[int, ...]]]:
 
 
 class Engine(ABC):
-    """`num_envs` copies of a robot, on the plane z = 0.
+    """`num_envs` copies of a robot, on the plane z = 0 or on a terrain.
 
     Every field has the environment as its first axis, is in SI units, and keeps the robot's order of links,
     joints, rotors and feet. Write fields in place. An environment that diverges shows a state that is not
@@ -92,12 +93,19 @@ class Engine(ABC):
     foot_force: Tensor  # the ground's normal force
 
     def __init__(
-        self, robot: Robot, num_envs: int, control_dt: float, physics_dt: float | None = None, device: str = "cpu"
+        self,
+        robot: Robot,
+        num_envs: int,
+        control_dt: float,
+        physics_dt: float | None = None,
+        device: str = "cpu",
+        terrain: Terrain | None = None,
     ) -> None:
         """The physics step is the longest that divides `control_dt` and is within `physics_dt`, or the engine's own."""
         if device != "cpu":
             raise InputError(f"the {self.name} engine does not run on device '{device}'. Use --device cpu")
         self.robot, self.num_envs, self.device = robot, num_envs, torch.device(device)
+        self.terrain = terrain
         self.substeps = math.ceil(control_dt / (physics_dt or control_dt) - 1e-6)
         self.physics_dt = control_dt / self.substeps
 
@@ -144,6 +152,9 @@ class Engine(ABC):
     @abstractmethod
     def refresh(self) -> None:
         """Computes the outputs without advancing, for use after writing the state."""
+
+    def ground_height(self, x: Tensor, y: Tensor) -> Tensor:
+        return torch.zeros_like(x) if self.terrain is None else self.terrain.height_at(x, y)
 
     def self_contacts(self) -> Tensor | None:
         """How many contacts each robot has with itself, or None if this engine doesn't look for them."""

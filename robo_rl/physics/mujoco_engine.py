@@ -9,7 +9,8 @@ from mujoco.batch import Batch, SimulationError
 
 from robo_rl.physics import actuators
 from robo_rl.physics.engine import Engine
-from robo_rl.physics.mujoco_scene import FIRST_GEOM, scene
+from robo_rl.physics.mujoco_scene import scene
+from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import Array, Robot
 
 _UNSTABLE = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC", "CTRL")]
@@ -22,10 +23,16 @@ class MujocoEngine(Engine):
     name = "mujoco"
 
     def __init__(
-        self, robot: Robot, num_envs: int, control_dt: float, physics_dt: float | None = None, device: str = "cpu"
+        self,
+        robot: Robot,
+        num_envs: int,
+        control_dt: float,
+        physics_dt: float | None = None,
+        device: str = "cpu",
+        terrain: Terrain | None = None,
     ) -> None:
-        super().__init__(robot, num_envs, control_dt, physics_dt or robot.spec.option.timestep, device)
-        self.model = scene(robot).compile()
+        super().__init__(robot, num_envs, control_dt, physics_dt or robot.spec.option.timestep, device, terrain)
+        self.model = scene(robot, terrain).compile()
         self.model.opt.timestep = self.physics_dt
         self.model.body_sameframe[1:] = mujoco.mjtSameFrame.mjSAMEFRAME_NONE
         for sameframe in (self.model.geom_sameframe, self.model.site_sameframe):  # nothing may follow a moved centre
@@ -114,7 +121,7 @@ class MujocoEngine(Engine):
         changed = (self.rolling_friction != robot.rolling_friction).numpy()
         rolling = self.rolling_friction.numpy()[changed]
         for index in [index for foot in robot.feet for index in foot.shapes] or range(len(robot.shapes)):
-            geom = robot.shapes[index].geom + FIRST_GEOM
+            geom = robot.shapes[index].geom + model.body_geomnum[0]  # the ground's come first
             friction[changed, geom, 1:], dimensions[changed, geom] = rolling[:, None], np.where(rolling > 0, 6, 3)
 
     def _torque_range(self) -> Array:

@@ -1,16 +1,16 @@
-"""Puts a robot on a floor, with the drives and sensors that the MuJoCo engine reads and writes."""
+"""Puts a robot on the ground, with the drives and sensors that the MuJoCo engine reads and writes."""
 
 import mujoco
 import numpy as np
 
+from robo_rl.physics.mujoco_ground import add_ground
+from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import Robot
 
-FLOOR = "robo_rl_floor"
-FIRST_GEOM = 1  # of the robot's, which follow the floor
 _FOUND, _FORCE, _NET_FORCE = 1, 2, 3  # a contact sensor's data flags, and its way of reducing contacts
 
 
-def scene(robot: Robot) -> mujoco.MjSpec:
+def scene(robot: Robot, terrain: Terrain | None = None) -> mujoco.MjSpec:
     """The robot's own file keeps its contact model, solver and self-collision.
 
     Actuator i is a PD drive on driven joint i. The sensors are the ground's force on each of the robot's
@@ -30,14 +30,15 @@ def scene(robot: Robot) -> mujoco.MjSpec:
         body.simple = False  # the shortcut for simple bodies would ignore a moved centre of mass
 
     # The lower priority leaves friction and softness to the robot's shapes; `condim` is raised to match.
-    floor = spec.worldbody.add_geom(name=FLOOR, type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 1], pos=[0, 0, 0])
-    floor.contype = floor.conaffinity = 0x7FFFFFFF
-    floor.priority = min((geom.priority for geom in geoms.values()), default=0) - 1
+    priority, kinds = min((geom.priority for geom in geoms.values()), default=0) - 1, mujoco.mjtObj
+    for ground in add_ground(spec, terrain):
+        ground.contype, ground.conaffinity, ground.priority = 0x7FFFFFFF, 0x7FFFFFFF, priority
     for index, shape in enumerate(robot.shapes):
         geom = geoms[shape.geom]
         geom.name, geom.condim = geom.name or f"robo_rl_shape_{index}", max(geom.condim, 3)
-        _contact_sensor(spec, mujoco.mjtObj.mjOBJ_GEOM, FLOOR, geom.name, _FORCE, _NET_FORCE)
-    _contact_sensor(spec, mujoco.mjtObj.mjOBJ_XBODY, robot.links[0].name, robot.links[0].name, _FOUND, 0)
+        _contact_sensor(spec, (kinds.mjOBJ_BODY, "world"), (kinds.mjOBJ_GEOM, geom.name), _FORCE, _NET_FORCE)
+    whole = (kinds.mjOBJ_XBODY, robot.links[0].name)
+    _contact_sensor(spec, whole, whole, _FOUND, 0)
 
     for index in robot.driven:
         joint = robot.joints[index]
@@ -49,6 +50,8 @@ def scene(robot: Robot) -> mujoco.MjSpec:
     return spec
 
 
-def _contact_sensor(spec: mujoco.MjSpec, kind: mujoco.mjtObj, first: str, second: str, data: int, reduce: int) -> None:
+def _contact_sensor(
+    spec: mujoco.MjSpec, first: tuple[int, str], second: tuple[int, str], data: int, reduce: int
+) -> None:
     sensor = spec.add_sensor(type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=[data, reduce, 1])
-    sensor.objtype, sensor.objname, sensor.reftype, sensor.refname = kind, first, kind, second
+    sensor.objtype, sensor.objname, sensor.reftype, sensor.refname = *first, *second

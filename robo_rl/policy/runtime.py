@@ -63,6 +63,18 @@ class Policy:
         """The inputs that a start adds to the sensors': zeros for `state`, if the file has one."""
         return {"state": np.zeros((batch, *self.inputs["state"]), np.float32)} if "state" in self.inputs else {}
 
+    def scan_points(self) -> Tensors:
+        """Where `height_scan` is measured, if there is one: (point, x or y) from the base, turning with its yaw."""
+        if "height_scan" not in self.inputs:
+            return {}
+        try:
+            points = np.array(self.metadata.sensors["height_scan"]["points"], np.float32)
+        except (KeyError, TypeError, ValueError):
+            points = np.zeros(0, np.float32)
+        if points.shape != (*self.inputs["height_scan"], 2) or not np.isfinite(points).all():
+            raise InputError("its metadata does not list an x and y for each point of 'height_scan'. Export it again")
+        return {"height_scan": points}
+
     def step(self, inputs: Mapping[str, ArrayLike]) -> Tensors:
         """One tick. Arrays have the batch first. Inputs that the file doesn't use are ignored."""
         if missing := self.inputs.keys() - inputs.keys():
@@ -88,6 +100,7 @@ class Policy:
         for name, size in sizes.items():
             if shapes.get(name, (size,)) != (size,):
                 raise InputError(f"'{name}' has shape {shapes[name]}, but its metadata implies {size}. Export it again")
+        self.scan_points()
         if self.inputs.get("state") != self.outputs.get("next_state"):
             raise InputError("'state' and 'next_state' do not match. Export it again")
 

@@ -1,6 +1,7 @@
 """What the rest of the program knows about a robot. SI units; rotations are 3x3, local axes to the parent's."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -81,6 +82,9 @@ class Foot:
     centre: Array  # in the link's frame
     radius: float  # how far the centre is above the ground when the foot is down
     stance: Array  # the sole in the base's frame, in the default pose
+    joints: tuple[int, ...]  # of its leg, from the base outward
+    knee: int  # the one of them that folds the leg
+    leg_length: float  # from the first joint, stretched out
 
 
 @dataclass(frozen=True)
@@ -98,9 +102,14 @@ class Robot:
     size: float  # radius of a ball about the base that holds the robot
     friction: float  # against the ground
     rolling_friction: float  # metres: the most torque that resists rolling, per newton of load
+    contact_stiffness: float  # N/m at each contact point, in the native engine
+    may_mirror: bool  # false if the user wants any symmetry ignored
+    task_settings: Mapping[str, Mapping[str, Any]]  # by task, from the robot's YAML file
+    overrides: str  # what that file sets of the stance and contacts, as text to compare
     warnings: tuple[str, ...]  # every guess and repair
     needs_mujoco: tuple[str, ...]  # features that the native engine lacks
     spec: mujoco.MjSpec = field(repr=False, compare=False)  # the file after repairs, without scenery
+    model: mujoco.MjModel = field(repr=False, compare=False)  # compiled from it; not to be changed
 
     @property
     def mass(self) -> float:
@@ -118,6 +127,10 @@ class Robot:
     def stand_height(self) -> float:
         """Height of the base with the feet on the ground, in the default pose."""
         return -min(float(foot.stance[2]) for foot in self.feet)
+
+    @property
+    def leg_length(self) -> float:
+        return float(np.mean([foot.leg_length for foot in self.feet]))
 
     @property
     def trunk(self) -> list[int]:

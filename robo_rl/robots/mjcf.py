@@ -6,12 +6,10 @@ import mujoco
 import numpy as np
 
 from robo_rl.errors import InputError
-from robo_rl.robots import xml_tree
 from robo_rl.robots.description import ShapeKind, rotation_matrix
 from robo_rl.robots.fitting import Primitive
 from robo_rl.robots.meshes import fitted
 
-MAX_MEGABYTES = xml_tree.MAX_MEGABYTES
 VELOCITY_LIMIT = "velocity_limit:"  # a custom numeric, followed by the joint's name: MJCF has no field for it
 PRIMITIVES: dict[mujoco.mjtGeom, ShapeKind] = {
     mujoco.mjtGeom.mjGEOM_SPHERE: "sphere",

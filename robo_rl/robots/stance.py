@@ -1,25 +1,19 @@
-"""Feet, a standing pose and gains, from geometry and mass. Names are never looked at."""
+"""A standing pose, from geometry and mass."""
 
-import math
+import itertools
 from collections.abc import Sequence
 
 import mujoco
 import numpy as np
 
-from robo_rl.robots.description import GRAVITY, Array, Foot, Joint, Robot, Shape
+from robo_rl.robots.description import Array, Foot, Joint, Shape
+from robo_rl.robots.feet import find_feet, foot_at, foot_centre, limb_ends, posed
 from robo_rl.robots.parts import is_floating
 
 CROUCH = {2: 0.93}  # standing length of a leg over its full length, by the number of legs
 CROUCH_OTHERWISE = 0.7
-
-
-def posed(model: mujoco.MjModel, joint_pos: Array) -> mujoco.MjData:
-    """Kinematics with the base level at the origin."""
-    data = mujoco.MjData(model)
-    data.qpos[:] = [0, 0, 0, 1, 0, 0, 0, *joint_pos] if is_floating(model) else joint_pos
-    mujoco.mj_kinematics(model, data)
-    mujoco.mj_comPos(model, data)
-    return data
+SPRAWL_OUT, SPRAWL_DOWN = 0.55, 0.45  # where an insect's foot goes from its hip, in leg lengths
+ANKLED = 5  # a leg with this many joints also keeps its sole level
 
 
 def declared_pose(model: mujoco.MjModel) -> Array | None:
@@ -29,124 +23,122 @@ def declared_pose(model: mujoco.MjModel) -> Array | None:
     return keys[0].qpos[7 * is_floating(model) :].copy() if keys else None
 
 
-def _placed(data: mujoco.MjData, shape: Shape) -> tuple[Array, float]:
-    """A shape's centre, and the height of its lowest point."""
-    link = data.xmat[shape.link + 1].reshape(3, 3)
-    centre, up = data.xpos[shape.link + 1] + link @ shape.pos, np.abs((link @ shape.rotation)[2])
-    radius, half_length = shape.size[:2]
-    reach = {
-        "sphere": radius,
-        "capsule": radius + half_length * up[2],
-        "cylinder": radius * math.hypot(up[0], up[1]) + half_length * up[2],
-        "box": up @ shape.size,
-    }
-    return centre, float(centre[2] - reach[shape.kind])
-
-
-def _chain(model: mujoco.MjModel, link: int) -> list[int]:
-    """The model's joints between the base and a link, from the base outward."""
-    chain, dof = [], model.body_dofadr[weld := model.body_weldid[link + 1]] + model.body_dofnum[weld] - 1
-    while dof >= 6:
-        chain.append(int(model.dof_jntid[dof]))
-        dof = model.dof_parentid[dof]
-    return chain[::-1]
-
-
-def find_feet(model: mujoco.MjModel, shapes: Sequence[Shape], joint_pos: Array) -> tuple[Foot, ...]:
-    """The lowest shapes at the ends of those limbs, of two joints or more, that reach down about equally far."""
-    if not is_floating(model) or not shapes:
-        return ()
-    data = posed(model, joint_pos)
-    bottoms = [_placed(data, shape)[1] for shape in shapes]
-    chains = [_chain(model, shape.link) for shape in shapes]
-    inner = {joint for chain in chains for joint in chain[:-1]}
-    depth, feet = -min(bottoms), []
-    for last in sorted({chain[-1] for chain in chains if len(chain) >= 2} - inner):
-        members = [index for index, chain in enumerate(chains) if chain[-1:] == [last]]
-        lowest = min(members, key=bottoms.__getitem__)
-        if depth > 0 and bottoms[lowest] < -0.8 * depth:
-            sole = tuple(index for index in members if bottoms[index] < bottoms[lowest] + 0.01 * depth)
-            feet.append(_foot(model, data, shapes, sole))
-    return tuple(feet) if len(feet) >= 2 else ()
-
-
-def _foot(model: mujoco.MjModel, data: mujoco.MjData, shapes: Sequence[Shape], sole: tuple[int, ...]) -> Foot:
-    centres, bottoms = [], []
-    for index in sole:
-        shape = shapes[index]
-        centre, bottom = _placed(data, shape)
-        axis = data.xmat[shape.link + 1].reshape(3, 3) @ shape.rotation[:, 2]
-        if shape.kind in ("capsule", "cylinder") and abs(axis[2]) > 0.3:  # a shin that stands on its end
-            centre = centre - np.sign(axis[2]) * axis * shape.size[1]
-        centres.append(centre)
-        bottoms.append(bottom)
-    first, centre, bottom = shapes[sole[0]], np.mean(centres, 0), min(bottoms)
-    local = data.xmat[first.link + 1].reshape(3, 3).T @ (centre - data.xpos[first.link + 1])
-    name = (len(sole) == 1 and model.geom(first.geom).name) or model.body(first.link + 1).name
-    return Foot(name, first.link, sole, local, float(centre[2] - bottom), np.array([*centre[:2], bottom]))
-
-
-def _centre(data: mujoco.MjData, foot: Foot) -> Array:
-    return data.xpos[foot.link + 1] + data.xmat[foot.link + 1].reshape(3, 3) @ foot.centre
-
-
-def _leg_length(model: mujoco.MjModel, data: mujoco.MjData, foot: Foot) -> float:
-    """Along the joints from hip to foot, seen from the side."""
-    points = np.array([*data.xanchor[_chain(model, foot.link)], _centre(data, foot)])
-    return float(np.linalg.norm(np.diff(points[:, ::2], axis=0), axis=1).sum())
-
-
 def standing_pose(model: mujoco.MjModel, joints: Sequence[Joint], shapes: Sequence[Shape]) -> Array:
-    """Bends straight legs to a crouch, with each foot staying under where the file draws it."""
-    drawn = np.array([joint.reference for joint in joints])
-    low, high = np.array([joint.limits for joint in joints]).reshape(-1, 2).T
-    margin = 0.1 * np.minimum(high - low, 1.0)
-    low, high = low + margin, high - margin
-    pose, feet = drawn.clip(low, high), find_feet(model, shapes, drawn)
-    start = posed(model, drawn)
-    for foot in feet:
-        chain = _chain(model, foot.link)
-        leg, goal = np.array(chain) - 1, _centre(start, foot)
-        crouched = CROUCH.get(len(feet), CROUCH_OTHERWISE) * _leg_length(model, start, foot)
-        goal[2] = max(goal[2], start.xanchor[chain[0], 2] - crouched)
-        # A straight leg can fold either way: start toward the side where the joints have more room.
-        roomier = np.where(np.minimum(high - drawn, 9) + 1e-6 > np.minimum(drawn - low, 9), 0.3, -0.3)
-        pitches = np.abs(start.xaxis[chain, 1]) > 0.7
-        pose[leg] = (drawn[leg] + roomier[leg] * pitches).clip(low[leg], high[leg])
+    """Bends the legs to a crouch, with the feet level and the centre of mass over their middle."""
+    stance = _Stance(model, joints)
+    legs = stance.legs(shapes)
+    if not legs:
+        return stance.pose
+    goals = np.array([stance.goal(foot, len(legs)) for foot in legs])
+    radii = np.array([foot.radius for foot in legs])
+    goals[:, 2] = (goals[:, 2] - radii).max() + radii
+    for foot, goal in zip(legs, goals, strict=True):
+        stance.fold(foot, goal, len(legs))
+    for _ in range(4):  # moving the legs moves the centre of mass, and tips the shapes at their ends
+        feet = {foot.joints: foot for foot in find_feet(model, shapes, stance.pose)}
+        if any(foot.joints not in feet for foot in legs):
+            break
+        data, soles = posed(model, stance.pose), np.array([feet[foot.joints].stance for foot in legs])
+        goals = np.array([foot_centre(data, foot) for foot in legs])
+        goals[:, 0] += np.clip(
+            data.subtree_com[1, 0] - soles[:, 0].mean(), *np.multiply([-1, 1], 0.05 * legs[0].leg_length)
+        )
+        goals[:, 2] += soles[:, 2].max() - soles[:, 2]
+        for foot, goal in zip(legs, goals, strict=True):
+            stance.reach(foot, goal)
+    return stance.pose.round(3) + 0.0
+
+
+class _Stance:
+    def __init__(self, model: mujoco.MjModel, joints: Sequence[Joint]) -> None:
+        self.model, self.data = model, mujoco.MjData(model)
+        self.reference = np.array([joint.reference for joint in joints])
+        low, high = np.array([joint.limits for joint in joints]).reshape(-1, 2).T
+        margin = 0.1 * np.minimum(high - low, 1.0)
+        self.low, self.high = low + margin, high - margin
+        self.drawn, self.pose = posed(model, self.reference), self.reference.clip(self.low, self.high)
+
+    def _hip(self, foot: Foot) -> Array:
+        return self.drawn.xanchor[foot.joints[0] + 1]
+
+    def _hangs(self, foot: Foot) -> bool:
+        return bool(self._hip(foot)[2] - foot.stance[2] > 0.35 * foot.leg_length)
+
+    def legs(self, shapes: Sequence[Shape]) -> list[Foot]:
+        """Limbs that the file draws hanging down. Failing that, four or more in pairs on the trunk's underside."""
+        model, drawn = self.model, self.drawn
+        hanging = [foot for foot in find_feet(model, shapes, self.reference) if self._hangs(foot)]
+        if len(hanging) >= 2:
+            return hanging
+        limbs = []
+        for end in limb_ends(model, shapes):
+            anchor = drawn.xanchor[foot_at(model, drawn, shapes, end).joints[-1] + 1]
+            outward = drawn.geom_xpos[[shapes[index].geom for index in end]] - anchor
+            furthest = outward[np.linalg.norm(outward, axis=1).argmax()]
+            if furthest.any():
+                limbs.append(foot_at(model, drawn, shapes, end, furthest / np.linalg.norm(furthest)))
+
+        def paired(foot: Foot) -> bool:
+            mirrored, near = self._hip(foot) * [1, -1, 1], 0.1 * foot.leg_length
+            return any(other is not foot and np.linalg.norm(self._hip(other) - mirrored) < near for other in limbs)
+
+        pairs = [foot for foot in limbs if paired(foot)]
+        lowest = min((self._hip(foot)[2] for foot in pairs), default=0.0)
+        pairs = [foot for foot in pairs if self._hip(foot)[2] < lowest + 0.3 * foot.leg_length]
+        return pairs if len(pairs) >= 4 else []
+
+    def _sprawls(self, foot: Foot) -> bool:
+        """As an insect's leg: it swings about a vertical axis, and stands out from it."""
+        out = np.linalg.norm((foot_centre(self.drawn, foot) - self._hip(foot))[:2])
+        return bool(
+            abs(self.drawn.xaxis[foot.joints[0] + 1, 2]) > 0.7
+            and out > 0.15 * foot.leg_length
+            and len(foot.joints) < ANKLED
+        )
+
+    def goal(self, foot: Foot, legs: int) -> Array:
+        """Where the foot's centre should stand."""
+        hip, length = self._hip(foot), foot.leg_length
+        offset = foot_centre(self.drawn, foot) - hip
+        if self._sprawls(foot):
+            return hip + length * np.r_[SPRAWL_OUT * offset[:2] / np.linalg.norm(offset[:2]), -SPRAWL_DOWN]
+        crouched = CROUCH.get(legs, CROUCH_OTHERWISE) * length
+        if self._hangs(foot):
+            return hip + np.r_[offset[:2], max(offset[2], -crouched)]
+        knee_axis = self.drawn.xaxis[foot.knee + 1]
+        return hip + np.r_[(knee_axis * (offset @ knee_axis))[:2], -crouched]
+
+    def fold(self, foot: Foot, goal: Array, legs: int) -> None:
+        """A straight leg can fold either way. Tries each, and keeps the one that gets there with most room to move."""
+        leg, axes = np.array(foot.joints), self.drawn.xaxis[np.add(foot.joints, 1)]
+        folding = leg[np.abs(axes @ self.drawn.xaxis[foot.knee + 1]) > 0.9][:3]
+        middle = (self.low.clip(self.reference - 3) + self.high.clip(max=self.reference + 3))[leg] / 2
+        sprawls = self._sprawls(foot)
+        knee_way = [0, 0, 5] if sprawls else [0.1 if legs == 2 else -0.1, 0, 0]  # up; forward on two legs; else back
+        tries = []
+        for bends in itertools.product((-0.5, 0.5), repeat=len(folding)):
+            self.pose[leg] = self.reference[leg]
+            self.pose[folding] += bends
+            miss = self.reach(foot, goal)
+            knee = self.data.xanchor[foot.knee + 1] @ knee_way / foot.leg_length
+            tries.append((50 * miss + np.abs(self.pose[leg] - middle).mean() - knee, self.pose[leg].tolist()))
+        self.pose[leg] = min(tries)[1]
+
+    def reach(self, foot: Foot, goal: Array) -> float:
+        """Moves the foot's centre toward `goal`. Returns what it misses by, in leg lengths."""
+        model, leg, length = self.model, np.array(foot.joints), foot.leg_length
+        shift, turn = np.zeros((3, model.nv)), np.zeros((3, model.nv))
+        step: np.ndarray = np.zeros(len(leg))
         for _ in range(100):
-            data, shift, turn = posed(model, pose), np.zeros((3, model.nv)), np.zeros((3, model.nv))
-            mujoco.mj_jac(model, data, shift, turn, _centre(data, foot), foot.link + 1)
-            error, jacobian = (goal - _centre(data, foot)) / crouched, shift[:, leg + 6] / crouched
-            if len(leg) >= 5:  # a leg with an ankle also keeps its sole level
-                now, level = data.xmat[foot.link + 1].reshape(3, 3), start.xmat[foot.link + 1].reshape(3, 3)
+            self.pose[leg] = (self.pose[leg] + step.clip(-0.2, 0.2)).clip(self.low[leg], self.high[leg])
+            data = posed(model, self.pose, self.data)
+            mujoco.mj_jac(model, data, shift, turn, foot_centre(data, foot), foot.link + 1)
+            error, jacobian = (goal - foot_centre(data, foot)) / length, shift[:, leg + 6] / length
+            if len(leg) >= ANKLED:
+                now, level = (source.xmat[foot.link + 1].reshape(3, 3) for source in (data, self.drawn))
                 error = np.r_[error, 0.5 * np.cross(now.T, level.T).sum(0)]
                 jacobian = np.vstack([jacobian, turn[:, leg + 6]])
-            step = np.linalg.solve(jacobian.T @ jacobian + 0.02 * np.eye(len(leg)), jacobian.T @ error)
-            pose[leg] = (pose[leg] + step.clip(-0.2, 0.2)).clip(low[leg], high[leg])
-    return pose
-
-
-def suitable_gains(model: mujoco.MjModel, feet: Sequence[Foot], joint_pos: Array, size: float) -> tuple[float, float]:
-    """kp and kd under which a leg's share of the weight, a leg's length away, bends a joint by 0.6 rad."""
-    data = posed(model, joint_pos)
-    length = float(np.mean([_leg_length(model, data, foot) for foot in feet])) if feet else size
-    kp = model.body_mass.sum() * GRAVITY / max(len(feet), 1) * length / 0.6
-    return float(f"{kp:.2g}"), float(f"{0.1 * kp * math.sqrt(length / GRAVITY):.2g}")
-
-
-def foot_jacobians(robot: Robot) -> Array:
-    """(foot, axis, 6 + joint): each foot's velocity per unit of base and joint velocity, in the default pose."""
-    model = robot.spec.copy().compile()
-    data, jacobians = posed(model, robot.default_pos), np.zeros((len(robot.feet), 3, model.nv))
-    for foot, jacobian in zip(robot.feet, jacobians, strict=True):
-        mujoco.mj_jac(model, data, jacobian, None, foot.stance, foot.link + 1)
-    return jacobians
-
-
-def standing_torque(robot: Robot) -> Array:
-    """The torque in each joint when the feet carry the robot in its default pose."""
-    model = robot.spec.copy().compile()
-    data, lift = posed(model, robot.default_pos), foot_jacobians(robot)[:, 2].T
-    mujoco.mj_forward(model, data)
-    forces = np.linalg.lstsq(lift[2:5], data.qfrc_bias[2:5], rcond=0.01)[0]  # they balance weight, roll and pitch
-    return (data.qfrc_bias - lift @ forces)[6:]
+            step = np.linalg.solve(jacobian.T @ jacobian + 0.005 * np.eye(len(leg)), jacobian.T @ error)
+            if np.abs(step).max() < 1e-5:
+                break
+        return float(np.linalg.norm(error))

@@ -1,11 +1,12 @@
 """Left-right symmetry, found from geometry. A learner that knows it gets each lesson for both sides."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from robo_rl.robots.description import Array, Robot
-from robo_rl.robots.stance import posed
+from robo_rl.robots.feet import posed
 
 FLIP = np.array([1.0, -1.0, 1.0])
 
@@ -20,6 +21,12 @@ class Mirror:
     @staticmethod
     def of_signs(*signs: int) -> "Mirror":
         return Mirror(tuple(range(len(signs))), signs)
+
+    def part(self, kept: Sequence[int]) -> "Mirror | None":
+        """The mirror of the vector that holds only the elements `kept`; None if their images are not among them."""
+        if any(self.sources[index] not in kept for index in kept):
+            return None
+        return Mirror(tuple(kept.index(self.sources[i]) for i in kept), tuple(self.signs[i] for i in kept))
 
     def __add__(self, other: "Mirror") -> "Mirror":
         """The mirror of two vectors joined end to end."""
@@ -41,9 +48,9 @@ class Symmetry:
 
 def find_symmetry(robot: Robot) -> Symmetry | None:
     """None if the robot, in its default pose, is not its own image in the base's x-z plane."""
-    model = robot.spec.copy().compile()
+    model = robot.model
     data, tolerance = posed(model, robot.default_pos), 0.02 * robot.size
-    if abs(data.subtree_com[1, 1]) > tolerance:
+    if not robot.may_mirror or abs(data.subtree_com[1, 1]) > tolerance:
         return None
     ids = [index + robot.floating for index in robot.driven]
     slides = np.array([robot.joints[index].slides for index in robot.driven]).reshape(-1, 1)

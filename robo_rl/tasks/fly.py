@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import torch
@@ -29,6 +29,10 @@ PREDICTION_TIME = 0.4  # s over which the nominal model's miss is averaged
 ACTION_SCALE = 0.5  # hover thrusts per unit of action
 LEAST_COLLECTIVE = -1.4  # with the rotors any slower, it could not steer
 APPROACH_RATE = 2.5  # 1/s: the speed toward the aim that is rewarded, per metre
+STEERING = 100.0  # rad/s^2 of roll and pitch that one unit of action should give
+MOST_GAIN = 2.0  # on a sluggish craft, which gives less; one unit then stops a rotor
+TOP_RATE, EASING = 1.1, 0.05  # its fastest tilt, over the root of its authority; and s in which it closes in on that
+NIMBLE_TILT, NIMBLE_TURN = 0.11, 0.2  # s: a little over the Crazyflie's, on which the rewards were tuned
 LOST_BEYOND = 2.5  # m
 
 
@@ -77,6 +81,8 @@ class FlyController(Controller):
     rise: Tensor
     fall: Tensor
     up: Tensor
+    top_rate: Tensor
+    per_rate: Tensor
 
     def __init__(self, config: FlyConfig, robot: Robot) -> None:
         super().__init__()
@@ -94,19 +100,25 @@ class FlyController(Controller):
         self.constant("up", [0.0, 0.0, 1.0])
 
         # A rotor's command is its thrust away from hover, in units of ACTION_SCALE.
+        # Its effect is an acceleration: along the body's z, then about its axes.
+        wrench = mixer(robot) * hover * ACTION_SCALE
+        effect = np.vstack([wrench[0] / robot.mass, np.linalg.solve(whole_body(robot)[1], wrench[1:])]).T
         modes = np.linalg.pinv(mixer(robot)).T / hover
-        self.constant("mix", modes / np.abs(modes).max(1, keepdims=True))
+        mix = modes / np.abs(modes).max(1, keepdims=True)
+        self.authority = (mix @ effect).diagonal()  # lift, roll, pitch and yaw, with the busiest rotor at one unit
+        mix[1:3] *= (STEERING / self.authority[1:3, None]).clip(1, MOST_GAIN)
+        self.constant("mix", mix)
+        self.constant("effect", effect)
+        self.sluggish = bool(self.authority[1:3].min() < STEERING)
+        self.constant("top_rate", TOP_RATE * np.sqrt(self.authority[1:3]))
+        self.constant("per_rate", 1 / ((mix @ effect).diagonal()[1:3] * max(EASING, 2 * self.dt)))
+        self.lag = max(rotor.lag[0] for rotor in robot.rotors)
         thrusts = np.array([(max(rotor.thrust_curve[0], 0.0), rotor.max_thrust) for rotor in robot.rotors])
         for name, thrust in zip(("lowest", "highest"), thrusts.T, strict=True):
             self.constant(name, (thrust / hover - 1) / ACTION_SCALE)
         self.most_collective = float(self.highest.min())
         for name, lag in zip(("rise", "fall"), np.array([rotor.lag for rotor in robot.rotors]).T, strict=True):
             self.constant(name, 1 - np.exp(-self.dt / lag))
-        # Commands to acceleration: along the body's z, then about its axes.
-        wrench = mixer(robot) * hover * ACTION_SCALE
-        self.constant(
-            "effect", np.vstack([wrench[0] / robot.mass, np.linalg.solve(whole_body(robot)[1], wrench[1:])]).T
-        )
 
     def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         command, state, rotation = inputs["command"], inputs["state"], self.rotation(inputs["base_quat"])
@@ -126,12 +138,20 @@ class FlyController(Controller):
         in_world = join([*wanted, yaw.cos(), yaw.sin(), yaw * 0]).reshape(-1, 4, 3, 1)
         in_body = (in_world * rotation[:, None]).sum(2).flatten(1)
         observation = join([in_body, rotation[:, 2], inputs["base_ang_vel"], miss[:, 3:], filtered])
-        return observation, join([shift, predicted, started * 0 + 1, filtered])
+        memory = [shift, predicted, started * 0 + 1, filtered]
+        if self.sluggish:  # the roll and pitch rates that it will have once the rotors have caught up
+            memory.append(inputs["base_ang_vel"][:, :2] + driven[:, 1:3] * self.lag)
+        return observation, join(memory)
 
     def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         collective = action[:, :1].clamp(LEAST_COLLECTIVE, self.most_collective)
-        asked = between(linear(join([collective, action[:, 1:]]), self.mix), self.lowest, self.highest)
-        quick, lagged = memory[:, 10 : 10 + self.rotors], memory[:, 10 + self.rotors :]
+        turns = action[:, 1:]
+        if self.sluggish:  # tilting faster than it can brake, it would swing from side to side as it falls
+            rate = memory[:, self.state_size :]
+            least, most = (-self.top_rate - rate) * self.per_rate, (self.top_rate - rate) * self.per_rate
+            turns = join([between(turns[:, :2], least, most), turns[:, 2:]])
+        asked = between(linear(join([collective, turns]), self.mix), self.lowest, self.highest)
+        quick, lagged = memory[:, 10 : 10 + self.rotors], memory[:, 10 + self.rotors : self.state_size]
         gap = asked - lagged
         lagged = lagged + gap.clamp(min=0) * self.rise + gap.clamp(max=0) * self.fall
         state = join([memory[:, :10], quick + (asked - quick) * self.rise, lagged])
@@ -140,6 +160,23 @@ class FlyController(Controller):
 
 def _at_most(vectors: Tensor, length: float) -> Tensor:
     return vectors * (length / (vectors * vectors).sum(1, keepdim=True).sqrt().clamp(min=length))
+
+
+class Foresight(NamedTuple):
+    """How many seconds ahead the rewards judge the course and the heading.
+
+    On a large craft an action shows in them too late to learn from. It shows at once in where they are heading.
+    """
+
+    course: float
+    heading: float
+
+    @staticmethod
+    def of(controller: FlyController) -> "Foresight":
+        """From the time scales of tilting and of turning that the rotors allow. A nimble craft needs none."""
+        _, roll, pitch, yaw = (controller.authority**-0.5).tolist()
+        tilting = max(roll, pitch) + controller.lag
+        return Foresight(min(max(2 * (tilting - NIMBLE_TILT), 0.0), 0.2), min(max(yaw - NIMBLE_TURN, 0.0), 0.5))
 
 
 class Fly(Task):
@@ -192,10 +229,11 @@ class Fly(Task):
         self.offset, self.stiffness = self.zeros(3), self.zeros(3)
         hover = zip(robot.rotors, hover_thrust(robot), strict=True)
         self.hover_speed = self.command.new_tensor([rotor_setpoint(np, rotor, thrust) for rotor, thrust in hover])
+        self.foresight = Foresight.of(self.controller)
 
     def make_controller(self) -> FlyController:
         robot = self.robot
-        if not robot.floating or len(robot.rotors) < 4 or robot.driven:
+        if not robot.floating or not robot.rotors or robot.driven:
             hint = "Try the task 'walk'" if robot.feet else "Give it a <freejoint/>, and a site actuator for each rotor"
             raise InputError(
                 f"robot '{robot.name}' cannot fly: it needs four or more rotors and no driven joints. {hint}"
@@ -252,14 +290,25 @@ class Fly(Task):
     def has_failed(self) -> Tensor:
         return squares(self.command[:, :3] - self.engine.base_pos) > LOST_BEYOND**2
 
+    def _drift(self, seconds: float) -> Tensor:
+        """The velocity that the craft will gain on the setpoint in this time, by their accelerations and jerks."""
+        engine, rotation = self.engine, self.controller.rotation(self.engine.base_quat)
+        now, before = self.world.readings.past[:2, :, engine.rows["base_lin_vel"]]
+        acceleration = (now - before) / self.dt - self.command[:, 6:9]
+        tilting = rotation[:, :, 0] * engine.base_ang_vel[:, 1:2] - rotation[:, :, 1] * engine.base_ang_vel[:, :1]
+        jerk = tilting * GRAVITY + self.stiffness * self.command[:, 3:6]
+        return (acceleration + jerk * (seconds / 2)) * seconds
+
     def reward_terms(self) -> dict[str, Tensor]:
         engine, controller = self.engine, self.controller
         # To the shifted aim, which has moved on while the physics did.
         error = self.command[:, :3] + self.command[:, 3:6] * self.dt + self.state[:, :3] - engine.base_pos
         distance = squares(error).sqrt()
         wanted = self.command[:, 3:6] + error.clamp(-ERROR_SEEN, ERROR_SEEN) * APPROACH_RATE
+        if self.foresight.course:
+            wanted = wanted - self._drift(self.foresight.course)
         off_course = squares(wanted - engine.base_lin_vel).sqrt()
-        half_yaw = self.command[:, 9] / 2
+        half_yaw = (self.command[:, 9] - engine.base_ang_vel[:, 2] * self.foresight.heading) / 2
         yaw_error = engine.base_quat[:, 3] * half_yaw.cos() - engine.base_quat[:, 0] * half_yaw.sin()
         asked = linear(self.action, controller.mix)
         possible = between(asked, controller.lowest, controller.highest)

@@ -14,9 +14,11 @@ from torch import Tensor, nn
 from robo_rl.config import Config
 from robo_rl.errors import InputError
 from robo_rl.physics import engine_class
+from robo_rl.physics.terrain import Terrain
 from robo_rl.policy.metadata import CommandField
-from robo_rl.robots.description import Robot
+from robo_rl.robots.description import Array, Robot
 from robo_rl.robots.symmetry import Mirror, Symmetry
+from robo_rl.tasks.curriculum import Episodes
 from robo_rl.tasks.stateful import Stateful
 from robo_rl.tasks.tensors import columns, join
 from robo_rl.tasks.world import World
@@ -36,6 +38,7 @@ class Controller(nn.Module, ABC):
     command: tuple[CommandField, ...]
     state_size: int
     action_size: int
+    scan_points: Array | None = None  # of its `height_scan`, if it takes one
 
     @abstractmethod
     def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
@@ -44,6 +47,10 @@ class Controller(nn.Module, ABC):
     @abstractmethod
     def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """The motor command and the next state."""
+
+    def action_for(self, output: Tensor) -> Tensor:
+        """The action that gives this motor command, for imitating another policy."""
+        raise InputError("this task cannot learn from a teacher. Leave --teacher out")
 
     def constant(self, name: str, values: Any) -> None:
         self.register_buffer(name, torch.as_tensor(values, dtype=torch.float32))
@@ -88,14 +95,22 @@ class Task(Stateful, ABC):
     name: ClassVar[str]
     defaults: ClassVar[Config]  # its class has a `rewards` section, with a weight for each of `reward_terms`
 
+    @classmethod
+    def suited_settings(cls, robot: Robot, config: Any) -> dict[str, Any]:
+        """Changes to `defaults` for this robot. `config` has the user's settings, which will override them."""
+        return {}
+
     def __init__(self, config: Any, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
         self.config, self.robot, self.extra_rewards = config, robot, tuple(rewards)
         self.dt, self.num_envs = 1 / config.control_hz, config.num_envs
         self.controller = self.make_controller()
         engine = config.engine if config.engine != "auto" else "mujoco" if robot.needs_mujoco else "native"
         device = config.device if config.device != "auto" else "cpu"
-        self.engine = engine_class(engine)(robot, self.num_envs, self.dt, config.physics_dt, device)
-        self.world, self.device = World(self.engine, config.randomize, config.seed), self.engine.device
+        self.engine = engine_class(engine)(
+            robot, self.num_envs, self.dt, config.physics_dt, device, self.make_terrain()
+        )
+        self.world = World(self.engine, config.randomize, config.seed, self.controller.scan_points)
+        self.device = self.engine.device
         self.controller.to(self.device)
 
         self.command, self.state = self.zeros(len(self.controller.command)), self.zeros(self.controller.state_size)
@@ -104,8 +119,11 @@ class Task(Stateful, ABC):
         self.running = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
         self.faults = torch.zeros((), dtype=torch.long, device=self.device)  # diverged environments so far
         self.level = 0.0  # the curriculum's difficulty, 0 to 1
+        self.episodes = (
+            Episodes(self.varied(), self.num_envs, self.world.generator) if config.curriculum == "alp_gmm" else None
+        )
 
-        weights = asdict(config.rewards)
+        weights = {name: weight for name, weight in asdict(config.rewards).items() if weight is not None}
         for term in self.extra_rewards:
             if term.name in weights:
                 raise InputError(f"the task has a reward term '{term.name}' already. Give yours another name")
@@ -137,6 +155,16 @@ class Task(Stateful, ABC):
     @abstractmethod
     def has_failed(self) -> Tensor: ...
 
+    def make_terrain(self) -> Terrain | None:
+        return None
+
+    def varied(self) -> tuple[str, ...]:
+        """The conditions that a curriculum may choose: names that `World.condition` is asked for."""
+        return ("mass", "action_delay")
+
+    def measure(self) -> None:
+        """Called whenever the state has changed, to work out what several of the methods above need."""
+
     def mirrors(self, symmetry: Symmetry) -> Mirrors | None:
         """How observations and actions look in the mirror, if the task is the same there."""
         return None
@@ -152,13 +180,18 @@ class Task(Stateful, ABC):
         """Starts a new episode wherever none is running. Returns every environment's observation."""
         ids = (~self.running).nonzero()[:, 0]
         if len(ids):
+            if self.episodes:
+                self.world.chosen = self.episodes.turn_over(ids)
             self.state[ids] = self.action[ids] = 0.0
             self.steps_left[ids] = float(max(round(self.config.episode_seconds / self.dt), 1))
             if self.world.tick == 0:  # so that the first episodes don't all end together
                 self.steps_left[ids] = (self.steps_left[ids] * self.world.uniform((0, 1), len(ids))).floor() + 1
+            if self.episodes:
+                self.episodes.lengths[ids] = self.steps_left[ids]
             self.running[ids] = True
             self.start(ids)
             self.world.reset(ids)
+        self.measure()
         return self._observe().nan_to_num_(0.0, 0.0, 0.0)
 
     def inputs(self) -> dict[str, Tensor]:
@@ -179,6 +212,7 @@ class Task(Stateful, ABC):
         control, state = self.controller.act(self.action, self._scratch["memory"])
         self.state.copy_(state)
         self.world.step(control)
+        self.measure()
 
         terms = self.reward_terms() | {term.name: self._extra_reward(term) for term in self.extra_rewards}
         stacked = torch.stack([terms[name] for name in self.reward_weights])
@@ -197,6 +231,8 @@ class Task(Stateful, ABC):
         self._term_sums += torch.where(valid, stacked, 0.0).sum(1)
         # No reward is below that of failing, or ending the episode would be a way out of penalties.
         reward = torch.where(valid & ~failed, reward.clamp(min=0), 0.0)
+        if self.episodes:
+            self.episodes.returns += reward
         return Step(torch.where(sound[:, None], observation, 0.0), reward, failed, timed_out, valid)
 
     def _extra_reward(self, term: Reward) -> Tensor:

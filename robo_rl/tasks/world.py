@@ -3,6 +3,7 @@
 import math
 from fnmatch import fnmatchcase
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,7 +11,7 @@ from robo_rl.config import Randomization
 from robo_rl.errors import InputError
 from robo_rl.physics.engine import Engine
 from robo_rl.settings import Range
-from robo_rl.tasks.rotations import quat_product
+from robo_rl.tasks.rotations import RotationMatrix, heading, quat_from_turn, quat_product
 from robo_rl.tasks.stateful import Stateful
 from robo_rl.tasks.tensors import columns
 
@@ -46,7 +47,8 @@ class DelayLine(Stateful):
 
 
 class World(Stateful):
-    def __init__(self, engine: Engine, ranges: Randomization, seed: int) -> None:
+    def __init__(self, engine: Engine, ranges: Randomization, seed: int, scan_points: np.ndarray | None = None) -> None:
+        """With `scan_points`, the readings include a `height_scan`."""
         self.engine, self.ranges, self.robot = engine, ranges, engine.robot
         self.engine_data, self.dt, self.tick = engine.data, engine.physics_dt * engine.substeps, 0
         self.generator = torch.Generator(engine.device).manual_seed(seed)
@@ -74,9 +76,18 @@ class World(Stateful):
             self.noise_low[engine.rows[name]], self.noise_span[engine.rows[name]] = low, high - low
         basis = torch.eye(4, device=engine.device)
         self.small_turn = quat_product(*torch.broadcast_tensors(basis[:, None], basis[1:] / 2)).reshape(12, 4).T
+        self.scan_points = None if scan_points is None else self.sensed.new_tensor(scan_points)
+        self.scan_offset = None if scan_points is None else columns(num_envs, 3, engine.device)
+        self.chosen: dict[str, Tensor] = {}  # by a curriculum, for the episodes now starting: shares of each range
 
     def uniform(self, bounds: Range, *shape: int) -> Tensor:
         return self.sensed.new_empty(shape).uniform_(*bounds, generator=self.generator)
+
+    def condition(self, name: str, bounds: Range, count: int) -> Tensor:
+        """One value for each episode that starts: the curriculum's choice, or else uniform."""
+        if name not in self.chosen:
+            return self.uniform(bounds, count)
+        return bounds[0] + self.chosen[name] * (bounds[1] - bounds[0])
 
     def happens(self, interval: float) -> Tensor | None:
         """A mask (N, 1) of where an event with this mean interval occurs now; None on ticks that draw none."""
@@ -93,13 +104,13 @@ class World(Stateful):
 
     def _draw_body(self, ids: Tensor) -> None:
         engine, ranges, draw, n, links = self.engine, self.ranges, self.uniform, len(ids), len(self.robot.links)
-        engine.mass_scale[ids] = draw(ranges.mass, n, 1) * draw(ranges.link_mass, n, links)
+        engine.mass_scale[ids] = self.condition("mass", ranges.mass, n)[:, None] * draw(ranges.link_mass, n, links)
         engine.inertia_scale[ids] = draw(ranges.inertia, n, links)
         reach = COM_OFFSET_PER_SIZE * self.robot.size
         for link in self.com_links:
             engine.com_offset[ids, link] = draw(ranges.com_offset or (-reach, reach), n, 3)
         if ranges.friction:
-            engine.friction[ids] = draw(ranges.friction, n)
+            engine.friction[ids] = self.condition("friction", ranges.friction, n)
         if ranges.rolling_friction:
             engine.rolling_friction[ids] = draw(ranges.rolling_friction, n) * self.robot.size
         engine.contact_stiffness[ids] = draw(ranges.contact_stiffness, n)
@@ -136,8 +147,28 @@ class World(Stateful):
             rows = engine.rows[sensor]
             self.bias[ids, rows] = self.uniform(bounds, n, rows.stop - rows.start)
         self.readings.reset(ids, self.sensed[ids], self.uniform(ranges.sensor_delay, n) / self.dt)
-        self.controls.reset(ids, engine.control[ids], self.uniform(ranges.action_delay, n) / self.dt)
+        self.controls.reset(ids, engine.control[ids], self.condition("action_delay", ranges.action_delay, n) / self.dt)
         engine.control_delay[ids] = self.controls.fraction[ids, 0] * self.dt
+        if self.scan_offset is not None:
+            self.scan_offset[ids] = self.uniform(ranges.scan_offset, n, 3)
+
+    def set_down(self, ids: Tensor, places: Tensor, yaw: Tensor) -> None:
+        """Stands robots on the terrain at world x and y, leaning with the ground so that no foot starts high up."""
+        engine, stances = self.engine, np.array([foot.stance for foot in self.robot.feet])
+        # The feet with their surroundings, and the trunk's underside, must all start clear of the ground.
+        near = 0.15 * self.robot.leg_length * np.array([[0, 0, 0], [1, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0]])
+        probes = places.new_tensor(np.vstack([(stances + near[:, None]).reshape(-1, 3), [0, 0, stances[0, 2] / 2]]))
+        turn = quat_from_turn(yaw[:, None] * places.new_tensor([0, 0, 1]))
+
+        def ground_at(quat: Tensor) -> tuple[Tensor, Tensor]:
+            x, y, z = (RotationMatrix().to(quat)(quat) @ probes.T).unbind(1)
+            return engine.ground_height(places[:, :1] + x, places[:, 1:] + y), z
+
+        flat = probes[:, :2] - probes[:, :2].mean(0)
+        ahead, left = (ground_at(turn)[0] @ torch.linalg.pinv(flat).T).atan().clamp(-0.4, 0.4).T * (len(stances) > 2)
+        engine.base_quat[ids] = quat = quat_product(turn, quat_from_turn(torch.stack([left, -ahead, 0 * yaw], 1)))
+        ground, z = ground_at(quat)
+        engine.base_pos[ids] = torch.column_stack([places, (ground - z).amax(1)])
 
     def step(self, control: Tensor) -> None:
         """`control` holds joint targets in the encoders' own terms, then rotor thrusts."""
@@ -152,11 +183,24 @@ class World(Stateful):
         self.readings.push(self.sensed)
         self.tick += 1
 
-    def sense(self) -> dict[str, Tensor]:
+    def scan(self, points: Tensor, offset: Tensor | None = None) -> Tensor:
+        """(N, point): the ground's z minus the base's, at `points` (point, x or y) that turn with the base's yaw."""
+        engine, (ahead, left) = self.engine, points.T[..., None]
+        (cos, sin), (x, y, z) = (
+            heading(engine.base_quat),
+            (engine.base_pos if offset is None else engine.base_pos + offset).T,
+        )
+        x, y = (
+            torch.addcmul(x, ahead, cos).addcmul_(left, sin, value=-1),
+            torch.addcmul(y, ahead, sin).addcmul_(left, cos),
+        )
+        return (engine.ground_height(x, y) - z).T
+
+    def sense(self, noisy: bool = True) -> dict[str, Tensor]:
         """The readings, under the names and in the units of the policy file's inputs; driven joints only."""
         rows = self.engine.rows
         truth = torch.lerp(*self.readings.around(), self.readings.fraction)
-        noise = self.uniform((0, 1), *self.bias.T.shape).T
+        noise = self.uniform((0, 1), *self.bias.T.shape).T if noisy else torch.full_like(self.bias, 0.5)
         error = torch.addcmul(self.bias, noise, self.noise_span).add_(self.noise_low)
         quat, tilt = truth[:, rows["base_quat"]].T, error[:, rows["base_quat"]].T[1:]
         quat = torch.addmm(quat, self.small_turn, (quat[:, None] * tilt).flatten(0, 1))
@@ -165,6 +209,9 @@ class World(Stateful):
         readings["base_quat"] = (quat * quat.square().sum(0).rsqrt()).T
         for name in ("joint_pos", "joint_vel"):
             readings[name] = readings[name][:, self.driven]
+        if self.scan_points is not None:
+            scan = self.scan(self.scan_points, self.scan_offset)
+            readings["height_scan"] = scan + self.uniform(self.ranges.scan_noise, *scan.T.shape).T if noisy else scan
         return readings
 
     def drawn_ranges(self) -> dict[str, Range]:

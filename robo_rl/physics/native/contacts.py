@@ -7,11 +7,12 @@ from functools import reduce
 import numpy as np
 
 from robo_rl.physics.native.frames import Fields, Frame, Mount
+from robo_rl.physics.native.ground import rough_height, surface
 from robo_rl.physics.native.spatial import Matrix, array, constant, cross, join, rigid_inertia, symmetric
 from robo_rl.physics.native.trace import Scalar, maximum, minimum, sqrt, where
-from robo_rl.robots.description import GRAVITY, Robot, Shape
+from robo_rl.physics.terrain import Terrain
+from robo_rl.robots.description import Robot, Shape
 
-SINK = 0.015  # how deep the robot's whole weight presses one point, as a share of the robot's size
 DAMPING_TIME = 0.012  # damping over stiffness, seconds
 SLIP_SPEED = 0.01  # m/s of creep at which friction reaches 71% of Coulomb's
 
@@ -25,7 +26,7 @@ class Ground:
 
     @staticmethod
     def under(robot: Robot, fields: Fields) -> "Ground":
-        stiffness = robot.mass * GRAVITY / (SINK * robot.size)
+        stiffness = robot.contact_stiffness
         return Ground(
             fields["contact_stiffness"][()] * stiffness,
             fields["contact_damping"][()] * (stiffness * DAMPING_TIME),
@@ -39,7 +40,8 @@ class Point:
     """Where a shape may touch the ground."""
 
     pos: Matrix  # in the frame
-    height: Scalar
+    normal: Matrix  # the ground's, in the frame
+    height: Scalar  # along it
     radius: float  # of the shape there, if it is round
 
 
@@ -47,20 +49,33 @@ def _sign(x: Scalar) -> Scalar:
     return where(x < 0.0, -1.0, 1.0)
 
 
-def contact_points(shape: Shape, link: Mount, frame: Frame) -> list[Point]:
-    """Enough points to rest on; the shape's lowest is among them."""
-    mount = link.then(shape.pos, shape.rotation)
-    centre, axes, normal = constant(mount.pos), constant(mount.rotation), frame.rotation[2]
-    size, up = shape.size.tolist(), normal @ axes
+def contact_points(shape: Shape, link: Mount, frame: Frame, terrain: Terrain | None) -> list[Point]:
+    points = []
+    for pos, radius in _balls(shape, link, frame, terrain is not None):
+        place = frame.pos + frame.rotation @ pos
+        height, normal = surface(terrain, place)
+        local = normal @ frame.rotation
+        points.append(Point(pos - local * radius, local, (place[2] - radius - height) * normal[2], radius))
+    return points
 
-    def point(local: Matrix, radius: float = 0.0) -> Point:
-        pos = centre + axes @ local
-        return Point(pos - normal * radius, frame.pos[2] + normal @ pos - radius, radius)
+
+def _balls(shape: Shape, link: Mount, frame: Frame, edges: bool) -> list[tuple[Matrix, float]]:
+    """Enough centres (in the frame) and radii to rest on; the shape's lowest is among them.
+
+    On ground with `edges`, a long capsule can also touch with its middle.
+    """
+    mount = link.then(shape.pos, shape.rotation)
+    centre, axes = constant(mount.pos), constant(mount.rotation)
+    size, up = shape.size.tolist(), frame.rotation[2] @ axes
+
+    def point(local: Matrix, radius: float = 0.0) -> tuple[Matrix, float]:
+        return centre + axes @ local, radius
 
     if shape.kind == "sphere":
         return [point(constant([0, 0, 0]), size[0])]
     if shape.kind == "capsule":
-        return [point(constant([0, 0, end * size[1]]), size[0]) for end in (-1, 1)]
+        places = (-1, 0, 1) if edges and size[1] > 2 * size[0] else (-1, 1)
+        return [point(constant([0, 0, place * size[1]]), size[0]) for place in places]
     if shape.kind == "cylinder":
         # The lowest line of the side, and a triangle on the lower cap. The nudge picks a line when it stands upright.
         x, y, cap = up[0] + 1e-6, up[1], -_sign(up[2]) * size[1]
@@ -76,8 +91,12 @@ def contact_points(shape: Shape, link: Mount, frame: Frame) -> list[Point]:
     return [point(lowest * flips) for flips in (1.0, first, second, first * second)]
 
 
-def clearance(shapes: Sequence[Shape], links: Sequence[Mount], frame: Frame) -> Scalar:
+def clearance(shapes: Sequence[Shape], links: Sequence[Mount], frame: Frame, terrain: Terrain | None) -> Scalar:
     """The height of the shapes' lowest point: a cheap test of whether they need contacts at all."""
+    if terrain is not None:
+        balls = [ball for shape in shapes for ball in _balls(shape, links[shape.link], frame, True)]
+        places = [(frame.pos + frame.rotation @ pos, radius) for pos, radius in balls]
+        return reduce(minimum, (place[2] - radius - rough_height(terrain, place) for place, radius in places))
 
     def lowest(shape: Shape) -> Scalar:
         mount = links[shape.link].then(shape.pos, shape.rotation)
@@ -98,7 +117,7 @@ def point_velocity(frame: Frame, pos: Matrix) -> Matrix:
 
 
 def normal_force(point: Point, frame: Frame, ground: Ground) -> Scalar:
-    rising = frame.rotation[2] @ point_velocity(frame, point.pos)
+    rising = point.normal @ point_velocity(frame, point.pos)
     return where(point.height < 0.0, maximum(-point.height * ground.stiffness - ground.damping * rising, 0.0), 0.0)
 
 
@@ -106,7 +125,7 @@ def with_contact(
     inertia: Matrix, bias: Matrix, point: Point, frame: Frame, ground: Ground, dt: float
 ) -> tuple[Matrix, Matrix]:
     """The ground pushes with spring - D (velocity + dt acceleration). The last term joins the frame's inertia."""
-    normal, velocity = frame.rotation[2], point_velocity(frame, point.pos)
+    normal, velocity = point.normal, point_velocity(frame, point.pos)
     rising = normal @ velocity
     spring, damping = -point.height * ground.stiffness, ground.damping + ground.stiffness * dt
     pushes = maximum(damping * rising, 0.0) < spring  # the ground never pulls

@@ -66,11 +66,13 @@ class CpuKernel:
         self._jit.finalize_object()
         self._entry = _Entry(self._jit.get_function_address("run"))
 
-    def run(self, data: torch.Tensor, num_envs: int, substeps: int) -> None:
+    def run(self, data: torch.Tensor, num_envs: int, substeps: int, table: torch.Tensor) -> None:
         """Uses as many threads as torch does. The result does not depend on their number."""
         threads = min(torch.get_num_threads(), math.ceil(num_envs / CACHE_LINE))
         chunk = min(math.ceil(num_envs / (threads * CHUNKS_PER_THREAD * CACHE_LINE)) * CACHE_LINE, MAX_CHUNK)
-        job = (ctypes.c_int64 * 6)(data.data_ptr(), data.stride(0), num_envs, substeps, chunk, 0)
+        job = (ctypes.c_int64 * 8)(
+            data.data_ptr(), data.stride(0), num_envs, substeps, chunk, 0, table.data_ptr(), table.numel() - 1
+        )
         if threads == 1:
             self._entry(job)
         elif parallel := _openmp():

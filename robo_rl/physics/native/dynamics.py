@@ -25,6 +25,7 @@ from robo_rl.physics.native.spatial import (
     symmetric,
 )
 from robo_rl.physics.native.trace import Graph, Program, Scalar, clip, polynomial, rarely, sqrt, where
+from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import Robot, Shape
 
 STICK_SPEED = 0.05  # rad/s of creep at which a joint's dry friction reaches 71% of its value
@@ -32,13 +33,13 @@ LIMIT_RATE = 400.0  # 1/s: a joint limit's stiffness is this squared, times the 
 LIMIT_DAMPING_TIME = 0.02
 
 
-def trace_robot(robot: Robot, dt: float, rows: dict[str, slice]) -> Program:
+def trace_robot(robot: Robot, dt: float, rows: dict[str, slice], terrain: Terrain | None = None) -> Program:
     graph, fields = Graph(), {}
     for group in field_shapes(robot).values():
         for name, shape in group.items():
             fields[name] = array([graph.node("load", row) for row in range(rows[name].start, rows[name].stop)])
             fields[name] = fields[name].reshape(shape)
-    dynamics = Dynamics(robot, fields, dt)
+    dynamics = Dynamics(robot, fields, dt, terrain)
 
     def by_row(values: Fields) -> dict[int, Scalar]:
         return {row: value for name in values for row, value in enumerate(values[name].ravel(), rows[name].start)}
@@ -47,8 +48,8 @@ def trace_robot(robot: Robot, dt: float, rows: dict[str, slice]) -> Program:
 
 
 class Dynamics:
-    def __init__(self, robot: Robot, fields: Fields, dt: float) -> None:
-        self.robot, self.fields, self.dt = robot, fields, dt
+    def __init__(self, robot: Robot, fields: Fields, dt: float, terrain: Terrain | None) -> None:
+        self.robot, self.fields, self.dt, self.terrain = robot, fields, dt, terrain
         self.links, joint_mounts = mounts(robot)
         self.frames = kinematics(robot, joint_mounts, fields)
         self.ground = contacts.Ground.under(robot, fields)
@@ -163,7 +164,7 @@ class Dynamics:
         if not shapes:
             return inertia, bias
         ground = replace(self.ground, rolling=0.0) if robot.feet else self.ground
-        touches, touching = contacts.clearance(shapes, self.links, frame) < 0.0, (inertia, bias)
+        touches, touching = contacts.clearance(shapes, self.links, frame, self.terrain) < 0.0, (inertia, bias)
         for point in self._points(shapes):
             touching = contacts.with_contact(*touching, point, frame, ground, self.dt)
         choose = np.frompyfunc(lambda fallen, upright: rarely(touches, fallen, upright), 2, 1)
@@ -172,7 +173,9 @@ class Dynamics:
     def _points(self, shapes: list[Shape]) -> list[contacts.Point]:
         mounted = [(shape, self.links[shape.link]) for shape in shapes]
         return [
-            point for shape, link in mounted for point in contacts.contact_points(shape, link, self.frames[link.frame])
+            point
+            for shape, link in mounted
+            for point in contacts.contact_points(shape, link, self.frames[link.frame], self.terrain)
         ]
 
     def _rotor_speeds(self, thrusts: list[Scalar]) -> Matrix:
@@ -216,7 +219,7 @@ class Dynamics:
             torque[joint] = self._drive(joint, target)[0]
         for link in {shape.link for shape in self.free_shapes}:
             shapes = [shape for shape in self.free_shapes if shape.link == link]
-            touches = contacts.clearance(shapes, self.links, self.frames[self.links[link].frame]) < 0.0
+            touches = contacts.clearance(shapes, self.links, self.frames[self.links[link].frame], self.terrain) < 0.0
             link_force[link] = rarely(touches, self._normal_force(shapes), 0.0)
         foot_pos, foot_vel = [], []
         for foot in robot.feet:

@@ -58,7 +58,7 @@ class Frame:
     velocity: Matrix
     gravity: Matrix
     pos: Matrix  # world frame
-    rotation: Matrix  # to the world; so its last row is the ground's normal
+    rotation: Matrix  # to the world; so its last row points up
 
 
 def kinematics(robot: Robot, joint_mounts: list[Mount], fields: Fields) -> list[Frame]:

@@ -1,8 +1,8 @@
 """Writes a traced program as LLVM vector IR, one robot per lane.
 
 The one function, `run(job)`, is called by every thread at once. Each takes chunks of environments off a shared
-counter until none is left. `job` points at six 64-bit words: the data's address, floats per row, environments,
-substeps, environments per chunk, and the counter.
+counter until none is left. `job` points at eight 64-bit words: the data's address, floats per row,
+environments, substeps, environments per chunk, the counter, the table's address and its last index.
 """
 
 import struct
@@ -23,6 +23,7 @@ def write_ir(program: Program, lanes: int) -> str:
 class _Writer:
     def __init__(self, lanes: int) -> None:
         self.lanes, self.vector, self.mask = lanes, f"<{lanes} x float>", f"<{lanes} x i1>"
+        self.indices = f"<{lanes} x i32>"
         self.lines: list[str] = []
         self.names: dict[Symbol, str] = {}
         self.block = ""
@@ -33,6 +34,8 @@ class _Writer:
             add(f"declare {vector} @llvm.{intrinsic}.v{lanes}f32({vector})")
         add(f"declare i1 @llvm.vector.reduce.or.v{lanes}i1({self.mask})")
         add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        add(f"declare {self.indices} @llvm.umin.v{lanes}i32({self.indices}, {self.indices})")
+        add(f"declare {vector} @llvm.masked.gather.v{lanes}f32.v{lanes}p0(<{lanes} x ptr>, i32, {self.mask}, {vector})")
         add("declare i64 @llvm.smin.i64(i64, i64)")
         # Probing keeps a large frame from jumping a thread's guard page; inline, it needs no runtime library.
         add(
@@ -40,10 +43,16 @@ class _Writer:
         )
         self._label("entry")
         add("%data = load ptr, ptr %job")
-        for word, name in enumerate(("stride", "count", "substeps", "chunk", "counter"), 1):
+        for word, name in enumerate(("stride", "count", "substeps", "chunk", "counter", "table", "last"), 1):
             add(f"%{name}.at = getelementptr i64, ptr %job, i64 {word}")
         for name in ("count", "substeps", "chunk"):
             add(f"%{name} = load i64, ptr %{name}.at")
+        add("%table = load ptr, ptr %table.at")
+        add("%last.wide = load i64, ptr %last.at")
+        add(
+            f"%last.first = insertelement {self.indices} poison, i32 {self._emit('trunc i64 %last.wide to i32')}, i32 0"
+        )
+        add(f"%last = shufflevector {self.indices} %last.first, {self.indices} poison, {self.indices} zeroinitializer")
         add("br label %claim")
 
         self._label("claim")
@@ -170,6 +179,8 @@ class _Writer:
             return self._emit(f"fneg contract nsz {vector} {args[0]}")
         if op == "less":
             return self._emit(f"fcmp olt {vector} {args[0]}, {args[1]}")
+        if op == "lookup":
+            return self._lookup(args[0])
         if op == "substep":
             first = self._emit(
                 f"insertelement {vector} poison, float {self._emit('sitofp i64 %substep to float')}, i32 0"
@@ -178,6 +189,14 @@ class _Writer:
         if op in COMPARISONS:
             args.insert(0, self._emit(f"fcmp {COMPARISONS[op]} {vector} {args[0]}, {args[1]}"))
         return self._emit(f"select {self.mask} {args[0]}, {vector} {args[1]}, {vector} {args[2]}")
+
+    def _lookup(self, index: str) -> str:
+        lanes, indices = self.lanes, self.indices
+        whole = self._emit(f"freeze {indices} {self._emit(f'fptosi {self.vector} {index} to {indices}')}")
+        inside = self._emit(f"call {indices} @llvm.umin.v{lanes}i32({indices} {whole}, {indices} %last)")
+        places = self._emit(f"getelementptr float, ptr %table, {indices} {inside}")
+        arguments = f"<{lanes} x ptr> {places}, i32 4, {self.mask} splat (i1 true), {self.vector} poison"
+        return self._emit(f"call {self.vector} @llvm.masked.gather.v{lanes}f32.v{lanes}p0({arguments})")
 
     def _value(self, value: Scalar) -> str:
         if isinstance(value, Symbol):

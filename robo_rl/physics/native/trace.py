@@ -4,9 +4,10 @@ Constants stay Python floats, so a robot's zero offsets and axis-aligned joints 
 a back end; one has to provide these operations:
 
     load(row)  substep  add  sub  mul  div  neg  abs  sqrt  round  min  max  less(a, b)
-    select(mask, a, b)  rare(mask, a, b)
+    select(mask, a, b)  rare(mask, a, b)  lookup(index)
 
 `rare` means the same as `select`, and adds that the mask is seldom true, so that skipping `a` will pay.
+`lookup` reads a table that all environments share, and must stay inside it whatever the index.
 """
 
 import math
@@ -135,6 +136,14 @@ def rarely(mask: Scalar, a: Scalar, b: Scalar) -> Scalar:
     return where(mask, a, b, "rare")
 
 
+def nearest(x: Scalar) -> Scalar:
+    return float(round(x)) if _constant(x) else _apply("round", x)
+
+
+def lookup(index: Symbol) -> Symbol:
+    return _apply("lookup", index)
+
+
 def polynomial(x: Scalar, *coefficients: float) -> Scalar:
     """Lowest power first."""
     total: Scalar = 0.0
@@ -156,7 +165,7 @@ _TWICE_HALF_COSINE = _fitted(lambda turns: 2 * np.cos(np.pi * turns))
 def sincos(angle: Symbol) -> tuple[Scalar, Scalar]:
     """Good to float32, for any number of turns: polynomials at half of the wrapped angle."""
     turns = angle * (0.5 / math.pi)
-    turns = turns - _apply("round", turns)
+    turns = turns - nearest(turns)
     square = turns * turns
     sin, twice_cos = turns * polynomial(square, *_HALF_SINE), polynomial(square, *_TWICE_HALF_COSINE)
     return sin * twice_cos, 1.0 - 2.0 * (sin * sin)

@@ -1,0 +1,55 @@
+"""What recorded trials show of a gait's form: limbs that touch, the torso's tilt, and the order of steps."""
+
+import math
+from collections import Counter
+
+import mujoco
+import numpy as np
+
+from robo_rl.judge.recording import mean_or_nan
+from robo_rl.judge.report import Metric
+from robo_rl.robots.description import Array, Robot
+from robo_rl.robots.feet import posed
+
+POSES = 500  # looked at, of all that were recorded
+NAMED_PAIRS = 3
+
+
+def self_contacts(robot: Robot, run: dict[str, Array]) -> Metric:
+    touching, pairs = run["self_contacts"] > 0, Counter[str]()
+    for joint_pos in _some(run["joint_pos"][touching]):
+        data = posed(robot.model, joint_pos)
+        mujoco.mj_collision(robot.model, data)
+        for bodies in np.sort(robot.model.geom_bodyid[data.contact.geom], axis=1):
+            pairs[" and ".join(robot.links[body - 1].name for body in bodies)] += 1
+    named = ", ".join(pair for pair, _ in pairs.most_common(NAMED_PAIRS))
+    return Metric(float(touching.any(0).sum()), "max", 0, "trials", f"in which limbs touched{named and ': '}{named}")
+
+
+def torso_tilt(robot: Robot, run: dict[str, Array]) -> Metric:
+    """The torso is the heaviest rigid part that is no leg's: on a humanoid, the one above the waist."""
+    model, legs = robot.model, {robot.joints[joint].link + 1 for foot in robot.feet for joint in foot.joints}
+    masses = np.bincount(model.body_weldid, model.body_mass)
+    torso = max(set(model.body_weldid[1:].tolist()) - legs, key=lambda body: masses[body])
+    upright, tilts = posed(model, robot.default_pos).xmat[torso, 6:].copy(), []
+    for row in _some(np.concatenate([run["body_up"], run["joint_pos"]], 2).reshape(-1, 3 + len(robot.joints))):
+        tilts.append(row[:3] @ posed(model, row[3:]).xmat[torso].reshape(3, 3) @ upright)
+    tilt = math.degrees(np.percentile(np.arccos(np.clip(tilts, -1, 1)), 95))
+    return Metric(tilt, "max", 10, "degrees", f"of {robot.links[torso - 1].name}, 95th percentile")
+
+
+def alternation(robot: Robot, heights: Array) -> Metric:
+    """`heights` are two feet's, as (step, stretch of walking, foot). A step is a foot's rise above the other's."""
+    lead, clear = heights[..., 0] - heights[..., 1], 0.03 * robot.stand_height
+    turns = []
+    for stretch in lead.T:
+        # Between two steps the feet must be nearly level, or one step with a dip in it would count as two.
+        states = np.select([stretch > clear, stretch < -clear, np.abs(stretch) < clear / 3], [1, -1, 0], np.nan)
+        states = states[~np.isnan(states)]
+        steps = states[(np.diff(states, prepend=0) != 0) & (states != 0)]
+        turns += [*(steps[1:] != steps[:-1])] or [False]
+    return Metric(mean_or_nan(np.array(turns)), "min", 0.98, "of steps", "follow a step of the other foot")
+
+
+def _some(rows: Array) -> Array:
+    return rows[np.random.default_rng(0).permutation(len(rows))[:POSES]]

@@ -1,0 +1,169 @@
+"""From a spec to a `Robot`: what neither the file nor the user's profile says is worked out, and reported."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+import mujoco
+import numpy as np
+
+from robo_rl.errors import InputError, unknown
+from robo_rl.robots import parts, stance
+from robo_rl.robots.description import GRAVITY, Array, Foot, Joint, Robot, Shape
+from robo_rl.robots.feet import find_feet, foot_at, limb_ends, posed
+from robo_rl.robots.profile import Profile, require_known_joints
+from robo_rl.robots.repairs import repair
+from robo_rl.robots.statics import suitable_gains
+
+MAX_JOINTS = 200
+SINK = 0.015  # how deep the robot's whole weight presses one contact point, as a share of the robot's size
+
+
+def describe(spec: mujoco.MjSpec, profile: Profile, warnings: list[str]) -> Robot:
+    _require_sane(spec.compile())
+    _override_motors(spec, profile)
+    repair(spec, warnings)
+    model = spec.compile()
+    joints, shapes = parts.joints(model), parts.shapes(model, warnings)
+    pose = _pose(model, joints, shapes, profile, warnings)
+    feet, data = _feet(model, shapes, pose, profile), posed(model, pose)
+    reach = np.linalg.norm(data.geom_xpos - data.xpos[1], axis=1) + model.geom_rbound
+    size = float(max([*reach, *np.linalg.norm(data.xipos[1:] - data.xpos[1], axis=1), 0.01]))
+    kp, kd = _gains(model, joints, suitable_gains(model, joints, feet, pose, size), profile, warnings)
+    touching = [shapes[index] for foot in feet for index in foot.shapes] or shapes
+    friction, rolling_friction = parts.ground_friction(model, touching)
+    links = parts.links(model)
+    if feet:
+        _ignore_overlaps(spec, model, data, warnings)
+    return Robot(
+        name=spec.modelname,
+        floating=parts.is_floating(model),
+        links=links,
+        joints=joints,
+        shapes=shapes,
+        rotors=parts.rotors(model, data, warnings),
+        feet=feet,
+        default_pos=pose,
+        kp=kp,
+        kd=kd,
+        size=size,
+        friction=friction,
+        rolling_friction=rolling_friction,
+        contact_stiffness=profile.choices.contact_stiffness
+        or sum(link.mass for link in links) * GRAVITY / (SINK * size),
+        may_mirror=profile.choices.symmetric,
+        task_settings={"walk": profile.walk},
+        overrides=json.dumps(
+            [
+                profile.choices.contact_stiffness,
+                profile.feet,
+                {name: vars(chosen) for name, chosen in profile.joints.items()},
+            ],
+            sort_keys=True,
+        ),
+        warnings=tuple(dict.fromkeys(warnings)),
+        needs_mujoco=parts.beyond_native(model),
+        spec=spec,
+        model=model,
+    )
+
+
+def with_stance(robot: Robot, names: list[str], default_pos: list[float], kp: list[float], kd: list[float]) -> Robot:
+    """The robot with the pose and gains that a policy has for the joints `names`."""
+    order = [[joint.name for joint in robot.joints].index(name) for name in names]
+    pose, stiffness, damping = robot.default_pos.copy(), robot.kp.copy(), robot.kd.copy()
+    pose[order], stiffness[order], damping[order] = default_pos, kp, kd
+    feet = robot.feet if np.array_equal(pose, robot.default_pos) else find_feet(robot.model, robot.shapes, pose)
+    return replace(robot, default_pos=pose, kp=stiffness, kd=damping, feet=feet)
+
+
+def _require_sane(model: mujoco.MjModel) -> None:
+    if model.njnt > MAX_JOINTS:
+        raise InputError(f"it has {model.njnt} joints, over the limit of {MAX_JOINTS}. Fix those that need not move")
+    stated = ["body_mass", "body_inertia", "body_pos", "body_ipos", "geom_size", "geom_pos", "geom_friction"]
+    stated += ["site_pos", "dof_armature", "dof_damping", "dof_frictionloss", "actuator_gear", "actuator_biasprm"]
+    for name in [*stated, "key_qpos"]:
+        if not (np.abs(getattr(model, name)) < 1e9).all():
+            raise InputError(f"a {name.replace('_', ' ')} is NaN or huge. Correct it, in SI units")
+    if not 1e-6 <= model.opt.timestep <= 0.1:
+        raise InputError(f"its timestep is {model.opt.timestep:g} s. Give one from 1e-6 to 0.1")
+
+
+def _override_motors(spec: mujoco.MjSpec, profile: Profile) -> None:
+    """These go into the spec, so that the model in a policy file has them too."""
+    require_known_joints(profile, [joint.name for joint in spec.joints if joint.type != mujoco.mjtJoint.mjJNT_FREE])
+    for name, chosen in profile.joints.items():
+        joint, motors = spec.joint(name), [motor for motor in spec.actuators if motor.target == name]
+        if chosen.armature is not None:
+            joint.armature = chosen.armature
+            for motor in motors:
+                motor.armature = 0
+        if chosen.torque_limit is not None:
+            joint.actfrclimited, joint.actfrcrange = True, [-chosen.torque_limit, chosen.torque_limit]
+            for motor in motors:
+                motor.forcelimited = motor.ctrllimited = False
+
+
+def _chosen(profile: Profile, joints: Sequence[Joint], key: str) -> Array:
+    """NaN where the profile says nothing."""
+    return np.array([getattr(profile.joints.get(joint.name), key, None) for joint in joints], float)
+
+
+def _pose(
+    model: mujoco.MjModel, joints: Sequence[Joint], shapes: Sequence[Shape], profile: Profile, warnings: list[str]
+) -> Array:
+    pose, chosen = stance.declared_pose(model), _chosen(profile, joints, "default_pos")
+    for joint, value in zip(joints, chosen, strict=True):
+        if value < joint.limits[0] - 1e-5 or value > joint.limits[1] + 1e-5:
+            raise InputError(
+                f"the default_pos of joint '{joint.name}' is {value:g}. "
+                f"Give one within its limits, {joint.limits[0]:g} to {joint.limits[1]:g}"
+            )
+    if not np.isnan(chosen).any():
+        return chosen
+    if pose is None:
+        pose = stance.standing_pose(model, joints, shapes)
+        warnings.append("the file has no keyframe; the default pose was worked out from the geometry")
+    return np.where(np.isnan(chosen), pose, chosen)
+
+
+def _feet(model: mujoco.MjModel, shapes: Sequence[Shape], pose: Array, profile: Profile) -> tuple[Foot, ...]:
+    if profile.feet is None:
+        return find_feet(model, shapes, pose)
+    data = posed(model, pose)
+    ends = [foot_at(model, data, shapes, end) for end in limb_ends(model, shapes)]
+    for name in profile.feet:
+        if name not in (names := [foot.name for foot in ends]):
+            raise unknown("foot", name, names)
+    return tuple(foot for foot in ends if foot.name in profile.feet)
+
+
+def _gains(
+    model: mujoco.MjModel, joints: Sequence[Joint], suitable: tuple[Array, Array], profile: Profile, warnings: list[str]
+) -> tuple[Array, Array]:
+    driven, names = np.array([joint.driven for joint in joints], bool), np.array([joint.name for joint in joints])
+    (kp, kd), chosen_kp, chosen_kd = (
+        parts.declared_gains(model),
+        *(_chosen(profile, joints, key) for key in ("kp", "kd")),
+    )
+    missing = driven & (kp <= 0)
+    kp[missing], kd[missing] = suitable[0][missing], suitable[1][missing]
+    if (guessed := missing & np.isnan(chosen_kp)).any():
+        warnings.append(f"no gains are given for {', '.join(names[guessed])}; they were worked out from mass and size")
+    undamped = (kp > 0) & (kd + [joint.damping for joint in joints] <= 0) & np.isnan(chosen_kd)
+    if undamped.any():
+        kd[undamped] = (kp * suitable[1] / suitable[0])[undamped]
+        warnings.append(f"no damping is given for {', '.join(names[undamped])}; kd was worked out from kp")
+    return np.where(np.isnan(chosen_kp), kp, chosen_kp) * driven, np.where(np.isnan(chosen_kd), kd, chosen_kd) * driven
+
+
+def _ignore_overlaps(spec: mujoco.MjSpec, model: mujoco.MjModel, data: mujoco.MjData, warnings: list[str]) -> None:
+    """Links whose shapes overlap while the robot stands are drawn too fat. They would jam its joints."""
+    mujoco.mj_collision(model, data)
+    pairs = sorted({tuple(sorted(bodies)) for bodies in model.geom_bodyid[data.contact.geom].tolist()})
+    names = [[model.body(body).name for body in pair] for pair in pairs]
+    for first, second in names:
+        spec.add_exclude(bodyname1=first, bodyname2=second)
+    if names:
+        listed = ", ".join(" and ".join(pair) for pair in names)
+        warnings.append(f"these links overlap in the default pose, so their contacts are ignored: {listed}")

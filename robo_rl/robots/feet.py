@@ -1,0 +1,104 @@
+"""Limbs and feet, from geometry. Names are never looked at."""
+
+import math
+from collections.abc import Sequence
+
+import mujoco
+import numpy as np
+
+from robo_rl.robots.description import Array, Foot, Shape
+from robo_rl.robots.parts import is_floating
+
+
+def posed(model: mujoco.MjModel, joint_pos: Array, data: mujoco.MjData | None = None) -> mujoco.MjData:
+    """Kinematics with the base level at the origin."""
+    data = data or mujoco.MjData(model)
+    data.qpos[:] = [0, 0, 0, 1, 0, 0, 0, *joint_pos] if is_floating(model) else joint_pos
+    mujoco.mj_kinematics(model, data)
+    mujoco.mj_comPos(model, data)
+    return data
+
+
+def _axes(data: mujoco.MjData, link: int) -> Array:
+    return data.xmat[link + 1].reshape(3, 3)
+
+
+def _placed(data: mujoco.MjData, shape: Shape, down: Array) -> tuple[Array, float]:
+    """The centre of a shape, or of its end if it is a shin that stands on that; and how far it reaches `down`."""
+    axes = _axes(data, shape.link) @ shape.rotation
+    centre, along = data.xpos[shape.link + 1] + _axes(data, shape.link) @ shape.pos, down @ axes
+    radius, half_length = shape.size[:2]
+    reach = {
+        "sphere": radius,
+        "capsule": radius + half_length * abs(along[2]),
+        "cylinder": radius * math.hypot(along[0], along[1]) + half_length * abs(along[2]),
+        "box": np.abs(along) @ shape.size,
+    }[shape.kind] + centre @ down
+    axis = int(shape.size.argmax()) if shape.kind == "box" else 2
+    if shape.kind != "sphere" and abs(along[axis]) > 0.3:
+        to_end = shape.size[axis] - np.median(shape.size) if shape.kind == "box" else half_length
+        centre = centre + np.sign(along[axis]) * axes[:, axis] * to_end
+    return centre, float(reach)
+
+
+def _chain(model: mujoco.MjModel, link: int) -> tuple[int, ...]:
+    """The robot's joints between the base and a link, from the base outward."""
+    chain, dof = [], model.body_dofadr[weld := model.body_weldid[link + 1]] + model.body_dofnum[weld] - 1
+    while dof >= 6:
+        chain.append(int(model.dof_jntid[dof]) - 1)
+        dof = model.dof_parentid[dof]
+    return tuple(chain[::-1])
+
+
+def limb_ends(model: mujoco.MjModel, shapes: Sequence[Shape]) -> list[list[int]]:
+    """For each limb of two joints or more, the shapes past its last joint."""
+    chains = [_chain(model, shape.link) for shape in shapes] if is_floating(model) else []
+    inner = {joint for chain in chains for joint in chain[:-1]}
+    lasts = sorted({chain[-1] for chain in chains if len(chain) >= 2} - inner)
+    return [[index for index, chain in enumerate(chains) if chain[-1:] == (last,)] for last in lasts]
+
+
+def foot_at(
+    model: mujoco.MjModel, data: mujoco.MjData, shapes: Sequence[Shape], end: Sequence[int], down: Array | None = None
+) -> Foot:
+    """The foot that those of the shapes `end` make which reach furthest `down`; by default toward the ground."""
+    down = np.array([0.0, 0.0, -1.0]) if down is None else down
+    placed = {index: _placed(data, shapes[index], down) for index in end}
+    furthest = max(reach for _, reach in placed.values())
+    sole = tuple(index for index, (_, reach) in placed.items() if reach >= furthest - 0.01 * abs(furthest))
+    first, centre = shapes[sole[0]], np.mean([placed[index][0] for index in sole], 0)
+    joints, radius = _chain(model, first.link), float(furthest - centre @ down)
+
+    # The knee is the joint nearest the leg's middle. Offsets along its axis add nothing to the leg's reach.
+    path = np.array([*data.xanchor[np.add(joints, 1)], centre])
+    steps = np.diff(path, axis=0)
+    travelled = np.r_[0, np.linalg.norm(steps, axis=1).cumsum()]
+    across = np.linalg.norm(np.cross(data.xaxis[np.add(joints, 1)], steps), axis=1) > 0.5 * np.diff(travelled)
+    knee = joints[int((np.abs(travelled[:-1] / travelled[-1].clip(1e-9) - 0.55) + ~across)[1:].argmin()) + 1]
+    return Foot(
+        name=(len(sole) == 1 and model.geom(first.geom).name) or model.body(first.link + 1).name,
+        link=first.link,
+        shapes=sole,
+        centre=_axes(data, first.link).T @ (centre - data.xpos[first.link + 1]),
+        radius=radius,
+        stance=centre - [0, 0, radius],
+        joints=joints,
+        knee=knee,
+        leg_length=max(float(np.linalg.norm(np.cross(steps, data.xaxis[knee + 1]), axis=1).sum()), 1e-3),
+    )
+
+
+def foot_centre(data: mujoco.MjData, foot: Foot) -> Array:
+    return data.xpos[foot.link + 1] + _axes(data, foot.link) @ foot.centre
+
+
+def find_feet(model: mujoco.MjModel, shapes: Sequence[Shape], joint_pos: Array) -> tuple[Foot, ...]:
+    """The lowest shapes at the ends of those limbs that reach down about equally far."""
+    ends, data = limb_ends(model, shapes), posed(model, joint_pos)
+    depth = max((_placed(data, shape, np.array([0, 0, -1.0]))[1] for shape in shapes), default=0.0)
+    feet = [foot_at(model, data, shapes, end) for end in ends]
+    # The base's origin can be anywhere, even at ground level, so the tolerance goes by the leg's length too.
+    feet = [
+        foot for foot in feet if -foot.stance[2] > depth - 0.2 * max(min(depth, foot.leg_length), 0.3 * foot.leg_length)
+    ]
+    return tuple(feet) if len(feet) >= 2 else ()

@@ -1,0 +1,118 @@
+"""A robot's YAML file: it names a description file, and overrides what would be worked out from that."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from robo_rl.errors import InputError, unknown
+from robo_rl.robots.description import Robot
+from robo_rl.robots.read import ReadOptions
+from robo_rl.settings import Doc, updated
+
+FORMAT = 1
+SUFFIXES = (".yaml", ".yml")
+
+
+@dataclass(frozen=True)
+class JointChoices:
+    """None leaves a value as the description gives it, or as it is worked out."""
+
+    default_pos: Annotated[float | None, Doc("rad or m", -1e3, 1e3)] = None
+    kp: Annotated[float | None, Doc("position gain", 1e-6, 1e7)] = None
+    kd: Annotated[float | None, Doc("velocity gain", 0, 1e7)] = None
+    torque_limit: Annotated[float | None, Doc("N m or N", 1e-6, 1e8)] = None
+    armature: Annotated[float | None, Doc("the motor's inertia at the joint", 1e-12, 1e4)] = None
+
+
+@dataclass(frozen=True)
+class Choices:
+    file: Annotated[str, Doc("the description, from this file's folder; or a built-in robot's name")] = ""
+    repair: Annotated[bool, Doc("replace impossible masses and inertias")] = False
+    floating: Annotated[bool | None, Doc("whether the base of a URDF moves")] = None
+    symmetric: Annotated[bool, Doc("false to ignore a left-right symmetry")] = True
+    contact_stiffness: Annotated[float | None, Doc("N/m at each contact point, in the native engine", 1e-3, 1e9)] = None
+
+
+@dataclass(frozen=True)
+class Profile:
+    choices: Choices = Choices()
+    joints: Mapping[str, JointChoices] = field(default_factory=dict)
+    feet: tuple[str, ...] | None = None
+    walk: Mapping[str, Any] = field(default_factory=dict)  # settings of `train walk`
+
+
+def without_format(content: Mapping[str, Any]) -> dict[str, Any]:
+    if content.get("format", FORMAT) != FORMAT:
+        raise InputError(f"it has format {content['format']!r}, and this version reads {FORMAT}. Upgrade robo-rl")
+    return {key: value for key, value in content.items() if key != "format"}
+
+
+def parse_profile(content: Mapping[str, Any], folder: Path, given: ReadOptions) -> tuple[Profile, ReadOptions]:
+    """The profile in a YAML mapping, and how to read the file that it names. `given` adds to that."""
+    rest = dict(content)
+
+    def section(key: str, kind: type, example: str) -> Any:
+        value = rest.pop(key, None)
+        if value is not None and not isinstance(value, kind):
+            raise InputError(f"'{key}' must be written like {example}")
+        return value
+
+    joints, feet = section("joints", dict, "{knee: {kp: 30}}") or {}, section("feet", list, "[left_foot, right_foot]")
+    packages, arguments = section("package_path", list, "[../src]") or [], section("xacro_args", dict, "{arm: false}")
+    walk = section("walk", dict, "{max_forward: 0.8}") or {}
+    choices = updated(Choices(), rest)
+    if not choices.file:
+        raise InputError("it has neither 'file' nor 'rotors'. Start from what `robo-rl inspect ROBOT --out DIR` writes")
+    by_joint = {}
+    for name, values in joints.items():
+        try:
+            if not isinstance(values, dict):
+                raise InputError("write its values like {default_pos: 0.5, kp: 30}")
+            by_joint[str(name)] = updated(JointChoices(), values)
+        except InputError as error:
+            raise InputError(f"joint '{name}': {error}") from None
+    texts = {
+        str(key): str(value).lower() if isinstance(value, bool) else str(value)
+        for key, value in (arguments or {}).items()
+    }
+    options = ReadOptions(
+        given.repair or choices.repair,
+        (*given.package_path, *(path_from(folder, str(entry)) for entry in packages)),
+        texts | dict(given.xacro_args),
+    )
+    return Profile(choices, by_joint, None if feet is None else tuple(map(str, feet)), walk), options
+
+
+def path_from(folder: Path, written: str) -> Path:
+    return folder / os.path.expanduser(written.replace("\\", "/"))  # noqa: PTH111 (it never raises)
+
+
+def require_known_joints(profile: Profile, names: list[str]) -> None:
+    for name in profile.joints:
+        if name not in names:
+            raise unknown("joint", name, names)
+
+
+def profile_settings(robot: Robot, file: str, options: ReadOptions) -> dict[str, Any]:
+    """Everything that was worked out for `robot`, as `parse_profile` takes it back."""
+    content: dict[str, Any] = {"file": file, "repair": options.repair}
+    if options.package_path:
+        content["package_path"] = [str(path.resolve()) for path in options.package_path]
+    if options.xacro_args:
+        content["xacro_args"] = dict(options.xacro_args)
+    joints = {}
+    for index, joint in enumerate(robot.joints):
+        values = {"default_pos": robot.default_pos[index]}
+        if joint.driven:
+            values |= {"kp": robot.kp[index], "kd": robot.kd[index], "armature": joint.armature}
+            values |= {"torque_limit": joint.torque_limit} if joint.torque_limit < 1e8 else {}
+        joints[joint.name] = {key: float(f"{value:.6g}") for key, value in values.items()}
+    return content | {
+        "floating": robot.floating,
+        "symmetric": robot.may_mirror,
+        "contact_stiffness": float(f"{robot.contact_stiffness:.6g}"),
+        "feet": [foot.name for foot in robot.feet],
+        "joints": joints,
+    }

@@ -1,0 +1,99 @@
+"""ALP-GMM (Portelas et al., 2019): practise where the score changes fastest.
+
+An episode's conditions are a point in the unit cube. Its absolute learning progress is how far its score lies from
+that of the nearest earlier episode. A Gaussian mixture is fitted to conditions and progress together, and new
+conditions come from its components in proportion to their progress.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from robo_rl.tasks.stateful import Stateful
+
+WINDOW = 512  # episodes between fits, and in each
+REMEMBERED = 8 * WINDOW
+COMPONENTS = (2, 4, 8)  # the best by Akaike's criterion is kept
+UNIFORM_SHARE = 0.2
+EM_STEPS = 12
+
+
+class AlpGmm(Stateful):
+    def __init__(self, dimensions: int, generator: torch.Generator) -> None:
+        def zeros(*shape: int) -> Tensor:
+            return torch.zeros(shape, device=generator.device)
+
+        self.generator, self.count, self.fitted_at = generator, 0, 0
+        self.episodes = zeros(REMEMBERED, dimensions + 2)  # a ring of conditions, progress and score
+        self.interest, self.means = zeros(max(COMPONENTS)), zeros(max(COMPONENTS), dimensions)
+        self.spreads = zeros(max(COMPONENTS), dimensions, dimensions)  # Cholesky factors
+
+    def record(self, conditions: Tensor, scores: Tensor) -> None:
+        """Takes in episodes that have ended."""
+        conditions, scores = conditions[-WINDOW:], scores[-WINDOW:]
+        progress, earlier = torch.zeros_like(scores), self.episodes[: self.count]
+        if self.count:
+            progress = (scores - earlier[torch.cdist(conditions, earlier[:, :-2]).argmin(1), -1]).abs()
+        self.episodes[self._latest(len(scores), self.count + len(scores))] = torch.column_stack(
+            [conditions, progress, scores]
+        )
+        self.count += len(scores)
+        if self.count >= self.fitted_at + WINDOW:
+            self._fit(self.episodes[self._latest(WINDOW, self.count), :-1])
+            self.fitted_at = self.count
+
+    def _latest(self, count: int, end: int) -> Tensor:
+        return torch.arange(end - count, end, device=self.episodes.device) % REMEMBERED
+
+    def _fit(self, points: Tensor) -> None:
+        points = torch.column_stack([points[:, :-1], points[:, -1] / points[:, -1].max().clamp(min=1e-9)])
+        _, means, spreads = min(
+            (_mixture(points, count, self.generator) for count in COMPONENTS), key=lambda fit: fit[0]
+        )
+        self.interest.zero_()[: len(means)] = means[:, -1].clamp(min=0)
+        self.means[: len(means)], self.spreads[: len(means)] = means[:, :-1], spreads[:, :-1, :-1]
+
+    def sample(self, count: int) -> Tensor:
+        """(count, dimensions), from 0 to 1."""
+        uniform = self.means.new_empty(count, 1 + self.means.shape[1]).uniform_(generator=self.generator)
+        if not self.interest.any():
+            return uniform[:, 1:]
+        chosen = torch.multinomial(self.interest, count, replacement=True, generator=self.generator)
+        normal = self.means.new_empty(count, self.means.shape[1], 1).normal_(generator=self.generator)
+        focused = (self.means[chosen] + (self.spreads[chosen] @ normal)[..., 0]).clamp(0, 1)
+        return torch.where(uniform[:, :1] < UNIFORM_SHARE, uniform[:, 1:], focused)
+
+
+class Episodes(Stateful):
+    """The conditions and the reward so far of each environment's episode, for `AlpGmm` to learn from."""
+
+    def __init__(self, names: tuple[str, ...], num_envs: int, generator: torch.Generator) -> None:
+        self.names, self.sampler = names, AlpGmm(len(names), generator)
+        self.conditions = torch.zeros(num_envs, len(names), device=generator.device)
+        self.returns, self.lengths = (torch.zeros(num_envs, device=generator.device) for _ in range(2))
+
+    def turn_over(self, ids: Tensor) -> dict[str, Tensor]:
+        """Scores the episodes that ended, against their planned `lengths`. Returns the next ones' conditions."""
+        if len(played := ids[self.lengths[ids] > 0]):
+            self.sampler.record(self.conditions[played], self.returns[played] / self.lengths[played])
+        self.conditions[ids], self.returns[ids] = self.sampler.sample(len(ids)), 0.0
+        return dict(zip(self.names, self.conditions[ids].T, strict=True))
+
+
+def _mixture(points: Tensor, count: int, generator: torch.Generator) -> tuple[float, Tensor, Tensor]:
+    """Expectation-maximization. Returns Akaike's criterion, the means, and the covariances' Cholesky factors."""
+    size, dimensions = points.shape
+    seeds = points[torch.randperm(size, generator=generator, device=points.device)[:count]]
+    shares, ridge = (-20 * torch.cdist(seeds, points).square()).softmax(0), 1e-3 * torch.eye(dimensions).to(points)
+    for _ in range(EM_STEPS):
+        totals = shares.sum(1, keepdim=True) + 1e-6
+        means = shares @ points / totals
+        offsets = points.T - means[..., None]
+        spreads = torch.linalg.cholesky((offsets * (shares / totals)[:, None]) @ offsets.mT + ridge)
+        distances = torch.linalg.solve_triangular(spreads, offsets, upper=False).square().sum(1)
+        log_volumes = spreads.diagonal(dim1=1, dim2=2).log().sum(1, keepdim=True)
+        log_densities = (totals / size).log() - log_volumes - distances / 2
+        shares = log_densities.softmax(0)
+    parameters = count * math.comb(dimensions + 2, 2) - 1
+    return 2 * parameters - 2 * float(log_densities.logsumexp(0).sum()), means, spreads

@@ -1,0 +1,220 @@
+"""The settings of `walk`, and the values of them that suit a robot and its ground."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, NamedTuple
+
+from robo_rl.config import Config, PPOConfig, Randomization
+from robo_rl.errors import InputError
+from robo_rl.robots.description import GRAVITY, Robot
+from robo_rl.settings import Doc
+
+
+@dataclass(frozen=True)
+class WalkRewards:
+    """A term whose weight is null is not computed."""
+
+    velocity: Annotated[float, Doc("follow the commanded velocity")] = 1.5
+    mean_velocity: Annotated[float, Doc("the same, closely, averaged over a stride")] = 1.3
+    yaw_rate: Annotated[float, Doc("follow the commanded turn")] = 0.5
+    mean_yaw_rate: Annotated[float, Doc("the same, closely, averaged over a stride")] = 0.5
+    foot_height: Annotated[float, Doc("lift each foot in time with the gait")] = 1.0
+    alive: Annotated[float, Doc("for not falling")] = 1.0
+    swing_force: Annotated[float, Doc("weight on a foot that should be in the air")] = -1.8
+    foot_slip: Annotated[float, Doc("speed of feet on the ground")] = -0.8
+    bounce: Annotated[float, Doc("vertical speed of the base")] = -3.0
+    wobble: Annotated[float, Doc("roll and pitch rates")] = -1.0
+    tilt: Annotated[float, Doc("of the base")] = -8.0
+    height: Annotated[float, Doc("away from the standing height")] = -5.0
+    pose: Annotated[float, Doc("joints away from the default pose")] = -0.8
+    feet_close: Annotated[float, Doc("feet nearer each other than half their standing distance")] = -10.0
+    body_contact: Annotated[float, Doc("anything but a foot on the ground")] = -0.5
+    action_rate: Annotated[float, Doc("change of the action")] = -0.18
+    torque: Annotated[float, Doc("effort")] = -2.0
+    legs_cross: Annotated[float | None, Doc("left and right feet nearer than 70% of the stance's width")] = None
+    twist: Annotated[float | None, Doc("joints that turn a leg out of its plane, away from the default pose")] = None
+
+
+@dataclass(frozen=True)
+class WalkConfig(Config):
+    max_forward: Annotated[float, Doc("largest command forward and back, m/s", 0.01)] = 1.0
+    max_sideways: Annotated[float, Doc("largest command sideways, m/s", 0.01)] = 0.5
+    max_yaw_rate: Annotated[float, Doc("largest turn command, rad/s", 0.01)] = 1.0
+    command_interval: Annotated[float, Doc("mean time between new commands, s", 0.01)] = 3.0
+    standing_share: Annotated[float, Doc("of the commands that are zero", 0, 1)] = 0.08
+    gait_hz: Annotated[float | None, Doc("strides per second; null to suit the robot's height", 0.1, 20)] = None
+    gait_phases: Annotated[
+        tuple[float, ...] | None, Doc("of each foot, in strides; null for neighbours that alternate", 0, 1)
+    ] = None
+    foot_lift: Annotated[float, Doc("height of a swing, as a share of the standing height", 0, 1)] = 0.24
+    action_scale: Annotated[float, Doc("rad of joint target per unit of action", 0.001)] = 0.25
+    learned_joints: Annotated[Literal["legs", "all"], Doc("the others hold their default pose")] = "all"
+    terrain: Annotated[str, Doc("flat, stairs, slopes, steps, rubble, rough (all four), or a height map's file")] = (
+        "flat"
+    )
+    step_height: Annotated[float, Doc("of the highest stair, m; steps and rubble are lower", 0, 10)] = 0.14
+    max_slope: Annotated[float, Doc("of the steepest slope, degrees", 0, 60)] = 26.0
+    map_cell: Annotated[float, Doc("distance between a height map's points, m", 1e-3, 10)] = 0.05
+    map_height: Annotated[float | None, Doc("of white in a height map that is an image, m", 1e-4, 1e3)] = None
+    height_scan: Annotated[bool, Doc("give the policy the ground's height around it")] = False
+    rewards: WalkRewards = WalkRewards()
+
+
+DEFAULTS = WalkConfig(
+    robot="go2",
+    control_hz=50.0,
+    episode_seconds=9.6,
+    randomize=Randomization(
+        mass=(0.9, 1.2),
+        link_mass=(0.9, 1.1),
+        inertia=(0.8, 1.2),
+        com_offset=None,
+        friction=(0.3, 1.2),
+        rolling_friction=(0.0, 0.03),
+        contact_stiffness=(0.25, 1.6),
+        contact_damping=(0.5, 2.0),
+        kp=(0.9, 1.1),
+        kd=(0.8, 1.3),
+        motor_strength=(0.9, 1.1),
+        joint_friction=(0.3, 1.7),
+        encoder_offset=(-0.02, 0.02),
+        action_delay=(0.0, 0.016),
+        sensor_delay=(0.0, 0.005),
+        joint_pos_noise=(-0.01, 0.01),
+        joint_vel_noise=(-1.0, 1.0),
+        tilt_noise=(-0.03, 0.03),
+        tilt_bias=(-0.015, 0.015),
+        gyro_noise=(-0.15, 0.15),
+        gyro_bias=(-0.02, 0.02),
+        scan_noise=(-0.015, 0.015),
+        scan_offset=(-0.025, 0.025),
+        push=(-0.7, 0.7),
+        push_interval=2.5,
+    ),
+    ppo=PPOConfig(
+        iterations=210,
+        horizon=12,
+        minibatches=6,
+        gae_lambda=0.72,
+        learning_rate=4e-3,
+        initial_noise=1.1,
+        actor=(96, 96),
+        critic=(64, 64),
+    ),
+)
+
+# Balancing takes longer to learn, a longer view, and more practice at standing.
+TWO_LEGS = {
+    "standing_share": 0.15,
+    "ppo.iterations": 700,
+    "ppo.horizon": 16,
+    "ppo.gae_lambda": 0.85,
+    "ppo.discount": 0.98,
+    "ppo.learning_rate": 2e-3,
+    "ppo.initial_noise": 0.8,
+    "ppo.actor": (128, 128),
+    "ppo.critic": (128, 128),
+    "randomize.contact_stiffness": (0.5, 5.0),
+    "randomize.rolling_friction": (0.0, 0.0),
+    "rewards.alive": 2.0,
+    "rewards.legs_cross": -4.0,
+    "rewards.twist": -2.0,
+}
+ON_TERRAIN = {
+    "ppo.iterations": 1000,
+    "ppo.horizon": 16,
+    "ppo.gae_lambda": 0.85,
+    "ppo.discount": 0.98,
+    "ppo.learning_rate": 2e-3,
+    "ppo.actor": (128, 128),
+    "ppo.critic": (128, 128),
+    "randomize.friction": (0.5, 1.2),
+    "randomize.contact_stiffness": (0.5, 2.5),
+    "rewards.bounce": -1.5,
+    "rewards.wobble": -0.5,
+    "rewards.pose": -0.4,
+    "rewards.height": -3.0,
+    "rewards.tilt": -4.0,
+    "rewards.action_rate": -0.12,
+    "rewards.body_contact": -0.3,
+}
+
+
+class Units(NamedTuple):
+    """What rewards are measured in, so that their weights fit a robot of any size."""
+
+    length: float
+    time: float
+    speed: float
+    force: float
+
+
+def units(robot: Robot) -> Units:
+    length = max(robot.stand_height, 0.62 * robot.leg_length)  # sprawling legs are long for their height
+    time = math.sqrt(length / GRAVITY)
+    return Units(length, time, length / time, robot.mass * GRAVITY)
+
+
+def natural_gait_hz(robot: Robot) -> float:
+    return 0.45 * math.sqrt(GRAVITY / units(robot).length)
+
+
+def alternating_phases(robot: Robot) -> list[float]:
+    """Each foot's phase, in strides. Neighbours alternate: a walk on two legs, a trot on four, tripods on six."""
+    stances = [foot.stance for foot in robot.feet]
+    ahead = [sum(other[0] > x and (other[1] > 0) == (y > 0) for other in stances) for x, y, _ in stances]
+    return [float((count + (stance[1] > 0)) % 2 / 2) for count, stance in zip(ahead, stances, strict=True)]
+
+
+def require_walker(robot: Robot) -> None:
+    if robot.rotors:
+        cause = "it has rotors. Try the task 'fly'"
+    elif not robot.shapes:
+        cause = "it has no collision shapes. Give its feet some"
+    elif not robot.floating:
+        cause = "its base is fixed. Give it legs that reach below it and, in MJCF, a <freejoint/>"
+    elif len(robot.feet) < 2 or not any(robot.joints[joint].driven for foot in robot.feet for joint in foot.joints):
+        cause = "it needs two or more driven legs on the ground. If it has them, add a standing keyframe 'home'"
+    else:
+        return
+    raise InputError(f"robot '{robot.name}' cannot walk: {cause}")
+
+
+def gait_settings(robot: Robot) -> dict[str, Any]:
+    """The settings that follow from the robot's build. Speeds go as the square root of the legs' length."""
+    pace, biped = math.sqrt(GRAVITY * robot.leg_length), len(robot.feet) == 2
+    forward = 0.31 * pace if biped else max(0.42 * pace, min(0.48 * pace, 1.0))
+    forward = math.ceil(forward * 20 - 1e-6) / 20
+    return {
+        "max_forward": forward,
+        "max_sideways": round(forward * (0.375 if biped else 0.5), 3),
+        "max_yaw_rate": 0.6 if biped else 1.0,
+        "gait_hz": round(natural_gait_hz(robot), 2),
+        **({"gait_phases": alternating_phases(robot)} if len(robot.feet) <= 16 else {}),
+        "foot_lift": 0.11 if biped else DEFAULTS.foot_lift,
+        "action_scale": DEFAULTS.action_scale,
+        "learned_joints": "legs",
+    }
+
+
+def suited_settings(robot: Robot, config: WalkConfig) -> dict[str, Any]:
+    require_walker(robot)
+    biped = len(robot.feet) == 2
+    settings = gait_settings(robot)
+    if config.terrain != "flat":
+        settings |= ON_TERRAIN | {"step_height": round(1.3 * climbable_step(robot, config.height_scan), 3)}
+        settings |= {"max_slope": 1.3 * climbable_slope(robot), "foot_lift": settings["foot_lift"] * 1.5}
+    return settings | (TWO_LEGS if biped else {})
+
+
+def climbable_step(robot: Robot, sees: bool) -> float:
+    """The stair that `check` asks for, in m: 10 cm blind and 15 cm with a height scan, for legs like the Go2's."""
+    return round(
+        (0.352 if sees else 0.235) * robot.leg_length * (0.5 if len(robot.feet) == 2 else 1.0),
+        2 + (robot.leg_length < 0.3),
+    )
+
+
+def climbable_slope(robot: Robot) -> float:
+    """In degrees."""
+    return 10.0 if len(robot.feet) == 2 else 20.0

@@ -1,0 +1,127 @@
+"""What a `walk` policy file does around its network: command ramp, gait clock, leg odometry and joint targets."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robo_rl.errors import InputError
+from robo_rl.policy.metadata import CommandField
+from robo_rl.robots.description import Array, Robot
+from robo_rl.robots.statics import foot_jacobians, standing_torque
+from robo_rl.robots.symmetry import Mirror
+from robo_rl.tasks.rotations import RotationMatrix
+from robo_rl.tasks.task import Controller
+from robo_rl.tasks.tensors import between, join, linear
+from robo_rl.tasks.walk_config import WalkConfig, alternating_phases, natural_gait_hz
+
+STANDS_BELOW = 0.02  # the sum of the command's magnitudes
+STOPPING_STRIDES = 1.5
+RAMP_TIME = 0.3  # s from zero to the largest command
+DRIFT_TIME = 0.5  # s over which drift is remembered
+ACTION_LIMIT = 8.0
+SCAN_ALONG, SCAN_ACROSS, SCAN_SPACING = range(-4, 8), range(-1, 2), (0.2, 0.35)  # in leg lengths
+SCAN_MIRROR = Mirror(
+    tuple(len(SCAN_ACROSS) * x + y for x in range(len(SCAN_ALONG)) for y in reversed(range(len(SCAN_ACROSS)))),
+    (1,) * (len(SCAN_ALONG) * len(SCAN_ACROSS)),
+)
+
+
+def scan_grid(robot: Robot) -> Array:
+    """(point, x or y) in metres from the base, in axes that turn with its yaw."""
+    return (np.array([*itertools.product(SCAN_ALONG, SCAN_ACROSS)]) * SCAN_SPACING * robot.leg_length).round(3)
+
+
+class GaitState(NamedTuple):
+    phase: Tensor  # in strides
+    strides_left: Tensor  # before it stands
+    command: Tensor  # after the ramp
+    drift: Tensor  # from the command, lately: along x and y, and in heading
+
+
+class WalkController(Controller):
+    """The state is the last action, then the `GaitState`. The network sees and moves the `learned` joints only."""
+
+    output = "joint_target"
+    default_pos: Tensor
+    rest_target: Tensor
+    spread: Tensor
+    limits: Tensor
+    clock_offsets: Tensor
+    foot_phases: Tensor
+    odometry: Tensor
+
+    def __init__(self, config: WalkConfig, robot: Robot) -> None:
+        super().__init__()
+        self.sensors = ("joint_pos", "joint_vel", "base_quat", "base_ang_vel", *["height_scan"] * config.height_scan)
+        self.scan_points = scan_grid(robot) if config.height_scan else None
+        limits = {"vx": config.max_forward, "vy": config.max_sideways, "yaw_rate": config.max_yaw_rate}
+        self.command = tuple(CommandField(name, -limit, limit) for name, limit in limits.items())
+        legs = {joint for foot in robot.feet for joint in foot.joints}
+        self.joints = [joint for joint in robot.driven if joint in legs or config.learned_joints == "all"]
+        self.learned = [robot.driven.index(joint) for joint in self.joints]
+        self.holds_some = len(self.learned) < len(robot.driven)
+        self.action_size, self.state_size = len(self.learned), len(self.learned) + 8
+        self.dt, self.action_scale, self.height = 1 / config.control_hz, config.action_scale, robot.stand_height
+        self.gait_hz = config.gait_hz or natural_gait_hz(robot)
+        self.phases = config.gait_phases or alternating_phases(robot)
+        if len(self.phases) != len(robot.feet):
+            raise InputError(f"gait_phases needs one number for each of: {', '.join(foot.name for foot in robot.feet)}")
+        self.rotation = RotationMatrix()
+        self.constant("limits", [*limits.values()])
+        self.constant("clock_offsets", [0.0, math.pi / 2])
+        self.constant("default_pos", robot.default_pos[self.joints])
+        self.constant("spread", np.eye(len(robot.driven))[self.learned] * self.action_scale)
+        self.constant("foot_phases", np.array(self.phases) * (2 * math.pi))
+        horizontal = foot_jacobians(robot)[:, :2, [3, 4, 5, *(6 + index for index in self.joints)]]
+        self.constant("odometry", horizontal.T.reshape(horizontal.shape[2], -1) * (-math.pi / len(robot.feet)))
+        # Soft gains sag under the robot's weight. With the sag taken out, an untrained policy already stands.
+        sag = standing_torque(robot)[robot.driven] / robot.kp[robot.driven]
+        self.constant("rest_target", robot.default_pos[robot.driven] + sag)
+
+    def gait(self, state: Tensor) -> GaitState:
+        return GaitState(state[:, -8:-7], state[:, -7:-6], state[:, -6:-3], state[:, -3:])
+
+    def _of_learned(self, values: Tensor) -> Tensor:
+        return values.T[self.learned].T if self.holds_some else values
+
+    def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        last_action, gyro = inputs["state"][:, : self.action_size], inputs["base_ang_vel"]
+        joint_pos, joint_vel = self._of_learned(inputs["joint_pos"]), self._of_learned(inputs["joint_vel"])
+        phase, strides_left, command, drift = self.gait(inputs["state"])
+        # A sudden reversal would throw the feet into each other, so commands take effect on a ramp.
+        asked, ramp = between(inputs["command"], -self.limits, self.limits), self.limits * (self.dt / RAMP_TIME)
+        command = command + between(asked - command, -ramp, ramp)
+        # Stopping dead would topple it. So the gait runs on, to a moment with all feet down.
+        commanded = asked.abs().sum(1, keepdim=True) > STANDS_BELOW
+        to_finish = STOPPING_STRIDES + 0.5 * (phase >= 0.5).float() - phase
+        strides_left = torch.where(commanded, to_finish, (strides_left - self.gait_hz * self.dt).clamp(min=0))
+        stepping = (strides_left > 0).float()
+        clock = (phase * (2 * math.pi) + self.clock_offsets).sin() * stepping
+        # Leg odometry: the base moves against the feet that are down, which counts most in mid-stance.
+        planted = (-(phase * (2 * math.pi) + self.foot_phases).sin()).clamp(min=0) * stepping
+        by_foot = linear(join([gyro, joint_vel]), self.odometry).reshape(-1, 2, len(self.foot_phases))
+        twist = join([(by_foot * planted[:, None]).sum(2), gyro[:, 2:]])
+        drift = (drift * (1 - self.dt / DRIFT_TIME) + (twist - command) * self.dt).clamp(-0.3, 0.3)
+        up = self.rotation(inputs["base_quat"])[:, 2]
+        observed = [joint_pos - self.default_pos, joint_vel, last_action, up, gyro, command, clock, drift]
+        if self.scan_points is not None:
+            observed.append(self.relief(inputs["height_scan"]))
+        phase = phase + self.gait_hz * self.dt
+        return join(observed), join([(phase - phase.floor()) * stepping, strides_left, command, drift])
+
+    def relief(self, scan: Tensor) -> Tensor:
+        """Zero for level ground under a standing robot. Walls and pits read as no more than its height."""
+        return (scan + self.height).clamp(-self.height, self.height)
+
+    def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        action = action.clamp(-ACTION_LIMIT, ACTION_LIMIT)
+        offsets = linear(action, self.spread) if self.holds_some else action * self.action_scale
+        return self.rest_target + offsets, join([action, memory])
+
+    def action_for(self, output: Tensor) -> Tensor:
+        return self._of_learned(output - self.rest_target) / self.action_scale
