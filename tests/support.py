@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from robo_rl.robots.load import load_robot, robot_from_text
-from robo_rl.settings import flattened, updated
+from robo_rl.learn.session import resolve
+from robo_rl.robots.load import robot_from_text
+from robo_rl.settings import flattened
 from robo_rl.tasks import task_class
 
 ROOT = Path(__file__).parents[1]
@@ -25,9 +26,9 @@ def flags(settings):
 
 
 def make_task(name, rewards=(), **settings):
+    """The task as `train` would build it from `settings`, but tiny."""
     kind = task_class(name)
-    config = updated(kind.defaults, TINY | settings)
-    return kind(config, load_robot(config.robot), rewards)
+    return kind(*resolve(kind, None, flattened(TINY | settings), resume=False), rewards)
 
 
 def robot(body, extra=""):
