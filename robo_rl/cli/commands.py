@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 import robo_rl
+from robo_rl.cli import flags
 from robo_rl.cli.printing import cell, progress_bar, show, show_json, show_table
 from robo_rl.errors import InputError
 
@@ -25,6 +26,7 @@ def check(options: argparse.Namespace) -> int:
                 bar.update(job, completed=int(100 * share), refresh=True)
 
         trial_settings = {name: getattr(options, name) for name in ("engine", "seed", "trials", "report")}
+        trial_settings |= flags.ground(options) | flags.reading(options)
         report = robo_rl.check(options.policy, options.robot, on_progress=on_progress, **trial_settings)
     if options.json:
         show_json(report.as_dict())
@@ -44,6 +46,8 @@ def play(options: argparse.Namespace) -> int:
         options.robot,
         on_ready=lambda url: show(f"Open {url} in a browser. Ctrl-C ends it."),
         **settings,
+        **flags.ground(options),
+        **flags.reading(options),
     )
     if options.video:
         show(f"Wrote {options.video}")

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from robo_rl.cli import commands, train
+from robo_rl.cli import commands, flags, train
 from robo_rl.cli.printing import say
 from robo_rl.errors import InputError, TrainingError
 from robo_rl.physics import ENGINES
@@ -15,13 +15,17 @@ from robo_rl.version import __version__
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 POLICY_HELP = "a policy file, a run's folder, or the name of a shipped policy"
-ROBOT_HELP = "a built-in robot's name, or an MJCF or URDF file"
+ROBOT_HELP = "a built-in robot's name, or a URDF, xacro, MJCF or YAML file"
 
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._negative_number_matcher = re.compile(r"-\.?\d")  # so that -1e-3 is a value, not a flag
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        switches = [name for action in self._actions if action.const == "true" for name in action.option_strings]
+        return super().parse_known_args(flags.with_switch_values(args, switches), namespace)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See '{self.prog} --help'")
@@ -49,12 +53,17 @@ def build_parser(arguments: Sequence[str]) -> Parser:
         sub.add_argument("policy", metavar="POLICY", help=POLICY_HELP)
         sub.add_argument("--robot", metavar="NAME|FILE", help=f"{ROBOT_HELP} (default: the model in the policy file)")
         sub.add_argument("--engine", default="mujoco", metavar="NAME", help=f"{' or '.join(ENGINES)} (default: mujoco)")
+        flags.add_ground(sub)
+        flags.add_reading(sub)
     check.add_argument("--report", metavar="FILE", help="also write the result to this .json or .html file")
     check.add_argument("--seed", type=int, default=0, metavar="N", help="of the trials (default: 0)")
     check.add_argument("--trials", type=int, metavar="N", help="per scenario (default: 50 for walk, 500 for fly)")
     play.add_argument("--video", metavar="FILE", help="record a scripted tour to .mp4, .gif, or .png for a film strip")
     play.add_argument(
-        "--seconds", type=float, metavar="S", help="how long to play (default: until Ctrl-C; 10 for a video)"
+        "--seconds",
+        type=float,
+        metavar="S",
+        help="how long to play (default: until Ctrl-C; for a video 10, or the time to cross the terrain)",
     )
     play.add_argument("--host", default="127.0.0.1", help="address to listen on (default: %(default)s)")
     play.add_argument(

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import robo_rl
+from robo_rl.cli.flags import flag, value_form
 from robo_rl.cli.printing import cell, progress_bar, say, show
 from robo_rl.errors import unknown
-from robo_rl.settings import is_list, settings
+from robo_rl.settings import settings
 from robo_rl.tasks import TASKS, task_class
 
 SETTING = "setting:"
@@ -37,11 +38,10 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> 
         groups[section] = groups.get(section) or parser.add_argument_group(f"{section} settings")
         default = "null" if setting.value is None else cell(setting.value).replace(",", "")
         groups[section].add_argument(
-            f"--{setting.name.replace('_', '-')}",
+            flag(setting.name),
             dest=SETTING + setting.name,
-            nargs="+" if is_list(setting.kind) else None,
-            metavar={str: "TEXT", bool: "true|false", int: "N"}.get(setting.kind, "X"),
             help=f"{setting.doc.text} (default: {default})".replace("%", "%%"),
+            **value_form(setting),
         )
 
 

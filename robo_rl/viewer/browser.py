@@ -13,9 +13,11 @@ import trimesh
 import viser
 
 from robo_rl.errors import InputError
+from robo_rl.physics.terrain import Terrain
 from robo_rl.viewer.player import Player
 
 FRAME_SECONDS = 1 / 30
+MAP_POINTS = 300  # along each side of a height map, at most: a browser is slow to draw more
 
 
 def serve(player: Player, host: str, port: int, seconds: float | None, on_ready: Callable[[str], None]) -> None:
@@ -60,6 +62,23 @@ def _mesh(kind: mujoco.mjtGeom, size: np.ndarray) -> trimesh.Trimesh:
     return trimesh.creation.icosphere(2).apply_scale(size if kind == mujoco.mjtGeom.mjGEOM_ELLIPSOID else size[0])
 
 
+def _terrain_mesh(terrain: Terrain) -> trimesh.Trimesh:
+    if terrain.blocks:
+        box = trimesh.creation.box()
+        far, left, upper = (box.vertices > 0).astype(int).T
+        corners = [np.c_[np.take(b.x, far), np.take(b.y, left), np.take(b.top, far) * upper] for b in terrain.blocks]
+        faces = [box.faces + index * len(box.vertices) for index in range(len(corners))]
+        return trimesh.Trimesh(np.vstack(corners), np.vstack(faces), process=False)
+    kept = [np.linspace(0, count - 1, min(count, MAP_POINTS)).round().astype(int) for count in terrain.heights.shape]
+    x, y = np.meshgrid(*kept, indexing="ij")
+    points = np.stack(
+        [x * terrain.cell + terrain.origin[0], y * terrain.cell + terrain.origin[1], terrain.heights[x, y]], 2
+    )
+    ids = np.arange(x.size).reshape(x.shape)
+    squares = np.stack([ids[:-1, :-1], ids[1:, :-1], ids[1:, 1:], ids[:-1, 1:]], 2).reshape(-1, 4)
+    return trimesh.Trimesh(points.reshape(-1, 3), squares[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3), process=False)
+
+
 class _View:
     """The scene is drawn about the robot, so the camera follows it and stays free to orbit."""
 
@@ -72,6 +91,15 @@ class _View:
         self.grid = server.scene.add_grid(
             "/world/ground", 20, 20, cell_size=0.25, section_size=1.0, shadow_opacity=0.25
         )
+        if player.terrain:
+            mesh = _terrain_mesh(player.terrain)
+            server.scene.add_mesh_simple(
+                "/world/terrain",
+                np.asarray(mesh.vertices),
+                np.asarray(mesh.faces),
+                color=(190, 170, 135),
+                flat_shading=True,
+            )
         self.links = [server.scene.add_frame(f"/world/{body}", show_axes=False) for body in range(self.model.nbody)]
         for index in range(self.model.ngeom):
             self._add_shape(index)
@@ -79,7 +107,7 @@ class _View:
             "/world/setpoint", 0.15 * size, (40, 170, 90), visible=player.follows_point
         )
         height = player.robot.stand_height if player.robot.feet else 0.0
-        distance = (7 if player.follows_point else 1.6) * size
+        distance = 7 * size if player.follows_point else max(1.6 * size, 2 * height)
         server.initial_camera.position = (distance, -1.3 * distance, height + 0.5 * distance)
         server.initial_camera.look_at = (0.0, 0.0, 0.6 * height)
 
@@ -134,7 +162,7 @@ class _View:
         player, data = self.player, self.data
         player.pose(self.model, data)
         with self.server.atomic():
-            self.world.position = -data.xpos[1] * [1, 1, player.follows_point]
+            self.world.position = -(data.xpos[1] if player.follows_point else np.r_[data.xpos[1, :2], player.floor])
             self.grid.position = data.xpos[1].round() * [1, 1, 0]
             for link, pos, quat in zip(self.links[1:], data.xpos[1:], data.xquat[1:], strict=True):
                 link.position, link.wxyz = pos.copy(), quat.copy()

@@ -1,10 +1,11 @@
 """The `play` verb."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from robo_rl.errors import InputError
 from robo_rl.files import PathLike, output_file
+from robo_rl.robots.load import read_options
 from robo_rl.viewer.player import Player
 from robo_rl.viewer.video import SUFFIXES, record
 
@@ -21,15 +22,28 @@ def play(
     host: str = "127.0.0.1",
     port: int = 8080,
     on_ready: Callable[[str], None] = print,
+    terrain: PathLike | None = None,
+    step_height: float | None = None,
+    max_slope: float | None = None,
+    map_cell: float | None = None,
+    map_height: float | None = None,
+    repair: bool = False,
+    package_path: Sequence[PathLike] | None = None,
+    xacro_args: Sequence[str] | None = None,
 ) -> None:
-    """Serves a live view, whose address goes to `on_ready`; or, with `video`, records a scripted tour."""
+    """Serves a live view, whose address goes to `on_ready`; or, with `video`, records a scripted tour.
+
+    The arguments from `terrain` on are those of `check`. A walking policy plays on the first of its courses.
+    """
     if seconds is not None and not (seconds > 0 and (video is None or seconds <= MAX_VIDEO_SECONDS)):
         raise InputError(f"--seconds must be above zero, and at most {MAX_VIDEO_SECONDS:g} for a video")
     if video is not None and Path(video).suffix.lower() not in SUFFIXES:
         raise InputError(f"cannot tell what kind of video {video} should be. End its name in {', '.join(SUFFIXES)}")
-    player = Player(policy, robot, engine)
+    ground = {"terrain": terrain, "step_height": step_height, "max_slope": max_slope}
+    ground |= {"map_cell": map_cell, "map_height": map_height}
+    player = Player(policy, robot, engine, ground, read_options(repair, package_path, xacro_args))
     if video is not None:
-        record(player, output_file(video), seconds or VIDEO_SECONDS)
+        record(player, output_file(video), seconds or min(player.crossing_seconds or VIDEO_SECONDS, MAX_VIDEO_SECONDS))
     else:
         from robo_rl.viewer.browser import serve  # late: viser is slow to import
 

@@ -1,24 +1,29 @@
 """One simulated robot under a policy, with its pose kept ready for drawing."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import mujoco
 import numpy as np
 import torch
 
 from robo_rl.files import PathLike
+from robo_rl.judge.courses import Crossing, courses_for
 from robo_rl.judge.fly import figure_eight
 from robo_rl.judge.simulation import HOVER_HEIGHT, Simulation, robot_for
 from robo_rl.policy.runtime import load_policy
 from robo_rl.robots.description import Array
-from robo_rl.robots.mjcf import self_contained
+from robo_rl.robots.read import ReadOptions
+from robo_rl.viewer.stage import drawable
 
 PUSH_SPEED = 0.5  # m/s
 POSITION_RANGES = {"x": (-2.0, 2.0), "y": (-2.0, 2.0), "z": (0.2, 3.0)}
 FEED_FORWARD = ("vx", "vy", "vz", "ax", "ay", "az")
 WALK_TOUR = [(0.7, 0, 0), (0.7, 0, 0), (0.5, 0, 0.8), (0, 0.8, 0), (0, 0, 0)]  # shares of each field's top value
 WALK_TOUR_SECONDS = 2.0
+FLOOR_SECONDS = 0.3  # over which the camera follows a change in the ground's height
 
 
 @dataclass(frozen=True)
@@ -32,15 +37,21 @@ class Control:
 
 
 class Player:
-    def __init__(self, policy: PathLike, robot: PathLike | None, engine: str) -> None:
+    def __init__(
+        self, policy: PathLike, robot: PathLike | None, engine: str, ground: Mapping[str, Any], options: ReadOptions
+    ) -> None:
+        """`ground` is as `courses_for` takes it."""
         loaded = load_policy(policy)
-        self.robot = robot_for(loaded, robot)
-        self.simulation = Simulation(loaded, self.robot, engine, 1)
+        self.robot = robot_for(loaded, robot, options)
+        course = next(iter(courses_for(loaded, self.robot, ground, np.random.default_rng(0))), None)
+        self.terrain = course.terrain if course else None
+        self.simulation = Simulation(loaded, self.robot, engine, 1, terrain=self.terrain)
+        self.crossing = Crossing(self.simulation, course) if course else None
         self.title, self.fields = f"{loaded.metadata.task} on {self.robot.name}", loaded.metadata.command
         self.follows_point = {*POSITION_RANGES} <= {field.name for field in self.fields}
         self.controls = self._controls()
         self.time, self._rng = 0.0, np.random.default_rng(0)
-        self.spec = mujoco.MjSpec.from_string(self_contained(self.robot.spec))  # for drawing: primitives only
+        self.spec = drawable(self.robot)
         self.reset()
 
     def _controls(self) -> list[Control]:
@@ -56,7 +67,19 @@ class Player:
     def reset(self) -> None:
         self.simulation.place()
         self.simulation.start()
+        if self.crossing:
+            self.crossing.line_up()
+        self.floor = self._ground_height()
         self.simulation.set_command(**{control.name: control.rest for control in self.controls})
+
+    def _ground_height(self) -> float:
+        base = self.simulation.engine.base_pos
+        return float(self.terrain.height_at(base[:, 0], base[:, 1])) if self.terrain else 0.0
+
+    @property
+    def crossing_seconds(self) -> float | None:
+        """About how long the scripted operator takes over the course; None on flat ground."""
+        return 1.1 * self.crossing.course.length / max(self.crossing.speed, 0.05) if self.crossing else None
 
     def push(self) -> None:
         angle = self._rng.uniform(0, 2 * math.pi)
@@ -67,10 +90,15 @@ class Player:
         self.time += self.simulation.dt
         if not self.simulation.world.sensed.isfinite().all():
             self.reset()
+        self.floor += (self._ground_height() - self.floor) * min(self.simulation.dt / FLOOR_SECONDS, 1.0)
 
     def follow_tour(self) -> None:
-        """Sets the command from a script: a figure eight, or a walk forward, in a curve, sideways and to a halt."""
-        if self.follows_point:
+        """Sets the command from a script: over the course, a figure eight, or a walk in each direction."""
+        if self.crossing:
+            along, _ = self.crossing.steer()
+            if along[0] > self.crossing.course.length:  # a height map ends soon after
+                self.simulation.set_command(vx=0.0, yaw_rate=0.0)
+        elif self.follows_point:
             motion = figure_eight(self.time, np.array([[1.0, 0.0, 0.0]]))
             motion[0, :, 2] += HOVER_HEIGHT
             self.simulation.set_setpoint(*motion)

@@ -1,0 +1,59 @@
+"""Flags that several commands share. They are spelled and valued as the settings of `train` are."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from robo_rl.config import Config
+from robo_rl.settings import Setting, is_list, settings, updated
+
+READING = ("repair", "package_path", "xacro_args")
+GROUND = {  # the defaults differ from training's, so the help does too
+    "terrain": "flat, stairs, slopes, steps, rubble, rough, or a height map's file (default: the kind trained on)",
+    "step_height": "of each stair, m; rubble is half as high (default: to suit the robot's legs)",
+    "max_slope": "of the slopes, degrees (default: to suit the robot's legs)",
+    "map_cell": "distance between a height map's points, m (default: as in training)",
+    "map_height": "of white in a height map that is an image, m (default: as in training)",
+}
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def value_form(setting: Setting) -> dict[str, Any]:
+    """How argparse takes a setting's value. It stays text, for `updated` to check."""
+    if setting.kind is bool:
+        return {"nargs": "?", "const": "true", "metavar": "true|false"}
+    return {"nargs": "+" if is_list(setting.kind) else None, "metavar": {str: "TEXT", int: "N"}.get(setting.kind, "X")}
+
+
+def with_switch_values(words: Sequence[str], switches: Sequence[str]) -> list[str]:
+    """Gives each bare switch its value, or argparse would take the FILE in `--repair FILE` for it."""
+    valued = re.compile(r"true|false|yes|no|on|off|\d+", re.IGNORECASE).fullmatch
+    pairs = zip(words, [*words[1:], ""], strict=False)
+    return [f"{word}=true" if word in switches and not valued(after) else word for word, after in pairs]
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading a robot's file")
+    for setting in settings(Config()):
+        if setting.name in READING:
+            group.add_argument(flag(setting.name), help=setting.doc.text, **value_form(setting))
+
+
+def reading(options: argparse.Namespace) -> dict[str, Any]:
+    config = updated(Config(), {name: value for name in READING if (value := getattr(options, name)) is not None})
+    return {name: getattr(config, name) for name in READING}
+
+
+def add_ground(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the ground under a walking robot")
+    for name, text in GROUND.items():
+        kind, metavar = (str, "KIND|FILE") if name == "terrain" else (float, "X")
+        group.add_argument(flag(name), type=kind, metavar=metavar, help=text)
+
+
+def ground(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in GROUND}
