@@ -28,7 +28,7 @@ def list_all() -> dict[str, dict[str, str]]:
         if find_spec(module) is None
     }
     if platform == "linux" and not (os.environ.get("DISPLAY") or find_library("EGL") or find_library("OSMesa")):
-        missing["OpenGL"] = "for play --video: apt install libosmesa6"
+        missing["OpenGL"] = "for play --video and inspect --out: apt install libosmesa6"
     robots, policies = (bundled("sim") / "robots").glob("*.xml"), bundled("policies").glob("*.onnx")
     return {
         "tasks": dict(TASKS),

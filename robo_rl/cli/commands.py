@@ -3,11 +3,10 @@
 import argparse
 import difflib
 import re
-from typing import Any
 
 import robo_rl
-from robo_rl.cli import flags
-from robo_rl.cli.printing import cell, progress_bar, show, show_json, show_table
+from robo_rl.cli import explain, flags
+from robo_rl.cli.printing import progress_bar, show, show_json, show_table
 from robo_rl.errors import InputError
 
 
@@ -55,58 +54,14 @@ def play(options: argparse.Namespace) -> int:
 
 
 def inspect(options: argparse.Namespace) -> int:
-    found = robo_rl.inspect(options.file)
+    found = robo_rl.inspect(options.file, out=options.out, overwrite=options.overwrite, **flags.reading(options))
     if options.json:
         show_json(found)
     elif found["kind"] == "policy":
-        _show_policy(found)
+        explain.show_policy(found)
     else:
-        _show_robot(found)
+        explain.show_robot(found)
     return 0
-
-
-def _show_actuation(found: dict[str, Any]) -> None:
-    columns = ("joints", "default_pos", "kp", "kd", "pos_limits", "vel_limits", "torque_limits")
-    if found["joints"]:
-        show_table(columns, zip(*(found[name] or [None] * len(found["joints"]) for name in columns), strict=True))
-    if found["rotors"]:
-        keys = ("name", "pos", "max_thrust", "spin")
-        show_table(("rotor", *keys[1:]), ([rotor.get(key) for key in keys] for rotor in found["rotors"]))
-
-
-def _show_policy(found: dict[str, Any]) -> None:
-    provenance = found["provenance"]
-    show(f"Policy for {found['task']} on {found['robot']}, at {found['control_hz']:g} Hz")
-    show(
-        f"It takes {found['size_bytes'] / 1e3:.0f} kB, and repeats its {found['examples_replayed']} recorded examples."
-    )
-    show(
-        "Trained: "
-        + ", ".join(f"{key} {provenance.get(key, 'unknown')}" for key in ("version", "engine", "seed", "steps"))
-    )
-    sides = [(name, side[:-1], shape) for side in ("inputs", "outputs") for name, shape in found[side].items()]
-    show_table(("tensor", "side", "shape"), sides)
-    show_table(("command", "min", "max"), ((field["name"], field["min"], field["max"]) for field in found["command"]))
-    _show_actuation(found)
-    if isinstance(drawn := provenance.get("drawn_ranges"), dict) and drawn:
-        show_table(("randomized", "lowest and highest, read back from the simulator"), drawn.items())
-
-
-def _show_robot(found: dict[str, Any]) -> None:
-    traits = [
-        "floating base" if found["floating"] else "fixed base",
-        "symmetric" if found["symmetric"] else "not symmetric",
-    ]
-    show(f"Robot {found['name']}: {found['mass']:.4g} kg, {len(found['links'])} links, {', '.join(traits)}")
-    if found["feet"]:
-        show(f"Stands {found['stand_height']:.3g} m high on {cell(found['feet'])}")
-    _show_actuation(found)
-    moments = ((name, link["mass"], [link["inertia"][i][i] for i in range(3)]) for name, link in found["links"].items())
-    show_table(("link", "mass", "Ixx, Iyy, Izz"), moments)
-    if found["needs_mujoco"]:
-        show(f"note: it trains on the mujoco engine, as it has {cell(found['needs_mujoco'])}")
-    for warning in found["warnings"]:
-        show(f"note: {warning}")
 
 
 def list_all(options: argparse.Namespace) -> int:

@@ -72,6 +72,9 @@ def build_parser(arguments: Sequence[str]) -> Parser:
 
     inspect = command("inspect", "explain a policy file or a robot file", commands.inspect, True)
     inspect.add_argument("file", metavar="FILE", help="a path, or the name of a shipped policy or built-in robot")
+    inspect.add_argument("--out", metavar="DIR", help="write a robot's picture and its editable YAML file here")
+    inspect.add_argument("--overwrite", action="store_true", help="replace a YAML file in --out, even an edited one")
+    flags.add_reading(inspect)
     command(
         "list", "show tasks, robots, engines and shipped policies, and what is missing here", commands.list_all, True
     )

@@ -26,8 +26,15 @@ def mixer(robot: Robot) -> Array:
     return np.array(wrenches).T
 
 
+def thrust_to_weight(robot: Robot) -> float:
+    return float(sum(rotor.max_thrust * max(rotor.axis[2], 0.0) for rotor in robot.rotors) / (robot.mass * GRAVITY))
+
+
 def hover_thrust(robot: Robot) -> Array:
     """Each rotor's nominal share of the weight. Refuses a craft that can't steer or can't hover, and says why."""
+    if not robot.floating or not robot.rotors or robot.driven:
+        hint = "Try the task 'walk'" if robot.feet else "Give it a <freejoint/>, and a site actuator for each rotor"
+        raise InputError(f"robot '{robot.name}' cannot fly: it needs four or more rotors and no driven joints. {hint}")
     wrenches = mixer(robot)
     if fault := _steering_fault(robot, wrenches):
         raise InputError(f"robot '{robot.name}' cannot steer {fault}")
@@ -69,13 +76,12 @@ def _steering_fault(robot: Robot, wrenches: Array) -> str | None:
 
 def _hover_fault(robot: Robot, thrust: Array) -> str | None:
     """Why the rotors can't give `thrust` with some to spare, and the fix."""
-    lift = sum(rotor.max_thrust * max(rotor.axis[2], 0.0) for rotor in robot.rotors)
-    if lift == 0:
+    if (ratio := thrust_to_weight(robot)) == 0:
         return "no rotor pushes upward. Turn their axes toward +z"
-    if (ratio := lift / (robot.mass * GRAVITY)) < MIN_THRUST_TO_WEIGHT:
+    if ratio < MIN_THRUST_TO_WEIGHT:
         return (
             f"its thrust-to-weight ratio is {ratio:.3g}, and must be at least {MIN_THRUST_TO_WEIGHT}. "
-            f"Lower its mass from {robot.mass:.3g} kg to under {lift / GRAVITY / MIN_THRUST_TO_WEIGHT:.3g} kg, "
+            f"Lower its mass from {robot.mass:.3g} kg to under {ratio * robot.mass / MIN_THRUST_TO_WEIGHT:.3g} kg, "
             "or raise its thrust, which is in newtons per rotor"
         )
     balance = "Put the centre of mass amid the rotors, and let neighbours spin in opposite ways"

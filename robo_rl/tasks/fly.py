@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from robo_rl.config import Config, PPOConfig, Randomization
-from robo_rl.errors import InputError
 from robo_rl.physics.actuators import rotor_setpoint
 from robo_rl.policy.metadata import CommandField
 from robo_rl.robots.description import GRAVITY, Robot
@@ -232,12 +231,6 @@ class Fly(Task):
         self.foresight = Foresight.of(self.controller)
 
     def make_controller(self) -> FlyController:
-        robot = self.robot
-        if not robot.floating or not robot.rotors or robot.driven:
-            hint = "Try the task 'walk'" if robot.feet else "Give it a <freejoint/>, and a site actuator for each rotor"
-            raise InputError(
-                f"robot '{robot.name}' cannot fly: it needs four or more rotors and no driven joints. {hint}"
-            )
         return FlyController(self.config, self.robot)
 
     def start(self, ids: Tensor) -> None:

@@ -39,7 +39,8 @@ def light(spec: mujoco.MjSpec, size: float) -> None:
     """Adds a sky, and a light that follows the robot."""
     spec.visual.quality.shadowsize, spec.visual.quality.offsamples = 2048, 4
     spec.visual.headlight.ambient, spec.visual.headlight.diffuse = [0.45] * 3, [0.25] * 3
-    spec.stat.extent, spec.visual.map.zfar = 4 * size, 30 / size
+    spec.visual.headlight.specular = [0] * 3
+    spec.stat.extent, spec.visual.map.zfar = 4 * size, 300 / size  # with a nearer horizon, shadows are speckled
     spec.visual.map.shadowclip = 0.5  # a small shadow map stays sharp
     spec.add_texture(
         name="robo_rl_sky",
@@ -50,7 +51,8 @@ def light(spec: mujoco.MjSpec, size: float) -> None:
         width=64,
         height=64,
     )
-    lamp = spec.worldbody.first_body().add_light(pos=[0, 0, 3], dir=[0.2, 0.3, -1], diffuse=[0.5] * 3, specular=[0] * 3)
+    rays = np.array([0.2, 0.3, -1])
+    lamp = spec.worldbody.first_body().add_light(pos=-6 * size * rays, dir=rays, diffuse=[0.5] * 3, specular=[0] * 3)
     lamp.type, lamp.mode = mujoco.mjtLightType.mjLIGHT_DIRECTIONAL, mujoco.mjtCamLight.mjCAMLIGHT_TRACK
 
 

@@ -1,0 +1,61 @@
+"""`inspect`: what a policy file or a robot file holds."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from robo_rl.errors import InputError
+from robo_rl.files import PathLike
+from robo_rl.policy.runtime import load_policy, shipped_policies
+
+
+def inspect(
+    source: PathLike,
+    *,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    repair: bool = False,
+    package_path: Sequence[PathLike] | None = None,
+    xacro_args: Sequence[str] | None = None,
+) -> dict[str, Any]:
+    """In plain JSON types. `kind` says whether `source` was a policy or a robot.
+
+    For a robot, the folder `out` gets a picture and a YAML file to edit, which `written` names. A YAML file that is
+    there and differs is replaced only with `overwrite`. The other arguments are the settings of `train`.
+    """
+    if out == "":
+        raise InputError("--out is empty. Give it a value, or leave it out")
+    path = Path(source)
+    is_policy = path.suffix.lower() == ".onnx" or str(source) in shipped_policies() or (path / "policy.onnx").is_file()
+    if is_policy:
+        if out is not None or repair or package_path or xacro_args:
+            raise InputError(f"{source} is a policy. Leave out --out, --repair, --package-path and --xacro-args")
+        return _policy(source)
+
+    # Late: inspecting a policy needs no simulator, and only the picture needs torch.
+    from robo_rl.inspection.findings import findings
+    from robo_rl.robots.load import load_robot, read_options
+
+    options = read_options(repair, package_path, xacro_args)
+    robot = load_robot(source, options)
+    found = findings(robot) | {"written": None}
+    if out is not None:
+        from robo_rl.inspection.outputs import write_outputs
+
+        found["written"] = write_outputs(robot, found, source, options, Path(out), overwrite)
+    return found
+
+
+def _policy(source: PathLike) -> dict[str, Any]:
+    policy = load_policy(source)
+    metadata = json.loads(policy.metadata.to_json())
+    del metadata["robot_model"], metadata["examples"]
+    return {
+        "kind": "policy",
+        **metadata,
+        "inputs": {name: [*shape] for name, shape in policy.inputs.items()},
+        "outputs": {name: [*shape] for name, shape in policy.outputs.items()},
+        "size_bytes": policy.size_bytes,
+        "examples_replayed": len(policy.metadata.examples),
+    }

@@ -1,0 +1,95 @@
+"""Writes what was worked out for a robot as commented YAML, which `--robot` takes back."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from robo_rl.files import PathLike
+from robo_rl.robots.description import Robot
+from robo_rl.robots.load import builtin_robots
+from robo_rl.robots.multirotor_file import QUANTITIES, multirotor_settings
+from robo_rl.robots.profile import FORMAT, SUFFIXES, Choices, parse_profile, path_from, profile_settings, without_format
+from robo_rl.robots.read import ReadOptions
+from robo_rl.settings import flattened, read_yaml, settings
+from robo_rl.tasks.walk_config import DEFAULTS, gait_settings
+
+HEADER = "# Written by `robo-rl inspect`. Edit it and pass it as --robot. Delete a line to have it worked out again."
+CRAFT_HEADER = "# Written by `robo-rl inspect`. Edit it and pass it as --robot. Axes: x forward, y left, z up."
+PROFILE_NOTES = {setting.name: setting.doc.text for setting in settings(Choices())} | {
+    "feet": "what it stands on; walk's gait_phases follow this order",
+    "joints": "default_pos is the standing pose (rad or m); kp and kd are the gains; SI units",
+    "walk": "any settings of `train walk`; its flags override them",
+}
+CRAFT_NOTES = {key: quantity.meaning for key, quantity in QUANTITIES.items()} | {
+    "rotors": "pos in metres; spin is how the propeller turns, seen from above"
+}
+WALK_NOTES = {setting.name: setting.doc.text for setting in settings(DEFAULTS)}
+
+
+def editable_yaml(robot: Robot, source: PathLike, options: ReadOptions, folder: Path, walks: bool) -> str:
+    """For a file in `folder`. `source` and `options` are what `robot` was loaded from."""
+    # A multirotor's settings hold one free body and nothing more. Any other robot keeps its description.
+    if robot.rotors and robot.floating and not robot.joints and not robot.needs_mujoco:
+        lines = [CRAFT_HEADER, *_lines({"format": FORMAT} | multirotor_settings(robot), CRAFT_NOTES)]
+    else:
+        content = {"format": FORMAT} | profile_settings(robot, *_description(source, options, folder))
+        lines = [HEADER, *_lines(content, PROFILE_NOTES), *_walk_lines(robot, walks)]
+    return "\n".join(lines) + "\n"
+
+
+def _description(source: PathLike, options: ReadOptions, folder: Path) -> tuple[str, ReadOptions]:
+    """How a file in `folder` names the URDF, xacro or MJCF behind `source`, and how that is read."""
+    name, path = str(source), Path(source)
+    if path.suffix.lower() in SUFFIXES:
+        profile, options = parse_profile(without_format(read_yaml(path, "robot file")), path.parent, options)
+        name, path = profile.choices.file, path_from(path.parent, profile.choices.file)
+    if name in builtin_robots():
+        return name, options
+    path, folder = path.parent.resolve() / path.name, folder.resolve()
+    # A relative path survives when a project is moved; between unrelated folders an absolute one does better.
+    near = any(path.is_relative_to(above) and above.parent != above for above in [folder, *folder.parents[:2]])
+    return Path(os.path.relpath(path, folder) if near else path).as_posix(), options
+
+
+def _walk_lines(robot: Robot, walks: bool) -> Iterator[str]:
+    own = flattened(robot.task_settings.get("walk", {}))
+    if chosen := (gait_settings(robot) if walks else {}) | own:
+        yield f"walk:  # {PROFILE_NOTES['walk']}"
+    for key, value in chosen.items():
+        line = _noted(_flow({key: value})[1:-1], WALK_NOTES.get(key))
+        # Training lifts the feet higher on terrain, unless the file says how high.
+        yield (
+            f"  # {line}; left unset, it is raised on terrain" if key == "foot_lift" and key not in own else f"  {line}"
+        )
+
+
+def _lines(content: Mapping[str, Any], notes: Mapping[str, str]) -> Iterator[str]:
+    """A line for each key, and one for each joint or rotor."""
+    for key, value in content.items():
+        if key == "joints" and value:
+            yield _noted(f"{key}:", notes[key])
+            for joint in value.items():
+                yield from (f"  {line}" for line in _dump(dict([joint]), None).split("\n"))
+        elif key == "rotors":
+            yield _noted(f"{key}:", notes[key])
+            yield from (f"  - {_flow(rotor)}" for rotor in value)
+        else:
+            yield _noted(_flow({key: value})[1:-1], notes.get(key))
+
+
+def _noted(line: str, note: str | None) -> str:
+    return f"{line}  # {note}" if note else line
+
+
+def _flow(content: Mapping[str, Any]) -> str:
+    return _dump(content, True)
+
+
+def _dump(content: Mapping[str, Any], flow: bool | None) -> str:
+    """The library quotes names that YAML would take for something else."""
+    text = yaml.safe_dump(content, default_flow_style=flow, sort_keys=False, allow_unicode=True, width=sys.maxsize)
+    return text.rstrip("\n")
