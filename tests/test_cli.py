@@ -6,6 +6,8 @@ import pytest
 import yaml
 
 import robo_rl
+from robo_rl.cli.main import build_parser
+from robo_rl.cli.train import SETTING
 from robo_rl.robots.load import builtin_robots
 from robo_rl.settings import settings
 from robo_rl.tasks import TASKS, task_class
@@ -68,6 +70,15 @@ FILES = {
         ("check fly-crazyflie --robot go2", "extra driven joint"),
         ("check walk-go2 --trials 0", "from 1"),
         ("check walk-go2 --report out.pdf", ".json or .html"),
+        ("check walk-go2 --terrain stars", "unknown terrain 'stars'"),
+        ("check walk-go2 --step-height 0.1", "--terrain"),
+        ("check walk-go2 --terrain slopes --max-slope 80", "at most 60"),
+        ("check walk-go2 --robot go2 --xacro-args legs", "NAME:=VALUE"),
+        ("play fly-crazyflie --terrain stairs", "only a walking robot"),
+        ("play walk-go2 --robot go2 --xacro-args legs:=6", "not xacro"),
+        ("inspect go2 --repair 2", "true or false"),
+        ("inspect go2 --out junk.xml", "cannot create the folder"),
+        ("inspect walk-go2 --out here", "is a policy"),
         ("play junk.onnx", "not a whole ONNX model"),
         ("play walk-go2 --video out.avi", ".mp4"),
         ("play walk-go2 --port 70000", "65535"),
@@ -93,6 +104,20 @@ def test_flags_override_the_config_file_which_overrides_the_defaults(cli, tmp_pa
     config = yaml.safe_load((tmp_path / "a run" / "config.yaml").read_text())
     assert (config["seed"], config["control_hz"]) == (4, 100)
     assert (config["randomize"]["wind"], config["randomize"]["mass"]) == ([-0.5, 0.5], [1, 1.05])
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("walk --repair --height-scan", {"repair": "true", "height_scan": "true"}),
+        ("--repair walk --ppo.symmetry false", {"repair": "true", "ppo.symmetry": "false"}),
+        ("walk --repair=no --height-scan True", {"repair": "no", "height_scan": "True"}),
+    ],
+)
+def test_switches_work_bare_and_with_a_value(words, expected):
+    arguments = ["train", *words.split()]
+    options = vars(build_parser(arguments).parse_args(arguments))
+    assert {name: options[SETTING + name] for name in expected} == expected
 
 
 @pytest.mark.parametrize("task", TASKS)

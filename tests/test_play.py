@@ -9,7 +9,11 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from support import PROGRAM
+from robo_rl.physics.terrain import Block, Terrain
+from robo_rl.robots.read import ReadOptions
+from robo_rl.viewer.browser import terrain_mesh
+from robo_rl.viewer.player import Player
+from support import PROGRAM, ROOT, rewritten
 
 CHROMIUM_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 CHROMIUM_FLAGS += ["--use-angle=swiftshader", "--enable-unsafe-swiftshader"]
@@ -83,3 +87,31 @@ def test_video_shows_motion(cli, tmp_path, policy, suffix):
         first, last = strip[:400, :640], strip[400:, -640:]
     below_caption = np.abs(first.astype(int) - last)[len(first) // 4 :]
     assert below_caption.mean() > 2
+
+
+def test_a_policy_plays_on_the_ground_that_it_trained_on(tmp_path):
+    def on_slopes(metadata):
+        metadata["provenance"]["config"]["terrain"] = "slopes"
+
+    policy = rewritten(ROOT / "policies" / "walk-go2.onnx", tmp_path / "policy.onnx", on_slopes)
+    assert Player(policy, None, "mujoco", {"terrain": "flat"}, ReadOptions()).terrain is None
+    player = Player(policy, None, "mujoco", {"max_slope": 6}, ReadOptions())
+    while player.time < 0.5 * player.crossing_seconds:
+        player.follow_tour()
+        player.step()
+    _, aside, height = player.simulation.engine.base_pos[0].tolist()
+    assert (player.floor, height - player.floor, aside) == pytest.approx((0.2, 0.3, 0), abs=0.07)
+
+
+def test_a_film_strip_shows_the_terrain(cli, tmp_path):
+    assert cli("play", "walk-go2", "--terrain", "stairs", "--video", tmp_path / "a.png", "--seconds", 0.2)[0] == 0
+    red, _, blue = np.array(Image.open(tmp_path / "a.png"), int).T
+    assert (red > blue + 20).mean() > 0.05  # only blocks are brown
+
+
+def test_the_browser_gets_the_terrains_shape():
+    ramp = terrain_mesh(Terrain.of_blocks([Block((1, 3), (0, 1), (0, 0.5)), Block((3, 4), (0, 1), (0.5, 0.5))], 0.1))
+    assert (ramp.volume, ramp.bounds.tolist()) == (pytest.approx(1.0), [[1, 0, 0], [4, 1, 0.5]])
+    slope = terrain_mesh(Terrain(np.outer(np.arange(1000), np.ones(3)).astype(np.float32) * 0.1, 0.1, (-5, 2)))
+    assert slope.bounds == pytest.approx(np.array([[-5, 2, 0], [94.9, 2.2, 99.9]]))
+    assert slope.face_normals.mean(0) == pytest.approx([-0.707, 0, 0.707], abs=1e-3)

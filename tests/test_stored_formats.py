@@ -8,7 +8,7 @@ import robo_rl
 from support import ROOT
 
 
-@pytest.fixture(params=sorted((ROOT / "tests" / "samples").iterdir()), ids=lambda path: path.name)
+@pytest.fixture(params=sorted((ROOT / "tests" / "samples").glob("format-*")), ids=lambda path: path.name)
 def sample(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "sample")
 

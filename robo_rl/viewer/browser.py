@@ -62,7 +62,7 @@ def _mesh(kind: mujoco.mjtGeom, size: np.ndarray) -> trimesh.Trimesh:
     return trimesh.creation.icosphere(2).apply_scale(size if kind == mujoco.mjtGeom.mjGEOM_ELLIPSOID else size[0])
 
 
-def _terrain_mesh(terrain: Terrain) -> trimesh.Trimesh:
+def terrain_mesh(terrain: Terrain) -> trimesh.Trimesh:
     if terrain.blocks:
         box = trimesh.creation.box()
         far, left, upper = (box.vertices > 0).astype(int).T
@@ -92,7 +92,7 @@ class _View:
             "/world/ground", 20, 20, cell_size=0.25, section_size=1.0, shadow_opacity=0.25
         )
         if player.terrain:
-            mesh = _terrain_mesh(player.terrain)
+            mesh = terrain_mesh(player.terrain)
             server.scene.add_mesh_simple(
                 "/world/terrain",
                 np.asarray(mesh.vertices),
