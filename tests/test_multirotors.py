@@ -13,6 +13,7 @@ from robo_rl.errors import InputError
 from robo_rl.robots.load import load_robot, robot_from_text
 from robo_rl.robots.multirotor import hover_thrust, mixer
 from robo_rl.robots.multirotor_file import multirotor_settings, spec_from_settings
+from robo_rl.tasks.fly import Fly
 from support import ROOT, TINY, make_task
 
 
@@ -113,14 +114,15 @@ def test_a_robot_with_joints_has_no_such_settings():
 
 
 def test_names_stay_text():
-    names = ['"/><body name="x', "a & b", 3, "ротор"]
+    names = ['"/><body name="x', "a & b", 3, "ротор\u200d"]
     robot = craft(QUAD | {"name": 450, "rotors": changed(X, name=names)})
     assert (robot.name, [rotor.name for rotor in robot.rotors]) == ("450", [*map(str, names)])
 
 
-def test_the_manuals_example_can_hover():
+def test_the_manuals_example_can_hover(tmp_path):
     example = re.search(r"```yaml\n(.*?)```", (ROOT / "docs" / "multirotors.md").read_text(), re.DOTALL)[1]
-    assert hover_thrust(craft(yaml.safe_load(example))) == pytest.approx([1.5 * 9.81 / 4] * 4)
+    (tmp_path / "quad.yaml").write_text(example)
+    assert hover_thrust(load_robot(tmp_path / "quad.yaml")) == pytest.approx([1.5 * 9.81 / 4] * 4)
 
 
 @pytest.mark.parametrize(
@@ -199,6 +201,11 @@ def test_the_crazyflie_gets_none_of_the_help_for_large_craft():
     task = make_task("fly")
     assert (task.foresight, task.controller.sluggish) == ((0, 0), False)
     assert task.controller.mix.abs().amax(1).tolist() == [1] * 4
+
+
+def test_only_a_craft_that_is_slow_to_tilt_trains_for_longer():
+    suited = [Fly.suited_settings(robot, Fly.defaults) for robot in (load_robot("crazyflie"), craft(QUAD), craft(HEXA))]
+    assert suited == [{}, {}, {"ppo.iterations": 210}]
 
 
 def test_a_large_craft_tilts_no_faster_than_it_can_brake(tmp_path):

@@ -1,6 +1,7 @@
 """A multirotor as a few settings, such as a short YAML file holds: to a MuJoCo spec, and back."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from robo_rl.robots.parts import DEFAULT_ROTOR_LAG
 
 MAX_ROTORS = 32
 UP = (0.0, 0.0, 1.0)
+CONTROL = r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]"  # what MJCF cannot hold in a name
 SPINS = {"cw": 1, "ccw": -1, "1": 1, "+1": 1, "-1": -1}
 # Guesses, near the figures of common quadrotors.
 INERTIA_SHARES = (0.2, 0.2, 0.37)  # of mass times the square of the arm
@@ -81,7 +83,7 @@ class _Entries:
 
     def name(self, default: str) -> str:
         name = self.content["name"] if self.has("name") else default
-        if type(name) not in (str, int) or not str(name).strip() or not str(name).isprintable():
+        if type(name) not in (str, int) or not str(name).strip() or re.search(CONTROL, str(name)):
             raise self.refusal("name", "one line of text, in quotes")
         return str(name)
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -32,6 +32,7 @@ STEERING = 100.0  # rad/s^2 of roll and pitch that one unit of action should giv
 MOST_GAIN = 2.0  # on a sluggish craft, which gives less; one unit then stops a rotor
 TOP_RATE, EASING = 1.1, 0.05  # its fastest tilt, over the root of its authority; and s in which it closes in on that
 NIMBLE_TILT, NIMBLE_TURN = 0.11, 0.2  # s: a little over the Crazyflie's, on which the rewards were tuned
+MOST_COURSE, MOST_HEADING = 0.2, 0.5  # s of foresight
 LOST_BEYOND = 2.5  # m
 
 
@@ -175,7 +176,8 @@ class Foresight(NamedTuple):
         """From the time scales of tilting and of turning that the rotors allow. A nimble craft needs none."""
         _, roll, pitch, yaw = (controller.authority**-0.5).tolist()
         tilting = max(roll, pitch) + controller.lag
-        return Foresight(min(max(2 * (tilting - NIMBLE_TILT), 0.0), 0.2), min(max(yaw - NIMBLE_TURN, 0.0), 0.5))
+        course, heading = max(2 * (tilting - NIMBLE_TILT), 0.0), max(yaw - NIMBLE_TURN, 0.0)
+        return Foresight(min(course, MOST_COURSE), min(heading, MOST_HEADING))
 
 
 class Fly(Task):
@@ -221,6 +223,12 @@ class Fly(Task):
     )
     config: FlyConfig
     controller: FlyController
+
+    @classmethod
+    def suited_settings(cls, robot: Robot, config: Any) -> dict[str, Any]:
+        """A craft that is slow to tilt has little height to spare after a throw, and needs more practice."""
+        slow = Foresight.of(FlyController(config, robot)).course == MOST_COURSE
+        return {"ppo.iterations": 2 * cls.defaults.ppo.iterations} if slow else {}
 
     def __init__(self, config: FlyConfig, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
         super().__init__(config, robot, rewards)

@@ -42,7 +42,7 @@ def portrait(robot: Robot, phases: Sequence[float] | None) -> Image.Image:
             renderer.data.qpos[:3] = raised
         mujoco.mj_kinematics(renderer.model, renderer.data)
         view.lookat = (low + high) / 2 + raised
-        view.distance = 0.54 * max(np.linalg.norm(high - low), robot.size) / math.tan(math.radians(FIELD_OF_VIEW / 2))
+        view.distance = 0.54 * max(math.dist(high, low), robot.size) / math.tan(math.radians(FIELD_OF_VIEW / 2))
         for index, (title, (view.azimuth, view.elevation)) in enumerate(VIEWS.items()):
             panel = renderer.draw()
             pen = ImageDraw.Draw(panel)
