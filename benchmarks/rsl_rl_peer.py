@@ -12,7 +12,6 @@ import io
 import sys
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -23,7 +22,7 @@ from training_time import timed
 
 import robo_rl
 from robo_rl.learn.export import export_policy
-from robo_rl.robots.load import load_robot
+from robo_rl.learn.session import resolve
 from robo_rl.tasks.walk import Walk
 
 OURS = Walk.defaults.ppo
@@ -65,10 +64,24 @@ class Adapter(VecEnv):
         return self.get_observations(), 0.09 * step.reward, ended, {"time_outs": step.timed_out}
 
 
+class Memoryless(torch.nn.Module):
+    """The peer's actor, as `export_policy` calls one."""
+
+    memory_size = 0
+
+    def __init__(self, actor: torch.nn.Module) -> None:
+        super().__init__()
+        self.actor = actor
+
+    def forward(self, observation: torch.Tensor, memory: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.actor(observation), memory
+
+
 def peer_seconds(robot: str, seed: int, recipe: dict, limit: float, policy: Path) -> tuple[float, int, bool]:
     """Training seconds and steps until the first policy that passes, or until `limit`; and whether one did."""
     torch.manual_seed(seed)
-    task = Walk(replace(Walk.defaults, engine="mujoco", physics_dt=0.005, seed=seed), load_robot(robot))
+    settings = {"robot": robot, "engine": "mujoco", "physics_dt": 0.005, "seed": seed}
+    task = Walk(*resolve(Walk, None, settings, resume=False))
     model = {"class_name": "MLPModel", "activation": recipe["activation"], "obs_normalization": True}
     noise = {"class_name": "GaussianDistribution", "init_std": 1.0}
     config = {
@@ -86,7 +99,7 @@ def peer_seconds(robot: str, seed: int, recipe: dict, limit: float, policy: Path
         runner.learn(STEPS_BETWEEN_CHECKS // (recipe["horizon"] * task.num_envs))
         seconds, steps = seconds + time.perf_counter() - started, steps + STEPS_BETWEEN_CHECKS
         task.curriculum(steps / (OURS.iterations * OURS.horizon * task.num_envs), {})
-        export_policy(task, runner.get_inference_policy().as_onnx(), policy, {})
+        export_policy(task, Memoryless(runner.get_inference_policy().as_onnx()), policy, {})
         # A few trials first: most policies are far from passing, and the whole check takes longer than their training.
         screening = robo_rl.check(policy, robot, trials=10)
         near = screening.metrics["speed_error"].value < 0.1

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import torch
 
 from robo_rl.learn.session import resolve
 from robo_rl.robots.load import robot_from_text
@@ -29,6 +30,10 @@ def make_task(name, rewards=(), **settings):
     """The task as `train` would build it from `settings`, but tiny."""
     kind = task_class(name)
     return kind(*resolve(kind, None, flattened(TINY | settings), resume=False), rewards)
+
+
+def mirrored(mirror, values):
+    return values[:, list(mirror.sources)] * torch.tensor(mirror.signs)
 
 
 def robot(body, extra=""):

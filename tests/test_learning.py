@@ -10,14 +10,10 @@ from robo_rl.learn.ppo import PPO, Adam, advantages
 from robo_rl.robots.symmetry import ROTATION, VECTOR, Mirror, find_symmetry
 from robo_rl.settings import settings
 from robo_rl.tasks import TASKS
-from robo_rl.tasks.walk import WalkConfig
-from support import TINY, make_task
+from robo_rl.tasks.walk_config import WalkConfig
+from support import TINY, make_task, mirrored
 
 NO_RANDOMIZATION = {setting.name: setting.value for setting in settings(Randomization(), "randomize.")}
-
-
-def mirrored(mirror, values):
-    return values[:, list(mirror.sources)] * torch.tensor(mirror.signs)
 
 
 @pytest.mark.parametrize("name", TASKS)

@@ -14,6 +14,8 @@ from robo_rl.physics.native.engine import NativeEngine
 from robo_rl.robots.load import load_robot
 from support import ROOT, flywheel, random_tree
 
+FLAT = torch.zeros(1)  # the table of heights of a kernel without terrain
+
 
 def stir(engine, seed):
     generator = torch.Generator().manual_seed(seed)
@@ -80,7 +82,7 @@ def test_sine_and_cosine_hold_for_many_turns():
     program = trace.Program({}, dict(enumerate(trace.sincos(trace.Graph().node("load", 0)), 1)))
     data = torch.zeros(3, 4096)
     data[0] = torch.linspace(-30, 30, 4096)
-    cpu.CpuKernel("sincos", lambda: program).run(data, 4096, 0)
+    cpu.CpuKernel("sincos", lambda: program).run(data, 4096, 0, FLAT)
     assert torch.allclose(data[1:], torch.stack([data[0].sin(), data[0].cos()]), atol=3e-6, rtol=0)
 
 
@@ -95,7 +97,7 @@ def tumbling():
 
 def stepped(engine, kernel):
     data = engine.data.clone()
-    kernel.run(data, engine.num_envs, engine.substeps)
+    kernel.run(data, engine.num_envs, engine.substeps, FLAT)
     return data[:, : engine.num_envs]
 
 

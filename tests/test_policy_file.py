@@ -115,8 +115,10 @@ def test_normaliser_is_inside_the_graph(tmp_path):
 
 def test_export_that_differs_from_the_network_is_not_written(tmp_path):
     class Untraceable(nn.Module):
-        def forward(self, observation):
-            return observation[:, :12] + (0.0 if torch.jit.is_tracing() else 0.01)
+        memory_size = 0
+
+        def forward(self, observation, memory):
+            return observation[:, :12] + (0.0 if torch.jit.is_tracing() else 0.01), memory
 
     task = make_task("walk")
     task.reset_ended()

@@ -1,5 +1,6 @@
 from dataclasses import fields
 
+import numpy as np
 import pytest
 import torch
 
@@ -21,10 +22,11 @@ ROTOR_RANGES = (
     "wind",
 )
 RANGES = [field.name for field in fields(Randomization) if field.name not in ("com_links", "push_interval")]
+SCAN_POINTS = np.array([[0.3, 0.0]])
 
 
 def make_world(engine_name, robot, count=8, **ranges):
-    world = World(engine_class(engine_name)(robot, count, 0.02), Randomization(**ranges), seed=0)
+    world = World(engine_class(engine_name)(robot, count, 0.02), Randomization(**ranges), 0, SCAN_POINTS)
     world.reset(torch.arange(count))
     return world
 

@@ -6,9 +6,9 @@ import pytest
 from robo_rl.errors import InputError
 from robo_rl.robots.load import builtin_robots, load_robot, robot_from_text
 from robo_rl.robots.mjcf import self_contained
-from robo_rl.robots.stance import standing_torque
+from robo_rl.robots.statics import standing_torque
 from robo_rl.robots.symmetry import find_symmetry
-from robo_rl.tasks.walk import gait_offsets
+from robo_rl.tasks.walk_config import alternating_phases
 from support import flywheel, random_tree
 
 GO2 = builtin_robots()["go2"].read_text()
@@ -56,7 +56,7 @@ def test_stance_is_worked_out_without_names_pose_or_gains():
     )
     assert 20 < robot.kp[0] < 35
     assert len(robot.warnings) == 2
-    assert gait_offsets(robot) == [0.5, 0, 0, 0.5]
+    assert alternating_phases(robot) == [0.5, 0, 0, 0.5]
 
 
 def test_standing_torque_carries_the_weight_on_the_knees():
