@@ -89,3 +89,27 @@ def named(items, name):
 
 def warned(robot, *words):
     return any(all(word in warning for word in words) for warning in robot.warnings)
+
+
+def dog(axes=((1, 0, 0), (0, 1, 0), (0, 0, 1)), legs=((1, 1), (1, -1), (-1, 1), (-1, -1))):
+    """A quadruped of 6 kg with straight legs. `axes` are forward, left and up in its links' frames."""
+
+    def at(*vector):
+        return " ".join(f"{value:g}" for value in np.dot(vector, axes))
+
+    def solid(name, mass, centre, *shapes):
+        return link(name, inertial(mass, [0.005 * mass] * 3, f'<origin xyz="{centre}"/>'), *shapes)
+
+    trunk = shape(f'<box size="{at(0.4, 0.12, 0.08).replace("-", "")}"/>')
+    parts = [link("trunk", inertial(3, np.abs(np.dot([0.01, 0.04, 0.045], axes))), trunk)]
+    for ahead, left in legs:
+        leg, limit = f"{'front' if ahead > 0 else 'rear'}_{'left' if left > 0 else 'right'}", LIMIT.replace('1"', '2"')
+        parts += [
+            solid(f"{leg}_hip", 0.3, at(0, 0, 0)),
+            solid(f"{leg}_thigh", 0.35, at(0, 0, -0.05)),
+            solid(f"{leg}_shin", 0.1, at(0, 0, -0.07), shape('<sphere radius="0.02"/>', xyz=at(0, 0, -0.15))),
+            joint(f"{leg}_roll", "trunk", f"{leg}_hip", xyz=at(0.16 * ahead, 0.06 * left, 0), axis=at(1, 0, 0)),
+            joint(f"{leg}_pitch", f"{leg}_hip", f"{leg}_thigh", "revolute", limit, at(0, 0.04 * left, 0), at(0, 1, 0)),
+            joint(f"{leg}_knee", f"{leg}_thigh", f"{leg}_shin", "revolute", limit, at(0, 0, -0.15), at(0, 1, 0)),
+        ]
+    return urdf(*parts)

@@ -209,9 +209,9 @@ def test_fixed_links_keep_their_names_and_the_base_can_float():
     robot = robot_from_text(text, "test")
     assert [link.name for link in robot.links] == ["base", "arm", "tip"]
     assert (robot.links[2].parent, robot.links[2].pos.tolist()) == (1, [0.2, 0, 0])
-    spec, undecided = read_spec(text, None, ReadOptions(), [])
+    spec, is_urdf = read_spec(text, None, ReadOptions(), [])
     spec.worldbody.first_body().add_freejoint()
-    assert (undecided, spec.compile().body_subtreemass[1]) == (True, 3)
+    assert (is_urdf, spec.compile().body_subtreemass[1]) == (True, 3)
 
 
 @pytest.mark.parametrize(

@@ -33,8 +33,6 @@ def describe(spec: mujoco.MjSpec, profile: Profile, warnings: list[str]) -> Robo
     touching = [shapes[index] for foot in feet for index in foot.shapes] or shapes
     friction, rolling_friction = parts.ground_friction(model, touching)
     links = parts.links(model)
-    if feet:
-        _ignore_overlaps(spec, model, data, warnings)
     return Robot(
         name=spec.modelname,
         floating=parts.is_floating(model),
@@ -155,15 +153,3 @@ def _gains(
         kd[undamped] = (kp * suitable[1] / suitable[0])[undamped]
         warnings.append(f"no damping is given for {', '.join(names[undamped])}; kd was worked out from kp")
     return np.where(np.isnan(chosen_kp), kp, chosen_kp) * driven, np.where(np.isnan(chosen_kd), kd, chosen_kd) * driven
-
-
-def _ignore_overlaps(spec: mujoco.MjSpec, model: mujoco.MjModel, data: mujoco.MjData, warnings: list[str]) -> None:
-    """Links whose shapes overlap while the robot stands are drawn too fat. They would jam its joints."""
-    mujoco.mj_collision(model, data)
-    pairs = sorted({tuple(sorted(bodies)) for bodies in model.geom_bodyid[data.contact.geom].tolist()})
-    names = [[model.body(body).name for body in pair] for pair in pairs]
-    for first, second in names:
-        spec.add_exclude(bodyname1=first, bodyname2=second)
-    if names:
-        listed = ", ".join(" and ".join(pair) for pair in names)
-        warnings.append(f"these links overlap in the default pose, so their contacts are ignored: {listed}")

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 ShapeKind = Literal["sphere", "capsule", "box", "cylinder"]
+Axis = Literal["+x", "-x", "+y", "-y", "+z", "-z"]
 GRAVITY = 9.81
 
 
@@ -110,6 +111,7 @@ class Robot:
     needs_mujoco: tuple[str, ...]  # features that the native engine lacks
     spec: mujoco.MjSpec = field(repr=False, compare=False)  # the file after repairs, without scenery
     model: mujoco.MjModel = field(repr=False, compare=False)  # compiled from it; not to be changed
+    file_axes: tuple[Axis, Axis] = ("+x", "+z")  # those of the file's root link that point forward and up
 
     @property
     def mass(self) -> float:

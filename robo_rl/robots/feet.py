@@ -1,13 +1,16 @@
 """Limbs and feet, from geometry. Names are never looked at."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 import mujoco
 import numpy as np
 
-from robo_rl.robots.description import Array, Foot, Shape
+from robo_rl.robots.description import Array, Foot, Robot, Shape
 from robo_rl.robots.parts import is_floating
+
+CLEARANCE = 0.3  # the least room under a standing trunk, as a share of the height of the hips
 
 
 def posed(model: mujoco.MjModel, joint_pos: Array, data: mujoco.MjData | None = None) -> mujoco.MjData:
@@ -102,3 +105,28 @@ def find_feet(model: mujoco.MjModel, shapes: Sequence[Shape], joint_pos: Array) 
         foot for foot in feet if -foot.stance[2] > depth - 0.2 * max(min(depth, foot.leg_length), 0.3 * foot.leg_length)
     ]
     return tuple(feet) if len(feet) >= 2 else ()
+
+
+def _own_joints(robot: Robot) -> list[list[int]]:
+    """Of each leg, those that move no other foot: a waist or a spine is left out."""
+    counts = Counter(joint for foot in robot.feet for joint in foot.joints)
+    return [[joint for joint in foot.joints if counts[joint] == 1] for foot in robot.feet]
+
+
+def hips(robot: Robot) -> Array:
+    """(foot, axis): where each leg begins, in the base's frame."""
+    return posed(robot.model, robot.default_pos).xanchor[[own[0] + 1 for own in _own_joints(robot)]]
+
+
+def stands(robot: Robot) -> bool:
+    """Whether its feet are under its weight and hold its trunk up. The hands of a torso on a pedestal do not."""
+    if not robot.feet:
+        return False
+    data, soles = posed(robot.model, robot.default_pos), np.array([foot.stance for foot in robot.feet])
+    weight, slack = data.subtree_com[1], 0.15 * robot.leg_length
+    if ((weight < soles.min(0) - slack) | (weight > soles.max(0) + slack))[:2].any():
+        return False
+    shared = {joint for foot in robot.feet for joint in foot.joints}.difference(*_own_joints(robot))
+    trunk = [shape for shape in robot.shapes if shared.issuperset(_chain(robot.model, shape.link))]
+    belly = min((-_placed(data, shape, np.array([0, 0, -1.0]))[1] for shape in trunk), default=math.inf)
+    return bool(belly + robot.stand_height > CLEARANCE * (hips(robot)[:, 2].mean() + robot.stand_height))

@@ -2,16 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import mujoco
+import numpy as np
 
 from robo_rl.errors import InputError, first_line, unknown
 from robo_rl.files import PathLike, bundled, read_text
 from robo_rl.robots import parts
+from robo_rl.robots.base_frame import BASE, USUAL, axes_of, faces_back, faces_sideways, left_of, origin_is_low, rebased
 from robo_rl.robots.derive import describe
-from robo_rl.robots.description import Robot
+from robo_rl.robots.description import Array, Axis, Robot
+from robo_rl.robots.feet import hips, stands
 from robo_rl.robots.multirotor_file import spec_from_settings
+from robo_rl.robots.overlaps import without_overlaps
 from robo_rl.robots.profile import SUFFIXES, Profile, parse_profile, path_from, without_format
 from robo_rl.robots.read import ReadOptions, read_spec
 from robo_rl.robots.xml_tree import MAX_MEGABYTES
@@ -61,19 +66,61 @@ def robot_from_text(
     warnings: list[str] = []
     options, profile = options or ReadOptions(), profile or Profile()
     with _blamed_on(label):
-        spec, undecided = read_spec(text, path, options, warnings)
-        floating = profile.choices.floating
-        if undecided and floating is not False and not parts.is_floating(spec.compile()):
-            # URDF does not say whether the base moves. It does if the robot then has feet.
-            free = spec.copy()
-            free.worldbody.first_body().add_freejoint(name="floating_base")
-            robot = describe(free, profile, warnings.copy())
-            if robot.feet or floating:
-                return robot
-        robot = describe(spec, profile, warnings)
-        if floating not in (None, robot.floating):
+        spec, is_urdf = read_spec(text, path, options, warnings)
+        walker = _walker(spec, profile, warnings) if is_urdf else None
+        robot = walker or describe(spec, profile, warnings)
+        choices = profile.choices
+        if choices.floating not in (None, robot.floating):
             raise InputError("'floating' cannot change a base that the description settles. Edit its free joint")
+        if not walker and (choices.forward or "+x", choices.up or "+z") != USUAL:
+            raise InputError("'forward' and 'up' turn a URDF that then stands on feet. Correct them, or leave them out")
+        return without_overlaps(replace(robot, warnings=(*robot.warnings, *_frame_doubts(robot, profile))), is_urdf)
+
+
+def _walker(spec: mujoco.MjSpec, profile: Profile, warnings: list[str]) -> Robot | None:
+    """URDF says neither whether the base moves nor which way is up. It moves if the robot then stands."""
+    choices, free = profile.choices, spec.copy()
+    declared = parts.is_floating(spec.compile())
+    if choices.floating is False or (spec.worldbody.first_body().joints and not declared):
+        return None
+    if not declared:
+        free.worldbody.first_body().add_freejoint(name="floating_base")
+
+    def seen(forward: Axis, up: Axis, origin: Array | None = None) -> Robot:
+        """`origin` is in the root link's frame."""
+        if origin is None and (forward, up) == USUAL:
+            return describe(free.copy(), profile, warnings.copy())
+        origin = np.zeros(3) if origin is None else origin
+        note = (
+            f"the base is a new link {BASE}, at ({', '.join(f'{value:g}' for value in origin)}) m in the frame of "
+            f"'{free.worldbody.first_body().name}', whose {forward} is forward and {up} is up. The policy's inputs "
+            "are in that base's frame. To choose, set 'forward' and 'up' in the robot's YAML file"
+        )
+        turned = rebased(free, origin, axes_of(forward, up))
+        return replace(describe(turned, profile, [*warnings, note]), file_axes=(forward, up))
+
+    ups: list[Axis] = [choices.up] if choices.up else ["+z", "+y"]  # CAD programs draw with y up
+    ups = [up for up in ups if up[1] not in (choices.forward or "")] or ups
+    tries = (seen(choices.forward or ("+y" if up[1] == "x" else "+x"), up) for up in ups)
+    first = next(tries)
+    robot = first if stands(first) else next(filter(stands, tries), None)
+    if not (robot := robot or (first if declared or choices.floating or profile.feet else None)) or not robot.feet:
         return robot
+    forward, up = robot.file_axes
+    centre = (hips(robot).mean(0) @ axes_of(forward, up)).round(3) + 0.0
+    if choices.forward is None and faces_sideways(robot):
+        return seen(left_of(forward, up), up, centre)
+    return seen(forward, up, centre) if origin_is_low(robot) or (forward, up) != USUAL else robot
+
+
+def _frame_doubts(robot: Robot, profile: Profile) -> Iterator[str]:
+    if robot.feet and origin_is_low(robot):
+        yield "the base's origin is near the ground, so heights and falls are misjudged. Move it between the hips"
+    if robot.feet and profile.choices.forward is None and (faces_sideways(robot) or faces_back(robot)):
+        yield (
+            "it seems not to face along its base's x, which commands take for forward. "
+            "Set 'forward' in the YAML file of a URDF; in MJCF, put the robot inside a base body that is turned"
+        )
 
 
 @contextmanager

@@ -1,24 +1,34 @@
 """Switches off collisions between links whose shapes overlap by construction."""
 
+from dataclasses import replace
+
 import mujoco
 import numpy as np
 
+from robo_rl.robots.description import Array, Robot
+from robo_rl.robots.feet import posed
 from robo_rl.robots.mjcf import self_contained
 from robo_rl.robots.wording import listed
 
 
-def exclude_overlaps(spec: mujoco.MjSpec, with_hulls: bool, warnings: list[str]) -> None:
-    """Hulls and fitted primitives are fatter than the parts, and would push a resting robot's joints apart."""
-    models = [spec.compile()] if with_hulls else []
+def without_overlaps(robot: Robot, with_hulls: bool) -> Robot:
+    """Hulls and fitted primitives are fatter than the parts, and would push a resting robot's joints apart.
+
+    It rests in the pose that its file draws, and in its default pose.
+    """
+    spec, models = robot.spec, [robot.model] if with_hulls else []
     if spec.meshes:
         models.append(mujoco.MjModel.from_xml_string(self_contained(spec)))
-    pairs = sorted({pair for model in models for pair in _overlapping(model)})
+    poses = [np.array([np.clip(joint.reference, *joint.limits) for joint in robot.joints]), robot.default_pos]
+    pairs = sorted({pair for model in models for pose in poses for pair in _overlapping(model, pose)})
+    if not pairs:
+        return robot
     for first, second in pairs:
         spec.add_exclude(bodyname1=first, bodyname2=second)
     # MuJoCo never collides the two sides of a joint anyway, unless one is a fixed base.
-    apart = [f"{first} and {second}" for first, second in pairs if not _adjacent(models[0], first, second)]
-    if apart:
-        warnings.append(f"links that overlap at rest do not collide with each other: {listed(apart, 6)}")
+    apart = [f"{first} and {second}" for first, second in pairs if not _adjacent(robot.model, first, second)]
+    warnings = [f"links that overlap at rest do not collide with each other: {listed(apart, 6)}"] if apart else []
+    return replace(robot, model=spec.compile(), warnings=(*robot.warnings, *warnings))
 
 
 def _adjacent(model: mujoco.MjModel, *links: str) -> bool:
@@ -26,12 +36,8 @@ def _adjacent(model: mujoco.MjModel, *links: str) -> bool:
     return bool(model.body_weldid[model.body_parentid[outer]] == inner)
 
 
-def _overlapping(model: mujoco.MjModel) -> set[tuple[str, str]]:
-    data = mujoco.MjData(model)
-    for joint in np.flatnonzero(model.jnt_limited):
-        address = model.jnt_qposadr[joint]
-        data.qpos[address] = np.clip(data.qpos[address], *model.jnt_range[joint])
-    mujoco.mj_kinematics(model, data)
+def _overlapping(model: mujoco.MjModel, joint_pos: Array) -> set[tuple[str, str]]:
+    data = posed(model, joint_pos)
     mujoco.mj_collision(model, data)
     bodies = np.sort(model.geom_bodyid[data.contact.geom[data.contact.dist < 0]], axis=1)
     return {(model.body(first).name, model.body(second).name) for first, second in bodies}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from robo_rl.errors import InputError, unknown
-from robo_rl.robots.description import Robot
+from robo_rl.robots.description import Axis, Robot
 from robo_rl.robots.read import ReadOptions
 from robo_rl.settings import Doc, updated
 
@@ -31,6 +31,8 @@ class Choices:
     file: Annotated[str, Doc("the description, from this file's folder; or a built-in robot's name")] = ""
     repair: Annotated[bool, Doc("replace impossible masses and inertias")] = False
     floating: Annotated[bool | None, Doc("whether the base of a URDF moves")] = None
+    forward: Annotated[Axis | None, Doc("the axis of a URDF's root link that points forward")] = None
+    up: Annotated[Axis | None, Doc("and the one that points up")] = None
     symmetric: Annotated[bool, Doc("false to ignore a left-right symmetry")] = True
     contact_stiffness: Annotated[float | None, Doc("N/m at each contact point, in the native engine", 1e-3, 1e9)] = None
 
@@ -111,6 +113,8 @@ def profile_settings(robot: Robot, file: str, options: ReadOptions) -> dict[str,
         joints[joint.name] = {key: float(f"{value:.6g}") for key, value in values.items()}
     return content | {
         "floating": robot.floating,
+        "forward": robot.file_axes[0],
+        "up": robot.file_axes[1],
         "symmetric": robot.may_mirror,
         "contact_stiffness": float(f"{robot.contact_stiffness:.6g}"),
         "feet": [foot.name for foot in robot.feet],

@@ -10,7 +10,6 @@ import mujoco
 from robo_rl.errors import InputError
 from robo_rl.robots import mjcf, mjcf_files, urdf, xacro
 from robo_rl.robots.inertia import check_inertias
-from robo_rl.robots.overlaps import exclude_overlaps
 from robo_rl.robots.packages import Locator
 from robo_rl.robots.xml_tree import parse_xml
 
@@ -23,7 +22,7 @@ class ReadOptions:
 
 
 def read_spec(text: str, path: Path | None, options: ReadOptions, warnings: list[str]) -> tuple[mujoco.MjSpec, bool]:
-    """The spec, and whether the file leaves open if its base moves. With no `path`, it must be self-contained."""
+    """The spec, and whether the file is URDF. With no `path`, it must be self-contained."""
     root, locator = parse_xml(text), Locator(path, options.package_path) if path else None
     if root.tag not in ("mujoco", "mujocoinclude", "robot"):
         raise InputError(f"its root element is <{root.tag}>. Give an MJCF (<mujoco>), URDF or xacro (<robot>) file")
@@ -40,6 +39,4 @@ def read_spec(text: str, path: Path | None, options: ReadOptions, warnings: list
     else:
         spec = mjcf_files.build_spec(root, text, locator, warnings)
     check_inertias(spec, options.repair, is_urdf, warnings)
-    if is_urdf or spec.meshes:
-        exclude_overlaps(spec, is_urdf, warnings)
-    return spec, is_urdf and not spec.worldbody.first_body().joints
+    return spec, is_urdf
