@@ -72,7 +72,6 @@ class ActorCritic(Stateful):
         device, self.observed = generator.device, observed
         self.normalizer = Normalizer(total, device, mirrors and mirrors.observation)
         self.cell = make_cell(config.memory, observed, config.memory_width)
-        self.memory_size = self.cell.state_size if self.cell else 0
         self.actor = _mlp([observed + (self.cell.width if self.cell else 0), *config.actor, actions]).to(device)
         self.critic = _mlp([total, *config.critic, 1]).to(device)
         self.log_std = nn.Parameter(torch.full((actions,), math.log(config.initial_noise), device=device))
@@ -90,6 +89,10 @@ class ActorCritic(Stateful):
                         parameter.uniform_(-bound, bound, generator=generator)
             self.weights = self.tied(nn.utils.parameters_to_vector(self.parameters))
             nn.utils.vector_to_parameters(self.weights, self.parameters)  # they are views of it from here on
+
+    @property
+    def memory_size(self) -> int:
+        return self.cell.state_size if self.cell else 0
 
     def _ties(self, config: PPOConfig, mirrors: Mirrors) -> tuple[Tensor, Tensor]:
         """For each weight, the index and the sign of its mirror image."""

@@ -51,8 +51,9 @@ def resolve(
         except InputError as error:
             raise InputError(f"robot file {config.robot}, under '{kind.name}': {error}") from None
         config = _with_full_paths(updated(stored, kind.suited_settings(robot, asked) | own | dict(changes)))
-    elif earlier.stance and earlier.joints == robot.driven_names and earlier.robot in (None, _digest(robot)):
-        if resume or config.robot == stored.robot:  # the rules that work a stance out may have changed since
+    elif earlier.stance and earlier.joints == robot.driven_names:
+        same = earlier.robot == _digest(robot) if earlier.robot else resume or config.robot == stored.robot
+        if same:  # the rules that work a stance out may have changed since
             robot = with_stance(robot, earlier.joints, **earlier.stance)
     return config, robot
 
