@@ -96,7 +96,8 @@ def clearance(shapes: Sequence[Shape], links: Sequence[Mount], frame: Frame, ter
     if terrain is not None:
         balls = [ball for shape in shapes for ball in _balls(shape, links[shape.link], frame, True)]
         places = [(frame.pos + frame.rotation @ pos, radius) for pos, radius in balls]
-        return reduce(minimum, (place[2] - radius - rough_height(terrain, place) for place, radius in places))
+        rough = reduce(minimum, (place[2] - radius - rough_height(terrain, place) for place, radius in places))
+        return rough - terrain.cell / 2  # on a slope the ground is higher than its nearest grid point
 
     def lowest(shape: Shape) -> Scalar:
         mount = links[shape.link].then(shape.pos, shape.rotation)

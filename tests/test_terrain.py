@@ -1,0 +1,132 @@
+"""What every engine must do on terrain, checked against theory.
+
+The native engine compiles a kernel for each size of grid, so most tests here share one.
+"""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from robo_rl.config import Randomization
+from robo_rl.physics import ENGINES, engine_class
+from robo_rl.physics.terrain import Block, Terrain
+from robo_rl.robots.load import load_robot
+from robo_rl.tasks.grounds import KINDS, LEVELS, generated_ground
+from robo_rl.tasks.rotations import quat_from_turn
+from robo_rl.tasks.world import World
+from support import free_body
+
+G, CELL, ORIGIN = 9.81, 0.05, (-2.0, -1.0)
+X, Y = np.meshgrid(ORIGIN[0] + CELL * np.arange(101), ORIGIN[1] + CELL * np.arange(81), indexing="ij")
+HALF_HEIGHT, SLOPE = 0.03, math.radians(20)
+STAIRS = [Block((0, 1), (-1, 1), (0.1, 0.1)), Block((1, 2), (-1, 1), (0.2, 0.2))]
+COURSE = Terrain.of_blocks([*STAIRS, Block((2, 5), (-1, 1), (0.2, 0.2 + 3 * math.tan(SLOPE)))], 0.02)
+
+
+def grid(heights):
+    return Terrain(np.asarray(heights, np.float32), CELL, ORIGIN)
+
+
+def boxes(engine_name, terrain, places, turn=(0, 0, 0)):
+    box = free_body(f'type="box" size="0.1 0.1 {HALF_HEIGHT}"')
+    engine = engine_class(engine_name)(box, len(places), 0.1, terrain=terrain)
+    engine.base_pos[:], engine.base_quat[:] = torch.tensor(places), quat_from_turn(torch.tensor(turn)[None].float())
+    return engine
+
+
+def run(engine, seconds):
+    for _ in range(round(seconds / (engine.physics_dt * engine.substeps))):
+        engine.step()
+
+
+@pytest.mark.parametrize("kind", ["height map", "stairs"])
+def test_dropped_box_rests_at_the_grounds_height(engine_name, kind):
+    if kind == "stairs":
+        terrain, places = COURSE, [(-0.5, 0, 0), (0.5, 0.5, 0.1), (1.5, -0.5, 0.2), (1.5, 1.5, 0)]
+    else:
+        terrain = grid(0.3 * (X > 1) + 0.1 * (Y > 2) - 0.2)
+        places = [(0, 0, -0.2), (2, 0, 0.1), (0, 2.5, -0.1), (2, 2.5, 0.2)]
+    engine = boxes(engine_name, terrain, np.add(places, [0, 0, 0.1]))
+    run(engine, 1.5)
+    assert engine.base_pos.numpy() == pytest.approx(np.add(places, [0, 0, HALF_HEIGHT]), abs=0.005)
+    assert engine.link_force[:, 0].tolist() == pytest.approx([2 * G] * 4, rel=0.03)
+    assert engine.ground_height(*engine.base_pos.T[:2]).tolist() == pytest.approx([z for *_, z in places], abs=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["map along x", "map along y", "ramp"])
+def test_box_holds_or_slides_on_a_slope_by_coulombs_law(engine_name, kind):
+    rise, frictions = math.tan(SLOPE), [0.1, 0.25, 0.8]
+    terrain, point, uphill = {
+        "map along x": (grid(rise * X), (2, 1, 2 * rise), (1, 0, 0)),
+        "map along y": (grid(rise * Y), (1, 2, 2 * rise), (0, 1, 0)),
+        "ramp": (COURSE, (4.5, 0, 0.2 + 2.5 * rise), (1, 0, 0)),
+    }[kind]
+    normal = np.array([0, 0, math.cos(SLOPE)]) - np.multiply(uphill, math.sin(SLOPE))
+    engine = boxes(
+        engine_name, terrain, np.tile(point + HALF_HEIGHT * normal, (3, 1)), SLOPE * np.cross(uphill, [0, 0, 1])
+    )
+    engine.friction[:] = torch.tensor(frictions)
+    run(engine, 1)
+    expected = [max(G * (math.sin(SLOPE) - mu * math.cos(SLOPE)), 0) for mu in frictions]
+    assert (-engine.base_lin_vel.numpy() @ uphill / math.cos(SLOPE)) == pytest.approx(expected, abs=0.1)
+    assert (engine.base_pos.numpy() - point) @ normal == pytest.approx([HALF_HEIGHT] * 3, abs=0.006)
+    assert engine.base_pos[2].numpy() == pytest.approx(point + HALF_HEIGHT * normal, abs=0.01)
+
+
+def test_riser_stops_a_sliding_box(engine_name):
+    engine = boxes(engine_name, COURSE, [(-0.3, 0, HALF_HEIGHT), (-0.3, 1.5, HALF_HEIGHT)])
+    engine.friction[:], engine.base_lin_vel[:, 0] = 0.01, 0.6
+    run(engine, 1)
+    assert engine.base_pos[0, 0] < -0.08 and engine.base_pos[1, 0] > 0.2
+
+
+def test_level_map_is_a_floor_at_its_height(engine_name):
+    engine = boxes(engine_name, grid(0 * X + 0.5), [(0, 0, 0.6)])
+    run(engine, 1)
+    assert engine.base_pos[0, 2] == pytest.approx(0.5 + HALF_HEIGHT, abs=0.005)
+
+
+def test_engines_agree_on_a_robot_standing_on_hills():
+    hills, engines = grid(0.08 * np.sin(2 * X) + 0.06 * np.cos(3 * Y)), []
+    for name in ENGINES:
+        engines.append(engine := engine_class(name)(load_robot("go2"), 3, 0.02, terrain=hills))
+        engine.kp *= 4
+        engine.kd *= 4
+        places, yaw = torch.tensor([[0.0, 0], [1, 1.5], [-1, 2]]), torch.tensor([0.0, 1, -2])
+        World(engine, Randomization(), 0).set_down(torch.arange(3), places, yaw)
+        run(engine, 1)
+        assert engine.foot_pos[..., 2] == pytest.approx(engine.ground_height(*engine.foot_pos.unbind(2)[:2]), abs=0.025)
+        assert not engine.link_force.any()
+    for name, tolerance in {"base_pos": 0.025, "body_up": 0.03, "joint_pos": 0.06}.items():
+        assert torch.allclose(*(getattr(engine, name) for engine in engines), atol=tolerance), name
+
+
+def test_height_scan_is_ground_minus_base_at_points_that_turn_with_yaw_alone(engine_name):
+    engine = boxes(engine_name, grid(0.1 * X + 0.3 * Y), [(1.0, 1, 2)] * 3)
+    half = math.sqrt(0.5)
+    pitched = [half * math.cos(0.25), -half * math.sin(0.25), half * math.sin(0.25), half * math.cos(0.25)]
+    engine.base_quat[1:] = torch.tensor([[half, 0, 0, half], pitched])  # both face +y
+    world = World(engine, Randomization(), 0, np.array([[0, 0], [1, 0], [0, 0.5]]))  # under it, ahead, to its left
+    world.reset(torch.arange(3))
+    grounds = np.array([[0.4, 0.5, 0.55], [0.4, 0.7, 0.35], [0.4, 0.7, 0.35]])
+    assert world.sense()["height_scan"].numpy() == pytest.approx(grounds - 2, abs=1e-5)
+
+
+def test_any_place_is_safe_to_ask_for_or_to_be_at(engine_name):
+    engine = boxes(engine_name, grid(0.1 * X), [(x, 0, 1) for x in (0, -1e30, math.inf, math.nan)])
+    assert engine.ground_height(*engine.base_pos.T[:2])[:3].tolist() == pytest.approx([0, -0.2, 0.3], abs=1e-6)
+    run(engine, 1.5)
+    assert engine.base_pos[0, 2] == pytest.approx(HALF_HEIGHT, abs=0.02)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_generated_ground_rises_from_flat_to_the_hardness_asked_for(kind):
+    ground, other = (generated_ground(kind, 0.42, 0.1, 30, seed) for seed in (0, 1))
+    heights = ground.terrain.heights
+    rises = [np.abs(np.diff(level, axis=0)).max() for level in np.split(heights, LEVELS, axis=1)]
+    hardest = math.tan(math.radians(30)) * ground.terrain.cell if kind == "slopes" else 0.1
+    assert rises[0] == 0 and rises == sorted(rises)
+    assert 0.5 * hardest < rises[-1] <= 1.001 * hardest
+    assert not np.array_equal(heights, other.terrain.heights)
