@@ -4,6 +4,7 @@ import io
 import re
 import warnings
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -15,7 +16,11 @@ from robo_rl.tasks.grounds import KINDS
 
 MAX_MEGABYTES, MAX_SPAN = 140, 1000.0
 IMAGES = (".png", ".pgm", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
+IMAGE_FORMATS = ("PNG", "PPM", "JPEG", "BMP", "TIFF")
+MAX_TINT = 16  # of 255, between a grey pixel's channels
 TABLES = (".csv", ".tsv", ".txt")
+COMMENT = re.compile(r"^(?:#(?![A-Z/0]+[!?]|N/A)|sep=).*", re.MULTILINE)  # but not a spreadsheet's #DIV/0!
+FILLED_LINE = re.compile(r"^[ \t,;]*+[^\s,;].*", re.MULTILINE)
 GENERATED = ("rough", *KINDS)
 
 
@@ -32,7 +37,6 @@ def read_height_map(name: str, cell: float, white: float | None) -> Terrain:
         heights = _table(path) if path.suffix.lower() in TABLES else _array(path)
     if heights.ndim != 2 or min(heights.shape) < 2:
         raise InputError(f"height map {path} has shape {heights.shape}. Give at least 2 rows of 2 heights")
-    _require_small(path, heights.size)
     if not np.isfinite(heights).all():
         row, column = np.argwhere(~np.isfinite(heights))[0] + 1
         raise InputError(f"height map {path} has no number in row {row}, column {column}. Fill its holes")
@@ -44,47 +48,71 @@ def read_height_map(name: str, cell: float, white: float | None) -> Terrain:
 
 def _require_small(path: Path, points: int) -> None:
     if points > MAX_POINTS:
-        raise InputError(f"height map {path} has over {MAX_POINTS:,} points. Crop it, or make it coarser")
+        raise _too_large(path)
+
+
+def _too_large(path: Path) -> InputError:
+    return InputError(f"height map {path} has over {MAX_POINTS:,} points. Crop it, or make it coarser")
 
 
 def _image(path: Path, white: float | None) -> Array:
-    from PIL import Image  # late: few runs need it
+    from PIL import Image, ImageOps  # late: few runs need it
 
-    content = read_bytes(path, "height map", MAX_MEGABYTES)
+    content = io.BytesIO(read_bytes(path, "height map", MAX_MEGABYTES))
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(content)) as image:
+        with warnings.catch_warnings(action="ignore"), Image.open(content, formats=IMAGE_FORMATS) as image:
             _require_small(path, image.width * image.height)
-            if image.mode == "F":  # elevation models hold metres
-                return np.asarray(image, float)
-            shares = np.asarray(image) / 65535 if image.mode.startswith("I") else np.asarray(image.convert("L")) / 255
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+            ImageOps.exif_transpose(image, in_place=True)  # as viewers show it
+            pixels = np.asarray(image if image.mode[0] in "FI" else image.convert("RGBA"))
+    except InputError:
+        raise
+    except Image.DecompressionBombError:
+        raise _too_large(path) from None
+    except (OSError, SyntaxError, ValueError) as error:
         raise InputError(f"height map {path} is not an image that opens. Save it again ({first_line(error)})") from None
+    if pixels.dtype.kind == "f":  # elevation models hold metres
+        return pixels.astype(float)
+    if pixels.ndim == 3 and np.ptp(pixels[..., :3], axis=2).max() > MAX_TINT:
+        raise InputError(f"height map {path} is in colour, which gives no heights. Save it in grey, with white highest")
     if white is None:
         raise InputError(f"height map {path} is an image, which has no scale. Say how high white is with --map-height")
-    return shares * white
+    if pixels.ndim == 2:
+        return pixels / 65535 * white
+    return np.where(pixels[..., 3] > 0, pixels[..., 1] / 255 * white, np.nan)  # a clear pixel is a hole
 
 
 def _array(path: Path) -> Array:
     read_bytes(path, "height map", MAX_MEGABYTES)
     try:  # mapped, so that a false header can't claim the memory
-        return np.load(path, mmap_mode="r", allow_pickle=False).astype(float, casting="same_kind").view(np.ndarray)
-    except (ValueError, TypeError, EOFError, AttributeError) as error:
+        mapped = np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, OverflowError, TokenError) as error:
         raise InputError(f"height map {path} is no array of numbers. Save it again ({first_line(error)})") from None
+    if mapped.dtype.kind not in "biuf":
+        raise InputError(f"height map {path} is no array of numbers. Save it as floats, not {mapped.dtype}")
+    _require_small(path, mapped.size)
+    return np.array(mapped, float).squeeze()
 
 
 def _table(path: Path) -> Array:
     """Separated by commas, semicolons, tabs or spaces. With semicolons or tabs, a comma is a decimal mark."""
-    text = read_text(path, "height map", MAX_MEGABYTES).replace('"', "")
+    text = read_text(path, "height map", MAX_MEGABYTES).replace('"', "").replace("\N{MINUS SIGN}", "-")
+    text = COMMENT.sub("", text)
     separator = next((mark for mark in ";\t," if mark in text), None)
-    rows = []
-    for number, line in enumerate(text.splitlines(), 1):
-        if line.startswith(("#", "sep=")) or not re.search(r"[^\s,;]", line):
-            continue
-        cells = line.strip().rstrip(",; \t").split(separator)
+    rows: list[Array] = []
+    for line in FILLED_LINE.finditer(text):
+        cells = line[0].strip(" ").rstrip(",; \t").split(separator, MAX_POINTS)
+        if not rows:
+            _require_small(path, len(cells) * (text.count("\n", line.start(), len(text.rstrip())) + 1))
         try:
             rows.append(np.array([cell.replace(",", ".") for cell in cells], float))
+            fault = "" if len(cells) == len(rows[0]) else f"give {len(rows[0])} heights, as in the first row"
         except ValueError as error:
-            raise InputError(f"height map {path}, line {number}: {first_line(error)}. Give numbers only") from None
-        if len(rows[-1]) != len(rows[0]):
-            raise InputError(f"height map {path}, line {number}: give {len(rows[0])} heights, as in the first row")
+            fault = f"{first_line(error)}. Give numbers only, with no headings or empty cells"
+        if fault:
+            number = text.count("\n", 0, line.start()) + 1
+            raise InputError(f"height map {path}, line {number}: {fault}")
+    if rows and len(rows[0]) == 3 < len(rows):
+        raise InputError(f"height map {path} looks like a list of x, y, z. Give a grid of heights alone")
+    if rows and len(rows[0]) > 3 and np.array_equal(rows[0], np.arange(len(rows[0]))):
+        raise InputError(f"height map {path} begins with the columns' numbers. Save it without a header")
     return np.array(rows)

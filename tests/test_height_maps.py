@@ -1,0 +1,122 @@
+"""Users' height maps, as their programs save them."""
+
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+import torch
+from PIL import ExifTags, Image
+
+import robo_rl
+from robo_rl.errors import InputError
+from robo_rl.tasks.height_map import read_height_map
+from robot_files import write
+from support import TINY
+
+HEIGHTS = np.array([[0.2, 0.4, 0.6, 2.0], [0.0, 0.8, 1.2, 1.0]])  # as on the page
+GREYS = (HEIGHTS / 2 * 255).round().astype(np.uint8)
+CSV = "0.2,0.4,0.6,2\n0,0.8,1.2,1\n"
+
+
+def image(pixels, kind="PNG", mode=None, **options):
+    picture = Image.fromarray(pixels)
+    (picture.convert(mode) if mode else picture).save(buffer := io.BytesIO(), kind, **options)
+    return buffer.getvalue()
+
+
+def upside_down_photo():
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 3
+    return image(GREYS[::-1, ::-1].copy(), "JPEG", quality=100, exif=exif)
+
+
+def array(values, save=np.save):
+    save(buffer := io.BytesIO(), values)
+    return buffer.getvalue()
+
+
+def png_claiming(side):
+    content = image(GREYS)
+    header = b"IHDR" + struct.pack(">II", side, side) + content[24:29]
+    return content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:]
+
+
+GOOD = {
+    "grey.png": image(GREYS),
+    "colour type.PNG": image(GREYS, mode="RGBA"),
+    "palette.png": image(GREYS, mode="P"),
+    "16 bit.png": image(GREYS.astype(np.uint16) * 257),
+    "16 bit.pgm": image(GREYS.astype(np.uint16) * 257, "PPM"),
+    "paint.bmp": image(GREYS, "BMP", "RGB"),
+    "turned.jpg": upside_down_photo(),
+    "above sea level.tif": image(HEIGHTS.astype(np.float32) + 350, "TIFF"),
+    "plain.npy": array(HEIGHTS),
+    "one channel.npy": array(np.asfortranarray(HEIGHTS - 5, ">f4")[..., None]),
+    "plain.csv": CSV,
+    "excel.csv": "\ufeffsep=;\r\n0,2;0,4;0,6;2;\r\n0;0,8;1,2;1;\r\n;;;;\r\n",
+    "quoted.csv": '"\N{MINUS SIGN}0.8", "-0.6", "-0.4", "1"\n\n"-1", "-0.2", "0.2", "0"',
+    "unicode.txt": CSV.replace(",", "\t").encode("utf-16"),
+    "savetxt.txt": "# garden, metres; 2024\n" + array(HEIGHTS, np.savetxt).decode(),
+}
+BAD = {
+    "map.stl": ("solid", "cannot tell what kind.*PNG"),
+    "empty.csv": ("\n", "is empty"),
+    "comments.csv": ("# nothing", "at least 2 rows"),
+    "line.csv": ("1,2", "at least 2 rows"),
+    "ragged.csv": ("# note\n" + CSV + "1,2", "line 4: give 4 heights"),
+    "headings.csv": ("a,b,c,d\n" + CSV, "line 1.*'a'.*numbers only"),
+    "pandas.csv": ("0,1,2,3\n" + CSV, "without a header"),
+    "formula.csv": (CSV + "#DIV/0!,1,1,1", "line 3.*#DIV/0!"),
+    "lookup.csv": ("#N/A,1,1,1\n" + CSV, "line 1.*#N/A"),
+    "first cells empty.tsv": ("\t1\t2\n\t3\t4", "line 1.*empty cells"),
+    "hole.csv": (CSV.replace("1.2", "nan"), "row 2, column 3. Fill"),
+    "no data.csv": (CSV.replace("1.2", "-9999"), "spans.*fill its holes"),
+    "points.txt": ("0 0 1\n0 1 1\n1 0 1\n1 1 2", "list of x, y, z"),
+    "huge.csv": ("0," * 5000 + "\n0" * 5000, "over 16,777,216 points. Crop"),
+    "text.png": (CSV, "not an image"),
+    "cut.pgm": (image(GREYS, "PPM")[:-3], "not an image"),
+    "plot.png": (image(np.dstack([GREYS, 255 - GREYS, GREYS])), "in colour.*grey"),
+    "cut out.png": (image(np.dstack([GREYS, GREYS])), "row 2, column 1. Fill"),
+    "large.png": (png_claiming(5000), "points. Crop"),
+    "huge.png": (png_claiming(100_000), "points. Crop"),
+    "cube.npy": (array(np.zeros((2, 2, 2))), r"shape \(2, 2, 2\)"),
+    "words.npy": (array(np.full((2, 2), "1")), "as floats"),
+    "pickled.npy": (array(np.full((2, 2), None)), "no array of numbers"),
+    "archive.npy": (array(HEIGHTS, np.savez), "no array of numbers"),
+    "false header.npy": (array(HEIGHTS).replace(b"(2, 4), }" + b" " * 10, b"(200000, 400000), }"), "no array"),
+    "broken header.npy": (array(HEIGHTS).replace(b"}", b"("), "no array"),
+}
+
+
+@pytest.mark.parametrize("name", GOOD)
+def test_map_lies_as_seen_from_above_about_the_origin(tmp_path, name):
+    terrain = read_height_map(str(write(tmp_path / name, GOOD[name])), 0.5, 2.0)
+    x, y = torch.meshgrid(torch.tensor([-0.75, -0.25, 0.25, 0.75]), torch.tensor([0.25, -0.25]), indexing="xy")
+    assert terrain.height_at(x, y).numpy() == pytest.approx(HEIGHTS, abs=0.015)
+
+
+@pytest.mark.parametrize("name", BAD)
+def test_bad_map_is_refused_with_the_fix(tmp_path, name):
+    content, cause = BAD[name]
+    with pytest.raises(InputError, match=cause):
+        read_height_map(str(write(tmp_path / name, content)), 0.5, 2.0)
+
+
+def test_image_needs_a_scale_and_a_name_must_be_known(tmp_path):
+    with pytest.raises(InputError, match="--map-height"):
+        read_height_map(str(write(tmp_path / "map.png", image(GREYS))), 0.5, None)
+    with pytest.raises(InputError, match="Did you mean 'stairs'"):
+        read_height_map("stair", 0.5, None)
+
+
+def test_policy_trains_on_a_map_beside_its_config_and_keeps_only_its_name(tmp_path):
+    write(tmp_path / "yard.png", image(GREYS))
+    config = write(tmp_path / "config.yaml", "terrain: yard.png\nmap_cell: 3\nmap_height: 0.6\nheight_scan: true")
+    tasks = []
+    result = robo_rl.train("walk", out=tmp_path / "run", config=config, engine="mujoco", on_start=tasks.append, **TINY)
+    assert tasks[0].engine.terrain.heights.max() == pytest.approx(0.6)
+    policy = robo_rl.load_policy(result.policy)
+    assert policy.metadata.provenance["config"]["terrain"] == "yard.png"
+    assert policy.scan_points()["height_scan"] == pytest.approx(tasks[0].controller.scan_points)
