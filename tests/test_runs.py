@@ -54,6 +54,16 @@ def test_resume_in_a_new_process_is_exact(name, engine_name, tmp_path):
     assert_same_run(tmp_path / "whole", tmp_path / "split")
 
 
+def test_resume_is_exact_with_terrain_memory_a_teacher_and_the_curriculum(tmp_path):
+    settings = TINY | {"terrain": "stairs", "curriculum": "alp_gmm", "teacher": "walk-go2", "imitation": 0.7}
+    settings |= {"num_envs": 256, "episode_seconds": 0.25, "ppo.iterations": 10, "ppo.memory": "gru"}
+    robo_rl.train("walk", out=tmp_path / "whole", **settings)
+    robo_rl.train("walk", out=tmp_path / "split", stop_after=5, **settings)
+    assert RunFolder(tmp_path / "split").load().state["task.episodes.sampler.interest"].any()
+    robo_rl.train("walk", out=tmp_path / "split", resume=True)
+    assert_same_run(tmp_path / "whole", tmp_path / "split")
+
+
 def test_its_config_file_repeats_a_run_and_another_seed_does_not(tiny_run, tmp_path):
     robo_rl.train("walk", out=tmp_path / "same", config=tiny_run / "config.yaml")
     assert_same_run(tiny_run, tmp_path / "same")
