@@ -72,7 +72,7 @@ def lay_ground(spec: mujoco.MjSpec, terrain: Terrain | None) -> None:
         if geom.type == mujoco.mjtGeom.mjGEOM_BOX:  # in three shades, as one light makes all level tops look alike
             geom.rgba = [*np.multiply([0.82, 0.74, 0.6], 1 - 0.09 * (index % 3)), 1]
         else:
-            geom.material, geom.rgba = "robo_rl_tiles", [1, 1, 1, 1]
+            geom.material, geom.rgba = "robo_rl_tiles", [1, 0.85, 0.7, 1] if index else [1, 1, 1, 1]
 
 
 class Renderer:
