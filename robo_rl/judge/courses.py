@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -91,7 +92,7 @@ def _field(y: Span, leg: float, height: float, sides: Span, rng: np.random.Gener
 
     def cut(start: float, end: float) -> list[Span]:
         edges = start + np.r_[0, rng.uniform(*sides, math.ceil((end - start) / leg / sides[0])).cumsum()] * leg
-        return [(near, min(far, end)) for near, far in zip(edges, edges[1:], strict=False) if near < end - 0.02 * leg]
+        return [(near, min(far, end)) for near, far in pairwise(edges) if near < end - 0.02 * leg]
 
     places = [(x, across) for x in cut(RUN_UP * leg, (RUN_UP + FIELD) * leg) for across in cut(*y)]
     return [Block(*place, (top, top)) for place, top in zip(places, rng.uniform(0, height, len(places)), strict=True)]

@@ -98,6 +98,13 @@ def judge(
         "standing_foot_speed": Metric(
             mean_or_nan(stirring), "max", 0.03, "m/s", "of the busiest foot, on a zero command"
         ),
+        "standing_shake": Metric(
+            mean_or_nan(np.linalg.norm(run["base_ang_vel"][standing], axis=2)),
+            "max",
+            0.1,
+            "rad/s",
+            "of the base, on a zero command",
+        ),
         "stress_falls": Metric(
             _falls(stressed, robot), "max", 0, "trials", "15% more mass, 16 ms delay, noise, 0.5 m/s shoves"
         ),

@@ -45,7 +45,7 @@ class Distillation(PPO):
         outputs = self.teacher.step({name: values.nan_to_num().cpu().numpy() for name, values in inputs.items()})
         if "next_state" in outputs:
             self.teacher_state.copy_(torch.from_numpy(outputs["next_state"]))
-        return task.controller.action_for(task.command.new_tensor(outputs[task.controller.output])).nan_to_num()
+        return task.action_for(task.command.new_tensor(outputs[task.controller.output])).nan_to_num()
 
     def _actor_loss(
         self, mean: Tensor, aim: Tensor, old_log_prob: Tensor, gain: Tensor, counts: Tensor

@@ -46,7 +46,7 @@ class Profile:
 
 
 def without_format(content: Mapping[str, Any]) -> dict[str, Any]:
-    if content.get("format", FORMAT) != FORMAT:
+    if str(content.get("format", FORMAT)) != str(FORMAT):
         raise InputError(f"it has format {content['format']!r}, and this version reads {FORMAT}. Upgrade robo-rl")
     return {key: value for key, value in content.items() if key != "format"}
 

@@ -48,7 +48,7 @@ class Controller(nn.Module, ABC):
     def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """The motor command and the next state."""
 
-    def action_for(self, output: Tensor) -> Tensor:
+    def action_for(self, output: Tensor, memory: Tensor) -> Tensor:
         """The action that gives this motor command, for imitating another policy."""
         raise InputError("this task cannot learn from a teacher. Leave --teacher out")
 
@@ -234,6 +234,10 @@ class Task(Stateful, ABC):
         if self.episodes:
             self.episodes.returns += reward
         return Step(torch.where(sound[:, None], observation, 0.0), reward, failed, timed_out, valid)
+
+    def action_for(self, output: Tensor) -> Tensor:
+        """The action with which the next `step` would give the motors this command."""
+        return self.controller.action_for(output, self._scratch["memory"])
 
     def _extra_reward(self, term: Reward) -> Tensor:
         value = term.function(self)

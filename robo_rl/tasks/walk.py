@@ -12,14 +12,14 @@ import torch
 from torch import Tensor
 
 from robo_rl.physics.terrain import Terrain
-from robo_rl.robots.description import Robot
+from robo_rl.robots.description import Array, Robot
 from robo_rl.robots.feet import posed
 from robo_rl.robots.symmetry import ROTATION, SCALAR, VECTOR, Mirror, Symmetry
 from robo_rl.tasks.grounds import PracticeGround, generated_ground
 from robo_rl.tasks.height_map import GENERATED, read_height_map
 from robo_rl.tasks.rotations import heading, quat_from_turn
 from robo_rl.tasks.task import Mirrors, Reward, Task
-from robo_rl.tasks.tensors import join, linear, squares
+from robo_rl.tasks.tensors import between, join, linear, squares
 from robo_rl.tasks.walk_config import DEFAULTS, WalkConfig, require_walker, suited_settings, units
 from robo_rl.tasks.walk_controller import SCAN_MIRROR, WalkController, scan_grid
 
@@ -67,6 +67,8 @@ class Walk(Task):
             "stances": tensor(stances[:, :2]),
             "slope": tensor(slope),
             "scan": tensor(scan_grid(robot)),
+            "trunk_ends": tensor(_trunk_ends(robot)),
+            "roomy": tensor(_roomy_limits(robot)[:, self.controller.joints]),
         }
 
     def make_controller(self) -> WalkController:
@@ -112,7 +114,7 @@ class Walk(Task):
             self.footing = Footing(engine.base_pos[:, 2], engine.foot_pos[..., 2], 0.0)
         else:
             below, (x, y, z) = self.world.scan(self.fixed["stances"]), engine.foot_pos.permute(2, 1, 0)
-            lean = linear(below, self.fixed["slope"]).clamp(-0.5, 0.5) * 0.8
+            lean = linear(below, self.fixed["slope"]).clamp(-0.55, 0.55) * 0.9
             self.footing = Footing(-below.mean(1), (z - engine.ground_height(x, y)).T, lean)
 
     @property
@@ -163,9 +165,10 @@ class Walk(Task):
             engine.joint_pos.T[self.controller.joints].T if joints < engine.joint_pos.shape[1] else engine.joint_pos
         )
         bent = (learned - self.controller.default_pos).square()
+        tolerated = self.config.speed_tolerance * speed
         terms = {
-            "velocity": (squares(error[:, :2]) * (-1 / (0.22 * speed) ** 2)).exp(),
-            "mean_velocity": (squares(self.mean_error[:, :2]).sqrt() * (-1 / (0.12 * speed))).exp(),
+            "velocity": (squares(error[:, :2]) * (-1 / (0.22 * tolerated) ** 2)).exp(),
+            "mean_velocity": (squares(self.mean_error[:, :2]).sqrt() * (-1 / (0.12 * tolerated))).exp(),
             "yaw_rate": (error[:, 2].square() * (-1 / (0.085 / time) ** 2)).exp(),
             "mean_yaw_rate": (self.mean_error[:, 2].abs() * (-1 / (0.04 / time))).exp(),
             "foot_height": (squares(lift_error) * (-1 / self._lift_tolerance**2)).exp(),
@@ -187,12 +190,39 @@ class Walk(Task):
             terms["legs_cross"] = (0.7 - (y * cos - x * sin)).clamp(min=0).sum(0)
         if "twist" in self.reward_weights:
             terms["twist"] = bent @ self.fixed["twisting"]
+        if "near_limits" in self.reward_weights:
+            terms["near_limits"] = (learned - between(learned, *self.fixed["roomy"])).abs().sum(1)
+        if "trunk_low" in self.reward_weights:
+            ends = self.fixed["trunk_ends"]
+            x, y, z = (self.controller.rotation(engine.base_quat) @ ends.T + engine.base_pos[..., None]).unbind(1)
+            share = (z - engine.ground_height(x, y)) / (ends[:, 2] + self.robot.stand_height)
+            terms["trunk_low"] = (0.6 - share).clamp(min=0).sum(1)
+        if "stillness" in self.reward_weights:
+            terms["stillness"] = squares(error[:, :2]).sqrt() * (gait.strides_left[:, 0] <= 0) / tolerated
+        if "swerve" in self.reward_weights:
+            terms["swerve"] = error[:, 2].abs() * time
         return terms
 
     @property
     def _lift_tolerance(self) -> float:
         """Two feet add up half the error of four, and swing lower."""
         return (0.08 if len(self.robot.feet) == 2 else 0.24) * self.units.length
+
+
+def _roomy_limits(robot: Robot) -> Array:
+    """(low or high, joint): the limits, drawn in by up to 0.25 rad, and never over halfway to the default pose."""
+    limits = np.array([joint.limits for joint in robot.joints]).T.clip(-1e3, 1e3)
+    return limits + (0.5 * (robot.default_pos - limits)).clip(-0.25, 0.25)
+
+
+def _trunk_ends(robot: Robot) -> Array:
+    """(front or back, axis) in the base's frame: a little beyond the corners that would meet a stair first."""
+    data, corners = posed(robot.model, robot.default_pos), [np.zeros(3)]
+    for geom in (shape.geom for shape in robot.shapes if shape.link in robot.trunk):
+        reach = np.abs(data.geom_xmat[geom].reshape(3, 3)) @ robot.model.geom_aabb[geom, 3:]
+        corners += [(data.geom_xpos[geom] + reach * [side, 0, -1]) * [1, 0, 1] for side in (1, -1)]
+    ends = [max(corners, key=np.array([side, 0, -1]).dot) + [0.1 * side * robot.leg_length, 0, 0] for side in (1, -1)]
+    return np.maximum(ends, [-np.inf, 0, 0.2 * robot.leg_length - robot.stand_height])
 
 
 def _practice_ground(config: WalkConfig, robot: Robot) -> PracticeGround | None:

@@ -33,6 +33,10 @@ class WalkRewards:
     torque: Annotated[float, Doc("effort")] = -2.0
     legs_cross: Annotated[float | None, Doc("left and right feet nearer than 70% of the stance's width")] = None
     twist: Annotated[float | None, Doc("joints that turn a leg out of its plane, away from the default pose")] = None
+    near_limits: Annotated[float | None, Doc("joints close to the ends of their travel")] = None
+    trunk_low: Annotated[float | None, Doc("the trunk's ends nearer the ground than 60% of their standing height")] = None
+    stillness: Annotated[float | None, Doc("speed of the base while it stands")] = None
+    swerve: Annotated[float | None, Doc("error in the yaw rate, however large: it stops a light pelvis shaking")] = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,13 @@ class WalkConfig(Config):
         tuple[float, ...] | None, Doc("of each foot, in strides; null for neighbours that alternate", 0, 1)
     ] = None
     foot_lift: Annotated[float, Doc("height of a swing, as a share of the standing height", 0, 1)] = 0.24
+    guided_lift: Annotated[float, Doc("share of that swing which the policy file makes by itself", 0, 2)] = 0.0
+    guided_stride: Annotated[float, Doc("the same, of the stride that the command needs", 0, 2)] = 0.0
+    catch_speed: Annotated[
+        float | None, Doc("a standing robot that sways this fast takes steps to catch itself, m/s; null for never", 0.01)
+    ] = None
+    smoothing: Annotated[float, Doc("share of the last action that stays in the next", 0, 0.9)] = 0.0
+    speed_tolerance: Annotated[float, Doc("scale on the speed error that the rewards tolerate", 0.01, 100)] = 1.0
     action_scale: Annotated[float, Doc("rad of joint target per unit of action", 0.001)] = 0.25
     learned_joints: Annotated[Literal["legs", "all"], Doc("the others hold their default pose")] = "all"
     terrain: Annotated[str, Doc("flat, stairs, slopes, steps, rubble, rough (all four), or a height map's file")] = (
@@ -103,32 +114,48 @@ DEFAULTS = WalkConfig(
     ),
 )
 
+# `DEFAULTS` also fill in what an older run's config lacks, so what every new run should have goes here.
+EVERY_ROBOT = {
+    "guided_lift": 0.8,
+    "guided_stride": 0.8,
+    "ppo.iterations": 180,
+    "ppo.initial_noise": 0.8,
+    "rewards.near_limits": -3.0,
+    "rewards.stillness": -3.0,
+}
+# The settings were tuned on a quadruped of this height, in m. Other robots make up for that with practice.
+TUNED_HEIGHTS = (0.28, 0.35)
+OTHER_BUILD = {"ppo.iterations": 400, "randomize.push": (-0.8, 0.8)}
 # Balancing takes longer to learn, a longer view, and more practice at standing.
 TWO_LEGS = {
     "standing_share": 0.15,
-    "ppo.iterations": 700,
+    "guided_lift": 1.0,
+    "ppo.iterations": 600,
     "ppo.horizon": 16,
     "ppo.gae_lambda": 0.85,
     "ppo.discount": 0.98,
-    "ppo.learning_rate": 2e-3,
-    "ppo.initial_noise": 0.8,
+    "ppo.learning_rate": 1.5e-3,
+    "ppo.initial_noise": 0.5,
     "ppo.actor": (128, 128),
     "ppo.critic": (128, 128),
     "randomize.contact_stiffness": (0.5, 5.0),
     "randomize.rolling_friction": (0.0, 0.0),
+    "randomize.push": (-0.6, 0.6),
     "rewards.alive": 2.0,
+    "rewards.tilt": -16.0,
     "rewards.legs_cross": -4.0,
     "rewards.twist": -2.0,
 }
 ON_TERRAIN = {
-    "ppo.iterations": 1000,
+    "ppo.iterations": 800,
     "ppo.horizon": 16,
     "ppo.gae_lambda": 0.85,
     "ppo.discount": 0.98,
     "ppo.learning_rate": 2e-3,
     "ppo.actor": (128, 128),
     "ppo.critic": (128, 128),
-    "randomize.friction": (0.5, 1.2),
+    "smoothing": 0.25,
+    "randomize.friction": (0.35, 1.2),
     "randomize.contact_stiffness": (0.5, 2.5),
     "rewards.bounce": -1.5,
     "rewards.wobble": -0.5,
@@ -137,7 +164,10 @@ ON_TERRAIN = {
     "rewards.tilt": -4.0,
     "rewards.action_rate": -0.12,
     "rewards.body_contact": -0.3,
+    "rewards.trunk_low": -2.0,
 }
+
+FASTEST_UNIT = 1.8  # m/s. A larger robot is held to the same speed errors as one of this size
 
 
 class Units(NamedTuple):
@@ -189,9 +219,11 @@ def gait_settings(robot: Robot) -> dict[str, Any]:
         "max_forward": forward,
         "max_sideways": round(forward * (0.375 if biped else 0.5), 3),
         "max_yaw_rate": 0.6 if biped else 1.0,
-        "gait_hz": round(natural_gait_hz(robot), 2),
+        "gait_hz": round(natural_gait_hz(robot) * (1.18 if biped else 1.0), 2),
         **({"gait_phases": alternating_phases(robot)} if len(robot.feet) <= 16 else {}),
-        "foot_lift": 0.11 if biped else DEFAULTS.foot_lift,
+        "foot_lift": 0.13 if biped else DEFAULTS.foot_lift,
+        "catch_speed": round(0.1 * units(robot).speed, 2),
+        "speed_tolerance": round(min(1.0, FASTEST_UNIT / units(robot).speed), 2),
         "action_scale": DEFAULTS.action_scale,
         "learned_joints": "legs",
     }
@@ -200,10 +232,12 @@ def gait_settings(robot: Robot) -> dict[str, Any]:
 def suited_settings(robot: Robot, config: WalkConfig) -> dict[str, Any]:
     require_walker(robot)
     biped = len(robot.feet) == 2
-    settings = gait_settings(robot)
+    settings = EVERY_ROBOT | gait_settings(robot)
+    if len(robot.feet) != 4 or not TUNED_HEIGHTS[0] < units(robot).length < TUNED_HEIGHTS[1]:
+        settings |= OTHER_BUILD
     if config.terrain != "flat":
         settings |= ON_TERRAIN | {"step_height": round(1.3 * climbable_step(robot, config.height_scan), 3)}
-        settings |= {"max_slope": 1.3 * climbable_slope(robot), "foot_lift": settings["foot_lift"] * 1.5}
+        settings |= {"max_slope": 1.3 * climbable_slope(robot), "foot_lift": settings["foot_lift"] * 1.2}
     return settings | (TWO_LEGS if biped else {})
 
 

@@ -13,16 +13,19 @@ from robo_rl.errors import InputError
 from robo_rl.policy.metadata import CommandField
 from robo_rl.robots.description import Array, Robot
 from robo_rl.robots.statics import foot_jacobians, standing_torque
+from robo_rl.robots.strides import lifts, sweeps
 from robo_rl.robots.symmetry import Mirror
 from robo_rl.tasks.rotations import RotationMatrix
 from robo_rl.tasks.task import Controller
 from robo_rl.tasks.tensors import between, join, linear
-from robo_rl.tasks.walk_config import WalkConfig, alternating_phases, natural_gait_hz
+from robo_rl.tasks.walk_config import WalkConfig, alternating_phases, natural_gait_hz, units
 
 STANDS_BELOW = 0.02  # the sum of the command's magnitudes
 STOPPING_STRIDES = 1.5
 RAMP_TIME = 0.3  # s from zero to the largest command
 DRIFT_TIME = 0.5  # s over which drift is remembered
+SWAY_TIME = 0.15  # s over which a standing robot's speed is averaged
+SETTLING_STRIDES = 0.3  # after the last step, in which sway is ignored
 ACTION_LIMIT = 8.0
 SCAN_ALONG, SCAN_ACROSS, SCAN_SPACING = range(-4, 8), range(-1, 2), (0.2, 0.35)  # in leg lengths
 SCAN_MIRROR = Mirror(
@@ -38,13 +41,16 @@ def scan_grid(robot: Robot) -> Array:
 
 class GaitState(NamedTuple):
     phase: Tensor  # in strides
-    strides_left: Tensor  # before it stands
+    strides_left: Tensor  # before it stands; below zero, since it stood
     command: Tensor  # after the ramp
     drift: Tensor  # from the command, lately: along x and y, and in heading
 
 
 class WalkController(Controller):
-    """The state is the last action, then the `GaitState`. The network sees and moves the `learned` joints only."""
+    """The network sees and moves the `learned` joints only.
+
+    The state is the last action, then what `_sway` carries if the robot catches itself, then the `GaitState`.
+    """
 
     output = "joint_target"
     default_pos: Tensor
@@ -54,6 +60,8 @@ class WalkController(Controller):
     clock_offsets: Tensor
     foot_phases: Tensor
     odometry: Tensor
+    standing_odometry: Tensor
+    guide: Tensor
 
     def __init__(self, config: WalkConfig, robot: Robot) -> None:
         super().__init__()
@@ -65,7 +73,8 @@ class WalkController(Controller):
         self.joints = [joint for joint in robot.driven if joint in legs or config.learned_joints == "all"]
         self.learned = [robot.driven.index(joint) for joint in self.joints]
         self.holds_some = len(self.learned) < len(robot.driven)
-        self.action_size, self.state_size = len(self.learned), len(self.learned) + 8
+        self.action_size, self.state_size = len(self.learned), len(self.learned) + (10 if config.catch_speed else 8)
+        self.catch_speed, self.smoothing = config.catch_speed, config.smoothing
         self.dt, self.action_scale, self.height = 1 / config.control_hz, config.action_scale, robot.stand_height
         self.gait_hz = config.gait_hz or natural_gait_hz(robot)
         self.phases = config.gait_phases or alternating_phases(robot)
@@ -79,9 +88,16 @@ class WalkController(Controller):
         self.constant("foot_phases", np.array(self.phases) * (2 * math.pi))
         horizontal = foot_jacobians(robot)[:, :2, [3, 4, 5, *(6 + index for index in self.joints)]]
         self.constant("odometry", horizontal.T.reshape(horizontal.shape[2], -1) * (-math.pi / len(robot.feet)))
+        self.constant("standing_odometry", -horizontal.mean(0).T / SWAY_TIME)
         # Soft gains sag under the robot's weight. With the sag taken out, an untrained policy already stands.
         sag = standing_torque(robot)[robot.driven] / robot.kp[robot.driven]
         self.constant("rest_target", robot.default_pos[robot.driven] + sag)
+        self.is_guided = bool(config.guided_lift or config.guided_stride)
+        if self.is_guided:
+            lift = lifts(robot, config.guided_lift * config.foot_lift * units(robot).length)
+            # A foot is down for half a stride, and so reaches a quarter of a stride's travel to either side.
+            sweep = sweeps(robot).swapaxes(0, 1) * (-config.guided_stride / (4 * self.gait_hz))
+            self.constant("guide", np.vstack([lift, *sweep])[:, robot.driven])
 
     def gait(self, state: Tensor) -> GaitState:
         return GaitState(state[:, -8:-7], state[:, -7:-6], state[:, -6:-3], state[:, -3:])
@@ -99,7 +115,15 @@ class WalkController(Controller):
         # Stopping dead would topple it. So the gait runs on, to a moment with all feet down.
         commanded = asked.abs().sum(1, keepdim=True) > STANDS_BELOW
         to_finish = STOPPING_STRIDES + 0.5 * (phase >= 0.5).float() - phase
-        strides_left = torch.where(commanded, to_finish, (strides_left - self.gait_hz * self.dt).clamp(min=0))
+        carried = [last_action]
+        if self.catch_speed:
+            settled = strides_left < -SETTLING_STRIDES
+            sway, anchor = self._sway(inputs["state"][:, -10:-8], joint_pos, gyro, settled)
+            commanded = commanded | (sway.square().sum(1, keepdim=True) > self.catch_speed**2)
+            drift = torch.where(settled, join([sway * DRIFT_TIME, drift[:, 2:]]), drift)
+            carried.append(anchor)
+        lowest = -1.0 if self.catch_speed else 0.0
+        strides_left = torch.where(commanded, to_finish, (strides_left - self.gait_hz * self.dt).clamp(min=lowest))
         stepping = (strides_left > 0).float()
         clock = (phase * (2 * math.pi) + self.clock_offsets).sin() * stepping
         # Leg odometry: the base moves against the feet that are down, which counts most in mid-stance.
@@ -112,16 +136,37 @@ class WalkController(Controller):
         if self.scan_points is not None:
             observed.append(self.relief(inputs["height_scan"]))
         phase = phase + self.gait_hz * self.dt
-        return join(observed), join([(phase - phase.floor()) * stepping, strides_left, command, drift])
+        return join(observed), join([*carried, (phase - phase.floor()) * stepping, strides_left, command, drift])
+
+    def _sway(self, anchor: Tensor, joint_pos: Tensor, gyro: Tensor, settled: Tensor) -> tuple[Tensor, Tensor]:
+        """The base's recent velocity along x and y if all feet are down, and the next `anchor`.
+
+        It comes from the change of the joints' positions, as their measured velocities are too noisy.
+        """
+        bent = linear(joint_pos - self.default_pos, self.standing_odometry[3:])
+        sway = (anchor + bent + linear(gyro, self.standing_odometry[:3]) * self.dt) * settled
+        return sway, sway * math.exp(-self.dt / SWAY_TIME) - bent
 
     def relief(self, scan: Tensor) -> Tensor:
         """Zero for level ground under a standing robot. Walls and pits read as no more than its height."""
         return (scan + self.height).clamp(-self.height, self.height)
 
     def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        action = action.clamp(-ACTION_LIMIT, ACTION_LIMIT)
+        action, last_action = action.clamp(-ACTION_LIMIT, ACTION_LIMIT), memory[:, : self.action_size]
+        if self.smoothing:
+            action = action + (last_action - action) * self.smoothing
         offsets = linear(action, self.spread) if self.holds_some else action * self.action_scale
-        return self.rest_target + offsets, join([action, memory])
+        return self._unlearned_target(memory) + offsets, join([action, memory[:, self.action_size :]])
 
-    def action_for(self, output: Tensor) -> Tensor:
-        return self._of_learned(output - self.rest_target) / self.action_scale
+    def _unlearned_target(self, memory: Tensor) -> Tensor:
+        if not self.is_guided:
+            return self.rest_target
+        phase, strides_left, command, _ = self.gait(memory)
+        angle = phase * (2 * math.pi) + self.foot_phases
+        reach = angle.cos()
+        parts = [angle.sin().clamp(min=0), *(reach * command[:, axis : axis + 1] for axis in range(3))]
+        return self.rest_target + linear(join(parts), self.guide) * (strides_left > 0)
+
+    def action_for(self, output: Tensor, memory: Tensor) -> Tensor:
+        smoothed = self._of_learned(output - self._unlearned_target(memory)) / self.action_scale
+        return (smoothed - memory[:, : self.action_size] * self.smoothing) / (1 - self.smoothing)
