@@ -6,6 +6,8 @@ import mujoco
 import numpy as np
 import pytest
 
+import robo_rl
+from robo_rl.judge.simulation import robot_for
 from robo_rl.physics.mujoco_engine import MujocoEngine
 from robo_rl.robots.feet import posed
 from robo_rl.robots.load import builtin_robots, load_robot, robot_from_text
@@ -14,7 +16,7 @@ from robo_rl.robots.statics import standing_torque
 from robo_rl.robots.symmetry import find_symmetry
 from robo_rl.tasks.walk_config import alternating_phases
 from robot_files import biped, dog, inertial, joint, link, load, named, shape, warned
-from support import ROOT
+from support import ROOT, TINY
 
 HEXAPOD = ROOT / "tests" / "robots" / "hexapod.urdf.xacro"
 FRAMES = {  # forward, left and up
@@ -71,6 +73,16 @@ def test_root_link_near_the_ground_is_not_the_base(tmp_path, height):
     robot, usual = load(tmp_path, with_footprint(dog(), height)), load(tmp_path, dog())
     assert by_place(robot) == pytest.approx(by_place(usual), abs=0.011)
     assert warned(robot, "new link", f"(0, 0, {height})", "base_footprint") and not warned(usual, "new link")
+
+
+def test_run_that_began_on_the_files_own_root_keeps_it(tmp_path, monkeypatch):
+    (file := tmp_path / "dog.urdf").write_text(with_footprint(dog(), 0.2))
+    with monkeypatch.context() as earlier:
+        earlier.setattr("robo_rl.robots.load.origin_is_low", lambda robot: False)
+        robo_rl.train("walk", file, tmp_path / "run", engine="mujoco", stop_after=1, **TINY)
+    policy = robo_rl.load_policy(robo_rl.train("walk", file, tmp_path / "run", resume=True).policy)
+    assert "robo_rl_base" not in policy.metadata.robot_model
+    assert robot_for(policy, file).links[0].name == "base_footprint"
 
 
 @pytest.mark.parametrize("frame", FRAMES)

@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> 
             "Each task adds --robot, --seed, --engine and its other settings: see 'robo-rl train walk --help'."
         )
         return
+    parser.epilog = "Defaults that are not given are adjusted to the robot and the terrain: see a run's config.yaml."
     groups: dict[str, Any] = {}
     for setting in settings(task_class(task).defaults):
         section = setting.name.rpartition(".")[0] or task

@@ -1,5 +1,7 @@
 """A policy file in closed loop with simulated robots. It knows the file only by the format's contract."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -9,6 +11,7 @@ from robo_rl.files import PathLike
 from robo_rl.physics import actuators, engine_class
 from robo_rl.physics.terrain import Terrain
 from robo_rl.policy.runtime import Policy
+from robo_rl.robots.base_frame import BASE
 from robo_rl.robots.derive import with_stance
 from robo_rl.robots.description import GRAVITY, Array, Robot
 from robo_rl.robots.load import load_robot, robot_from_text
@@ -28,6 +31,8 @@ def robot_for(policy: Policy, source: PathLike | None, options: ReadOptions | No
         if source is None
         else load_robot(source, options)
     )
+    if source and robot.links[0].name == BASE and robot.name == metadata.robot and BASE not in metadata.robot_model:
+        robot = load_robot(source, replace(options or ReadOptions(), keep_base=True))
     advice = f"Give --robot a description of '{metadata.robot}'"
     if odd := set(metadata.joints) ^ set(robot.driven_names):
         side = "has no driven" if min(odd) in metadata.joints else "has an extra driven"

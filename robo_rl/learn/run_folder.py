@@ -117,9 +117,7 @@ class RunFolder:
                 header = json.loads(file.metadata()["robo_rl"])
                 state = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (it is no dict)
             version = header.pop("format")
-            if (
-                version == 1
-            ):  # its digest came from an earlier reader of robot files, and only its policy has the stance
+            if version == 1:  # its digest came from an earlier reader of robots, and only its policy has the stance
                 return Checkpoint(state, **header | {"robot": None, "stance": self._exported_stance()})
             if version == CHECKPOINT_FORMAT:
                 return Checkpoint(state, **header)

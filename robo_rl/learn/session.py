@@ -13,6 +13,7 @@ from robo_rl.learn.distillation import Distillation
 from robo_rl.learn.ppo import PPO
 from robo_rl.learn.run_folder import PATH_SETTINGS, STANCE, Checkpoint, Metrics, config_as_dict, settings_in
 from robo_rl.policy.runtime import shipped_policies
+from robo_rl.robots.base_frame import BASE
 from robo_rl.robots.derive import with_stance
 from robo_rl.robots.description import Robot
 from robo_rl.robots.load import builtin_robots, load_robot, read_options
@@ -32,7 +33,7 @@ def resolve(
     """The task's defaults, then an earlier run's settings or else those that suit the robot, then `changes`."""
     stored = kind.defaults
     if earlier:
-        stored = updated(stored, settings_in(earlier.config, kind.name, "the earlier run"))
+        stored = updated(updated(stored, kind.unstated), settings_in(earlier.config, kind.name, "the earlier run"))
     if not resume:  # a teacher is for one run only
         stored = replace(stored, teacher=None)
     config = _with_full_paths(updated(stored, changes))
@@ -43,7 +44,7 @@ def resolve(
                     f"--resume cannot change '{old.name}' from {old.value} to {new.value}. "
                     "Leave it out, or fine-tune with --from and a new --out"
                 )
-    robot = load_robot(config.robot, read_options(config.repair, config.package_path, config.xacro_args))
+    robot = _robot_of(config, earlier)
     if earlier is None:
         own = flattened(robot.task_settings.get(kind.name, {}))
         try:
@@ -56,6 +57,16 @@ def resolve(
         if same:  # the rules that work a stance out may have changed since
             robot = with_stance(robot, earlier.joints, **earlier.stance)
     return config, robot
+
+
+def _robot_of(config: Config, earlier: Checkpoint | None) -> Robot:
+    """A run that began with its URDF's own root as the base keeps that."""
+    options = read_options(config.repair, config.package_path, config.xacro_args)
+    robot = load_robot(config.robot, options)
+    if earlier and robot.links[0].name == BASE and earlier.robot != _digest(robot):
+        drawn = load_robot(config.robot, replace(options, keep_base=True))
+        return drawn if earlier.robot in (None, _digest(drawn)) else robot
+    return robot
 
 
 def _with_full_paths(config: Config) -> Config:

@@ -67,7 +67,7 @@ def robot_from_text(
     options, profile = options or ReadOptions(), profile or Profile()
     with _blamed_on(label):
         spec, is_urdf = read_spec(text, path, options, warnings)
-        walker = _walker(spec, profile, warnings) if is_urdf else None
+        walker = _walker(spec, profile, warnings, options.keep_base) if is_urdf else None
         robot = walker or describe(spec, profile, warnings)
         choices = profile.choices
         if choices.floating not in (None, robot.floating):
@@ -77,7 +77,7 @@ def robot_from_text(
         return without_overlaps(replace(robot, warnings=(*robot.warnings, *_frame_doubts(robot, profile))), is_urdf)
 
 
-def _walker(spec: mujoco.MjSpec, profile: Profile, warnings: list[str]) -> Robot | None:
+def _walker(spec: mujoco.MjSpec, profile: Profile, warnings: list[str], keep_base: bool) -> Robot | None:
     """URDF says neither whether the base moves nor which way is up. It moves if the robot then stands."""
     choices, free = profile.choices, spec.copy()
     declared = parts.is_floating(spec.compile())
@@ -99,6 +99,8 @@ def _walker(spec: mujoco.MjSpec, profile: Profile, warnings: list[str]) -> Robot
         turned = rebased(free, origin, axes_of(forward, up))
         return replace(describe(turned, profile, [*warnings, note]), file_axes=(forward, up))
 
+    if keep_base:
+        return seen(*USUAL)
     ups: list[Axis] = [choices.up] if choices.up else ["+z", "+y"]  # CAD programs draw with y up
     ups = [up for up in ups if up[1] not in (choices.forward or "")] or ups
     tries = (seen(choices.forward or ("+y" if up[1] == "x" else "+x"), up) for up in ups)

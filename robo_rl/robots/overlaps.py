@@ -41,3 +41,22 @@ def _overlapping(model: mujoco.MjModel, joint_pos: Array) -> set[tuple[str, str]
     mujoco.mj_collision(model, data)
     bodies = np.sort(model.geom_bodyid[data.contact.geom[data.contact.dist < 0]], axis=1)
     return {(model.body(first).name, model.body(second).name) for first, second in bodies}
+
+
+def free_travel(robot: Robot) -> Array:
+    """(low or high, joint): how far each leg's joint can go from the default pose alone, short of a limit or a hit."""
+    model, data = robot.model, mujoco.MjData(robot.model)
+
+    def contacts(pose: Array) -> int:
+        mujoco.mj_collision(model, posed(model, pose, data))
+        return len({frozenset(pair) for pair in model.geom_bodyid[data.contact.geom].tolist()})
+
+    travel, usual = np.array([joint.limits for joint in robot.joints]).T.clip(-1e3, 1e3), contacts(robot.default_pos)
+    for joint in {joint for foot in robot.feet for joint in foot.joints}:
+        for side, limit in enumerate(travel[:, joint]):
+            pose = robot.default_pos.copy()
+            for pose[joint] in pose[joint] + np.arange(0.05, min(abs(limit - pose[joint]), 2), 0.05) * (2 * side - 1):
+                if contacts(pose) > usual:
+                    travel[side, joint] = pose[joint]
+                    break
+    return travel

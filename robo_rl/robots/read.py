@@ -19,6 +19,7 @@ class ReadOptions:
     repair: bool = False  # replace impossible masses and inertias, in place of refusing them
     package_path: tuple[Path, ...] = ()  # where to look for ROS packages, besides the folders above the file
     xacro_args: Mapping[str, str] = field(default_factory=dict)
+    keep_base: bool = False  # a URDF's root link stays the base, as in runs of checkpoint format 1
 
 
 def read_spec(text: str, path: Path | None, options: ReadOptions, warnings: list[str]) -> tuple[mujoco.MjSpec, bool]:

@@ -11,8 +11,10 @@ from robo_rl.robots.feet import foot_centre, posed
 from robo_rl.robots.parts import is_floating
 
 LEG_BEND, HELD_BEND = 0.6, 0.2  # rad, under the loads that `suitable_gains` names
-ANKLE_SHARE = 0.25  # a joint this near the foot, in leg lengths, gets this share of the leg's gain
+ANKLE_NEAR, ANKLE_SHARE = 0.25, 0.33  # a joint this near the foot, in leg lengths, gets this share of the leg's gain
 STIFFEST = 1.1  # kp over the torque limit: a stiffer drive would only switch between its limits
+DAMPING = 0.1  # kd over kp, as a share of the time in which a leg would topple
+STIFFEST_ON_TWO, DAMPING_ON_TWO = 1.7, 0.125  # one hip must hold the torso upright
 
 
 def suitable_gains(
@@ -26,6 +28,7 @@ def suitable_gains(
     data = posed(model, joint_pos)
     length = float(np.mean([foot.leg_length for foot in feet])) if feet else size
     leg_gain = model.body_mass.sum() * GRAVITY / max(len(feet), 1) * length / LEG_BEND
+    stiffest, damping = (STIFFEST_ON_TWO, DAMPING_ON_TWO) if len(feet) == 2 else (STIFFEST, DAMPING)
     kp = np.full(len(joints), leg_gain)
     if feet:
         anchors, bodies = data.xanchor[is_floating(model) :], [joint.link + 1 for joint in joints]
@@ -34,11 +37,11 @@ def suitable_gains(
         limits = np.array([joint.torque_limit for joint in joints])
         for foot in feet:
             leg = np.array(foot.joints)
-            is_ankle = np.linalg.norm(anchors[leg] - foot_centre(data, foot), axis=1) < ANKLE_SHARE * length
-            kp[leg] = np.minimum(leg_gain * np.where(is_ankle, ANKLE_SHARE, 1.0), STIFFEST * limits[leg])
+            is_ankle = np.linalg.norm(anchors[leg] - foot_centre(data, foot), axis=1) < ANKLE_NEAR * length
+            kp[leg] = np.minimum(leg_gain * np.where(is_ankle, ANKLE_SHARE, 1.0), stiffest * limits[leg])
         kp = np.minimum(kp, limits / HELD_BEND)
         kp = np.where([joint.slides for joint in joints], leg_gain / (0.5 * length) ** 2, kp)
-    kd = 0.1 * kp * math.sqrt(length / GRAVITY)
+    kd = damping * kp * math.sqrt(length / GRAVITY)
     return _rounded(kp), _rounded(kd)
 
 

@@ -94,6 +94,9 @@ class Task(Stateful, ABC):
 
     name: ClassVar[str]
     defaults: ClassVar[Config]  # its class has a `rewards` section, with a weight for each of `reward_terms`
+    unstated: ClassVar[
+        Mapping[str, Any]
+    ] = {}  # what a run had whose config predates these settings, if not the default
 
     @classmethod
     def suited_settings(cls, robot: Robot, config: Any) -> dict[str, Any]:

@@ -14,13 +14,14 @@ from torch import Tensor
 from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import Array, Robot
 from robo_rl.robots.feet import posed
+from robo_rl.robots.overlaps import free_travel
 from robo_rl.robots.symmetry import ROTATION, SCALAR, VECTOR, Mirror, Symmetry
 from robo_rl.tasks.grounds import PracticeGround, generated_ground
 from robo_rl.tasks.height_map import GENERATED, read_height_map
 from robo_rl.tasks.rotations import heading, quat_from_turn
 from robo_rl.tasks.task import Mirrors, Reward, Task
 from robo_rl.tasks.tensors import between, join, linear, squares
-from robo_rl.tasks.walk_config import DEFAULTS, WalkConfig, require_walker, suited_settings, units
+from robo_rl.tasks.walk_config import DEFAULTS, UNSTATED, WalkConfig, require_walker, suited_settings, units
 from robo_rl.tasks.walk_controller import SCAN_MIRROR, WalkController, scan_grid
 
 FALLEN_TILT, FALLEN_HEIGHT = 0.6, 0.5  # the cosine of the tilt; a share of the standing height
@@ -36,7 +37,7 @@ class Footing(NamedTuple):
 
 class Walk(Task):
     name = "walk"
-    defaults = DEFAULTS
+    defaults, unstated = DEFAULTS, UNSTATED
     config: WalkConfig
     controller: WalkController
 
@@ -198,7 +199,7 @@ class Walk(Task):
             share = (z - engine.ground_height(x, y)) / (ends[:, 2] + self.robot.stand_height)
             terms["trunk_low"] = (0.6 - share).clamp(min=0).sum(1)
         if "stillness" in self.reward_weights:
-            terms["stillness"] = squares(error[:, :2]).sqrt() * (gait.strides_left[:, 0] <= 0) / tolerated
+            terms["stillness"] = squares(error[:, :2]).sqrt() * (squares(gait.command) == 0) / tolerated
         if "swerve" in self.reward_weights:
             terms["swerve"] = error[:, 2].abs() * time
         return terms
@@ -210,8 +211,8 @@ class Walk(Task):
 
 
 def _roomy_limits(robot: Robot) -> Array:
-    """(low or high, joint): the limits, drawn in by up to 0.25 rad, and never over halfway to the default pose."""
-    limits = np.array([joint.limits for joint in robot.joints]).T.clip(-1e3, 1e3)
+    """(low or high, joint): the free travel, less up to 0.25 rad, and never over halfway to the default pose."""
+    limits = free_travel(robot)
     return limits + (0.5 * (robot.default_pos - limits)).clip(-0.25, 0.25)
 
 

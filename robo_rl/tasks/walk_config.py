@@ -33,9 +33,11 @@ class WalkRewards:
     torque: Annotated[float, Doc("effort")] = -2.0
     legs_cross: Annotated[float | None, Doc("left and right feet nearer than 70% of the stance's width")] = None
     twist: Annotated[float | None, Doc("joints that turn a leg out of its plane, away from the default pose")] = None
-    near_limits: Annotated[float | None, Doc("joints close to the ends of their travel")] = None
-    trunk_low: Annotated[float | None, Doc("the trunk's ends nearer the ground than 60% of their standing height")] = None
-    stillness: Annotated[float | None, Doc("speed of the base while it stands")] = None
+    near_limits: Annotated[float | None, Doc("joints close to a limit, or to where a limb hits the robot")] = -3.0
+    trunk_low: Annotated[float | None, Doc("the trunk's ends nearer the ground than 60% of their standing height")] = (
+        None
+    )
+    stillness: Annotated[float | None, Doc("speed of the base on a zero command")] = -3.0
     swerve: Annotated[float | None, Doc("error in the yaw rate, however large: it stops a light pelvis shaking")] = None
 
 
@@ -51,12 +53,13 @@ class WalkConfig(Config):
         tuple[float, ...] | None, Doc("of each foot, in strides; null for neighbours that alternate", 0, 1)
     ] = None
     foot_lift: Annotated[float, Doc("height of a swing, as a share of the standing height", 0, 1)] = 0.24
-    guided_lift: Annotated[float, Doc("share of that swing which the policy file makes by itself", 0, 2)] = 0.0
-    guided_stride: Annotated[float, Doc("the same, of the stride that the command needs", 0, 2)] = 0.0
+    guided_lift: Annotated[float, Doc("share of that swing which the policy file makes by itself", 0, 2)] = 0.8
+    guided_stride: Annotated[float, Doc("the same, of the stride that the command needs", 0, 2)] = 0.8
     catch_speed: Annotated[
-        float | None, Doc("a standing robot that sways this fast takes steps to catch itself, m/s; null for never", 0.01)
+        float | None,
+        Doc("a standing robot that sways this fast takes steps to catch itself, m/s; null for never", 0.01),
     ] = None
-    smoothing: Annotated[float, Doc("share of the last action that stays in the next", 0, 0.9)] = 0.0
+    smoothing: Annotated[float, Doc("weight of the last action in the targets; 0.5 stops any buzz", 0, 0.5)] = 0.0
     speed_tolerance: Annotated[float, Doc("scale on the speed error that the rewards tolerate", 0.01, 100)] = 1.0
     action_scale: Annotated[float, Doc("rad of joint target per unit of action", 0.001)] = 0.25
     learned_joints: Annotated[Literal["legs", "all"], Doc("the others hold their default pose")] = "all"
@@ -103,36 +106,30 @@ DEFAULTS = WalkConfig(
         push_interval=2.5,
     ),
     ppo=PPOConfig(
-        iterations=210,
+        iterations=180,
         horizon=12,
         minibatches=6,
         gae_lambda=0.72,
         learning_rate=4e-3,
-        initial_noise=1.1,
+        initial_noise=0.8,
         actor=(96, 96),
         critic=(64, 64),
     ),
 )
 
-# `DEFAULTS` also fill in what an older run's config lacks, so what every new run should have goes here.
-EVERY_ROBOT = {
-    "guided_lift": 0.8,
-    "guided_stride": 0.8,
-    "ppo.iterations": 180,
-    "ppo.initial_noise": 0.8,
-    "rewards.near_limits": -3.0,
-    "rewards.stillness": -3.0,
-}
+UNSTATED = {"guided_lift": 0.0, "guided_stride": 0.0, "rewards.near_limits": None, "rewards.stillness": None}
 # The settings were tuned on a quadruped of this height, in m. Other robots make up for that with practice.
 TUNED_HEIGHTS = (0.28, 0.35)
 OTHER_BUILD = {"ppo.iterations": 400, "randomize.push": (-0.8, 0.8)}
 # Balancing takes longer to learn, a longer view, and more practice at standing.
 TWO_LEGS = {
-    "standing_share": 0.15,
+    "standing_share": 0.2,
+    "smoothing": 0.45,
+    "command_interval": 2.5,
     "guided_lift": 1.0,
-    "ppo.iterations": 600,
+    "ppo.iterations": 680,
     "ppo.horizon": 16,
-    "ppo.gae_lambda": 0.85,
+    "ppo.gae_lambda": 0.9,
     "ppo.discount": 0.98,
     "ppo.learning_rate": 1.5e-3,
     "ppo.initial_noise": 0.5,
@@ -140,18 +137,23 @@ TWO_LEGS = {
     "ppo.critic": (128, 128),
     "randomize.contact_stiffness": (0.5, 5.0),
     "randomize.rolling_friction": (0.0, 0.0),
-    "randomize.push": (-0.6, 0.6),
-    "rewards.alive": 2.0,
-    "rewards.tilt": -16.0,
+    "randomize.push": (-0.65, 0.65),
+    "randomize.tilt_noise": (-0.04, 0.04),
+    "rewards.alive": 3.5,
+    "rewards.mean_velocity": 2.0,
+    "rewards.tilt": -30.0,
+    "rewards.stillness": -8.0,
+    "rewards.swerve": -1.5,
     "rewards.legs_cross": -4.0,
     "rewards.twist": -2.0,
 }
 ON_TERRAIN = {
+    "curriculum": "alp_gmm",
     "ppo.iterations": 800,
     "ppo.horizon": 16,
     "ppo.gae_lambda": 0.85,
     "ppo.discount": 0.98,
-    "ppo.learning_rate": 2e-3,
+    "ppo.learning_rate": 1.5e-3,
     "ppo.actor": (128, 128),
     "ppo.critic": (128, 128),
     "smoothing": 0.25,
@@ -202,7 +204,10 @@ def require_walker(robot: Robot) -> None:
     elif not robot.shapes:
         cause = "it has no collision shapes. Give its feet some"
     elif not robot.floating:
-        cause = "its base is fixed. Give it legs that reach below it and, in MJCF, a <freejoint/>"
+        cause = (
+            "its base is fixed. In MJCF, give it a <freejoint/>. A URDF needs legs that reach below its base, "
+            "or a YAML file that sets 'up', 'floating' or the joints' default_pos"
+        )
     elif len(robot.feet) < 2 or not any(robot.joints[joint].driven for foot in robot.feet for joint in foot.joints):
         cause = "it needs two or more driven legs on the ground. If it has them, add a standing keyframe 'home'"
     else:
@@ -219,7 +224,7 @@ def gait_settings(robot: Robot) -> dict[str, Any]:
         "max_forward": forward,
         "max_sideways": round(forward * (0.375 if biped else 0.5), 3),
         "max_yaw_rate": 0.6 if biped else 1.0,
-        "gait_hz": round(natural_gait_hz(robot) * (1.18 if biped else 1.0), 2),
+        "gait_hz": round(natural_gait_hz(robot) * (1.24 if biped else 1.0), 2),
         **({"gait_phases": alternating_phases(robot)} if len(robot.feet) <= 16 else {}),
         "foot_lift": 0.13 if biped else DEFAULTS.foot_lift,
         "catch_speed": round(0.1 * units(robot).speed, 2),
@@ -232,11 +237,12 @@ def gait_settings(robot: Robot) -> dict[str, Any]:
 def suited_settings(robot: Robot, config: WalkConfig) -> dict[str, Any]:
     require_walker(robot)
     biped = len(robot.feet) == 2
-    settings = EVERY_ROBOT | gait_settings(robot)
+    settings = gait_settings(robot)
     if len(robot.feet) != 4 or not TUNED_HEIGHTS[0] < units(robot).length < TUNED_HEIGHTS[1]:
         settings |= OTHER_BUILD
     if config.terrain != "flat":
         settings |= ON_TERRAIN | {"step_height": round(1.3 * climbable_step(robot, config.height_scan), 3)}
+        settings |= {"ppo.iterations": 1000} if config.height_scan else {"ppo.memory": "gru"}
         settings |= {"max_slope": 1.3 * climbable_slope(robot), "foot_lift": settings["foot_lift"] * 1.2}
     return settings | (TWO_LEGS if biped else {})
 

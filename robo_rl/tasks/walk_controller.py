@@ -125,7 +125,8 @@ class WalkController(Controller):
         lowest = -1.0 if self.catch_speed else 0.0
         strides_left = torch.where(commanded, to_finish, (strides_left - self.gait_hz * self.dt).clamp(min=lowest))
         stepping = (strides_left > 0).float()
-        clock = (phase * (2 * math.pi) + self.clock_offsets).sin() * stepping
+        loudness = strides_left.clamp(0, 1) if self.catch_speed else stepping  # fading, it tells of the last step
+        clock = (phase * (2 * math.pi) + self.clock_offsets).sin() * loudness
         # Leg odometry: the base moves against the feet that are down, which counts most in mid-stance.
         planted = (-(phase * (2 * math.pi) + self.foot_phases).sin()).clamp(min=0) * stepping
         by_foot = linear(join([gyro, joint_vel]), self.odometry).reshape(-1, 2, len(self.foot_phases))
@@ -153,9 +154,8 @@ class WalkController(Controller):
 
     def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         action, last_action = action.clamp(-ACTION_LIMIT, ACTION_LIMIT), memory[:, : self.action_size]
-        if self.smoothing:
-            action = action + (last_action - action) * self.smoothing
-        offsets = linear(action, self.spread) if self.holds_some else action * self.action_scale
+        smoothed = action + (last_action - action) * self.smoothing if self.smoothing else action
+        offsets = linear(smoothed, self.spread) if self.holds_some else smoothed * self.action_scale
         return self._unlearned_target(memory) + offsets, join([action, memory[:, self.action_size :]])
 
     def _unlearned_target(self, memory: Tensor) -> Tensor:
@@ -169,4 +169,5 @@ class WalkController(Controller):
 
     def action_for(self, output: Tensor, memory: Tensor) -> Tensor:
         smoothed = self._of_learned(output - self._unlearned_target(memory)) / self.action_scale
-        return (smoothed - memory[:, : self.action_size] * self.smoothing) / (1 - self.smoothing)
+        # Undoing the smoothing in full would make the actions ring.
+        return smoothed + (smoothed - memory[:, : self.action_size]) * self.smoothing

@@ -14,13 +14,13 @@
       <geom size="0.005" material="dark"/>
     </default>
     <default class="hip">
-      <position kp="100" kv="2"/>
+      <position kp="150" kv="5"/>
     </default>
     <default class="knee">
-      <position kp="150" kv="4"/>
+      <position kp="200" kv="6"/>
     </default>
     <default class="ankle">
-      <position kp="40" kv="2"/>
+      <position kp="65" kv="2.5"/>
     </default>
     <default class="waist">
       <position kp="200" kv="5"/>
