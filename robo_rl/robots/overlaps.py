@@ -54,8 +54,9 @@ def free_travel(robot: Robot) -> Array:
     travel, usual = np.array([joint.limits for joint in robot.joints]).T.clip(-1e3, 1e3), contacts(robot.default_pos)
     for joint in {joint for foot in robot.feet for joint in foot.joints}:
         for side, limit in enumerate(travel[:, joint]):
-            pose = robot.default_pos.copy()
-            for pose[joint] in pose[joint] + np.arange(0.05, min(abs(limit - pose[joint]), 2), 0.05) * (2 * side - 1):
+            pose, start = robot.default_pos.copy(), robot.default_pos[joint]
+            for bend in np.arange(0.05, min(abs(limit - start), 2), 0.05):
+                pose[joint] = start + (bend if side else -bend)
                 if contacts(pose) > usual:
                     travel[side, joint] = pose[joint]
                     break

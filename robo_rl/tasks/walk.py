@@ -222,7 +222,8 @@ def _trunk_ends(robot: Robot) -> Array:
     for geom in (shape.geom for shape in robot.shapes if shape.link in robot.trunk):
         reach = np.abs(data.geom_xmat[geom].reshape(3, 3)) @ robot.model.geom_aabb[geom, 3:]
         corners += [(data.geom_xpos[geom] + reach * [side, 0, -1]) * [1, 0, 1] for side in (1, -1)]
-    ends = [max(corners, key=np.array([side, 0, -1]).dot) + [0.1 * side * robot.leg_length, 0, 0] for side in (1, -1)]
+    ends = np.array([max(corners, key=np.array([side, 0, -1]).dot) for side in (1, -1)])
+    ends[:, 0] += np.array([0.1, -0.1]) * robot.leg_length
     return np.maximum(ends, [-np.inf, 0, 0.2 * robot.leg_length - robot.stand_height])
 
 

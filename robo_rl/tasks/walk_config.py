@@ -55,6 +55,7 @@ class WalkConfig(Config):
     foot_lift: Annotated[float, Doc("height of a swing, as a share of the standing height", 0, 1)] = 0.24
     guided_lift: Annotated[float, Doc("share of that swing which the policy file makes by itself", 0, 2)] = 0.8
     guided_stride: Annotated[float, Doc("the same, of the stride that the command needs", 0, 2)] = 0.8
+    stopping_half_strides: Annotated[int, Doc("at most this many follow a zero command", 3, 20)] = 3
     catch_speed: Annotated[
         float | None,
         Doc("a standing robot that sways this fast takes steps to catch itself, m/s; null for never", 0.01),
@@ -120,11 +121,12 @@ DEFAULTS = WalkConfig(
 UNSTATED = {"guided_lift": 0.0, "guided_stride": 0.0, "rewards.near_limits": None, "rewards.stillness": None}
 # The settings were tuned on a quadruped of this height, in m. Other robots make up for that with practice.
 TUNED_HEIGHTS = (0.28, 0.35)
-OTHER_BUILD = {"ppo.iterations": 400, "randomize.push": (-0.8, 0.8)}
+OTHER_BUILD = {"ppo.iterations": 400, "randomize.push": (-0.8, 0.8), "rewards.near_limits": -8.0}
 # Balancing takes longer to learn, a longer view, and more practice at standing.
 TWO_LEGS = {
     "standing_share": 0.2,
-    "smoothing": 0.45,
+    "smoothing": 0.35,
+    "stopping_half_strides": 4,
     "command_interval": 2.5,
     "guided_lift": 1.0,
     "ppo.iterations": 680,
@@ -139,6 +141,7 @@ TWO_LEGS = {
     "randomize.rolling_friction": (0.0, 0.0),
     "randomize.push": (-0.65, 0.65),
     "randomize.tilt_noise": (-0.04, 0.04),
+    "rewards.near_limits": -3.0,
     "rewards.alive": 3.5,
     "rewards.mean_velocity": 2.0,
     "rewards.tilt": -30.0,
@@ -149,7 +152,7 @@ TWO_LEGS = {
 }
 ON_TERRAIN = {
     "curriculum": "alp_gmm",
-    "ppo.iterations": 800,
+    "ppo.iterations": 600,
     "ppo.horizon": 16,
     "ppo.gae_lambda": 0.85,
     "ppo.discount": 0.98,
@@ -226,7 +229,7 @@ def gait_settings(robot: Robot) -> dict[str, Any]:
         "max_yaw_rate": 0.6 if biped else 1.0,
         "gait_hz": round(natural_gait_hz(robot) * (1.24 if biped else 1.0), 2),
         **({"gait_phases": alternating_phases(robot)} if len(robot.feet) <= 16 else {}),
-        "foot_lift": 0.13 if biped else DEFAULTS.foot_lift,
+        "foot_lift": 0.14 if biped else DEFAULTS.foot_lift,
         "catch_speed": round(0.1 * units(robot).speed, 2),
         "speed_tolerance": round(min(1.0, FASTEST_UNIT / units(robot).speed), 2),
         "action_scale": DEFAULTS.action_scale,
@@ -242,7 +245,7 @@ def suited_settings(robot: Robot, config: WalkConfig) -> dict[str, Any]:
         settings |= OTHER_BUILD
     if config.terrain != "flat":
         settings |= ON_TERRAIN | {"step_height": round(1.3 * climbable_step(robot, config.height_scan), 3)}
-        settings |= {"ppo.iterations": 1000} if config.height_scan else {"ppo.memory": "gru"}
+        settings |= {"ppo.iterations": 800} if config.height_scan else {"ppo.memory": "gru"}
         settings |= {"max_slope": 1.3 * climbable_slope(robot), "foot_lift": settings["foot_lift"] * 1.2}
     return settings | (TWO_LEGS if biped else {})
 

@@ -21,7 +21,6 @@ from robo_rl.tasks.tensors import between, join, linear
 from robo_rl.tasks.walk_config import WalkConfig, alternating_phases, natural_gait_hz, units
 
 STANDS_BELOW = 0.02  # the sum of the command's magnitudes
-STOPPING_STRIDES = 1.5
 RAMP_TIME = 0.3  # s from zero to the largest command
 DRIFT_TIME = 0.5  # s over which drift is remembered
 SWAY_TIME = 0.15  # s over which a standing robot's speed is averaged
@@ -74,6 +73,7 @@ class WalkController(Controller):
         self.learned = [robot.driven.index(joint) for joint in self.joints]
         self.holds_some = len(self.learned) < len(robot.driven)
         self.action_size, self.state_size = len(self.learned), len(self.learned) + (10 if config.catch_speed else 8)
+        self.stopping_strides = config.stopping_half_strides / 2
         self.catch_speed, self.smoothing = config.catch_speed, config.smoothing
         self.dt, self.action_scale, self.height = 1 / config.control_hz, config.action_scale, robot.stand_height
         self.gait_hz = config.gait_hz or natural_gait_hz(robot)
@@ -114,7 +114,7 @@ class WalkController(Controller):
         command = command + between(asked - command, -ramp, ramp)
         # Stopping dead would topple it. So the gait runs on, to a moment with all feet down.
         commanded = asked.abs().sum(1, keepdim=True) > STANDS_BELOW
-        to_finish = STOPPING_STRIDES + 0.5 * (phase >= 0.5).float() - phase
+        to_finish = self.stopping_strides + 0.5 * (phase >= 0.5).float() - phase
         carried = [last_action]
         if self.catch_speed:
             settled = strides_left < -SETTLING_STRIDES
