@@ -51,6 +51,7 @@ class Walk(Task):
         super().__init__(config, robot, rewards)
         self.units, tensor = units(robot), self.command.new_tensor
         self.mean_error = self.zeros(3)  # of vx, vy and the yaw rate, over about a stride
+        self.last_gyro = self.zeros(3) if "shake" in self.reward_weights else None
         self.in_trunk = tensor([link in robot.trunk for link in range(len(robot.links))])
         first, second = np.triu_indices(len(robot.feet), 1)
         stances, feet = np.array([foot.stance for foot in robot.feet]), np.eye(len(robot.feet))
@@ -94,6 +95,8 @@ class Walk(Task):
         engine.joint_pos[ids] = pose + draw((-0.1, 0.1), n, len(pose))
         engine.control[ids] = self.controller.rest_target
         self.command[ids] = self._random_commands(n)
+        if self.last_gyro is not None:
+            self.last_gyro[ids] = 0.0
         if self.ground:
             tile = torch.stack([self.world.condition(name, (0, 1), n) for name in ("terrain_kind", "terrain_level")], 1)
             self.world.set_down(ids, self.ground.places(tile, draw((0, 1), n, 2)), draw((-math.pi, math.pi), n))
@@ -202,6 +205,9 @@ class Walk(Task):
             terms["stillness"] = squares(error[:, :2]).sqrt() * (squares(gait.command) == 0) / tolerated
         if "swerve" in self.reward_weights:
             terms["swerve"] = error[:, 2].abs() * time
+        if self.last_gyro is not None:
+            terms["shake"] = squares(engine.base_ang_vel - self.last_gyro).sqrt() * time
+            self.last_gyro.copy_(engine.base_ang_vel)
         return terms
 
     @property

@@ -38,7 +38,8 @@ class WalkRewards:
         None
     )
     stillness: Annotated[float | None, Doc("speed of the base on a zero command")] = -3.0
-    swerve: Annotated[float | None, Doc("error in the yaw rate, however large: it stops a light pelvis shaking")] = None
+    swerve: Annotated[float | None, Doc("error in the yaw rate, however large")] = None
+    shake: Annotated[float | None, Doc("change of the base's angular velocity in one tick")] = None
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,12 @@ DEFAULTS = WalkConfig(
 UNSTATED = {"guided_lift": 0.0, "guided_stride": 0.0, "rewards.near_limits": None, "rewards.stillness": None}
 # The settings were tuned on a quadruped of this height, in m. Other robots make up for that with practice.
 TUNED_HEIGHTS = (0.28, 0.35)
-OTHER_BUILD = {"ppo.iterations": 400, "randomize.push": (-0.8, 0.8), "rewards.near_limits": -8.0}
+OTHER_BUILD = {
+    "ppo.iterations": 400,
+    "randomize.push": (-0.8, 0.8),
+    "rewards.near_limits": -8.0,
+    "rewards.shake": -1.0,
+}
 # Balancing takes longer to learn, a longer view, and more practice at standing.
 TWO_LEGS = {
     "standing_share": 0.2,
@@ -135,6 +141,7 @@ TWO_LEGS = {
     "ppo.discount": 0.98,
     "ppo.learning_rate": 1.5e-3,
     "ppo.initial_noise": 0.5,
+    "ppo.entropy": 0.005,
     "ppo.actor": (128, 128),
     "ppo.critic": (128, 128),
     "randomize.contact_stiffness": (0.5, 5.0),
@@ -142,11 +149,12 @@ TWO_LEGS = {
     "randomize.push": (-0.65, 0.65),
     "randomize.tilt_noise": (-0.04, 0.04),
     "rewards.near_limits": -3.0,
-    "rewards.alive": 3.5,
+    "rewards.alive": 3.8,
     "rewards.mean_velocity": 2.0,
     "rewards.tilt": -30.0,
-    "rewards.stillness": -8.0,
-    "rewards.swerve": -1.5,
+    "rewards.stillness": -10.0,
+    "rewards.swerve": -1.0,
+    "rewards.shake": -2.0,
     "rewards.legs_cross": -4.0,
     "rewards.twist": -2.0,
 }
@@ -170,6 +178,7 @@ ON_TERRAIN = {
     "rewards.action_rate": -0.12,
     "rewards.body_contact": -0.3,
     "rewards.trunk_low": -2.0,
+    "rewards.shake": -1.0,
 }
 
 FASTEST_UNIT = 1.8  # m/s. A larger robot is held to the same speed errors as one of this size
@@ -245,7 +254,7 @@ def suited_settings(robot: Robot, config: WalkConfig) -> dict[str, Any]:
         settings |= OTHER_BUILD
     if config.terrain != "flat":
         settings |= ON_TERRAIN | {"step_height": round(1.3 * climbable_step(robot, config.height_scan), 3)}
-        settings |= {"ppo.iterations": 800} if config.height_scan else {"ppo.memory": "gru"}
+        settings |= {"ppo.iterations": 900} if config.height_scan else {"ppo.memory": "gru"}
         settings |= {"max_slope": 1.3 * climbable_slope(robot), "foot_lift": settings["foot_lift"] * 1.2}
     return settings | (TWO_LEGS if biped else {})
 
