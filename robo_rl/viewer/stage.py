@@ -21,8 +21,14 @@ INK = (25, 30, 40)
 
 
 def drawable(robot: Robot) -> mujoco.MjSpec:
-    """The robot in primitive shapes only."""
-    return mujoco.MjSpec.from_string(self_contained(robot.spec))
+    """The robot in primitive shapes only. A link that has none is drawn as sticks to its children."""
+    spec = mujoco.MjSpec.from_string(self_contained(robot.spec))
+    for body in [body for body in spec.bodies[1:] if not body.geoms]:
+        for child in body.bodies:
+            if np.linalg.norm(child.pos) > 0.01 * robot.size:
+                stick = body.add_geom(type=mujoco.mjtGeom.mjGEOM_CAPSULE, fromto=[0, 0, 0, *child.pos], density=0)
+                stick.size[0], stick.contype, stick.conaffinity = 0.02 * robot.size, 0, 0
+    return spec
 
 
 def bounds(robot: Robot) -> tuple[Array, Array]:

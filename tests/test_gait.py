@@ -1,0 +1,85 @@
+"""What a `walk` policy file does by itself: the sketched stride, the catch step and the smoothing."""
+
+import numpy as np
+import pytest
+import torch
+
+from robo_rl.robots.feet import foot_centre, posed
+from robo_rl.robots.load import builtin_robots, load_robot, robot_from_text
+from robo_rl.robots.overlaps import free_travel
+from robo_rl.robots.strides import lifts, sweeps
+from robo_rl.settings import updated
+from robo_rl.tasks.walk_config import DEFAULTS
+from robo_rl.tasks.walk_controller import WalkController
+from support import ROOT
+
+ROBOTS = ["go2", "g1", ROOT / "tests" / "robots" / "hexapod.urdf.xacro"]
+
+
+@pytest.fixture(scope="module")
+def go2():
+    return load_robot("go2")
+
+
+def moved(robot, foot, change):
+    before, after = (foot_centre(posed(robot.model, robot.default_pos + bend), foot) for bend in (0, change))
+    return after - before
+
+
+def targets(robot, settings, joint_pos, gyro=(0, 0, 0), command=(0, 0, 0), action=lambda tick: 0.0):
+    """Joint targets, less those at rest, for each row of `joint_pos`, which is counted from the default pose."""
+    controller = WalkController(updated(DEFAULTS, settings), robot)
+    inputs = {"base_quat": [1, 0, 0, 0], "base_ang_vel": gyro, "command": command, "joint_vel": [0] * 12}
+    inputs = {name: torch.tensor([values]).float() for name, values in inputs.items()}
+    state, rows = torch.zeros(1, controller.state_size), []
+    for tick, bend in enumerate(joint_pos):
+        pose = torch.tensor(robot.default_pos + bend).float()[None]
+        memory = controller.observe(inputs | {"joint_pos": pose, "state": state})[1]
+        target, state = controller.act(torch.full((1, 12), action(tick)), memory)
+        rows.append((target[0] - controller.rest_target).numpy())
+    return np.array(rows)
+
+
+@pytest.mark.parametrize("name", ROBOTS)
+def test_sketch_moves_each_foot_as_asked(name):
+    robot = load_robot(name)
+    lift, small = 0.12 * robot.leg_length, 0.02 * robot.leg_length
+    for foot, raised, (ahead, left, _) in zip(robot.feet, lifts(robot, lift), sweeps(robot), strict=True):
+        assert moved(robot, foot, raised) == pytest.approx([0, 0, lift], abs=0.1 * lift)
+        assert moved(robot, foot, ahead * small) == pytest.approx([small, 0, 0], abs=0.1 * small)
+        assert moved(robot, foot, left * small) == pytest.approx([0, small, 0], abs=0.1 * small)
+
+
+def test_feet_swing_forward_in_the_air_and_back_on_the_ground(go2):
+    rows = targets(go2, {}, np.zeros((60, 12)), command=(0.5, 0, 0))[20:]
+    for foot in go2.feet:
+        x, _, z = np.array([moved(go2, foot, row) for row in rows]).T
+        assert np.diff(x)[z[1:] > 0.04].mean() > 0.005
+        assert np.diff(x)[z[1:] < 0.005].mean() < -0.005
+
+
+@pytest.mark.parametrize(("catch_speed", "speed", "steps"), [(0.18, 0.5, True), (0.18, 0.1, False), (None, 0.5, False)])
+def test_shove_starts_steps_that_then_end(go2, catch_speed, speed, steps):
+    travel = (np.arange(100) - 30).clip(0, 8) * 0.02 * speed
+    rows = targets(go2, {"catch_speed": catch_speed}, -travel[:, None] * sweeps(go2)[:, 0].sum(0))
+    assert not rows[:30].any() and not rows[-10:].any()
+    assert rows.any() == steps
+
+
+def test_neither_the_starting_pose_nor_noise_starts_steps(go2):
+    rng = np.random.default_rng(0)
+    bends = 0.4 + rng.uniform(-0.01, 0.01, (500, 12))
+    assert not targets(go2, {"catch_speed": 0.18}, bends, gyro=(0.03, 0.03, 0.03)).any()
+
+
+def test_smoothing_by_half_removes_a_buzz(go2):
+    still, buzz = np.zeros((6, 12)), lambda tick: (-1.0) ** tick
+    assert np.abs(targets(go2, {}, still, action=buzz)).min() == pytest.approx(0.25)
+    assert not targets(go2, {"smoothing": 0.5}, still, action=buzz)[1:].any()
+
+
+def test_free_travel_ends_where_a_limb_hits_the_trunk(go2):
+    wide = robot_from_text(builtin_robots()["go2"].read_text().replace("0.188 0.047 0.057", "0.1 0.2 0.057"), "test")
+    thigh = [joint.name for joint in go2.joints].index("FL_thigh_joint")
+    assert free_travel(go2)[1, thigh] == pytest.approx(go2.joints[thigh].limits[1])
+    assert go2.default_pos[thigh] < free_travel(wide)[1, thigh] < 1.5
