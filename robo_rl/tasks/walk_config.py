@@ -39,7 +39,7 @@ class WalkRewards:
     )
     stillness: Annotated[float | None, Doc("speed of the base on a zero command")] = -3.0
     swerve: Annotated[float | None, Doc("error in the yaw rate, however large")] = None
-    shake: Annotated[float | None, Doc("change of the base's angular velocity in one tick")] = None
+    shake: Annotated[float | None, Doc("change of the base's angular velocity in one tick")] = -1.0
 
 
 @dataclass(frozen=True)
@@ -119,15 +119,16 @@ DEFAULTS = WalkConfig(
     ),
 )
 
-UNSTATED = {"guided_lift": 0.0, "guided_stride": 0.0, "rewards.near_limits": None, "rewards.stillness": None}
+UNSTATED = {
+    "guided_lift": 0.0,
+    "guided_stride": 0.0,
+    "rewards.near_limits": None,
+    "rewards.stillness": None,
+    "rewards.shake": None,
+}
 # The settings were tuned on a quadruped of this height, in m. Other robots make up for that with practice.
 TUNED_HEIGHTS = (0.28, 0.35)
-OTHER_BUILD = {
-    "ppo.iterations": 400,
-    "randomize.push": (-0.8, 0.8),
-    "rewards.near_limits": -8.0,
-    "rewards.shake": -1.0,
-}
+OTHER_BUILD = {"ppo.iterations": 400, "randomize.push": (-0.8, 0.8), "rewards.near_limits": -8.0}
 # Balancing takes longer to learn, a longer view, and more practice at standing.
 TWO_LEGS = {
     "standing_share": 0.2,
@@ -178,7 +179,6 @@ ON_TERRAIN = {
     "rewards.action_rate": -0.12,
     "rewards.body_contact": -0.3,
     "rewards.trunk_low": -2.0,
-    "rewards.shake": -1.0,
 }
 
 FASTEST_UNIT = 1.8  # m/s. A larger robot is held to the same speed errors as one of this size
@@ -239,7 +239,7 @@ def gait_settings(robot: Robot) -> dict[str, Any]:
         "gait_hz": round(natural_gait_hz(robot) * (1.24 if biped else 1.0), 2),
         **({"gait_phases": alternating_phases(robot)} if len(robot.feet) <= 16 else {}),
         "foot_lift": 0.14 if biped else DEFAULTS.foot_lift,
-        "catch_speed": round(0.1 * units(robot).speed, 2),
+        "catch_speed": round(0.06 * units(robot).speed, 2),
         "speed_tolerance": round(min(1.0, FASTEST_UNIT / units(robot).speed), 2),
         "action_scale": DEFAULTS.action_scale,
         "learned_joints": "legs",
@@ -255,6 +255,7 @@ def suited_settings(robot: Robot, config: WalkConfig) -> dict[str, Any]:
     if config.terrain != "flat":
         settings |= ON_TERRAIN | {"step_height": round(1.3 * climbable_step(robot, config.height_scan), 3)}
         settings |= {"ppo.iterations": 900} if config.height_scan else {"ppo.memory": "gru"}
+        settings |= {"catch_speed": round(0.1 * units(robot).speed, 2)}  # a needless step on an edge has its own risk
         settings |= {"max_slope": 1.3 * climbable_slope(robot), "foot_lift": settings["foot_lift"] * 1.2}
     return settings | (TWO_LEGS if biped else {})
 

@@ -25,6 +25,7 @@ RAMP_TIME = 0.3  # s from zero to the largest command
 DRIFT_TIME = 0.5  # s over which drift is remembered
 SWAY_TIME = 0.15  # s over which a standing robot's speed is averaged
 SETTLING_STRIDES = 0.3  # after the last step, in which sway is ignored
+UPRIGHT = 0.6  # the cosine of the tilt. Past it there is nothing to catch, and steps would be kicks
 ACTION_LIMIT = 8.0
 SCAN_ALONG, SCAN_ACROSS, SCAN_SPACING = range(-4, 8), range(-1, 2), (0.2, 0.35)  # in leg lengths
 SCAN_MIRROR = Mirror(
@@ -36,6 +37,11 @@ SCAN_MIRROR = Mirror(
 def scan_grid(robot: Robot) -> Array:
     """(point, x or y) in metres from the base, in axes that turn with its yaw."""
     return (np.array([*itertools.product(SCAN_ALONG, SCAN_ACROSS)]) * SCAN_SPACING * robot.leg_length).round(3)
+
+
+def _nan_to_zero(values: Tensor) -> Tensor:
+    """Training has no NaN here to spend time on."""
+    return torch.where(values == values, values, 0.0) if torch.jit.is_tracing() else values  # noqa: PLR0124
 
 
 class GaitState(NamedTuple):
@@ -109,8 +115,12 @@ class WalkController(Controller):
         last_action, gyro = inputs["state"][:, : self.action_size], inputs["base_ang_vel"]
         joint_pos, joint_vel = self._of_learned(inputs["joint_pos"]), self._of_learned(inputs["joint_vel"])
         phase, strides_left, command, drift = self.gait(inputs["state"])
+        up = self.rotation(inputs["base_quat"])[:, 2]
         # A sudden reversal would throw the feet into each other, so commands take effect on a ramp.
-        asked, ramp = between(inputs["command"], -self.limits, self.limits), self.limits * (self.dt / RAMP_TIME)
+        asked, ramp = (
+            between(_nan_to_zero(inputs["command"]), -self.limits, self.limits),
+            self.limits * (self.dt / RAMP_TIME),
+        )
         command = command + between(asked - command, -ramp, ramp)
         # Stopping dead would topple it. So the gait runs on, to a moment with all feet down.
         commanded = asked.abs().sum(1, keepdim=True) > STANDS_BELOW
@@ -119,7 +129,7 @@ class WalkController(Controller):
         if self.catch_speed:
             settled = strides_left < -SETTLING_STRIDES
             sway, anchor = self._sway(inputs["state"][:, -10:-8], joint_pos, gyro, settled)
-            commanded = commanded | (sway.square().sum(1, keepdim=True) > self.catch_speed**2)
+            commanded = commanded | ((sway.square().sum(1, keepdim=True) > self.catch_speed**2) & (up[:, 2:] > UPRIGHT))
             drift = torch.where(settled, join([sway * DRIFT_TIME, drift[:, 2:]]), drift)
             carried.append(anchor)
         lowest = -1.0 if self.catch_speed else 0.0
@@ -132,7 +142,6 @@ class WalkController(Controller):
         by_foot = linear(join([gyro, joint_vel]), self.odometry).reshape(-1, 2, len(self.foot_phases))
         twist = join([(by_foot * planted[:, None]).sum(2), gyro[:, 2:]])
         drift = (drift * (1 - self.dt / DRIFT_TIME) + (twist - command) * self.dt).clamp(-0.3, 0.3)
-        up = self.rotation(inputs["base_quat"])[:, 2]
         observed = [joint_pos - self.default_pos, joint_vel, last_action, up, gyro, command, clock, drift]
         if self.scan_points is not None:
             observed.append(self.relief(inputs["height_scan"]))
@@ -149,8 +158,8 @@ class WalkController(Controller):
         return sway, sway * math.exp(-self.dt / SWAY_TIME) - bent
 
     def relief(self, scan: Tensor) -> Tensor:
-        """Zero for level ground under a standing robot. Walls and pits read as no more than its height."""
-        return (scan + self.height).clamp(-self.height, self.height)
+        """Zero for level ground under a standing robot. Walls and pits read as no more than its height; NaN as level."""
+        return _nan_to_zero(scan + self.height).clamp(-self.height, self.height)
 
     def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         action, last_action = action.clamp(-ACTION_LIMIT, ACTION_LIMIT), memory[:, : self.action_size]
