@@ -14,6 +14,8 @@ from robo_rl.judge.report import Report
 from robo_rl.judge.simulation import Simulation, robot_for
 from robo_rl.policy.runtime import load_policy
 from robo_rl.robots.load import read_options
+from robo_rl.robots.overlaps import excluded_pairs
+from robo_rl.robots.wording import listed
 from robo_rl.tasks.height_map import GENERATED
 
 JUDGES = {"walk": walk, "fly": fly}
@@ -90,6 +92,8 @@ def check(
         notes.append("the file holds no examples, so damage to it cannot be detected")
     if model.feet and "self_contacts" not in metrics:
         notes.append(f"the {engine} engine does not see limbs touch each other")
+    elif model.feet and (unseen := excluded_pairs(model)):
+        notes.append(f"self_contacts does not cover links that are set not to collide: {listed(unseen, 12)}")
     result = Report(task, model.name, engine, seed, count, metrics, tuple(notes))
     if report_path:
         write_atomically(report_path, REPORT_KINDS[report_path.suffix.lower()](result))

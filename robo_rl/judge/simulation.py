@@ -11,7 +11,7 @@ from robo_rl.files import PathLike
 from robo_rl.physics import actuators, engine_class
 from robo_rl.physics.terrain import Terrain
 from robo_rl.policy.runtime import Policy
-from robo_rl.robots.base_frame import BASE
+from robo_rl.robots.base_frame import BASE, turn_between
 from robo_rl.robots.derive import with_stance
 from robo_rl.robots.description import GRAVITY, Array, Robot
 from robo_rl.robots.load import load_robot, robot_from_text
@@ -19,6 +19,7 @@ from robo_rl.robots.read import ReadOptions
 from robo_rl.tasks.world import SENSORS, World
 
 HOVER_HEIGHT = 1.0
+PLAINLY_TURNED = 45.0  # degrees: halfway to the nearest other choice of axes
 
 
 def robot_for(policy: Policy, source: PathLike | None, options: ReadOptions | None = None) -> Robot:
@@ -43,7 +44,21 @@ def robot_for(policy: Policy, source: PathLike | None, options: ReadOptions | No
         )
     if not robot.floating:
         raise InputError(f"robot '{robot.name}' has a fixed base. Give it a <freejoint/>")
+    if source is not None and robot.feet:
+        _require_same_frame(robot, metadata.robot_model)
     return with_stance(robot, metadata.joints, metadata.default_pos, metadata.kp, metadata.kd)
+
+
+def _require_same_frame(robot: Robot, trained_model: str) -> None:
+    try:
+        trained = robot_from_text(trained_model, "the policy's robot model")
+    except InputError:  # a missing or unusable model is one reason to give --robot
+        return
+    if (turn := turn_between(trained, robot)) > PLAINLY_TURNED:
+        raise InputError(
+            f"the base of robot '{robot.name}' is turned by {turn:.0f} degrees from the one that the policy trained "
+            "with. Give --robot a YAML file with the training's 'forward' and 'up', or leave --robot out"
+        )
 
 
 def _rotor_order(policy: Policy, robot: Robot) -> list[int]:

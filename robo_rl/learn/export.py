@@ -16,7 +16,7 @@ from robo_rl.files import write_atomically
 from robo_rl.learn.networks import NormalizedActor
 from robo_rl.policy.metadata import KEY, Metadata
 from robo_rl.policy.runtime import EXAMPLE_TOLERANCE, Policy
-from robo_rl.robots.mjcf import self_contained
+from robo_rl.robots.mjcf import for_policy_file
 from robo_rl.tasks.task import Controller, Task
 
 OPSET = 17
@@ -125,6 +125,6 @@ def describe(task: Task, provenance: Mapping[str, Any]) -> Metadata:
         **robot.actuation(),
         command=list(task.controller.command),
         sensors=sensors,
-        robot_model=self_contained(robot.spec),
+        robot_model=for_policy_file(robot),
         provenance=dict(provenance),
     )

@@ -47,6 +47,23 @@ def origin_is_low(robot: Robot) -> bool:
     return bool(robot.stand_height < hips(robot)[:, 2].mean())
 
 
+def turn_between(robot: Robot, other: Robot) -> float:
+    """The angle between the base frames of two models of one robot, in degrees, going by their hips and knees."""
+    names = {robot.joints[joint].name for foot in robot.feet for joint in (foot.joints[0], foot.knee)}
+    shared = sorted(names.intersection(joint.name for joint in other.joints))
+    if len(shared) < 3:
+        return 0.0
+    ours, theirs = (
+        posed(each.model, np.zeros(len(each.joints))).xanchor[[each.model.joint(name).id for name in shared]]
+        for each in (robot, other)
+    )
+    left, spread, right = np.linalg.svd((ours - ours.mean(0)).T @ (theirs - theirs.mean(0)))
+    if spread[1] <= 1e-3 * spread[0]:  # points on a line fix no frame
+        return 0.0
+    left[:, 2] *= np.linalg.det(left @ right)  # the best fit that is no reflection
+    return float(np.degrees(np.arccos(np.clip((np.trace(left @ right) - 1) / 2, -1, 1))))
+
+
 def rebased(original: mujoco.MjSpec, origin: Array, axes: Array) -> mujoco.MjSpec:
     """A URDF's spec under a new, massless base at `origin` with `axes`. Every link keeps its own frame."""
     spec, turn = original.copy(), np.zeros(4)

@@ -10,10 +10,12 @@ import numpy as np
 from robo_rl.errors import InputError, unknown
 from robo_rl.robots import parts, stance
 from robo_rl.robots.description import GRAVITY, Array, Foot, Joint, Robot, Shape
-from robo_rl.robots.feet import find_feet, foot_at, limb_ends, posed
+from robo_rl.robots.feet import find_feet, foot_at, is_wheel, limb_ends, posed
+from robo_rl.robots.mimics import Mimics
 from robo_rl.robots.profile import Profile, require_known_joints
 from robo_rl.robots.repairs import repair
 from robo_rl.robots.statics import suitable_gains
+from robo_rl.robots.wording import listed
 
 MAX_JOINTS = 200
 SINK = 0.015  # how deep the robot's whole weight presses one contact point, as a share of the robot's size
@@ -26,7 +28,10 @@ def describe(spec: mujoco.MjSpec, profile: Profile, warnings: list[str]) -> Robo
     model = spec.compile()
     joints, shapes = parts.joints(model), parts.shapes(model, warnings)
     pose = _pose(model, joints, shapes, profile, warnings)
-    feet, data = _feet(model, shapes, pose, profile), posed(model, pose)
+    chosen_feet, data = _chosen_feet(model, joints, shapes, pose, profile), posed(model, pose)
+    feet = find_feet(model, shapes, pose) if chosen_feet is None else chosen_feet
+    if wheels := [foot.name for foot in feet if is_wheel(model, data, shapes, foot)]:
+        warnings.append(f"{listed(wheels)} look like wheels. They are held and stepped on as feet, not rolled")
     reach = np.linalg.norm(data.geom_xpos - data.xpos[1], axis=1) + model.geom_rbound
     size = float(max([*reach, *np.linalg.norm(data.xipos[1:] - data.xpos[1], axis=1), 0.01]))
     kp, kd = _gains(model, joints, suitable_gains(model, joints, feet, pose, size), profile, warnings)
@@ -48,6 +53,7 @@ def describe(spec: mujoco.MjSpec, profile: Profile, warnings: list[str]) -> Robo
         friction=friction,
         rolling_friction=rolling_friction,
         contact_stiffness=profile.choices.contact_stiffness
+        or parts.declared_contact_stiffness(model)
         or sum(link.mass for link in links) * GRAVITY / (SINK * size),
         may_mirror=profile.choices.symmetric,
         task_settings={"walk": profile.walk},
@@ -63,6 +69,7 @@ def describe(spec: mujoco.MjSpec, profile: Profile, warnings: list[str]) -> Robo
         needs_mujoco=parts.beyond_native(model),
         spec=spec,
         model=model,
+        feet_are_chosen=chosen_feet is not None,
     )
 
 
@@ -71,7 +78,14 @@ def with_stance(robot: Robot, names: list[str], default_pos: list[float], kp: li
     order = [[joint.name for joint in robot.joints].index(name) for name in names]
     pose, stiffness, damping = robot.default_pos.copy(), robot.kp.copy(), robot.kd.copy()
     pose[order], stiffness[order], damping[order] = default_pos, kp, kd
-    feet = robot.feet if np.array_equal(pose, robot.default_pos) else find_feet(robot.model, robot.shapes, pose)
+    pose = Mimics(robot.model, robot.joints).followed(pose)
+    if np.array_equal(pose, robot.default_pos):
+        feet = robot.feet
+    elif robot.feet_are_chosen:
+        ends = _ends(robot.model, robot.shapes, pose)
+        feet = tuple(ends[foot.joints[-1]] for foot in robot.feet)
+    else:
+        feet = find_feet(robot.model, robot.shapes, pose)
     return replace(robot, default_pos=pose, kp=stiffness, kd=damping, feet=feet)
 
 
@@ -117,23 +131,32 @@ def _pose(
                 f"the default_pos of joint '{joint.name}' is {value:g}. "
                 f"Give one within its limits, {joint.limits[0]:g} to {joint.limits[1]:g}"
             )
-    if not np.isnan(chosen).any():
-        return chosen
-    if pose is None:
+    if pose is None and np.isnan(chosen).any():
         pose = stance.standing_pose(model, joints, shapes)
         warnings.append("the file has no keyframe; the default pose was worked out from the geometry")
-    return np.where(np.isnan(chosen), pose, chosen)
+    pose = Mimics(model, joints).followed(chosen if pose is None else np.where(np.isnan(chosen), pose, chosen))
+    if overruled := [joint.name for joint, gap in zip(joints, pose - chosen, strict=True) if abs(gap) > 0.01]:
+        warnings.append(f"the default_pos of {listed(overruled)} is not used: a mimic joint follows its leader")
+    return pose
 
 
-def _feet(model: mujoco.MjModel, shapes: Sequence[Shape], pose: Array, profile: Profile) -> tuple[Foot, ...]:
-    if profile.feet is None:
-        return find_feet(model, shapes, pose)
+def _ends(model: mujoco.MjModel, shapes: Sequence[Shape], pose: Array) -> dict[int, Foot]:
+    """The foot that each limb would have, by its last joint."""
     data = posed(model, pose)
-    ends = [foot_at(model, data, shapes, end) for end in limb_ends(model, shapes)]
+    return {foot.joints[-1]: foot for foot in (foot_at(model, data, shapes, end) for end in limb_ends(model, shapes))}
+
+
+def _chosen_feet(
+    model: mujoco.MjModel, joints: Sequence[Joint], shapes: Sequence[Shape], pose: Array, profile: Profile
+) -> tuple[Foot, ...] | None:
+    """Those that the profile names, or else the model, in that order."""
+    ends = _ends(model, shapes, pose)
+    if profile.feet is None:
+        return tuple(ends[joint] for joint in parts.declared_feet(model, joints) if joint in ends) or None
     for name in profile.feet:
-        if name not in (names := [foot.name for foot in ends]):
+        if name not in (names := [foot.name for foot in ends.values()]):
             raise unknown("foot", name, names)
-    return tuple(foot for foot in ends if foot.name in profile.feet)
+    return tuple(foot for name in dict.fromkeys(profile.feet) for foot in ends.values() if foot.name == name)
 
 
 def _gains(

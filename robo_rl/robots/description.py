@@ -112,6 +112,7 @@ class Robot:
     spec: mujoco.MjSpec = field(repr=False, compare=False)  # the file after repairs, without scenery
     model: mujoco.MjModel = field(repr=False, compare=False)  # compiled from it; not to be changed
     file_axes: tuple[Axis, Axis] = ("+x", "+z")  # those of the file's root link that point forward and up
+    feet_are_chosen: bool = False  # by a file, so that they stay the feet in any pose
 
     @property
     def mass(self) -> float:

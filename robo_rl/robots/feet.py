@@ -113,6 +113,27 @@ def _own_joints(robot: Robot) -> list[list[int]]:
     return [[joint for joint in foot.joints if counts[joint] == 1] for foot in robot.feet]
 
 
+def leg_of(robot: Robot, link: int) -> int | None:
+    """The index of the foot whose leg a link is part of."""
+    chain = set(_chain(robot.model, link))
+    return next((index for index, own in enumerate(_own_joints(robot)) if chain.intersection(own)), None)
+
+
+def is_wheel(model: mujoco.MjModel, data: mujoco.MjData, shapes: Sequence[Shape], foot: Foot) -> bool:
+    """Its last joint turns without limits, and it is round about that joint's axis, which is no upright one."""
+    joint = foot.joints[-1] + 1
+    axis, anchor = data.xaxis[joint], data.xanchor[joint]
+
+    def is_round(shape: Shape) -> bool:
+        axes = _axes(data, shape.link)
+        off_axis = np.linalg.norm(np.cross(data.xpos[shape.link + 1] + axes @ shape.pos - anchor, axis))
+        aligned = shape.kind == "sphere" or (shape.kind != "box" and abs(axes @ shape.rotation[:, 2] @ axis) > 0.99)
+        return bool(aligned and off_axis < 0.1 * shape.size[0])
+
+    turns = model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_HINGE and not model.jnt_limited[joint]
+    return bool(turns and abs(axis[2]) < 0.7 and all(is_round(shapes[index]) for index in foot.shapes))
+
+
 def hips(robot: Robot) -> Array:
     """(foot, axis): where each leg begins, in the base's frame."""
     return posed(robot.model, robot.default_pos).xanchor[[own[0] + 1 for own in _own_joints(robot)]]

@@ -6,11 +6,13 @@ import mujoco
 import numpy as np
 
 from robo_rl.errors import InputError
-from robo_rl.robots.description import ShapeKind, rotation_matrix
+from robo_rl.robots.description import Robot, ShapeKind, rotation_matrix
 from robo_rl.robots.fitting import Primitive
 from robo_rl.robots.meshes import fitted
 
 VELOCITY_LIMIT = "velocity_limit:"  # a custom numeric, followed by the joint's name: MJCF has no field for it
+FOOT = "foot:"  # another, followed by the name of a leg's last joint: its place in the order of the feet
+CONTACT_STIFFNESS = "contact_stiffness"
 PRIMITIVES: dict[mujoco.mjtGeom, ShapeKind] = {
     mujoco.mjtGeom.mjGEOM_SPHERE: "sphere",
     mujoco.mjtGeom.mjGEOM_CAPSULE: "capsule",
@@ -88,4 +90,23 @@ def self_contained(original: mujoco.MjSpec) -> str:
                 parent.remove(child)
         for key in ("texture", "mesh", "meshdir", "texturedir", "assetdir"):
             parent.attrib.pop(key, None)
+    return ElementTree.tostring(root, encoding="unicode")
+
+
+def for_policy_file(robot: Robot) -> str:
+    """Self-contained MJCF that also states a legged robot's pose, feet and contact stiffness, which YAML may set."""
+    text = self_contained(robot.spec)
+    if not robot.feet:
+        return text
+    root = ElementTree.fromstring(text)
+    for section in [*root.findall("keyframe"), *root.findall("custom")]:
+        for entry in list(section):
+            if section.tag == "keyframe" or entry.get("name", "").startswith((FOOT, CONTACT_STIFFNESS)):
+                section.remove(entry)
+    qpos = [0, 0, robot.stand_height, 1, 0, 0, 0, *robot.default_pos.tolist()]
+    ElementTree.SubElement(ElementTree.SubElement(root, "keyframe"), "key", name="home", qpos=" ".join(map(str, qpos)))
+    custom = ElementTree.SubElement(root, "custom")
+    ElementTree.SubElement(custom, "numeric", name=CONTACT_STIFFNESS, data=str(robot.contact_stiffness))
+    for place, foot in enumerate(robot.feet):
+        ElementTree.SubElement(custom, "numeric", name=FOOT + robot.joints[foot.joints[-1]].name, data=str(place))
     return ElementTree.tostring(root, encoding="unicode")

@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 
 from robo_rl.robots.description import Array, Robot
-from robo_rl.robots.feet import posed
+from robo_rl.robots.feet import leg_of, posed
 from robo_rl.robots.mjcf import self_contained
 from robo_rl.robots.wording import listed
 
@@ -14,13 +14,22 @@ from robo_rl.robots.wording import listed
 def without_overlaps(robot: Robot, with_hulls: bool) -> Robot:
     """Hulls and fitted primitives are fatter than the parts, and would push a resting robot's joints apart.
 
-    It rests in the pose that its file draws, and in its default pose.
+    It rests in the pose that its file draws, and in its default pose. But two legs that meet in the default pose
+    are a fault of that pose, and still collide.
     """
     spec, models = robot.spec, [robot.model] if with_hulls else []
     if spec.meshes:
         models.append(mujoco.MjModel.from_xml_string(self_contained(spec)))
-    poses = [np.array([np.clip(joint.reference, *joint.limits) for joint in robot.joints]), robot.default_pos]
-    pairs = sorted({pair for model in models for pose in poses for pair in _overlapping(model, pose)})
+    drawn_pose = np.array([np.clip(joint.reference, *joint.limits) for joint in robot.joints])
+    drawn, standing = (
+        {pair for model in models for pair in _overlapping(model, pose)} for pose in (drawn_pose, robot.default_pos)
+    )
+    crossed = {pair for pair in standing - drawn if _on_two_legs(robot, *pair)}
+    if crossed:
+        names = listed([" and ".join(pair) for pair in sorted(crossed)])
+        warning = f"legs touch each other in the default pose: {names}. Set default_pos so that they stand apart"
+        robot = replace(robot, warnings=(*robot.warnings, warning))
+    pairs = sorted((drawn | standing) - crossed)
     if not pairs:
         return robot
     for first, second in pairs:
@@ -29,6 +38,16 @@ def without_overlaps(robot: Robot, with_hulls: bool) -> Robot:
     apart = [f"{first} and {second}" for first, second in pairs if not _adjacent(robot.model, first, second)]
     warnings = [f"links that overlap at rest do not collide with each other: {listed(apart, 6)}"] if apart else []
     return replace(robot, model=spec.compile(), warnings=(*robot.warnings, *warnings))
+
+
+def excluded_pairs(robot: Robot) -> list[str]:
+    """The links that would collide with each other if the model did not exclude them."""
+    pairs = [(pair.bodyname1, pair.bodyname2) for pair in robot.spec.excludes]
+    return [" and ".join(pair) for pair in dict.fromkeys(pairs) if not _adjacent(robot.model, *pair)]
+
+
+def _on_two_legs(robot: Robot, *links: str) -> bool:
+    return len({leg_of(robot, robot.model.body(link).id - 1) for link in links} - {None}) == 2
 
 
 def _adjacent(model: mujoco.MjModel, *links: str) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from robo_rl.errors import InputError
 from robo_rl.robots.description import Array, Joint, Link, Rotor, Shape, rotation_matrix
-from robo_rl.robots.mjcf import PRIMITIVES, VELOCITY_LIMIT, primitive
+from robo_rl.robots.mjcf import CONTACT_STIFFNESS, FOOT, PRIMITIVES, VELOCITY_LIMIT, primitive
 from robo_rl.robots.wording import listed
 
 DEFAULT_ROTOR_LAG = 0.05
@@ -103,6 +103,19 @@ def declared_gains(model: mujoco.MjModel) -> tuple[Array, Array]:
                 gains[:, joint] -= model.actuator_biasprm[actuator, 1:3] * model.actuator_gear[actuator, 0] ** 2
     kp, kd = gains[:, is_floating(model) :]
     return kp, kd
+
+
+def declared_feet(model: mujoco.MjModel, joints: Sequence[Joint]) -> list[int]:
+    """The last joint of each leg that the model names, in its order."""
+    places = [(_numeric(model, FOOT + joint.name, 1), index) for index, joint in enumerate(joints)]
+    return [index for _, index in sorted(entry for entry in places if entry[0])]
+
+
+def declared_contact_stiffness(model: mujoco.MjModel) -> float | None:
+    stated = _numeric(model, CONTACT_STIFFNESS, 1)
+    if stated and stated[0] <= 0:
+        raise InputError(f"the custom numeric '{CONTACT_STIFFNESS}' must be above zero")
+    return stated[0] if stated else None
 
 
 def shapes(model: mujoco.MjModel, warnings: list[str]) -> tuple[Shape, ...]:

@@ -63,7 +63,10 @@ def parse_profile(content: Mapping[str, Any], folder: Path, given: ReadOptions) 
 
     joints, feet = section("joints", dict, "{knee: {kp: 30}}") or {}, section("feet", list, "[left_foot, right_foot]")
     packages, arguments = section("package_path", list, "[../src]") or [], section("xacro_args", dict, "{arm: false}")
-    walk = section("walk", dict, "{max_forward: 0.8}") or {}
+    walk = dict(section("walk", dict, "{max_forward: 0.8}") or {})
+    for key, found in (("terrain", os.path.isfile), ("teacher", os.path.exists)):  # a teacher may be a run's folder
+        if walk.get(key) and found(beside := path_from(folder, str(walk[key]))):
+            walk[key] = str(beside.resolve())
     choices = updated(Choices(), rest)
     if not choices.file:
         raise InputError("it has neither 'file' nor 'rotors'. Start from what `robo-rl inspect ROBOT --out DIR` writes")

@@ -8,6 +8,7 @@ import numpy as np
 
 from robo_rl.robots.description import Array, Foot, Joint, Shape
 from robo_rl.robots.feet import find_feet, foot_at, foot_centre, limb_ends, posed
+from robo_rl.robots.mimics import Mimics
 from robo_rl.robots.parts import is_floating
 
 CROUCH = {2: 0.93}  # standing length of a leg over its full length, by the number of legs
@@ -51,7 +52,7 @@ def standing_pose(model: mujoco.MjModel, joints: Sequence[Joint], shapes: Sequen
 
 class _Stance:
     def __init__(self, model: mujoco.MjModel, joints: Sequence[Joint]) -> None:
-        self.model, self.data = model, mujoco.MjData(model)
+        self.model, self.data, self.mimics = model, mujoco.MjData(model), Mimics(model, joints)
         self.reference = np.array([joint.reference for joint in joints])
         low, high = np.array([joint.limits for joint in joints]).reshape(-1, 2).T
         margin = 0.1 * np.minimum(high - low, 1.0)
@@ -110,8 +111,9 @@ class _Stance:
 
     def fold(self, foot: Foot, goal: Array, legs: int) -> None:
         """A straight leg can fold either way. Tries each, and keeps the one that gets there with most room to move."""
-        leg, axes = np.array(foot.joints), self.drawn.xaxis[np.add(foot.joints, 1)]
-        folding = leg[np.abs(axes @ self.drawn.xaxis[foot.knee + 1]) > 0.9][:3]
+        if not len(leg := np.array(self.mimics.leaders(foot.joints))):
+            return
+        folding = leg[np.abs(self.drawn.xaxis[leg + 1] @ self.drawn.xaxis[foot.knee + 1]) > 0.9][:3]
         middle = (self.low.clip(self.reference - 3) + self.high.clip(max=self.reference + 3))[leg] / 2
         sprawls = self._sprawls(foot)
         knee_way = [0, 0, 5] if sprawls else [0.1 if legs == 2 else -0.1, 0, 0]  # up; forward on two legs; else back
@@ -123,22 +125,24 @@ class _Stance:
             knee = self.data.xanchor[foot.knee + 1] @ knee_way / foot.leg_length
             tries.append((50 * miss + np.abs(self.pose[leg] - middle).mean() - knee, self.pose[leg].tolist()))
         self.pose[leg] = min(tries)[1]
+        self.pose = self.mimics.followed(self.pose)
 
     def reach(self, foot: Foot, goal: Array) -> float:
         """Moves the foot's centre toward `goal`. Returns what it misses by, in leg lengths."""
-        model, leg, length = self.model, np.array(foot.joints), foot.leg_length
+        model, leg, length = self.model, np.array(self.mimics.leaders(foot.joints), int), foot.leg_length
         shift, turn = np.zeros((3, model.nv)), np.zeros((3, model.nv))
         step: np.ndarray = np.zeros(len(leg))
         for _ in range(100):
             self.pose[leg] = (self.pose[leg] + step.clip(-0.2, 0.2)).clip(self.low[leg], self.high[leg])
+            self.pose = self.mimics.followed(self.pose)
             data = posed(model, self.pose, self.data)
             mujoco.mj_jac(model, data, shift, turn, foot_centre(data, foot), foot.link + 1)
-            error, jacobian = (goal - foot_centre(data, foot)) / length, shift[:, leg + 6] / length
+            error, jacobian = (goal - foot_centre(data, foot)) / length, self.mimics.folded(shift)[:, leg + 6] / length
             if len(leg) >= ANKLED:
                 now, level = (source.xmat[foot.link + 1].reshape(3, 3) for source in (data, self.drawn))
                 error = np.r_[error, 0.5 * np.cross(now.T, level.T).sum(0)]
-                jacobian = np.vstack([jacobian, turn[:, leg + 6]])
+                jacobian = np.vstack([jacobian, self.mimics.folded(turn)[:, leg + 6]])
             step = np.linalg.solve(jacobian.T @ jacobian + 0.005 * np.eye(len(leg)), jacobian.T @ error)
-            if np.abs(step).max() < 1e-5:
+            if np.abs(step).max(initial=0) < 1e-5:
                 break
         return float(np.linalg.norm(error))

@@ -8,6 +8,7 @@ import numpy as np
 
 from robo_rl.robots.description import GRAVITY, Array, Foot, Joint, Robot
 from robo_rl.robots.feet import foot_centre, posed
+from robo_rl.robots.mimics import Mimics
 from robo_rl.robots.parts import is_floating
 
 LEG_BEND, HELD_BEND = 0.6, 0.2  # rad, under the loads that `suitable_gains` names
@@ -55,7 +56,7 @@ def foot_jacobians(robot: Robot) -> Array:
     data, jacobians = posed(model, robot.default_pos), np.zeros((len(robot.feet), 3, model.nv))
     for foot, jacobian in zip(robot.feet, jacobians, strict=True):
         mujoco.mj_jac(model, data, jacobian, None, foot.stance, foot.link + 1)
-    return jacobians
+    return Mimics(model, robot.joints).folded(jacobians)
 
 
 def standing_torque(robot: Robot) -> Array:
@@ -64,4 +65,4 @@ def standing_torque(robot: Robot) -> Array:
     mujoco.mj_forward(robot.model, data)
     # The feet's forces balance weight, roll and pitch.
     forces = np.linalg.lstsq(lift[2:5], data.qfrc_bias[2:5], rcond=0.01)[0]
-    return (data.qfrc_bias - lift @ forces)[6:]
+    return (Mimics(robot.model, robot.joints).folded(data.qfrc_bias) - lift @ forces)[6:]

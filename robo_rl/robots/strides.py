@@ -5,6 +5,7 @@ import numpy as np
 
 from robo_rl.robots.description import Array, Foot, Robot
 from robo_rl.robots.feet import foot_centre, posed
+from robo_rl.robots.mimics import Mimics
 from robo_rl.robots.stance import ANKLED
 
 STEPS = 20  # in which a foot is moved, so that the Jacobian keeps up with it
@@ -27,7 +28,8 @@ def sweeps(robot: Robot) -> Array:
 
 def _moved(robot: Robot, foot: Foot, move: Array) -> Array:
     """`move` is x, y, z and yaw. A leg with an ankle keeps its sole level. What it cannot do is left undone."""
-    model, leg = robot.model, [joint for joint in foot.joints if robot.joints[joint].driven]
+    model, mimics = robot.model, Mimics(robot.model, robot.joints)
+    leg = [joint for joint in mimics.leaders(foot.joints) if robot.joints[joint].driven]
     pose, data, jacobian = robot.default_pos.copy(), mujoco.MjData(model), np.zeros((6, model.nv))
     low, high = np.array([joint.limits for joint in robot.joints]).T
     rows = 6 if len(leg) >= ANKLED else 3
@@ -36,6 +38,7 @@ def _moved(robot: Robot, foot: Foot, move: Array) -> Array:
         posed(model, pose, data)
         mujoco.mj_jac(model, data, jacobian[:3], jacobian[3:], foot_centre(data, foot), foot.link + 1)
         jacobian[:3] /= foot.leg_length
-        part = jacobian[:rows, 6:][:, leg]
+        part = mimics.folded(jacobian)[:rows, 6:][:, leg]
         pose[leg] += np.linalg.solve(part.T @ part + 5e-4 * np.eye(len(leg)), part.T @ step)
+        pose = mimics.followed(pose)
     return pose.clip(low, high) - robot.default_pos.clip(low, high)

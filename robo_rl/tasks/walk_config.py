@@ -215,6 +215,8 @@ def require_walker(robot: Robot) -> None:
         cause = "it has rotors. Try the task 'fly'"
     elif not robot.shapes:
         cause = "it has no collision shapes. Give its feet some"
+    elif len(robot.joints) > 1 and (robot.model.dof_parentid < 6 * robot.floating).all():
+        cause = "each of its limbs has one joint, and a leg needs two or more. Free a joint that is fixed, or add one"
     elif not robot.floating:
         cause = (
             "its base is fixed. In MJCF, give it a <freejoint/>. A URDF needs legs that reach below its base, "
