@@ -26,6 +26,7 @@ LANES, LANE_WIDTH = 3, 6.0
 RUN_UP, LANDING, RUN_OUT = 2.0, 2.2, 1.5
 STAIRS, TREADS = 6, (0.62, 0.7, 0.78)  # risers each way, and a tread for each lane
 RAMP, FIELD = 4.5, 8.0
+SMALLEST_MAP = 4.0  # a side. On less, the scatter of the starts is much of the course
 PACE, PATIENCE = 0.5, 2.0  # a share of the top speed; a multiple of the time that it would take at that
 REQUIRED_SHARE = 0.9
 Span = tuple[float, float]
@@ -109,6 +110,11 @@ def _lanes(name: str, meaning: str, build: Callable[[int, Span], list[Block]], l
 def _map_course(terrain: Terrain, robot: Robot, rng: np.random.Generator) -> Course:
     """From anywhere in the map's inner part, toward its middle."""
     extent = (np.array(terrain.heights.shape) - 1) * terrain.cell
+    if extent.min() < SMALLEST_MAP * robot.leg_length:
+        raise InputError(
+            f"the height map is {extent[0]:.3g} by {extent[1]:.3g} m, too small for this robot to cross. "
+            f"Give one of at least {SMALLEST_MAP * robot.leg_length:.3g} m a side, or a larger --map-cell"
+        )
     places, length = rng.uniform(-0.35, 0.35, (1000, 2)) * extent, min(FIELD * robot.leg_length, 0.5 * extent.min())
     starts = np.c_[places, np.arctan2(-places[:, 1], -places[:, 0])]
     return Course("map", f"{length:.2g} m from random places on the height map", terrain, starts, float(length))

@@ -8,7 +8,7 @@ from robo_rl.config import PPOConfig
 from robo_rl.errors import InputError
 from robo_rl.learn.ppo import PPO
 from robo_rl.policy.runtime import Policy, load_policy
-from robo_rl.tasks.task import Task
+from robo_rl.tasks.task import Controller, Task
 from robo_rl.tasks.world import SENSORS
 
 STUDENT_NOISE = 0.4  # of its actions; enough to meet mistakes, and to go on exploring afterwards
@@ -18,6 +18,8 @@ class Distillation(PPO):
     """Imitates for the first `imitation` share of the iterations, while the critic learns. Then it is plain PPO."""
 
     def __init__(self, task: Task, config: PPOConfig, seed: int) -> None:
+        if type(task.controller).action_for is Controller.action_for:
+            raise InputError(f"the task '{task.name}' cannot learn from a teacher. Leave --teacher out")
         super().__init__(task, config, seed)
         self.teacher = load_policy(task.config.teacher)
         _require_fit(self.teacher, task)

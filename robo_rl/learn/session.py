@@ -23,15 +23,19 @@ from robo_rl.tasks.height_map import GENERATED
 from robo_rl.tasks.task import Reward, Task
 from robo_rl.version import __version__
 
-MAY_CHANGE_ON_RESUME = ("ppo.iterations", "ppo.precision", "threads", "device", "robot", "package_path", "teacher")
+MAY_CHANGE_ON_RESUME = ("ppo.iterations", "ppo.precision", "threads", "device", "robot", "package_path")
+GROUND_SETTINGS = ("step_height", "max_slope", "map_cell", "map_height")
 MAX_THREADS = 8  # the networks are too small to keep more busy
 
 
 def resolve(
-    kind: type[Task], earlier: Checkpoint | None, changes: Mapping[str, Any], resume: bool
+    kind: type[Task], earlier: Checkpoint | None, changes: Mapping[str, Any], resume: bool, dated: bool = False
 ) -> tuple[Config, Robot]:
-    """The task's defaults, then an earlier run's settings or else those that suit the robot, then `changes`."""
-    stored = kind.defaults
+    """The task's defaults, then an earlier run's settings or else those that suit the robot, then `changes`.
+
+    `dated` changes hold a whole config from before some settings existed, which must train as it did then.
+    """
+    stored = updated(kind.defaults, kind.unstated) if dated else kind.defaults
     if earlier:
         stored = updated(updated(stored, kind.unstated), settings_in(earlier.config, kind.name, "the earlier run"))
     if not resume:  # a teacher is for one run only
@@ -39,7 +43,8 @@ def resolve(
     config = _with_full_paths(updated(stored, changes))
     if resume:
         for old, new in zip(settings(stored), settings(config), strict=True):
-            if old.value != new.value and old.name not in MAY_CHANGE_ON_RESUME:
+            moved = _is_file(old.name, old.value) and _is_file(new.name, new.value)
+            if old.value != new.value and old.name not in MAY_CHANGE_ON_RESUME and not moved:
                 raise InputError(
                     f"--resume cannot change '{old.name}' from {old.value} to {new.value}. "
                     "Leave it out, or fine-tune with --from and a new --out"
@@ -51,12 +56,31 @@ def resolve(
             asked = updated(updated(stored, own), changes)
         except InputError as error:
             raise InputError(f"robot file {config.robot}, under '{kind.name}': {error}") from None
-        config = _with_full_paths(updated(stored, kind.suited_settings(robot, asked) | own | dict(changes)))
+        suited = {} if dated else kind.suited_settings(robot, asked)
+        config = _with_full_paths(updated(stored, suited | own | dict(changes)))
     elif earlier.stance and earlier.joints == robot.driven_names:
         same = earlier.robot == _digest(robot) if earlier.robot else resume or config.robot == stored.robot
         if same:  # the rules that work a stance out may have changed since
             robot = with_stance(robot, earlier.joints, **earlier.stance)
     return config, robot
+
+
+def is_dated(kind: type[Task], stated: Mapping[str, Any]) -> bool:
+    """Whether a config file is an early run's whole one: it states most settings, but none of the `unstated`."""
+    is_whole = 2 * len(stated) > len([*settings(kind.defaults)])
+    return is_whole and bool(kind.unstated) and stated.keys().isdisjoint(kind.unstated)
+
+
+def require_ground(config: Config, stated: Mapping[str, Any], flags: Mapping[str, Any]) -> None:
+    """Refuses settings that flat ground would ignore. A file that names its terrain, as a run's does, may hold them."""
+    given = {**({} if "terrain" in stated else stated), **flags}
+    idle = [name for name in GROUND_SETTINGS if given.get(name) is not None]
+    if idle and getattr(config, "terrain", None) == "flat":
+        raise InputError(f"the ground is flat, so '{idle[0]}' would do nothing. Say which ground with --terrain")
+
+
+def _is_file(setting: str, value: Any) -> bool:
+    return value is not None and (setting == "teacher" or (setting == "terrain" and value not in ("flat", *GENERATED)))
 
 
 def _robot_of(config: Config, earlier: Checkpoint | None) -> Robot:
@@ -93,18 +117,29 @@ class Session:
         self.learner = (Distillation if config.teacher else PPO)(self.task, config.ppo, config.seed)
         self.history: list[Metrics] = []
         self._robot_digest = _digest(robot)
+        ground = self.task.make_terrain() if _is_file("terrain", getattr(config, "terrain", None)) else None
+        self._map_digest = hashlib.sha256(ground.heights.tobytes()).hexdigest() if ground else None
 
     def checkpoint(self) -> Checkpoint:
         task, config = self.task, config_as_dict(self.task.name, self.config)
         state, robot = self.learner.state_dict(), task.robot
         stance = {name: robot.actuation()[name] for name in STANCE}
         return Checkpoint(
-            state, config, self._robot_digest, robot.driven_names, task.reward_weights, self.history, stance
+            state,
+            config,
+            self._robot_digest,
+            robot.driven_names,
+            task.reward_weights,
+            self.history,
+            stance,
+            self._map_digest,
         )
 
     def resume(self, earlier: Checkpoint) -> None:
         if earlier.robot not in (None, self._robot_digest) or earlier.joints != self.task.robot.driven_names:
             raise InputError(f"robot {self.config.robot} is not as it was in this run. Restore it, or use --from")
+        if earlier.height_map not in (None, self._map_digest):
+            raise InputError("the height map is not as it was in this run. Give that map as --terrain, or use --from")
         if earlier.reward_terms != self.task.reward_weights:
             raise InputError("this run had other reward terms. Resume it from the script that began it, or use --from")
         if self.config.ppo.iterations < len(earlier.history):

@@ -16,7 +16,7 @@ from robo_rl.files import PathLike
 from robo_rl.learn.curves import TensorBoardLog, draw_learning_curve
 from robo_rl.learn.export import export_policy
 from robo_rl.learn.run_folder import Metrics, RunFolder, read_config
-from robo_rl.learn.session import Session, resolve, thread_count
+from robo_rl.learn.session import Session, is_dated, require_ground, resolve, thread_count
 from robo_rl.settings import flattened
 from robo_rl.tasks import task_class
 from robo_rl.tasks.task import Reward, Task
@@ -65,13 +65,14 @@ def train(
     for flag, value in (("--max-seconds", max_seconds), ("--stop-after", stop_after)):
         if value is not None and not value > 0:
             raise InputError(f"{flag} must be above zero")
-    changes = flattened(read_config(config, kind.name) if config else {}) | flattened(settings)
-    changes |= {} if robot is None else {"robot": str(robot)}
+    stated, flags = flattened(read_config(config, kind.name) if config else {}), flattened(settings)
+    changes = stated | flags | ({} if robot is None else {"robot": str(robot)})
     folder = RunFolder(out or Path("runs", f"{kind.name}-{Path(str(changes.get('robot', kind.defaults.robot))).stem}"))
     if not resume:
         folder.require_unused()
     earlier = folder.load() if resume else RunFolder(from_run).load() if from_run else None
-    resolved, model = resolve(kind, earlier, changes, resume)
+    resolved, model = resolve(kind, earlier, changes, resume, is_dated(kind, stated))
+    require_ground(resolved, stated, flags)
 
     def should_stop(iteration: int) -> bool:
         late = max_seconds is not None and time.monotonic() - started >= max_seconds

@@ -18,6 +18,7 @@ from robo_rl.physics.terrain import Terrain
 from robo_rl.policy.metadata import CommandField
 from robo_rl.robots.description import Array, Robot
 from robo_rl.robots.symmetry import Mirror, Symmetry
+from robo_rl.settings import settings
 from robo_rl.tasks.curriculum import Episodes
 from robo_rl.tasks.stateful import Stateful
 from robo_rl.tasks.tensors import columns, join
@@ -50,7 +51,7 @@ class Controller(nn.Module, ABC):
 
     def action_for(self, output: Tensor, memory: Tensor) -> Tensor:
         """The action that gives this motor command, for imitating another policy."""
-        raise InputError("this task cannot learn from a teacher. Leave --teacher out")
+        raise NotImplementedError
 
     def constant(self, name: str, values: Any) -> None:
         self.register_buffer(name, torch.as_tensor(values, dtype=torch.float32))
@@ -127,6 +128,10 @@ class Task(Stateful, ABC):
         )
 
         weights = {name: weight for name, weight in asdict(config.rewards).items() if weight is not None}
+        # The terms that may be null came later than scripts that use their names, and so give way.
+        optional = {setting.name for setting in settings(config.rewards) if setting.kind is not float}
+        for name in optional.intersection(term.name for term in self.extra_rewards):
+            weights.pop(name, None)
         for term in self.extra_rewards:
             if term.name in weights:
                 raise InputError(f"the task has a reward term '{term.name}' already. Give yours another name")
