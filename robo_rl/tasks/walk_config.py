@@ -61,7 +61,7 @@ class WalkConfig(Config):
         float | None,
         Doc("a standing robot that sways this fast takes steps to catch itself, m/s; null for never", 0.01),
     ] = None
-    smoothing: Annotated[float, Doc("weight of the last action in the targets; 0.5 stops any buzz", 0, 0.5)] = 0.0
+    smoothing: Annotated[float, Doc("weight of the last action in the targets; 0.5 stops any buzz", 0, 0.5)] = 0.35
     speed_tolerance: Annotated[float, Doc("scale on the speed error that the rewards tolerate", 0.01, 100)] = 1.0
     action_scale: Annotated[float, Doc("rad of joint target per unit of action", 0.001)] = 0.25
     learned_joints: Annotated[Literal["legs", "all"], Doc("the others hold their default pose")] = "all"
@@ -120,6 +120,7 @@ DEFAULTS = WalkConfig(
 )
 
 UNSTATED = {
+    "smoothing": 0.0,
     "guided_lift": 0.0,
     "guided_stride": 0.0,
     "rewards.near_limits": None,
@@ -132,7 +133,6 @@ OTHER_BUILD = {"ppo.iterations": 400, "randomize.push": (-0.8, 0.8), "rewards.ne
 # Balancing takes longer to learn, a longer view, and more practice at standing.
 TWO_LEGS = {
     "standing_share": 0.2,
-    "smoothing": 0.35,
     "stopping_half_strides": 4,
     "command_interval": 2.5,
     "guided_lift": 1.0,
@@ -161,7 +161,7 @@ TWO_LEGS = {
 }
 ON_TERRAIN = {
     "curriculum": "alp_gmm",
-    "ppo.iterations": 600,
+    "ppo.iterations": 750,
     "ppo.horizon": 16,
     "ppo.gae_lambda": 0.85,
     "ppo.discount": 0.98,
@@ -258,7 +258,8 @@ def suited_settings(robot: Robot, config: WalkConfig) -> dict[str, Any]:
         settings |= ON_TERRAIN | {"step_height": round(1.3 * climbable_step(robot, config.height_scan), 3)}
         settings |= {"ppo.iterations": 900} if config.height_scan else {"ppo.memory": "gru"}
         settings |= {"catch_speed": round(0.1 * units(robot).speed, 2)}  # a needless step on an edge has its own risk
-        settings |= {"max_slope": 1.3 * climbable_slope(robot), "foot_lift": settings["foot_lift"] * 1.2}
+        lift = 1.2 if config.height_scan else 1.55  # a blind foot must clear a stair that it doesn't expect
+        settings |= {"max_slope": 1.3 * climbable_slope(robot), "foot_lift": round(settings["foot_lift"] * lift, 3)}
     return settings | (TWO_LEGS if biped else {})
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from robo_rl.errors import InputError
 from robo_rl.policy.metadata import CommandField
 from robo_rl.robots.description import Array, Robot
+from robo_rl.robots.mimics import Mimics
 from robo_rl.robots.statics import foot_jacobians, standing_torque
 from robo_rl.robots.strides import lifts, sweeps
 from robo_rl.robots.symmetry import Mirror
@@ -41,7 +42,7 @@ def scan_grid(robot: Robot) -> Array:
 
 def _nan_to_zero(values: Tensor) -> Tensor:
     """Training has no NaN here to spend time on."""
-    return torch.where(values == values, values, 0.0) if torch.jit.is_tracing() else values  # noqa: PLR0124
+    return torch.where(values == values, values, 0.0) if torch.jit.is_tracing() else values
 
 
 class GaitState(NamedTuple):
@@ -74,7 +75,7 @@ class WalkController(Controller):
         self.scan_points = scan_grid(robot) if config.height_scan else None
         limits = {"vx": config.max_forward, "vy": config.max_sideways, "yaw_rate": config.max_yaw_rate}
         self.command = tuple(CommandField(name, -limit, limit) for name, limit in limits.items())
-        legs = {joint for foot in robot.feet for joint in foot.joints}
+        legs = Mimics(robot.model, robot.joints).leaders([joint for foot in robot.feet for joint in foot.joints])
         self.joints = [joint for joint in robot.driven if joint in legs or config.learned_joints == "all"]
         self.learned = [robot.driven.index(joint) for joint in self.joints]
         self.holds_some = len(self.learned) < len(robot.driven)
@@ -158,7 +159,7 @@ class WalkController(Controller):
         return sway, sway * math.exp(-self.dt / SWAY_TIME) - bent
 
     def relief(self, scan: Tensor) -> Tensor:
-        """Zero for level ground under a standing robot. Walls and pits read as no more than its height; NaN as level."""
+        """Zero for level ground under a standing robot. Walls and pits read as at most its height; NaN as level."""
         return _nan_to_zero(scan + self.height).clamp(-self.height, self.height)
 
     def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
