@@ -28,13 +28,15 @@ bench: .venv/installed
 
 # Trains the shipped policies anew. One that fails its check is not copied.
 policies: .venv/installed
-	set -e; for name in walk-go2 fly-crazyflie; do \
-		run=$$(mktemp -d); flags="--threads 2"; \
-		[ $$name != walk-go2 ] || flags="--threads 1 --ppo.iterations 300 --randomize.push -1 1"; \
-		$(BIN)/robo-rl train $${name%%-*} --robot $${name#*-} $$flags --out $$run; \
-		$(BIN)/robo-rl check $$run/policy.onnx --report $$run/check.json; \
-		cp $$run/policy.onnx policies/$$name.onnx; cp $$run/check.json policies/$$name.check.json; \
-	done
+	$(call ship,fly-crazyflie,fly --threads 2)
+	$(call ship,walk-go2,walk --threads 1 --seed 1 --ppo.iterations 400)
+	$(call ship,walk-g1,walk --threads 1 --seed 3 --robot g1)
+	$(call ship,walk-go2-blind,walk --threads 1 --seed 2 --terrain rough)
+	$(call ship,walk-go2-scan,walk --threads 1 --seed 5 --terrain rough --height-scan)
+
+ship = run=$$(mktemp -d) && $(BIN)/robo-rl train $(2) --out $$run \
+	&& $(BIN)/robo-rl check $$run --seed 1 --report $$run/check.json \
+	&& cp $$run/policy.onnx policies/$(1).onnx && cp $$run/check.json policies/$(1).check.json
 
 # Installs what the tests drive, where that needs no password. Elsewhere it says what to install.
 system-packages:

@@ -12,13 +12,16 @@ from robo_rl.robots.load import builtin_robots
 from support import TINY, rewritten
 
 GO2, CRAZYFLIE = (builtin_robots()[name].read_text() for name in ("go2", "crazyflie"))
+ON_TERRAIN = {"walk-go2-blind": "10 cm", "walk-go2-scan": "15 cm"}
 
 
 def failures(report):
     return {name for name, metric in report.metrics.items() if not metric.passed}
 
 
-@pytest.mark.parametrize("name", shipped_policies())
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.long] * (name in ON_TERRAIN)) for name in shipped_policies()]
+)
 def test_shipped_policy_passes(cli, tmp_path, name):
     code, output, _ = cli("check", name, "--json", "--report", tmp_path / "report.json")
     result = json.loads(output)
@@ -28,8 +31,16 @@ def test_shipped_policy_passes(cli, tmp_path, name):
     assert json.loads((tmp_path / "report.json").read_text()) == result
 
 
-def test_shipped_go2_passes_on_the_makers_file(vendor):
-    assert not failures(robo_rl.check("walk-go2", vendor("go2/go2.xml")))
+@pytest.mark.parametrize("name", ON_TERRAIN)
+def test_shipped_policy_climbs_stairs(name):
+    stairs = robo_rl.check(name, trials=6, terrain="stairs").metrics["stairs_crossed"]
+    assert ON_TERRAIN[name] in stairs.meaning
+    assert stairs.value >= 5 / 6
+
+
+@pytest.mark.parametrize(("name", "file"), [("walk-go2", "go2/go2.xml"), ("walk-g1", "g1/g1_29dof.xml")])
+def test_shipped_policy_passes_on_the_makers_file(vendor, name, file):
+    assert not failures(robo_rl.check(name, vendor(file), trials=25))
 
 
 def test_untrained_policies_fail(cli, tiny_run, tmp_path):

@@ -1,4 +1,4 @@
-"""Default trainings, judged in MuJoCo. One seed of each runs always, the others under `make test-long`."""
+"""Default trainings, judged in MuJoCo. One seed of each task runs always, the rest under `make test-long`."""
 
 import runpy
 import sys
@@ -17,6 +17,25 @@ def test_default_training_passes_its_check(vendor, tmp_path, task, file, seed):
     robot = file and vendor(file)
     report = robo_rl.check(robo_rl.train(task, robot, tmp_path, seed=seed).policy, robot)
     assert report.passed, report.rows()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("robot", "judged_on", "settings"),
+    [
+        ("go2/go2.urdf", "go2/go2.xml", {}),
+        (ROOT / "tests" / "robots" / "hexapod.urdf.xacro", None, {}),
+        ("g1", "g1/g1_29dof.xml", {}),
+        ("go2", None, {"terrain": "rough"}),
+        ("go2", None, {"terrain": "rough", "height_scan": True}),
+    ],
+)
+def test_other_robots_and_terrain_need_no_tuning(vendor, tmp_path, robot, judged_on, settings):
+    policy = robo_rl.train("walk", vendor(robot) if robot == "go2/go2.urdf" else robot, tmp_path, seed=1, **settings)
+    metrics = robo_rl.check(policy.policy, judged_on and vendor(judged_on)).metrics
+    assert all(metric.passed for name, metric in metrics.items() if not name.startswith(("standing", "stress"))), (
+        metrics
+    )
 
 
 def test_example_script_adds_its_reward_term(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+import robo_rl
 from robo_rl.robots.feet import foot_centre, posed
 from robo_rl.robots.load import builtin_robots, load_robot, robot_from_text
 from robo_rl.robots.overlaps import free_travel
@@ -26,10 +27,10 @@ def moved(robot, foot, change):
     return after - before
 
 
-def targets(robot, settings, joint_pos, gyro=(0, 0, 0), command=(0, 0, 0), action=lambda tick: 0.0):
+def targets(robot, settings, joint_pos, gyro=(0, 0, 0), command=(0, 0, 0), quat=(1, 0, 0, 0), action=lambda tick: 0.0):
     """Joint targets, less those at rest, for each row of `joint_pos`, which is counted from the default pose."""
     controller = WalkController(updated(DEFAULTS, settings), robot)
-    inputs = {"base_quat": [1, 0, 0, 0], "base_ang_vel": gyro, "command": command, "joint_vel": [0] * 12}
+    inputs = {"base_quat": quat, "base_ang_vel": gyro, "command": command, "joint_vel": [0] * 12}
     inputs = {name: torch.tensor([values]).float() for name, values in inputs.items()}
     state, rows = torch.zeros(1, controller.state_size), []
     for tick, bend in enumerate(joint_pos):
@@ -72,9 +73,24 @@ def test_neither_the_starting_pose_nor_noise_starts_steps(go2):
     assert not targets(go2, {"catch_speed": 0.18}, bends, gyro=(0.03, 0.03, 0.03)).any()
 
 
+def test_fallen_robot_does_not_kick(go2):
+    rolling = {"robot": go2, "settings": {"catch_speed": 0.18}, "joint_pos": np.zeros((50, 12)), "gyro": (2, 0, 0)}
+    assert targets(**rolling).any()
+    assert not targets(**rolling, quat=(0.707, 0.707, 0, 0)).any()
+
+
+def test_holes_in_the_scan_and_the_command_read_as_level_ground_and_zero():
+    policy = robo_rl.load_policy("walk-go2-scan")
+    inputs = {name: np.zeros((2, *shape), np.float32) for name, shape in policy.inputs.items()}
+    inputs["base_quat"][:, 0], inputs["height_scan"][:] = 1, -load_robot("go2").stand_height
+    inputs["height_scan"][1, :9] = inputs["command"][1] = np.nan
+    for whole, holed in policy.step(inputs).values():
+        assert holed == pytest.approx(whole, abs=1e-5)
+
+
 def test_smoothing_by_half_removes_a_buzz(go2):
     still, buzz = np.zeros((6, 12)), lambda tick: (-1.0) ** tick
-    assert np.abs(targets(go2, {}, still, action=buzz)).min() == pytest.approx(0.25)
+    assert np.abs(targets(go2, {"smoothing": 0}, still, action=buzz)).min() == pytest.approx(0.25)
     assert not targets(go2, {"smoothing": 0.5}, still, action=buzz)[1:].any()
 
 

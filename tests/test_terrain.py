@@ -11,6 +11,7 @@ import torch
 
 from robo_rl.config import Randomization
 from robo_rl.physics import ENGINES, engine_class
+from robo_rl.physics.native.ground import as_feet_meet_it
 from robo_rl.physics.terrain import Block, Terrain
 from robo_rl.robots.load import load_robot
 from robo_rl.tasks.grounds import KINDS, LEVELS, generated_ground
@@ -130,3 +131,11 @@ def test_generated_ground_rises_from_flat_to_the_hardness_asked_for(kind):
     assert rises[0] == 0 and rises == sorted(rises)
     assert 0.5 * hardest < rises[-1] <= 1.001 * hardest
     assert not np.array_equal(heights, other.terrain.heights)
+
+
+def test_native_risers_stand_out_by_the_feets_radius_and_slopes_stay():
+    profile = np.float32([0, 0, 0, 0.15, 0.15, 0.16, 0.17, 0.18])
+    terrain = Terrain(np.tile(profile[:, None], 3), 0.03, (0.0, 0.0))
+    met = as_feet_meet_it(terrain, load_robot("go2"))
+    assert met[:, 1] == pytest.approx([0, 0, 0.12, *profile[3:]])
+    assert terrain.heights[:, 1] == pytest.approx(profile)

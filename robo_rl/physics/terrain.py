@@ -31,9 +31,9 @@ class Terrain:
 
     @staticmethod
     def of_blocks(blocks: Sequence[Block], cell: float) -> "Terrain":
-        """Blocks on the plane z = 0."""
+        """Blocks on the plane z = 0, with a level border that is wider than any engine pads them."""
         corners = np.array([[block.x, block.y] for block in blocks])
-        low, high = corners[..., 0].min(0) - 1.5 * cell, corners[..., 1].max(0) + 2.5 * cell
+        low, high = corners[..., 0].min(0) - 6.5 * cell, corners[..., 1].max(0) + 7.5 * cell
         xs, ys = (np.arange(start, end, cell) for start, end in zip(low, high, strict=True))
         heights = np.zeros((len(xs), len(ys)), np.float32)
         for block in blocks:

@@ -258,7 +258,7 @@ def suited_settings(robot: Robot, config: WalkConfig) -> dict[str, Any]:
         settings |= ON_TERRAIN | {"step_height": round(1.3 * climbable_step(robot, config.height_scan), 3)}
         settings |= {"ppo.iterations": 900} if config.height_scan else {"ppo.memory": "gru"}
         settings |= {"catch_speed": round(0.1 * units(robot).speed, 2)}  # a needless step on an edge has its own risk
-        lift = 1.2 if config.height_scan else 1.55  # a blind foot must clear a stair that it doesn't expect
+        lift = 1.4 if config.height_scan else 1.55  # a blind foot must clear a stair that it doesn't expect
         settings |= {"max_slope": 1.3 * climbable_slope(robot), "foot_lift": round(settings["foot_lift"] * lift, 3)}
     return settings | (TWO_LEGS if biped else {})
 

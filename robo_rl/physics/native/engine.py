@@ -8,6 +8,7 @@ from robo_rl.errors import InputError
 from robo_rl.physics.engine import Engine
 from robo_rl.physics.native.cpu import CpuKernel
 from robo_rl.physics.native.dynamics import trace_robot
+from robo_rl.physics.native.ground import as_feet_meet_it
 from robo_rl.physics.native.trace import Program
 from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import Robot
@@ -34,7 +35,7 @@ class NativeEngine(Engine):
         super().__init__(robot, num_envs, control_dt, physics_dt or PHYSICS_DT, device, terrain)
         parts = [vars(part) for part in (*robot.links, *robot.joints, *robot.shapes, *robot.rotors, *robot.feet)]
         grid = terrain and (terrain.heights.shape, terrain.cell, terrain.origin)
-        self._table = torch.zeros(1) if terrain is None else torch.from_numpy(terrain.heights).contiguous()
+        self._table = torch.zeros(1) if terrain is None else torch.from_numpy(as_feet_meet_it(terrain, robot))
         identity = json.dumps(
             [parts, robot.floating, robot.contact_stiffness, self.physics_dt, grid],
             default=lambda array: array.tolist(),

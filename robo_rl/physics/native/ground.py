@@ -1,8 +1,29 @@
 """The ground's shape, as traced values."""
 
+import numpy as np
+from numpy.typing import NDArray
+
 from robo_rl.physics.native.spatial import Matrix, array, constant
 from robo_rl.physics.native.trace import Scalar, clip, lookup, nearest, sqrt
 from robo_rl.physics.terrain import Terrain
+from robo_rl.robots.description import Robot
+
+WIDEST_PADDING = 4  # cells
+
+
+def as_feet_meet_it(terrain: Terrain, robot: Robot) -> NDArray[np.float32]:
+    """The heights, with all that is steeper than 45 degrees moved out by the feet's radius.
+
+    Contacts look under a ball's centre only. Without this a foot could swing that far into a riser, and a policy
+    would learn to cut edges that trip it in the real world.
+    """
+    heights, radius = np.array(terrain.heights, order="C"), max((foot.radius for foot in robot.feet), default=0.0)
+    for _ in range(min(round(radius / terrain.cell), WIDEST_PADDING)):
+        for view in (heights, heights.T):
+            lowered = view - terrain.cell
+            np.maximum(view[1:], lowered[:-1], out=view[1:])
+            np.maximum(view[:-1], lowered[1:], out=view[:-1])
+    return heights
 
 
 def _grid_place(terrain: Terrain, pos: Matrix) -> list[Scalar]:
