@@ -30,7 +30,7 @@ bench: .venv/installed
 policies: .venv/installed
 	$(call ship,fly-crazyflie,fly --threads 2)
 	$(call ship,walk-go2,walk --threads 1 --seed 1 --ppo.iterations 400)
-	$(call ship,walk-g1,walk --threads 1 --seed 3 --robot g1)
+	$(call ship,walk-g1,walk --threads 1 --seed 4 --robot g1)
 	$(call ship,walk-go2-blind,walk --threads 1 --seed 2 --terrain rough)
 	$(call ship,walk-go2-scan,walk --threads 1 --seed 5 --terrain rough --height-scan)
 

@@ -40,14 +40,15 @@ def test_shipped_policy_climbs_stairs(name):
 
 @pytest.mark.parametrize(("name", "file"), [("walk-go2", "go2/go2.xml"), ("walk-g1", "g1/g1_29dof.xml")])
 def test_shipped_policy_passes_on_the_makers_file(vendor, name, file):
-    assert not failures(robo_rl.check(name, vendor(file), trials=25))
+    assert not failures(robo_rl.check(name, vendor(file)))
 
 
-def test_untrained_policies_fail(cli, tiny_run, tmp_path):
-    code, output, _ = cli("check", tiny_run, "--trials", 4)
+def test_untrained_policies_fail(cli, tmp_path):
+    unguided = robo_rl.train("walk", out=tmp_path / "walk", guided_lift=0, guided_stride=0, **TINY).policy
+    code, output, _ = cli("check", unguided, "--trials", 4)
     assert code == 1
     assert re.search("FAIL: .*speed_error, turn_error, foot_lift", output)
-    report = robo_rl.check(robo_rl.train("fly", out=tmp_path, **TINY).policy, trials=4)
+    report = robo_rl.check(robo_rl.train("fly", out=tmp_path / "fly", **TINY).policy, trials=4)
     assert failures(report) == report.metrics.keys()
 
 
