@@ -29,8 +29,9 @@ def main() -> None:
     parser.add_argument("--robot", default="go2", help="the Go2 to train and judge on")
     parser.add_argument("--reference", help="a command to compare with; {seed} is filled in")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--tasks", nargs="+", choices=["walk", "fly"], default=["walk", "fly"])
     options = parser.parse_args()
-    robots = {"walk": options.robot, "fly": "crazyflie"}
+    robots = {task: options.robot if task == "walk" else "crazyflie" for task in options.tasks}
 
     with tempfile.TemporaryDirectory() as folder:
 

@@ -38,7 +38,9 @@ def test_shipped_policy_climbs_stairs(name):
     assert stairs.value >= 5 / 6
 
 
-@pytest.mark.parametrize(("name", "file"), [("walk-go2", "go2/go2.xml"), ("walk-g1", "g1/g1_29dof.xml")])
+@pytest.mark.parametrize(
+    ("name", "file"), [("walk-go2", "go2/go2.xml"), pytest.param("walk-g1", "g1/g1_29dof.xml", marks=pytest.mark.long)]
+)
 def test_shipped_policy_passes_on_the_makers_file(vendor, name, file):
     assert not failures(robo_rl.check(name, vendor(file)))
 
