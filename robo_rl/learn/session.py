@@ -123,7 +123,7 @@ class Session:
     def checkpoint(self) -> Checkpoint:
         task, config = self.task, config_as_dict(self.task.name, self.config)
         state, robot = self.learner.state_dict(), task.robot
-        stance = {name: robot.actuation()[name] for name in STANCE}
+        stance = {name: values for name, values in robot.actuation().items() if name in STANCE}
         return Checkpoint(
             state,
             config,

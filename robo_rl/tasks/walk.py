@@ -22,9 +22,9 @@ from robo_rl.tasks.rotations import heading, quat_from_turn
 from robo_rl.tasks.task import Mirrors, Reward, Task
 from robo_rl.tasks.tensors import between, join, linear, squares
 from robo_rl.tasks.walk_config import DEFAULTS, UNSTATED, WalkConfig, require_walker, suited_settings, units
-from robo_rl.tasks.walk_controller import SCAN_MIRROR, WalkController, scan_grid
+from robo_rl.tasks.walk_controller import FALLEN_TILT, SCAN_MIRROR, WalkController, scan_grid
 
-FALLEN_TILT, FALLEN_HEIGHT = 0.6, 0.5  # the cosine of the tilt; a share of the standing height
+FALLEN_HEIGHT = 0.5  # a share of the standing height
 
 
 class Footing(NamedTuple):

@@ -26,7 +26,7 @@ RAMP_TIME = 0.3  # s from zero to the largest command
 DRIFT_TIME = 0.5  # s over which drift is remembered
 SWAY_TIME = 0.15  # s over which a standing robot's speed is averaged
 SETTLING_STRIDES = 0.3  # after the last step, in which sway is ignored
-UPRIGHT = 0.6  # the cosine of the tilt. Past it there is nothing to catch, and steps would be kicks
+FALLEN_TILT = 0.6  # its cosine. Past it an episode ends; there is nothing to catch, and steps would be kicks
 ACTION_LIMIT = 8.0
 SCAN_ALONG, SCAN_ACROSS, SCAN_SPACING = range(-4, 8), range(-1, 2), (0.2, 0.35)  # in leg lengths
 SCAN_MIRROR = Mirror(
@@ -130,7 +130,8 @@ class WalkController(Controller):
         if self.catch_speed:
             settled = strides_left < -SETTLING_STRIDES
             sway, anchor = self._sway(inputs["state"][:, -10:-8], joint_pos, gyro, settled)
-            commanded = commanded | ((sway.square().sum(1, keepdim=True) > self.catch_speed**2) & (up[:, 2:] > UPRIGHT))
+            shoved = sway.square().sum(1, keepdim=True) > self.catch_speed**2
+            commanded = commanded | (shoved & (up[:, 2:] > FALLEN_TILT))
             drift = torch.where(settled, join([sway * DRIFT_TIME, drift[:, 2:]]), drift)
             carried.append(anchor)
         lowest = -1.0 if self.catch_speed else 0.0
