@@ -62,7 +62,7 @@ def test_the_yaml_gives_the_same_robot_from_any_folder(source, tmp_path, monkeyp
         assert again[key] == found[key], key
     for key in ("default_pos", "kp", "kd", "torque_limits", "mass"):
         assert again[key] == pytest.approx(found[key], rel=1e-5), key
-    assert "foot_lift" not in load_robot(moved / found["written"]["yaml"]).task_settings["walk"]
+    assert not {"foot_lift", "catch_speed"} & {*load_robot(moved / found["written"]["yaml"]).task_settings["walk"]}
 
 
 def test_names_stay_text_and_reading_flags_are_kept(cli, tmp_path, no_drawing):

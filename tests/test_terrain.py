@@ -133,9 +133,20 @@ def test_generated_ground_rises_from_flat_to_the_hardness_asked_for(kind):
     assert not np.array_equal(heights, other.terrain.heights)
 
 
-def test_native_risers_stand_out_by_the_feets_radius_and_slopes_stay():
+def test_native_risers_stand_out_to_where_they_stop_a_foot_and_slopes_stay():
     profile = np.float32([0, 0, 0, 0.15, 0.15, 0.16, 0.17, 0.18])
-    terrain = Terrain(np.tile(profile[:, None], 3), 0.03, (0.0, 0.0))
+    terrain = Terrain(np.tile(profile[:, None], 3), 0.015, (0.0, 0.0))
     met = as_feet_meet_it(terrain, load_robot("go2"))
-    assert met[:, 1] == pytest.approx([0, 0, 0.12, *profile[3:]])
+    assert met[:, 1] == pytest.approx([0, 0, 0.15, *profile[3:]])
     assert terrain.heights[:, 1] == pytest.approx(profile)
+
+
+@pytest.mark.parametrize(("clears_by", "gets_on"), [(-0.03, False), (0.01, True)])
+def test_a_foot_that_catches_a_stairs_edge_is_thrown_back(engine_name, clears_by, gets_on):
+    stair = Terrain.of_blocks([Block((0.0, 2.0), (-1.0, 1.0), (0.15, 0.15))], 0.03)
+    engine = engine_class(engine_name)(free_body('size="0.022"'), 1, 0.02, terrain=stair)
+    engine.gravity[:] = 0
+    engine.base_pos[0], engine.base_lin_vel[0, 0] = torch.tensor([-0.1, 0, 0.172 + clears_by]), 0.5
+    run(engine, 1)
+    assert (engine.base_pos[0, 0] > 0.1) == gets_on
+    assert engine.base_pos[0, 2] == pytest.approx(0.172 + clears_by, abs=0.015)

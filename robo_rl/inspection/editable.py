@@ -15,7 +15,7 @@ from robo_rl.robots.multirotor_file import QUANTITIES, multirotor_settings
 from robo_rl.robots.profile import FORMAT, SUFFIXES, Choices, parse_profile, path_from, profile_settings, without_format
 from robo_rl.robots.read import ReadOptions
 from robo_rl.settings import flattened, read_yaml, settings
-from robo_rl.tasks.walk_config import DEFAULTS, gait_settings
+from robo_rl.tasks.walk_config import DEFAULTS, RAISED_ON_TERRAIN, gait_settings
 
 HEADER = "# Written by `robo-rl inspect`. Edit it and pass it as --robot. Delete a line to have it worked out again."
 CRAFT_HEADER = "# Written by `robo-rl inspect`. Edit it and pass it as --robot. Axes: x forward, y left, z up."
@@ -61,10 +61,8 @@ def _walk_lines(robot: Robot, walks: bool) -> Iterator[str]:
         yield f"walk:  # {PROFILE_NOTES['walk']}"
     for key, value in chosen.items():
         line = _noted(_flow({key: value})[1:-1], WALK_NOTES.get(key))
-        # Training lifts the feet higher on terrain, unless the file says how high.
-        yield (
-            f"  # {line}; left unset, it is raised on terrain" if key == "foot_lift" and key not in own else f"  {line}"
-        )
+        left_open = key in RAISED_ON_TERRAIN and key not in own
+        yield f"  # {line}; left unset, it is raised on terrain" if left_open else f"  {line}"
 
 
 def _lines(content: Mapping[str, Any], notes: Mapping[str, str]) -> Iterator[str]:

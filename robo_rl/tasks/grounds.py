@@ -12,7 +12,7 @@ from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import Array
 
 LEVELS, TILE = 10, 256  # a tile's side, in cells
-CELLS_PER_LEG = 14  # a riser is one cell deep: steep, yet deep enough to stop a swinging foot
+CELLS_PER_LEG = 14  # a riser is one cell deep, which must be enough to stop a swinging foot
 _EDGE = np.minimum(np.arange(TILE), np.arange(TILE)[::-1])
 _INWARD = np.minimum.outer(_EDGE, _EDGE)  # cells from the tile's edge
 

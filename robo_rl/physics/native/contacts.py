@@ -52,10 +52,9 @@ def _sign(x: Scalar) -> Scalar:
 def contact_points(shape: Shape, link: Mount, frame: Frame, terrain: Terrain | None) -> list[Point]:
     points = []
     for pos, radius in _balls(shape, link, frame, terrain is not None):
-        place = frame.pos + frame.rotation @ pos
-        height, normal = surface(terrain, place)
+        gap, normal = surface(terrain, frame.pos + frame.rotation @ pos - constant([0, 0, radius]))
         local = normal @ frame.rotation
-        points.append(Point(pos - local * radius, local, (place[2] - radius - height) * normal[2], radius))
+        points.append(Point(pos - local * radius, local, gap, radius))
     return points
 
 

@@ -1,28 +1,30 @@
 """The ground's shape, as traced values."""
 
+from functools import reduce
+
 import numpy as np
 from numpy.typing import NDArray
 
 from robo_rl.physics.native.spatial import Matrix, array, constant
-from robo_rl.physics.native.trace import Scalar, clip, lookup, nearest, sqrt
+from robo_rl.physics.native.trace import Scalar, clip, lookup, maximum, minimum, nearest, sqrt, where
 from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import Robot
 
 WIDEST_PADDING = 4  # cells
+STEEPEST = 1.2  # rise over run, so 50 degrees. A steeper cell stands for an upright face across its middle
 
 
 def as_feet_meet_it(terrain: Terrain, robot: Robot) -> NDArray[np.float32]:
-    """The heights, with all that is steeper than 45 degrees moved out by the feet's radius.
+    """The heights, with risers moved out to where they stop a foot's centre.
 
-    Contacts look under a ball's centre only. Without this a foot could swing that far into a riser, and a policy
-    would learn to cut edges that trip it in the real world.
+    Contacts look only at the cell under a ball's centre, and so meet a riser at most half a cell away.
     """
     heights, radius = np.array(terrain.heights, order="C"), max((foot.radius for foot in robot.feet), default=0.0)
-    for _ in range(min(round(radius / terrain.cell), WIDEST_PADDING)):
+    for _ in range(min(int(radius / terrain.cell), WIDEST_PADDING)):
         for view in (heights, heights.T):
-            lowered = view - terrain.cell
-            np.maximum(view[1:], lowered[:-1], out=view[1:])
-            np.maximum(view[:-1], lowered[1:], out=view[:-1])
+            before, rises = view.copy(), np.diff(view, axis=0)
+            np.maximum(view[1:], before[:-1], out=view[1:], where=rises < -STEEPEST * terrain.cell)
+            np.maximum(view[:-1], before[1:], out=view[:-1], where=rises > STEEPEST * terrain.cell)
     return heights
 
 
@@ -41,14 +43,38 @@ def rough_height(terrain: Terrain | None, pos: Matrix) -> Scalar:
 
 
 def surface(terrain: Terrain | None, pos: Matrix) -> tuple[Scalar, Matrix]:
-    """The ground's height under `pos`, and its unit normal there; all in the world frame."""
+    """How far `pos` is above the ground along its unit normal, and that normal; all in the world frame."""
     if terrain is None:
-        return 0.0, constant([0, 0, 1])
+        return pos[2], constant([0, 0, 1])
     (x, y), columns = _grid_place(terrain, pos), terrain.heights.shape[1]
     row, column = nearest(x - 0.5), nearest(y - 0.5)
     x, y, first = x - row, y - column, row * columns + column
-    corner, left, ahead, across = (lookup(first + offset) for offset in (0, 1, columns, columns + 1))
+    corner, left, ahead, across = corners = [lookup(first + offset) for offset in (0, 1, columns, columns + 1)]
     twist = across - ahead - (left - corner)
     rise_x, rise_y = ahead - corner + twist * y, left - corner + twist * x
-    normal = array([-rise_x, -rise_y, terrain.cell])
-    return corner + (left - corner) * y + rise_x * x, normal * (1.0 / sqrt(normal @ normal))
+    height, rise_squared = corner + (left - corner) * y + rise_x * x, rise_x * rise_x + rise_y * rise_y
+    scale = 1.0 / sqrt(rise_squared + terrain.cell**2)
+
+    per_rise, top = 1.0 / sqrt(rise_squared + 1e-12), reduce(maximum, corners)
+    outward = ((top - height) * per_rise - 0.5) * terrain.cell
+    depth, level, up = _in_riser(outward, pos[2] - top, pos[2] - reduce(minimum, corners), terrain.cell / 2)
+    steep = rise_squared > (STEEPEST * terrain.cell) ** 2
+    downhill = -where(steep, level * per_rise, scale)
+    normal = array([rise_x * downhill, rise_y * downhill, where(steep, up, terrain.cell * scale)])
+    return where(steep, -depth, (pos[2] - height) * (terrain.cell * scale)), normal
+
+
+def _in_riser(outward: Scalar, over_top: Scalar, over_foot: Scalar, radius: float) -> tuple[Scalar, Scalar, Scalar]:
+    """A ball against an upright face, its top edge and the tread at its foot. The heights are of the ball's bottom.
+
+    Returns how deep it is in them together, and the level and upward parts of the way out. Left as a ramp, a riser
+    would lift a foot that catches its edge onto the next tread, where a real one trips it.
+    """
+    upward = over_top + radius
+    inside = minimum(maximum(outward, upward), 0.0) - 1e-4 * radius
+    level, up = maximum(outward - inside, 0.0), maximum(upward - inside, 0.0)
+    distance = sqrt(level * level + up * up)
+    pressed = maximum(radius - inside - distance, 0.0) / distance
+    level, up = level * pressed, up * pressed + maximum(-over_foot, 0.0) + 1e-9
+    depth = sqrt(level * level + up * up)
+    return depth - 2e-9, level / depth, up / depth
