@@ -2,17 +2,25 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Each `make run` gets a folder of its own, as a run is never overwritten.
 OUT := runs/go2-$(shell date +%Y%m%d-%H%M%S)
-SYSTEM_PACKAGES := chromium libosmesa6 qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+SYSTEM_PACKAGES := chromium libosmesa6 qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross iproute2
 
-.PHONY: run test test-long lint bench policies system-packages
+.PHONY: run robot test test-dds test-long lint bench policies system-packages
 
 run: .venv/installed
 	$(BIN)/robo-rl train walk --out "$(OUT)"
 	$(BIN)/robo-rl play "$(OUT)/policy.onnx" --video "$(OUT)/walking.png"
 	$(BIN)/robo-rl check "$(OUT)/policy.onnx"
 
+robot: .venv-robot/installed
+	@echo "Ready: .venv-robot/bin/robo-rl deploy --help"
+
 test: lint system-packages
 	$(BIN)/pytest
+	$(MAKE) test-dds
+
+# The tests that speak DDS, in a network namespace that has only loopback.
+test-dds: .venv-ros/installed .venv-robot/installed
+	tests/loopback .venv-ros/bin/pytest --confcutdir tests/dds tests/dds
 
 test-long: .venv/installed-dev
 	$(BIN)/pytest -m long
@@ -51,4 +59,18 @@ system-packages:
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,peers]"
+	touch $@
+
+# For the robot's computer: no torch and no simulator. It sees the system's packages, and so its ROS.
+.venv-robot/installed: pyproject.toml constraints.txt requirements-robot.txt
+	$(PYTHON) -m venv --system-site-packages .venv-robot
+	.venv-robot/bin/pip install --quiet --constraint constraints.txt --requirement requirements-robot.txt
+	.venv-robot/bin/pip install --quiet --no-deps --editable .
+	touch $@
+
+# Apart from the others, as these builds of ROS restart every Python that sees them.
+.venv-ros/installed: pyproject.toml constraints.txt requirements-robot.txt tests/dds/requirements.txt
+	$(PYTHON) -m venv .venv-ros
+	.venv-ros/bin/pip install --quiet --constraint constraints.txt --requirement tests/dds/requirements.txt
+	.venv-ros/bin/pip install --quiet --no-deps --editable .
 	touch $@

@@ -1,7 +1,7 @@
 """From a robot's description file to a learned controller.
 
-The names in `__all__` are the public API; all else may change. They load on first use, so that importing the
-package, or reading a policy, does not import torch.
+The names in `__all__` and in `robo_rl.drivers.__all__` are the public API; all else may change.
+They load on first use, so that importing the package, or reading a policy, does not import torch.
 """
 
 from importlib import import_module
@@ -13,6 +13,9 @@ from robo_rl.version import __version__
 if TYPE_CHECKING:
     from robo_rl.benchmark import bench
     from robo_rl.catalog import list_all as list
+    from robo_rl.control.deploy import deploy
+    from robo_rl.control.deployment import Deployment
+    from robo_rl.drivers.feetech_calibrate import calibrate
     from robo_rl.inspection import inspect
     from robo_rl.judge.check import check
     from robo_rl.learn.train import train
@@ -27,16 +30,22 @@ _HOMES = {
     "inspect": "inspection:inspect",
     "list": "catalog:list_all",
     "bench": "benchmark:bench",
+    "deploy": "control.deploy:deploy",
+    "Deployment": "control.deployment:Deployment",
+    "calibrate": "drivers.feetech_calibrate:calibrate",
     "load_policy": "policy.runtime:load_policy",
     "Reward": "tasks.task:Reward",
 }
 __all__ = [
+    "Deployment",
     "InputError",
     "Reward",
     "TrainingError",
     "__version__",
     "bench",
+    "calibrate",
     "check",
+    "deploy",
     "inspect",
     "list",
     "load_policy",

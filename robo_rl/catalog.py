@@ -5,6 +5,7 @@ from ctypes.util import find_library
 from importlib.util import find_spec
 from sys import platform
 
+from robo_rl.drivers import all_drivers
 from robo_rl.files import bundled
 from robo_rl.physics import ENGINES
 from robo_rl.tasks import TASKS
@@ -17,6 +18,9 @@ PACKAGES = {  # module to its package and what needs it
     "onnxruntime": ("onnxruntime", "running policy files"),
     "viser": ("viser", "play"),
     "imageio_ffmpeg": ("imageio-ffmpeg", "play --video"),
+    "mcap": ("mcap", "deploy"),
+    "cyclonedds": ("cyclonedds", "the unitree driver and emulator"),
+    "serial": ("pyserial", "the feetech driver and emulator"),
 }
 
 
@@ -29,12 +33,14 @@ def list_all() -> dict[str, dict[str, str]]:
     }
     if platform == "linux" and not (os.environ.get("DISPLAY") or find_library("EGL") or find_library("OSMesa")):
         missing["OpenGL"] = "for play --video and inspect --out: apt install libosmesa6"
+    if find_spec("rclpy") is None:
+        missing["ROS 2"] = "for the ros driver and the nodes: install Jazzy or later, and source its setup file"
     robots, policies = (bundled("sim") / "robots").glob("*.xml"), bundled("policies").glob("*.onnx")
     return {
         "tasks": dict(TASKS),
         "robots": {path.stem: str(path) for path in sorted(robots)},
         "engines": {name: summary for name, (_, _, summary) in ENGINES.items()},
-        "drivers": {},
+        "drivers": {name: summary for name, (_, summary) in all_drivers().items()},
         "policies": {path.stem: str(path) for path in sorted(policies)},
         "missing": missing,
     }

@@ -59,6 +59,8 @@ def inspect(options: argparse.Namespace) -> int:
         show_json(found)
     elif found["kind"] == "policy":
         explain.show_policy(found)
+    elif found["kind"] == "recording":
+        explain.show_recording(found)
     else:
         explain.show_robot(found)
     return 0

@@ -113,3 +113,30 @@ def show_policy(found: dict[str, Any]) -> None:
     _show_actuation(found)
     if isinstance(drawn := provenance.get("drawn_ranges"), dict) and drawn:
         show_table(("randomized", "lowest and highest, read back from the simulator"), drawn.items())
+
+
+def show_recording(found: dict[str, Any]) -> None:
+    kind = "Dry run" if found["dry_run"] else "Run"
+    show(f"{kind} of {found['seconds']:.1f} s on {found['robot']}, through the driver {found['driver']}")
+    show_table(("s", "event"), ((event["time"], event["message"]) for event in found["events"]))
+    if timing := found["timing"]:
+        show(
+            "Of {ticks:,} ticks, {missed:,} were late. Gaps in the inputs: {gaps}. Bad messages: {errors}.".format(
+                **timing
+            )
+        )
+        spread, meanings = (
+            ("median", "p99", "max"),
+            {"lateness": "waking late by", "latency": "sensors in to command out"},
+        )
+        rows = ((text, *(1e3 * timing[f"{name}_{kind}"] for kind in spread)) for name, text in meanings.items())
+        show_table(("ms", *spread), rows)
+    if joints := found["joints"]:
+        show_table(("joint", *next(iter(joints.values()))), ((name, *row.values()) for name, row in joints.items()))
+    if replay := found["replay"]:
+        show("Replayed {seconds:.1f} s in MuJoCo, from which the joints differed by {error:.3f} rad.".format(**replay))
+        show("The most was {error:.3f} rad, of '{joint}' at {time:.2f} s.".format(**replay["largest"]))
+        show(f"Joints that stand out: {cell(replay['stand_out']) or 'none'}")
+    for note in [*found["notes"], *["the file was cut off; this is what is whole"] * (not found["whole"])]:
+        show(f"note: {note}")
+    show(f"Wrote {found['written']['picture']}" if found["written"] else "Add --out DIR for a plot")

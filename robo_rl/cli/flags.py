@@ -5,9 +5,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from robo_rl.cli.printing import cell
 from robo_rl.config import Config
 from robo_rl.settings import Setting, is_list, settings, updated
 
+SETTING = "setting:"  # before the names of parsed settings
 READING = ("repair", "package_path", "xacro_args")
 GROUND = {  # the defaults differ from training's, so the help does too
     "terrain": "flat, stairs, slopes, steps, rubble, rough, or a height map's file (default: the kind trained on)",
@@ -27,6 +29,22 @@ def value_form(setting: Setting) -> dict[str, Any]:
     if setting.kind is bool:
         return {"nargs": "?", "const": "true", "metavar": "true|false"}
     return {"nargs": "+" if is_list(setting.kind) else None, "metavar": {str: "TEXT", int: "N"}.get(setting.kind, "X")}
+
+
+def add_setting(group: Any, setting: Setting) -> None:
+    default = "null" if setting.value is None else cell(setting.value).replace(",", "")
+    text = f"{setting.doc.text} (default: {default})".replace("%", "%%")
+    group.add_argument(flag(setting.name), dest=SETTING + setting.name, help=text, **value_form(setting))
+
+
+def add_settings(group: Any, config: Any, prefix: str = "") -> None:
+    for setting in settings(config, prefix):
+        add_setting(group, setting)
+
+
+def given_settings(options: argparse.Namespace) -> dict[str, Any]:
+    given = {key: value for key, value in vars(options).items() if value is not None}
+    return {key.removeprefix(SETTING): value for key, value in given.items() if key.startswith(SETTING)}
 
 
 def with_switch_values(words: Sequence[str], switches: Sequence[str]) -> list[str]:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from robo_rl.cli import commands, flags, train
+from robo_rl.cli import commands, flags, robot, train
 from robo_rl.cli.printing import say
 from robo_rl.errors import InputError, TrainingError
 from robo_rl.physics import ENGINES
@@ -32,7 +32,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def build_parser(arguments: Sequence[str]) -> Parser:
-    """`arguments` only say which task's config fields to offer as flags."""
+    """`arguments` only say which task's or driver's settings to offer as flags."""
     parser = Parser(prog="robo-rl", description="From a robot's description file to a learned controller.")
     parser.add_argument("--version", action="version", version=__version__)
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -70,13 +70,22 @@ def build_parser(arguments: Sequence[str]) -> Parser:
         "--port", type=int, default=8080, help="the next free one is taken if busy (default: %(default)s)"
     )
 
-    inspect = command("inspect", "explain a policy file or a robot file", commands.inspect, True)
+    deploy = command("deploy", "run a policy on a robot or in a simulator, in real time", robot.deploy, True)
+    deploy.add_argument("policy", metavar="POLICY", help=POLICY_HELP)
+    robot.add_deploy_arguments(deploy, arguments)
+    emulate = command("emulate", "simulate a robot behind its real protocol, to rehearse on", robot.emulate)
+    robot.add_emulate_arguments(emulate, arguments)
+    robot.add_calibrate_arguments(command("calibrate", "measure an SO-101's joint ranges", robot.calibrate))
+
+    inspect = command("inspect", "explain a policy file, a robot file or a recording", commands.inspect, True)
     inspect.add_argument("file", metavar="FILE", help="a path, or the name of a shipped policy or built-in robot")
-    inspect.add_argument("--out", metavar="DIR", help="write a robot's picture and its editable YAML file here")
+    inspect.add_argument(
+        "--out", metavar="DIR", help="write a recording's plot here, or a robot's picture and its YAML file"
+    )
     inspect.add_argument("--overwrite", action="store_true", help="replace a YAML file in --out, even an edited one")
     flags.add_reading(inspect)
     command(
-        "list", "show tasks, robots, engines and shipped policies, and what is missing here", commands.list_all, True
+        "list", "show tasks, robots, engines, drivers and policies, and what is missing here", commands.list_all, True
     )
     bench = command(
         "bench",

@@ -6,13 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import robo_rl
-from robo_rl.cli.flags import flag, value_form
-from robo_rl.cli.printing import cell, progress_bar, say, show
+from robo_rl.cli.flags import add_setting, given_settings
+from robo_rl.cli.printing import progress_bar, say, show
 from robo_rl.errors import unknown
 from robo_rl.settings import settings
 from robo_rl.tasks import TASKS, task_class
-
-SETTING = "setting:"
 
 
 def add_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
@@ -37,13 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> 
     for setting in settings(task_class(task).defaults):
         section = setting.name.rpartition(".")[0] or task
         groups[section] = groups.get(section) or parser.add_argument_group(f"{section} settings")
-        default = "null" if setting.value is None else cell(setting.value).replace(",", "")
-        groups[section].add_argument(
-            flag(setting.name),
-            dest=SETTING + setting.name,
-            help=f"{setting.doc.text} (default: {default})".replace("%", "%%"),
-            **value_form(setting),
-        )
+        add_setting(groups[section], setting)
 
 
 def _task(name: str) -> str:
@@ -53,11 +45,6 @@ def _task(name: str) -> str:
 
 
 def run(options: argparse.Namespace) -> int:
-    given = {
-        key.removeprefix(SETTING): value
-        for key, value in vars(options).items()
-        if key.startswith(SETTING) and value is not None
-    }
     with progress_bar() as bar:
         job = bar.add_task("training", note="preparing the engine")
         bar.refresh()
@@ -85,7 +72,7 @@ def run(options: argparse.Namespace) -> int:
             stop_after=options.stop_after,
             on_start=on_start,
             on_iteration=on_iteration,
-            **given,
+            **given_settings(options),
         )
     last, folder = result.history[-1], shlex.quote(str(result.policy.parent))
     if faults := sum(row["faults"] for row in result.history):

@@ -1,4 +1,4 @@
-"""`inspect`: what a policy file or a robot file holds."""
+"""`inspect`: what a policy file, a robot file or a recording holds."""
 
 import json
 from collections.abc import Sequence
@@ -19,14 +19,19 @@ def inspect(
     package_path: Sequence[PathLike] | None = None,
     xacro_args: Sequence[str] | None = None,
 ) -> dict[str, Any]:
-    """In plain JSON types. `kind` says whether `source` was a policy or a robot.
+    """In plain JSON types. `kind` says whether `source` was a policy, a robot or a recording.
 
     For a robot, the folder `out` gets a picture and a YAML file to edit, which `written` names. A YAML file that is
     there and differs is replaced only with `overwrite`. The other arguments are the settings of `train`.
+    For a recording, `out` gets a plot.
     """
     if out == "":
         raise InputError("--out is empty. Give it a value, or leave it out")
     path = Path(source)
+    if path.suffix.lower() == ".mcap":
+        from robo_rl.inspection.recordings import inspect_recording
+
+        return inspect_recording(path, None if out is None else Path(out))
     is_policy = path.suffix.lower() == ".onnx" or str(source) in shipped_policies() or (path / "policy.onnx").is_file()
     if is_policy:
         if out is not None or repair or package_path or xacro_args:

@@ -1,16 +1,18 @@
 """The ground as MuJoCo geoms, for simulating and for drawing."""
 
 import math
+from typing import TYPE_CHECKING
 
 import mujoco
 import numpy as np
 
-from robo_rl.physics.terrain import Block, Terrain
+if TYPE_CHECKING:  # it imports torch, which the emulators do without
+    from robo_rl.physics.terrain import Block, Terrain
 
 THICKNESS = 0.5  # m under the surface, so that nothing is pushed out below
 
 
-def add_ground(spec: mujoco.MjSpec, terrain: Terrain | None) -> list[mujoco.MjsGeom]:
+def add_ground(spec: mujoco.MjSpec, terrain: "Terrain | None") -> list[mujoco.MjsGeom]:
     """A plane at the lowest level, and on it the terrain's blocks or else its grid."""
     world, kinds = spec.worldbody, mujoco.mjtGeom
     lowest = 0.0 if terrain is None else float(terrain.heights.min())
@@ -30,7 +32,7 @@ def add_ground(spec: mujoco.MjSpec, terrain: Terrain | None) -> list[mujoco.MjsG
     return geoms
 
 
-def _box(block: Block) -> dict[str, list[float]]:
+def _box(block: "Block") -> dict[str, list[float]]:
     run, rise = block.x[1] - block.x[0], block.top[1] - block.top[0]
     pitch, half_depth = math.atan2(rise, run), (max(block.top) + THICKNESS) / 2
     x, y, z = (sum(pair) / 2 for pair in (block.x, block.y, block.top))

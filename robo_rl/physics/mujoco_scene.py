@@ -1,16 +1,20 @@
 """Puts a robot on the ground, with the drives and sensors that the MuJoCo engine reads and writes."""
 
+from typing import TYPE_CHECKING
+
 import mujoco
 import numpy as np
 
 from robo_rl.physics.mujoco_ground import add_ground
-from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import Robot
+
+if TYPE_CHECKING:
+    from robo_rl.physics.terrain import Terrain
 
 _FOUND, _FORCE, _NET_FORCE = 1, 2, 3  # a contact sensor's data flags, and its way of reducing contacts
 
 
-def scene(robot: Robot, terrain: Terrain | None = None) -> mujoco.MjSpec:
+def scene(robot: Robot, terrain: "Terrain | None" = None) -> mujoco.MjSpec:
     """The robot's own file keeps its contact model, solver and self-collision.
 
     Actuator i is a PD drive on driven joint i. The sensors are the ground's force on each of the robot's

@@ -39,6 +39,7 @@ class Metadata:
     robot_model: str = ""
     examples: list[dict[str, dict[str, list[float]]]] = field(default_factory=list)
     provenance: dict[str, Any] = field(default_factory=dict)
+    command_out: list[CommandField] = field(default_factory=list)
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, allow_nan=False)
@@ -57,7 +58,8 @@ class Metadata:
             raise InputError(f"it has format {version}, and this version reads up to {FORMAT}. Upgrade robo-rl")
         try:
             known = {key.name: content[key.name] for key in fields(Metadata) if content.get(key.name) is not None}
-            known["command"] = [CommandField(c["name"], c.get("min"), c.get("max")) for c in known.get("command", [])]
+            for key in ("command", "command_out"):
+                known[key] = [CommandField(c["name"], c.get("min"), c.get("max")) for c in known.get(key, [])]
             metadata = Metadata(**known)
             metadata._check()
         except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
@@ -93,7 +95,7 @@ class Metadata:
                 len(r["pos"]) == 3 and _numbers([*r["pos"], r["max_thrust"]]) and r["spin"] in (1, -1)
                 for r in self.rotors
             ),
-            "command": all(isinstance(c.name, str) and bounds([c.min, c.max]) for c in self.command),
+            "command": all(isinstance(c.name, str) and bounds([c.min, c.max]) for c in self.command + self.command_out),
             "examples": all(isinstance(step[side], dict) for step in self.examples for side in ("inputs", "outputs")),
         }
         for name, holds in sound.items():

@@ -97,6 +97,7 @@ class Policy:
         sizes = dict.fromkeys(("joint_pos", "joint_vel", "joint_target", "applied_target"), len(metadata.joints))
         sizes |= dict.fromkeys(("base_pos", "base_lin_vel", "base_ang_vel"), 3)
         sizes |= {"base_quat": 4, "command": len(metadata.command), "rotor_thrust": len(metadata.rotors)}
+        sizes |= {"joint_vel_target": len(metadata.joints), "base_twist": 2, "command_out": len(metadata.command_out)}
         for name, size in sizes.items():
             if shapes.get(name, (size,)) != (size,):
                 raise InputError(f"'{name}' has shape {shapes[name]}, but its metadata implies {size}. Export it again")

@@ -6,9 +6,9 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robo_rl.errors import InputError
-from robo_rl.robots.description import Array
 
 MAX_MEGABYTES, MAX_NESTING, MAX_INCLUDES = 20, 200, 100
 
@@ -47,7 +47,9 @@ def parse_xml(text: str, subject: str = "it") -> Element:
     return builder.close()
 
 
-def numbers(element: Element | None, key: str, count: int, default: float | None = None, bound: float = 1e9) -> Array:
+def numbers(
+    element: Element | None, key: str, count: int, default: float | None = None, bound: float = 1e9
+) -> NDArray[np.float64]:
     """An attribute's `count` numbers. Without a `default`, it is required."""
     text = "" if element is None else element.get(key, "").strip()
     if not text and default is not None:

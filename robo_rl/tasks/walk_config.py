@@ -61,7 +61,9 @@ class WalkConfig(Config):
         float | None,
         Doc("a standing robot that sways this fast takes steps to catch itself, m/s; null for never", 0.01),
     ] = None
-    smoothing: Annotated[float, Doc("weight of the last action in the targets; 0.5 cancels a flip at every tick", 0, 0.5)] = 0.35
+    smoothing: Annotated[
+        float, Doc("weight of the last action in the targets; 0.5 cancels a flip at every tick", 0, 0.5)
+    ] = 0.35
     speed_tolerance: Annotated[float, Doc("scale on the speed error that the rewards tolerate", 0.01, 100)] = 1.0
     action_scale: Annotated[float, Doc("rad of joint target per unit of action", 0.001)] = 0.25
     learned_joints: Annotated[Literal["legs", "all"], Doc("the others hold their default pose")] = "all"

@@ -1,0 +1,32 @@
+"""Connects a policy to a robot. Nothing moves until: ros2 service call /robo_rl_policy/arm std_srvs/srv/Trigger"""
+
+from launch import LaunchDescription
+from launch.actions import DeclareLaunchArgument, Shutdown
+from launch.substitutions import LaunchConfiguration
+from launch_ros.actions import Node
+from launch_ros.parameter_descriptions import ParameterValue
+
+ARGUMENTS = {  # name to type, default and meaning
+    "policy": (str, None, "a policy file, or the name of a shipped policy"),
+    "driver": (str, None, "unitree, feetech, ros, sim, or another from 'robo-rl list'"),
+    "options": (str, "", "the driver's and the supervisor's, such as 'interface=eth0 safety.tilt=0.8'"),
+    "inner": (str, "", "a policy that takes the first one's command_out"),
+    "record": (str, "", "a new .mcap file; by default one in runs/"),
+    "arm": (bool, "false", "move at once, without a call of the arm service"),
+    "enable_stamped_cmd_vel": (bool, "false", "cmd_vel is a TwistStamped, not a Twist"),
+    "patience": (float, "0.0", "seconds for which to try again while the robot is silent"),
+    "use_sim_time": (bool, "false", "stamp messages by /clock"),
+}
+
+
+def generate_launch_description() -> LaunchDescription:
+    declared = [
+        DeclareLaunchArgument(name, default_value=default, description=text)
+        for name, (_, default, text) in ARGUMENTS.items()
+    ]
+    values = {
+        name: ParameterValue(LaunchConfiguration(name), value_type=kind) for name, (kind, *_) in ARGUMENTS.items()
+    }
+    parameters = [{**values, "autostart": True}]
+    node = Node(package="robo_rl_ros", executable="policy", parameters=parameters, output="screen", on_exit=Shutdown())
+    return LaunchDescription([*declared, node])

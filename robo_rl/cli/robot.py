@@ -1,0 +1,132 @@
+"""The commands that face a robot: `deploy`, `emulate` and `calibrate`."""
+
+import argparse
+import json
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import robo_rl
+from robo_rl.cli import flags
+from robo_rl.cli.printing import say, show, show_json, show_table
+from robo_rl.control.safety import Safety
+from robo_rl.errors import InputError
+
+if TYPE_CHECKING:
+    from robo_rl.control.deployment import Deployment
+
+FAILED, TRIPPED, INTERRUPTED = 1, 3, 130
+
+
+def add_deploy_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    add = parser.add_argument
+    add("--driver", required=True, metavar="NAME", help="sim, unitree, feetech, ros, or another from 'robo-rl list'")
+    add("--inner", metavar="POLICY", help="a policy that takes this one's command_out, and drives the robot")
+    add("--arm", action="store_true", help="move real hardware without waiting for a key: ramp, hold, then run")
+    add("--input", metavar="KIND", help="keyboard, gamepad, remote or none (default: the keyboard, in a terminal)")
+    add("--gamepad", default="/dev/input/js0", metavar="DEVICE", help="(default: %(default)s)")
+    add("--command", action="append", default=[], metavar="NAME=X[,...]", help="a fixed command, such as vx=0.5")
+    add("--seconds", type=float, metavar="S", help="end after the policy has run this long (default: never)")
+    add("--dry-run", action="store_true", help="run on the robot's readings, and show what would be sent")
+    add("--bring-up", action="store_true", help="move one joint at a time and check the IMU, without the policy")
+    add("--record", metavar="FILE", help="a new .mcap file (default: runs/deploy-DATE-TIME-PID.mcap)")
+    add("--cpu", type=int, metavar="N", help="the core to pin the loop to (default: the last, at real-time priority)")
+    add("--no-realtime", action="store_true", help="do not ask for real-time priority")
+    parser.usage = "%(prog)s POLICY --driver NAME [options]"
+    parser.epilog = "Each driver adds flags: see 'robo-rl deploy --driver NAME --help'. Exit 3 is a safety trip."
+    if "deploy" not in arguments[:1]:
+        return
+    words = [part for word in arguments for part in word.split("=", 1)]
+    if "--driver" in words[:-1]:
+        from robo_rl.drivers import driver_class
+
+        name = words[words.index("--driver") + 1]
+        flags.add_settings(parser.add_argument_group(f"the {name} driver"), driver_class(name).Options())
+    flags.add_settings(parser.add_argument_group("safety"), Safety(), "safety.")
+
+
+def _command(texts: Sequence[str]) -> dict[str, float]:
+    pairs = [pair.partition("=") for text in texts for pair in text.replace(",", " ").split()]
+    try:
+        return {name: float(value) for name, _, value in pairs}
+    except ValueError:
+        raise InputError(f"--command is '{' '.join(texts)}'. Write it like vx=0.5,yaw_rate=0.2") from None
+
+
+def _show_unsent(deployment: "Deployment") -> None:
+    frame = deployment.snapshot()
+    reading, command = frame.reading, frame.command
+    torque = command.kp * (command.joint_target - reading.joint_pos)
+    torque += command.kd * (command.joint_vel_target - reading.joint_vel)
+    columns = {"measured": reading.joint_pos, **{name: frame[name] for name in deployment.terms.outputs}}
+    columns |= {"kp": command.kp, "kd": command.kd, "implied torque": torque}
+    show("Dry run. This would be sent:")
+    if (twist := columns.pop("base_twist", None)) is not None:
+        show("base_twist: {:.3f} m/s, {:.3f} rad/s".format(*twist))
+    if joints := deployment.hardware.joints:
+        show_table(("joint", *columns), zip(joints, *(x.round(3).tolist() for x in columns.values()), strict=True))
+
+
+def deploy(options: argparse.Namespace) -> int:
+    plain = ("inner", "arm", "input", "gamepad", "seconds", "dry_run", "bring_up", "record", "cpu")
+    outcome = robo_rl.deploy(
+        options.policy,
+        options.driver,
+        command=_command(options.command),
+        realtime=not options.no_realtime,
+        say=say,
+        watch=_show_unsent if options.dry_run and not options.json else lambda deployment: None,
+        **{name: getattr(options, name) for name in plain},
+        **flags.given_settings(options),
+    )
+    status = outcome.status
+    if status.tripped:
+        say(f"robo-rl: safety trip: {status.cause}")
+    if options.json:
+        show_json(json.loads(json.dumps(asdict(outcome), default=str)))
+    else:
+        show(f"The policy ran for {outcome.seconds:.1f} s. Of {status.ticks:,} ticks, {status.missed:,} were late.")
+        show(f"Look at it: robo-rl inspect {shlex.quote(str(outcome.recording))}")
+    if status.tripped or outcome.interrupted:
+        return TRIPPED if status.tripped else INTERRUPTED
+    return 0 if all(finding.passed for finding in outcome.findings) else FAILED
+
+
+def add_emulate_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    parser.add_argument("emulator", metavar="NAME", help="unitree or feetech")
+    parser.epilog = "Each adds flags, and takes orders on standard input: see 'robo-rl emulate NAME --help'."
+    if "emulate" in arguments[:1] and arguments[1:] and not arguments[1].startswith("-"):
+        from robo_rl.emulators.emulate import emulator_class
+
+        kind = emulator_class(arguments[1])
+        flags.add_settings(parser, kind.Options())
+        parser.formatter_class = argparse.RawDescriptionHelpFormatter
+        parser.epilog = "\n  ".join(["orders, on standard input:", *kind.orders().values(), "quit"])
+
+
+def emulate(options: argparse.Namespace) -> int:
+    from robo_rl.emulators.emulate import emulate
+
+    emulate(options.emulator, show, say, **flags.given_settings(options))
+    return 0
+
+
+def add_calibrate_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--port", required=True, metavar="DEVICE", help="the arm's serial port")
+    parser.add_argument("--out", required=True, metavar="FILE", help="the calibration to write, in LeRobot's format")
+    parser.add_argument("--overwrite", action="store_true", help="replace that file")
+    parser.add_argument("--baud", type=int, default=1_000_000, metavar="N", help="of the bus (default: %(default)s)")
+
+
+def calibrate(options: argparse.Namespace) -> int:
+    def wait(instruction: str) -> None:
+        show(f"{instruction} Then press Enter.")
+        try:
+            input()
+        except EOFError:
+            raise InputError("calibrating needs someone at the arm, and the input ended. Use a terminal") from None
+
+    path = robo_rl.calibrate(options.port, options.out, overwrite=options.overwrite, baud=options.baud, wait=wait)
+    show(f"Wrote {path}, and stored the same in the servos")
+    return 0

@@ -1,0 +1,217 @@
+"""`deploy`: one run of a policy on a robot, steered by a person or by a fixed command."""
+
+import math
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from robo_rl.control.bring_up import BringUp, Finding
+from robo_rl.control.deployment import Deployment, Status
+from robo_rl.control.pilots import Gamepad, Keyboard, Pilot, Remote
+from robo_rl.drivers import driver_class
+from robo_rl.errors import InputError, unknown
+from robo_rl.files import PathLike
+from robo_rl.settings import flattened
+
+INPUTS = ("keyboard", "gamepad", "remote", "none")
+POLL_INTERVAL, HOLD_TIME = 0.02, 0.5  # s; the second is between the ramp and an automatic start
+BRING_UP_TORQUE = 0.5
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    recording: Path
+    seconds: float  # for which the policy ran
+    interrupted: bool
+    findings: list[Finding]  # of a bring-up
+
+
+def deploy(
+    policy: PathLike,
+    driver: str,
+    *,
+    arm: bool = False,
+    seconds: float | None = None,
+    command: Mapping[str, float] | None = None,
+    input: str | None = None,
+    gamepad: str = "/dev/input/js0",
+    bring_up: bool = False,
+    say: Callable[[str], None] = lambda line: None,
+    watch: Callable[[Deployment], None] = lambda deployment: None,
+    **settings: Any,
+) -> Outcome:
+    """Returns once the robot is safe again. `settings` are those of `Deployment`.
+
+    Real hardware waits for the operator's arm step, or for `arm`. `watch` is called every second of the policy's run.
+    """
+    if input not in (None, *INPUTS):
+        raise unknown("input", input, INPUTS)
+    if seconds is not None and not seconds > 0:
+        raise InputError(f"--seconds is {seconds}. Give a positive number, or leave it out")
+    if bring_up and settings.get("dry_run"):
+        raise InputError("--bring-up moves joints, and --dry-run moves nothing. Give one of them")
+    if bring_up:
+        hung = {"hung": True} if hasattr(driver_class(driver).Options(), "hung") else {}
+        settings = {"safety.torque_share": BRING_UP_TORQUE, **hung} | flattened(settings)
+    with ExitStack() as stack:
+        pilots: list[Pilot] = [stack.enter_context(closing(Gamepad(gamepad)))] if input == "gamepad" else []
+        has_keyboard = input == "keyboard" or (input != "none" and _in_terminal())
+        steps = stack.enter_context(ThreadPoolExecutor(1))
+        deployment = stack.enter_context(Deployment(policy, driver, **settings))
+        stack.enter_context(_stopped_by_signals(deployment))
+        if input == "remote":
+            if "sticks" not in deployment.hardware.inputs:
+                raise InputError(f"{deployment.hardware.name} has no remote. Choose another --input")
+            pilots.append(Remote(deployment.snapshot))
+        if has_keyboard:
+            pilots.append(stack.enter_context(closing(Keyboard())))
+        if deployment.real and not (arm or pilots):
+            raise InputError("a real robot must be armed, and nobody is at a terminal. Pass --arm, or an --input")
+        run = _Run(deployment, pilots, steps, command or {}, say, automatic=arm or not deployment.real)
+        if bring_up:
+            run.prepare_bring_up(asks=has_keyboard)
+        elif deployment.commands.missing:
+            raise InputError(f"the policy needs a goal. Give it as --command {deployment.commands.missing[0]}=...")
+        interrupted = False
+        try:
+            run.until_it_ends(seconds or math.inf, watch)
+        except KeyboardInterrupt:
+            interrupted = True
+    findings = run.bring_up.findings if run.bring_up else []
+    if run.bring_up and not run.bring_up.finished:
+        findings.append(Finding("bring-up", False, "it was not finished"))
+    return Outcome(deployment.status, deployment.recording, run.seconds, interrupted, findings)
+
+
+def _in_terminal() -> bool:
+    """A job in the background would be stopped if it touched the terminal."""
+    with suppress(OSError, ValueError, AttributeError):
+        return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+    return False
+
+
+@contextmanager
+def _stopped_by_signals(deployment: Deployment) -> Iterator[None]:
+    def stop(number: int, _: object) -> None:
+        deployment.stop(f"the policy's process was told to end ({signal.Signals(number).name})")
+
+    endings = (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
+    before = {ending: signal.signal(ending, stop) for ending in endings}
+    try:
+        yield
+    finally:
+        for ending, handler in before.items():
+            signal.signal(ending, handler)
+
+
+class _Run:
+    """Steps that take time go to another thread, so that a stop is never kept waiting."""
+
+    def __init__(
+        self,
+        deployment: Deployment,
+        pilots: list[Pilot],
+        steps: ThreadPoolExecutor,
+        command: Mapping[str, float],
+        say: Callable[[str], None],
+        automatic: bool,
+    ) -> None:
+        self.deployment, self.pilots, self.steps, self.command, self.say = deployment, pilots, steps, command, say
+        self.automatic, self.seconds = automatic, 0.0
+        self.bring_up: BringUp | None = None
+        self._pending: Future[None] | None = None
+        self._answers: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._ending = False
+        deployment.set_command(**command)
+
+    def prepare_bring_up(self, asks: bool) -> None:
+        if "joint_target" not in self.deployment.terms.outputs:
+            raise InputError("--bring-up moves joints to positions, and this policy gives none. Use --dry-run")
+        self.bring_up = BringUp(self.deployment, self.say, self._ask if asks else None)
+
+    def _ask(self, question: str) -> bool:
+        self._answers = queue.SimpleQueue()  # an answer from before the question is none
+        self.say(f"{question} [y/n]")
+        while self.deployment.status.mode != "safe":
+            with suppress(queue.Empty):
+                return self._answers.get(timeout=0.1)
+        raise InputError("the bring-up was cut short")
+
+    def until_it_ends(self, seconds: float, watch: Callable[[Deployment], None]) -> None:
+        deployment, shown, since, last, watched = self.deployment, "", 0.0, time.monotonic(), 0.0
+        self._greet()
+        while (mode := deployment.status.mode) != "safe":
+            now = time.monotonic()
+            if mode != shown:
+                shown, since = mode, now
+                self.say(f"mode: {mode}")
+            self.seconds, last = self.seconds + (now - last) * (mode == "run" and not self._ending), now
+            if mode == "run" and self.seconds >= watched:
+                watched = self.seconds + 1
+                watch(deployment)
+            asked = self._poll_pilots()
+            self._ending |= "end" in asked or self.seconds >= seconds or bool(self.bring_up and self.bring_up.finished)
+            if self._ending and (mode != "run" or self.bring_up):
+                return
+            if self._is_idle():
+                if self._ending:
+                    asked = ["hold"]
+                elif self.automatic and (mode == "passive" or (mode == "hold" and now - since > HOLD_TIME)):
+                    asked = ["next"]
+                self._take_step(mode, asked)
+            time.sleep(POLL_INTERVAL)
+
+    def _greet(self) -> None:
+        deployment = self.deployment
+        self.say(f"Connected to {deployment.hardware.name}. Recording to {deployment.recording}")
+        for note in deployment.notes:
+            self.say(f"note: {note}")
+        for pilot in self.pilots:
+            self.say(pilot.help)
+
+    def _poll_pilots(self) -> list[str]:
+        """The first pilot steers, but for the fields of the fixed command. Any of them can stop the robot."""
+        wishes = [pilot.poll() for pilot in self.pilots]
+        for wish in wishes:
+            if wish.stop:
+                self.deployment.stop(wish.stop)
+        sticks = self.deployment.commands.from_sticks(wishes[0].sticks) if wishes and wishes[0].sticks else {}
+        self.deployment.set_command(**sticks | dict(self.command))
+        asked = [step for wish in wishes for step in wish.steps]
+        if {"yes", "no"} & {*asked}:
+            self._answers.put("no" not in asked)
+        return asked
+
+    def _is_idle(self) -> bool:
+        if self._pending and self._pending.done():
+            step, self._pending = self._pending, None
+            try:
+                step.result()
+            except InputError as error:
+                if self.automatic and not self.deployment.wait_for("safe", 0.05):
+                    raise
+                self.say(str(error))
+            return False  # the mode has changed since it was read
+        return self._pending is None
+
+    def _take_step(self, mode: str, asked: list[str]) -> None:
+        deployment = self.deployment
+        if mode == "passive" and {"arm", "next"} & {*asked}:
+            self._pending = self.steps.submit(deployment.arm, in_place=bool(self.bring_up))
+        elif mode == "hold" and {"start", "next"} & {*asked}:
+            self._pending, self.automatic = (
+                self.steps.submit(self.bring_up.run if self.bring_up else deployment.start),
+                False,
+            )
+        elif mode == "run" and "hold" in asked:
+            self._pending = self.steps.submit(deployment.hold)

@@ -1,0 +1,122 @@
+"""What a policy asks of a robot, whether the robot fits, and the limits that then hold. Joints match by name only."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from robo_rl.control.body import Body
+from robo_rl.drivers.driver import Array, Hardware, Wanted
+from robo_rl.errors import InputError
+from robo_rl.policy.metadata import Metadata
+
+OWN_INPUTS = ("command", "applied_target", "state")  # the loop supplies them, whatever the driver
+MASS_RATIO = 1.25
+RANGE_SLACK = 0.1  # rad by which a policy's joint range may pass the robot's
+STRENGTH_RATIO = 1.6  # by which its torque and speed limits may. Revisions of one robot differ by nearly this much
+
+
+@dataclass(frozen=True)
+class Terms:
+    """A policy as the watchdog knows it, in plain JSON types. Lists are in the order of `joints`."""
+
+    robot: str
+    control_hz: float
+    drive: str
+    joints: list[str]
+    kp: list[float]
+    kd: list[float]
+    default_pos: list[float]
+    pos_limits: list[list[float | None]]
+    vel_limits: list[float | None]
+    torque_limits: list[float | None]
+    sensors: dict[str, Any]
+    mass: float | None
+    inputs: dict[str, int]  # from the robot, with their sizes
+    outputs: list[str]  # to the robot
+    command: list[str]  # the operator's fields
+
+    @staticmethod
+    def of(metadata: Metadata, inputs: dict[str, int], outputs: list[str], **changes: Any) -> "Terms":
+        stated: dict[str, Any] = {key.name: getattr(metadata, key.name, None) for key in fields(Terms)}
+        stated |= {"inputs": inputs, "outputs": outputs, "command": [field.name for field in metadata.command]}
+        stated["mass"] = Body(metadata.robot_model).mass if metadata.robot_model else None
+        return Terms(**stated | changes)
+
+    def wanted(self, robot_model: str) -> Wanted:
+        return Wanted(self.joints, self.drive, self.inputs, self.outputs, self.sensors, robot_model)
+
+
+def places(names: Sequence[str], among: Sequence[str]) -> list[int]:
+    """Where each of `names` is. This one mapping serves readings, targets, gains and limits."""
+    for name in names:
+        if list(among).count(name) != 1:
+            raise InputError(f"joint '{name}' is {'listed twice' if name in among else 'missing'}")
+    return [list(among).index(name) for name in names]
+
+
+def _bounds(values: Sequence[Any], count: int, absent: Sequence[float] | float) -> Array:
+    stated = np.array(values, float) if len(values) else np.full((count, *np.shape(absent)), np.nan)
+    return np.where(np.isnan(stated), absent, stated)
+
+
+class Limits:
+    """A policy that fits a robot, in the robot's joint order, with the stricter of each limit."""
+
+    def __init__(self, terms: Terms, hardware: Hardware) -> None:
+        try:
+            _require_same_signals(terms, hardware)
+            order, count = places(hardware.joints, terms.joints), len(hardware.joints)
+            self.kp, self.kd, self.default_pos = (np.array(v)[order] for v in (terms.kp, terms.kd, terms.default_pos))
+            kinds = {"pos_limits": (-math.inf, math.inf), "vel_limits": math.inf, "torque_limits": math.inf}
+            file = [_bounds(getattr(terms, key), count, absent)[order] for key, absent in kinds.items()]  # type: ignore[arg-type]
+            robot = [_bounds(getattr(hardware, key), count, absent) for key, absent in kinds.items()]  # type: ignore[arg-type]
+            self.low, self.high = np.maximum(file[0], robot[0])[:, 0], np.minimum(file[0], robot[0])[:, 1]
+            self.speed, self.torque = np.minimum(file[1], robot[1]), np.minimum(file[2], robot[2])
+            _require_same_build(terms, hardware, file, robot)
+            self._require_sane(hardware)
+        except InputError as error:
+            raise InputError(
+                f"the policy, made for '{terms.robot}', does not fit {hardware.name}: {error}. "
+                "Give a policy that was trained on this robot's description, or another driver"
+            ) from None
+
+    def _require_sane(self, hardware: Hardware) -> None:
+        for index, name in enumerate(hardware.joints):
+            if not self.low[index] - RANGE_SLACK <= self.default_pos[index] <= self.high[index] + RANGE_SLACK:
+                raise InputError(f"the default pose is outside the range of '{name}'")
+            if min(self.speed[index], self.torque[index]) <= 0:
+                raise InputError(f"a speed or torque limit of '{name}' is not positive")
+
+
+def _require_same_signals(terms: Terms, hardware: Hardware) -> None:
+    for kind, asked, served in (("input", terms.inputs, hardware.inputs), ("output", terms.outputs, hardware.outputs)):
+        if unserved := set(asked) - set(served):
+            raise InputError(f"the driver cannot serve its {kind} '{min(unserved)}'")
+    if missing := [name for name in terms.joints if name not in hardware.joints]:
+        raise InputError(f"the robot has no joint '{missing[0]}'")
+    if extra := [name for name in hardware.joints if name not in terms.joints]:
+        raise InputError(f"it has no target for the robot's joint '{extra[0]}'")
+    places(terms.joints, hardware.joints)
+    if terms.joints and terms.drive != hardware.drive:
+        raise InputError(f"its drive is '{terms.drive}', and the robot's is '{hardware.drive}'")
+
+
+def _require_same_build(terms: Terms, hardware: Hardware, file: list[Array], robot: list[Array]) -> None:
+    """Makers reuse joint names from one robot to the next, so names alone prove little."""
+    if hardware.mass and terms.mass and not 1 / MASS_RATIO <= terms.mass / hardware.mass <= MASS_RATIO:
+        raise InputError(f"its mass is {terms.mass:.3g} kg, and the robot's is {hardware.mass:.3g} kg")
+    for index, name in enumerate(hardware.joints):
+        (low, high), (lowest, highest) = file[0][index], robot[0][index]
+        if -math.inf < low < lowest - RANGE_SLACK or highest + RANGE_SLACK < high < math.inf:
+            raise InputError(
+                f"its position limits of '{name}' are {low:.3g} to {high:.3g}, "
+                f"and the robot's are {lowest:.3g} to {highest:.3g}"
+            )
+        for kind, ours, theirs in zip(("speed", "torque"), file[1:], robot[1:], strict=True):
+            if STRENGTH_RATIO * theirs[index] < ours[index] < math.inf:
+                raise InputError(
+                    f"its {kind} limit of '{name}' is {ours[index]:.3g}, and the robot's is {theirs[index]:.3g}"
+                )

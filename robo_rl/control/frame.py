@@ -1,0 +1,60 @@
+"""One tick, as a flat array that is allocated once and passes between the processes as it is."""
+
+from copy import copy
+from dataclasses import fields
+from enum import IntEnum
+
+import numpy as np
+
+from robo_rl.control.fit import Terms
+from robo_rl.drivers.driver import Array, Command, Hardware, Reading
+
+
+class Mode(IntEnum):
+    PASSIVE = 0
+    RAMP = 1
+    HOLD = 2
+    RUN = 3
+    SAFE = 4
+
+
+# Places in `Frame.head`. STARTS counts the entries into RUN. Times are in seconds.
+HEAD = ("time", "mode", "starts", "buttons", "lateness", "latency", "ticks", "missed", "gaps", "errors")
+TIME, MODE, STARTS, BUTTONS, LATENESS, LATENCY, TICKS, MISSED, GAPS, ERRORS = range(len(HEAD))
+ASKED = "asked_"  # before an output's name: what the policy gave, before the blend and the clamp
+
+
+class Frame:
+    """Joints are in the robot's order. The policy's process fills `answer`, and the watchdog all the rest."""
+
+    def __init__(self, terms: Terms, hardware: Hardware) -> None:
+        joints = len(hardware.joints)
+        sensors = {"joint_pos": joints, "joint_vel": joints, "joint_torque": joints, "base_quat": 4}
+        sensors |= {"base_ang_vel": 3, "base_pos": 3, "base_lin_vel": 3}
+        sensors |= {name: terms.inputs.get(name, 0) for name in ("scan", "height_scan")} | {"sticks": 3}
+        outputs = {"joint_target": joints, "joint_vel_target": joints, "base_twist": 2}
+        answer = {"echo": 2, **{ASKED + name: size for name, size in outputs.items()}, "command": len(terms.command)}
+        sizes = {"head": len(HEAD), **sensors, "heard": len(hardware.sources), **outputs, "kp": joints, "kd": joints}
+        sizes |= answer
+        ends = np.cumsum([*sizes.values()]).tolist()
+        self.spans = {name: slice(end - size, end) for (name, size), end in zip(sizes.items(), ends, strict=True)}
+        self._lay_out(np.zeros(ends[-1]))
+        if "base_quat" not in hardware.inputs:
+            self.reading.base_quat[0] = 1.0
+
+    def _lay_out(self, values: Array) -> None:
+        self.values = values
+        self.head, self.echo = self["head"], self["echo"]  # the echo is the TIME and STARTS that were answered
+        self.sensors = self.values[self.spans["joint_pos"].start : self.spans["sticks"].stop]
+        self.answer = self.values[self.spans["echo"].start :]
+        self.reading = Reading(**{key.name: self[key.name] for key in fields(Reading) if key.name in self.spans})  # type: ignore[arg-type]
+        self.command = Command(**{key.name: self[key.name] for key in fields(Command)})
+
+    def filled(self, content: bytes) -> "Frame":
+        """A frame of the same layout, with the `values` that were taken as `content`."""
+        other = copy(self)
+        other._lay_out(np.frombuffer(content))
+        return other
+
+    def __getitem__(self, name: str) -> Array:
+        return self.values[self.spans[name]]

@@ -1,0 +1,109 @@
+"""Runs policies on a frame, in buffers that are bound to ONNX Runtime once."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robo_rl.control.fit import OWN_INPUTS, Terms, places
+from robo_rl.control.frame import ASKED, Frame
+from robo_rl.drivers.driver import Hardware
+from robo_rl.errors import InputError
+from robo_rl.policy.runtime import Policy
+
+PER_JOINT = ("joint_pos", "joint_vel", "applied_target", "joint_target", "joint_vel_target")
+Views = dict[str, NDArray[np.float32]]
+
+
+def terms_of(policy: Policy, inner: Policy | None = None) -> Terms:
+    """With `inner`, that one drives the robot, and takes `policy`'s `command_out` for its command."""
+    driving, chain = inner or policy, [policy, inner] if inner else [policy]
+    if ("command_out" in policy.outputs) != bool(inner):
+        fix = "has no 'command_out'. Leave --inner out" if inner else "commands another one. Give that as --inner"
+        raise InputError(f"the policy {fix}")
+    outputs = [name for name in driving.outputs if name != "next_state"]
+    if not outputs:
+        raise InputError("the policy has no output for a robot. Export it again")
+    if inner:
+        taken = [field.name for field in inner.metadata.command]
+        if unknown := [field.name for field in policy.metadata.command_out if field.name not in taken]:
+            raise InputError(f"the inner policy takes no command '{unknown[0]}'. Give --inner one that does")
+        if policy.metadata.control_hz > inner.metadata.control_hz:
+            raise InputError("the outer policy runs faster than the inner one. Swap them, or train one anew")
+        if both := {"scan", "height_scan"} & {*policy.inputs} & {*inner.inputs}:
+            raise InputError(f"both policies take '{min(both)}', and a driver lays it out for one only")
+    inputs = {name: math.prod(shape) for each in chain for name, shape in each.inputs.items() if name not in OWN_INPUTS}
+    sensors = {name: mounting for each in chain for name, mounting in each.metadata.sensors.items()}
+    command = [field.name for field in policy.metadata.command]
+    return Terms.of(driving.metadata, inputs, outputs, command=command, sensors=sensors)
+
+
+def _buffer(shapes: Mapping[str, tuple[int, ...]]) -> tuple[NDArray[np.float32], Views]:
+    sizes = [math.prod(shape) for shape in shapes.values()]
+    whole = np.zeros(sum(sizes), np.float32)
+    parts = np.split(whole, np.cumsum(sizes)[:-1])
+    return whole, {name: part.reshape(1, *shape) for (name, shape), part in zip(shapes.items(), parts, strict=False)}
+
+
+class Runner:
+    """One policy. Its joints are gathered from the frame, and its targets scattered into it, by name."""
+
+    def __init__(self, policy: Policy, frame: Frame, hardware: Hardware, is_inner: bool = False) -> None:
+        self.policy, self.frame = policy, frame
+        order = places(policy.metadata.joints, hardware.joints)
+
+        def indices(names: Mapping[str, str]) -> NDArray[np.intp]:
+            spans = {name: np.arange(len(frame.values))[frame.spans[source]] for name, source in names.items()}
+            return np.array(
+                [i for name, span in spans.items() for i in (span[order] if name in PER_JOINT else span)], int
+            )
+
+        sensed = {name: name for name in policy.inputs if name != "state" and not (is_inner and name == "command")}
+        self._first = indices(sensed | ({"applied_target": "joint_pos"} if "applied_target" in sensed else {}))
+        self._later = indices(sensed | ({"applied_target": "joint_target"} if "applied_target" in sensed else {}))
+        sent = {name: ASKED + name for name in policy.outputs if ASKED + name in frame.spans}
+        self._scatter, self._gather = indices(sent), self._first
+        # What passes through the frame comes first in each buffer.
+        self._fed, self.inputs = _buffer({name: policy.inputs[name] for name in sensed} | policy.inputs)
+        given, self.outputs = _buffer({name: policy.outputs[name] for name in sent} | policy.outputs)
+        self._sensed, self._sent = self._fed[: len(self._first)], given[: len(self._scatter)]
+        self._gathered = np.zeros(len(self._first))
+        self._binding = policy.session.io_binding()
+        for bind, views in ((self._binding.bind_input, self.inputs), (self._binding.bind_output, self.outputs)):
+            for name, view in views.items():
+                bind(name, "cpu", 0, np.float32, view.shape, view.ctypes.data)
+
+    def restart(self) -> None:
+        self._fed[:], self._gather = 0.0, self._first
+
+    def step(self) -> None:
+        self._sensed[:] = self.frame.values.take(self._gather, out=self._gathered, mode="clip")
+        self.policy.session.run_with_iobinding(self._binding)
+        self.frame.values[self._scatter], self._gather = self._sent, self._later
+        if "state" in self.inputs:
+            self.inputs["state"][:] = self.outputs["next_state"]
+
+
+class Cascade:
+    """An outer policy that commands an inner one, each at its own rate."""
+
+    def __init__(self, outer: Policy, inner: Policy, frame: Frame, hardware: Hardware) -> None:
+        self.outer, self.inner = Runner(outer, frame, hardware), Runner(inner, frame, hardware, is_inner=True)
+        taken = [field.name for field in inner.metadata.command]
+        self._fields = [taken.index(field.name) for field in outer.metadata.command_out]
+        self._rates, self._due = (outer.metadata.control_hz, inner.metadata.control_hz), 0.0
+        self.resting = False  # while true, the inner policy is told to stand
+
+    def restart(self) -> None:
+        self.outer.restart()
+        self.inner.restart()
+        self._due = 0.0
+
+    def step(self) -> None:
+        if self._due <= 0:
+            self.outer.step()
+            self._due += self._rates[1]
+        self._due -= self._rates[0]
+        self.inner.inputs["command"][0, self._fields] = 0.0 if self.resting else self.outer.outputs["command_out"][0]
+        self.inner.step()

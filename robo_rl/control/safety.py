@@ -1,0 +1,23 @@
+"""The supervisor's settings. Each is also a flag of `robo-rl deploy`."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from robo_rl.settings import Doc
+
+
+@dataclass(frozen=True)
+class Safety:
+    input_timeout: Annotated[float, Doc("age at which a sensor's silence trips, s", 0.005, 5)] = 0.1
+    policy_timeout: Annotated[float, Doc("delay at which a missing answer of the policy trips, s", 0.005, 5)] = 0.1
+    late_share: Annotated[float, Doc("of ticks that may miss their deadline, over about a second", 0.01, 1)] = 0.5
+    command_timeout: Annotated[float, Doc("age at which a velocity command goes to zero, s", 0.02, 10)] = 0.5
+    tilt: Annotated[float, Doc("of the base that trips, rad", 0.05, 3.15)] = 1.0
+    position_margin: Annotated[
+        float, Doc("beyond a joint's limit that trips; at most a quarter of its range", 0, 1)
+    ] = 0.15
+    overload: Annotated[float, Doc("multiple of a joint's speed or torque limit that trips", 0.1, 3)] = 1.2
+    dwell: Annotated[float, Doc("for which tilt, position, speed or torque must stay too high to trip, s", 0, 2)] = 0.06
+    torque_share: Annotated[float, Doc("of each torque limit that commands may imply", 0.01, 1)] = 1.0
+    ramp_time: Annotated[float, Doc("from the measured pose to the default one, s", 0.1, 60)] = 2.0
+    blend_time: Annotated[float, Doc("from the held pose to the policy's targets, s", 0.02, 10)] = 0.3

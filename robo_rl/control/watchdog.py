@@ -1,0 +1,249 @@
+"""The only process that writes to the motors. It keeps the time, and asks the policy's process for each target.
+
+If that process hangs or dies, the robot goes safe. Its answers count only within the run that they were asked for, and
+its requests only if it knew of every trip, so it can't move the robot when it wakes up.
+"""
+
+import math
+import select
+import signal
+import socket
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from dataclasses import asdict
+
+from robo_rl.control import links
+from robo_rl.control.fit import Terms
+from robo_rl.control.frame import BUTTONS, ERRORS, LATENCY, LATENESS, MISSED, TICKS, TIME, Mode
+from robo_rl.control.realtime import WATCHDOG_PRIORITY, Collector, Pace, hasten
+from robo_rl.control.safety import Safety
+from robo_rl.control.supervisor import Supervisor
+from robo_rl.drivers import driver_class
+from robo_rl.drivers.driver import Driver
+from robo_rl.errors import InputError, first_line
+from robo_rl.settings import updated
+
+FIRST_READING = 1.5  # s to wait for each source
+LINGER = 0.5  # s of safe commands before it ends, so that some arrive over a link that loses many
+ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+class Watchdog:
+    def __init__(self, driver: Driver, setup: links.Message, sockets: Mapping[str, socket.socket]) -> None:
+        self.driver, self.dry_run = driver, setup["dry_run"]
+        self.talk, self.ticks, self.log = sockets["talk"], sockets["ticks"], sockets["log"]
+        terms, self.safety = Terms(**setup["terms"]), Safety(**setup["safety"])
+        hardware = driver.connect()
+        self.supervisor = Supervisor(terms, hardware, self.safety, self._announce)
+        self.frame = self.supervisor.frame
+        self.every = max(int(hardware.rate_hz / terms.control_hz + 1e-6), 1)  # ticks to each of the policy's
+        self.pace = Pace(1 / (terms.control_hz * self.every))
+        self.enabled = False  # from then on, a command goes out at every tick
+        self.ends_at = math.inf
+        self.signalled = 0
+        self._listening = [self.talk]
+        self._asked_at = self._last_tick = 0.0
+        self._waiting_since: float | None = None  # for an answer
+        self._late_share = 0.0
+        self._orderly = False  # whether going safe is only the end that was asked for
+        self._await_sources()
+
+    def _await_sources(self) -> None:
+        hardware, reading, start = self.supervisor.hardware, self.frame.reading, time.monotonic()
+        while True:
+            self.driver.read(reading)
+            if reading.heard.all():
+                return
+            if time.monotonic() - start > FIRST_READING:
+                source = hardware.sources[int(reading.heard.argmin())]
+                raise InputError(f"nothing usable came from {source}. {self.driver.silence(source)}")
+            time.sleep(self.pace.period)
+
+    def run(self) -> None:
+        collector = Collector()
+        self._restart_clock()
+        while (now := time.monotonic()) < self.ends_at:
+            collector.tidy(now)
+            try:
+                self._tick()
+            except Exception as error:  # whatever went wrong, the safe command must still go out
+                self.supervisor.trip(f"the driver failed: {first_line(error)}")
+                with suppress(Exception):
+                    self._write(now)
+
+    def _tick(self) -> None:
+        pace, head, reading = self.pace, self.frame.head, self.frame.reading
+        turn = pace.tick // self.every
+        skipped = pace.wait()
+        woke, asks = time.monotonic(), pace.tick // self.every != turn
+        self.driver.read(reading)
+        now = time.monotonic()
+        self._watch_deadlines(woke, skipped, asks)
+        if asks:
+            head[TIME], head[BUTTONS], head[ERRORS] = now, reading.buttons, reading.errors
+            head[LATENESS] = woke - pace.deadline + skipped * pace.period
+            links.offer(self.ticks, self.frame.values)
+            self._asked_at, self._waiting_since = now, self._waiting_since or now
+        self.supervisor.check(now)
+        # A slow answer must not hold up this tick's command. It is taken at a later tick.
+        self._take_answers(pace.deadline + 0.7 * pace.period if asks else 0.0)
+        self._write(time.monotonic())
+        if asks:
+            head[LATENCY] = time.monotonic() - woke
+            links.offer(self.log, self.frame.values)
+        self._serve()
+
+    def _watch_deadlines(self, now: float, skipped: int, asks: bool) -> None:
+        head, period, timeout = self.frame.head, self.pace.period, self.safety.policy_timeout
+        held_up, self._last_tick = now - self._last_tick - period, now
+        self._take_answers(0.0)
+        unanswered = asks and self._waiting_since is not None
+        late = skipped + unanswered * self.every
+        head[TICKS] += 1 + skipped
+        head[MISSED] += skipped + unanswered
+        self._late_share += (late - self._late_share * (1 + skipped)) * min(period, 1 / (1 + skipped))
+        if self.supervisor.mode is Mode.PASSIVE:
+            self._late_share = 0.0
+        elif held_up > timeout:
+            self.supervisor.trip(f"missed deadlines: the watchdog was held up for {1e3 * held_up:.0f} ms")
+        elif self._waiting_since and (waited := now - self._waiting_since) > max(timeout, period * self.every):
+            self.supervisor.trip(f"missed deadlines: the policy's process has not answered for {1e3 * waited:.0f} ms")
+        elif self._late_share > self.safety.late_share:
+            self.supervisor.trip(f"missed deadlines: {self._late_share:.0%} of the ticks are late")
+
+    def _take_answers(self, until: float) -> None:
+        frame = self.frame
+        while self._waiting_since and self._listening:
+            if not select.select([self.ticks], [], [], max(until - time.monotonic(), 0.0))[0]:
+                return
+            try:
+                size = self.ticks.recv_into(frame.answer)  # type: ignore[arg-type]
+            except ConnectionError:
+                size = 0
+            if size != frame.answer.nbytes:
+                return
+            answered = float(frame.echo[0])
+            # The age that counts is that of the readings behind the targets in force.
+            self._waiting_since = None if answered == self._asked_at else answered + self.pace.period * self.every
+            self.supervisor.accept(time.monotonic())
+
+    def _write(self, now: float) -> None:
+        self.supervisor.decide(now)
+        if self.enabled:
+            self.driver.write(self.frame.command)
+
+    def _serve(self) -> None:
+        if self.signalled:
+            self._end(f"the watchdog was told to end ({signal.Signals(self.signalled).name})")
+        while self._listening and select.select(self._listening, [], [], 0)[0]:
+            if (request := links.hear(self.talk)) is None:
+                self._listening = []
+                self._end("the policy's process died")
+                return
+            try:
+                self._obey(request)
+                refusal = None
+            except InputError as error:
+                refusal = str(error)
+            links.tell(self.talk, {"reply": request["id"], "refusal": refusal})
+
+    def _obey(self, request: links.Message) -> None:
+        supervisor, step = self.supervisor, request["step"]
+        if step == "stop":
+            supervisor.trip(request["cause"])
+            self._write(time.monotonic())
+        elif step == "end":
+            self._end(request["cause"], request["orderly"])
+        elif request["trips"] != supervisor.trips or self.ends_at < math.inf:
+            raise InputError(f"cannot {step}: the robot has gone safe ({supervisor.cause})")
+        elif step == "arm":
+            self._arm(request["in_place"])
+        elif step == "reset":
+            supervisor.reset(time.monotonic())
+        elif step == "swap":
+            supervisor.require("swap the policy", Mode.PASSIVE, Mode.HOLD)
+            supervisor.adopt(Terms(**request["terms"]))
+        else:
+            {"start": supervisor.start, "hold": supervisor.hold}[step]()
+
+    def _arm(self, in_place: bool) -> None:
+        self.supervisor.require("arm", Mode.PASSIVE)
+        self.supervisor.require_sound(time.monotonic(), "arm")
+        if not self.enabled and not self.dry_run:
+            self._enable()
+            # That may have taken seconds, in which a stop may have been asked for.
+            self._serve()
+        if self.supervisor.mode is Mode.PASSIVE:
+            try:
+                self.supervisor.arm(time.monotonic(), in_place)
+            except InputError as error:  # the motors are ours by now, and need a command
+                self.supervisor.trip(str(error).partition(". Put")[0])
+        self.supervisor.require("arm", Mode.RAMP)
+
+    def _enable(self) -> None:
+        try:
+            self.driver.enable()
+        except OSError as error:
+            raise InputError(f"cannot arm: {first_line(error)}. Check the connection") from None
+        finally:
+            self._restart_clock()
+        self.enabled = True
+        self.driver.read(self.frame.reading)
+        self.supervisor.check(time.monotonic())
+
+    def rescue(self, cause: str) -> None:
+        """In place of a watchdog that failed, and left its last command in force."""
+        self.supervisor.check(time.monotonic())
+        self.enabled = True
+        self._end(cause)
+
+    def _restart_clock(self) -> None:
+        self.pace.restart()
+        self._last_tick, self._waiting_since = time.monotonic(), None
+
+    def _end(self, cause: str, orderly: bool = False) -> None:
+        if self.ends_at == math.inf:
+            self._orderly = orderly
+            self.supervisor.trip(cause)
+            self._write(time.monotonic())
+            self.ends_at = time.monotonic() + LINGER * (self.enabled and self.driver.real)
+
+    def _announce(self) -> None:
+        supervisor = self.supervisor
+        event = {"mode": supervisor.mode.name.lower(), "cause": supervisor.cause, "trips": supervisor.trips}
+        event |= {"time": time.monotonic(), "tripped": supervisor.mode is Mode.SAFE and not self._orderly}
+        links.tell(self.log, event)
+        if not links.tell(self.talk, event) and event["tripped"]:
+            with suppress(OSError):  # nobody else is left to say it
+                print(f"robo-rl: safety trip: {supervisor.cause}", file=sys.stderr, flush=True)
+
+
+def main() -> None:
+    setup, sockets = links.spawned()
+    signals: list[int] = []
+    for ending in ENDINGS:
+        signal.signal(ending, lambda number, _: signals.append(number))
+    kind = driver_class(setup["driver"])
+    wanted = Terms(**setup["terms"]).wanted(setup["robot_model"])
+    with closing(kind(updated(kind.Options(), setup["options"]), wanted)) as driver:
+        try:
+            watchdog = Watchdog(driver, setup, sockets)
+        except (InputError, OSError) as error:
+            links.tell(sockets["talk"], {"refusal": str(error)})
+            return
+        for ending in ENDINGS:
+            signal.signal(ending, lambda number, _: setattr(watchdog, "signalled", number))
+        watchdog.signalled = next(iter(signals), 0)
+        if setup["rescue"]:
+            watchdog.rescue(setup["rescue"])
+        hardware = watchdog.supervisor.hardware
+        realtime = setup["realtime"] and hasten(WATCHDOG_PRIORITY, setup["cpu"])
+        ready = {"hardware": asdict(hardware), "notes": driver.notes, "realtime": realtime}
+        links.tell(sockets["talk"], ready)
+        watchdog.run()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,121 @@
+"""What a driver is. All values are in SI units, and arrays over joints are in the order of `Hardware.joints`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+ARM, RUN, HOLD, STOP = 1, 2, 4, 8  # bits of `Reading.buttons`
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What is asked of the robot. A driver for one fixed robot can ignore it: `Hardware` is checked against it."""
+
+    joints: Sequence[str]
+    drive: str
+    inputs: Mapping[str, int]  # the policy file's names, with their sizes
+    outputs: Sequence[str]
+    sensors: Mapping[str, Any]
+    robot_model: str
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """What a driver says of its robot. A limit that is None or left out is not known, and the file's is used."""
+
+    name: str
+    joints: Sequence[str]
+    safe: Literal["damp", "hold", "stop"]  # legs go slack against damping; an arm keeps its pose; wheels stop
+    drive: str  # pd if it takes the commands' gains; servo if it closes its own position loop
+    inputs: Sequence[str]  # the fields of `Reading` that `read` fills
+    sources: Sequence[str]  # what readings come from, such as topics: one name for each of `Reading.heard`
+    rate_hz: float  # at most this many reads and writes a second
+    outputs: Sequence[str] = ("joint_target",)
+    intervals: Sequence[float] = ()  # of each source that is slower than `rate_hz`, added to its time-out
+    mass: float | None = None
+    pos_limits: Sequence[Sequence[float | None]] = ()  # low and high
+    vel_limits: Sequence[float | None] = ()
+    torque_limits: Sequence[float | None] = ()
+    twist_limits: Sequence[float] = (0.0, 0.0)  # m/s and rad/s, for `base_twist`
+    damping: float = 0.0  # the least kd of a damped joint
+    standing_kp: float = 0.0  # the least kp in ramp and hold, as legs would sag at a policy's; kd is then `damping`
+    stiffness: float | None = None  # the kp of a servo's own loop
+    grippers: Sequence[str] = ()  # joints that keep their last target, and so their grip, when the arm holds
+
+
+@dataclass
+class Reading:
+    """`read` overwrites in place what is new, and leaves the rest."""
+
+    joint_pos: Array
+    joint_vel: Array
+    joint_torque: Array
+    base_quat: Array  # w, x, y, z; body to world
+    base_ang_vel: Array  # in the body frame: x forward, y left, z up
+    base_pos: Array  # in the world frame
+    base_lin_vel: Array  # in the world frame
+    scan: Array
+    height_scan: Array
+    heard: Array  # `time.monotonic()` of each source's newest good sample; 0 before the first
+    sticks: Array  # of the robot's remote: forward, left, anticlockwise; from -1 to 1
+    buttons: int = 0  # of the remote: ARM, RUN, HOLD and STOP
+    fault: str = ""  # what a motor reports, naming the joint
+    errors: int = 0  # messages that were lost or damaged, so far
+
+
+@dataclass(frozen=True)
+class Command:
+    """A joint's torque is kp (joint_target - pos) + kd (joint_vel_target - vel)."""
+
+    joint_target: Array
+    joint_vel_target: Array
+    kp: Array
+    kd: Array
+    base_twist: Array  # forward m/s, yaw rad/s
+
+
+@dataclass(frozen=True)
+class NoOptions:
+    pass
+
+
+@dataclass
+class Driver(ABC):
+    """It lives in the watchdog's process. Before arming, only `connect` and `read` are called.
+
+    Raise `InputError`, with the cause and the fix, for whatever the user can put right.
+    """
+
+    Options: ClassVar[type] = NoOptions  # a frozen dataclass, whose fields become flags of `deploy`
+    real: ClassVar[bool] = True  # whether it may move hardware, and so must be armed explicitly
+
+    options: Any
+    wanted: Wanted
+    notes: list[str] = field(default_factory=list)  # for the user, shown after `connect`
+
+    @abstractmethod
+    def connect(self) -> Hardware:
+        """Opens the link. It must move nothing."""
+
+    @abstractmethod
+    def read(self, reading: Reading) -> None:
+        """Must return well within a period, with or without news."""
+
+    def enable(self) -> None:  # noqa: B027
+        """Takes the motors over, where they are. It may take seconds."""
+
+    @abstractmethod
+    def write(self, command: Command) -> None:
+        """Must not block."""
+
+    def silence(self, source: str) -> str:
+        """Why nothing may have come from `source`, and the fix."""
+        return "Check that the robot is on and connected"
+
+    def close(self) -> None:  # noqa: B027
+        """Closes the link, however far `connect` got, and leaves the last command in force."""

@@ -1,0 +1,229 @@
+"""Any robot with a ROS 2 stack: sensor topics in, and ros2_control's forward commands or a twist out."""
+
+import os
+import time
+from array import array
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Annotated, Any, Literal
+
+import rclpy
+from geometry_msgs.msg import Twist, TwistStamped
+from rcl_interfaces.srv import GetParameters
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.signals import SignalHandlerOptions
+from std_msgs.msg import Float64MultiArray, String
+
+from robo_rl.drivers import ros_sensors
+from robo_rl.drivers.driver import Command, Driver, Hardware, Reading
+from robo_rl.drivers.generic import GRIPPERS, grippers_among, stated_in_urdf
+from robo_rl.errors import InputError, first_line
+from robo_rl.settings import Doc
+
+# What each way of commanding sends, one forward controller for each.
+SENT = {"position": ["position"], "gains": ["position", "kp", "kd"], "effort": ["effort"], "velocity": ["velocity"]}
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+
+
+@dataclass(frozen=True)
+class RosOptions:
+    joint_states: Annotated[str, Doc("the JointState topic")] = "joint_states"
+    imu: Annotated[str, Doc("the Imu topic")] = "imu"
+    odom: Annotated[str, Doc("the Odometry topic")] = "odom"
+    scan: Annotated[str, Doc("the LaserScan topic")] = "scan"
+    cmd_vel: Annotated[str, Doc("where a twist goes, as the Twist or TwistStamped that its subscriber takes")] = (
+        "cmd_vel"
+    )
+    namespace: Annotated[str, Doc("of all these names")] = "/"
+    imu_rpy: Annotated[tuple[float, ...], Doc("the IMU's mounting on the base, as in URDF, rad")] = (0.0, 0.0, 0.0)
+    gyro_frame: Annotated[Literal["body", "world"], Doc("of the IMU's angular velocity")] = "body"
+    send: Annotated[
+        Literal["position", "gains", "effort", "velocity"] | None,
+        Doc("position; gains (position, kp and kd); effort (PD done here); velocity; null to suit the policy"),
+    ] = None
+    controllers: Annotated[
+        tuple[str, ...] | None, Doc("one for each thing sent; null for names such as forward_position_controller")
+    ] = None
+    joint_order: Annotated[
+        str | None, Doc("of the controllers, with commas; null to read their parameter 'joints'")
+    ] = None
+    safe: Annotated[Literal["damp", "hold"] | None, Doc("null to damp if the policy uses an IMU, and else hold")] = None
+    grippers: Annotated[tuple[str, ...] | None, GRIPPERS] = None
+    max_speed: Annotated[float, Doc("of a twist, m/s", 0)] = 0.5
+    max_yaw_rate: Annotated[float, Doc("of a twist, rad/s", 0)] = 3.0
+    rate: Annotated[float, Doc("of joint commands, at most, Hz", 1, 2000)] = 250.0
+    discovery: Annotated[float, Doc("time to wait for topics and controllers, s", 0.1, 30)] = 1.5
+
+
+def waiting(subscription: Any) -> Iterator[Any]:
+    """Its queued messages, oldest first. An executor would cost more than the rest of a tick."""
+    with subscription.handle:
+        while taken := subscription.handle.take_message(subscription.msg_type, False):
+            yield taken[0]
+
+
+def listen(node: Any, kind: Any, topic: str, depth: int = 1) -> Any:
+    """Best effort hears every kind of publisher. A reliable subscriber would not hear a best-effort sensor."""
+    qos = QoSProfile(depth=depth, reliability=ReliabilityPolicy.BEST_EFFORT)
+    return node.create_subscription(kind, topic, lambda message: None, qos)
+
+
+class RosDriver(Driver):
+    Options = RosOptions
+    context: Any = None
+
+    def connect(self) -> Hardware:
+        options, wanted = self.options, self.wanted
+        self.context = rclpy.Context()
+        rclpy.init(args=[], context=self.context, signal_handler_options=SignalHandlerOptions.NO)
+        try:
+            self.node = rclpy.create_node(
+                f"robo_rl_driver_{os.getpid()}",
+                context=self.context,
+                namespace=options.namespace,
+                start_parameter_services=False,
+            )
+            self._deadline = time.monotonic() + options.discovery
+            self.sensors = self._subscribe()
+            description = self.node.create_subscription(String, "robot_description", lambda message: None, LATCHED)
+            for topic in self.sensors:
+                if not self._found(lambda topic=topic: self.node.count_publishers(topic)):  # type: ignore[misc]
+                    raise InputError(f"nothing came from {topic}. {self.silence(topic)}")
+            send = options.send or self._usual_way()
+            self.twist = self._twist_publisher() if "base_twist" in wanted.outputs else None
+            self.outlets = {} if self.twist else self._outlets(send)
+        except (rclpy.exceptions.NameValidationException, rclpy.exceptions.InvalidServiceNameException) as error:
+            raise InputError(f"{first_line(error)}. Correct that name") from None
+        output = "base_twist" if self.twist else "joint_vel_target" if send == "velocity" else "joint_target"
+        damps = (options.safe or ("damp" if {*ros_sensors.Imu.fills} & {*wanted.inputs} else "hold")) == "damp"
+        if damps and send == "position" and output == "joint_target":
+            if options.safe:
+                raise InputError("joints that take positions alone cannot be damped. Use --safe hold")
+            damps = False
+        return Hardware(
+            "the ROS robot",
+            wanted.joints,
+            "stop" if output != "joint_target" else "damp" if damps else "hold",
+            wanted.drive if output != "joint_target" else "servo" if send == "position" else "pd",
+            inputs=[name for sensor, _ in self.sensors.values() for name in sensor.fills],
+            outputs=[output],
+            sources=[*self.sensors],
+            intervals=[max(sensor.interval, 0.05 * bool(self.twist)) for sensor, _ in self.sensors.values()],
+            rate_hz=50 if self.twist else options.rate,
+            twist_limits=(options.max_speed, options.max_yaw_rate),
+            grippers=grippers_among(wanted.joints, options.grippers),
+            **self._described(description),
+        )
+
+    def _usual_way(self) -> str:
+        if "joint_target" not in self.wanted.outputs:
+            return "velocity"
+        return "position" if self.wanted.drive == "servo" else "gains"
+
+    def _found(self, condition: Callable[[], Any]) -> Any:
+        while not (found := condition()) and time.monotonic() < self._deadline:
+            time.sleep(0.02)
+        return found
+
+    def _subscribe(self) -> dict[str, tuple[ros_sensors.Sensor, Any]]:
+        options, wanted, inputs = self.options, self.wanted, {*self.wanted.inputs}
+        sensors: dict[str, ros_sensors.Sensor] = {}
+        if wanted.joints and ("base_twist" not in wanted.outputs or inputs & {"joint_pos", "joint_vel"}):
+            sensors[options.joint_states] = ros_sensors.Joints(wanted.joints)
+        # A position comes with the heading of its own frame, which an IMU doesn't share.
+        by_imu = "base_pos" not in inputs and "base_twist" not in wanted.outputs and inputs & {*ros_sensors.Imu.fills}
+        if by_imu:
+            sensors[options.imu] = ros_sensors.Imu(options.imu_rpy, options.gyro_frame)
+        if inputs & {*(odometry := ros_sensors.Odometry(with_attitude=not by_imu)).fills}:
+            sensors[options.odom] = odometry
+        if "scan" in inputs:
+            sensors[options.scan] = ros_sensors.Scan(wanted.sensors.get("scan"), wanted.inputs["scan"])
+        subscribed = {}
+        for topic, sensor in sensors.items():
+            package, kind = sensor.kind.split("/")
+            subscription = listen(self.node, getattr(import_module(f"{package}.msg"), kind), topic, sensor.depth)
+            subscribed[subscription.topic_name] = sensor, subscription
+        return subscribed
+
+    def _twist_publisher(self) -> Any:
+        topic = self.node.resolve_topic_name(self.options.cmd_vel)
+        kinds = {each.topic_type for each in self._found(lambda: self.node.get_subscriptions_info_by_topic(topic))}
+        known = {"geometry_msgs/msg/Twist": Twist, "geometry_msgs/msg/TwistStamped": TwistStamped}
+        if len(kinds) != 1 or not kinds < {*known}:
+            takers = " and ".join(sorted(kinds)) or "nobody"
+            raise InputError(f"{topic} is taken by {takers}. Name the base's topic with --cmd-vel, and start the base")
+        return self.node.create_publisher(known[min(kinds)], topic, 1)
+
+    def _outlets(self, send: str) -> dict[str, tuple[Any, list[int]]]:
+        """For each thing sent: its publisher, and our index of each of its controller's joints."""
+        controllers = self.options.controllers or [f"forward_{what}_controller" for what in SENT[send]]
+        if len(controllers) != len(SENT[send]):
+            raise InputError(f"--controllers needs one name for each of: {', '.join(SENT[send])}")
+        outlets, joints = {}, [*self.wanted.joints]
+        for what, controller in zip(SENT[send], controllers, strict=True):
+            publisher = self.node.create_publisher(Float64MultiArray, f"{controller}/commands", 1)
+            if not self._found(publisher.get_subscription_count):
+                raise InputError(f"nobody takes {publisher.topic_name}. Start that controller, or see --send")
+            order = self._joint_order(controller)
+            if sorted(order) != sorted(joints):
+                odd = min({*order} ^ {*joints}, default=max(order, key=order.count, default=""))
+                raise InputError(f"'{controller}' and the policy do not both drive joint '{odd}' once. Make them agree")
+            outlets[what] = publisher, [joints.index(name) for name in order]
+        return outlets
+
+    def _joint_order(self, controller: str) -> list[str]:
+        """Its commands carry no names, so the order is asked of the controller itself."""
+        if self.options.joint_order:
+            return self.options.joint_order.replace(",", " ").split()
+        client = self.node.create_client(GetParameters, f"{controller}/get_parameters")
+        executor = SingleThreadedExecutor(context=self.context)
+        for _ in range(3):  # a first request can be lost while the two are still discovering each other
+            if client.wait_for_service(self.options.discovery / 3):
+                answer = client.call_async(GetParameters.Request(names=["joints"]))
+                rclpy.spin_until_future_complete(self.node, answer, executor, self.options.discovery / 3)
+                if answer.done() and answer.result().values:
+                    return [*answer.result().values[0].string_array_value]
+        raise InputError(f"'{controller}' does not tell its parameter 'joints'. Start it, or give --joint-order")
+
+    def _described(self, description: Any) -> dict[str, Any]:
+        self._deadline = time.monotonic() + self.options.discovery * bool(description.get_publisher_count())
+        if messages := self._found(lambda: [*waiting(description)]):
+            return stated_in_urdf(messages[-1].data, self.wanted.joints)
+        self.notes.append(f"there is no {description.topic_name}, so the robot's mass and limits are not compared")
+        return {}
+
+    def read(self, reading: Reading) -> None:
+        now, self._reading = time.monotonic(), reading
+        for index, (sensor, subscription) in enumerate(self.sensors.values()):
+            for message in waiting(subscription):
+                reading.heard[index] = sensor.take(message, reading, now) or reading.heard[index]
+
+    def write(self, command: Command) -> None:
+        if self.twist:
+            message = self.twist.msg_type()
+            if stamped := isinstance(message, TwistStamped):
+                message.header.stamp = self.node.get_clock().now().to_msg()
+            twist = message.twist if stamped else message
+            twist.linear.x, twist.angular.z = command.base_twist.tolist()
+            self.twist.publish(message)
+        values = {"position": command.joint_target, "velocity": command.joint_vel_target}
+        values |= {"kp": command.kp, "kd": command.kd}
+        if "effort" in self.outlets:
+            # On readings that have stopped, damping would be a constant push.
+            reading = self._reading
+            effort = command.kp * (command.joint_target - reading.joint_pos) - command.kd * reading.joint_vel
+            is_sound = time.monotonic() - reading.heard[0] < 0.1 and abs(effort).max() < 1e9
+            values["effort"] = effort if is_sound else command.kp * 0.0
+        for what, (publisher, order) in self.outlets.items():
+            publisher.publish(Float64MultiArray(data=array("d", values[what][order].tolist())))
+
+    def silence(self, source: str) -> str:
+        sensor, count = self.sensors[source][0], self.node.count_publishers(source)
+        fix = sensor.complaint or f"Start what publishes its {sensor.kind}, and check the name and ROS_DOMAIN_ID"
+        return f"It has {count} publisher{'s' * (count != 1)}. {fix}"
+
+    def close(self) -> None:
+        if self.context:
+            self.context.try_shutdown()

@@ -1,0 +1,127 @@
+"""ROS sensor messages, turned into a `Reading`. Each class takes one topic; none imports ROS."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from robo_rl.drivers.driver import Array, Reading
+from robo_rl.errors import InputError
+from robo_rl.quaternions import from_euler, inverse, product, rotated
+
+
+def _vector(message: Any) -> Array:
+    return np.array([message.x, message.y, message.z])
+
+
+def _quat(message: Any) -> Array:
+    """ROS keeps w last, and we keep it first."""
+    return np.array([message.w, message.x, message.y, message.z])
+
+
+class Sensor:
+    kind: str  # the message's type
+    fills: Sequence[str]
+    depth, interval = 1, 0.0  # messages to queue; s between them, if that is long
+    complaint = ""  # about the last message
+
+    def take(self, message: Any, reading: Reading, now: float) -> float:
+        """Returns since when all that it fills is known; 0 if some is not."""
+        raise NotImplementedError
+
+
+class Joints(Sensor):
+    """Names are matched in every message: neither their order nor a full set is promised."""
+
+    kind, fills, depth = "sensor_msgs/JointState", ("joint_pos", "joint_vel", "joint_torque"), 8
+
+    def __init__(self, joints: Sequence[str]) -> None:
+        self.places, self.heard = {name: index for index, name in enumerate(joints)}, [0.0] * len(joints)
+        self._earlier = [(0.0, 0.0)] * len(joints)  # a time and a position, to take a missing velocity from
+
+    def take(self, message: Any, reading: Reading, now: float) -> float:
+        names, absent = message.name, [math.nan] * len(message.name)
+        speeds, torques = (each if len(each) == len(names) else absent for each in (message.velocity, message.effort))
+        if len(message.position) == len(names) == len({*names}):
+            for name, pos, vel, torque in zip(names, message.position, speeds, torques, strict=True):
+                if (index := self.places.get(name)) is not None:
+                    reading.joint_pos[index], self.heard[index] = pos, now
+                    reading.joint_torque[index] = 0.0 if math.isnan(torque) else torque  # ros2_control's "none"
+                    if not math.isnan(vel):
+                        reading.joint_vel[index] = vel
+                    elif now - (earlier := self._earlier[index])[0] > 0.008:
+                        reading.joint_vel[index] = (pos - earlier[1]) / (now - earlier[0]) if earlier[0] else 0.0
+                        self._earlier[index] = now, pos
+        if not (oldest := min(self.heard)):
+            self.complaint = f"It gives no position of joint '{[*self.places][self.heard.index(oldest)]}'"
+        return oldest
+
+
+class Imu(Sensor):
+    kind, fills = "sensor_msgs/Imu", ("base_quat", "base_ang_vel")
+
+    def __init__(self, mounting: Sequence[float], gyro_frame: str) -> None:
+        if len(mounting) != 3:
+            raise InputError("setting 'imu_rpy' must be three numbers: roll, pitch and yaw")
+        self.mounting, self.in_world = from_euler(*mounting) if any(mounting) else None, gyro_frame == "world"
+
+    def take(self, message: Any, reading: Reading, now: float) -> float:
+        if -1 in (message.orientation_covariance[0], message.angular_velocity_covariance[0]):
+            self.complaint = "It marks its orientation or angular velocity as absent. Run a filter that adds them"
+            return 0.0
+        quat, gyro = _quat(message.orientation), _vector(message.angular_velocity)
+        if self.in_world:
+            gyro = rotated(inverse(quat), gyro)
+        if self.mounting is not None:
+            quat, gyro = product(quat, inverse(self.mounting)), rotated(self.mounting, gyro)
+        reading.base_quat[:], reading.base_ang_vel[:] = quat, gyro
+        return now
+
+
+class Odometry(Sensor):
+    """Its pose is in the world frame, and its twist in the body frame."""
+
+    kind, interval = "nav_msgs/Odometry", 0.05
+
+    def __init__(self, with_attitude: bool) -> None:
+        self.fills = ("base_pos", "base_lin_vel", *Imu.fills * with_attitude)
+
+    def take(self, message: Any, reading: Reading, now: float) -> float:
+        pose, twist = message.pose.pose, message.twist.twist
+        if "base_quat" in self.fills:
+            reading.base_quat[:], reading.base_ang_vel[:] = _quat(pose.orientation), _vector(twist.angular)
+        reading.base_pos[:] = _vector(pose.position)
+        reading.base_lin_vel[:] = rotated(_quat(pose.orientation), _vector(twist.linear))
+        return now
+
+
+class Scan(Sensor):
+    """Resampled by angle, as lidars vary their count of beams from scan to scan."""
+
+    kind, fills, interval = "sensor_msgs/LaserScan", ("scan",), 0.25
+
+    def __init__(self, layout: Any, size: int) -> None:
+        try:
+            self.angles, self.max_range = np.array(layout["angles"], np.float64), float(layout["max_range"])
+            if self.angles.shape != (size,) or not np.isfinite([*self.angles, self.max_range]).all():
+                raise ValueError
+        except (KeyError, TypeError, ValueError):
+            raise InputError("the policy lists no 'angles' and 'max_range' for its scan. Export it again") from None
+
+    def take(self, message: Any, reading: Reading, now: float) -> float:
+        ranges, step = np.array(message.ranges, float), message.angle_increment
+        if not (len(ranges) and step and math.isfinite(step + message.angle_min)):
+            self.complaint = "Its scans have no beams"
+            return 0.0
+        # Measured from half a beam before the first, so that the nearest beam is the one that an angle falls in.
+        around = (np.sign(step) * (self.angles - message.angle_min) + abs(step) / 2) % math.tau
+        beams = (around / abs(step)).astype(int)
+        if beams.max() > len(ranges) + 2:
+            self.complaint = "Its scans do not cover the angles that the policy looks at"
+            return 0.0
+        seen = ranges[beams.clip(max=len(ranges) - 1)]
+        valid = (seen > 0) & (seen >= message.range_min) & (seen <= message.range_max)
+        too_close = np.where(seen == -math.inf, message.range_min, self.max_range)
+        reading.scan[:] = np.where(valid, seen, too_close).clip(max=self.max_range)
+        return now

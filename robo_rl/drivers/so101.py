@@ -1,0 +1,123 @@
+"""The SO-101 arm: its joints, its calibration files, which are LeRobot's, and how ticks map to the model's radians."""
+
+import json
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+
+from robo_rl.drivers.feetech_bus import HIGHEST, LOWEST, OFFSET, TICKS, Register
+from robo_rl.errors import InputError, first_line
+from robo_rl.files import read_text
+
+# In the order of the servos' ids, with the range in rad that each has in the maker's so101_new_calib model.
+RANGES = {
+    "shoulder_pan": (-1.9199, 1.9199),
+    "shoulder_lift": (-1.7453, 1.7453),
+    "elbow_flex": (-1.69, 1.69),
+    "wrist_flex": (-1.6581, 1.6581),
+    "wrist_roll": (-2.7438, 2.8412),
+    "gripper": (-0.1745, 1.7453),
+}
+GRIPPER, ENDLESS = "gripper", "wrist_roll"  # the second has no stops to sweep between
+MASS, TORQUE = 0.632, 2.94  # kg, N m
+STIFFNESS = 17.8  # N m/rad at a P gain of 16. It is an estimate, and sets how far a goal may lead its joint
+RADIANS_PER_TICK = math.tau / TICKS
+MIDDLE = TICKS // 2 - 1
+
+
+@dataclass(frozen=True)
+class Servo:
+    """One entry of a calibration file. The servo itself subtracts `homing_offset` from what it reports."""
+
+    id: int
+    drive_mode: int
+    homing_offset: int
+    range_min: int
+    range_max: int
+
+    @property
+    def registers(self) -> dict[Register, int]:
+        return {OFFSET: self.homing_offset, LOWEST: self.range_min, HIGHEST: self.range_max}
+
+
+Calibration = dict[str, Servo]
+
+
+def zero_tick(joint: str, servo: Servo) -> float:
+    """The tick at 0 rad: the middle of the range. The gripper is shut at `range_min`, and at its lower limit."""
+    if joint == GRIPPER:
+        return servo.range_min - RANGES[GRIPPER][0] / RADIANS_PER_TICK
+    return (servo.range_min + servo.range_max) / 2
+
+
+def unwrapped(change: float) -> float:
+    """A change of ticks, the short way round."""
+    return (change + TICKS // 2) % TICKS - TICKS // 2
+
+
+def from_sweep(servo_id: int, raw: Sequence[int]) -> Servo:
+    """`raw` are ticks without any offset. The offset puts the encoder's seam opposite the middle of the travel."""
+    path = [float(raw[0])]
+    for tick in raw[1:]:
+        path.append(path[-1] + unwrapped(tick - path[-1]))
+    low, travel = int(min(path)), int(max(path) - min(path))
+    offset = max(int(unwrapped(low + travel // 2 - MIDDLE)), -MIDDLE)
+    start = (low - offset) % TICKS
+    return Servo(servo_id, 0, offset, start, start + travel)
+
+
+def calibration_text(calibration: Mapping[str, Servo]) -> str:
+    return json.dumps({joint: asdict(servo) for joint, servo in calibration.items()}, indent=4) + "\n"
+
+
+def find_calibration(name: str) -> Path:
+    """`name` is a file, or the id that the arm has in LeRobot."""
+    cache = Path(os.environ.get("HF_HOME") or Path.home() / ".cache" / "huggingface")
+    robots = Path(os.environ.get("HF_LEROBOT_HOME") or cache / "lerobot") / "calibration" / "robots"
+    places = [Path(name), *(robots / folder / f"{name}.json" for folder in ("so_follower", "so101_follower"))]
+    return next((path for path in places if os.path.isfile(path)), places[0])  # noqa: PTH113
+
+
+def read_calibration(path: Path) -> Calibration:
+    text = read_text(path, "calibration file", 1)
+    try:
+        content = json.loads(text)
+        if not isinstance(content, dict):
+            raise ValueError("it is not one JSON object")
+        if odd := {*content} ^ {*RANGES}:
+            raise ValueError(f"joint '{min(odd)}' is {'missing' if min(odd) in RANGES else 'not one of an SO-101'}")
+        calibration = {joint: _servo(joint, content[joint]) for joint in RANGES}
+        if len({servo.id for servo in calibration.values()}) < len(RANGES):
+            raise ValueError("two joints have one id")
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"calibration file {path} is not usable: {first_line(error)}. Make one with 'robo-rl calibrate'"
+        ) from None
+    return calibration
+
+
+def _servo(joint: str, entry: object) -> Servo:
+    values = {key.name: entry.get(key.name) if isinstance(entry, dict) else None for key in fields(Servo)}
+    for key, value in values.items():
+        if type(value) not in (int, float) or not abs(value) < 1e6 or value % 1:  # type: ignore[arg-type,operator]
+            raise ValueError(f"'{key}' of '{joint}' is not a whole number")
+    servo = Servo(**{key: int(value) for key, value in values.items()})  # type: ignore[arg-type]
+    if not 0 <= servo.range_min < servo.range_max < TICKS:
+        raise ValueError(f"the range of '{joint}' is {servo.range_min} to {servo.range_max}")
+    if not 0 <= servo.id <= 252 or abs(servo.homing_offset) > MIDDLE:
+        raise ValueError(f"the id or homing_offset of '{joint}' is out of range")
+    if servo.drive_mode:
+        raise ValueError(f"'{joint}' has drive_mode {servo.drive_mode}, and no joint of an SO-101 is reversed")
+    require_whole_travel(joint, servo)
+    return servo
+
+
+def require_whole_travel(joint: str, servo: Servo) -> None:
+    """Half a sweep moves the zero. A sweep across the encoder's seam looks like nearly a full turn."""
+    travel, expected = (servo.range_max - servo.range_min) * RADIANS_PER_TICK, RANGES[joint][1] - RANGES[joint][0]
+    if joint != ENDLESS and not 0.75 < travel / expected < 1.45:
+        raise ValueError(
+            f"'{joint}' travels {math.degrees(travel):.0f} degrees, where about {math.degrees(expected):.0f} are due"
+        )

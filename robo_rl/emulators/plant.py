@@ -1,0 +1,132 @@
+"""One robot in MuJoCo, on level ground, whose motors follow their last command for ever."""
+
+import math
+import time
+
+import mujoco
+import numpy as np
+
+from robo_rl.drivers.driver import Array, Command
+from robo_rl.errors import InputError
+from robo_rl.physics import actuators
+from robo_rl.physics.mujoco_scene import scene
+from robo_rl.quaternions import from_euler
+from robo_rl.robots.description import GRAVITY, Robot
+from robo_rl.settings import Doc
+
+MOST_BEHIND = 0.02  # s. Time beyond it is dropped: catching up would only make the next tick late too
+HELD_AFTER = 0.2  # s of unchanged targets
+GANTRY_RATE = 15.0  # rad/s of its springs
+HUNG = Doc("hang a legged robot up with its feet off the ground, as for a bring-up")
+
+
+class Plant:
+    """Arrays over joints are in the order of `robot.driven_names`. Write to `command` in place."""
+
+    def __init__(self, robot: Robot, hung: bool = False) -> None:
+        """If `hung`, a gantry keeps its feet off the ground."""
+        if robot.rotors:
+            raise InputError(f"robot '{robot.name}' has rotors, which only 'check' and 'play' simulate")
+        spec = scene(robot)
+        for sensor in list(spec.sensors):
+            spec.delete(sensor)
+        self.robot, self.model = robot, spec.compile()
+        self.model.opt.timestep = min(self.model.opt.timestep, 0.002)
+        self.model.actuator_gainprm[:, 0] = 1.0
+        self.data, count = mujoco.MjData(self.model), len(robot.driven)
+        self._pos, self._vel = (np.array(robot.driven, int) + size * robot.floating for size in (7, 6))
+        self.data.qpos[7 * robot.floating :] = robot.default_pos
+        if robot.floating:
+            self.data.qpos[:7] = [0, 0, robot.stand_height if robot.feet else robot.size, 1, 0, 0, 0]
+        joints = [robot.joints[index] for index in robot.driven]
+        limits = np.array([[joint.torque_limit, joint.velocity_limit] for joint in joints]).reshape(-1, 2)
+        self.torque_limits, self.speed_limits = limits.clip(max=1e9).T
+        self.command = Command(self.joint_pos, np.zeros(count), np.zeros(count), np.zeros(count), np.zeros(2))
+        self.extra_torque = np.zeros(count)  # asked of each motor beyond the PD law
+        self.gantry = Gantry(self, hung) if len(robot.feet) == 2 or (hung and robot.feet) else None
+        self._clock: float | None = None
+        mujoco.mj_forward(self.model, self.data)
+
+    @property
+    def joint_pos(self) -> Array:
+        return self.data.qpos[self._pos]
+
+    @property
+    def joint_vel(self) -> Array:
+        return self.data.qvel[self._vel]
+
+    @property
+    def joint_torque(self) -> Array:
+        return self.data.actuator_force
+
+    @property
+    def base(self) -> dict[str, Array]:
+        """Views, under the names and in the frames of the policy file's inputs. A fixed robot has none."""
+        qpos, qvel = self.data.qpos, self.data.qvel
+        views = {"base_pos": qpos[:3], "base_quat": qpos[3:7], "base_lin_vel": qvel[:3], "base_ang_vel": qvel[3:6]}
+        return views if self.robot.floating else {}
+
+    @property
+    def acceleration(self) -> Array:
+        """What an accelerometer at the base's origin reads, in the body frame."""
+        return (self.data.qacc[:3] - self.model.opt.gravity) @ self.data.xmat[1].reshape(3, 3)
+
+    def set_joints(self, pos: Array, vel: Array) -> None:
+        self.data.qpos[self._pos], self.data.qvel[self._vel] = pos, vel
+
+    def implied_torque(self) -> Array:
+        command = self.command
+        spring = command.kp * (command.joint_target - self.joint_pos)
+        return spring + command.kd * (command.joint_vel_target - self.joint_vel) + self.extra_torque
+
+    def catch_up(self) -> None:
+        """Steps to the present."""
+        now, dt = time.monotonic(), self.model.opt.timestep
+        self._clock = max(self._clock or now, now - MOST_BEHIND)
+        steps = round((now - self._clock) / dt)
+        self._clock += steps * dt
+        self.step(steps)
+
+    def step(self, steps: int) -> None:
+        command, model = self.command, self.model
+        self.data.ctrl[:] = (
+            command.kp * command.joint_target + command.kd * command.joint_vel_target + self.extra_torque
+        )
+        model.actuator_biasprm[:, 1], model.actuator_biasprm[:, 2] = -command.kp, -command.kd
+        for _ in range(steps):
+            shares = actuators.torque_range(np, 1.0, 1.0, self.joint_vel / self.speed_limits)
+            model.actuator_forcerange.T[:] = np.multiply(shares, self.torque_limits)
+            if self.gantry:
+                self.gantry.pull(model.opt.timestep)
+            mujoco.mj_step(model, self.data)
+
+
+class Gantry:
+    """A biped can't balance on fixed targets. This holds it up, but for while a policy has taken over from a hold."""
+
+    def __init__(self, plant: Plant, always: bool) -> None:
+        self.plant, self.holds, self.always = plant, True, always
+        self.roll = self.pitch = 0.0  # at which it holds the base
+        plant.data.qpos[2] += 0.6 * plant.robot.leg_length * always
+        self._anchor, self._heading = plant.data.qpos[:3].copy(), 0.0
+        self._targets, self._still_for = plant.command.joint_target.copy(), 0.0
+
+    def pull(self, dt: float) -> None:
+        command, data, robot = self.plant.command, self.plant.data, self.plant.robot
+        changed, self._targets = (command.joint_target != self._targets).any(), command.joint_target.copy()
+        if not command.kp.any() or (not changed and self._still_for > HELD_AFTER):
+            self.holds = True
+        elif changed and self._still_for > HELD_AFTER:
+            self.holds = self.always
+        self._still_for = 0.0 if changed or not command.kp.any() else self._still_for + dt
+        w, _, _, z = data.qpos[3:7]
+        if not self.holds:
+            self._anchor[:2], self._heading = data.qpos[:2], 2 * math.atan2(z, w)
+            data.qfrc_applied[:6] = 0.0
+            return
+        turn = np.zeros(3)
+        mujoco.mju_subQuat(turn, from_euler(self.roll, self.pitch, self._heading), data.qpos[3:7])
+        force = robot.mass * GANTRY_RATE * (GANTRY_RATE * (self._anchor - data.qpos[:3]) - data.qvel[:3])
+        force[2] = max(force[2], 0.0)  # a rope
+        torque = robot.mass * GRAVITY * robot.stand_height * (2.0 * turn - 0.05 * data.qvel[3:6])
+        data.qfrc_applied[:6] = [*force, *torque]

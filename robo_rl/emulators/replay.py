@@ -1,0 +1,57 @@
+"""Replays a recording's motor commands in MuJoCo, to show where the robot differed from its model."""
+
+import mujoco
+import numpy as np
+
+from robo_rl.control.fit import places
+from robo_rl.control.frame import Mode
+from robo_rl.control.log import Log
+from robo_rl.drivers.driver import Array
+from robo_rl.emulators.plant import Plant
+from robo_rl.robots.load import robot_from_text
+
+WINDOW = 0.1  # s
+LONGEST = 120.0  # s of the run that are replayed
+
+
+def replay(log: Log) -> Array:
+    """(tick, joint): the simulated positions, NaN outside the replayed ticks.
+
+    Fixed commands would topple a legged robot within a second, and a slight difference would swamp all later ones.
+    So the joints and the base's attitude are set back to what was measured after every `WINDOW`.
+    """
+    ticks, plant = log.ticks, Plant(robot_from_text(log.robot_model, "the recording's robot model"))
+    plant.gantry, order = None, places(plant.robot.driven_names, log.hardware.joints)
+    measured: list[str] = [name for name in ("joint_pos", "joint_vel", "base_quat", "base_ang_vel") if name in ticks]
+    sound = np.isfinite(np.hstack([ticks[name] for name in measured])).all(1)
+    running = (ticks["mode"] == Mode.RUN) & sound
+    steps = np.flatnonzero(running[:-1] & running[1:])[: int(LONGEST * log.terms.control_hz)]
+    simulated, dt = np.full_like(ticks["joint_pos"], np.nan), plant.model.opt.timestep
+    previous, synced = -2, 0.0
+    for tick in steps.tolist():
+        now = ticks["time"][tick]
+        if tick != previous + 1 or now - synced > WINDOW - dt:
+            plant.set_joints(*(ticks[name][tick, order] for name in measured[:2]))
+            for name in measured[2:] if plant.base else ():
+                plant.base[name][:] = ticks[name][tick]
+            if tick != previous + 1 and plant.robot.feet:
+                _set_down(plant)
+            synced = now
+        for name in ("joint_target", "joint_vel_target", "kp", "kd"):
+            if name in ticks:
+                getattr(plant.command, name)[:] = ticks[name][tick, order]
+        plant.step(round(min(ticks["time"][tick + 1] - now, WINDOW) / dt))
+        simulated[tick + 1, order], previous = plant.joint_pos, tick
+    return simulated
+
+
+def _set_down(plant: Plant) -> None:
+    """A legged robot measures neither its height nor its speed. A run starts at rest, with a foot on the ground."""
+    data = plant.data
+    mujoco.mj_kinematics(plant.model, data)
+    soles = [
+        data.xpos[foot.link + 1, 2] + data.xmat[foot.link + 1, 6:] @ foot.centre - foot.radius
+        for foot in plant.robot.feet
+    ]
+    data.qpos[2] -= min(soles)
+    data.qvel[:3] = 0.0

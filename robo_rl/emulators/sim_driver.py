@@ -1,0 +1,66 @@
+"""The `sim` driver: MuJoCo in real time, in the watchdog's process."""
+
+import time
+from dataclasses import dataclass, fields
+from typing import Annotated
+
+from robo_rl.drivers.driver import Command, Driver, Hardware, Reading
+from robo_rl.drivers.generic import GRIPPERS, grippers_among
+from robo_rl.emulators.plant import HUNG, Plant
+from robo_rl.errors import InputError
+from robo_rl.robots.load import load_robot, robot_from_text
+from robo_rl.settings import Doc
+
+
+@dataclass(frozen=True)
+class SimOptions:
+    robot: Annotated[str | None, Doc("a built-in robot's name or a robot file; null for the policy file's model")] = (
+        None
+    )
+    hung: Annotated[bool, HUNG] = False
+    grippers: Annotated[tuple[str, ...] | None, GRIPPERS] = None
+
+
+class SimDriver(Driver):
+    Options, real = SimOptions, False
+    _enabled = False
+
+    def connect(self) -> Hardware:
+        if not (self.options.robot or self.wanted.robot_model):
+            raise InputError("the policy file holds no robot model. Name one with --robot")
+        given = self.options.robot
+        robot = load_robot(given) if given else robot_from_text(self.wanted.robot_model, "the policy's robot model")
+        self.plant, stated = Plant(robot, self.options.hung), robot.actuation()
+        stands = len(robot.feet) > 2  # without a policy
+        return Hardware(
+            f"the simulated '{robot.name}'",
+            robot.driven_names,
+            "damp" if robot.feet else "stop" if robot.floating else "hold",
+            self.wanted.drive,
+            inputs=["joint_pos", "joint_vel", "joint_torque", *self.plant.base, *["height_scan"] * robot.floating],
+            outputs=["joint_target", "joint_vel_target"],
+            sources=["the simulator"],
+            rate_hz=500,
+            mass=robot.mass,
+            damping=6 * float(robot.kd.max(initial=0)) * stands,
+            standing_kp=2.4 * float(robot.kp.max(initial=0)) * stands,
+            grippers=grippers_among(robot.driven_names, self.options.grippers),
+            **{key: stated[key] for key in ("pos_limits", "vel_limits", "torque_limits") if given},
+        )
+
+    def read(self, reading: Reading) -> None:
+        plant = self.plant
+        if self._enabled:  # until then it waits as it was set down
+            plant.catch_up()
+        reading.joint_pos[:], reading.joint_vel[:] = plant.joint_pos, plant.joint_vel
+        reading.joint_torque[:] = plant.joint_torque
+        for name, values in plant.base.items():
+            getattr(reading, name)[:] = values
+        reading.height_scan[:], reading.heard[0] = -reading.base_pos[2], time.monotonic()
+
+    def enable(self) -> None:
+        self._enabled = True
+
+    def write(self, command: Command) -> None:
+        for key in fields(command):
+            getattr(self.plant.command, key.name)[:] = getattr(command, key.name)

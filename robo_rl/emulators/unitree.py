@@ -1,0 +1,156 @@
+"""A Go2 or G1 behind Unitree's DDS topics. It is stricter than we know the robots to be."""
+
+import json
+import math
+import time
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import numpy as np
+
+from robo_rl.control.fit import places
+from robo_rl.control.realtime import Pace
+from robo_rl.drivers import unitree_wire as wire
+from robo_rl.drivers.unitree import COMMAND, STATE
+from robo_rl.drivers.unitree_network import CHECK_MODE, LOOPBACK, RELEASE_MODE, STAND_DOWN, Network, Service, api
+from robo_rl.drivers.unitree_robots import MODELS
+from robo_rl.emulators.emulator import Emulator, LineOptions
+from robo_rl.emulators.plant import HUNG, Plant
+from robo_rl.errors import InputError, unknown
+from robo_rl.robots.load import load_robot
+from robo_rl.settings import Doc
+
+PERIOD, PRESS_TIME, MODE_MACHINE, UNKNOWN_API = 0.002, 0.2, 5, 3203
+GO2_LYING = np.tile([0.0, 1.3, -2.65], 4)
+
+
+@dataclass(frozen=True)
+class UnitreeEmulation(LineOptions):
+    model: Annotated[Literal["go2", "g1"], Doc("the robot")] = "go2"
+    robot: Annotated[str | None, Doc("a file to simulate, in place of the built-in description")] = None
+    hung: Annotated[bool, HUNG] = False
+    domain: Annotated[int, Doc("of DDS, on loopback", 0, 232)] = 1
+    built_in_controller: Annotated[bool, Doc("start standing under it, so that it must be released")] = True
+
+
+class UnitreeEmulator(Emulator):
+    Options = UnitreeEmulation
+
+    def __init__(self, options: UnitreeEmulation) -> None:
+        plant = Plant(load_robot(options.robot or options.model), options.hung)
+        super().__init__(plant, options, intact=len(wire.CDR_HEADER))
+        model = MODELS[options.model]
+        try:
+            self.slots, self.is_g1 = np.array(places(self.joints, model.joints)), options.model == "g1"
+            places(model.joints, self.joints)
+        except InputError as error:
+            raise InputError(f"{options.robot} is not {model.title}: {error}. Check --model") from None
+        self.network = network = Network(LOOPBACK, options.domain)
+        self.states = wire.Channel(network.participant, STATE, model.family, "LowState").announce()
+        self.commands = wire.Channel(network.participant, COMMAND, model.family, "LowCmd").listen(depth=16)
+        self.state, self.command = wire.Message(model.family, "LowState"), wire.Message(model.family, "LowCmd")
+        self.services = [Service(network, name, serves=True) for name in ("motion_switcher", "sport")]
+        self.remote = self.state.fields["wireless_remote"][: wire.REMOTE.itemsize].view(wire.REMOTE)
+        self.pace, self.pressed_until, self.lying_down = Pace(PERIOD), 0.0, False
+        self.built_in = "normal" * options.built_in_controller
+        self.counts["conflicts"] = 0  # commands that came while the built-in controller was on
+        self.peak_torque_share, self.damped_at = 0.0, None
+        robot, command = self.plant.robot, self.plant.command
+        command.kp[:], command.kd[:] = 2 * robot.kp[robot.driven] * bool(self.built_in), model.damping
+        self.state.fields["motor_state"]["mode"][self.slots] = 1
+        self.state.fields["mode_machine" if self.is_g1 else "head"] = MODE_MACHINE if self.is_g1 else wire.GO_HEAD
+        self.greeting = f"Emulating {model.title} on {LOOPBACK}, domain {options.domain}. Deploy with --driver unitree"
+
+    def turn(self) -> None:
+        self.pace.wait()
+        for cdr in self.commands.take(16):
+            self.inbound.put(cdr)
+        for cdr in self.inbound.arrived():
+            self._take_command(cdr)
+        if self.pace.tick % 10 == 0:
+            self._answer_requests()
+        if self.built_in and self.lying_down:
+            target = self.plant.command.joint_target
+            target += (GO2_LYING[self.slots] - target).clip(-2 * PERIOD, 2 * PERIOD)
+        self.plant.catch_up()
+        self.outbound.put(self._encode_state())
+        for cdr in self.outbound.arrived():
+            self.states.send(cdr)
+
+    def _take_command(self, cdr: bytes) -> None:
+        fields = self.command.fields
+        sound = self.command.decode(cdr)
+        if self.is_g1:
+            sound = sound and fields["mode_machine"] == MODE_MACHINE and fields["mode_pr"] == 0
+        else:
+            sound = sound and tuple(fields["head"]) == wire.GO_HEAD and fields["level_flag"] == wire.LOW_LEVEL
+        motors = fields["motor_cmd"][self.slots]
+        values = np.array([motors[key] for key in ("q", "dq", "kp", "kd", "tau")], float)
+        if not (sound and np.isfinite(values).all() and (values[2:4] >= 0).all()):
+            self.counts["rejected"] += 1
+        elif self.built_in:
+            self.counts["conflicts"] += 1
+        else:
+            values[2:] *= motors["mode"] == 1
+            plant, command = self.plant, self.plant.command
+            if command.kp.any() and not values[2].any():
+                self.damped_at = time.monotonic()  # type: ignore[assignment]
+            command.joint_target[:], command.joint_vel_target[:], command.kp[:], command.kd[:] = values[:4]
+            plant.extra_torque[:], self.counts["commands"] = values[4], self.counts["commands"] + 1
+            share = float(np.abs(plant.implied_torque() / plant.torque_limits).max())
+            self.peak_torque_share = max(self.peak_torque_share, share)
+
+    def _answer_requests(self) -> None:
+        for service in self.services:
+            for request in service.take():
+                asked, code, data = (service.name, request.header.identity.api_id), 0, ""
+                if asked == ("motion_switcher", CHECK_MODE):
+                    data = json.dumps({"form": "0", "name": self.built_in})
+                elif asked == ("motion_switcher", RELEASE_MODE):
+                    self.plant.command.kp[:] *= not self.built_in
+                    self.built_in = ""
+                elif asked == ("sport", STAND_DOWN) and not self.is_g1:
+                    self.lying_down = True
+                else:
+                    code = UNKNOWN_API
+                header = api("ResponseHeader", request.header.identity, api("ResponseStatus", code))
+                service.writer.write(api("Response", header, data, []))
+
+    def _encode_state(self) -> bytes:
+        fields, sensed = self.state.fields, self.sensed()
+        motors, imu = fields["motor_state"], fields["imu_state"]
+        for key, name in (("q", "joint_pos"), ("dq", "joint_vel"), ("tau_est", "joint_torque")):
+            motors[key][self.slots] = sensed[name]
+        imu["quaternion"], imu["gyroscope"] = sensed["base_quat"], sensed["base_ang_vel"]
+        imu["accelerometer"], fields["tick"] = self.plant.acceleration, round(self.pace.tick * PERIOD * 1e3) % 2**32
+        motors["temperature"] = 35
+        for joint in self.faulty:
+            motors["temperature"][self.slots[self.joints.index(joint)]] = 125
+        if time.monotonic() > self.pressed_until:
+            self.remote["keys"] = 0
+        return self.state.encode()
+
+    def status(self) -> dict[str, Any]:
+        own = {"built_in": self.built_in, "peak_torque_share": self.peak_torque_share, "damped_at": self.damped_at}
+        return super().status() | own
+
+    def order_press(self, buttons: str) -> None:
+        """on the remote, such as Start or L2+B"""
+        for name in buttons.split("+"):
+            if name not in wire.BUTTONS:
+                raise unknown("button", name, wire.BUTTONS)
+        self.remote["keys"] = sum({1 << wire.BUTTONS.index(name) for name in buttons.split("+")})
+        self.pressed_until = time.monotonic() + PRESS_TIME
+
+    def order_tip(self, roll: str, pitch: str) -> None:
+        """a robot that hangs, in rad; nose down is a positive pitch"""
+        if not self.plant.gantry:
+            raise InputError("the robot stands on the ground. Start the emulator with --hung")
+        self.plant.gantry.roll, self.plant.gantry.pitch = np.clip(np.nan_to_num([float(roll), float(pitch)]), -2, 2)
+
+    def order_sticks(self, lx: str, ly: str, rx: str) -> None:
+        """of the remote, from -1 to 1; right and forward are positive"""
+        values = [float(word) for word in (lx, ly, rx)]
+        if not all(math.isfinite(value) and abs(value) <= 1 for value in values):
+            raise ValueError
+        self.remote["lx"], self.remote["ly"], self.remote["rx"] = values

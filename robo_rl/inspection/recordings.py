@@ -1,0 +1,103 @@
+"""What `inspect` says of a recording."""
+
+import math
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robo_rl.control.frame import Mode
+from robo_rl.control.log import Log, read_log
+from robo_rl.drivers.driver import Array
+from robo_rl.errors import InputError, first_line
+from robo_rl.files import output_file
+
+STANDS_OUT = 2.5  # times the median joint's difference from the simulator
+NOTICEABLE = 0.02  # rad
+
+
+def inspect_recording(path: Path, out: Path | None) -> dict[str, Any]:
+    log = read_log(path)
+    try:
+        found = _summary(log)
+        simulated = _replayed(log, found)
+    except InputError:
+        raise
+    except (ValueError, TypeError, KeyError, IndexError) as error:
+        raise InputError(f"recording {path} is malformed ({first_line(error)}). Copy it again") from None
+    if out is not None and log.ticks:
+        from robo_rl.inspection.recording_plot import draw_recording  # late: a robot's computer has no matplotlib
+
+        draw_recording(log, simulated, picture := output_file(out / f"{path.stem}.png"))
+        found["written"] = {"picture": str(picture)}
+    return found
+
+
+def _plain(value: Any) -> float | None:
+    return round(float(value), 6) if math.isfinite(value) else None
+
+
+def _rms(values: Array) -> float | None:
+    finite = values[np.isfinite(values)]
+    return _plain(np.sqrt(np.square(finite).mean())) if finite.size else None
+
+
+def _summary(log: Log) -> dict[str, Any]:
+    ticks = log.ticks
+    start = ticks["time"][0] if ticks else min((event["time"] for event in log.events), default=0.0)
+    events = [{"time": round(max(event["time"] - start, 0.0), 3), "message": event["message"]} for event in log.events]
+    found = {"kind": "recording", "whole": log.whole, "robot": log.hardware.name, "driver": log.run["driver"]}
+    found |= {"policy_robot": log.terms.robot, "dry_run": log.run["dry_run"], "events": events}
+    found["trips"] = [event["cause"] for event in log.events if event.get("tripped")]
+    found |= {"seconds": 0.0, "modes": {}, "timing": {}, "joints": {}, "replay": None, "notes": [], "written": None}
+    if not ticks:
+        return found
+    spans, running = np.diff(ticks["time"]), ticks["mode"] == Mode.RUN
+    found["seconds"] = _plain(spans.sum())
+    found["modes"] = {mode.name.lower(): _plain(spans[ticks["mode"][:-1] == mode].sum()) for mode in Mode}
+    found["timing"] = {name: int(ticks[name][-1]) for name in ("ticks", "missed", "gaps", "errors")}
+    for name in ("lateness", "latency"):
+        spread = np.percentile(ticks[name][running] if running.any() else ticks[name], [50, 99, 100])
+        found["timing"] |= {
+            f"{name}_{kind}": _plain(x) for kind, x in zip(("median", "p99", "max"), spread, strict=True)
+        }
+    if "joint_target" in ticks and running.any():
+        pos, vel, sent, kp, kd = (ticks[key][running] for key in ("joint_pos", "joint_vel", "joint_target", "kp", "kd"))
+        torque = kp * (sent - pos) - kd * vel
+        columns = {"lowest": pos.min(0), "highest": pos.max(0), "top_speed": np.abs(vel).max(0)}
+        columns["top_torque"] = np.abs(torque).max(0)
+        for index, joint in enumerate(log.hardware.joints):
+            found["joints"][joint] = {name: _plain(values[index]) for name, values in columns.items()}
+            found["joints"][joint]["tracking_error"] = _rms((sent - pos)[:, index])
+    return found
+
+
+def _replayed(log: Log, found: dict[str, Any]) -> Array | None:
+    if not found["joints"] or log.run["dry_run"] or not log.robot_model:
+        return None
+    if not find_spec("mujoco"):
+        found["notes"].append("it was not replayed, as MuJoCo is not installed here")
+        return None
+    from robo_rl.emulators.replay import replay
+
+    simulated = replay(log)
+    differences = np.abs(simulated - log.ticks["joint_pos"])
+    if not np.isfinite(differences).any():
+        return None
+    sizes = {joint: _rms(column) or 0.0 for joint, column in zip(log.hardware.joints, differences.T, strict=True)}
+    for joint, size in sizes.items():
+        found["joints"][joint]["replay_error"] = size
+    tick, worst = divmod(int(np.nanargmax(differences)), len(sizes))
+    bar = max(STANDS_OUT * float(np.median([*sizes.values()])), NOTICEABLE)
+    found["replay"] = {
+        "seconds": _plain(np.isfinite(differences).any(1).sum() / log.terms.control_hz),
+        "error": _rms(differences),
+        "stand_out": sorted((name for name, size in sizes.items() if size > bar), key=lambda name: -sizes[name]),
+        "largest": {
+            "joint": log.hardware.joints[worst],
+            "time": _plain(log.ticks["time"][tick] - log.ticks["time"][0]),
+            "error": _plain(differences[tick, worst]),
+        },
+    }
+    return simulated

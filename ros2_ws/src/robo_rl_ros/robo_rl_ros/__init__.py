@@ -1,0 +1,1 @@
+"""Thin ROS 2 nodes over `robo_rl.Deployment` and the simulated robot."""

@@ -1,0 +1,34 @@
+"""What both nodes' programs do: start ROS, turn signals into an orderly end, and report bad input in one line."""
+
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import rclpy
+from rclpy.signals import SignalHandlerOptions
+
+from robo_rl import InputError
+
+BAD_INPUT = 2
+
+
+def run(make_node: Callable[[], Any]) -> int:
+    """The node needs `turn`, which must return often, and `close`, which gets the signal that ended it, if any."""
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    signals: list[signal.Signals] = []
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, lambda number, _: signals.append(signal.Signals(number)))
+    node = None
+    try:
+        node = make_node()
+        while not signals:
+            node.turn()
+    except InputError as error:
+        print(f"robo-rl: error: {error}", file=sys.stderr)
+        return BAD_INPUT
+    finally:
+        if node:
+            node.close(next(iter(signals), None))
+        rclpy.try_shutdown()
+    return 0

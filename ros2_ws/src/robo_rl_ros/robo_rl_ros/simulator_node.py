@@ -1,0 +1,112 @@
+"""A policy's robot in MuJoCo, in real time, behind the topics and forward controllers of a ros2_control stack."""
+
+import numpy as np
+import rclpy
+from nav_msgs.msg import Odometry
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.time import Time
+from rosgraph_msgs.msg import Clock
+from sensor_msgs.msg import Imu
+from std_msgs.msg import Float64MultiArray
+
+from robo_rl import InputError, load_policy
+from robo_rl.control.body import Pose
+from robo_rl.control.realtime import Collector, Pace, hasten
+from robo_rl.drivers.ros import listen, waiting
+from robo_rl.emulators.emulate import PRIORITY
+from robo_rl.emulators.plant import Plant
+from robo_rl.quaternions import inverse, rotated
+from robo_rl.robots.load import load_robot, robot_from_text
+from robo_rl.robots.mjcf import self_contained
+from robo_rl_ros.model_publisher import ModelPublisher, set_quat, set_vector
+from robo_rl_ros.running import run
+
+PERIOD, SLOW_EVERY = 0.004, 10  # s; odometry, frames and services come at every tenth tick
+
+
+class SimulatorNode(Node):
+    def __init__(self) -> None:
+        super().__init__("robo_rl_simulator")
+        policy, given = (self.declare_parameter(name, "").value for name in ("policy", "robot"))
+        if not (policy or given):
+            raise InputError("there is nothing to simulate. Set the parameter 'policy' or 'robot'")
+        model = "" if given else load_policy(policy).metadata.robot_model
+        robot = load_robot(given) if given else robot_from_text(model, "the policy's robot model")
+        self.plant, joints = Plant(robot), robot.driven_names
+        self.model = ModelPublisher(self, robot.name, self_contained(robot.spec), robot.actuation(), joints)
+        command = self.plant.command
+        self.servo_gains = robot.kp[robot.driven], robot.kd[robot.driven]
+        fields = {"position": command.joint_target, "velocity": command.joint_vel_target, "kp": command.kp}
+        fields |= {"kd": command.kd, "effort": self.plant.extra_torque}
+        self.spinner, self.inlets = SingleThreadedExecutor(), {}
+        self.spinner.add_node(self)
+        self.listener = rclpy.create_node("robo_rl_motors", namespace=self.get_namespace(), use_global_arguments=False)
+        for what, values in fields.items():
+            name = f"forward_{what}_controller"
+            controller = rclpy.create_node(name, namespace=self.get_namespace(), use_global_arguments=False)
+            controller.declare_parameter("joints", joints)
+            self.spinner.add_node(controller)
+            self.inlets[what] = listen(self.listener, Float64MultiArray, f"{name}/commands"), values
+        self.clock_out = self.create_publisher(Clock, "/clock", 1)
+        self.imu, self.odom = self.create_publisher(Imu, "imu", 1), self.create_publisher(Odometry, "odom", 1)
+        self.commanded: set[str] = set()
+        self.waited = 0.0  # s before the first command, in which the robot stays as it was set down
+        self.collector, self.pace, self.turns = Collector(), Pace(PERIOD), 0
+        hasten(PRIORITY, None, core=min)
+
+    def turn(self) -> None:
+        self.pace.wait()
+        self._take_commands()
+        if self.commanded:
+            self.plant.catch_up()
+        else:
+            self.waited = self.pace.tick * PERIOD
+        plant, stamp = self.plant, Time(seconds=self.waited + self.plant.data.time).to_msg()
+        self.model.publish_joints(stamp, plant.joint_pos, plant.joint_vel, plant.joint_torque)
+        if base := plant.base:
+            imu = Imu()
+            imu.header.stamp, imu.header.frame_id = stamp, self.model.root
+            set_quat(imu.orientation, base["base_quat"])
+            set_vector(imu.angular_velocity, base["base_ang_vel"])
+            set_vector(imu.linear_acceleration, plant.acceleration)
+            self.imu.publish(imu)
+        self.turns += 1
+        if self.turns % 2 == 0:
+            self.clock_out.publish(Clock(clock=stamp))
+        if self.turns % SLOW_EVERY == 1:
+            self._publish_pose(stamp)
+        elif self.turns % SLOW_EVERY == 5:
+            self.spinner.spin_once(0)
+            self.collector.tidy(self.pace.deadline)
+
+    def _take_commands(self) -> None:
+        for what, (subscription, values) in self.inlets.items():
+            for message in waiting(subscription):
+                if len(message.data) == len(values) and np.isfinite(message.data).all():
+                    values[:] = message.data
+                    self.commanded.add(what)
+        if "kd" not in self.commanded and self.commanded & {"position", "velocity"}:  # then the joints are servos
+            self.plant.command.kd[:] = self.servo_gains[1]
+        if "kp" not in self.commanded and "position" in self.commanded:
+            self.plant.command.kp[:] = self.servo_gains[0]
+
+    def _publish_pose(self, stamp: object) -> None:
+        base = self.plant.base
+        pose = Pose(base["base_pos"], base["base_quat"]) if base else Pose()
+        self.model.publish_frames(stamp, self.plant.joint_pos, pose)
+        if base:
+            odom = Odometry(child_frame_id=self.model.root)
+            odom.header.stamp, odom.header.frame_id = stamp, "odom"
+            set_vector(odom.pose.pose.position, pose.pos)
+            set_quat(odom.pose.pose.orientation, pose.quat)
+            set_vector(odom.twist.twist.linear, rotated(inverse(pose.quat), base["base_lin_vel"]))
+            set_vector(odom.twist.twist.angular, base["base_ang_vel"])
+            self.odom.publish(odom)
+
+    def close(self, ending: object) -> None:
+        self.collector.close()
+
+
+def main() -> int:
+    return run(SimulatorNode)
