@@ -95,6 +95,8 @@ def _require_same_signals(terms: Terms, hardware: Hardware) -> None:
     for kind, asked, served in (("input", terms.inputs, hardware.inputs), ("output", terms.outputs, hardware.outputs)):
         if unserved := set(asked) - set(served):
             raise InputError(f"the driver cannot serve its {kind} '{min(unserved)}'")
+    if "joint_target" in terms.outputs and "joint_pos" not in hardware.inputs:
+        raise InputError("the driver reads no 'joint_pos', without which no target can be ramped or clamped")
     if missing := [name for name in terms.joints if name not in hardware.joints]:
         raise InputError(f"the robot has no joint '{missing[0]}'")
     if extra := [name for name in hardware.joints if name not in terms.joints]:

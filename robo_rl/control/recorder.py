@@ -49,7 +49,7 @@ class Recorder:
         self.file, self.writer, self.frame = file, Writer(file), Frame(terms, hardware)
         self.epoch = time.time() - time.monotonic()
         sent = [*terms.outputs, *["kp", "kd"] * bool(hardware.joints), *(ASKED + name for name in terms.outputs)]
-        names = [*hardware.inputs, *sent, "command"]
+        names = [*hardware.inputs, *["joint_vel"] * ("joint_pos" in hardware.inputs), *sent, "command"]
         self.spans = {name: span for name, span in self.frame.spans.items() if name in names and span.stop > span.start}
         self.writer.start(library=f"robo-rl {__version__}")
         described = {key: setup[key] for key in ("run", "hardware", "terms", "robot_model")}

@@ -10,9 +10,10 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import asdict
+from typing import Any
 
 from robo_rl.control import links
 from robo_rl.control.fit import Terms
@@ -66,19 +67,21 @@ class Watchdog:
         self._restart_clock()
         while (now := time.monotonic()) < self.ends_at:
             collector.tidy(now)
-            try:
-                self._tick()
-            except Exception as error:  # whatever went wrong, the safe command must still go out
-                self.supervisor.trip(f"the driver failed: {first_line(error)}")
-                with suppress(Exception):
-                    self._write(now)
+            self._tick()
+
+    def _use_driver(self, call: Callable[[Any], None], argument: object) -> None:
+        """Whatever goes wrong in it, the loop goes on, and keeps trying to send the safe command."""
+        try:
+            call(argument)
+        except Exception as error:
+            self.supervisor.trip(f"the driver failed: {first_line(error)}")
 
     def _tick(self) -> None:
         pace, head, reading = self.pace, self.frame.head, self.frame.reading
         turn = pace.tick // self.every
         skipped = pace.wait()
         woke, asks = time.monotonic(), pace.tick // self.every != turn
-        self.driver.read(reading)
+        self._use_driver(self.driver.read, reading)
         now = time.monotonic()
         self._watch_deadlines(woke, skipped, asks)
         if asks:
@@ -132,7 +135,7 @@ class Watchdog:
     def _write(self, now: float) -> None:
         self.supervisor.decide(now)
         if self.enabled:
-            self.driver.write(self.frame.command)
+            self._use_driver(self.driver.write, self.frame.command)
 
     def _serve(self) -> None:
         if self.signalled:
@@ -185,12 +188,14 @@ class Watchdog:
     def _enable(self) -> None:
         try:
             self.driver.enable()
-        except OSError as error:
+        except InputError:
+            raise
+        except Exception as error:
             raise InputError(f"cannot arm: {first_line(error)}. Check the connection") from None
         finally:
             self._restart_clock()
         self.enabled = True
-        self.driver.read(self.frame.reading)
+        self._use_driver(self.driver.read, self.frame.reading)
         self.supervisor.check(time.monotonic())
 
     def rescue(self, cause: str) -> None:

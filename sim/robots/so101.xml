@@ -31,7 +31,7 @@
               <joint name="wrist_flex" range="-1.6581 1.6581"/>
               <geom fromto="0 0 0.018 0 -0.048 0.018"/>
               <body name="gripper" pos="0 -0.0611 0.0181" quat="0.01721 -0.01721 0.7069 0.7069">
-                <inertial mass="0.087" pos="0 0 -0.0252" fullinertia="2.75e-5 4.34e-5 3.45e-5 0 -5.7e-6 0"/>
+                <inertial mass="0.087" pos="0.0002 0.0002 -0.0252" fullinertia="2.75e-5 4.34e-5 3.45e-5 0 -5.7e-6 0"/>
                 <joint name="wrist_roll" range="-2.7438 2.8412"/>
                 <geom type="box" size="0.025 0.016 0.016" pos="0 0 -0.02"/>
                 <geom size="0.006" fromto="-0.02 0 -0.036 -0.014 0 -0.098"/>

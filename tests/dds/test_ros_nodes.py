@@ -1,0 +1,136 @@
+"""Builds the workspace with colcon, and runs the installed nodes."""
+
+import signal
+import subprocess
+import sys
+import types
+from pathlib import Path
+
+import numpy as np
+import pytest
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
+from geometry_msgs.msg import Twist, Vector3
+from lifecycle_msgs.msg import Transition
+from lifecycle_msgs.srv import ChangeState
+from nav_msgs.msg import Odometry
+from rcl_interfaces.srv import SetParameters
+from rclpy.parameter import Parameter
+from rclpy.time import Time
+from rosgraph_msgs.msg import Clock
+from sensor_msgs.msg import JointState
+from std_msgs.msg import String
+from std_srvs.srv import Trigger
+
+import robo_rl
+from processes import QUICK, eventually, started
+from robo_rl.drivers.ros import LATCHED
+
+ROOT, NODE = Path(__file__).parents[2], "/robo_rl_policy"
+OPTIONS = " ".join(f"safety.{name}={value}" for name, value in QUICK.items())
+
+
+@pytest.fixture(scope="module")
+def install(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("workspace")
+    colcon = [sys.executable, "-m", "colcon", "build", "--base-paths", ROOT / "ros2_ws" / "src"]
+    built = subprocess.run(colcon, cwd=folder, capture_output=True, text=True)
+    assert built.returncode == 0, built.stdout + built.stderr
+    return folder / "install"
+
+
+def node(install, name, **parameters):
+    program = install / "robo_rl_ros" / "lib" / "robo_rl_ros" / name
+    words = [word for key, value in parameters.items() for word in ("-p", f"{key}:={value}")]
+    sourced = ["bash", "-c", 'source "$0" && exec "$@"', install / "setup.bash", program]
+    return started("--ros-args", *words, program=sourced)
+
+
+def call(peer, step):
+    answer = peer.call(Trigger, f"{NODE}/{step}")
+    return answer.success, answer.message
+
+
+def transit(peer, name):
+    transition = Transition(id=getattr(Transition, f"TRANSITION_{name}"))
+    return peer.call(ChangeState, f"{NODE}/change_state", transition=transition).success
+
+
+def swap(peer, policy):
+    return peer.call(
+        SetParameters, f"{NODE}/set_parameters", parameters=[Parameter("policy", value=policy).to_parameter_msg()]
+    ).results[0]
+
+
+def test_the_launch_files_are_installed(install):
+    installed = install / "robo_rl_ros" / "share" / "robo_rl_ros" / "launch"
+    assert {path.name: path.read_text() for path in installed.iterdir()} == {
+        name: (ROOT / "launch" / name).read_text() for name in ("sim.launch.py", "robot.launch.py")
+    }
+
+
+def test_the_go2_walks_on_cmd_vel_through_both_nodes(install, peer):
+    odometry, clock = peer.collect(Odometry, "odom"), peer.collect(Clock, "/clock")
+
+    def mean_twist(seconds):
+        first = len(odometry) + 25  # a second to settle
+        eventually(lambda: len(odometry) > first + 25 * seconds)
+        twists = [message.twist.twist for message in odometry[first:]]
+        return np.mean([[twist.linear.x, twist.linear.y, twist.angular.z] for twist in twists], 0)
+
+    settings = {"driver": "ros", "autostart": "true", "patience": 30.0, "use_sim_time": "true", "options": OPTIONS}
+    with (
+        node(install, "simulator", policy="walk-go2"),
+        node(install, "policy", policy="walk-go2", **settings) as policy,
+    ):
+        assert call(peer, "arm") == (True, "run")
+        steering = peer.repeat("cmd_vel", Twist(linear=Vector3(x=0.5), angular=Vector3(z=0.4)), 10)
+        assert mean_twist(2) == pytest.approx([0.5, 0, 0.4], abs=0.1)
+        steering.cancel()
+        mean_twist(0)
+        assert mean_twist(0.4) == pytest.approx([0, 0, 0], abs=0.05)
+        assert Time.from_msg(clock[-1].clock) > Time.from_msg(clock[0].clock)
+        assert peer.node.count_publishers("joint_states") == 1
+        policy.send_signal(signal.SIGKILL)
+        eventually(lambda: odometry[-1].pose.pose.position.z < 0.15)
+
+
+def test_the_lifecycle_the_services_and_a_swap(install, peer):
+    reports, joints = peer.collect(DiagnosticArray, "/diagnostics", 10), peer.collect(JointState, "joint_states")
+    description = peer.collect(String, "robot_description", LATCHED)
+    with node(install, "policy", policy="nothing", options=OPTIONS, record="run.mcap") as process:
+        assert not transit(peer, "CONFIGURE")
+        assert swap(peer, "walk-go2").successful and transit(peer, "CONFIGURE")
+        assert "not active" in call(peer, "arm")[1]
+        assert transit(peer, "ACTIVATE") and call(peer, "arm") == (True, "run")
+        assert "in run" in swap(peer, "walk-go2-blind").reason
+        assert call(peer, "hold") == (True, "hold")
+        assert "does not fit" in swap(peer, "walk-g1").reason
+        assert swap(peer, "walk-go2-blind").successful and call(peer, "arm") == (True, "run")
+        assert call(peer, "stop") == (True, "safe") and "Reset it" in call(peer, "arm")[1]
+        report = eventually(lambda: (last := reports[-1].status[0]).level == DiagnosticStatus.ERROR and last)
+        assert "emergency stop" in report.message
+        assert call(peer, "reset") == (True, "passive") and call(peer, "arm") == (True, "run")
+        assert transit(peer, "DEACTIVATE")
+        eventually(lambda: "deactivated" in reports[-1].status[0].message)
+        assert (len(joints[-1].name), len(joints[-1].position)) == (12, 12)
+        assert '<joint name="FL_calf_joint" type="revolute">' in description[0].data
+        process.terminate()
+        assert process.wait() == 0
+    assert "policy swapped for walk-go2-blind" in [event["message"] for event in robo_rl.inspect("run.mcap")["events"]]
+
+
+def test_every_link_gets_a_frame(peer, monkeypatch):
+    """These builds of ROS lack tf2_msgs, so its one message, a list of real transforms, is stood in for."""
+    monkeypatch.syspath_prepend(ROOT / "ros2_ws" / "src" / "robo_rl_ros")
+    from robo_rl_ros.model_publisher import ModelPublisher
+
+    stated, sent = robo_rl.load_policy("walk-go2").metadata, []
+    model = ModelPublisher(peer.node, "go2", stated.robot_model, vars(stated), stated.joints)
+    model.publishers["tf"] = types.SimpleNamespace(
+        msg_type=lambda: types.SimpleNamespace(transforms=[]), publish=sent.append
+    )
+    model.publish_frames(Time().to_msg(), np.full(12, 1.0))
+    frames = {frame.child_frame_id: frame for frame in sent[0].transforms}
+    calf = frames["FL_calf"]
+    assert (len(frames), calf.header.frame_id, calf.transform.translation.z) == (12, "FL_thigh", -0.213)
+    assert (calf.transform.rotation.y, calf.transform.rotation.w) == pytest.approx((np.sin(0.5), np.cos(0.5)))

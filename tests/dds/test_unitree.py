@@ -1,0 +1,144 @@
+"""The Unitree driver against the emulator, over real DDS. The driver runs from the install of `make robot`."""
+
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import robo_rl
+from processes import PATIENT, QUICK, emulated, eventually, read_until, safety_flags, started
+from robo_rl.control.bring_up import BringUp
+from robo_rl.drivers import unitree_wire as wire
+from robo_rl.drivers.unitree_network import Network
+
+ROBOT_VENV = Path(__file__).parents[2] / ".venv-robot"
+RELEASED = ["--built-in-controller", "false"]
+
+
+@contextmanager
+def deployed(policy, domain, *words, safety=PATIENT):
+    words = ["deploy", policy, "--driver", "unitree", "--domain", domain, *safety_flags(safety), *words]
+    with started(*words, program=[ROBOT_VENV / "bin" / "robo-rl"]) as process:
+        yield process
+
+
+def mean_twist(robot, seconds):
+    start, twists = robot.status()["simulated"], []
+    while (state := robot.status())["simulated"] < start + seconds:
+        twists.append(state["twist"])
+        time.sleep(0.02)
+    return np.mean(twists, 0)
+
+
+def test_the_robots_install_has_no_torch_and_no_simulator():
+    installed = {path.name.lower() for path in ROBOT_VENV.glob("lib/*/site-packages/*")}
+    assert not installed & {"torch", "mujoco", "llvmlite", "onnx"}
+    code = "import sys, robo_rl.control.deploy, robo_rl.control.watchdog, robo_rl.cli.main; print(*sys.modules)"
+    loaded = subprocess.check_output([ROBOT_VENV / "bin" / "python", "-c", code], text=True).split()
+    assert "onnxruntime" in loaded and not {"torch", "mujoco"} & {*loaded}
+
+
+def test_the_go2_is_released_armed_steered_and_stopped_with_its_remote_over_a_bad_line(domain):
+    with (
+        emulated("unitree", "--domain", domain, "--drop", 0.05, "--corrupt", 0.05, "--delay", 0.002) as robot,
+        deployed("walk-go2", domain, "--input", "remote", "--record", "run.mcap") as process,
+    ):
+        read_until(process.stderr, "mode: passive")
+        time.sleep(0.3)
+        assert (robot.status()["commands"], robot.order("press Start")["built_in"]) == (0, "normal")
+        read_until(process.stderr, "mode: hold")
+        assert robot.order("press A", "sticks -0.5 0.54 0")["base_pos"][2] > 0.25
+        read_until(process.stderr, "mode: run")
+        mean_twist(robot, 1)
+        assert mean_twist(robot, 2) == pytest.approx([0.5, 0.23, 0], abs=0.1)
+        robot.order("press L2+B")
+        assert ("remote" in process.communicate()[1], process.returncode) == (True, 3)
+        state = robot.status()
+    assert (state["kp"], state["kd"] > 0, state["conflicts"], state["rejected"] > 0) == (0, True, 0, True)
+    assert robo_rl.inspect("run.mcap")["timing"]["errors"] > 0
+
+
+def test_the_g1_walks_and_is_damped_when_the_policys_process_is_killed(domain):
+    with (
+        emulated("unitree", "--model", "g1", "--domain", domain) as robot,
+        deployed("walk-g1", domain, "--arm", "--command", "vx=0.5", safety=QUICK) as process,
+    ):
+        read_until(process.stderr, "mode: run")
+        mean_twist(robot, 1.5)
+        assert mean_twist(robot, 3) == pytest.approx([0.5, 0, 0], abs=0.1)
+        process.kill()
+        state = eventually(lambda: (state := robot.status())["kp"] == 0 and state)
+    assert (state["kd"], state["rejected"], state["conflicts"]) == (8, 0, 0)
+
+
+def test_each_fault_of_the_robot_trips_with_its_cause(domain):
+    faults = {
+        "silence 30": "stale input: rt/lowstate",
+        "fault RL_thigh_joint": "'RL_thigh_joint' is at 125 degrees",
+        "fake base_ang_vel 1 nan": "base_ang_vel is not finite",
+        "fake joint_torque FL_hip_joint 40": "torque of 'FL_hip_joint'",
+        "tip 1.3 0": "tilt",
+    }
+    with (
+        emulated("unitree", "--domain", domain, "--hung", *RELEASED) as robot,
+        robo_rl.Deployment("walk-go2", "unitree", domain=domain, safety=QUICK) as deployment,
+    ):
+
+        def is_rearmed():
+            try:
+                deployment.reset()
+            except robo_rl.InputError:
+                return False
+            deployment.arm()
+            return deployment.wait_for("hold")
+
+        for order, cause in faults.items():
+            eventually(is_rearmed)
+            eventually(lambda: robot.status()["kp"] == 60)
+            robot.order(order)
+            assert deployment.wait_for("safe", 20) and cause in deployment.status.cause
+            eventually(lambda: robot.status()["kp"] == 0)
+            robot.order("mend")
+
+
+def test_the_wrong_robot_or_a_second_writer_is_named_and_gets_no_command(domain):
+    with deployed("walk-go2", domain, "--arm") as process:
+        assert ("rt/lowstate. No robot is on interface 'lo'" in process.communicate()[1], process.returncode) == (
+            True,
+            2,
+        )
+    with emulated("unitree", "--domain", domain, *RELEASED) as robot:
+        with deployed("walk-g1", domain, "--arm") as process:
+            assert "the robot is not the Unitree G1" in process.communicate()[1]
+        network = Network("lo", domain)
+        rival = wire.Channel(network.participant, "rt/lowcmd", "unitree_go", "LowCmd").announce()
+        with deployed("walk-go2", domain, "--arm") as process:
+            headless = wire.Message("unitree_go", "LowCmd").encode()
+            eventually(lambda: rival.send(headless) or process.poll())
+            assert ("another program is publishing" in process.stderr.read(), process.returncode) == (True, 2)
+        assert (robot.status()["commands"], robot.status()["rejected"] > 0) == (0, True)
+
+
+@pytest.mark.parametrize(("tip", "passes"), [("0 0.35", True), ("0 -0.35", False), ("0.35 0", False)])
+def test_bring_up_checks_which_way_the_imu_tips(domain, tip, passes):
+    def say(line):
+        if line.startswith("Now tip"):
+            robot.order(f"tip {tip}" if "nose" in line else "tip -0.35 0")
+
+    def ask(question):
+        robot.order("tip 0 0")
+        return eventually(lambda: robot.status()["tilt"] < 0.05 and abs(robot.status()["twist"][1]) < 0.02)
+
+    with (
+        emulated("unitree", "--domain", domain, "--hung", *RELEASED) as robot,
+        robo_rl.Deployment("walk-go2", "unitree", domain=domain, safety=QUICK) as deployment,
+    ):
+        deployment.arm(in_place=True)
+        deployment.wait_for("hold")
+        bring_up = BringUp(deployment, say, ask)
+        bring_up.joints = []
+        bring_up.run()
+    assert [finding.passed for finding in bring_up.findings] == ([True] * 3 if passes else [True, False])

@@ -1,0 +1,92 @@
+"""Policy files with hand-set weights, and a robot that only takes notes. Neither needs torch."""
+
+import json
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from robo_rl.drivers import Driver, Hardware
+from robo_rl.files import bundled
+
+ABC = {"joints": ["a", "b", "c"], "kp": [10, 20, 30], "kd": [1, 2, 3], "default_pos": [0, 0, 0]}
+ABC |= {"pos_limits": [[-2, 2]] * 3, "vel_limits": [10] * 3, "torque_limits": [50] * 3}
+TWIST = [{"name": name, "min": -1, "max": 1} for name in ("vx", "vy", "yaw_rate")]
+SO101_JOINTS = ["shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper"]
+
+
+def linear_policy(path, inputs, outputs, **metadata):
+    """`inputs` maps names to sizes. Each output is (constant, {input: matrix}), or the constant alone."""
+    nodes, weights, sizes = [], [], {}
+    for name, terms in outputs.items():
+        constant, matrices = terms if isinstance(terms, tuple) else (terms, {})
+        matrices = {key: np.zeros((size, len(constant))) for key, size in inputs.items()} | matrices
+        weights.append(numpy_helper.from_array(np.vstack([*matrices.values()]).astype("f4"), f"{name}_matrix"))
+        weights.append(numpy_helper.from_array(np.array(constant, "f4"), f"{name}_constant"))
+        nodes.append(helper.make_node("Gemm", ["all", f"{name}_matrix", f"{name}_constant"], [name]))
+        sizes[name] = len(constant)
+    sides = [
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", size]) for name, size in side.items()]
+        for side in (inputs, sizes)
+    ]
+    graph = helper.make_graph([helper.make_node("Concat", [*inputs], ["all"], axis=1), *nodes], "p", *sides, weights)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+    stated = {"format": 1, "task": "test", "robot": "abc", "control_hz": 50} | metadata
+    helper.set_model_props(model, {"robo_rl": json.dumps(stated)})
+    onnx.save(model, path)
+    return path
+
+
+def abc_policy(path, target=(0.1, 0.2, 0.3), **metadata):
+    """Its targets are `target` plus the command."""
+    outputs = {"joint_target": (target, {"command": np.eye(3)})}
+    return linear_policy(path, {"joint_pos": 3, "command": 3}, outputs, **ABC | {"command": TWIST} | metadata)
+
+
+def arm_policy(path, target, **metadata):
+    stated = {"robot": "so101", "drive": "servo", "joints": SO101_JOINTS, "kp": [17.8] * 6, "kd": [0] * 6}
+    stated |= {"default_pos": [0] * 6, "robot_model": (bundled("sim") / "robots" / "so101.xml").read_text()}
+    return linear_policy(path, {"joint_pos": 6}, {"joint_target": target}, **stated | metadata)
+
+
+@dataclass(frozen=True)
+class NoteOptions:
+    notes: str = os.devnull
+    safe: str = "damp"
+    raises_after: float = 1e9
+
+
+class NoteTaker(Driver):
+    """Joints c, a and b, which go wherever they are sent. It writes each call to a file."""
+
+    Options = NoteOptions
+
+    def connect(self):
+        self.file, self.pos, self.born = Path(self.options.notes).open("a", buffering=1), np.zeros(3), time.monotonic()  # noqa: SIM115
+        return Hardware("the note taker", ["c", "a", "b"], self.options.safe, "pd", ["joint_pos"], ["its wire"], 200)
+
+    def read(self, reading):
+        if time.monotonic() - self.born > self.options.raises_after:
+            raise RuntimeError("the wire came off")
+        reading.joint_pos[:], reading.heard[0] = self.pos, time.monotonic()
+
+    def enable(self):
+        print(json.dumps({"enabled": True}), file=self.file)
+
+    def write(self, command):
+        self.pos = command.joint_target.copy()
+        note = {"time": time.monotonic(), "pid": os.getpid(), "target": self.pos.tolist(), "kp": command.kp.tolist()}
+        print(json.dumps(note), file=self.file)
+
+
+def install_driver(folder, name, entry):
+    """Returns a PYTHONPATH on which a package offers the driver through its entry point."""
+    info = Path(folder) / f"{name}-1.dist-info"
+    info.mkdir(parents=True, exist_ok=True)
+    (info / "METADATA").write_text(f"Name: {name}\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(f"[robo_rl.drivers]\n{name} = {entry}\n")
+    return os.pathsep.join([str(folder), str(Path(__file__).parent)])

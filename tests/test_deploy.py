@@ -1,0 +1,259 @@
+"""`deploy` with its real processes, on the simulator and on a driver that comes from an entry point."""
+
+import json
+import os
+import signal
+import struct
+import subprocess
+import time
+from contextlib import contextmanager
+
+import pytest
+
+import robo_rl
+from made_up import abc_policy, arm_policy, install_driver
+from processes import PATIENT, PROGRAM, QUICK, eventually, read_until, safety_flags, started
+from robo_rl.control.log import read_log
+from robo_rl.control.realtime import Pace
+
+
+class Noted:
+    def __init__(self, folder):
+        self.policy, self.path = abc_policy(folder / "abc.onnx"), folder / "notes"
+        self.words = ["deploy", self.policy, "--driver", "notes", "--notes", self.path, *safety_flags(QUICK)]
+        self.recording = folder / "run.mcap"
+        self.words += ["--record", self.recording]
+
+    def notes(self):
+        return [json.loads(line) for line in self.path.read_text().split("\n")[:-1]] if self.path.exists() else []
+
+    def is_sent(self, target):
+        return any(note.get("target") == pytest.approx(target, abs=1e-3) for note in self.notes()[-1:])
+
+    def is_damped(self):
+        return any(note.get("kp") == [0, 0, 0] for note in self.notes()[-1:])
+
+    @contextmanager
+    def running(self, *words, **options):
+        with started(*self.words, "--arm", *words, **options) as process:
+            eventually(lambda: self.is_sent([0.3, 0.1, 0.2]))
+            yield process
+
+    def deployment(self, **settings):
+        return robo_rl.Deployment(self.policy, "notes", notes=self.path, safety=QUICK, **settings)
+
+
+@pytest.fixture
+def noted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", install_driver(tmp_path / "site", "notes", "made_up:NoteTaker"))
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    return Noted(tmp_path)
+
+
+def test_the_go2_walks_in_the_simulator_and_its_run_is_recorded(cli, tmp_path):
+    words = ["--command", "vx=0.5", "--seconds", "2", "--record", tmp_path / "my run.mcap", "--json"]
+    code, output, errors = cli("deploy", "walk-go2", "--driver", "sim", *words, *safety_flags(QUICK))
+    assert (code, json.loads(output)["status"]["mode"]) == (0, "safe"), errors
+    assert 0.5 < read_log(tmp_path / "my run.mcap").ticks["base_pos"][-1, 0] < 1.5
+    found = robo_rl.inspect(tmp_path / "my run.mcap")
+    assert [event["message"] for event in found["events"]] == ["ramp", "hold", "run", "hold", "safe: the run was ended"]
+    assert (found["whole"], found["trips"], found["replay"]["stand_out"]) == (True, [], [])
+
+
+@pytest.mark.parametrize(
+    ("ending", "code", "cause"),
+    [
+        (signal.SIGTERM, 3, "told to end (SIGTERM)"),
+        (signal.SIGKILL, -9, "the policy's process died"),
+        (signal.SIGSTOP, 3, "has not answered"),
+        (signal.SIGINT, 130, None),
+    ],
+)
+def test_the_robot_goes_safe_whatever_befalls_the_policys_process(noted, ending, code, cause):
+    with noted.running(start_new_session=True, preexec_fn=lambda: signal.signal(2, signal.SIG_DFL)) as process:
+        os.killpg(process.pid, ending)
+        eventually(noted.is_damped)
+        damped = len(noted.notes())
+        process.send_signal(signal.SIGCONT)
+        errors = process.communicate()[1]
+    assert process.returncode == code
+    assert all(note["kp"] == [0, 0, 0] for note in noted.notes()[damped:])
+    assert {note["pid"] for note in noted.notes()[1:]}.isdisjoint({process.pid})
+    found = robo_rl.inspect(noted.recording)
+    assert (found["whole"], len(found["trips"])) == (True, bool(cause))
+    assert not cause or (cause in errors and cause in found["trips"][0])
+
+
+@pytest.mark.parametrize(
+    ("ending", "cause"),
+    [(signal.SIGKILL, "process died"), (signal.SIGSTOP, "process hung"), (signal.SIGTERM, "told to end")],
+)
+def test_the_robot_goes_safe_whatever_befalls_the_watchdog(noted, ending, cause):
+    with noted.running() as process:
+        os.kill(noted.notes()[-1]["pid"], ending)
+        errors = process.communicate()[1]
+    assert (process.returncode, noted.is_damped(), cause in errors) == (3, True, True), errors
+
+
+def test_a_driver_that_raises_trips_and_still_gets_the_safe_command(noted, cli):
+    code, _, errors = cli(*noted.words, "--arm", "--raises-after", "1")
+    assert (code, "the wire came off" in errors, noted.is_damped()) == (3, True, True), errors
+
+
+def test_nothing_is_sent_without_arming_or_in_a_dry_run(noted, cli):
+    code, _, errors = cli(*noted.words, "--input", "none")
+    assert (code, "--arm" in errors) == (2, True)
+    noted.recording.unlink(missing_ok=True)
+    code, output, _ = cli(*noted.words, "--dry-run", "--seconds", "1.3")
+    assert (code, noted.notes()) == (0, [])
+    assert ["c", "0", "0.3", "30", "3", "9"] in [line.split() for line in output.splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--driver", "unitre"], "Did you mean 'unitree'"),
+        (["--driver", "sim", "--robot", "g1"], "no joint 'FL_hip_joint'"),
+        (["--driver", "sim", "--command", "vx"], "vx=0.5"),
+        (["--driver", "sim", "--command", "vz=1"], "unknown command field 'vz'"),
+        (["--driver", "sim", "--safety.tilt", "nan"], "tilt"),
+        (["--driver", "sim", "--record", "taken.mcap"], "exists already"),
+        (["--driver", "sim", "--input", "gamepad", "--gamepad", "nowhere"], "cannot open gamepad"),
+        (["--driver", "feetech"], "--port"),
+        (["--driver", "unitree", "--interface", "nowhere0"], "unknown network interface 'nowhere0'"),
+    ],
+)
+def test_bad_input_is_named(cli, tmp_path, monkeypatch, words, cause):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "taken.mcap").write_text("mine")
+    code, _, errors = cli("deploy", "walk-go2", *words)
+    assert (code, cause in errors, (tmp_path / "taken.mcap").read_text()) == (2, True, "mine"), errors
+
+
+def test_steps_through_the_library(noted, tmp_path):
+    with noted.deployment() as deployment:
+        with pytest.raises(robo_rl.InputError, match="in passive"):
+            deployment.start()
+        deployment.arm()
+        assert deployment.wait_for("hold", 20)
+        deployment.start()
+        eventually(lambda: deployment.set_command(vx=0.5) or noted.is_sent([0.3, 0.6, 0.2]))
+        eventually(lambda: noted.is_sent([0.3, 0.1, 0.2]))  # the command has gone stale
+        other = abc_policy(tmp_path / "other.onnx", [1, 0, -1], joints=["b", "c", "a"])
+        with pytest.raises(robo_rl.InputError, match="in run"):
+            deployment.swap(other)
+        deployment.hold()
+        with pytest.raises(robo_rl.InputError, match="no joint 'd'"):
+            deployment.swap(abc_policy(tmp_path / "odd.onnx", joints=["a", "b", "d"]))
+        deployment.swap(other)
+        deployment.start()
+        eventually(lambda: noted.is_sent([0, -1, 1]))
+        assert noted.notes()[-1]["kp"] == [20, 30, 10]
+        deployment.stop()
+        assert (deployment.wait_for("safe", 20), deployment.status.cause) == (True, "emergency stop")
+        deployment.reset()
+        deployment.arm()
+        assert deployment.wait_for("hold", 20)
+    assert (noted.is_damped(), deployment.status.tripped) == (True, False)
+    assert robo_rl.inspect(deployment.recording)["trips"] == ["emergency stop"]
+
+
+def test_a_policy_that_is_always_late_trips(noted):
+    with robo_rl.Deployment(noted.policy, "notes", safety=QUICK | {"late_share": 0.3, "policy_timeout": 5}) as slow:
+        slow.controller.step = lambda: time.sleep(0.06)
+        slow.arm()
+        slow.wait_for("hold")
+        slow.start()
+        assert slow.wait_for("safe", 20)
+        assert "of the ticks are late" in slow.status.cause
+
+
+def test_keys_in_a_terminal_arm_steer_and_stop(noted):
+    ours, terminal = os.openpty()
+    with started(*noted.words, "--input", "keyboard", stdin=terminal) as process:
+        read_until(process.stderr, "mode: passive")
+        assert not noted.notes()
+        os.write(ours, b"\n\n")
+        read_until(process.stderr, "mode: hold")
+        os.write(ours, b"\n9")
+        eventually(lambda: os.write(ours, b"\x1b[Ad") and noted.is_sent([0.3, 1.1, -0.8]))
+        eventually(lambda: noted.is_sent([0.3, 0.1, 0.2]))
+        os.write(ours, b" ")
+        assert ("from the keyboard" in process.communicate()[1], process.returncode) == (True, 3)
+    assert noted.is_damped()
+
+
+def test_a_gamepad_arms_and_steers_and_its_loss_trips(noted, tmp_path):
+    os.mkfifo(tmp_path / "pad")
+    pad = os.open(tmp_path / "pad", os.O_RDWR)
+
+    def event(kind, number, value):
+        os.write(pad, struct.pack("=IhBB", 0, value, kind, number))
+
+    event(0x81, 7, 1)  # down from the start
+    with started(*noted.words, "--input", "gamepad", "--gamepad", tmp_path / "pad") as process:
+        read_until(process.stderr, "mode: passive")
+        time.sleep(0.2)
+        assert not noted.notes()
+        event(1, 7, 1)
+        read_until(process.stderr, "mode: hold")
+        event(1, 0, 1), event(2, 1, -32767), event(2, 0, 1000), event(2, 3, 32767)
+        eventually(lambda: noted.is_sent([-0.7, 1.1, 0.2]))
+        os.close(pad)
+        assert ("disconnected" in process.communicate()[1], process.returncode) == (True, 3)
+
+
+def test_bring_up_puts_each_move_into_words_and_ends_at_a_no(tmp_path):
+    words = ["--driver", "sim", "--bring-up", "--input", "keyboard", "--record", tmp_path / "run.mcap"]
+    with started("deploy", "walk-go2", *words, *safety_flags(QUICK)) as process:
+        assert "'FL_calf' should start 19 cm forward, 14 cm left" in read_until(process.stderr, "move left")
+        for answer, verdict in (("y", "pass  FL_hip_joint"), ("n", "FAIL  FL_thigh_joint")):
+            read_until(process.stderr, "[y/n]")
+            print(answer, end="", file=process.stdin, flush=True)
+            read_until(process.stderr, verdict)
+        assert process.wait() == 1
+
+
+def test_the_replay_singles_out_a_joint_that_differs_from_the_model(cli, tmp_path):
+    policy = arm_policy(tmp_path / "arm.onnx", [1, 0.5, -1, 1, 1, 1])
+    stiff = robo_rl.load_policy(policy).metadata.robot_model.replace(
+        '"elbow_flex" range', '"elbow_flex" damping="6" range'
+    )
+    (tmp_path / "stiff.xml").write_text(stiff)
+    settings = {"robot": tmp_path / "stiff.xml", "record": tmp_path / "run.mcap", "safety": QUICK}
+    robo_rl.deploy(policy, "sim", seconds=0.8, input="none", **settings)
+    code, output, _ = cli("inspect", tmp_path / "run.mcap", "--out", tmp_path)
+    assert (code, "stand out: elbow_flex\n" in output, (tmp_path / "run.png").exists()) == (0, True, True), output
+
+
+def test_a_full_disk_costs_the_recording_only(noted):
+    limited = ["sh", "-c", 'trap "" XFSZ; ulimit -f 8; exec "$@"', "sh", *PROGRAM]
+    words = ["deploy", noted.policy, "--driver", "notes", "--arm", "--seconds", "1.5", *safety_flags(QUICK)]
+    ran = subprocess.run([*limited, *map(str, words)], capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert (ran.returncode, "the recording stops here" in ran.stderr) == (0, True), ran.stderr
+
+
+def test_p18_the_runtime_has_one_thread_that_does_not_spin(tmp_path):
+    options = robo_rl.load_policy("walk-go2").session.get_session_options()
+    assert (options.intra_op_num_threads, options.inter_op_num_threads) == (1, 1)
+    assert options.get_session_config_entry("session.intra_op.allow_spinning") == "0"
+    with robo_rl.Deployment("walk-go2", "sim", record=tmp_path / "run.mcap", safety=PATIENT | QUICK) as deployment:
+        deployment.arm()
+        deployment.wait_for("hold")
+        deployment.start()
+        before = time.process_time()
+        assert not deployment.wait_for("safe", 2)
+        assert time.process_time() - before < 0.2
+        assert deployment.status.latency > 0
+
+
+def test_deadlines_are_absolute_and_late_ticks_are_skipped(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(time, "sleep", lambda seconds: clock.__setitem__(0, clock[0] + seconds + 0.001))
+    pace, woke = Pace(0.01), []
+    for work in (0.004, 0.002, 0.035, 0.001):
+        clock[0] += work
+        woke.append((pace.wait(), round(clock[0], 6)))
+    assert woke == [(0, 0.011), (0, 0.021), (2, 0.056), (0, 0.061)]

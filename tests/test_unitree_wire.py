@@ -1,0 +1,128 @@
+"""Unitree's messages against the CRCs of its SDK, and against Cyclone's own serializer. No network is used."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from robo_rl.drivers.unitree_robots import MODELS
+from robo_rl.drivers.unitree_wire import Message, crc, idl_type
+from robo_rl.robots.load import load_robot
+
+GO, HG = "unitree_go", "unitree_hg"
+
+
+def driven(motors, **values):
+    motors["mode"], motors["q"], motors["dq"] = 1, 0.125 * np.arange(len(motors)) - 0.5, 0.25
+    for name, value in values.items():
+        motors[name] = value
+
+
+def go_idle(fields):
+    fields["head"], fields["level_flag"], motors = (0xFE, 0xEF), 0xFF, fields["motor_cmd"]
+    motors["mode"], motors["q"], motors["dq"] = 1, 2.146e9, 16000
+
+
+def go_command(fields):
+    go_idle(fields)
+    driven(fields["motor_cmd"][:12], tau=-1.5, kp=25, kd=0.5)
+
+
+def state(fields, count):
+    imu, fields["tick"], fields["wireless_remote"][3] = fields["imu_state"], 1000, 1
+    imu["quaternion"], imu["accelerometer"], imu["temperature"] = (1, 0, 0, 0), (0, 0, 9.75), 40
+    driven(fields["motor_state"][:count], tau_est=-1.5)
+
+
+def go_state(fields):
+    state(fields, 12)
+    fields["head"], fields["bms_state"]["soc"], fields["power_v"] = (0xFE, 0xEF), 90, 28.5
+
+
+def hg_damping(fields):
+    fields["mode_machine"], fields["motor_cmd"]["mode"], fields["motor_cmd"]["kd"] = 5, 1, 8
+
+
+def hg_command(fields):
+    fields["mode_machine"] = 5
+    driven(fields["motor_cmd"][:29], tau=-1.5, kp=25, kd=0.5)
+
+
+def hg_state(fields):
+    state(fields, 29)
+    fields["mode_machine"] = 5
+
+
+@pytest.mark.parametrize(
+    ("family", "name", "fill", "golden"),
+    [
+        (GO, "LowCmd", None, 0x4B5A4880),
+        (GO, "LowCmd", go_idle, 0x06E577CD),
+        (GO, "LowCmd", go_command, 0x71A9AB71),
+        (GO, "LowState", None, 0x85F11EA6),
+        (GO, "LowState", go_state, 0xD404138B),
+        (HG, "LowCmd", None, 0xFE172F9F),
+        (HG, "LowCmd", hg_damping, 0xD7E3AB3A),
+        (HG, "LowCmd", hg_command, 0x23B071C1),
+        (HG, "LowState", None, 0xD64BB04A),
+        (HG, "LowState", hg_state, 0x83B84D9C),
+    ],
+)
+def test_golden_crcs(family, name, fill, golden):
+    message = Message(family, name)
+    if fill:
+        fill(message.fields)
+    assert int.from_bytes(message.encode()[-4:], "little") == golden
+    assert crc((0x12345678).to_bytes(4, "little")) == 0xDF8A8A2B
+
+
+def scramble(fields, rng):
+    for name in fields.dtype.names:
+        if fields[name].dtype.names:
+            scramble(fields[name], rng)
+        else:
+            fields[name] = rng.integers(1, 120, fields[name].shape)
+
+
+def flat(value):
+    if dataclasses.is_dataclass(value):
+        value = dataclasses.astuple(value)
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    return [x for part in value for x in flat(part)] if isinstance(value, list | tuple | bytes) else [value]
+
+
+@pytest.mark.parametrize(
+    ("family", "name", "size"),
+    [(GO, "LowCmd", 808), (GO, "LowState", 1176), (HG, "LowCmd", 1000), (HG, "LowState", 2088)],
+)
+def test_the_bytes_are_cyclones_and_any_damage_is_noticed(family, name, size):
+    rng, sent, received = np.random.default_rng(0), Message(family, name), Message(family, name)
+    scramble(sent.fields, rng)
+    cdr = sent.encode()
+    sample = idl_type(family, name).deserialize(cdr)
+    assert (len(cdr), sample.serialize(use_version_2=False), flat(sample)) == (size + 4, cdr, flat(sent.fields))
+    assert received.decode(cdr) and not received.decode(cdr[:-4])
+    for _ in range(100):
+        damaged = bytearray(cdr)
+        damaged[rng.choice(np.flatnonzero(damaged))] ^= 1 << rng.integers(8)
+        assert not received.decode(bytes(damaged))
+    assert received.encode() == cdr
+
+
+@pytest.mark.parametrize(("name", "file"), [("go2", "go2/go2.xml"), ("g1", "g1/g1_29dof.xml")])
+def test_the_drivers_limits_are_the_makers(vendor, name, file):
+    robot, model = load_robot(vendor(file)), MODELS[name]
+    joints = {joint.name: joint for joint in robot.joints}
+    for joint, low, high, _, torque in model.motors:
+        assert (*joints[joint].limits, joints[joint].torque_limit) == pytest.approx((low, high, torque), abs=1e-3), (
+            joint
+        )
+    assert (len(model.motors), model.mass) == (len(robot.driven), pytest.approx(robot.mass, rel=0.06))
+
+
+def test_the_motors_order():
+    go2, g1 = MODELS["go2"].joints, MODELS["g1"].joints
+    assert [go2[slot] for slot in (0, 4, 8, 9)] == ["FR_hip_joint", "FL_thigh_joint", "RR_calf_joint", "RL_hip_joint"]
+    names = ["left_knee", "right_hip_roll", "waist_roll", "left_elbow", "right_wrist_yaw"]
+    assert [g1[slot] for slot in (3, 7, 13, 18, 28)] == [f"{name}_joint" for name in names]
