@@ -4,6 +4,7 @@ import json
 import math
 import os
 import random
+import threading
 import time
 from contextlib import closing, contextmanager
 
@@ -20,6 +21,7 @@ from robo_rl.control.frame import Frame
 from robo_rl.drivers import feetech_bus as bus
 from robo_rl.drivers import so101
 from robo_rl.drivers.feetech import FeetechDriver, FeetechOptions
+from robo_rl.emulators.feetech import FeetechEmulation, FeetechEmulator
 from robo_rl.robots.feet import posed
 from robo_rl.robots.load import load_robot
 from support import ROOT
@@ -60,6 +62,35 @@ def test_the_bus_sends_the_golden_sync_packets():
         assert os.read(ours, 99) == bytes.fromhex(golden)
         assert line.sync_read([1, 2], bus.POSITION, 0.001) == {}
         assert os.read(ours, 10) == bytes.fromhex("FF FF FE 06 82 38 02 01 02 3C")
+
+
+def test_a_late_reply_is_not_taken_for_the_next_and_a_pulled_cable_is_named(monkeypatch):
+    def servo():
+        requests = b""
+        while len(requests) < 16:  # it answers only once it has been asked again
+            requests += os.read(ours, 99)
+        for _ in range(2):
+            os.write(ours, bus.packet(1, 0, bus.PRODUCT.encode(777)))
+            time.sleep(0.005)
+
+    monkeypatch.setattr(bus, "PATIENT_TIMEOUT", 0.4)
+    ours, theirs = os.openpty()
+    with closing(bus.Bus(os.ttyname(theirs), 1_000_000, {1: "shoulder_pan"})) as line:
+        (answering := threading.Thread(target=servo, daemon=True)).start()
+        assert line.read(1, bus.PRODUCT) == 777
+        assert line.sync_read([1], bus.POSITION, 0.02) == {}
+        answering.join()
+        os.close(ours)
+        with pytest.raises(robo_rl.InputError, match="USB cable"):
+            line.read(1, bus.POSITION)
+
+
+def test_an_emulator_takes_over_a_dead_ones_link_but_not_a_live_ones(tmp_path):
+    (link := tmp_path / "port").symlink_to("/dev/pts/999999")
+    with closing(FeetechEmulator(FeetechEmulation(port=str(link)))) as first:
+        with pytest.raises(robo_rl.InputError, match="exists already"):
+            FeetechEmulator(FeetechEmulation(port=str(link)))
+        assert str(link.readlink()) == first.port
 
 
 def test_the_parser_finds_every_sound_packet_among_damaged_ones_however_it_is_cut():
@@ -154,7 +185,9 @@ def test_calibrating_by_hand_finds_the_emulators_truth(tmp_path):
     with arm(tmp_path) as emulator:
         with pytest.raises(robo_rl.InputError, match="'shoulder_pan' travels 110 degrees"):
             robo_rl.calibrate(emulator.options["port"], tmp_path / "new.json", wait=person([0.5, 0.25, 0]))
-        path = robo_rl.calibrate(emulator.options["port"], tmp_path / "new.json", wait=person([0, 0.3, 0.6, 1]))
+        with pytest.raises(robo_rl.InputError, match="'shoulder_pan' leapt"):
+            robo_rl.calibrate(emulator.options["port"], tmp_path / "new.json", wait=person([1]))
+        path = robo_rl.calibrate(emulator.options["port"], tmp_path / "new.json", wait=person([1, 0.6, 0.3, 0]))
         with pytest.raises(robo_rl.InputError, match="exists already"):
             robo_rl.calibrate(emulator.options["port"], path)
     found, truth = (json.loads(file.read_text()) for file in (path, tmp_path / "arm.json"))
@@ -172,6 +205,7 @@ def test_the_wrong_port_arm_or_policy_is_named_and_no_motor_moves(tmp_path, cli,
         (lerobot / "other.json").write_text("\ufeff" + json.dumps(other, indent=1).replace("\n", "\r\n"))
         for file, port, calibration, cause in [
             (policy, "nowhere", "arm.json", "cannot open the port nowhere"),
+            (policy, "port", "lost", f"nor an arm in {lerobot}"),
             (policy, mute, "arm.json", "servo 1 (shoulder_pan) does not answer"),
             (policy, "port", "other", "servo 3 (elbow_flex) holds another calibration"),
             (arm_policy(tmp_path / "pd.onnx", POSE, drive="pd"), "port", "arm.json", "its drive is 'pd'"),
@@ -191,6 +225,7 @@ def test_the_wrong_port_arm_or_policy_is_named_and_no_motor_moves(tmp_path, cli,
         (lambda file: file["gripper"].update(range_min="2"), "'range_min' of 'gripper'"),
         (lambda file: file["gripper"].update(range_min=file["gripper"]["range_max"]), "the range of 'gripper'"),
         (lambda file: file["elbow_flex"].update(range_min=100, range_max=4050), "'elbow_flex' travels 347"),
+        (lambda file: file["wrist_roll"].update(range_min=2046, range_max=3070), "'wrist_roll' travels 90"),
         (lambda file: file["elbow_flex"].update(drive_mode=1), "drive_mode 1"),
     ],
 )

@@ -89,10 +89,9 @@ class FeetechDriver(Driver):
 
     def enable(self) -> None:
         bus = self.bus
-        for servo in self.ids:
+        for servo in self.ids:  # each in turn, as storing lets go of a joint that an earlier run left holding
             settings = SETTINGS | {feetech.PHASE: bus.read(servo, feetech.PHASE) & ~MULTI_TURN}
             bus.store(servo, settings | (GRIPPER_SETTINGS if servo == self.gripper else {}))
-        for servo in self.ids:
             bus.write(servo, feetech.ACCELERATION, 254)
             if not bus.read(servo, feetech.TORQUE_ON):  # or it would leap to the goal of some earlier run
                 bus.write(servo, feetech.GOAL, bus.read(servo, feetech.POSITION))
@@ -101,6 +100,9 @@ class FeetechDriver(Driver):
     def write(self, command: Command) -> None:
         ticks = (command.joint_target / so101.RADIANS_PER_TICK + self.zeros).round().clip(self.lowest, self.highest)
         self.bus.sync_write(feetech.GOAL, dict(zip(self.ids, ticks.astype(int).tolist(), strict=True)))
+
+    def silence(self, source: str) -> str:
+        return "It did answer when given longer, so the adapter may be slow. Raise --reply-timeout"
 
     def close(self) -> None:
         """The torque stays on: without it the arm would fall, and drop what it holds."""

@@ -2,6 +2,7 @@
 
 import os
 import select
+import termios
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -81,7 +82,7 @@ class Bus:
         self.port, self.errors = port, 0
         try:
             self.line = serial.Serial(port, baud, timeout=0, exclusive=True)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, OverflowError, termios.error) as error:
             number = getattr(error, "errno", None)
             cause = "another program has it" if "lock" in str(error) else os.strerror(number) if number else error
             raise InputError(
@@ -90,15 +91,21 @@ class Bus:
             ) from None
 
     def send(self, servo: int, code: int, parameters: bytes) -> None:
-        self.line.reset_input_buffer()  # a late reply must not pass for the next one
-        os.write(self.line.fileno(), packet(servo, code, parameters))
+        try:
+            self.line.reset_input_buffer()  # a late reply must not pass for the next one
+            os.write(self.line.fileno(), packet(servo, code, parameters))
+        except (OSError, termios.error):
+            raise self._gone() from None
+
+    def _gone(self) -> InputError:
+        return InputError(f"the port {self.port} has stopped working. Check the arm's USB cable")
 
     def _replies(self, servos: Sequence[int], size: int, timeout: float) -> dict[int, tuple[int, bytes]]:
         parser, end = Parser(size + 6), time.monotonic() + timeout
         replies: dict[int, tuple[int, bytes]] = {}
         while len(replies) < len(servos) and select.select([self.line], [], [], max(end - time.monotonic(), 0))[0]:
             if not (data := os.read(self.line.fileno(), 1024)):
-                raise OSError(f"the port {self.port} has gone")
+                raise self._gone()
             for servo, error, content in parser.feed(data):
                 if servo in servos and len(content) == size and error < 0x80:
                     replies[servo] = error, content
@@ -128,9 +135,10 @@ class Bus:
         self._exchange(servo, WRITE, bytes([register.address]) + register.encode(value), 0)
 
     def _exchange(self, servo: int, code: int, parameters: bytes, size: int) -> bytes:
-        for _ in range(2 * TRIES):
+        for unanswered in range(2 * TRIES):
             self.send(servo, code, parameters)
             if replies := self._replies([servo], size, PATIENT_TIMEOUT):
+                time.sleep(unanswered * PATIENT_TIMEOUT)  # if it was only late, more replies are on their way
                 return replies[servo][1]
         raise InputError(
             f"{self.labels[servo]} does not answer on {self.port}. Check the port, the arm's power and that cable"

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from robo_rl.drivers import feetech_bus as feetech
@@ -17,6 +18,7 @@ from robo_rl.files import PathLike, output_file, write_atomically
 LET_GO = "Hold the arm, as its motors are about to let go."
 TO_ZERO = "Turn wrist_roll to the middle of its travel: with the arm level, the moving jaw is then on top."
 SWEEP = "Now move every other joint slowly to both of its stops, and shut and open the gripper."
+LEAP = feetech.TICKS // 3  # between two readings. It could as well have gone the other way round
 
 
 def calibrate(
@@ -47,6 +49,8 @@ def calibrate(
         calibration[so101.ENDLESS] = replace(calibration[so101.ENDLESS], range_min=0, range_max=feetech.TICKS - 1)
         try:
             for joint, entry in calibration.items():
+                if any(abs(so101.unwrapped(b - a)) > LEAP for a, b in pairwise(sweeps[entry.id])):
+                    raise ValueError(f"'{joint}' leapt between two readings, so its cable may be loose")
                 so101.require_whole_travel(joint, entry)
         except ValueError as error:
             raise InputError(f"{error}. Nothing was saved. Calibrate again, and take it to both stops") from None
@@ -72,4 +76,4 @@ def _positions_during(wait: Callable[[], object], bus: feetech.Bus) -> dict[int,
         finally:
             done.set()
         sampling.result()
-    return ticks
+    return {servo: [*seen, bus.read(servo, feetech.POSITION)] for servo, seen in ticks.items()}  # all still answer

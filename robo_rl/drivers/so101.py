@@ -25,6 +25,9 @@ MASS, TORQUE = 0.632, 2.94  # kg, N m
 STIFFNESS = 17.8  # N m/rad at a P gain of 16. It is an estimate, and sets how far a goal may lead its joint
 RADIANS_PER_TICK = math.tau / TICKS
 MIDDLE = TICKS // 2 - 1
+# The way down to LeRobot's calibrations: the variable that moves each folder, and its name in the one before.
+LEROBOT_FOLDERS = {"XDG_CACHE_HOME": ".cache", "HF_HOME": "huggingface", "HF_LEROBOT_HOME": "lerobot"}
+LEROBOT_FOLDERS |= {"HF_LEROBOT_CALIBRATION": "calibration"}
 
 
 @dataclass(frozen=True)
@@ -74,10 +77,17 @@ def calibration_text(calibration: Mapping[str, Servo]) -> str:
 
 def find_calibration(name: str) -> Path:
     """`name` is a file, or the id that the arm has in LeRobot."""
-    cache = Path(os.environ.get("HF_HOME") or Path.home() / ".cache" / "huggingface")
-    robots = Path(os.environ.get("HF_LEROBOT_HOME") or cache / "lerobot") / "calibration" / "robots"
+    home = Path("~")
+    for variable, default in LEROBOT_FOLDERS.items():
+        home = Path(os.environ.get(variable) or home / default)
+    robots = home.expanduser() / "robots"
     places = [Path(name), *(robots / folder / f"{name}.json" for folder in ("so_follower", "so101_follower"))]
-    return next((path for path in places if os.path.isfile(path)), places[0])  # noqa: PTH113
+    if found := next((path for path in places if os.path.isfile(path)), None):  # noqa: PTH113
+        return found
+    raise InputError(
+        f"the calibration '{name}' is neither a file nor an arm in {places[1].parent}. "
+        "Check it, or make one with 'robo-rl calibrate'"
+    )
 
 
 def read_calibration(path: Path) -> Calibration:
@@ -117,7 +127,7 @@ def _servo(joint: str, entry: object) -> Servo:
 def require_whole_travel(joint: str, servo: Servo) -> None:
     """Half a sweep moves the zero. A sweep across the encoder's seam looks like nearly a full turn."""
     travel, expected = (servo.range_max - servo.range_min) * RADIANS_PER_TICK, RANGES[joint][1] - RANGES[joint][0]
-    if joint != ENDLESS and not 0.75 < travel / expected < 1.45:
+    if not 0.75 < travel / expected < 1.45:
         raise ValueError(
             f"'{joint}' travels {math.degrees(travel):.0f} degrees, where about {math.degrees(expected):.0f} are due"
         )

@@ -79,13 +79,16 @@ class FeetechEmulator(Emulator):
         os.set_blocking(self._own_end, False)
         self.port, self._link = os.ttyname(self._far_end), options.port and Path(options.port)
         if self._link:
-            left_over = self._link.is_symlink() and self._link.readlink().parent == Path(self.port).parent
+            # A killed emulator's link leads nowhere, or to the terminal that has just been given its number.
+            old = self._link.readlink() if self._link.is_symlink() else Path()
+            left_over = old.parent == Path(self.port).parent and (old == Path(self.port) or not old.exists())
             if os.path.lexists(self._link) and not left_over:
                 raise InputError(f"{self._link} exists already. Choose another --port")
             self._link.unlink(missing_ok=True)
             output_file(self._link).symlink_to(self.port)
         self._framer, self._last_byte = Parser(), 0.0
         self.greeting = f"Emulating an SO-101. Deploy with --driver feetech --port {self._link or self.port}"
+        self.greeting += f" --calibration {options.calibration}" if options.calibration else ""
         self._measure()
 
     def turn(self) -> None:
