@@ -64,13 +64,15 @@ class Recorder:
         return self.writer.register_channel(topic, "json", self.writer.register_schema(kind, "jsonschema", schema))
 
     def add(self, packet: bytes) -> None:
-        if len(packet) == self.frame.values.nbytes and not packet.startswith(b'{"'):
+        if b"\0" in packet:  # JSON never has one, and a frame's mode always does
             self._add_tick(np.frombuffer(packet))
         else:
             self._add_event(json.loads(packet))
 
     def _add_tick(self, array: Any) -> None:
-        values = array.round(6).tolist()
+        with np.errstate(over="ignore", invalid="ignore"):
+            array = array.round(6)
+        values = array.tolist()
         if not np.isfinite(array).all():
             values = [value if math.isfinite(value) else None for value in values]
         tick = dict(zip(HEAD, values, strict=False)) | {name: values[span] for name, span in self.spans.items()}

@@ -25,7 +25,9 @@ def replay(log: Log) -> Array:
     measured: list[str] = [name for name in ("joint_pos", "joint_vel", "base_quat", "base_ang_vel") if name in ticks]
     sound = np.isfinite(np.hstack([ticks[name] for name in measured])).all(1)
     running = (ticks["mode"] == Mode.RUN) & sound
-    steps = np.flatnonzero(running[:-1] & running[1:])[: int(LONGEST * log.terms.control_hz)]
+    spans = np.diff(ticks["time"])
+    unbroken = spans < max(WINDOW, 1.5 / log.terms.control_hz)  # else ticks were lost, and their commands with them
+    steps = np.flatnonzero(running[:-1] & running[1:] & unbroken)[: int(LONGEST * log.terms.control_hz)]
     simulated, dt = np.full_like(ticks["joint_pos"], np.nan), plant.model.opt.timestep
     previous, synced = -2, 0.0
     for tick in steps.tolist():
@@ -34,13 +36,13 @@ def replay(log: Log) -> Array:
             plant.set_joints(*(ticks[name][tick, order] for name in measured[:2]))
             for name in measured[2:] if plant.base else ():
                 plant.base[name][:] = ticks[name][tick]
-            if tick != previous + 1 and plant.robot.feet:
+            if plant.robot.feet and (previous < 0 or not running[previous + 1 : tick].all()):
                 _set_down(plant)
             synced = now
         for name in ("joint_target", "joint_vel_target", "kp", "kd"):
             if name in ticks:
                 getattr(plant.command, name)[:] = ticks[name][tick, order]
-        plant.step(round(min(ticks["time"][tick + 1] - now, WINDOW) / dt))
+        plant.step(round(spans[tick] / dt))
         simulated[tick + 1, order], previous = plant.joint_pos, tick
     return simulated
 

@@ -1,4 +1,4 @@
-"""A recording as one picture: the run as a whole on top, and below it each joint where it differed most."""
+"""A recording as one picture: the whole run on top, and below it each joint at a trip, or where it differed most."""
 
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,7 @@ def draw_recording(log: Log, simulated: Array | None, path: Path) -> None:
 
     differences = None if simulated is None else np.abs(simulated - ticks["joint_pos"])
     middle = time[-1] if differences is None else time[np.nanargmax(differences) // len(joints)]
+    middle = next((event["time"] - ticks["time"][0] for event in log.events if event.get("tripped")), middle)
     start = max(min(middle - CLOSE_UP / 2, time[-1] - CLOSE_UP), 0.0)
     shown = (time >= start) & (time <= start + CLOSE_UP)
     curves = {"measured": ticks.get("joint_pos"), "sent": ticks.get("joint_target"), "simulated": simulated}
@@ -55,5 +56,8 @@ def _panel(axes: Any, title: str, time: Array, lines: dict[str, Array], legend: 
         axes.plot(time, values, "--" if name == "simulated" else "-", label=name.replace("$", r"\$"), linewidth=1)
     axes.set_title(title, parse_math=False, fontsize=10)
     axes.grid(alpha=0.3)
+    if not lines:
+        axes.set_yticks([])
+        axes.text(0.5, 0.5, "none", transform=axes.transAxes, ha="center", va="center", color="grey")
     if legend and lines:
         axes.legend(fontsize=8, loc="upper right")

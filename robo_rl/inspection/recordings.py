@@ -31,6 +31,8 @@ def inspect_recording(path: Path, out: Path | None) -> dict[str, Any]:
 
         draw_recording(log, simulated, picture := output_file(out / f"{path.stem}.png"))
         found["written"] = {"picture": str(picture)}
+    if not log.ticks:
+        found["notes"].append("it holds no ticks, so there is nothing to plot")
     return found
 
 
@@ -45,7 +47,7 @@ def _rms(values: Array) -> float | None:
 
 def _summary(log: Log) -> dict[str, Any]:
     ticks = log.ticks
-    start = ticks["time"][0] if ticks else min((event["time"] for event in log.events), default=0.0)
+    start = float(ticks["time"][0]) if ticks else min((event["time"] for event in log.events), default=0.0)
     events = [{"time": round(max(event["time"] - start, 0.0), 3), "message": event["message"]} for event in log.events]
     found = {"kind": "recording", "whole": log.whole, "robot": log.hardware.name, "driver": log.run["driver"]}
     found |= {"policy_robot": log.terms.robot, "dry_run": log.run["dry_run"], "events": events}
@@ -62,26 +64,39 @@ def _summary(log: Log) -> dict[str, Any]:
         found["timing"] |= {
             f"{name}_{kind}": _plain(x) for kind, x in zip(("median", "p99", "max"), spread, strict=True)
         }
-    if "joint_target" in ticks and running.any():
-        pos, vel, sent, kp, kd = (ticks[key][running] for key in ("joint_pos", "joint_vel", "joint_target", "kp", "kd"))
-        torque = kp * (sent - pos) - kd * vel
+    if "joint_pos" in ticks and ticks.keys() & {"joint_target", "joint_vel_target"} and running.any():
+        pos, vel, kp, kd = (ticks[key][running] for key in ("joint_pos", "joint_vel", "kp", "kd"))
+        lead = ticks["joint_target"][running] - pos if "joint_target" in ticks else np.full_like(pos, np.nan)
+        speed = ticks["joint_vel_target"][running] if "joint_vel_target" in ticks else 0.0
+        torque = kp * np.nan_to_num(lead) + kd * (speed - vel)
         columns = {"lowest": pos.min(0), "highest": pos.max(0), "top_speed": np.abs(vel).max(0)}
         columns["top_torque"] = np.abs(torque).max(0)
         for index, joint in enumerate(log.hardware.joints):
             found["joints"][joint] = {name: _plain(values[index]) for name, values in columns.items()}
-            found["joints"][joint]["tracking_error"] = _rms((sent - pos)[:, index])
+            found["joints"][joint]["tracking_error"] = _rms(lead[:, index])
     return found
 
 
-def _replayed(log: Log, found: dict[str, Any]) -> Array | None:
-    if not found["joints"] or log.run["dry_run"] or not log.robot_model:
-        return None
+def _simulated(log: Log) -> Array:
+    if not log.robot_model:
+        raise InputError("the policy file held no robot model")
+    if log.run["options"].get("hung"):
+        raise InputError("the robot was hung up, and the replay stands it on the ground")
     if not find_spec("mujoco"):
-        found["notes"].append("it was not replayed, as MuJoCo is not installed here")
-        return None
+        raise InputError("MuJoCo is not installed here")
     from robo_rl.emulators.replay import replay
 
-    simulated = replay(log)
+    return replay(log)
+
+
+def _replayed(log: Log, found: dict[str, Any]) -> Array | None:
+    if not found["joints"] or log.run["dry_run"]:
+        return None
+    try:
+        simulated = _simulated(log)
+    except InputError as error:  # the rest is still worth having
+        found["notes"].append(f"it was not replayed: {error}")
+        return None
     differences = np.abs(simulated - log.ticks["joint_pos"])
     if not np.isfinite(differences).any():
         return None
