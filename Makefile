@@ -4,7 +4,7 @@ BIN := .venv/bin
 OUT := runs/go2-$(shell date +%Y%m%d-%H%M%S)
 SYSTEM_PACKAGES := chromium libosmesa6 qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross iproute2
 
-.PHONY: run robot test test-dds test-long lint bench policies system-packages
+.PHONY: run robot test test-dds test-long lint bench bench-deploy policies system-packages
 
 run: .venv/installed
 	$(BIN)/robo-rl train walk --out "$(OUT)"
@@ -14,8 +14,10 @@ run: .venv/installed
 robot: .venv-robot/installed
 	@echo "Ready: .venv-robot/bin/robo-rl deploy --help"
 
-test: lint system-packages
-	$(BIN)/pytest
+# Tests run side by side, so idle threads must not spin.
+test:
+	$(MAKE) -j 3 lint system-packages .venv-ros/installed .venv-robot/installed
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 	$(MAKE) test-dds
 
 # The tests that speak DDS, in a network namespace that has only loopback.
@@ -33,6 +35,12 @@ lint: .venv/installed-dev
 
 bench: .venv/installed
 	$(BIN)/robo-rl bench
+
+# About half an hour, on an idle machine that permits real-time priority.
+bench-deploy: export PYTHONPATH = $(CURDIR)/tests:$(CURDIR)/tests/dds:$(CURDIR)/ros2_ws/src/robo_rl_ros
+bench-deploy: .venv-ros/installed
+	tests/loopback .venv-ros/bin/python benchmarks/control_timing.py
+	tests/loopback .venv-ros/bin/python benchmarks/rehearsals.py
 
 # Trains the shipped policies anew. One that fails its check is not copied.
 policies: .venv/installed
