@@ -39,6 +39,13 @@ def test_links_are_where_mujoco_has_them_and_so_are_the_urdfs(source):
     assert drawn.ngeom >= robot.model.ngeom
 
 
+def test_mass_that_a_density_implies_is_counted():
+    kinds = ("sphere", "box", "capsule", "cylinder", "ellipsoid")
+    geoms = "".join(f'<geom type="{kind}" size=".1 .2 .3"/>' for kind in kinds) + '<geom size=".1" density="9"/>'
+    text = f"<mujoco><worldbody><body><joint/>{geoms}</body></worldbody></mujoco>"
+    assert Body(text).mass == pytest.approx(mujoco.MjModel.from_xml_string(text).body_mass.sum())
+
+
 def test_euler_angles_round_trip_even_straight_up():
     rng = np.random.default_rng(0)
     for pitch in [*rng.uniform(-1.5, 1.5, 50), np.pi / 2, -np.pi / 2]:

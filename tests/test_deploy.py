@@ -1,10 +1,12 @@
 """`deploy` with its real processes, on the simulator and on a driver that comes from an entry point."""
 
+import fcntl
 import json
 import os
 import signal
 import struct
 import subprocess
+import threading
 import time
 from contextlib import contextmanager
 
@@ -92,6 +94,9 @@ def test_the_robot_goes_safe_whatever_befalls_the_policys_process(noted, ending,
 def test_the_robot_goes_safe_whatever_befalls_the_watchdog(noted, ending, cause):
     with noted.running() as process:
         os.kill(noted.notes()[-1]["pid"], ending)
+        for _ in range(2 * (ending == signal.SIGSTOP)):  # an impatient operator must not cut the rescue short
+            time.sleep(0.2)
+            process.send_signal(signal.SIGINT)
         errors = process.communicate()[1]
     assert (process.returncode, noted.is_damped(), cause in errors) == (3, True, True), errors
 
@@ -119,7 +124,7 @@ def test_nothing_is_sent_without_arming_or_in_a_dry_run(noted, cli):
         (["--driver", "sim", "--command", "vz=1"], "unknown command field 'vz'"),
         (["--driver", "sim", "--safety.tilt", "nan"], "tilt"),
         (["--driver", "sim", "--record", "taken.mcap"], "exists already"),
-        (["--driver", "sim", "--input", "gamepad", "--gamepad", "nowhere"], "cannot open gamepad"),
+        (["--driver", "sim", "--gamepad", "nowhere"], "cannot open gamepad"),
         (["--driver", "feetech"], "--port"),
         (["--driver", "unitree", "--interface", "nowhere0"], "unknown network interface 'nowhere0'"),
     ],
@@ -167,6 +172,27 @@ def test_a_policy_that_is_always_late_trips(noted):
         slow.start()
         assert slow.wait_for("safe", 20)
         assert "of the ticks are late" in slow.status.cause
+
+
+def test_a_policy_that_hangs_is_reported(noted):
+    freed = threading.Event()
+    with noted.deployment() as deployment:
+        deployment.controller.step = freed.wait
+        deployment.arm()
+        deployment.wait_for("hold")
+        deployment.start()
+        assert deployment.wait_for("safe", 20) and "has not answered" in deployment.status.cause
+        freed.set()
+
+
+@pytest.mark.parametrize("stop", [lambda process: os.write(process.stdin.fileno(), b" "), subprocess.Popen.kill])
+def test_output_that_blocks_holds_up_no_stop(noted, stop):
+    unread, full = os.pipe()
+    os.write(full, bytes(fcntl.fcntl(full, fcntl.F_GETPIPE_SZ)))
+    with noted.running("--input", "keyboard", stderr=full) as process:
+        stop(process)
+        eventually(noted.is_damped)
+        os.close(unread)
 
 
 def test_keys_in_a_terminal_arm_steer_and_stop(noted):

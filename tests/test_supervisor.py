@@ -214,6 +214,25 @@ def test_an_arm_holds_its_pose_and_its_grip_and_ignores_a_wild_reading(abc):
     assert (bench.mode, bench.command.kp.tolist()) == (Mode.SAFE, [30, 10, 20])
 
 
+def test_one_joint_out_of_range_leaves_the_others_held_where_they_are(abc):
+    bench = Bench(abc(), replace(CAB, safe="hold"), dwell=0.1).start()
+    bench.reading.joint_pos[:] = 0.5, 30.0, 0.3
+    bench.tick()
+    bench.reading.joint_pos[0] = 0.7
+    assert (bench.tick(10)[-1].tolist(), bench.mode) == ([0.7, 0, 0.3], Mode.SAFE)
+
+
+def test_an_arm_keeps_its_targets_at_an_orderly_end_and_its_grip_under_a_new_supervisor(abc):
+    arm = replace(CAB, safe="hold", grippers=["c"])
+    bench, heir = Bench(abc([0.5, 0.6, -0.5]), arm).start(), Bench(abc(), arm)
+    bench.tick(30)
+    bench.supervisor.trip("the end", orderly=True)
+    assert bench.tick()[0] == pytest.approx([-0.5, 0.5, 0.6])
+    heir.supervisor.take_over(bench.command)
+    heir.reading.joint_pos[:] = -0.4, 0.45, math.nan
+    assert (heir.tick()[0], heir.mode) == (pytest.approx([-0.5, 0.45, 0.6]), Mode.SAFE)
+
+
 def test_wheels_are_limited_and_stop(tmp_path):
     outputs = {"joint_vel_target": [20, -1, 0], "base_twist": [3, -0.5]}
     wheels = replace(CAB, safe="stop", outputs=[*outputs], twist_limits=(0.2, 2))
@@ -244,6 +263,9 @@ def test_an_answer_from_an_earlier_run_is_ignored(abc):
         ({"pos_limits": [[-2, 2], [-1, 2], [-2, 2]]}, "position limits of 'a'"),
         ({"torque_limits": [50, 50, 20]}, "torque limit of 'b'"),
         ({"vel_limits": [5, 10, 10]}, "speed limit of 'c'"),
+        ({"gain_limits": [25, 5]}, "kp of 'c' is 30"),
+        ({"gain_limits": [50, 1.5]}, "kd of 'c' is 3"),
+        ({"rate_hz": 40}, "runs at 50 Hz"),
         ({"inputs": ["joint_vel"]}, "its input 'joint_pos'"),
         ({"outputs": ["base_twist"]}, "its output 'joint_target'"),
     ],
@@ -265,8 +287,15 @@ def test_a_stale_velocity_goes_to_zero_and_a_stale_position_holds():
     assert (commands.at(11).tolist(), commands.missing) == ([0, 7, 0.1], [])
 
 
+def test_sticks_at_rest_give_zero_even_if_the_policy_only_trained_forward():
+    commands = Commands([CommandField("vx", 0.3, 1)], 0.5)
+    for stick, speed in ((0, 0), (-1, 0), (1, 1)):
+        commands.set(commands.from_sticks([stick, 0, 0]), 0)
+        assert commands.at(0).tolist() == [speed]
+
+
 def test_an_outer_policy_commands_the_inner_one_by_name_at_its_own_rate(abc, tmp_path):
-    counts = {"command_out": ([0.5, 0], {"state": np.array([[0, 1]])}), "next_state": ([0.1], {"state": np.eye(1)})}
+    counts = {"command_out": ([1.5, 0], {"state": np.array([[0, 1]])}), "next_state": ([0.1], {"state": np.eye(1)})}
     path = linear_policy(tmp_path / "outer.onnx", {"state": 1}, counts, control_hz=20, command_out=TWIST[2::-2])
     outer, inner = robo_rl.load_policy(path), robo_rl.load_policy(abc([0, 0, 0]))
     frame = Supervisor(terms_of(outer, inner), CAB, Safety()).frame
@@ -274,8 +303,8 @@ def test_an_outer_policy_commands_the_inner_one_by_name_at_its_own_rate(abc, tmp
     for _ in range(10):
         cascade.step()
         asked.append(frame["asked_joint_target"].copy())
-    assert pytest.approx(
-        np.array([[0.5] * 10, [0, 0, 0, 0.1, 0.1, 0.2, 0.2, 0.2, 0.3, 0.3], [0] * 10])
-    ) == np.array(asked).T
+    assert (
+        pytest.approx(np.array([[1] * 10, [0, 0, 0, 0.1, 0.1, 0.2, 0.2, 0.2, 0.3, 0.3], [0] * 10])) == np.array(asked).T
+    )
     with pytest.raises(robo_rl.InputError, match="--inner"):
         terms_of(outer)

@@ -4,6 +4,7 @@ import argparse
 import json
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ from robo_rl.control.safety import Safety
 from robo_rl.errors import InputError
 
 if TYPE_CHECKING:
+    from robo_rl.control.deploy import Outcome
     from robo_rl.control.deployment import Deployment
 
 FAILED, TRIPPED, INTERRUPTED = 1, 3, 130
@@ -25,7 +27,7 @@ def add_deploy_arguments(parser: argparse.ArgumentParser, arguments: Sequence[st
     add("--inner", metavar="POLICY", help="a policy that takes this one's command_out, and drives the robot")
     add("--arm", action="store_true", help="move real hardware without waiting for a key: ramp, hold, then run")
     add("--input", metavar="KIND", help="keyboard, gamepad, remote or none (default: the keyboard, in a terminal)")
-    add("--gamepad", default="/dev/input/js0", metavar="DEVICE", help="(default: %(default)s)")
+    add("--gamepad", metavar="DEVICE", help="the one that steers (default: /dev/input/js0, with --input gamepad)")
     add("--command", action="append", default=[], metavar="NAME=X[,...]", help="a fixed command, such as vx=0.5")
     add("--seconds", type=float, metavar="S", help="end after the policy has run this long (default: never)")
     add("--dry-run", action="store_true", help="run on the robot's readings, and show what would be sent")
@@ -68,6 +70,17 @@ def _show_unsent(deployment: "Deployment") -> None:
         show_table(("joint", *columns), zip(joints, *(x.round(3).tolist() for x in columns.values()), strict=True))
 
 
+def _report(outcome: "Outcome", as_json: bool) -> None:
+    status = outcome.status
+    if status.tripped:
+        say(f"robo-rl: safety trip: {status.cause}")
+    if as_json:
+        show_json(json.loads(json.dumps(asdict(outcome), default=str)))
+    else:
+        show(f"The policy ran for {outcome.seconds:.1f} s. Of {status.ticks:,} ticks, {status.missed:,} were late.")
+        show(f"Look at it: robo-rl inspect {shlex.quote(str(outcome.recording))}")
+
+
 def deploy(options: argparse.Namespace) -> int:
     plain = ("inner", "arm", "input", "gamepad", "seconds", "dry_run", "bring_up", "record", "cpu")
     outcome = robo_rl.deploy(
@@ -81,13 +94,8 @@ def deploy(options: argparse.Namespace) -> int:
         **flags.given_settings(options),
     )
     status = outcome.status
-    if status.tripped:
-        say(f"robo-rl: safety trip: {status.cause}")
-    if options.json:
-        show_json(json.loads(json.dumps(asdict(outcome), default=str)))
-    else:
-        show(f"The policy ran for {outcome.seconds:.1f} s. Of {status.ticks:,} ticks, {status.missed:,} were late.")
-        show(f"Look at it: robo-rl inspect {shlex.quote(str(outcome.recording))}")
+    with suppress(OSError):  # the terminal may be what was lost
+        _report(outcome, options.json)
     if status.tripped or outcome.interrupted:
         return TRIPPED if status.tripped else INTERRUPTED
     return 0 if all(finding.passed for finding in outcome.findings) else FAILED

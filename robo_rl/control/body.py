@@ -54,7 +54,7 @@ class Body:
         root = parse_xml(robot_model, "the policy's robot model")
         self.parts: list[Part] = []
         self.floating = False
-        self.mass: float | None = 0.0  # None if some of it is only implied by a density
+        self.mass: float | None = 0.0  # None if some of it is in a mesh
         self._radians = 1.0 if root.find("compiler[@angle='radian']") is not None else math.pi / 180
         self._classes: dict[str, dict[str, Attributes]] = {"main": {}}
         self._colours = {material.get("name"): material.get("rgba") for material in root.iter("material")}
@@ -102,15 +102,15 @@ class Body:
     def _read_body(self, element: Element, parent: Part | None, pose: Pose, default: str) -> None:
         name, above = element.get("name") or f"link_{len(self.parts)}", parent.name if parent else None
         weighed = element.findall("inertial") or element.findall("geom")
-        masses = [self._stated(each, default).get("mass") for each in weighed]
-        known = self.mass is not None and None not in masses
-        self.mass = (self.mass or 0.0) + sum(float(mass or 0) for mass in masses) if known else None
+        mass = sum(self._mass(self._stated(each, default)) for each in weighed)
+        self.mass = self.mass + mass if self.mass is not None and math.isfinite(mass) else None
         joints = [self._stated(joint, default) for joint in element.findall("joint")]
         self.floating |= element.find("freejoint") is not None or any(j.get("type") == "free" for j in joints)
         joints = [joint for joint in joints if joint.get("type") != "free"]
         if above is None and joints:  # the root of a tree has no joint
             self.parts.append(Part(above := "world", None, Pose()))
         for joint in joints:
+            joint.setdefault("name", f"joint_{len(self.parts)}")
             anchor, axis = _numbers(joint, "pos", "0 0 0"), _numbers(joint, "axis", "0 0 1")
             is_link, slides = joint is joints[-1] and not anchor.any(), joint.get("type") == "slide"
             unit = 1.0 if slides else self._radians
@@ -123,6 +123,16 @@ class Body:
         if above != name:
             self.parts.append(Part(name, above, pose))
         self._read_children(element, self.parts[-1], Pose(), default)
+
+    def _mass(self, stated: Attributes) -> float:
+        if "mass" in stated:
+            return float(stated["mass"])
+        solid = self._solid(stated, Pose())
+        x, y, z = solid.size.tolist()
+        ball, tube = 4 / 3 * math.pi * x**3, 2 * math.pi * x**2 * y
+        volumes = {"sphere": ball, "cylinder": tube, "capsule": ball + tube, "box": 8 * x * y * z}
+        volumes["ellipsoid"] = 4 / 3 * math.pi * x * y * z
+        return float(stated.get("density", 1000)) * volumes.get(stated.get("type", "sphere"), math.nan)
 
     def _solid(self, stated: Attributes, frame: Pose) -> Solid:
         size, pose = np.r_[_numbers(stated, "size", "0"), 0, 0][:3], self._pose(stated)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robo_rl.control.body import Body
+from robo_rl.control.body import Body, Part
 from robo_rl.control.deployment import Deployment
 from robo_rl.control.fit import Limits
 from robo_rl.control.frame import ASKED, Frame
@@ -19,7 +19,8 @@ from robo_rl.drivers.driver import Array
 from robo_rl.errors import InputError
 from robo_rl.quaternions import inverse, rotated, tilt
 
-STEP, SPEED, PAUSE = 0.2, 0.6, 0.25  # rad, rad/s, s
+STEP, SLIDER_STEP = 0.2, 0.02  # rad, m
+MOVE_TIME, PAUSE = 0.35, 0.25  # s
 LEVEL, TIPPED, TIP_TIMEOUT = 0.35, 0.2, 30.0  # rad, rad, s
 WAYS = (("forward", "back"), ("left", "right"), ("up", "down"))
 TIPS = (("nose down", 1, 1), ("left side down", 0, -1))  # with the body's axis that turns, and its sign
@@ -38,12 +39,13 @@ class Puppet:
 
     def __init__(self, frame: Frame, pose: Array, dt: float) -> None:
         self.frame, self.goal, self.target, self.dt, self.turned = frame, pose.copy(), pose.copy(), dt, np.zeros(3)
+        self.speed = 0.0
 
     def restart(self) -> None:
         pass
 
     def step(self) -> None:
-        self.target += (self.goal - self.target).clip(-SPEED * self.dt, SPEED * self.dt)
+        self.target += (self.goal - self.target).clip(-self.speed * self.dt, self.speed * self.dt)
         self.frame[ASKED + "joint_target"][:] = self.target
         self.turned += self.frame.reading.base_ang_vel * self.dt
 
@@ -84,15 +86,18 @@ class BringUp:
 
     def _move(self, index: int, change: float) -> Array:
         before = self.deployment.snapshot().reading.joint_pos
+        self.puppet.speed = abs(change) / MOVE_TIME
         self.puppet.goal[index] += change
-        self._wait(abs(change) / SPEED + PAUSE)
+        self._wait(MOVE_TIME + PAUSE)
         return self.deployment.snapshot().reading.joint_pos - before
 
     def _joint(self, index: int) -> Finding:
         name, pose = self.joints[index], self.deployment.snapshot().reading.joint_pos
         low, high = self.limits.low[index], self.limits.high[index]
-        step = min(STEP, (high - low) / 4) * (1 if high - pose[index] >= pose[index] - low else -1)
-        expected = self._in_words(name, pose, step)
+        part = next((part for part in self.body.parts if part.joint == name), None) if self.body else None
+        step = min(SLIDER_STEP if part and part.slides else STEP, (high - low) / 4)
+        step *= 1 if high - pose[index] >= pose[index] - low else -1
+        expected = self._in_words(name, part, pose, step)
         if self.ask:
             self.say(f"'{name}' is next. {expected}")
         moved = self._move(index, step)
@@ -107,10 +112,11 @@ class BringUp:
         seen = "sign and zero were confirmed" if self.ask else "nobody confirmed its sign or zero"
         return Finding(name, not fault, fault or f"it followed by {moved[index]:.2f} of {step:.2f}; {seen}")
 
-    def _in_words(self, name: str, pose: Array, step: float) -> str:
+    def _in_words(self, name: str, part: Part | None, pose: Array, step: float) -> str:
         positions = dict(zip(self.joints, pose.tolist(), strict=True))
         reads = f"It reads {math.degrees(positions[name]):.0f} degrees, and will go {math.degrees(step):+.0f}."
-        part = next((part for part in self.body.parts if part.joint == name), None) if self.body else None
+        if part and part.slides:
+            reads = f"It reads {1e3 * positions[name]:.0f} mm, and will go {1e3 * step:+.0f}."
         if not self.body or not part:
             return reads
         moving = [part]
@@ -120,7 +126,7 @@ class BringUp:
         marks = [(each.name, solid.pose.pos) for each in moving for solid in each.solids] or [(part.name, np.zeros(3))]
         paths = [(link, [at[link].pos + rotated(at[link].quat, pos) for at in poses]) for link, pos in marks]
         link, (start, end) = max(paths, key=lambda path: math.dist(*path[1]))
-        if np.linalg.norm(end - start) < 0.01:
+        if np.linalg.norm(end - start) < 0.01 and not part.slides:
             axis = rotated(poses[0][part.name].quat, part.axis) * step
             return f"{reads} '{part.name}' should turn clockwise, to someone who looks {_way(axis)} along its axis."
         place = ", ".join(f"{abs(100 * x):.0f} cm {ways[int(x < 0)]}" for x, ways in zip(start, WAYS, strict=True))

@@ -14,13 +14,20 @@ RATES = (*TWIST, "vz", "ax", "ay", "az")
 GOAL = ("x", "y", "z")  # zero is a place like any other, so they must be given
 
 
+def command_range(fields: Sequence[CommandField]) -> tuple[Array, Array]:
+    """Low and high. A velocity can always be zero, or sticks at rest would move the robot."""
+    low = np.array([-math.inf if field.min is None else field.min for field in fields], float)
+    high = np.array([math.inf if field.max is None else field.max for field in fields], float)
+    rates = np.array([field.name in RATES for field in fields], bool)
+    return np.where(rates, low.clip(max=0), low), np.where(rates, high.clip(min=0), high)
+
+
 class Commands:
     """`set` may be called from any thread."""
 
     def __init__(self, fields: Sequence[CommandField], timeout: float) -> None:
         self.names, self.timeout = [field.name for field in fields], timeout
-        self.low = np.array([-math.inf if field.min is None else field.min for field in fields])
-        self.high = np.array([math.inf if field.max is None else field.max for field in fields])
+        self.low, self.high = command_range(fields)
         self.missing = [name for name in self.names if name in GOAL]
         self._lasting = np.array([name not in RATES for name in self.names], bool)
         zeros = np.zeros(len(fields))

@@ -25,6 +25,7 @@ from robo_rl.settings import flattened
 INPUTS = ("keyboard", "gamepad", "remote", "none")
 POLL_INTERVAL, HOLD_TIME = 0.02, 0.5  # s; the second is between the ramp and an automatic start
 BRING_UP_TORQUE = 0.5
+FIRST_GAMEPAD = "/dev/input/js0"
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def deploy(
     seconds: float | None = None,
     command: Mapping[str, float] | None = None,
     input: str | None = None,
-    gamepad: str = "/dev/input/js0",
+    gamepad: str | None = None,
     bring_up: bool = False,
     say: Callable[[str], None] = lambda line: None,
     watch: Callable[[Deployment], None] = lambda deployment: None,
@@ -54,6 +55,8 @@ def deploy(
 
     Real hardware waits for the operator's arm step, or for `arm`. `watch` is called every second of the policy's run.
     """
+    if gamepad and (input := input or "gamepad") != "gamepad":
+        raise InputError(f"--gamepad would do nothing with --input {input}. Give one of them")
     if input not in (None, *INPUTS):
         raise unknown("input", input, INPUTS)
     if seconds is not None and not seconds > 0:
@@ -64,9 +67,11 @@ def deploy(
         hung = {"hung": True} if hasattr(driver_class(driver).Options(), "hung") else {}
         settings = {"safety.torque_share": BRING_UP_TORQUE, **hung} | flattened(settings)
     with ExitStack() as stack:
-        pilots: list[Pilot] = [stack.enter_context(closing(Gamepad(gamepad)))] if input == "gamepad" else []
+        pilots: list[Pilot] = []
+        if input == "gamepad":
+            pilots.append(stack.enter_context(closing(Gamepad(gamepad or FIRST_GAMEPAD))))
         has_keyboard = input == "keyboard" or (input != "none" and _in_terminal())
-        steps = stack.enter_context(ThreadPoolExecutor(1))
+        steps, output = (stack.enter_context(ThreadPoolExecutor(1)) for _ in range(2))
         deployment = stack.enter_context(Deployment(policy, driver, **settings))
         stack.enter_context(_stopped_by_signals(deployment))
         if input == "remote":
@@ -74,10 +79,10 @@ def deploy(
                 raise InputError(f"{deployment.hardware.name} has no remote. Choose another --input")
             pilots.append(Remote(deployment.snapshot))
         if has_keyboard:
-            pilots.append(stack.enter_context(closing(Keyboard())))
+            pilots.append(stack.enter_context(closing(Keyboard(needed=deployment.real and not arm))))
         if deployment.real and not (arm or pilots):
             raise InputError("a real robot must be armed, and nobody is at a terminal. Pass --arm, or an --input")
-        run = _Run(deployment, pilots, steps, command or {}, say, automatic=arm or not deployment.real)
+        run = _Run(deployment, pilots, steps, output, command or {}, say, automatic=arm or not deployment.real)
         if bring_up:
             run.prepare_bring_up(asks=has_keyboard)
         elif deployment.commands.missing:
@@ -115,24 +120,30 @@ def _stopped_by_signals(deployment: Deployment) -> Iterator[None]:
 
 
 class _Run:
-    """Steps that take time go to another thread, so that a stop is never kept waiting."""
+    """Steps that take time, and output, which can block, go to other threads. So a stop is never kept waiting."""
 
     def __init__(
         self,
         deployment: Deployment,
         pilots: list[Pilot],
         steps: ThreadPoolExecutor,
+        output: ThreadPoolExecutor,
         command: Mapping[str, float],
         say: Callable[[str], None],
         automatic: bool,
     ) -> None:
-        self.deployment, self.pilots, self.steps, self.command, self.say = deployment, pilots, steps, command, say
+        self.deployment, self.pilots, self.steps, self.output = deployment, pilots, steps, output
+        self.command, self._say = command, say
+        self._watching: Future[None] | None = None
         self.automatic, self.seconds = automatic, 0.0
         self.bring_up: BringUp | None = None
         self._pending: Future[None] | None = None
         self._answers: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._ending = False
         deployment.set_command(**command)
+
+    def say(self, line: str) -> None:
+        self.output.submit(self._say, line)
 
     def prepare_bring_up(self, asks: bool) -> None:
         if "joint_target" not in self.deployment.terms.outputs:
@@ -158,8 +169,9 @@ class _Run:
             self.seconds, last = self.seconds + (now - last) * (mode == "run" and not self._ending), now
             if mode == "run" and self.seconds >= watched:
                 watched = self.seconds + 1
-                watch(deployment)
+                self._watch(watch)
             asked = self._poll_pilots()
+            self.automatic &= "hold" not in asked
             self._ending |= "end" in asked or self.seconds >= seconds or bool(self.bring_up and self.bring_up.finished)
             if self._ending and (mode != "run" or self.bring_up):
                 return
@@ -171,11 +183,21 @@ class _Run:
                 self._take_step(mode, asked)
             time.sleep(POLL_INTERVAL)
 
+    def _watch(self, watch: Callable[[Deployment], None]) -> None:
+        if not self._watching or self._watching.done():
+            if self._watching:
+                self._watching.result()  # raises what it raised
+            self._watching = self.output.submit(watch, self.deployment)
+
     def _greet(self) -> None:
         deployment = self.deployment
         self.say(f"Connected to {deployment.hardware.name}. Recording to {deployment.recording}")
         for note in deployment.notes:
             self.say(f"note: {note}")
+        commands = deployment.commands
+        for name, low, high in zip(commands.names, commands.low, commands.high, strict=True):
+            if name in self.command and not low <= self.command[name] <= high:
+                self.say(f"note: '{name}' is clipped to the policy's range, {low:g} to {high:g}")
         for pilot in self.pilots:
             self.say(pilot.help)
 

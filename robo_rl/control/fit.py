@@ -11,6 +11,7 @@ from robo_rl.control.body import Body
 from robo_rl.drivers.driver import Array, Hardware, Wanted
 from robo_rl.errors import InputError
 from robo_rl.policy.metadata import Metadata
+from robo_rl.policy.runtime import Policy
 
 OWN_INPUTS = ("command", "applied_target", "state")  # the loop supplies them, whatever the driver
 MASS_RATIO = 1.25
@@ -47,6 +48,14 @@ class Terms:
 
     def wanted(self, robot_model: str) -> Wanted:
         return Wanted(self.joints, self.drive, self.inputs, self.outputs, self.sensors, robot_model)
+
+
+def unchecked(policy: Policy, terms: Terms) -> list[str]:
+    """Notes on what the file leaves out, and so can't be compared with the robot."""
+    absent = {"examples": not policy.metadata.examples, "mass": not terms.mass}
+    absent["torque limits"] = bool(terms.joints) and not any(terms.torque_limits)
+    names = ", ".join(name for name, is_absent in absent.items() if is_absent)
+    return [f"the policy file lacks these, so they were not checked: {names}"] if names else []
 
 
 def places(names: Sequence[str], among: Sequence[str]) -> list[int]:
@@ -89,6 +98,9 @@ class Limits:
                 raise InputError(f"the default pose is outside the range of '{name}'")
             if min(self.speed[index], self.torque[index]) <= 0:
                 raise InputError(f"a speed or torque limit of '{name}' is not positive")
+            for kind, gains, most in zip(("kp", "kd"), (self.kp, self.kd), hardware.gain_limits or (), strict=False):
+                if gains[index] > most:
+                    raise InputError(f"its {kind} of '{name}' is {gains[index]:.4g}, and the most allowed {most:g}")
 
 
 def _require_same_signals(terms: Terms, hardware: Hardware) -> None:
@@ -102,6 +114,8 @@ def _require_same_signals(terms: Terms, hardware: Hardware) -> None:
     if extra := [name for name in hardware.joints if name not in terms.joints]:
         raise InputError(f"it has no target for the robot's joint '{extra[0]}'")
     places(terms.joints, hardware.joints)
+    if terms.control_hz > hardware.rate_hz:
+        raise InputError(f"it runs at {terms.control_hz:g} Hz, and the driver at {hardware.rate_hz:g} at most")
     if terms.joints and terms.drive != hardware.drive:
         raise InputError(f"its drive is '{terms.drive}', and the robot's is '{hardware.drive}'")
 

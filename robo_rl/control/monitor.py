@@ -23,8 +23,9 @@ class Monitor:
         self.low = np.r_[limits.low - margin, -loads, -others].clip(-HUGE, HUGE)
         self.high = np.r_[limits.high + margin, loads, others].clip(-HUGE, HUGE)
         self.timeouts = [safety.input_timeout + extra for extra in hardware.intervals or [0.0] * len(hardware.sources)]
-        self.finite = self.positions_in_range = False  # of the last reading
+        self.finite = False  # of the last reading
         self._nearest, self._outside = np.zeros_like(self.low), np.zeros(len(self.low), bool)
+        self.joints_outside = self._outside[: len(hardware.joints)]  # whose position is out of range, or NaN
         self._since: dict[int, float] = {}  # since when each value is out of bounds; -1 is the tilt
         self._in_gap = False
 
@@ -33,7 +34,6 @@ class Monitor:
         np.minimum(np.maximum(sensors, self.low, out=self._nearest), self.high, out=self._nearest)
         outside = np.not_equal(self._nearest, sensors, out=self._outside).nonzero()[0].tolist()  # NaN is among them
         self.finite = not outside or bool((np.abs(sensors) < HUGE).all())
-        self.positions_in_range = self.finite and not (outside and outside[0] < len(reading.joint_pos))
         if cause := self._stale(now) or reading.fault:
             return cause
         if not self.finite:

@@ -53,13 +53,17 @@ class Keyboard(Pilot):
     ARROWS: ClassVar = {"A": "w", "B": "s", "D": "q", "C": "e"}
     STEPS: ClassVar = {"\n": "next", "h": "hold", "x": "end", "y": "yes", "n": "no"}
 
-    def __init__(self) -> None:
+    def __init__(self, needed: bool) -> None:
+        """If it is `needed`, the end of piped input trips, as a terminal's always does."""
         self.file, self.speed = sys.stdin.fileno(), 4 / 9
         self._held = [(0, -math.inf)] * 3  # each axis's direction, and until when
         self._terminal = termios.tcgetattr(self.file) if os.isatty(self.file) else None
-        self._open = True
+        self._open, self._needed = True, needed or bool(self._terminal)
         if self._terminal:
             tty.setcbreak(self.file)
+            mode = termios.tcgetattr(self.file)
+            mode[0] &= ~termios.IXON  # Ctrl-S is next to a driving key, and would freeze the output
+            termios.tcsetattr(self.file, termios.TCSANOW, mode)
 
     def _typed(self) -> str | None:
         """None once the input has closed."""
@@ -74,7 +78,7 @@ class Keyboard(Pilot):
         wishes, now = Wishes(), time.monotonic()
         typed = self._typed() if self._open else ""
         if typed is None:
-            self._open, wishes.stop = False, "the terminal was closed" if self._terminal else ""
+            self._open, wishes.stop = False, "the keyboard's input was closed" * self._needed
         keys = re.sub(r"\x1b(?:\[[\d;]*|O)(.)", lambda found: self.ARROWS.get(found[1], ""), typed or "")
         for key in keys.lower():
             if key == " ":

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
+from onnxruntime import RunOptions
 
+from robo_rl.control.commands import command_range
 from robo_rl.control.fit import OWN_INPUTS, Terms, places
 from robo_rl.control.frame import ASKED, Frame
 from robo_rl.drivers.driver import Hardware
@@ -49,8 +51,10 @@ def _buffer(shapes: Mapping[str, tuple[int, ...]]) -> tuple[NDArray[np.float32],
 class Runner:
     """One policy. Its joints are gathered from the frame, and its targets scattered into it, by name."""
 
-    def __init__(self, policy: Policy, frame: Frame, hardware: Hardware, is_inner: bool = False) -> None:
-        self.policy, self.frame = policy, frame
+    def __init__(
+        self, policy: Policy, frame: Frame, hardware: Hardware, options: RunOptions = None, is_inner: bool = False
+    ) -> None:
+        self.policy, self.frame, self.options = policy, frame, options
         order = places(policy.metadata.joints, hardware.joints)
 
         def indices(names: Mapping[str, str]) -> NDArray[np.intp]:
@@ -79,7 +83,7 @@ class Runner:
 
     def step(self) -> None:
         self._sensed[:] = self.frame.values.take(self._gather, out=self._gathered, mode="clip")
-        self.policy.session.run_with_iobinding(self._binding)
+        self.policy.session.run_with_iobinding(self._binding, self.options)
         self.frame.values[self._scatter], self._gather = self._sent, self._later
         if "state" in self.inputs:
             self.inputs["state"][:] = self.outputs["next_state"]
@@ -88,10 +92,14 @@ class Runner:
 class Cascade:
     """An outer policy that commands an inner one, each at its own rate."""
 
-    def __init__(self, outer: Policy, inner: Policy, frame: Frame, hardware: Hardware) -> None:
-        self.outer, self.inner = Runner(outer, frame, hardware), Runner(inner, frame, hardware, is_inner=True)
+    def __init__(
+        self, outer: Policy, inner: Policy, frame: Frame, hardware: Hardware, options: RunOptions = None
+    ) -> None:
+        self.outer = Runner(outer, frame, hardware, options)
+        self.inner = Runner(inner, frame, hardware, options, is_inner=True)
         taken = [field.name for field in inner.metadata.command]
         self._fields = [taken.index(field.name) for field in outer.metadata.command_out]
+        self._range = command_range([inner.metadata.command[index] for index in self._fields])
         self._rates, self._due = (outer.metadata.control_hz, inner.metadata.control_hz), 0.0
         self.resting = False  # while true, the inner policy is told to stand
 
@@ -105,5 +113,6 @@ class Cascade:
             self.outer.step()
             self._due += self._rates[1]
         self._due -= self._rates[0]
-        self.inner.inputs["command"][0, self._fields] = 0.0 if self.resting else self.outer.outputs["command_out"][0]
+        given = self.outer.outputs["command_out"][0].clip(*self._range)
+        self.inner.inputs["command"][0, self._fields] = 0.0 if self.resting else given
         self.inner.step()

@@ -13,7 +13,7 @@ from robo_rl.control.fit import Limits, Terms
 from robo_rl.control.frame import ASKED, MODE, STARTS, Frame, Mode
 from robo_rl.control.monitor import HUGE, Monitor
 from robo_rl.control.safety import Safety
-from robo_rl.drivers.driver import STOP, Hardware
+from robo_rl.drivers.driver import STOP, Command, Hardware
 from robo_rl.errors import InputError
 
 RAMP_SPEED = 1.0  # rad/s; a longer way takes longer than the ramp's time
@@ -53,29 +53,39 @@ class Supervisor:
         reading, fault = self.frame.reading, self.monitor.fault(now, self.safety.dwell)
         if self.monitor.finite:
             self._pos[:], self._vel[:] = reading.joint_pos, reading.joint_vel
-        if self.monitor.positions_in_range:
-            self._sound_pos[:] = reading.joint_pos
+        if self.mode is Mode.PASSIVE and not self._planned[1].any():  # nothing is held, and no better pose is known
+            self._sound_pos[:] = self._pos
+        np.copyto(self._sound_pos, reading.joint_pos, where=~self.monitor.joints_outside)
         if reading.buttons & STOP:
             self.trip("emergency stop from the robot's remote")
         elif fault and self.mode is not Mode.PASSIVE:
             self.trip(fault)
 
-    def trip(self, cause: str) -> None:
-        """The first cause stays, until `reset`."""
+    def take_over(self, last: Command) -> None:
+        """Goes on from another supervisor's last command."""
+        self._planned[:] = last.joint_target, last.kp, last.kd
+        self._pos[:] = self._sound_pos[:] = self.frame.command.joint_target[:] = last.joint_target
+        self.mode = Mode.HOLD if last.kp.any() else Mode.PASSIVE
+
+    def trip(self, cause: str, orderly: bool = False) -> None:
+        """The first cause stays, until `reset`. At an `orderly` end an arm keeps its targets, and so doesn't sag."""
         if self.mode is Mode.SAFE:
             return
         target, kp, kd = self._planned
         if self.hardware.safe == "damp":
             kp[:], kd[:] = 0.0, np.maximum(self._gains[1], self.hardware.damping)
         elif self.mode is not Mode.PASSIVE or not kp.any():  # after a reset it is still holding
-            keeps = self._grips & (kp > 0)
+            keeps = (self._grips | orderly) & (kp > 0)
             target[:], (kp[:], kd[:]) = np.where(keeps, self.frame.command.joint_target, self._sound_pos), self._gains
         self.cause, self.trips = cause, self.trips + 1
         self._enter(Mode.SAFE)
 
-    def require_sound(self, now: float, step: str) -> None:
+    def present_fault(self, now: float) -> str | None:
         pressed = "the remote's stop is pressed" if self.frame.reading.buttons & STOP else None
-        if fault := self.monitor.fault(now, 0.0) or pressed:
+        return self.monitor.fault(now, 0.0) or pressed
+
+    def require_sound(self, now: float, step: str) -> None:
+        if fault := self.present_fault(now):
             raise InputError(f"cannot {step}: {fault}. Put that right first")
 
     def require(self, step: str, *modes: Mode) -> None:

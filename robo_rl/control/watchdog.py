@@ -15,6 +15,8 @@ from contextlib import closing, suppress
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from robo_rl.control import links
 from robo_rl.control.fit import Terms
 from robo_rl.control.frame import BUTTONS, ERRORS, LATENCY, LATENESS, MISSED, TICKS, TIME, Mode
@@ -49,6 +51,8 @@ class Watchdog:
         self._waiting_since: float | None = None  # for an answer
         self._late_share = 0.0
         self._orderly = False  # whether going safe is only the end that was asked for
+        self._unheard_trip = ""
+        driver.wait = self._wait_while_arming
         self._await_sources()
 
     def _await_sources(self) -> None:
@@ -68,6 +72,9 @@ class Watchdog:
         while (now := time.monotonic()) < self.ends_at:
             collector.tidy(now)
             self._tick()
+        if self._unheard_trip:  # only now, as a terminal that takes no output would block the loop
+            with suppress(OSError):
+                print(f"robo-rl: safety trip: {self._unheard_trip}", file=sys.stderr, flush=True)
 
     def _use_driver(self, call: Callable[[Any], None], argument: object) -> None:
         """Whatever goes wrong in it, the loop goes on, and keeps trying to send the safe command."""
@@ -154,7 +161,9 @@ class Watchdog:
 
     def _obey(self, request: links.Message) -> None:
         supervisor, step = self.supervisor, request["step"]
-        if step == "stop":
+        if step == "ping":
+            pass
+        elif step == "stop":
             supervisor.trip(request["cause"])
             self._write(time.monotonic())
         elif step == "end":
@@ -172,18 +181,14 @@ class Watchdog:
             {"start": supervisor.start, "hold": supervisor.hold}[step]()
 
     def _arm(self, in_place: bool) -> None:
-        self.supervisor.require("arm", Mode.PASSIVE)
-        self.supervisor.require_sound(time.monotonic(), "arm")
+        supervisor = self.supervisor
+        supervisor.require("arm", Mode.PASSIVE)
+        supervisor.require_sound(time.monotonic(), "arm")
         if not self.enabled and not self.dry_run:
             self._enable()
-            # That may have taken seconds, in which a stop may have been asked for.
-            self._serve()
-        if self.supervisor.mode is Mode.PASSIVE:
-            try:
-                self.supervisor.arm(time.monotonic(), in_place)
-            except InputError as error:  # the motors are ours by now, and need a command
-                self.supervisor.trip(str(error).partition(". Put")[0])
-        self.supervisor.require("arm", Mode.RAMP)
+        if fault := supervisor.present_fault(now := time.monotonic()):  # the motors are ours, and need a command
+            supervisor.trip(fault)
+        supervisor.arm(now, in_place)
 
     def _enable(self) -> None:
         try:
@@ -194,12 +199,27 @@ class Watchdog:
             raise InputError(f"cannot arm: {first_line(error)}. Check the connection") from None
         finally:
             self._restart_clock()
-        self.enabled = True
+        # What waited to be read in the meantime may be seconds old, so the ramp starts from a later sample.
         self._use_driver(self.driver.read, self.frame.reading)
-        self.supervisor.check(time.monotonic())
+        flushed, heard = time.monotonic(), self.frame.reading.heard
+        while (heard < flushed).any() and time.monotonic() - flushed <= max(self.supervisor.monitor.timeouts):
+            self._tick()
+        self.enabled = True
+        self.ends_at += LINGER  # if it was told to end meanwhile
 
-    def rescue(self, cause: str) -> None:
-        """In place of a watchdog that failed, and left its last command in force."""
+    def _wait_while_arming(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        self._restart_clock()
+        while True:
+            self._tick()
+            self.supervisor.require("arm", Mode.PASSIVE)
+            self.supervisor.require_sound(now := time.monotonic(), "arm")
+            if now >= end:
+                return
+
+    def rescue(self, cause: str, frame: list[float]) -> None:
+        """In place of a watchdog that failed, and left the command of `frame` in force."""
+        self.supervisor.take_over(self.frame.filled(np.array(frame).tobytes()).command)
         self.supervisor.check(time.monotonic())
         self.enabled = True
         self._end(cause)
@@ -211,7 +231,7 @@ class Watchdog:
     def _end(self, cause: str, orderly: bool = False) -> None:
         if self.ends_at == math.inf:
             self._orderly = orderly
-            self.supervisor.trip(cause)
+            self.supervisor.trip(cause, orderly)
             self._write(time.monotonic())
             self.ends_at = time.monotonic() + LINGER * (self.enabled and self.driver.real)
 
@@ -221,8 +241,7 @@ class Watchdog:
         event |= {"time": time.monotonic(), "tripped": supervisor.mode is Mode.SAFE and not self._orderly}
         links.tell(self.log, event)
         if not links.tell(self.talk, event) and event["tripped"]:
-            with suppress(OSError):  # nobody else is left to say it
-                print(f"robo-rl: safety trip: {supervisor.cause}", file=sys.stderr, flush=True)
+            self._unheard_trip = supervisor.cause
 
 
 def main() -> None:
@@ -242,7 +261,7 @@ def main() -> None:
             signal.signal(ending, lambda number, _: setattr(watchdog, "signalled", number))
         watchdog.signalled = next(iter(signals), 0)
         if setup["rescue"]:
-            watchdog.rescue(setup["rescue"])
+            watchdog.rescue(**setup["rescue"])
         hardware = watchdog.supervisor.hardware
         realtime = setup["realtime"] and hasten(WATCHDOG_PRIORITY, setup["cpu"])
         ready = {"hardware": asdict(hardware), "notes": driver.notes, "realtime": realtime}

@@ -1,12 +1,15 @@
 """What a driver is. All values are in SI units, and arrays over joints are in the order of `Hardware.joints`."""
 
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+
+from robo_rl.errors import unknown
 
 Array = NDArray[np.float64]
 ARM, RUN, HOLD, STOP = 1, 2, 4, 8  # bits of `Reading.buttons`
@@ -42,10 +45,15 @@ class Hardware:
     vel_limits: Sequence[float | None] = ()
     torque_limits: Sequence[float | None] = ()
     twist_limits: Sequence[float] = (0.0, 0.0)  # m/s and rad/s, for `base_twist`
+    gain_limits: Sequence[float] | None = None  # the highest kp and kd that a policy may have
     damping: float = 0.0  # the least kd of a damped joint
     standing_kp: float = 0.0  # the least kp in ramp and hold, as legs would sag at a policy's; kd is then `damping`
     stiffness: float | None = None  # the kp of a servo's own loop
     grippers: Sequence[str] = ()  # joints that keep their last target, and so their grip, when the arm holds
+
+    def __post_init__(self) -> None:
+        if self.safe not in (states := ("damp", "hold", "stop")):
+            raise unknown("safe state", self.safe, states)
 
 
 @dataclass
@@ -97,6 +105,7 @@ class Driver(ABC):
     options: Any
     wanted: Wanted
     notes: list[str] = field(default_factory=list)  # for the user, shown after `connect`
+    wait: Callable[[float], None] = time.sleep  # for `enable`. It goes on reading, and raises after a stop
 
     @abstractmethod
     def connect(self) -> Hardware:
@@ -107,7 +116,7 @@ class Driver(ABC):
         """Must return well within a period, with or without news."""
 
     def enable(self) -> None:  # noqa: B027
-        """Takes the motors over, where they are. It may take seconds."""
+        """Takes the motors over, where they are. It may take seconds, which it should spend in `wait`."""
 
     @abstractmethod
     def write(self, command: Command) -> None:

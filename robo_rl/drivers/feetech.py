@@ -23,7 +23,7 @@ MULTI_TURN = 0x10  # a bit of PHASE
 class FeetechOptions:
     port: Annotated[str | None, Doc("the arm's serial port, such as /dev/ttyACM0")] = None
     calibration: Annotated[str | None, Doc("a file from 'robo-rl calibrate' or LeRobot, or the arm's id there")] = None
-    baud: Annotated[int, Doc("of the bus", 1200, 4_000_000)] = 1_000_000
+    baud: Annotated[int, Doc("of the bus", *feetech.BAUDS)] = 1_000_000
     reply_timeout: Annotated[float, Doc("after which a servo is asked again, twice at most, s", 0.001, 0.1)] = 0.005
 
 

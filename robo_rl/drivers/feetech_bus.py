@@ -13,6 +13,7 @@ from robo_rl.errors import InputError
 
 PING, READ, WRITE, SYNC_READ, SYNC_WRITE = 0x01, 0x02, 0x03, 0x82, 0x83
 BROADCAST, HEADER, LONGEST = 0xFE, b"\xff\xff", 250
+BAUDS = (1200, 4_000_000)  # lowest and highest
 TICKS, STS3215 = 4096, 777  # to a turn; its product number
 ERRORS = {0x01: "its voltage", 0x02: "its angle sensor", 0x04: "overheating", 0x08: "overcurrent", 0x20: "overload"}
 OVERLOAD = 0x20

@@ -28,6 +28,8 @@ def calibrate(
 
     `wait` shows an instruction, and returns once it has been followed. Until the last one, only the torque is changed.
     """
+    if not feetech.BAUDS[0] <= baud <= feetech.BAUDS[1]:
+        raise InputError(f"--baud is {baud}. Give the bus's rate, which is 1000000 as the arm is shipped")
     path = output_file(out)
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists already. Choose another --out, or replace it with --overwrite")

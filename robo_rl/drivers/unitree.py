@@ -42,6 +42,8 @@ class UnitreeDriver(Driver):
         self.state, self.command = wire.Message(model.family, "LowState"), wire.Message(model.family, "LowCmd")
         self._lay_out(len(model.motors))
         self._tick, self._damaged = 0, 0
+        if self.is_g1:
+            self.notes.append("the G1 balances only while the policy runs. Hang it in its gantry before you arm")
         _, low, high, speeds, torques = zip(*model.motors, strict=True)
         return Hardware(
             model.title,
@@ -55,6 +57,7 @@ class UnitreeDriver(Driver):
             pos_limits=[*zip(low, high, strict=True)],
             vel_limits=speeds,
             torque_limits=torques,
+            gain_limits=model.gain_limits,
             damping=model.damping,
             standing_kp=model.standing_kp,
         )
@@ -110,7 +113,7 @@ class UnitreeDriver(Driver):
             self._release_built_in_controller()
         # A reader of our own would also hear our writer, which has sent nothing so far.
         self.commands.listen()
-        time.sleep(LISTENING_TIME)
+        self.wait(LISTENING_TIME)
         others, self.commands.reader = self.commands.take(), None
         if others:
             raise InputError(f"cannot arm: another program is publishing on {COMMAND}. End it first")
@@ -120,13 +123,13 @@ class UnitreeDriver(Driver):
     def _release_built_in_controller(self) -> None:
         switcher = Service(self.network, "motion_switcher")
         for attempt in range(RELEASE_TRIES):
-            if not (active := switcher.call(CHECK_MODE).get("name")):
+            if not (active := switcher.call(CHECK_MODE, self.wait).get("name")):
                 return
             if attempt == 0 and self.model.lies_down:
-                Service(self.network, "sport").call(STAND_DOWN)
-                time.sleep(LYING_DOWN_TIME)
-            switcher.call(RELEASE_MODE)
-            time.sleep(RELEASE_TIME)
+                Service(self.network, "sport").call(STAND_DOWN, self.wait)
+                self.wait(LYING_DOWN_TIME)
+            switcher.call(RELEASE_MODE, self.wait)
+            self.wait(RELEASE_TIME)
         raise InputError(f"cannot arm: the built-in controller '{active}' stays on. Switch it off with the remote")
 
     def write(self, command: Command) -> None:

@@ -3,6 +3,7 @@
 import json
 import socket
 import time
+from collections.abc import Callable
 from typing import Any
 from xml.sax.saxutils import quoteattr
 
@@ -58,14 +59,14 @@ class Service:
     def take(self) -> list[Any]:
         return [sample for sample in self.reader.take(16) if sample.sample_info.valid_data]
 
-    def call(self, api_id: int) -> dict[str, Any]:
+    def call(self, api_id: int, wait: Callable[[float], None]) -> dict[str, Any]:
         """Asks again until it is answered: these requests do no harm twice, and discovery can lose the first."""
         identity = api("RequestIdentity", time.monotonic_ns(), api_id)
         header = api("RequestHeader", identity, api("RequestLease", 0), api("RequestPolicy", 0, False))
         for attempt in range(int(ANSWER_TIMEOUT / 0.02)):
             if attempt % 25 == 0:
                 self.writer.write(api("Request", header, "{}", []))
-            time.sleep(0.02)
+            wait(0.02)
             for response in self.take():
                 if response.header.identity == identity:
                     return self._content(api_id, response)

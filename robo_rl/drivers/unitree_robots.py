@@ -12,6 +12,7 @@ class Model:
     mass: float
     damping: float  # the kd with which it sinks to the ground
     standing_kp: float
+    gain_limits: tuple[float, float]  # kp and kd. They are our choice, well above what policies use
     motors: list[Motor]
     lies_down: bool  # before its built-in controller is released. A G1 hangs in its gantry instead
 
@@ -62,8 +63,8 @@ def _both_sides(left: list[Motor]) -> list[Motor]:
 _GO2 = [motor for leg in ("FR", "FL", "RR", "RL") for motor in _go2_leg(leg)]
 _G1 = _both_sides(_G1_LEFT_LEG) + _G1_WAIST + _both_sides(_G1_LEFT_ARM)
 MODELS = {
-    "go2": Model("the Unitree Go2", "unitree_go", 15.2, 3.0, 60.0, _GO2, lies_down=True),
-    "g1": Model("the Unitree G1", "unitree_hg", 35.0, 8.0, 0.0, _G1, lies_down=False),
+    "go2": Model("the Unitree Go2", "unitree_go", 15.2, 3.0, 60.0, (200.0, 12.0), _GO2, lies_down=True),
+    "g1": Model("the Unitree G1", "unitree_hg", 35.0, 8.0, 0.0, (600.0, 25.0), _G1, lies_down=False),
 }
 G1_WITH_29_JOINTS = (0, 2, 5)  # values of `mode_machine`; 0 is a simulator's
 HOTTEST_CASING, HOTTEST_WINDING = 85, 120  # degrees Celsius

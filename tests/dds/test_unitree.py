@@ -104,6 +104,16 @@ def test_each_fault_of_the_robot_trips_with_its_cause(domain):
             robot.order("mend")
 
 
+@pytest.mark.parametrize(("order", "cause"), [("press Select", "emergency stop"), ("silence 30", "stale input")])
+def test_a_stop_or_silence_while_the_go2_lies_down_ends_the_arming(domain, order, cause):
+    with emulated("unitree", "--domain", domain) as robot, deployed("walk-go2", domain, "--arm") as process:
+        read_until(process.stderr, "mode: passive")
+        eventually(lambda: robot.status()["base_pos"][2] < 0.2)
+        robot.order(order)
+        assert cause in process.communicate()[1]
+        assert (robot.status()["commands"], robot.status()["built_in"]) == (0, "normal")
+
+
 def test_the_wrong_robot_or_a_second_writer_is_named_and_gets_no_command(domain):
     with deployed("walk-go2", domain, "--arm") as process:
         assert ("rt/lowstate. No robot is on interface 'lo'" in process.communicate()[1], process.returncode) == (
