@@ -47,8 +47,8 @@ policies: .venv/installed
 	$(call ship,fly-crazyflie,fly --threads 2)
 	$(call ship,walk-go2,walk --threads 1 --seed 1 --ppo.iterations 400)
 	$(call ship,walk-g1,walk --threads 1 --seed 4 --robot g1)
-	$(call ship,walk-go2-blind,walk --threads 1 --seed 2 --terrain rough)
-	$(call ship,walk-go2-scan,walk --threads 1 --seed 5 --terrain rough --height-scan)
+	$(call ship,walk-go2-blind,walk --threads 1 --seed 5 --terrain rough)
+	$(call ship,walk-go2-scan,walk --threads 1 --seed 9 --terrain rough --height-scan)
 
 ship = run=$$(mktemp -d) && $(BIN)/robo-rl train $(2) --out $$run \
 	&& $(BIN)/robo-rl check $$run --seed 1 --report $$run/check.json \
