@@ -12,8 +12,10 @@ ARGUMENTS = {  # name to type, default and meaning
     "options": (str, "", "the driver's and the supervisor's, such as 'interface=eth0 safety.tilt=0.8'"),
     "inner": (str, "", "a policy that takes the first one's command_out"),
     "record": (str, "", "a new .mcap file; by default one in runs/"),
+    "dry_run": (bool, "false", "read the robot and run the policy, but send nothing"),
     "arm": (bool, "false", "move at once, without a call of the arm service"),
     "enable_stamped_cmd_vel": (bool, "false", "cmd_vel is a TwistStamped, not a Twist"),
+    "goal_frame": (str, "odom", "the frame of the robot's position, and so of a goal"),
     "patience": (float, "0.0", "seconds for which to try again while the robot is silent"),
     "use_sim_time": (bool, "false", "stamp messages by /clock"),
 }
@@ -27,6 +29,13 @@ def generate_launch_description() -> LaunchDescription:
     values = {
         name: ParameterValue(LaunchConfiguration(name), value_type=kind) for name, (kind, *_) in ARGUMENTS.items()
     }
-    parameters = [{**values, "autostart": True}]
-    node = Node(package="robo_rl_ros", executable="policy", parameters=parameters, output="screen", on_exit=Shutdown())
-    return LaunchDescription([*declared, node])
+    steering = DeclareLaunchArgument("cmd_vel", default_value="cmd_vel", description="the topic that steers the policy")
+    node = Node(
+        package="robo_rl_ros",
+        executable="policy",
+        parameters=[{**values, "autostart": True}],
+        remappings=[("cmd_vel", LaunchConfiguration("cmd_vel"))],
+        output="screen",
+        on_exit=Shutdown(),
+    )
+    return LaunchDescription([*declared, steering, node])

@@ -1,11 +1,16 @@
 """A policy and its simulated robot, armed at once. Steer it on /cmd_vel. Other arguments are robot.launch.py's."""
 
+from pathlib import Path
+
 from launch import LaunchDescription
-from launch.actions import DeclareLaunchArgument, IncludeLaunchDescription, Shutdown
+from launch.actions import DeclareLaunchArgument, IncludeLaunchDescription, SetLaunchConfiguration, Shutdown
 from launch.conditions import IfCondition
-from launch.substitutions import EqualsSubstitution, LaunchConfiguration, PathJoinSubstitution, ThisLaunchFileDir
+from launch.substitutions import EqualsSubstitution, LaunchConfiguration
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
+
+# It arms by itself, so its commands go to names on which no real robot in the same domain listens.
+PREFIX = "simulated_"
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -21,13 +26,18 @@ def generate_launch_description() -> LaunchDescription:
             Node(
                 package="robo_rl_ros",
                 executable="simulator",
-                parameters=[simulated],
+                parameters=[{**simulated, "prefix": PREFIX}],
                 output="screen",
                 condition=IfCondition(over_topics),
                 on_exit=Shutdown(),
             ),
+            SetLaunchConfiguration(
+                "options",
+                [LaunchConfiguration("options", default=""), f" prefix={PREFIX}"],
+                condition=IfCondition(over_topics),
+            ),
             IncludeLaunchDescription(
-                PathJoinSubstitution([ThisLaunchFileDir(), "robot.launch.py"]),
+                str(Path(__file__).with_name("robot.launch.py")),  # a plain path, so that --show-args follows it
                 launch_arguments={
                     **{name: LaunchConfiguration(name) for name in ("policy", "driver", "arm")},
                     "patience": "20.0",

@@ -25,6 +25,7 @@ from robo_rl.settings import Doc
 # What each way of commanding sends, one forward controller for each.
 SENT = {"position": ["position"], "gains": ["position", "kp", "kd"], "effort": ["effort"], "velocity": ["velocity"]}
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+STRAGGLERS = 0.3  # s by which one node may be discovered after the others
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class RosOptions:
         "cmd_vel"
     )
     namespace: Annotated[str, Doc("of all these names")] = "/"
+    prefix: Annotated[str, Doc("before the names that commands go to: the controllers' and cmd_vel")] = ""
     imu_rpy: Annotated[tuple[float, ...], Doc("the IMU's mounting on the base, as in URDF, rad")] = (0.0, 0.0, 0.0)
     gyro_frame: Annotated[Literal["body", "world"], Doc("of the IMU's angular velocity")] = "body"
     send: Annotated[
@@ -54,7 +56,7 @@ class RosOptions:
     max_speed: Annotated[float, Doc("of a twist, m/s", 0)] = 0.5
     max_yaw_rate: Annotated[float, Doc("of a twist, rad/s", 0)] = 3.0
     rate: Annotated[float, Doc("of joint commands, at most, Hz", 1, 2000)] = 250.0
-    discovery: Annotated[float, Doc("time to wait for topics and controllers, s", 0.1, 30)] = 1.5
+    discovery: Annotated[float, Doc("time to wait for each topic and controller, s", 0.1, 30)] = 1.5
 
 
 def waiting(subscription: Any) -> Iterator[Any]:
@@ -64,15 +66,16 @@ def waiting(subscription: Any) -> Iterator[Any]:
             yield taken[0]
 
 
-def listen(node: Any, kind: Any, topic: str, depth: int = 1) -> Any:
+def listen(node: Any, kind: Any, topic: str, depth: int = 1, callback: Callable[[Any], None] | None = None) -> Any:
     """Best effort hears every kind of publisher. A reliable subscriber would not hear a best-effort sensor."""
     qos = QoSProfile(depth=depth, reliability=ReliabilityPolicy.BEST_EFFORT)
-    return node.create_subscription(kind, topic, lambda message: None, qos)
+    return node.create_subscription(kind, topic, callback or (lambda message: None), qos)
 
 
 class RosDriver(Driver):
     Options = RosOptions
     context: Any = None
+    executor: Any = None
 
     def connect(self) -> Hardware:
         options, wanted = self.options, self.wanted
@@ -85,9 +88,7 @@ class RosDriver(Driver):
                 namespace=options.namespace,
                 start_parameter_services=False,
             )
-            self._deadline = time.monotonic() + options.discovery
-            self.sensors = self._subscribe()
-            description = self.node.create_subscription(String, "robot_description", lambda message: None, LATCHED)
+            self.executor, self.sensors = SingleThreadedExecutor(context=self.context), self._subscribe()
             for topic in self.sensors:
                 if not self._found(lambda topic=topic: self.node.count_publishers(topic)):  # type: ignore[misc]
                     raise InputError(f"nothing came from {topic}. {self.silence(topic)}")
@@ -114,7 +115,7 @@ class RosDriver(Driver):
             rate_hz=50 if self.twist else options.rate,
             twist_limits=(options.max_speed, options.max_yaw_rate),
             grippers=grippers_among(wanted.joints, options.grippers),
-            **self._described(description),
+            **self._described(),
         )
 
     def _usual_way(self) -> str:
@@ -122,8 +123,9 @@ class RosDriver(Driver):
             return "velocity"
         return "position" if self.wanted.drive == "servo" else "gains"
 
-    def _found(self, condition: Callable[[], Any]) -> Any:
-        while not (found := condition()) and time.monotonic() < self._deadline:
+    def _found(self, condition: Callable[[], Any], seconds: float | None = None) -> Any:
+        deadline = time.monotonic() + (self.options.discovery if seconds is None else seconds)
+        while not (found := condition()) and time.monotonic() < deadline:
             time.sleep(0.02)
         return found
 
@@ -148,12 +150,14 @@ class RosDriver(Driver):
         return subscribed
 
     def _twist_publisher(self) -> Any:
-        topic = self.node.resolve_topic_name(self.options.cmd_vel)
+        topic = self.node.resolve_topic_name(self.options.prefix + self.options.cmd_vel)
         kinds = {each.topic_type for each in self._found(lambda: self.node.get_subscriptions_info_by_topic(topic))}
         known = {"geometry_msgs/msg/Twist": Twist, "geometry_msgs/msg/TwistStamped": TwistStamped}
+        if not kinds:
+            raise InputError(f"nobody takes {topic}. Start the base, or name its topic with --cmd-vel")
         if len(kinds) != 1 or not kinds < {*known}:
-            takers = " and ".join(sorted(kinds)) or "nobody"
-            raise InputError(f"{topic} is taken by {takers}. Name the base's topic with --cmd-vel, and start the base")
+            takers = " and ".join(sorted(kinds))
+            raise InputError(f"{topic} is taken as {takers}. Name a topic of the base alone with --cmd-vel")
         return self.node.create_publisher(known[min(kinds)], topic, 1)
 
     def _outlets(self, send: str) -> dict[str, tuple[Any, list[int]]]:
@@ -162,7 +166,7 @@ class RosDriver(Driver):
         if len(controllers) != len(SENT[send]):
             raise InputError(f"--controllers needs one name for each of: {', '.join(SENT[send])}")
         outlets, joints = {}, [*self.wanted.joints]
-        for what, controller in zip(SENT[send], controllers, strict=True):
+        for what, controller in zip(SENT[send], [self.options.prefix + name for name in controllers], strict=True):
             publisher = self.node.create_publisher(Float64MultiArray, f"{controller}/commands", 1)
             if not self._found(publisher.get_subscription_count):
                 raise InputError(f"nobody takes {publisher.topic_name}. Start that controller, or see --send")
@@ -178,21 +182,29 @@ class RosDriver(Driver):
         if self.options.joint_order:
             return self.options.joint_order.replace(",", " ").split()
         client = self.node.create_client(GetParameters, f"{controller}/get_parameters")
-        executor = SingleThreadedExecutor(context=self.context)
-        for _ in range(3):  # a first request can be lost while the two are still discovering each other
-            if client.wait_for_service(self.options.discovery / 3):
-                answer = client.call_async(GetParameters.Request(names=["joints"]))
-                rclpy.spin_until_future_complete(self.node, answer, executor, self.options.discovery / 3)
-                if answer.done() and answer.result().values:
-                    return [*answer.result().values[0].string_array_value]
-        raise InputError(f"'{controller}' does not tell its parameter 'joints'. Start it, or give --joint-order")
+        asked: list[Any] = []
 
-    def _described(self, description: Any) -> dict[str, Any]:
-        self._deadline = time.monotonic() + self.options.discovery * bool(description.get_publisher_count())
+        def ask_again() -> list[Any]:  # a first request can be lost while the two are still discovering each other
+            if client.service_is_ready():
+                asked.append(client.call_async(GetParameters.Request(names=["joints"])))
+                rclpy.spin_until_future_complete(self.node, asked[-1], self.executor, 0.25)
+            return [value for answer in asked if answer.done() for value in answer.result().values]
+
+        if values := self._found(ask_again):
+            return [*values[0].string_array_value]
+        raise InputError(f"nobody tells the parameter 'joints' of '{controller}'. Start it, or give --joint-order")
+
+    def _described(self) -> dict[str, Any]:
+        """A description that is offered must come: its limits would otherwise hold in some runs, and not in others."""
+        # Not earlier: the executor that asks the controllers would take its one message.
+        description = self.node.create_subscription(String, "robot_description", lambda message: None, LATCHED)
+        topic = description.topic_name
+        if not self._found(lambda: self.node.count_publishers(topic), STRAGGLERS):
+            self.notes.append(f"there is no {topic}, so the robot's mass and limits are not compared")
+            return {}
         if messages := self._found(lambda: [*waiting(description)]):
             return stated_in_urdf(messages[-1].data, self.wanted.joints)
-        self.notes.append(f"there is no {description.topic_name}, so the robot's mass and limits are not compared")
-        return {}
+        raise InputError(f"nothing came from {topic}, though it has a publisher. Latch it, or raise --discovery")
 
     def read(self, reading: Reading) -> None:
         now, self._reading = time.monotonic(), reading
@@ -225,5 +237,7 @@ class RosDriver(Driver):
         return f"It has {count} publisher{'s' * (count != 1)}. {fix}"
 
     def close(self) -> None:
+        if self.executor:
+            self.executor.shutdown()
         if self.context:
             self.context.try_shutdown()

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
-from geometry_msgs.msg import Twist, Vector3
+from geometry_msgs.msg import PointStamped, Twist, TwistStamped, Vector3
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState
 from nav_msgs.msg import Odometry
@@ -22,7 +22,8 @@ from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
 import robo_rl
-from processes import QUICK, eventually, started
+from made_up import TWIST, linear_policy
+from processes import QUICK, eventually, read_until, started
 from robo_rl.drivers.ros import LATCHED
 
 ROOT, NODE = Path(__file__).parents[2], "/robo_rl_policy"
@@ -77,12 +78,12 @@ def test_the_go2_walks_on_cmd_vel_through_both_nodes(install, peer):
         twists = [message.twist.twist for message in odometry[first:]]
         return np.mean([[twist.linear.x, twist.linear.y, twist.angular.z] for twist in twists], 0)
 
-    settings = {"driver": "ros", "autostart": "true", "patience": 30.0, "use_sim_time": "true", "options": OPTIONS}
+    settings = {"driver": "ros", "autostart": "true", "patience": 30.0, "use_sim_time": "true"}
     with (
-        node(install, "simulator", policy="walk-go2"),
-        node(install, "policy", policy="walk-go2", **settings) as policy,
+        node(install, "simulator", policy="walk-go2", prefix="simulated_"),
+        node(install, "policy", policy="walk-go2", options=f"{OPTIONS} prefix=simulated_", **settings) as policy,
     ):
-        assert call(peer, "arm") == (True, "run")
+        assert eventually(lambda: "connecting" not in (answer := call(peer, "arm"))[1] and answer, 60) == (True, "run")
         steering = peer.repeat("cmd_vel", Twist(linear=Vector3(x=0.5), angular=Vector3(z=0.4)), 10)
         assert mean_twist(2) == pytest.approx([0.5, 0, 0.4], abs=0.1)
         steering.cancel()
@@ -90,8 +91,46 @@ def test_the_go2_walks_on_cmd_vel_through_both_nodes(install, peer):
         assert mean_twist(0.4) == pytest.approx([0, 0, 0], abs=0.05)
         assert Time.from_msg(clock[-1].clock) > Time.from_msg(clock[0].clock)
         assert peer.node.count_publishers("joint_states") == 1
+        assert peer.node.count_publishers("forward_position_controller/commands") == 0  # a real robot's
         policy.send_signal(signal.SIGKILL)
         eventually(lambda: odometry[-1].pose.pose.position.z < 0.15)
+        assert "not compared" not in read_until(policy.stderr, ": run")  # the robot's description was read
+
+
+def test_a_base_is_not_steered_by_its_own_twist_nor_by_a_goal_in_another_frame(install, peer):
+    sent, outputs = peer.collect(TwistStamped, "cmd_vel", 10), {"base_twist": ([0, 0], {"command": np.eye(3, 2)})}
+    linear_policy("steered.onnx", {"command": 3, "base_pos": 3}, outputs, command=TWIST)
+    linear_policy("to_goal.onnx", {"command": 3, "base_pos": 3}, outputs, command=[{"name": name} for name in "xyz"])
+    peer.repeat("odom", Odometry())
+    peer.repeat("goal", goal := PointStamped(), 10)
+    goal.header.frame_id, goal.point.x = "map", 0.25
+    with node(install, "policy", policy="steered.onnx", driver="ros", options=f"{OPTIONS} discovery=10") as process:
+        assert not transit(peer, "CONFIGURE")
+        read_until(process.stderr, "its own output on /cmd_vel")
+        assert swap(peer, "to_goal.onnx").successful and transit(peer, "CONFIGURE") and transit(peer, "ACTIVATE")
+        assert "no goal yet" in call(peer, "arm")[1]
+        goal.header.frame_id = "odom"
+        eventually(lambda: call(peer, "arm")[0])
+        eventually(lambda: sent and sent[-1].twist.linear.x == 0.25)
+
+
+def test_ctrl_c_ends_a_node_that_waits_for_its_robot(install, peer):
+    settings = {"autostart": "true", "arm": "true", "patience": 100.0, "options": "discovery=0.1"}
+    with node(install, "policy", policy="walk-go2", driver="ros", **settings) as process:
+        read_until(process.stderr, "nothing came from /joint_states")
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 0
+
+
+def test_options_are_read_strictly(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "ros2_ws" / "src" / "robo_rl_ros")
+    from robo_rl_ros.policy_node import settings_in
+
+    read = settings_in("imu-rpy=[0,0,1] realtime=False cpu=1 port='/dev/my arm'")
+    assert read == {"imu_rpy": ["0", "0", "1"], "realtime": False, "cpu": 1, "port": "/dev/my arm"}
+    for text in ("dry_run=1", "dry-run=true", "realtime=1", "cpu=[1]", "driver=sim", "interface"):
+        with pytest.raises(robo_rl.InputError):
+            settings_in(text)
 
 
 def test_the_lifecycle_the_services_and_a_swap(install, peer):

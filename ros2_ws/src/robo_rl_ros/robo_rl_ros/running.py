@@ -11,13 +11,14 @@ from rclpy.signals import SignalHandlerOptions
 from robo_rl import InputError
 
 BAD_INPUT = 2
+ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run(make_node: Callable[[], Any]) -> int:
     """The node needs `turn`, which must return often, and `close`, which gets the signal that ended it, if any."""
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     signals: list[signal.Signals] = []
-    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for ending in ENDINGS:
         signal.signal(ending, lambda number, _: signals.append(signal.Signals(number)))
     node = None
     try:
@@ -31,4 +32,6 @@ def run(make_node: Callable[[], Any]) -> int:
         if node:
             node.close(next(iter(signals), None))
         rclpy.try_shutdown()
+        for ending in ENDINGS:  # launch repeats a Ctrl-C, and Python drops its handlers as it exits
+            signal.signal(ending, signal.SIG_IGN)
     return 0

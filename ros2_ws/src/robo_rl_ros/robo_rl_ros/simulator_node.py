@@ -28,7 +28,7 @@ PERIOD, SLOW_EVERY = 0.004, 10  # s; odometry, frames and services come at every
 class SimulatorNode(Node):
     def __init__(self) -> None:
         super().__init__("robo_rl_simulator")
-        policy, given = (self.declare_parameter(name, "").value for name in ("policy", "robot"))
+        policy, given, prefix = (self.declare_parameter(name, "").value for name in ("policy", "robot", "prefix"))
         if not (policy or given):
             raise InputError("there is nothing to simulate. Set the parameter 'policy' or 'robot'")
         model = "" if given else load_policy(policy).metadata.robot_model
@@ -43,7 +43,7 @@ class SimulatorNode(Node):
         self.spinner.add_node(self)
         self.listener = rclpy.create_node("robo_rl_motors", namespace=self.get_namespace(), use_global_arguments=False)
         for what, values in fields.items():
-            name = f"forward_{what}_controller"
+            name = f"{prefix}forward_{what}_controller"
             controller = rclpy.create_node(name, namespace=self.get_namespace(), use_global_arguments=False)
             controller.declare_parameter("joints", joints)
             self.spinner.add_node(controller)
