@@ -12,6 +12,7 @@ def test_student_comes_to_act_like_its_teacher(tmp_path):
     errors = [row["imitation_error"] for row in history]
     assert np.mean(errors[40:45]) < 0.5 * np.mean(errors[:5])
     assert errors[45:] == [0] * 5 and history[-1]["kl"] > 0  # PPO has taken over
+    assert max(row["kl"] for row in history) < 0.02  # gently, or it would undo what was learned
 
 
 def test_blind_student_learns_from_a_teacher_that_sees_and_fine_tunes_without_it(tmp_path):

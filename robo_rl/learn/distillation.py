@@ -1,17 +1,20 @@
 """Teacher to student: the student drives, and learns to do what a policy file would do in its place."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from robo_rl.config import PPOConfig
 from robo_rl.errors import InputError
-from robo_rl.learn.ppo import PPO
+from robo_rl.learn.ppo import PPO, Adam
 from robo_rl.policy.runtime import Policy, load_policy
 from robo_rl.tasks.task import Controller, Task
 from robo_rl.tasks.world import SENSORS
 
 STUDENT_NOISE = 0.4  # of its actions; enough to meet mistakes, and to go on exploring afterwards
+WARM_UP = 20  # iterations over which the learning rate comes back, once PPO takes over
 
 
 class Distillation(PPO):
@@ -29,8 +32,22 @@ class Distillation(PPO):
             self.networks.log_std.clamp_(max=np.log(STUDENT_NOISE))
 
     @property
+    def _since_imitation(self) -> int:
+        return self.iteration - math.ceil(self.task.config.imitation * self.config.iterations)
+
+    @property
     def imitating(self) -> bool:
-        return self.iteration < self.task.config.imitation * self.config.iterations
+        return self._since_imitation < 0
+
+    @property
+    def learning_rate(self) -> float:
+        return super().learning_rate * (1.0 if self.imitating else min((self._since_imitation + 1) / WARM_UP, 1.0))
+
+    def iterate(self) -> dict[str, float]:
+        # Imitation's gradients are far smaller than PPO's. Scaled by them, PPO's first steps would wreck the student.
+        if self._since_imitation == 0:
+            self.optimizer = Adam(self.networks.weights)
+        return super().iterate()
 
     def _forget(self, ended: Tensor) -> None:
         super()._forget(ended)
