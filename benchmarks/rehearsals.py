@@ -103,7 +103,7 @@ def walks():
 
     with peer_in(0) as peer, node("simulator"), node("policy", "driver:=ros", "autostart:=true", "patience:=30.0"):
         odometry, steering = peer.collect(Odometry, "odom"), Twist()
-        assert peer.call(Trigger, "/robo_rl_policy/arm").success
+        eventually(lambda: peer.call(Trigger, "/robo_rl_policy/arm").success, 60)
         peer.repeat("cmd_vel", steering, 10)
         report_walk("go2, ROS nodes", "walk-go2", follow_over_ros)
 

@@ -239,5 +239,6 @@ class RosDriver(Driver):
     def close(self) -> None:
         if self.executor:
             self.executor.shutdown()
+            self.node.destroy_node()  # or DDS's threads would still run while the process frees its memory
         if self.context:
             self.context.try_shutdown()

@@ -82,6 +82,7 @@ DEFAULTS = WalkConfig(
     robot="go2",
     control_hz=50.0,
     episode_seconds=9.6,
+    curriculum="alp_gmm",
     randomize=Randomization(
         mass=(0.9, 1.2),
         link_mass=(0.9, 1.1),
@@ -122,6 +123,7 @@ DEFAULTS = WalkConfig(
 )
 
 UNSTATED = {
+    "curriculum": "uniform",
     "smoothing": 0.0,
     "guided_lift": 0.0,
     "guided_stride": 0.0,
@@ -162,7 +164,6 @@ TWO_LEGS = {
     "rewards.twist": -2.0,
 }
 ON_TERRAIN = {
-    "curriculum": "alp_gmm",
     "ppo.iterations": 750,
     "ppo.horizon": 16,
     "ppo.gae_lambda": 0.85,
@@ -263,6 +264,8 @@ def suited_settings(robot: Robot, config: WalkConfig) -> dict[str, Any]:
         settings |= {"catch_speed": round(0.1 * units(robot).speed, 2)}  # a needless step on an edge has its own risk
         lift = 1.4 if config.height_scan else 1.55  # a blind foot must clear a stair that it doesn't expect
         settings |= {"max_slope": 1.3 * climbable_slope(robot), "foot_lift": round(settings["foot_lift"] * lift, 3)}
+    elif biped:
+        settings |= {"curriculum": "uniform"}  # the G1 measured no better with the other
     return settings | (TWO_LEGS if biped else {})
 
 
