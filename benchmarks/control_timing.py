@@ -132,8 +132,10 @@ def long_run(fast, seconds):
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         pool.submit(empty_loop, 0).result()
         ticks, (lateness, missed, memory) = run(fast, "idle", beside_an_empty_loop)
-    ours = np.ptp(ticks["missed"]) / np.ptp(ticks["ticks"])
-    print(f"{FAST_HZ} Hz for {seconds:g} s: missed {ours:.3%}; the empty loop {missed / (len(lateness) + missed):.3%}")
+    due = np.ptp(ticks["ticks"])
+    skipped, late = 1 - (len(ticks["ticks"]) - 1) / due, np.ptp(ticks["missed"]) / due
+    print(f"{FAST_HZ} Hz for {seconds:g} s: {skipped:.3%} of ticks skipped, {late:.3%} skipped or answered late;")
+    print(f"the empty loop skipped {missed / (len(lateness) + missed):.3%}")
     out = ticks["lateness"] + ticks["latency"]
     jitters = {"waking": ticks["lateness"], "the command, from its median": out - np.median(out), "empty": lateness}
     print("p99 jitter:", ", ".join(f"{name} {1e6 * np.percentile(each, 99):.0f} us" for name, each in jitters.items()))

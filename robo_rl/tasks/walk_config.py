@@ -265,7 +265,7 @@ def suited_settings(robot: Robot, config: WalkConfig) -> dict[str, Any]:
         lift = 1.4 if config.height_scan else 1.55  # a blind foot must clear a stair that it doesn't expect
         settings |= {"max_slope": 1.3 * climbable_slope(robot), "foot_lift": round(settings["foot_lift"] * lift, 3)}
     elif biped:
-        settings |= {"curriculum": "uniform"}  # the G1 measured no better with the other
+        settings |= {"curriculum": "uniform"}  # with the other, the G1 is less sure to stand still
     return settings | (TWO_LEGS if biped else {})
 
 
