@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 import robo_rl
+from robo_rl.cli.flags import SETTING
 from robo_rl.cli.main import build_parser
-from robo_rl.cli.train import SETTING
 from robo_rl.robots.load import builtin_robots
 from robo_rl.settings import settings
 from robo_rl.tasks import TASKS, task_class
@@ -157,6 +157,6 @@ def test_bench_reports_its_ratios(cli):
 
 
 def test_public_names():
-    verbs = ["bench", "check", "inspect", "list", "load_policy", "play", "train"]
-    assert robo_rl.__all__ == ["InputError", "Reward", "TrainingError", "__version__", *verbs]
+    verbs = ["bench", "calibrate", "check", "deploy", "inspect", "list", "load_policy", "play", "train"]
+    assert robo_rl.__all__ == ["Deployment", "InputError", "Reward", "TrainingError", "__version__", *verbs]
     assert all(callable(getattr(robo_rl, name)) for name in verbs)
