@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import Twist, Vector3
 from nav_msgs.msg import Odometry
 from std_srvs.srv import Trigger
@@ -98,11 +99,13 @@ def walks():
         steering.linear, steering.angular = Vector3(x=command[0], y=command[1]), Vector3(z=command[2])
         first = len(odometry)
         time.sleep(1)
+        assert reports[-1].status[0].message == "run", reports[-1].status[0].message
         twists = [message.twist.twist for message in odometry[first:]]
         return np.mean([[twist.linear.x, twist.linear.y, twist.angular.z] for twist in twists], 0)
 
     with peer_in(0) as peer, node("simulator"), node("policy", "driver:=ros", "autostart:=true", "patience:=30.0"):
-        odometry, steering = peer.collect(Odometry, "odom"), Twist()
+        odometry, reports = peer.collect(Odometry, "odom"), peer.collect(DiagnosticArray, "/diagnostics", 10)
+        steering = Twist()
         eventually(lambda: peer.call(Trigger, "/robo_rl_policy/arm").success, 60)
         peer.repeat("cmd_vel", steering, 10)
         report_walk("go2, ROS nodes", "walk-go2", follow_over_ros)

@@ -19,6 +19,7 @@ from std_msgs.msg import Float64MultiArray, String
 from robo_rl.drivers import ros_sensors
 from robo_rl.drivers.driver import Command, Driver, Hardware, Reading
 from robo_rl.drivers.generic import GRIPPERS, grippers_among, stated_in_urdf
+from robo_rl.drivers.ros_transport import avoid_shared_memory
 from robo_rl.errors import InputError, first_line
 from robo_rl.settings import Doc
 
@@ -79,6 +80,7 @@ class RosDriver(Driver):
 
     def connect(self) -> Hardware:
         options, wanted = self.options, self.wanted
+        avoid_shared_memory()
         self.context = rclpy.Context()
         rclpy.init(args=[], context=self.context, signal_handler_options=SignalHandlerOptions.NO)
         try:

@@ -91,6 +91,7 @@ def test_the_go2_walks_on_cmd_vel_through_both_nodes(install, peer):
         assert mean_twist(0.4) == pytest.approx([0, 0, 0], abs=0.05)
         assert Time.from_msg(clock[-1].clock) > Time.from_msg(clock[0].clock)
         assert peer.node.count_publishers("joint_states") == 1
+        assert "/dev/shm/fastrtps" not in Path(f"/proc/{policy.pid}/maps").read_text()  # it can stall a publisher
         assert peer.node.count_publishers("forward_position_controller/commands") == 0  # a real robot's
         policy.send_signal(signal.SIGKILL)
         eventually(lambda: odometry[-1].pose.pose.position.z < 0.15)

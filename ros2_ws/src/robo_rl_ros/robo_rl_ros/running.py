@@ -9,6 +9,7 @@ import rclpy
 from rclpy.signals import SignalHandlerOptions
 
 from robo_rl import InputError
+from robo_rl.drivers.ros_transport import avoid_shared_memory
 
 BAD_INPUT = 2
 ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -16,6 +17,7 @@ ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 def run(make_node: Callable[[], Any]) -> int:
     """The node needs `turn`, which must return often, and `close`, which gets the signal that ended it, if any."""
+    avoid_shared_memory()
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     signals: list[signal.Signals] = []
     for ending in ENDINGS:
