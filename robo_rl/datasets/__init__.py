@@ -1,0 +1,1 @@
+"""Recorded episodes: our own crash-safe format, and exchange with other libraries. No torch, no simulator."""
