@@ -1,0 +1,1 @@
+"""Camera images, and what is learned from them."""

@@ -1,0 +1,16 @@
+"""The one way from a camera's frame to a network's image, for recording, importing and deploying alike."""
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+
+def prepared(rgb: NDArray[np.uint8], size: int) -> NDArray[np.uint8]:
+    """The centre square of `rgb` (row, column, colour), averaged down to `size` pixels a side."""
+    height, width = rgb.shape[:2]
+    if height == width == size:
+        return rgb
+    side = min(height, width)
+    top, left = (height - side) // 2, (width - side) // 2
+    square = Image.fromarray(rgb[top : top + side, left : left + side])
+    return np.array(square.resize((size, size), Image.Resampling.BOX))
