@@ -12,7 +12,7 @@ import robo_rl
 from robo_rl.learn.run_folder import STANCE
 from support import ROOT
 
-RUNS = sorted(path for path in (ROOT / "tests" / "samples").iterdir() if path.is_dir())
+RUNS = sorted(path.parent for path in (ROOT / "tests" / "samples").glob("*/config.yaml"))
 
 
 @pytest.fixture(params=RUNS, ids=lambda path: path.name)

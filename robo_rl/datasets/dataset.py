@@ -34,7 +34,7 @@ class Dataset:
         self.path = Path(path) / "dataset" if Path(path, "dataset", DESCRIPTION).is_file() else Path(path)
         if not (self.path / DESCRIPTION).is_file():
             raise InputError(f"{path} holds no {DESCRIPTION}. Give a dataset's folder, or a teaching run's")
-        self.layout = _layout(self.path / DESCRIPTION)
+        self.layout = read_layout(self.path / DESCRIPTION)
 
     @staticmethod
     def create(path: PathLike, layout: Layout) -> "Dataset":
@@ -72,7 +72,7 @@ class Dataset:
     def add(self, episode: Episode) -> int:
         """Returns its number. One writer at a time may add."""
         episode.require_fit(self.layout)
-        number = max(self.numbers(), default=-1) + 1
+        number = max([-1, *self.numbers(), *self.notes().discarded]) + 1  # a discarded one may have been deleted
         self._file(number).parent.mkdir(exist_ok=True)
         write_atomically(self._file(number), episode.to_bytes())
         return number
@@ -162,13 +162,15 @@ def _joined(rows: list[Episode], outcome: Outcome) -> Episode:
     return Episode({name: np.concatenate([row.columns[name] for row in rows]) for name in rows[0].columns}, outcome)
 
 
-def _layout(path: Path) -> Layout:
+def read_layout(path: Path) -> Layout:
     text = read_text(path, "dataset description", 1)
     try:
         content = json.loads(text)
         if (version := content["format"]) == FORMAT:
-            joints, command = ([str(name) for name in content[key]] for key in ("joints", "command"))
-            layout = Layout(str(content["task"]), str(content["robot"]), float(content["control_hz"]), joints, command)
+            task, robot, joints, command = (content[key] for key in ("task", "robot", "joints", "command"))
+            if {type(joints), type(command)} != {list} or {*map(type, [task, robot, *joints, *command])} != {str}:
+                raise ValueError("its task, robot, joints and command must be names")
+            layout = Layout(task, robot, float(content["control_hz"]), joints, command)
             if not (1 <= layout.control_hz <= 10_000 and 0 < len(set(joints)) == len(joints) <= MAX_JOINTS):
                 raise ValueError("its rate or joints are out of range")
             return layout

@@ -84,7 +84,9 @@ class Episode:
                 raise InputError(f"its column '{name}' is not finite")
 
     def to_bytes(self) -> bytes:
-        return safetensors.numpy.save(self.columns, {"outcome": self.outcome})
+        # safetensors copies memory as it lies, whatever a view's strides.
+        columns = {name: np.ascontiguousarray(values) for name, values in self.columns.items()}
+        return safetensors.numpy.save(columns, {"outcome": self.outcome})
 
     @staticmethod
     def from_bytes(content: bytes) -> "Episode":
