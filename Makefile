@@ -16,7 +16,7 @@ robot: .venv-robot/installed
 
 # Tests run side by side, so idle threads must not spin.
 test:
-	$(MAKE) -j 3 lint system-packages .venv-ros/installed .venv-robot/installed
+	$(MAKE) -j 3 lint system-packages .venv-ros/installed .venv-robot/installed .venv-lerobot/installed
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 	$(MAKE) test-dds
 
@@ -81,4 +81,10 @@ system-packages:
 	$(PYTHON) -m venv .venv-ros
 	.venv-ros/bin/pip install --quiet --constraint constraints.txt --requirement tests/dds/requirements.txt
 	.venv-ros/bin/pip install --quiet --no-deps --editable .
+	touch $@
+
+# LeRobot and Minari, which judge the exchange of datasets. Only packages: tests/oracles.py adds them to .venv's.
+.venv-lerobot/installed: tests/lerobot-requirements.txt | .venv/installed-dev
+	rm -rf .venv-lerobot
+	$(BIN)/pip install --quiet --no-deps --no-compile --ignore-requires-python --target .venv-lerobot --requirement $<
 	touch $@

@@ -1,0 +1,127 @@
+"""The `dataset` command: `show`, `export` and `import`."""
+
+import argparse
+import math
+import shlex
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from robo_rl.cli.printing import show, show_json, show_table
+
+if TYPE_CHECKING:
+    from robo_rl.datasets.dataset import Dataset
+
+DATASET_HELP, OUT_HELP = "a dataset's folder, or a teaching run's", "a new folder"
+NOMINAL = "nominal"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    verbs = parser.add_subparsers(required=True, metavar="VERB")
+
+    def verb(name: str, summary: str, act: object) -> argparse.ArgumentParser:
+        sub = verbs.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+        )
+        sub.set_defaults(act=act, parser=sub)
+        return sub
+
+    add = verb("show", "count a dataset's episodes, outcomes, minutes and interventions", _show).add_argument
+    add("dataset", metavar="DATASET", help=DATASET_HELP)
+    add("--json", action="store_true", help="print one JSON document, and nothing else")
+
+    add = verb("export", "write a dataset in LeRobot's or Minari's format", _export).add_argument
+    add("dataset", metavar="DATASET", help=DATASET_HELP)
+    add("--to", required=True, metavar="FORMAT", help="lerobot or minari")
+    add("--out", required=True, metavar="DIR", help=f"{OUT_HELP}; Minari's names end like -v0")
+
+    importing = verb("import", "read a LeRobot or Minari dataset", _import)
+    importing.add_argument("path", metavar="PATH", help="its folder")
+    importing.add_argument("--out", required=True, metavar="DIR", help=OUT_HELP)
+    add = importing.add_argument_group("where the dataset does not record it").add_argument
+    add("--task", metavar="NAME", help="the task that the episodes show")
+    add("--robot", metavar="NAME", help="the robot, such as so101")
+    add("--units", metavar="KIND", help="radians, or an SO-101's in LeRobot: degrees, or normalised (-100 to 100)")
+    add("--calibration", metavar="FILE|ID", help=f"the recorded arm's, or '{NOMINAL}' for the model's joint ranges")
+    add("--outcome", metavar="KIND", help="of every episode: success, failure or cut")
+    add("--camera", metavar="NAME", help="the one to keep, or none")
+    add("--state", metavar="NAME", help="the observation that holds joint positions")
+    add("--joints", metavar="NAME,...", help="the joints' names, in the action's order")
+    add("--fps", type=float, metavar="N", help="the rate of the recording")
+    importing.add_argument("--control-hz", type=float, metavar="N", help="thin the rows to this lower rate")
+
+
+def run(options: argparse.Namespace) -> int:
+    options.act(options)
+    return 0
+
+
+def _summary(dataset: "Dataset") -> dict[str, Any]:
+    from robo_rl.datasets.episode import OUTCOMES
+
+    outcomes, rows, driven = dict.fromkeys(OUTCOMES, 0), 0, 0
+    for episode in dataset:
+        outcomes[episode.outcome] += 1
+        rows, driven = rows + len(episode), driven + int(episode.columns["intervention"].sum())
+    return asdict(dataset.layout) | {
+        "episodes": sum(outcomes.values()),
+        "outcomes": outcomes,
+        "discarded": len(dataset.notes().discarded.intersection(dataset.numbers())),
+        "set_aside": len(list(dataset.path.glob("set_aside/[0-9]*.safetensors"))),
+        "rows": rows,
+        "minutes": rows / dataset.layout.control_hz / 60,
+        "intervention_share": driven / rows if rows else None,
+    }
+
+
+def _show_summary(summary: dict[str, Any]) -> None:
+    show("{task} on {robot}, at {control_hz:g} Hz".format_map(summary))
+    share = summary["intervention_share"]
+    columns = {"episodes": summary["episodes"], **summary["outcomes"], "minutes": f"{summary['minutes']:.1f}"}
+    columns |= {"interventions": None if share is None else f"{share:.0%}"}
+    columns |= {"discarded": summary["discarded"], "set aside": summary["set_aside"]}
+    show_table(list(columns), [list(columns.values())])
+
+
+def _show(options: argparse.Namespace) -> None:
+    from robo_rl.datasets.dataset import Dataset
+
+    (show_json if options.json else _show_summary)(_summary(Dataset(options.dataset)))
+
+
+def _export(options: argparse.Namespace) -> None:
+    from robo_rl.datasets.exchange import export_dataset
+
+    out = export_dataset(options.dataset, options.to, options.out).resolve()
+    show(f"Wrote {options.out}. Joint positions and actions are in radians.")
+    if options.to == "lerobot":
+        show(f"Load it: LeRobotDataset({f'local/{out.name}'!r}, root={str(out)!r})")
+    else:
+        show(f"Load it: minari.load_dataset({out.name!r}), with MINARI_DATASETS_PATH={shlex.quote(str(out.parent))}")
+
+
+def _ranges(calibration: str) -> dict[str, tuple[float, float]]:
+    """The angle that the driver reads at each end of each joint's travel."""
+    from robo_rl.drivers import so101
+
+    if calibration == NOMINAL:  # LeRobot gives the endless joint a whole turn
+        return so101.RANGES | {so101.ENDLESS: (-math.pi, math.pi)}
+    ranges = {}
+    for joint, servo in so101.read_calibration(so101.find_calibration(calibration)).items():
+        zero, step = so101.zero_tick(joint, servo), so101.RADIANS_PER_TICK
+        ranges[joint] = ((servo.range_min - zero) * step, (servo.range_max - zero) * step)
+    return ranges
+
+
+def _import(options: argparse.Namespace) -> None:
+    from robo_rl.datasets.exchange import import_dataset
+
+    plain = ("task", "robot", "units", "outcome", "camera", "state", "fps", "control_hz")
+    dataset = import_dataset(
+        options.path,
+        options.out,
+        ranges=_ranges(options.calibration) if options.calibration else None,
+        joints=options.joints.replace(",", " ").split() if options.joints else None,
+        **{name: getattr(options, name) for name in plain},
+    )
+    show(f"Wrote {options.out}")
+    _show_summary(_summary(dataset))

@@ -1,0 +1,113 @@
+"""What the readers of other libraries' datasets have in common: their interface, and careful reading of files."""
+
+import io
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from robo_rl.datasets.dataset import MAX_EPISODE_MEGABYTES
+from robo_rl.datasets.episode import MAX_ROWS, Columns, Outcome
+from robo_rl.errors import InputError
+from robo_rl.files import MEGABYTE, read_text
+
+MAX_EPISODES, MAX_PIXELS = 10_000, 4096 * 4096
+Shapes = dict[str, tuple[int, ...]]  # of one row of each of our columns
+
+
+@dataclass(frozen=True)
+class Take:
+    """An episode that another program recorded, in its units, with one row a tick."""
+
+    state: NDArray[Any]
+    action: NDArray[Any]
+    frames: Iterable[NDArray[np.uint8]] | None
+    success: NDArray[np.bool_] | None  # whether the goal holds in each row's readings
+    terminated: bool
+    intervention: NDArray[np.bool_] | None = None
+
+
+class Source(ABC):
+    """A dataset's folder. Damage may raise any library's error, which `exchange` puts into words."""
+
+    fps: float | None = None
+    joints: list[str] | None = None
+    states: list[str]  # the observations that could be joint positions
+    cameras: list[str]
+    records_success: bool
+
+    @abstractmethod
+    def exported(self, shapes: Shapes) -> Iterator[tuple[Columns, Outcome]]:
+        """The episodes, if we wrote them."""
+
+    @abstractmethod
+    def takes(self, state: str, camera: str | None) -> Iterator[Take]:
+        """The episodes, whoever wrote them."""
+
+
+def inside(folder: Path, name: str | Path) -> Path:
+    """One of a dataset's files. In Hugging Face's cache, a snapshot's files are links to the blobs beside it."""
+    root, path = folder.resolve(), (folder / name).resolve()
+    cached = root.parent.name == "snapshots" and path.parent == root.parent.parent / "blobs"
+    if not (path.is_relative_to(root) or cached):
+        raise InputError(f"'{name}' leads outside the dataset {folder}. Put the file itself inside that folder")
+    if not path.is_file():
+        raise InputError(f"the dataset {folder} lacks its file {name}. Copy or download it again, whole")
+    return path
+
+
+def read_json(folder: Path, name: str) -> Any:
+    # Minari lists an image's bounds pixel by pixel.
+    return json.loads(read_text(inside(folder, name), "dataset description", 200))
+
+
+def require_counts(episodes: int = 1, rows: int = 1) -> None:
+    if not 1 <= episodes <= MAX_EPISODES:
+        raise InputError(f"the dataset has {episodes:,} episodes. Give one with 1 to {MAX_EPISODES:,}")
+    if not 1 <= rows <= MAX_ROWS:
+        raise InputError(f"an episode has {rows:,} rows. Give a dataset whose episodes have 1 to {MAX_ROWS:,}")
+
+
+def require_size(size: int, what: object) -> None:
+    if size > MAX_EPISODE_MEGABYTES * MEGABYTE:
+        raise InputError(f"{what} unpacks to over the limit of {MAX_EPISODE_MEGABYTES} MB. Save it in smaller parts")
+
+
+def read_table(path: Path, columns: list[str] | None = None) -> Any:
+    """A Parquet or Arrow file, a little at a time, as a small one can unpack to any size."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    batches, size = [], 0
+    try:
+        with path.open("rb") as file:
+            if path.suffix == ".arrow":
+                reader = pa.ipc.open_file(file)
+                parts = map(reader.get_batch, range(reader.num_record_batches))
+            else:
+                parts = pq.ParquetFile(file).iter_batches(batch_size=256, columns=columns, use_threads=False)
+            for batch in parts:
+                batch.validate(full=True)
+                require_size(size := size + batch.nbytes, path)
+                batches.append(batch)
+        return pa.Table.from_batches(batches)
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(f"{path.name} in {path.parent.name}: {error}") from None
+
+
+def as_array(column: Any) -> NDArray[Any]:
+    """An Arrow column of numbers, or of equally long lists of them."""
+    return np.stack(column.to_numpy(zero_copy_only=False))
+
+
+def decoded(content: bytes) -> NDArray[np.uint8]:
+    with Image.open(io.BytesIO(content), formats=("PNG", "JPEG")) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise InputError(f"an image is over the limit of {MAX_PIXELS:,} pixels. Scale the dataset's images down")
+        return np.asarray(image.convert("RGB"))
