@@ -97,5 +97,7 @@ class Config:
         str | None, Doc("a policy file or run to imitate, which may have sensors that this one lacks")
     ] = None
     imitation: Annotated[float, Doc("share of the iterations spent imitating the teacher, before PPO", 0, 1)] = 0.5
+    residual: Annotated[str | None, Doc("a policy file or run to improve, by learning a correction to it")] = None
+    residual_scale: Annotated[float, Doc("of that correction, against a whole action", 0.001, 10)] = 0.3
     randomize: Randomization = Randomization()
     ppo: PPOConfig = PPOConfig()

@@ -1,24 +1,29 @@
 """Runs a task's trials on a policy file."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from robo_rl.config import Randomization
 from robo_rl.errors import InputError
 from robo_rl.files import PathLike, output_file, write_atomically
-from robo_rl.judge import fly, walk
+from robo_rl.judge import arm, fly, walk
 from robo_rl.judge.courses import Crossing, courses_for, trained_ground
 from robo_rl.judge.report import Report
 from robo_rl.judge.simulation import Simulation, robot_for
+from robo_rl.judge.table import TableSimulation, arm_task
 from robo_rl.policy.runtime import load_policy
 from robo_rl.robots.load import read_options
 from robo_rl.robots.overlaps import excluded_pairs
 from robo_rl.robots.wording import listed
+from robo_rl.settings import updated
+from robo_rl.tasks import ARM_TASKS
 from robo_rl.tasks.height_map import GENERATED
 
-JUDGES = {"walk": walk, "fly": fly}
+JUDGES: dict[str, Any] = {"walk": walk, "fly": fly, **dict.fromkeys(ARM_TASKS, arm)}
 MAX_TRIALS = 5000
 REPORT_KINDS = {".json": Report.as_json, ".html": Report.as_html}
 
@@ -40,11 +45,13 @@ def check(
     repair: bool = False,
     package_path: Sequence[PathLike] | None = None,
     xacro_args: Sequence[str] | None = None,
+    randomize: Mapping[str, Any] | None = None,
 ) -> Report:
     """Judges a policy file on `robot`, or on the model inside the file. `on_progress` gets the share done.
 
     The arguments from `terrain` on mean what the settings of `train` with those names do. A walking policy is tried
-    on flat ground, and then on `terrain`, which by default is the kind that it trained on.
+    on flat ground, and then on `terrain`, which by default is the kind that it trained on. An arm is tried under
+    its task's default randomization, of which `randomize` changes ranges.
     """
     if trials is not None and not 1 <= trials <= MAX_TRIALS:
         raise InputError(f"the number of trials must be from 1 to {MAX_TRIALS}")
@@ -58,6 +65,8 @@ def check(
         raise InputError(
             f"the policy is for the task '{task}', and trials exist for: {', '.join(JUDGES)}. Upgrade robo-rl"
         )
+    if randomize and task not in ARM_TASKS:
+        raise InputError(f"the trials of '{task}' set their own conditions. Leave --randomize out")
     judge, model, elapsed = JUDGES[task], robot_for(loaded, robot, read_options(repair, package_path, xacro_args)), 0.0
     count, report_path = trials or judge.TRIALS, None if report is None else output_file(report)
     ground = {"terrain": terrain, "step_height": step_height, "max_slope": max_slope}
@@ -78,7 +87,12 @@ def check(
         report_progress(elapsed / judge.SECONDS)
 
     with np.errstate(all="ignore"):  # a diverged trial is NaN, and fails
-        metrics = judge.judge(simulate, np.random.default_rng(seed), tick)
+        if judge is arm:
+            conditions: Any = updated(arm_task(task).defaults.randomize, randomize or {})
+            with closing(TableSimulation(loaded, model, engine, count, seed, conditions)) as simulation:
+                metrics = arm.judge(simulation, report_progress)
+        else:
+            metrics = judge.judge(simulate, np.random.default_rng(seed), tick)
         for course in courses:
             stage += 1
             crossing = Crossing(Simulation(loaded, model, engine, count, seed, terrain=course.terrain), course)

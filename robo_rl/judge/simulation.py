@@ -16,6 +16,7 @@ from robo_rl.robots.derive import with_stance
 from robo_rl.robots.description import GRAVITY, Array, Robot
 from robo_rl.robots.load import load_robot, robot_from_text
 from robo_rl.robots.read import ReadOptions
+from robo_rl.tasks import ARM_TASKS
 from robo_rl.tasks.world import SENSORS, World
 
 HOVER_HEIGHT = 1.0
@@ -42,7 +43,7 @@ def robot_for(policy: Policy, source: PathLike | None, options: ReadOptions | No
         raise InputError(
             f"the policy drives {len(metadata.rotors)} rotors, and the robot has {len(robot.rotors)}. {advice}"
         )
-    if not robot.floating:
+    if not robot.floating and metadata.task not in ARM_TASKS:
         raise InputError(f"robot '{robot.name}' has a fixed base. Give it a <freejoint/>")
     if source is not None and robot.feet:
         _require_same_frame(robot, metadata.robot_model)
@@ -76,6 +77,10 @@ def _rotor_order(policy: Policy, robot: Robot) -> list[int]:
 
 
 class Simulation:
+    served = frozenset(
+        {*SENSORS, "command", "state", "applied_target", "height_scan", "joint_target", "rotor_thrust", "next_state"}
+    )
+
     def __init__(
         self,
         policy: Policy,
@@ -87,24 +92,14 @@ class Simulation:
         terrain: Terrain | None = None,
     ) -> None:
         metadata = policy.metadata
-        served = {
-            *SENSORS,
-            "command",
-            "state",
-            "applied_target",
-            "height_scan",
-            "joint_target",
-            "rotor_thrust",
-            "next_state",
-        }
-        if unserved := {*policy.inputs, *policy.outputs} - served:
+        if unserved := {*policy.inputs, *policy.outputs} - self.served:
             raise InputError(f"the policy uses '{min(unserved)}', which this simulation cannot serve. Upgrade robo-rl")
         self.output = "rotor_thrust" if robot.rotors else "joint_target"
         if self.output not in policy.outputs or (robot.rotors and robot.driven):
             raise InputError(f"robot '{robot.name}' takes '{self.output}' alone, which is not what the policy gives")
         self.policy, self.robot, self.count, self.dt = policy, robot, count, 1 / metadata.control_hz
-        self.engine = engine_class(engine)(robot, count, self.dt, terrain=terrain)
-        self.world = World(self.engine, conditions or Randomization(), seed, policy.scan_points().get("height_scan"))
+        self.world = self._make_world(engine, conditions or Randomization(), seed, terrain)
+        self.engine = self.world.engine
         self.command = np.zeros((count, len(metadata.command)), np.float32)
         # Joints are matched by name, rotors by place.
         self._joints_in = [robot.driven_names.index(name) for name in metadata.joints]
@@ -112,6 +107,14 @@ class Simulation:
         self._initial = self.engine.data.clone()
         self.place()
         self.start()
+
+    def _make_world(self, engine: str, conditions: Randomization, seed: int, terrain: Terrain | None) -> World:
+        physics = engine_class(engine)(self.robot, self.count, self.dt, terrain=terrain)
+        return World(physics, conditions, seed, self.policy.scan_points().get("height_scan"))
+
+    def sense(self) -> dict[str, np.ndarray]:
+        """In the robot's order of joints."""
+        return {name: values.numpy() for name, values in self.world.sense().items()}
 
     def place(self) -> None:
         """Puts every robot at rest: standing on the ground, or hovering."""
@@ -139,7 +142,7 @@ class Simulation:
             self.set_command(**{prefix + axis: column for axis, column in zip("xyz", values.T, strict=True)})
 
     def step(self) -> None:
-        inputs = {name: values.numpy() for name, values in self.world.sense().items()}
+        inputs = self.sense()
         for name in ("joint_pos", "joint_vel"):
             inputs[name] = inputs[name][:, self._joints_in]
         outputs = self.policy.step(

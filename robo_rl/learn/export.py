@@ -1,8 +1,6 @@
 """Writes a trained network, inside its task's controller, as a policy file, and proves the two equal."""
 
-import io
-import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,76 +11,96 @@ from torch import Tensor, nn
 
 from robo_rl.errors import TrainingError
 from robo_rl.files import write_atomically
-from robo_rl.learn.networks import NormalizedActor
+from robo_rl.learn.graphs import BASE_OUTPUT, Graph, chained
 from robo_rl.policy.metadata import KEY, Metadata
 from robo_rl.policy.runtime import EXAMPLE_TOLERANCE, Policy
 from robo_rl.robots.mjcf import for_policy_file
 from robo_rl.tasks.task import Controller, Task
 
-OPSET = 17
-EXAMPLES = 5
+EXAMPLES, EXAMPLES_WITH_IMAGES = 5, 2
 COMPARED_STEPS, COMPARED_ROBOTS = 20, 16
 
 
 class WholePolicy(nn.Module):
     """Raw inputs in the order of `names`, to the motor command and the next state.
 
-    The state is the controller's, then the network's memory.
+    The state is the controller's, then the network's memory. With `BASE_OUTPUT` among the inputs, the network's action,
+    times `scale`, is a correction to that.
     """
 
-    def __init__(self, controller: Controller, network: NormalizedActor, names: list[str]) -> None:
+    def __init__(self, controller: Controller, network: nn.Module, names: list[str], scale: float = 1.0) -> None:
         super().__init__()
-        self.controller, self.network, self.names = controller, network, names
+        self.controller, self.network, self.names, self.scale = controller, network, names, scale
+        self.state_size: int = controller.state_size + network.memory_size  # type: ignore[operator,assignment]
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         named, size = dict(zip(self.names, inputs, strict=True)), self.controller.state_size
         observation, carried = self.controller.observe(named | {"state": named["state"][:, :size]})
         action, memory = self.network(observation, named["state"][:, size:])
-        control, state = self.controller.act(action, carried)
-        return control, torch.cat([state, memory], 1) if self.network.memory_size else state
+        if BASE_OUTPUT in named:
+            control, state = self.controller.corrected(named[BASE_OUTPUT], action * self.scale, carried)
+        else:
+            control, state = self.controller.act(action, carried)
+        return control, torch.cat([state, memory], 1) if self.state_size > size else state
+
+
+def input_names(controller: Controller, fronts: Sequence[Graph]) -> list[str]:
+    base = [BASE_OUTPUT for front in fronts if BASE_OUTPUT in front.outputs]
+    return [*controller.sensors, *["command"] * bool(controller.command), *base, "state"]
+
+
+def export_policy(
+    task: Task,
+    network: nn.Module,
+    path: Path,
+    provenance: Mapping[str, Any],
+    fronts: Sequence[Graph] = (),
+    sensors: Mapping[str, Any] | None = None,
+) -> None:
+    """`fronts` run first, in order, and give some of the inputs. `sensors` describes those that they take."""
+    whole = WholePolicy(task.controller, network, input_names(task.controller, fronts), task.config.residual_scale)
+    write_policy(task, whole, path, provenance, fronts, sensors)
 
 
 @torch.no_grad()
-def export_policy(task: Task, network: NormalizedActor, path: Path, provenance: Mapping[str, Any]) -> None:
+def write_policy(
+    task: Task,
+    whole: WholePolicy,
+    path: Path,
+    provenance: Mapping[str, Any],
+    fronts: Sequence[Graph],
+    sensors: Mapping[str, Any] | None,
+) -> None:
     import onnx  # late: it is slow to import, and bad input should be refused before that
 
-    controller, sequence = task.controller, _sample_inputs(task)
-    whole = WholePolicy(controller, network, list(sequence[0]))
-    output_names = [controller.output, "next_state"]
-    expected, state = [], task.state.new_zeros(COMPARED_ROBOTS, controller.state_size + network.memory_size)
+    sequence, output_names, expected = _sample_inputs(task, fronts), [task.controller.output, "next_state"], []
+    sizes = [*(front.state_size for front in fronts), whole.state_size]
+    state = task.state.new_zeros(COMPARED_ROBOTS, sum(sizes))
     for inputs in sequence:
         inputs["state"] = state
-        control, state = whole(*inputs.values())
-        expected.append(dict(zip(output_names, (control, state), strict=True)))
-
-    buffer = io.BytesIO()
-    with warnings.catch_warnings():
-        # The tracing exporter is deprecated, but the other takes longer than a third of a training.
-        warnings.simplefilter("ignore")
-        torch.onnx.export(
-            whole,
-            tuple(sequence[0].values()),
-            buffer,  # type: ignore[arg-type]
-            dynamo=False,
-            opset_version=OPSET,
-            input_names=whole.names,
-            output_names=output_names,
-            dynamic_axes={name: {0: "batch"} for name in [*whole.names, *output_names]},
-        )
-    model = onnx.load_from_string(buffer.getvalue())
-    for output in model.graph.output:  # the exporter can lose track of a width
-        output.type.tensor_type.shape.dim[1].dim_value = expected[0][output.name].shape[1]
+        values, states = dict(inputs), list(state.split(sizes, 1))
+        for index, front in enumerate(fronts):
+            given = front.step(values | {"state": states[index]})
+            values |= {name: torch.from_numpy(array) for name, array in given.items()}
+            states[index] = values.pop("next_state", states[index])
+        own = {name: (values | {"state": states[-1]})[name] for name in whole.names}
+        control, states[-1] = whole(*own.values())
+        expected.append(dict(zip(output_names, (control, state := torch.cat(states, 1)), strict=True)))
+    graph = Graph.traced(whole, own, output_names)
+    for front in reversed(fronts):
+        graph = chained(front, graph)
 
     def with_metadata(metadata: Metadata) -> bytes:
-        onnx.helper.set_model_props(model, {KEY: metadata.to_json()})
-        return model.SerializeToString()
+        onnx.helper.set_model_props(graph.model, {KEY: metadata.to_json()})
+        return graph.model.SerializeToString()
 
     metadata = describe(task, provenance)
+    metadata = replace(metadata, sensors={**(sensors or {}), **metadata.sensors})
     policy = Policy(with_metadata(metadata))
     _compare(policy, sequence, expected)
     examples, carried = [], policy.initial_state(1)
-    for inputs in sequence[:EXAMPLES]:
-        given = {name: values[:1].cpu().numpy() for name, values in inputs.items()} | carried
+    for inputs in sequence[: EXAMPLES_WITH_IMAGES if "image" in policy.inputs else EXAMPLES]:
+        given = {name: inputs[name][:1].cpu().numpy() for name in policy.inputs} | carried
         outputs = policy.step(given)
         carried = {"state": outputs["next_state"]}
         sides = {"inputs": given, "outputs": outputs}
@@ -90,10 +108,17 @@ def export_policy(task: Task, network: NormalizedActor, path: Path, provenance: 
     write_atomically(path, with_metadata(replace(metadata, examples=examples)))
 
 
-def _sample_inputs(task: Task) -> list[dict[str, Tensor]]:
+def _sample_inputs(task: Task, fronts: Sequence[Graph]) -> list[dict[str, Tensor]]:
     """Steps of inputs as training meets them: each step borrows them from other environments."""
     before = task.world.generator.get_state()
     inputs = task.inputs()
+    for name, shape in (entry for front in fronts for entry in front.inputs.items() if entry[0] not in inputs):
+        if name == "image":  # a bright square on grey, in values that are short to write
+            inputs[name] = torch.full((task.num_envs, *shape), 0.5)
+            for index, image in enumerate(inputs[name]):
+                image[index % 3, 30 + index % 11 :, 20 + index % 17 :][:12, :12] = 1.0
+        else:
+            inputs[name] = task.world.sense().get(name, task.command.new_zeros(task.num_envs, *shape))
     task.world.generator.set_state(before)  # exporting must not change how training goes on
     rows = torch.arange(COMPARED_STEPS * COMPARED_ROBOTS).reshape(COMPARED_STEPS, -1) % task.num_envs
     return [
@@ -123,8 +148,9 @@ def describe(task: Task, provenance: Mapping[str, Any]) -> Metadata:
         robot=robot.name,
         control_hz=task.config.control_hz,
         **robot.actuation(),
+        drive=getattr(task.config, "drive", "pd"),
         command=list(task.controller.command),
-        sensors=sensors,
+        sensors=sensors | task.sensor_notes(),
         robot_model=for_policy_file(robot),
         provenance=dict(provenance),
     )

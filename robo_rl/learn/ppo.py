@@ -8,8 +8,8 @@ from torch import Tensor
 
 from robo_rl.config import PPOConfig
 from robo_rl.errors import InputError
+from robo_rl.learn.graphs import Graph
 from robo_rl.learn.networks import ActorCritic, act
-from robo_rl.robots.symmetry import find_symmetry
 from robo_rl.tasks.stateful import Stateful
 from robo_rl.tasks.task import Task
 
@@ -72,8 +72,7 @@ class PPO(Stateful):
         observed = total - sum(part.shape[1] for part in task.privileged())
         if (gigabytes := 12e-9 * total * config.horizon * task.num_envs) > MAX_ROLLOUT_GIGABYTES:
             raise InputError(f"a rollout would take {gigabytes:.0f} GB. Lower num_envs or ppo.horizon")
-        symmetry = find_symmetry(task.robot) if config.symmetry else None
-        mirrors = task.mirrors(symmetry) if symmetry else None
+        mirrors = task.own_mirrors() if config.symmetry else None
         if mirrors and len(mirrors.observation.sources) != total:
             raise InputError(
                 "the task's mirrors() does not cover its observation. Extend it, or set ppo.symmetry false"
@@ -137,6 +136,21 @@ class PPO(Stateful):
         """What to keep for the update, given the actions about to be taken."""
         return actions
 
+    def _applied(self, action: Tensor, aim: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The arguments of the task's step."""
+        return action, None
+
+    def fronts(self) -> list[Graph]:
+        """What runs before the actor in the policy file."""
+        return []
+
+    def sensors(self) -> dict[str, object]:
+        """What the metadata says of their inputs."""
+        return {}
+
+    def close(self) -> None:
+        pass
+
     @torch.no_grad()
     def _roll_out(self) -> tuple[Rollout, list[tuple[Tensor, Tensor]]]:
         """Also returns some raw observations, with their validity, for the normaliser."""
@@ -153,7 +167,7 @@ class PPO(Stateful):
             mean, memory = self._act(observations[index], memory)
             action = actions[index] + mean
             actions[index] = self._aims(action)
-            step = task.step(action)
+            step = task.step(*self._applied(action, actions[index]))
             observations[index + 1] = networks.normalizer(step.observation)
             outcomes.append(step[1:])
             if (horizon - 1 - index) % 8 == 0:

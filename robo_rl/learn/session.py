@@ -9,8 +9,10 @@ from typing import Any
 
 from robo_rl.config import Config
 from robo_rl.errors import InputError
+from robo_rl.learn.camera import CameraDistillation
 from robo_rl.learn.distillation import Distillation
 from robo_rl.learn.ppo import PPO
+from robo_rl.learn.residual import Residual
 from robo_rl.learn.run_folder import PATH_SETTINGS, STANCE, Checkpoint, Metrics, config_as_dict, settings_in
 from robo_rl.policy.runtime import shipped_policies
 from robo_rl.robots.base_frame import BASE
@@ -80,7 +82,7 @@ def require_ground(config: Config, stated: Mapping[str, Any], flags: Mapping[str
 
 
 def _is_file(setting: str, value: Any) -> bool:
-    return value is not None and (setting == "teacher" or (setting == "terrain" and value not in ("flat", *GENERATED)))
+    return value is not None and (setting in ("teacher", "residual") or (setting == "terrain" and value not in ("flat", *GENERATED)))
 
 
 def _robot_of(config: Config, earlier: Checkpoint | None) -> Robot:
@@ -95,7 +97,7 @@ def _robot_of(config: Config, earlier: Checkpoint | None) -> Robot:
 
 def _with_full_paths(config: Config) -> Config:
     """So that a resume finds its files from any folder."""
-    names = {"robot": builtin_robots(), "terrain": ("flat", *GENERATED), "teacher": shipped_policies()}
+    names = {"robot": builtin_robots(), "terrain": ("flat", *GENERATED), **dict.fromkeys(("teacher", "residual"), shipped_policies())}
     given = {key: getattr(config, key, None) for key in PATH_SETTINGS}
     files = {key: value for key, value in given.items() if value and value not in names[key] and os.path.exists(value)}  # noqa: PTH110
     packages = config.package_path and tuple(str(Path(folder).resolve()) for folder in config.package_path)
@@ -106,15 +108,31 @@ def _digest(robot: Robot) -> str:
     return hashlib.sha256((self_contained(robot.spec) + robot.overrides).encode()).hexdigest()
 
 
+def shareable(task: str, config: Config) -> dict[str, Any]:
+    """Without paths: a policy file is for sharing, and holds the model itself."""
+    stated = config_as_dict(task, replace(config, package_path=None))
+    return stated | {key: Path(stated[key]).name for key in PATH_SETTINGS if stated.get(key)}
+
+
 def thread_count(config: Config) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return config.threads or min(cores, MAX_THREADS)
 
 
+def _learner_for(config: Config) -> Any:
+    if config.teacher and config.residual:
+        raise InputError("--teacher learns a new policy and --residual corrects one. Give one of them")
+    if not getattr(config, "camera", False):
+        return Distillation if config.teacher else Residual if config.residual else PPO
+    if not config.teacher:
+        raise InputError("a camera policy learns from one that is told the object's pose. Give that as --teacher")
+    return CameraDistillation
+
+
 class Session:
     def __init__(self, kind: type[Task], config: Config, robot: Robot, rewards: Sequence[Reward]) -> None:
         self.config, self.task = config, kind(config, robot, rewards)
-        self.learner = (Distillation if config.teacher else PPO)(self.task, config.ppo, config.seed)
+        self.learner: PPO = _learner_for(config)(self.task, config.ppo, config.seed)
         self.history: list[Metrics] = []
         self._robot_digest = _digest(robot)
         ground = self.task.make_terrain() if _is_file("terrain", getattr(config, "terrain", None)) else None
@@ -168,9 +186,7 @@ class Session:
         self.task.level = float(earlier.state["task.level"])
 
     def provenance(self) -> dict[str, Any]:
-        # Paths are left out: the file is for sharing, and holds the model itself.
-        config = config_as_dict(self.task.name, replace(self.config, package_path=None))
-        config |= {key: Path(config[key]).name for key in PATH_SETTINGS if config.get(key)}
+        config = shareable(self.task.name, self.config)
         return {
             "version": __version__,
             "seed": self.config.seed,

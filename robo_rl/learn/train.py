@@ -82,7 +82,7 @@ def train(
         session = Session(kind, resolved, model, rewards)
         if earlier:
             session.resume(earlier) if resume else session.fine_tune(earlier)
-        with folder.claimed(), _deferred_interrupts() as interrupted:
+        with closing(session.learner), folder.claimed(), _deferred_interrupts() as interrupted:
             if not resume:
                 folder.require_unused()  # another training may have been quicker
             if on_start:
@@ -139,8 +139,8 @@ def _require_health(session: Session) -> None:
 
 def _finish(session: Session, folder: RunFolder) -> None:
     folder.save(session.checkpoint())
-    task = session.task
-    export_policy(task, session.learner.networks.deployed(), folder.policy, session.provenance())
+    task, learner = session.task, session.learner
+    export_policy(task, learner.networks.deployed(), folder.policy, session.provenance(), learner.fronts(), learner.sensors())
     draw_learning_curve(session.history, f"{task.name}: {task.robot.name}, seed {session.config.seed}", folder.curve)
 
 

@@ -111,7 +111,7 @@ class Engine(ABC):
 
         # One row per scalar, one column per environment: SIMD lanes, GPU threads and torch's element-wise
         # kernels all read along a row. An odd number of cache lines per row spreads rows over the cache.
-        groups = field_shapes(robot)
+        groups = self._field_shapes()
         shapes = {name: shape for group in groups.values() for name, shape in group.items()}
         stride = (math.ceil(num_envs / CACHE_LINE) | 1) * CACHE_LINE
         self.data = torch.zeros(sum(map(math.prod, shapes.values())), stride, device=self.device)
@@ -125,6 +125,9 @@ class Engine(ABC):
             setattr(self, name, field[:num_envs])
         for name, (first, *_, last) in groups.items():
             self.rows[f"all_{name}"] = slice(self.rows[first].start, self.rows[last].stop)
+
+    def _field_shapes(self) -> dict[str, dict[str, tuple[int, ...]]]:
+        return field_shapes(self.robot)
 
     def _initial_values(self) -> dict[str, Any]:
         robot = self.robot

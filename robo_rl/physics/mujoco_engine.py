@@ -32,16 +32,31 @@ class MujocoEngine(Engine):
         terrain: Terrain | None = None,
     ) -> None:
         super().__init__(robot, num_envs, control_dt, physics_dt or robot.spec.option.timestep, device, terrain)
-        self.model = scene(robot, terrain).compile()
+        self.model = self._scene().compile()
         self.model.opt.timestep = self.physics_dt
         self.model.body_sameframe[1:] = mujoco.mjtSameFrame.mjSAMEFRAME_NONE
         for sameframe in (self.model.geom_sameframe, self.model.site_sameframe):  # nothing may follow a moved centre
             sameframe[:] = mujoco.mjtSameFrame.mjSAMEFRAME_NONE
         self.batch = Batch(self.model, num_envs, min(torch.get_num_threads(), num_envs))
-        for name in ("xpos", "xmat", "cvel", "subtree_com", "sensordata"):
-            self.batch.bind(name)
+        self._bind()
         self._applied = np.full_like(self._group("parameters"), np.nan)
         self._driven = np.array(robot.driven, int)
+
+    def _scene(self) -> mujoco.MjSpec:
+        return scene(self.robot, self.terrain)
+
+    def _bind(self) -> None:
+        for name in ("xpos", "xmat", "cvel", "subtree_com", "sensordata"):
+            self.batch.bind(name)
+
+    def _is_stable(self) -> np.ndarray:
+        return (self.batch.status == 0) & ~self.batch.warning.reshape(self.num_envs, -1, 2)[:, _UNSTABLE, 1].any(1)
+
+    def _coordinates(self) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+        """The fields that make up MuJoCo's qpos, and its qvel."""
+        base = self.robot.floating
+        positions = [self.base_pos, self.base_quat] * base + [self.joint_pos]
+        return positions, [self.base_lin_vel, self.base_ang_vel] * base + [self.joint_vel]
 
     def _group(self, name: str) -> np.ndarray:
         return self.data[self.rows[f"all_{name}"], : self.num_envs].numpy()
@@ -59,7 +74,7 @@ class MujocoEngine(Engine):
             last = substep == self.substeps - 1
             with suppress(SimulationError):  # read from `status` below
                 batch.step(sound, stage=mujoco.mjtStage.mjSTAGE_VEL if last else mujoco.mjtStage.mjSTAGE_NONE)
-            sound &= (batch.status == 0) & ~batch.warning.reshape(self.num_envs, -1, 2)[:, _UNSTABLE, 1].any(1)
+            sound &= self._is_stable()
         self._store_state()
         self._store_outputs()
         self._group("state")[:, ~sound] = np.nan
@@ -83,22 +98,21 @@ class MujocoEngine(Engine):
             self._apply_parameters()
             batch.set_const(changed)
             self._applied = parameters.copy()
-        base = self.robot.floating
-        batch.qpos[:] = torch.cat([self.base_pos, self.base_quat] * base + [self.joint_pos], 1).numpy()
-        batch.qvel[:] = torch.cat([self.base_lin_vel, self.base_ang_vel] * base + [self.joint_vel], 1).numpy()
+        batch.qpos[:], batch.qvel[:] = (torch.cat(fields, 1).numpy() for fields in self._coordinates())
         batch.qacc_warmstart[:] = batch.warning[:] = 0
         return (np.abs(self._group("state")) < mujoco.mjMAXVAL).all(0) & np.isfinite(self._group("control")).all(0)
 
     def _apply_parameters(self) -> None:
         model, field, first_joint = self.model, self.batch.expand, 6 * self.robot.floating
         mass = self.mass_scale.numpy()
-        field("body_mass")[:, 1:] = model.body_mass[1:] * mass
-        field("body_inertia")[:, 1:] = model.body_inertia[1:] * (mass * self.inertia_scale.numpy())[..., None]
-        field("body_ipos")[:, 1:] = model.body_ipos[1:] + self.com_offset.numpy()
+        links, joints = slice(1, 1 + len(self.robot.links)), slice(first_joint, first_joint + len(self.robot.joints))
+        field("body_mass")[:, links] = model.body_mass[links] * mass
+        field("body_inertia")[:, links] = model.body_inertia[links] * (mass * self.inertia_scale.numpy())[..., None]
+        field("body_ipos")[:, links] = model.body_ipos[links] + self.com_offset.numpy()
         field("opt.gravity")[:] = self.gravity.numpy()
         self._apply_friction()
         for name in ("dof_damping", "dof_frictionloss"):
-            field(name)[:, first_joint:] = getattr(model, name)[first_joint:] * self.joint_friction.numpy()
+            field(name)[:, joints] = getattr(model, name)[joints] * self.joint_friction.numpy()
 
         # A positive solref is a time constant and a damping ratio; a negative one is stiffness and damping.
         stiffness, damping = self.contact_stiffness.numpy()[:, None], self.contact_damping.numpy()[:, None]

@@ -11,7 +11,7 @@ from robo_rl.robots.description import Robot
 if TYPE_CHECKING:
     from robo_rl.physics.terrain import Terrain
 
-_FOUND, _FORCE, _NET_FORCE = 1, 2, 3  # a contact sensor's data flags, and its way of reducing contacts
+FOUND, FORCE, NET_FORCE = 1, 2, 3  # a contact sensor's data flags, and its way of reducing contacts
 
 
 def scene(robot: Robot, terrain: "Terrain | None" = None) -> mujoco.MjSpec:
@@ -40,9 +40,9 @@ def scene(robot: Robot, terrain: "Terrain | None" = None) -> mujoco.MjSpec:
     for index, shape in enumerate(robot.shapes):
         geom = geoms[shape.geom]
         geom.name, geom.condim = geom.name or f"robo_rl_shape_{index}", max(geom.condim, 3)
-        _contact_sensor(spec, (kinds.mjOBJ_BODY, "world"), (kinds.mjOBJ_GEOM, geom.name), _FORCE, _NET_FORCE)
+        contact_sensor(spec, (kinds.mjOBJ_BODY, "world"), (kinds.mjOBJ_GEOM, geom.name), FORCE, NET_FORCE)
     whole = (kinds.mjOBJ_XBODY, robot.links[0].name)
-    _contact_sensor(spec, whole, whole, _FOUND, 0)
+    contact_sensor(spec, whole, whole, FOUND, 0)
 
     for index in robot.driven:
         joint = robot.joints[index]
@@ -54,7 +54,7 @@ def scene(robot: Robot, terrain: "Terrain | None" = None) -> mujoco.MjSpec:
     return spec
 
 
-def _contact_sensor(
+def contact_sensor(
     spec: mujoco.MjSpec, first: tuple[int, str], second: tuple[int, str], data: int, reduce: int
 ) -> None:
     sensor = spec.add_sensor(type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=[data, reduce, 1])

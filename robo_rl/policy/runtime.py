@@ -37,18 +37,22 @@ def load_policy(source: PathLike) -> "Policy":
         raise InputError(f"policy file {path}: {error}") from None
 
 
+def session_for(content: bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1  # the networks are small
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.log_severity_level = 4  # errors reach us as exceptions
+    try:
+        return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its exception types share no narrower base
+        raise InputError(f"it is not a whole ONNX model. Copy it again ({first_line(error)})") from None
+
+
 class Policy:
     """A policy file that has been checked against its own metadata and examples."""
 
     def __init__(self, content: bytes) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1  # the networks are small
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.log_severity_level = 4  # errors reach us as exceptions
-        try:
-            self.session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-        except Exception as error:  # its exception types share no narrower base
-            raise InputError(f"it is not a whole ONNX model. Copy it again ({first_line(error)})") from None
+        self.content, self.session = content, session_for(content)
         text = self.session.get_modelmeta().custom_metadata_map.get(KEY)
         if text is None:
             raise InputError(f"it is an ONNX model without '{KEY}' metadata. Give a file that `robo-rl train` wrote")
@@ -97,6 +101,7 @@ class Policy:
         sizes = dict.fromkeys(("joint_pos", "joint_vel", "joint_target", "applied_target"), len(metadata.joints))
         sizes |= dict.fromkeys(("base_pos", "base_lin_vel", "base_ang_vel"), 3)
         sizes |= {"base_quat": 4, "command": len(metadata.command), "rotor_thrust": len(metadata.rotors)}
+        sizes |= {"object_pos": 3, "object_quat": 4}
         sizes |= {"joint_vel_target": len(metadata.joints), "base_twist": 2, "command_out": len(metadata.command_out)}
         for name, size in sizes.items():
             if shapes.get(name, (size,)) != (size,):

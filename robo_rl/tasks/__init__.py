@@ -12,7 +12,11 @@ if TYPE_CHECKING:
 TASKS = {
     "walk": "a legged robot follows velocity commands",
     "fly": "a multirotor follows position setpoints, commanding each rotor",
+    "reach": "an arm brings its tool to a point",
+    "lift": "an arm grasps a cube and holds it up",
+    "push": "an arm pushes a block to a place and a yaw",
 }
+ARM_TASKS = ("reach", "lift", "push")
 
 
 def task_class(name: str) -> "type[Task]":

@@ -158,6 +158,11 @@ class FlyController(Controller):
         return self.hover * (1 + asked * ACTION_SCALE), state
 
 
+    def corrected(self, output: Tensor, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        thrust, state = super().corrected(output, action, memory)
+        return between(thrust, *(self.hover * (1 + end * ACTION_SCALE) for end in (self.lowest, self.highest))), state
+
+
 def _at_most(vectors: Tensor, length: float) -> Tensor:
     return vectors * (length / (vectors * vectors).sum(1, keepdim=True).sqrt().clamp(min=length))
 

@@ -17,7 +17,7 @@ from robo_rl.physics import engine_class
 from robo_rl.physics.terrain import Terrain
 from robo_rl.policy.metadata import CommandField
 from robo_rl.robots.description import Array, Robot
-from robo_rl.robots.symmetry import Mirror, Symmetry
+from robo_rl.robots.symmetry import Mirror, Symmetry, find_symmetry
 from robo_rl.settings import settings
 from robo_rl.tasks.curriculum import Episodes
 from robo_rl.tasks.stateful import Stateful
@@ -52,6 +52,11 @@ class Controller(nn.Module, ABC):
     def action_for(self, output: Tensor, memory: Tensor) -> Tensor:
         """The action that gives this motor command, for imitating another policy."""
         raise NotImplementedError
+
+    def corrected(self, output: Tensor, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """Like `act`, for an action that is a correction to another policy's motor command."""
+        control, state = self.act(action, memory)
+        return output + control - self.act(action * 0, memory)[0], state
 
     def constant(self, name: str, values: Any) -> None:
         self.register_buffer(name, torch.as_tensor(values, dtype=torch.float32))
@@ -108,12 +113,8 @@ class Task(Stateful, ABC):
         self.config, self.robot, self.extra_rewards = config, robot, tuple(rewards)
         self.dt, self.num_envs = 1 / config.control_hz, config.num_envs
         self.controller = self.make_controller()
-        engine = config.engine if config.engine != "auto" else "mujoco" if robot.needs_mujoco else "native"
-        device = config.device if config.device != "auto" else "cpu"
-        self.engine = engine_class(engine)(
-            robot, self.num_envs, self.dt, config.physics_dt, device, self.make_terrain()
-        )
-        self.world = World(self.engine, config.randomize, config.seed, self.controller.scan_points)
+        self.world = self.make_world(config.device if config.device != "auto" else "cpu")
+        self.engine = self.world.engine
         self.device = self.engine.device
         self.controller.to(self.device)
 
@@ -163,6 +164,16 @@ class Task(Stateful, ABC):
     @abstractmethod
     def has_failed(self) -> Tensor: ...
 
+    def make_world(self, device: str) -> World:
+        config, robot = self.config, self.robot
+        name = config.engine if config.engine != "auto" else "mujoco" if robot.needs_mujoco else "native"
+        engine = engine_class(name)(robot, self.num_envs, self.dt, config.physics_dt, device, self.make_terrain())
+        return World(engine, config.randomize, config.seed, self.controller.scan_points)
+
+    def sensor_notes(self) -> dict[str, Any]:
+        """What the policy file's `sensors` says, beyond the mounting of the base's."""
+        return {}
+
     def make_terrain(self) -> Terrain | None:
         return None
 
@@ -176,6 +187,11 @@ class Task(Stateful, ABC):
     def mirrors(self, symmetry: Symmetry) -> Mirrors | None:
         """How observations and actions look in the mirror, if the task is the same there."""
         return None
+
+    def own_mirrors(self) -> Mirrors | None:
+        """For a task that may be symmetric even where its robot is not."""
+        symmetry = find_symmetry(self.robot)
+        return self.mirrors(symmetry) if symmetry else None
 
     def curriculum(self, progress: float, metrics: Mapping[str, float]) -> None:
         """Called after each iteration with the share of training done and that iteration's metrics."""
@@ -205,19 +221,23 @@ class Task(Stateful, ABC):
     def inputs(self) -> dict[str, Tensor]:
         """What the policy file would be given now."""
         readings = self.world.sense()
-        return {name: readings[name] for name in self.controller.sensors} | {
-            "command": self.command,
-            "state": self.state,
-        }
+        command = {"command": self.command} if self.controller.command else {}
+        return {name: readings[name] for name in self.controller.sensors} | command | {"state": self.state}
 
     def _observe(self) -> Tensor:
         observation, self._scratch["memory"] = self.controller.observe(self.inputs())
         return join([observation, *self.privileged()])
 
-    def step(self, action: Tensor) -> Step:
+    def step(self, action: Tensor, base_output: Tensor | None = None) -> Step:
+        """With `base_output`, the action corrects that motor command."""
+        controller, memory = self.controller, self._scratch["memory"]
         self.last_action.copy_(self.action)
         self.action.copy_(action)
-        control, state = self.controller.act(self.action, self._scratch["memory"])
+        control, state = (
+            controller.act(self.action, memory)
+            if base_output is None
+            else controller.corrected(base_output, self.action, memory)
+        )
         self.state.copy_(state)
         self.world.step(control)
         self.measure()

@@ -47,6 +47,8 @@ class DelayLine(Stateful):
 
 
 class World(Stateful):
+    sensors: tuple[str, ...] = SENSORS
+
     def __init__(self, engine: Engine, ranges: Randomization, seed: int, scan_points: np.ndarray | None = None) -> None:
         """With `scan_points`, the readings include a `height_scan`."""
         self.engine, self.ranges, self.robot = engine, ranges, engine.robot

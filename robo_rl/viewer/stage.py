@@ -1,16 +1,9 @@
 """Draws a robot with ground, sky and light, with or without a screen."""
 
-import os
-import sys
-from ctypes.util import find_library
-from importlib import import_module
-from typing import Any
 
 import mujoco
 import numpy as np
-from PIL import Image
 
-from robo_rl.errors import InputError, first_line
 from robo_rl.physics.mujoco_ground import add_ground
 from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import Array, Robot
@@ -79,52 +72,3 @@ def lay_ground(spec: mujoco.MjSpec, terrain: Terrain | None) -> None:
             geom.rgba = [*np.multiply([0.82, 0.74, 0.6], 1 - 0.09 * (index % 3)), 1]
         else:
             geom.material, geom.rgba = "robo_rl_tiles", [1, 0.85, 0.7, 1] if index else [1, 1, 1, 1]
-
-
-class Renderer:
-    """Set `data` and `view`, then `draw`."""
-
-    def __init__(self, spec: mujoco.MjSpec, width: int, height: int) -> None:
-        spec.visual.global_.offwidth, spec.visual.global_.offheight = width, height
-        self.model, self.viewport = spec.compile(), mujoco.MjrRect(0, 0, width, height)
-        self.data, self.gl = mujoco.MjData(self.model), _gl_context(width, height)
-        self.context = mujoco.MjrContext(self.model, mujoco.mjtFontScale.mjFONTSCALE_100)
-        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self.context)
-        self.scene = mujoco.MjvScene(self.model, self.model.ngeom + 1000)
-        self.options, self.view = mujoco.MjvOption(), mujoco.MjvCamera()
-        self.options.geomgroup[:], self.options.sitegroup[:] = 1, 0  # some files have collision shapes only
-
-    def draw(self) -> Image.Image:
-        model, data = self.model, self.data
-        mujoco.mj_comPos(model, data)
-        mujoco.mj_camlight(model, data)
-        mujoco.mjv_updateScene(model, data, self.options, None, self.view, mujoco.mjtCatBit.mjCAT_ALL, self.scene)
-        pixels = np.empty((self.viewport.height, self.viewport.width, 3), np.uint8)
-        mujoco.mjr_render(self.viewport, self.scene, self.context)
-        mujoco.mjr_readPixels(pixels, None, self.viewport, self.context)
-        return Image.fromarray(pixels[::-1])
-
-    def pixel(self, point: Array) -> tuple[float, float]:
-        """Where a point of the world lies in the picture last drawn."""
-        eyes, width, height = self.scene.camera, self.viewport.width, self.viewport.height
-        offset, eye = point - (eyes[0].pos + eyes[1].pos) / 2, eyes[0]
-        scale = height / 2 * eye.frustum_near / eye.frustum_top / (offset @ eye.forward)
-        return width / 2 + scale * (offset @ np.cross(eye.forward, eye.up)), height / 2 - scale * (offset @ eye.up)
-
-    def close(self) -> None:
-        self.context.free()
-        self.gl.free()
-
-
-def _gl_context(width: int, height: int) -> Any:
-    """MuJoCo picks its OpenGL once, at import, and by default wants a screen. This works without one too."""
-    try:
-        own_choice = sys.platform != "linux" or os.environ.get("MUJOCO_GL") or os.environ.get("DISPLAY")
-        backend = mujoco if own_choice else import_module(f"mujoco.{'osmesa' if find_library('OSMesa') else 'egl'}")
-        context = backend.GLContext(width, height)
-        context.make_current()
-        return context
-    except Exception as error:  # each OpenGL loader fails in its own way
-        raise InputError(
-            f"OpenGL does not start ({first_line(error)}). On Debian or Ubuntu: apt install libosmesa6"
-        ) from None

@@ -14,3 +14,8 @@ def prepared(rgb: NDArray[np.uint8], size: int) -> NDArray[np.uint8]:
     top, left = (height - side) // 2, (width - side) // 2
     square = Image.fromarray(rgb[top : top + side, left : left + side])
     return np.array(square.resize((size, size), Image.Resampling.BOX))
+
+
+def as_input(images: NDArray[np.uint8]) -> NDArray[np.float32]:
+    """Prepared images, with any axes before, as a policy file's `image`: colour, row, column, from 0 to 1."""
+    return np.moveaxis(images, -1, -3) * np.float32(1 / 255)

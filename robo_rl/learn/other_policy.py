@@ -1,0 +1,43 @@
+"""A policy file that runs beside a training, as a teacher or under a residual."""
+
+from collections.abc import Collection
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robo_rl.errors import InputError
+from robo_rl.policy.runtime import Policy
+from robo_rl.tasks.task import Task
+
+
+def output_of(policy: Policy, task: Task, state: Tensor, noisy: bool) -> Tensor:
+    """Its motor command in the task's present state. `state` is its own, and is moved on."""
+    inputs = task.world.sense(noisy) | {"command": task.command, "state": state}
+    inputs |= {name: task.world.scan(state.new_tensor(points)) for name, points in policy.scan_points().items()}
+    outputs = policy.step({name: values.nan_to_num().cpu().numpy() for name, values in inputs.items()})
+    if "next_state" in outputs:
+        state.copy_(torch.from_numpy(outputs["next_state"]))
+    return state.new_tensor(outputs[task.controller.output])
+
+
+def require_fit(policy: Policy, task: Task, setting: str, inputs: Collection[str] = ()) -> None:
+    """`inputs` are served besides the world's own."""
+    metadata, robot = policy.metadata, task.robot
+    gains = [metadata.kp, metadata.kd]
+    if metadata.task != task.name or task.controller.output not in policy.outputs:
+        cause = f"is for the task '{metadata.task}'"
+    elif metadata.joints != robot.driven_names or len(metadata.rotors) != len(robot.rotors):
+        cause = "has other joints or rotors, or another order of them"
+    elif not np.allclose(gains, [robot.kp[robot.driven], robot.kd[robot.driven]], rtol=0.01):
+        cause = "has other gains"
+    elif metadata.control_hz != task.config.control_hz:
+        cause = f"runs at {metadata.control_hz:g} Hz"
+    elif [field.name for field in metadata.command] != [field.name for field in task.controller.command]:
+        cause = "takes other commands"
+    elif unserved := policy.inputs.keys() - {*task.world.sensors, *inputs, "command", "state", "height_scan"}:
+        cause = f"needs the input '{min(unserved)}'"
+    else:
+        return
+    role = "teacher" if setting == "teacher" else "policy"
+    raise InputError(f"the {role} {cause}. Give --{setting} a policy that was trained for this task and robot")

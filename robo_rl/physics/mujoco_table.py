@@ -1,0 +1,192 @@
+"""The MuJoCo engine for an arm at a table."""
+
+from contextlib import suppress
+from typing import Any
+
+import mujoco
+import numpy as np
+import torch
+from mujoco.batch import SimulationError
+from torch import Tensor
+
+from robo_rl.physics import actuators
+from robo_rl.physics.mujoco_engine import MujocoEngine
+from robo_rl.physics.table import DENSITY, PHYSICS_DT, TOOL, Table, table_scene
+from robo_rl.robots.description import Robot
+from robo_rl.robots.feet import posed
+
+SPEED_WINDOW = 0.02  # s over which the tool's speed is taken
+FINGER_SHARE = 0.55  # of the hand's length from its tip, within which a shape's centre makes it part of a finger
+
+
+class TableEngine(MujocoEngine):
+    """Of `Engine`'s outputs it computes none. Motors keep their full torque at any speed, as these tasks are slow."""
+
+    # State, in the base frame.
+    object_pos: Tensor
+    object_quat: Tensor
+    object_vel: Tensor  # linear, then angular in the box's own frame
+
+    # Parameters. `friction` is the box's against the table.
+    object_size: Tensor  # its three sides
+    object_density: Tensor
+    finger_friction: Tensor
+    finger_shift: Tensor  # (finger, axis): along the hand's axes
+    finger_lean: Tensor  # (finger,): rad about its tip, by which it leans toward the other finger
+    grip_torque: Tensor  # scales the gripper's torque limit
+
+    # Outputs.
+    tool_pos: Tensor
+    tool_speed: Tensor  # its highest during the last step
+    table_force: Tensor  # on the arm
+    self_touch: Tensor  # how many contacts the arm has with itself
+    finger_touch: Tensor  # (finger,): 1 where it touches the box
+
+    def __init__(
+        self,
+        robot: Robot,
+        table: Table,
+        num_envs: int,
+        control_dt: float,
+        physics_dt: float | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self.table = table
+        super().__init__(robot, num_envs, control_dt, physics_dt or PHYSICS_DT, device)
+        self._site = self.model.site(TOOL).id
+        self._fingers = self._finger_shapes()
+
+    def _scene(self) -> mujoco.MjSpec:
+        return table_scene(self.robot, self.table)
+
+    def _bind(self) -> None:
+        self.batch.bind("site_xpos")
+        self.batch.bind("sensordata")
+
+    def _field_shapes(self) -> dict[str, dict[str, tuple[int, ...]]]:
+        groups = super()._field_shapes()
+        groups["state"] |= {"object_pos": (3,), "object_quat": (4,), "object_vel": (6,)}
+        groups["parameters"] |= {"object_size": (3,), "object_density": (), "finger_friction": ()}
+        groups["parameters"] |= {"finger_shift": (2, 3), "finger_lean": (2,), "grip_torque": ()}
+        groups["outputs"] |= {"tool_pos": (3,), "tool_speed": (), "table_force": (), "self_touch": ()}
+        groups["outputs"] |= {"finger_touch": (2,)}
+        return groups
+
+    def _initial_values(self) -> dict[str, Any]:
+        size = self.table.object_size or (0.0, 0.0, 0.0)
+        return super()._initial_values() | {
+            "object_pos": [-10 * self.robot.size, 0.0, size[2] / 2],
+            "object_quat": [1.0, 0.0, 0.0, 0.0],
+            "object_size": size,
+            "object_density": DENSITY,
+            "friction": 0.6,
+            "finger_friction": 1.0,
+            "grip_torque": 1.0,
+        }
+
+    def step(self) -> None:
+        batch, sound = self.batch, self._load()
+        held, fresh = self.held_control.numpy()[:, None], self.control.numpy()[:, None]
+        delay = self.control_delay.numpy()[:, None, None] / self.physics_dt
+        controls = actuators.delayed(np, held, fresh, delay, np.arange(self.substeps)[:, None])
+        path = np.zeros((self.num_envs, self.substeps, self.model.nsite, 3))
+        flags = batch.expand("opt.disableflags")
+        flags |= int(mujoco.mjtDisableBit.mjDSBL_SENSOR)  # only the last readings are wanted
+        with suppress(SimulationError):  # read from `status` below
+            found = batch.rollout(self.substeps, controls[sound], record=("site_xpos",), ids=sound)
+            path[sound] = found["site_xpos"].reshape(-1, *path.shape[1:])
+        flags &= ~int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
+        sound &= self._is_stable()
+        joints = len(self.robot.joints)
+        self._put(joint_pos=batch.qpos[:, :joints], joint_vel=batch.qvel[:, :joints])
+        if self.table.object_size:
+            self._put(object_pos=batch.qpos[:, -7:-4], object_quat=batch.qpos[:, -4:], object_vel=batch.qvel[:, -6:])
+        self._measure(sound)
+        path = np.concatenate([path[:, :, self._site], self.tool_pos.numpy()[:, None]], 1)
+        span = min(max(round(SPEED_WINDOW / self.physics_dt), 1), self.substeps)
+        self._put(tool_speed=np.linalg.norm(path[:, span:] - path[:, :-span], axis=2).max(1) / (span * self.physics_dt))
+        self._group("state")[:, ~sound] = np.nan
+
+    def refresh(self) -> None:
+        sound = self._load()
+        self.batch.ctrl[:] = self.control.numpy()
+        self._measure(sound)
+
+    def self_contacts(self) -> Tensor:
+        return self.self_touch
+
+    def _measure(self, sound: np.ndarray) -> None:
+        with suppress(SimulationError):
+            self.batch.forward(sound)
+        sensed, first = self.batch.sensordata, 4 + len(self.table.finger_links()[0])
+        touch = np.stack([sensed[:, 4:first].any(1), sensed[:, first:].any(1)], 1)
+        self._put(tool_pos=self.batch.site_xpos[:, self._site], finger_touch=touch, self_touch=sensed[:, 3])
+        self._put(table_force=np.abs(sensed[:, 2]))
+
+    def _coordinates(self) -> tuple[list[Tensor], list[Tensor]]:
+        if not self.table.object_size:
+            return [self.joint_pos], [self.joint_vel]
+        return [self.joint_pos, self.object_pos, self.object_quat], [self.joint_vel, self.object_vel]
+
+    def _apply_parameters(self) -> None:
+        super()._apply_parameters()
+        field, gripper = self.batch.expand, self.table.arm.gripper
+        limits = np.array([self.robot.joints[index].torque_limit for index in self._driven]).clip(max=1e9)
+        limits = limits * self.motor_strength.numpy()[:, self._driven]
+        limits[:, np.isin(self._driven, gripper.joints if gripper else ())] *= self.grip_torque.numpy()[:, None]
+        field("actuator_forcerange")[:] = limits[..., None] * [-1, 1]
+        field("geom_friction")[:, self.model.geom_priority == 1, 0] = self.finger_friction.numpy()[:, None]
+        self._shape_fingers()
+        if self.table.object_size:
+            sides = self.object_size.numpy().astype(float)
+            mass = self.object_density.numpy() * sides.prod(1)
+            field("geom_size")[:, -1] = field("geom_aabb")[:, -1, 3:] = sides / 2
+            field("geom_rbound")[:, -1] = np.linalg.norm(sides, axis=1) / 2
+            field("geom_friction")[:, -1, 0] = self.friction.numpy()
+            field("body_mass")[:, -1] = mass
+            field("body_inertia")[:, -1] = mass[:, None] / 12 * ((sides**2).sum(1, keepdims=True) - sides**2)
+
+    def _finger_shapes(self) -> list[tuple[int, int, np.ndarray, np.ndarray]]:
+        """For each shape of a finger: its geom, the finger, and the hand's axes and tip in its link's frame."""
+        robot, arm, model, found = self.robot, self.table.arm, self.model, []
+        pose = robot.default_pos.copy()
+        if arm.gripper:
+            pose[list(arm.gripper.joints)] = arm.gripper.opened_to(0.0)[0]
+        data = posed(robot.model, pose)
+        hand = data.xmat[arm.hand + 1].reshape(3, 3)
+        axes, tip = hand @ arm.axes, data.xpos[arm.hand + 1] + hand @ arm.tip
+        for finger, links in enumerate(self.table.finger_links()):
+            for geom in np.flatnonzero(np.isin(model.geom_bodyid - 1, links) & (model.geom_contype > 0)):
+                body = model.geom_bodyid[geom]
+                turn, origin = data.xmat[body].reshape(3, 3), data.xpos[body]
+                if (origin + turn @ model.geom_pos[geom] - tip) @ axes[:, 2] < FINGER_SHARE * arm.length:
+                    found.append((int(geom), finger, turn.T @ axes, (tip - origin) @ turn))
+        return found
+
+    def _shape_fingers(self) -> None:
+        model, field = self.model, self.batch.expand
+        for geom, finger, axes, tip in self._fingers:
+            leans = model.geom_type[geom] != mujoco.mjtGeom.mjGEOM_MESH  # a hull has a slant of its own
+            angle = self.finger_lean.numpy()[:, finger, None].astype(float) * (1 - 2 * finger) * leans
+            axis, offset, (w, *xyz) = axes[:, 1], model.geom_pos[geom] - tip, model.geom_quat[geom]
+            swung = np.sin(angle) * np.cross(axis, offset) + (1 - np.cos(angle)) * np.cross(axis, np.cross(axis, offset))
+            field("geom_pos")[:, geom] = model.geom_pos[geom] + swung + self.finger_shift.numpy()[:, finger] @ axes.T
+            turned = np.r_[-axis @ xyz, w * axis + np.cross(axis, xyz)]
+            field("geom_quat")[:, geom] = np.cos(angle / 2) * model.geom_quat[geom] + np.sin(angle / 2) * turned
+
+    def shapes(self) -> list[np.ndarray]:
+        """Each environment's geoms, for drawing: their positions, quaternions and sizes."""
+        return [self.batch.expand(name) for name in ("geom_pos", "geom_quat", "geom_size")]
+
+    def is_clear(self, joint_pos: Tensor, clearance: float) -> Tensor:
+        """Whether each pose is free of self-collision, with all that moves at least `clearance` above the table."""
+        model = self.batch.get_model(0)
+        model.geom_pos[0, 2], data, clear = clearance, mujoco.MjData(model), []
+        data.qpos[:] = model.qpos0
+        if self.table.object_size:
+            data.qpos[-5] = 10 * self.robot.size
+        for data.qpos[: joint_pos.shape[1]] in joint_pos.numpy():
+            mujoco.mj_kinematics(model, data)
+            mujoco.mj_collision(model, data)
+            clear.append(not data.ncon)
+        return torch.tensor(clear)

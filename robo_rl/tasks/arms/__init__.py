@@ -1,0 +1,1 @@
+"""What the tasks of an arm share: its kinematics, its place at the table, and its randomized world."""

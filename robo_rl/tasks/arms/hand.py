@@ -1,0 +1,143 @@
+"""An arm's kinematics, in operations plain enough for a policy file. All is in the base frame."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from robo_rl.physics.table import Table
+from robo_rl.robots.description import Robot
+from robo_rl.robots.feet import posed
+
+TURN_WEIGHT, DAMPING = 0.08, 0.02  # in arm lengths: what a radian of the hand's turn, and of a joint, counts for
+
+
+class Pose(NamedTuple):
+    pos: Tensor  # (N, 3) of the tool point
+    axes: Tensor  # (N, 3, 3) by column: x is the way that the fingers open; z is up if they point down
+    jacobian: Tensor  # (N, joint, 6): the tool's velocity, then the hand's angular velocity
+
+    @property
+    def heading(self) -> Tensor:
+        """(N, 2): the cosine and sine of the yaw of its x."""
+        return unit(self.axes[:, :2, 0])
+
+    @property
+    def righting(self) -> Tensor:
+        """(N, 2): about x and y, the turn that brings the fingers toward straight down."""
+        return torch.stack([self.axes[:, 1, 2], -self.axes[:, 0, 2]], 1)
+
+
+def unit(vectors: Tensor) -> Tensor:
+    return vectors / ((vectors * vectors).sum(1, keepdim=True) + 1e-10).sqrt()
+
+
+def at_most(vectors: Tensor, length: float) -> Tensor:
+    return vectors * (length / (vectors * vectors).sum(1, keepdim=True).sqrt().clamp(min=length))
+
+
+def turned(vectors: Tensor, heading: Tensor) -> Tensor:
+    """(N, 2) about z by a heading, which is a cosine and a sine. For headings, this adds their angles."""
+    x, y, cos, sin = vectors[:, :1], vectors[:, 1:2], heading[:, :1], heading[:, 1:2]
+    return torch.cat([x * cos - y * sin, x * sin + y * cos], 1)
+
+
+def seen_from(vectors: Tensor, heading: Tensor) -> Tensor:
+    """The inverse of `turned`."""
+    return turned(vectors, torch.cat([heading[:, :1], -heading[:, 1:2]], 1))
+
+
+def heading_of(quat: Tensor) -> Tensor:
+    w, x, y, z = quat.split(1, 1)
+    return unit(torch.cat([w * w + x * x - y * y - z * z, 2 * (x * y + w * z)], 1))
+
+
+def quarter_turns(quat: Tensor, heading: Tensor) -> Tensor:
+    """(N, 2): the cosine and sine of four times a box's yaw from `heading`, whichever face it lies on."""
+    w, x, y, z = quat.split(1, 1)
+    along = torch.cat([w * w + x * x - y * y - z * z, 2 * (x * y - w * z), 2 * (x * z + w * y)], 1)
+    across = torch.cat([2 * (x * y + w * z), w * w - x * x + y * y - z * z, 2 * (y * z - w * x)], 1)
+    cos, sin = heading[:, :1], heading[:, 1:2]
+    along, across = along * cos + across * sin, across * cos - along * sin
+    along, across = along * along - across * across, 2 * along * across  # each axis's angle, doubled
+    fourfold = [along * along - across * across, 2 * along * across]
+    return torch.cat([part.sum(1, keepdim=True) for part in fourfold], 1) / 2
+
+
+class Hand(nn.Module):
+    """Joints are those of `Arm.joints`. Each is a screw motion of everything beyond it, about the zero pose."""
+
+    screws: Tensor
+    squares: Tensor
+    lines: Tensor
+    slides: Tensor
+    rest: Tensor
+    low: Tensor
+    high: Tensor
+    weights: Tensor
+    eye: Tensor
+
+    def __init__(self, robot: Robot, table: Table) -> None:
+        super().__init__()
+        arm, data = table.arm, posed(robot.model, np.zeros(len(robot.joints)))
+        axes, anchors, self.count = data.xaxis[list(arm.joints)], data.xanchor[list(arm.joints)], len(arm.joints)
+        slides = np.array([robot.joints[index].slides for index in arm.joints], float)[:, None]
+        screws, lines, rest = np.zeros((self.count, 4, 4)), np.zeros((self.count, 4, 2)), np.eye(4)
+        screws[:, :3, :3] = np.cross(np.eye(3), (axes * (1 - slides))[:, None])
+        screws[:, :3, 3] = np.where(slides, axes, np.cross(anchors, axes))
+        lines[:, :3, 0], lines[:, :3, 1], lines[:, 3, 1] = axes, anchors, 1
+        turn = data.xmat[arm.hand + 1].reshape(3, 3)
+        rest[:3, :3], rest[:3, 3] = turn @ arm.axes, data.xpos[arm.hand + 1] + turn @ table.tool
+        low, high = np.array([robot.joints[index].limits for index in arm.joints]).T.clip(-1e3, 1e3)
+        self.length = float(np.linalg.norm(np.diff([*anchors, rest[:3, 3]], axis=0), axis=1).sum())
+        self.length += float(((high - low) * slides[:, 0]).sum())
+        weights = np.array([1 / self.length] * 3 + [TURN_WEIGHT] * 3)
+        constants = {"screws": screws, "squares": screws @ screws, "lines": lines, "slides": slides, "rest": rest}
+        for name, values in (constants | {"low": low, "high": high, "weights": weights, "eye": np.eye(6)}).items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
+
+    def forward(self, joints: Tensor) -> Pose:
+        angles = joints[:, :, None]
+        along = angles.sin() + (angles - angles.sin()) * self.slides
+        moves = self.eye[:4, :4] + along[..., None] * self.screws + (1 - angles.cos())[..., None] * self.squares
+        chain = [moves[:, 0]]
+        for index in range(1, self.count):
+            chain.append(chain[-1] @ moves[:, index])
+        tool, lines = chain[-1] @ self.rest, torch.stack(chain, 1) @ self.lines
+        axes, levers = lines[:, :, :3, 0], tool[:, None, :3, 3] - lines[:, :, :3, 1]
+        swing = axes[..., [1, 2, 0]] * levers[..., [2, 0, 1]] - axes[..., [2, 0, 1]] * levers[..., [1, 2, 0]]
+        jacobian = torch.cat([swing + (axes - swing) * self.slides, axes * (1 - self.slides)], 2)
+        return Pose(tool[:, :3, 3], tool[:, :3, :3], jacobian)
+
+    def step_for(self, joints: Tensor, pose: Pose, twist: Tensor, preferred: Tensor) -> Tensor:
+        """The joint step within the limits that gives a small `twist` (N, 6), and is otherwise near `preferred`.
+
+        Position comes first: at the edge of its reach, the hand tilts.
+        """
+        jacobian, wanted = pose.jacobian * self.weights, twist * self.weights
+        step = preferred + self._solved(jacobian, wanted - (preferred[:, None] @ jacobian)[:, 0])
+        kept = self._within_limits(joints, step)
+        free = (1 - 300 * (step - kept).abs()).clamp(min=0)  # the others make up for a joint that has run out
+        extra = self._solved(jacobian * free[:, :, None], ((step - kept)[:, None] @ jacobian)[:, 0])
+        return self._within_limits(joints, kept + extra)
+
+    def _within_limits(self, joints: Tensor, step: Tensor) -> Tensor:
+        return torch.minimum(torch.maximum(step, self.low - joints), self.high - joints)
+
+    def _solved(self, jacobian: Tensor, wanted: Tensor) -> Tensor:
+        """Damped least squares by Gauss-Jordan elimination, as ONNX has no solver."""
+        rows = torch.cat([jacobian.transpose(1, 2) @ jacobian + self.eye * DAMPING**2, wanted[:, :, None]], 2)
+        for index in range(6):
+            pivot = rows[:, index : index + 1] / rows[:, index : index + 1, index : index + 1]
+            rows = rows - (rows[:, :, index : index + 1] - self.eye[:, index : index + 1]) * pivot
+        return (jacobian @ rows[:, :, 6:])[:, :, 0]
+
+    def reaching(self, joints: Tensor, goals: Tensor, headings: Tensor | None = None, steps: int = 40) -> Tensor:
+        """From `joints`, the poses that point down at `goals`, or come near."""
+        for _ in range(steps):
+            pose = self(joints)
+            yaw = goals[:, :1] * 0 if headings is None else seen_from(headings, pose.heading)[:, 1:]
+            twist = torch.cat([at_most(goals - pose.pos, 0.15 * self.length), 0.5 * pose.righting, 0.5 * yaw], 1)
+            joints = joints + at_most(self.step_for(joints, pose, twist, joints * 0), 0.5)
+        return joints

@@ -1,0 +1,110 @@
+"""`lift`: an arm grasps a cube, by contact and friction alone, and holds it up."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import torch
+from torch import Tensor
+
+from robo_rl.config import PPOConfig
+from robo_rl.robots.description import Robot
+from robo_rl.settings import Doc
+from robo_rl.tasks.arms.config import ArmConfig
+from robo_rl.tasks.arms.controller import ArmController
+from robo_rl.tasks.arms.hand import Pose, at_most, quarter_turns, seen_from
+from robo_rl.tasks.arms.task import ArmTask
+from robo_rl.tasks.arms.workcell import Workcell
+
+HEIGHT = 0.05  # m above where it lay
+WITH_CAMERA = {"num_envs": 64, "episode_seconds": 6.4, "imitation": 1.0, "ppo.iterations": 120}
+
+
+@dataclass(frozen=True)
+class LiftRewards:
+    near: Annotated[float, Doc("the tool near the object; falls off over the area's width")] = 1.0
+    over: Annotated[float, Doc("the tool above the object")] = 0.5
+    close: Annotated[float, Doc("the object between the fingers")] = 1.0
+    aligned: Annotated[float, Doc("the fingers square to its faces")] = 0.5
+    opened: Annotated[float, Doc("the fingers open, until the object is between them")] = 0.3
+    grasp: Annotated[float, Doc("both fingers on it")] = 1.0
+    height: Annotated[float, Doc("of the object while it is grasped")] = 2.0
+    success: Annotated[float, Doc("the object 5 cm up")] = 1.0
+    action_rate: Annotated[float, Doc("change of the action")] = -0.1
+    saturation: Annotated[float, Doc("asking for more than the top speed")] = -0.1
+    wander: Annotated[float, Doc("moving sideways or turning while it is grasped")] = -0.3
+    table: Annotated[float, Doc("pressing on the table")] = -0.5
+
+
+@dataclass(frozen=True)
+class LiftConfig(ArmConfig):
+    camera: Annotated[bool, Doc("see the object through a camera on the wrist; it needs a --teacher")] = False
+    rewards: LiftRewards = LiftRewards()
+
+
+class LiftController(ArmController):
+    """The network gives the whole motion, in a frame that turns with the hand."""
+
+    sensors = ("joint_pos", "applied_target", "object_pos", "object_quat")
+    action_size = 5
+
+    def view(self, inputs: Mapping[str, Tensor], pose: Pose) -> tuple[Tensor, list[Tensor]]:
+        frame, offset = pose.heading, (inputs["object_pos"] - pose.pos) / self.cube
+        offset = torch.cat([seen_from(offset, frame), offset[:, 2:]], 1)
+        opening = [self.openness(inputs[name]) for name in ("joint_pos", "applied_target")]
+        last_joint = (inputs["joint_pos"] @ self.chain - self.ready)[:, -1:]
+        seen = [at_most(offset, 4.0), (2 * offset).tanh(), quarter_turns(inputs["object_quat"], frame)]
+        return frame, [*seen, *opening, 4 * (opening[0] - opening[1]), last_joint, seen_from(pose.righting, frame)]
+
+
+class Lift(ArmTask):
+    name = "lift"
+    controller_class = LiftController
+    defaults = LiftConfig(
+        robot="so101",
+        control_hz=10.0,
+        num_envs=256,
+        episode_seconds=4.8,
+        ppo=PPOConfig(iterations=300, epochs=4, learning_rate=2e-3, discount=0.95, entropy=0.002, initial_noise=0.6),
+    )
+
+    @classmethod
+    def suited_settings(cls, robot: Robot, config: Any) -> dict[str, Any]:
+        return super().suited_settings(robot, config) | (WITH_CAMERA if config.camera else {})
+
+    @staticmethod
+    def goals(cell: Workcell, shares: Tensor) -> Tensor:
+        return shares[:, :0]
+
+    @staticmethod
+    def achieved(tool_pos: Tensor, object_pos: Tensor, object_quat: Tensor, rest: Tensor, command: Tensor) -> Tensor:
+        return object_pos[:, 2] - rest >= HEIGHT
+
+    def measure(self) -> None:
+        engine = self.engine
+        frame = self.controller.hand(engine.joint_pos[:, list(self.cell.arm.joints)]).heading
+        offset = (engine.object_pos - engine.tool_pos) / self.cell.cube
+        self._scratch["offset"] = torch.cat([seen_from(offset, frame), offset[:, 2:]], 1)
+        self._scratch["square"] = quarter_turns(engine.object_quat, frame)
+
+    def privileged(self) -> list[Tensor]:
+        engine = self.engine
+        truth = [(2 * self._scratch["offset"]).tanh(), self._scratch["square"], engine.object_pos[:, 2:]]
+        return [*truth, engine.finger_touch, engine.finger_lean, engine.object_size[:, :1]]
+
+    def reward_terms(self) -> dict[str, Tensor]:
+        engine, offset, action = self.engine, self._scratch["offset"], self.action.clamp(-1, 1)
+        distance, grasp = offset.norm(dim=1), engine.finger_touch.prod(1)
+        close, over = 1 - (distance / 0.8).tanh(), 1 - (offset[:, :2].norm(dim=1) / 0.8).tanh()
+        opened = self.controller.openness(engine.joint_pos[:, self.robot.driven])[:, 0].clamp(0, 1)
+        rise = engine.object_pos[:, 2] - engine.object_size[:, 2] / 2
+        return self.shared_terms() | {
+            "near": 1 - (distance / 5).tanh(),
+            "over": over,
+            "close": close,
+            "aligned": (1 + self._scratch["square"][:, 0]) / 2,
+            "opened": torch.where(distance < 0.5, 1.0, torch.maximum(opened, grasp)),
+            "grasp": grasp * (distance < 0.9),
+            "height": grasp * (rise / (1.5 * HEIGHT)).clamp(0, 1),
+            "wander": grasp * action[:, [0, 1, 3]].square().mean(1),
+        }

@@ -1,0 +1,138 @@
+"""`push`: an arm with its fingers shut pushes a flat block to a goal's place and yaw."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import torch
+from torch import Tensor
+
+from robo_rl.config import PPOConfig
+from robo_rl.policy.metadata import CommandField
+from robo_rl.robots.symmetry import Mirror
+from robo_rl.settings import Doc
+from robo_rl.tasks.arms.config import RANDOMIZED, ArmConfig
+from robo_rl.tasks.arms.controller import ArmController
+from robo_rl.tasks.arms.hand import Pose, at_most, heading_of, quarter_turns, seen_from, turned, unit
+from robo_rl.tasks.arms.task import ArmTask
+from robo_rl.tasks.arms.workcell import Workcell
+from robo_rl.tasks.task import Mirrors
+
+TOLERANCE, YAW_TOLERANCE = 0.02, math.radians(15)
+PUSHING_HEIGHT, PASSING_HEIGHT, CLEARANCE = 0.3, 1.5, 1.75  # in cubes: of the fingertips; from the block's middle
+
+
+@dataclass(frozen=True)
+class PushRewards:
+    alive: Annotated[float, Doc("for keeping the block within reach")] = 1.5
+    progress: Annotated[float, Doc("of the block toward the goal's place and yaw")] = 10.0
+    close: Annotated[float, Doc("the block near the goal's place and yaw")] = 1.0
+    success: Annotated[float, Doc("within 2 cm and 15 degrees")] = 0.5
+    away: Annotated[float, Doc("the tool far from the block")] = -0.5
+    action_rate: Annotated[float, Doc("change of the action")] = -0.05
+    saturation: Annotated[float, Doc("asking for more than the top speed")] = -0.1
+    table: Annotated[float, Doc("pressing on the table")] = -0.2
+
+
+@dataclass(frozen=True)
+class PushConfig(ArmConfig):
+    rewards: PushRewards = PushRewards()
+
+
+def _error(object_pos: Tensor, object_quat: Tensor, command: Tensor) -> tuple[Tensor, Tensor]:
+    """What the block has yet to move by, and to turn by as a cosine and a sine."""
+    wanted = torch.cat([command[:, 2:].cos(), command[:, 2:].sin()], 1)
+    return command[:, :2] - object_pos[:, :2], seen_from(wanted, heading_of(object_quat))
+
+
+class PushController(ArmController):
+    """The network moves the tool toward the block and around it. The tool comes down wherever it is clear of it."""
+
+    sensors = ("joint_pos", "applied_target", "object_pos", "object_quat")
+    action_size = 2
+
+    def __init__(self, config: ArmConfig, cell: Workcell) -> None:
+        super().__init__(config, cell)
+        self.command = (CommandField("x", *cell.area_x), CommandField("y", *cell.area_y), CommandField("yaw", -math.pi, math.pi))
+
+    def view(self, inputs: Mapping[str, Tensor], pose: Pose) -> tuple[Tensor, list[Tensor]]:
+        place, quat = inputs["object_pos"], inputs["object_quat"]
+        offset = (place - pose.pos)[:, :2] / self.cube
+        frame, (shift, turn) = unit(offset), _error(place, quat, inputs["command"])
+        distance, shift = seen_from(offset, frame)[:, :1], seen_from(shift, frame) / self.cube
+        fingers = seen_from(pose.heading, frame)
+        inward = seen_from((self.low + self.high)[:2] / 2 - place[:, :2], frame) / self.cube
+        return frame, [
+            torch.cat([distance.clamp(max=4), (2 * (distance - 1.4)).tanh()], 1),
+            quarter_turns(quat, frame),
+            at_most(shift, 5.0),
+            (1.5 * shift).tanh(),
+            turn,
+            (4 * turn[:, 1:]).tanh(),
+            turned(fingers, fingers),
+            inward,
+        ]
+
+    def remembered(self, inputs: Mapping[str, Tensor], pose: Pose) -> list[Tensor]:
+        """The rest of the motion: up or down, and the yaw that keeps the last joint where it waits."""
+        offset, height = (inputs["object_pos"] - pose.pos)[:, :2] / self.cube, pose.pos[:, 2:] / self.cube
+        over = ((CLEARANCE - (offset * offset).sum(1, keepdim=True).sqrt()) * 8).clamp(0, 1)
+        wanted = PUSHING_HEIGHT + (PASSING_HEIGHT - PUSHING_HEIGHT) * over * ((height - 0.65) * 8).clamp(0, 1)
+        last_joint = (self.ready - inputs["joint_pos"] @ self.chain)[:, -1:] * pose.jacobian[:, -1, 5:]
+        return [((wanted - height) * (0.5 * self.cube / self.stride)).clamp(-1, 1), (3 * last_joint).clamp(-1, 1)]
+
+    def motion(self, action: Tensor, memory: Tensor) -> Tensor:
+        return torch.cat([action, memory[:, -2:], action[:, :1] * 0 - 1], 1)
+
+
+class Push(ArmTask):
+    name = "push"
+    controller_class = PushController
+    defaults = PushConfig(
+        robot="so101",
+        control_hz=10.0,
+        num_envs=512,
+        physics_dt=0.01,
+        episode_seconds=12.8,
+        randomize=replace(RANDOMIZED, finger_lean=(-0.05, 0.1), object_density=(0.3, 1.3), finger_friction=(0.5, 1.1)),
+        ppo=PPOConfig(
+            iterations=700, epochs=3, learning_rate=1.5e-3, discount=0.98, gae_lambda=0.92, initial_noise=0.6, actor=(128, 128, 128), critic=(192, 192, 128)
+        ),
+    )
+
+    @staticmethod
+    def goals(cell: Workcell, shares: Tensor) -> Tensor:
+        return torch.cat([cell.on_table(shares[:, :2]), (2 * shares[:, 2:] - 1) * math.pi], 1)
+
+    @staticmethod
+    def achieved(tool_pos: Tensor, object_pos: Tensor, object_quat: Tensor, rest: Tensor, command: Tensor) -> Tensor:
+        shift, turn = _error(object_pos, object_quat, command)
+        flat = object_quat[:, 1:3].square().sum(1) < 0.01
+        return (shift.norm(dim=1) < TOLERANCE) & (turn[:, 0] > math.cos(YAW_TOLERANCE)) & flat
+
+    def own_mirrors(self) -> Mirrors:
+        """Left and right of the line from the tool to the block."""
+        seen = (1, 1, 1, -1, 1, -1, 1, -1, 1, -1, -1, 1, -1, 1, -1)
+        return Mirrors(Mirror.of_signs(*seen, 1, -1, 1, 1, 1, -1, 1, 1, 1, 1), Mirror.of_signs(1, -1))
+
+    def measure(self) -> None:
+        shift, turn = _error(self.engine.object_pos, self.engine.object_quat, self.command)
+        gaps = torch.stack([shift.norm(dim=1) / self.cell.cube, torch.atan2(turn[:, 1], turn[:, 0]).abs() * 1.5], 1)
+        self._scratch["before"], self._scratch["gaps"] = self._scratch.get("gaps", gaps), gaps
+
+    def privileged(self) -> list[Tensor]:
+        return [self._scratch["gaps"], self.engine.object_size[:, :2].mean(1, keepdim=True), self.has_succeeded().float()[:, None]]
+
+    def has_failed(self) -> Tensor:
+        return super().has_failed() | (self.engine.object_quat[:, 1:3].square().sum(1) > 0.3)  # or it has toppled
+
+    def reward_terms(self) -> dict[str, Tensor]:
+        gap, before = (self._scratch[name].norm(dim=1) for name in ("gaps", "before"))
+        distance = (self.engine.object_pos - self.engine.tool_pos)[:, :2].norm(dim=1) / self.cell.cube
+        return self.shared_terms() | {
+            "alive": torch.ones_like(gap),
+            "progress": (before - gap).clamp(-0.5, 0.5) * 0.3,
+            "close": 1 - gap.tanh(),
+            "away": ((distance - 2.2) / 2).clamp(0, 1),
+        }
