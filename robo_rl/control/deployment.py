@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Protocol, Self
@@ -22,6 +22,7 @@ from robo_rl.control.frame import ERRORS, GAPS, LATENCY, MISSED, MODE, STARTS, T
 from robo_rl.control.realtime import POLICY_PRIORITY, Collector, hasten
 from robo_rl.control.runner import Cascade, Runner, terms_of
 from robo_rl.control.safety import Safety
+from robo_rl.control.sight import Sight, SightOptions
 from robo_rl.control.watchdog_link import EXIT_TIMEOUT, REQUEST_TIMEOUT, WatchdogLink
 from robo_rl.drivers import driver_class
 from robo_rl.drivers.driver import Hardware
@@ -32,6 +33,12 @@ from robo_rl.settings import flattened, updated
 
 SETTLE_TIME = 1.5  # s on a zero command, in which a walking robot comes to a stand
 SWITCH_INTERVAL = 2e-4  # s for which another Python thread can keep the control thread waiting
+SIGHTED = ("image", "object_pos", "object_quat")
+
+
+def _section(options: dict[str, Any], prefix: str) -> dict[str, Any]:
+    """Takes it out of `options`."""
+    return {name.removeprefix(prefix): options.pop(name) for name in [*options] if name.startswith(prefix)}
 
 
 class Controller(Protocol):
@@ -56,6 +63,7 @@ class Deployment:
     """A policy connected to a robot. Nothing is sent to the motors before `arm`.
 
     `settings` are the driver's options, and the supervisor's as `safety={...}`. A refused step raises `InputError`.
+    Cameras are `sight={...}`. If `unfed`, the policy only describes the robot, and cannot be started.
     Use it in a `with` block: leaving that makes the robot safe.
     """
 
@@ -70,6 +78,7 @@ class Deployment:
         realtime: bool = True,
         cpu: int | None = None,
         on_change: Callable[[Status], None] = lambda status: None,
+        unfed: bool = False,
         **settings: Any,
     ) -> None:
         if sys.platform != "linux":
@@ -77,16 +86,18 @@ class Deployment:
         if cpu is not None and cpu not in os.sched_getaffinity(0):
             raise InputError(f"CPU {cpu} is not available. Choose from {sorted(os.sched_getaffinity(0))}")
         self.policy, self._inner = load_policy(policy), None if inner is None else load_policy(inner)
-        self.terms, kind, options = terms_of(self.policy, self._inner), driver_class(driver), flattened(settings)
-        limits = {name: options.pop(name) for name in [*options] if name.startswith("safety.")}
-        self.safety = updated(Safety(), {name.removeprefix("safety."): value for name, value in limits.items()})
+        kind, options = driver_class(driver), flattened(settings)
+        self.safety, cameras = updated(Safety(), _section(options, "safety.")), _section(options, "sight.")
         self.real, self.recording = kind.real and not dry_run, recorder.new_path(record)
         self.commands = Commands(self.policy.metadata.command, self.safety.command_timeout)
         setup: links.Message = {"driver": driver, "options": asdict(updated(kind.Options(), options))}
         setup |= {"dry_run": dry_run, "safety": asdict(self.safety), "realtime": realtime, "cpu": cpu}
-        described = {"terms": asdict(self.terms), "robot_model": self.robot_model}
         self._on_change, self._resting, self._run_options = on_change, False, RunOptions()
         with ExitStack() as undo:
+            self.sight = undo.enter_context(closing(Sight(updated(SightOptions(), cameras), self.policy.metadata)))
+            self._own = SIGHTED if unfed else self.sight.inputs
+            self.terms = terms_of(self.policy, self._inner, self._own)
+            described = {"terms": asdict(self.terms), "robot_model": self.robot_model}
             self._log, log_end = map(undo.enter_context, links.pair())
             self._link = link = WatchdogLink(setup | described, self._log)
             undo.enter_context(link.ticks)
@@ -96,7 +107,8 @@ class Deployment:
             if realtime and not self.realtime:
                 self.notes.append("real-time priority is not permitted. Allow it with 'rtprio 50' in limits.conf")
             self.frame = Frame(self.terms, self.hardware)
-            self._newest, self.controller = self.frame.values.tobytes(), self._controller_for(self.policy)
+            self._newest = self.frame.values.tobytes()
+            self.controller: Controller | None = None if unfed else self._controller_for(self.policy)
             described |= {"path": str(self.recording), "run": setup, "hardware": link.ready["hardware"]}
             self._recorder = links.spawn(recorder.__name__, described, log=log_end)
             log_end.close()
@@ -139,6 +151,10 @@ class Deployment:
         """From hold, with the policy's memory cleared."""
         if missing := self.commands.missing:
             raise InputError(f"cannot start the policy: it has no goal yet. Give the command '{missing[0]}'")
+        if self.controller is None:
+            raise InputError("cannot start the policy: it was loaded only to describe the robot")
+        if fault := self.sight.fault():
+            raise InputError(f"cannot start the policy: {fault}. Put that right first")
         self._link.request("start")
 
     def hold(self) -> None:
@@ -162,9 +178,11 @@ class Deployment:
     def swap(self, policy: PathLike) -> None:
         """While passive or holding. With an inner policy, it is the outer one that is swapped."""
         new = load_policy(policy)
-        terms = terms_of(new, self._inner)
+        terms = terms_of(new, self._inner, self._own)
         Limits(terms, self.hardware)
         laid_out = {name: terms.sensors.get(name) for name in ("scan", "height_scan") if name in terms.inputs}
+        if {"object_pos", "object_quat"} & (terms.inputs.keys() - self.terms.inputs.keys()):
+            raise InputError("the new policy needs the object's pose. Start a new deployment for it")
         if any(getattr(terms, key) != getattr(self.terms, key) for key in ("control_hz", "command", "outputs")) or any(
             self.terms.sensors.get(name) != layout for name, layout in laid_out.items()
         ):
@@ -200,8 +218,8 @@ class Deployment:
 
     def _controller_for(self, policy: Policy) -> Controller:
         if self._inner:
-            return Cascade(policy, self._inner, self.frame, self.hardware, self._run_options)
-        return Runner(policy, self.frame, self.hardware, self._run_options)
+            return Cascade(policy, self._inner, self.frame, self.hardware, self._run_options, self.sight)
+        return Runner(policy, self.frame, self.hardware, self._run_options, sight=self.sight)
 
     def _serve(self, realtime: bool, cpu: int | None) -> None:
         """Until the watchdog is gone."""
@@ -213,7 +231,7 @@ class Deployment:
             while self._take_newest_frame():
                 now = frame.head[TIME]
                 frame["command"][:] = self.commands.at(math.inf if self._resting else now)
-                if frame.head[MODE] == Mode.RUN:
+                if frame.head[MODE] == Mode.RUN and self.controller:
                     try:
                         if frame.head[STARTS] != starts:
                             starts = frame.head[STARTS]

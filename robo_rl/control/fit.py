@@ -106,7 +106,9 @@ class Limits:
 def _require_same_signals(terms: Terms, hardware: Hardware) -> None:
     for kind, asked, served in (("input", terms.inputs, hardware.inputs), ("output", terms.outputs, hardware.outputs)):
         if unserved := set(asked) - set(served):
-            raise InputError(f"the driver cannot serve its {kind} '{min(unserved)}'")
+            camera = {"image": "wrist", "object_pos": "table", "object_quat": "table"}.get(name := min(unserved))
+            hint = f", which a camera would (--sight.{camera})" if camera else ""
+            raise InputError(f"the driver cannot serve its {kind} '{name}'{hint}")
     if "joint_target" in terms.outputs and "joint_pos" not in hardware.inputs:
         raise InputError("the driver reads no 'joint_pos', without which no target can be ramped or clamped")
     if missing := [name for name in terms.joints if name not in hardware.joints]:

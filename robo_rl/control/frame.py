@@ -31,7 +31,8 @@ class Frame:
         joints = len(hardware.joints)
         sensors = {"joint_pos": joints, "joint_vel": joints, "joint_torque": joints, "base_quat": 4}
         sensors |= {"base_ang_vel": 3, "base_pos": 3, "base_lin_vel": 3}
-        sensors |= {name: terms.inputs.get(name, 0) for name in ("scan", "height_scan")} | {"sticks": 3}
+        sensors |= {name: terms.inputs.get(name, 0) for name in ("scan", "height_scan", "object_pos", "object_quat")}
+        sensors |= {"sticks": 3}
         outputs = {"joint_target": joints, "joint_vel_target": joints, "base_twist": 2}
         answer = {"echo": 2, **{ASKED + name: size for name, size in outputs.items()}, "command": len(terms.command)}
         sizes = {"head": len(HEAD), **sensors, "heard": len(hardware.sources), **outputs, "kp": joints, "kd": joints}

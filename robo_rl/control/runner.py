@@ -1,7 +1,7 @@
 """Runs policies on a frame, in buffers that are bound to ONNX Runtime once."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from onnxruntime import RunOptions
 from robo_rl.control.commands import command_range
 from robo_rl.control.fit import OWN_INPUTS, Terms, places
 from robo_rl.control.frame import ASKED, Frame
+from robo_rl.control.sight import Sight
 from robo_rl.drivers.driver import Hardware
 from robo_rl.errors import InputError
 from robo_rl.policy.runtime import Policy
@@ -18,8 +19,11 @@ PER_JOINT = ("joint_pos", "joint_vel", "applied_target", "joint_target", "joint_
 Views = dict[str, NDArray[np.float32]]
 
 
-def terms_of(policy: Policy, inner: Policy | None = None) -> Terms:
-    """With `inner`, that one drives the robot, and takes `policy`'s `command_out` for its command."""
+def terms_of(policy: Policy, inner: Policy | None = None, own: Collection[str] = ()) -> Terms:
+    """With `inner`, that one drives the robot, and takes `policy`'s `command_out` for its command.
+
+    The inputs `own` are not asked of the driver.
+    """
     driving, chain = inner or policy, [policy, inner] if inner else [policy]
     if ("command_out" in policy.outputs) != bool(inner):
         fix = "has no 'command_out'. Leave --inner out" if inner else "commands another one. Give that as --inner"
@@ -35,7 +39,7 @@ def terms_of(policy: Policy, inner: Policy | None = None) -> Terms:
             raise InputError("the outer policy runs faster than the inner one. Swap them, or train one anew")
         if both := {"scan", "height_scan"} & {*policy.inputs} & {*inner.inputs}:
             raise InputError(f"both policies take '{min(both)}', and a driver lays it out for one only")
-    inputs = {name: math.prod(shape) for each in chain for name, shape in each.inputs.items() if name not in OWN_INPUTS}
+    inputs = {name: math.prod(shape) for each in chain for name, shape in each.inputs.items() if name not in (*OWN_INPUTS, *own)}
     sensors = {name: mounting for each in chain for name, mounting in each.metadata.sensors.items()}
     command = [field.name for field in policy.metadata.command]
     return Terms.of(driving.metadata, inputs, outputs, command=command, sensors=sensors)
@@ -52,7 +56,7 @@ class Runner:
     """One policy. Its joints are gathered from the frame, and its targets scattered into it, by name."""
 
     def __init__(
-        self, policy: Policy, frame: Frame, hardware: Hardware, options: RunOptions = None, is_inner: bool = False
+        self, policy: Policy, frame: Frame, hardware: Hardware, options: RunOptions = None, is_inner: bool = False, sight: Sight | None = None
     ) -> None:
         self.policy, self.frame, self.options = policy, frame, options
         order = places(policy.metadata.joints, hardware.joints)
@@ -63,7 +67,9 @@ class Runner:
                 [i for name, span in spans.items() for i in (span[order] if name in PER_JOINT else span)], int
             )
 
-        sensed = {name: name for name in policy.inputs if name != "state" and not (is_inner and name == "command")}
+        self.seen = [name for name in (sight.inputs if sight else ()) if name in policy.inputs]
+        self.sight, apart = sight, ["state", *self.seen, *["command"] * is_inner]
+        sensed = {name: name for name in policy.inputs if name not in apart}
         self._first = indices(sensed | ({"applied_target": "joint_pos"} if "applied_target" in sensed else {}))
         self._later = indices(sensed | ({"applied_target": "joint_target"} if "applied_target" in sensed else {}))
         sent = {name: ASKED + name for name in policy.outputs if ASKED + name in frame.spans}
@@ -83,6 +89,12 @@ class Runner:
 
     def step(self) -> None:
         self._sensed[:] = self.frame.values.take(self._gather, out=self._gathered, mode="clip")
+        if self.sight and self.seen:
+            if fault := self.sight.fault("object_pos" in self.seen):
+                raise InputError(fault)
+            found = self.sight.read(self.inputs["image"].shape[-1] if "image" in self.seen else None)
+            for name in self.seen:
+                self.inputs[name][0] = found[name]
         self.policy.session.run_with_iobinding(self._binding, self.options)
         self.frame.values[self._scatter], self._gather = self._sent, self._later
         if "state" in self.inputs:
@@ -93,10 +105,10 @@ class Cascade:
     """An outer policy that commands an inner one, each at its own rate."""
 
     def __init__(
-        self, outer: Policy, inner: Policy, frame: Frame, hardware: Hardware, options: RunOptions = None
+        self, outer: Policy, inner: Policy, frame: Frame, hardware: Hardware, options: RunOptions = None, sight: Sight | None = None
     ) -> None:
-        self.outer = Runner(outer, frame, hardware, options)
-        self.inner = Runner(inner, frame, hardware, options, is_inner=True)
+        self.outer = Runner(outer, frame, hardware, options, sight=sight)
+        self.inner = Runner(inner, frame, hardware, options, is_inner=True, sight=sight)
         taken = [field.name for field in inner.metadata.command]
         self._fields = [taken.index(field.name) for field in outer.metadata.command_out]
         self._range = command_range([inner.metadata.command[index] for index in self._fields])

@@ -74,6 +74,8 @@ class Reading:
     buttons: int = 0  # of the remote: ARM, RUN, HOLD and STOP
     fault: str = ""  # what a motor reports, naming the joint
     errors: int = 0  # messages that were lost or damaged, so far
+    object_pos: Array = field(default_factory=lambda: np.zeros(0))  # in the base frame; empty unless it is wanted
+    object_quat: Array = field(default_factory=lambda: np.zeros(0))
 
 
 @dataclass(frozen=True)

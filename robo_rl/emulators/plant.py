@@ -10,7 +10,9 @@ from robo_rl.drivers.driver import Array, Command
 from robo_rl.errors import InputError
 from robo_rl.physics import actuators
 from robo_rl.physics.mujoco_scene import scene
+from robo_rl.physics.table import Table, table_scene
 from robo_rl.quaternions import from_euler
+from robo_rl.robots.arm import find_arm
 from robo_rl.robots.description import GRAVITY, Robot
 from robo_rl.settings import Doc
 
@@ -23,11 +25,11 @@ HUNG = Doc("hang a legged robot up with its feet off the ground, as for a bring-
 class Plant:
     """Arrays over joints are in the order of `robot.driven_names`. Write to `command` in place."""
 
-    def __init__(self, robot: Robot, hung: bool = False) -> None:
-        """If `hung`, a gantry keeps its feet off the ground."""
+    def __init__(self, robot: Robot, hung: bool = False, box: tuple[Array, Array] | None = None) -> None:
+        """If `hung`, a gantry keeps its feet off the ground. `box` is the size and place of an object for an arm."""
         if robot.rotors:
             raise InputError(f"robot '{robot.name}' has rotors, which only 'check' and 'play' simulate")
-        spec = scene(robot)
+        spec = scene(robot) if box is None else table_scene(robot, Table(arm := find_arm(robot), arm.tip, tuple(box[0])))
         for sensor in list(spec.sensors):
             spec.delete(sensor)
         self.robot, self.model = robot, spec.compile()
@@ -35,7 +37,9 @@ class Plant:
         self.model.actuator_gainprm[:, 0] = 1.0
         self.data, count = mujoco.MjData(self.model), len(robot.driven)
         self._pos, self._vel = (np.array(robot.driven, int) + size * robot.floating for size in (7, 6))
-        self.data.qpos[7 * robot.floating :] = robot.default_pos
+        self.data.qpos[7 * robot.floating :][: len(robot.joints)] = robot.default_pos
+        if box is not None:
+            self.data.qpos[-7:-4] = box[1]
         if robot.floating:
             self.data.qpos[:7] = [0, 0, robot.stand_height if robot.feet else robot.size, 1, 0, 0, 0]
         joints = [robot.joints[index] for index in robot.driven]

@@ -4,7 +4,9 @@ import time
 from dataclasses import dataclass, fields
 from typing import Annotated
 
-from robo_rl.drivers.driver import Command, Driver, Hardware, Reading
+import numpy as np
+
+from robo_rl.drivers.driver import Array, Command, Driver, Hardware, Reading
 from robo_rl.drivers.generic import GRIPPERS, grippers_among
 from robo_rl.emulators.plant import HUNG, Plant
 from robo_rl.errors import InputError
@@ -30,14 +32,15 @@ class SimDriver(Driver):
             raise InputError("the policy file holds no robot model. Name one with --robot")
         given = self.options.robot
         robot = load_robot(given) if given else robot_from_text(self.wanted.robot_model, "the policy's robot model")
-        self.plant, stated = Plant(robot, self.options.hung), robot.actuation()
+        box = self._box() if {"object_pos", "object_quat"} & {*self.wanted.inputs} and not robot.floating else None
+        self.plant, stated = Plant(robot, self.options.hung, box), robot.actuation()
         stands = len(robot.feet) > 2  # without a policy
         return Hardware(
             f"the simulated '{robot.name}'",
             robot.driven_names,
             "damp" if robot.feet else "stop" if robot.floating else "hold",
             self.wanted.drive,
-            inputs=["joint_pos", "joint_vel", "joint_torque", *self.plant.base, *["height_scan"] * robot.floating],
+            inputs=["joint_pos", "joint_vel", "joint_torque", *self.plant.base, *["height_scan"] * robot.floating, *["object_pos", "object_quat"] * bool(box)],
             outputs=["joint_target", "joint_vel_target"],
             sources=["the simulator"],
             rate_hz=500,
@@ -48,6 +51,15 @@ class SimDriver(Driver):
             **{key: stated[key] for key in ("pos_limits", "vel_limits", "torque_limits") if given},
         )
 
+    def _box(self) -> tuple[Array, Array]:
+        try:
+            size, place = np.array([self.wanted.sensors["object_pos"][key] for key in ("size", "place")], float).reshape(2, 3)
+            if ((size > 1e-3) & (size < 10) & (np.abs(place) < 100)).all():
+                return size, place
+        except (KeyError, TypeError, ValueError):
+            pass
+        raise InputError("the policy file does not state its object's size and place. Export it again")
+
     def read(self, reading: Reading) -> None:
         plant = self.plant
         if self._enabled:  # until then it waits as it was set down
@@ -56,6 +68,8 @@ class SimDriver(Driver):
         reading.joint_torque[:] = plant.joint_torque
         for name, values in plant.base.items():
             getattr(reading, name)[:] = values
+        for values, start in ((reading.object_pos, -7), (reading.object_quat, -4)):
+            values[:] = plant.data.qpos[start:][: len(values)]
         reading.height_scan[:], reading.heard[0] = -reading.base_pos[2], time.monotonic()
 
     def enable(self) -> None:

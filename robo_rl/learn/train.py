@@ -78,11 +78,11 @@ def train(
         late = max_seconds is not None and time.monotonic() - started >= max_seconds
         return late or (stop_after is not None and iteration >= stop_after)
 
-    with _threads(thread_count(resolved)):
+    with torch_threads(thread_count(resolved)):
         session = Session(kind, resolved, model, rewards)
         if earlier:
             session.resume(earlier) if resume else session.fine_tune(earlier)
-        with closing(session.learner), folder.claimed(), _deferred_interrupts() as interrupted:
+        with closing(session.learner), folder.claimed(), deferred_interrupts() as interrupted:
             if not resume:
                 folder.require_unused()  # another training may have been quicker
             if on_start:
@@ -145,7 +145,7 @@ def _finish(session: Session, folder: RunFolder) -> None:
 
 
 @contextmanager
-def _threads(count: int) -> Iterator[None]:
+def torch_threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
@@ -155,9 +155,9 @@ def _threads(count: int) -> Iterator[None]:
 
 
 @contextmanager
-def _deferred_interrupts() -> Iterator[threading.Event]:
+def deferred_interrupts(given: threading.Event | None = None) -> Iterator[threading.Event]:
     """Ctrl-C or SIGTERM sets the event, so that the run ends in order. A second one, later, acts at once."""
-    event, first = threading.Event(), [0.0]
+    event, first = given or threading.Event(), [0.0]
 
     def handle(number: int, frame: object) -> None:
         if not event.is_set():

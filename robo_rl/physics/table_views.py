@@ -83,7 +83,7 @@ class TableView:
         if mount:
             view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, model.camera("robo_rl_wrist").id
         else:
-            view.lookat, view.azimuth, view.elevation, view.distance = focus, -42, -38, 1.3 * robot.size
+            view.lookat, view.azimuth, view.elevation, view.distance = focus, -32, -36, 1.25 * robot.size
         self.dress(Look.plain())
 
     def dress(self, look: Look) -> None:

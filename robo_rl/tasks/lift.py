@@ -12,7 +12,7 @@ from robo_rl.robots.description import Robot
 from robo_rl.settings import Doc
 from robo_rl.tasks.arms.config import ArmConfig
 from robo_rl.tasks.arms.controller import ArmController
-from robo_rl.tasks.arms.hand import Pose, at_most, quarter_turns, seen_from
+from robo_rl.tasks.arms.hand import Pose, at_most, quarter_turns, seen_from, turned
 from robo_rl.tasks.arms.task import ArmTask
 from robo_rl.tasks.arms.workcell import Workcell
 
@@ -26,13 +26,14 @@ class LiftRewards:
     over: Annotated[float, Doc("the tool above the object")] = 0.5
     close: Annotated[float, Doc("the object between the fingers")] = 1.0
     aligned: Annotated[float, Doc("the fingers square to its faces")] = 0.5
-    opened: Annotated[float, Doc("the fingers open, until the object is between them")] = 0.3
+    fingers: Annotated[float, Doc("open until the object is between them, and then shutting")] = 0.4
     grasp: Annotated[float, Doc("both fingers on it")] = 1.0
     height: Annotated[float, Doc("of the object while it is grasped")] = 2.0
     success: Annotated[float, Doc("the object 5 cm up")] = 1.0
     action_rate: Annotated[float, Doc("change of the action")] = -0.1
     saturation: Annotated[float, Doc("asking for more than the top speed")] = -0.1
     wander: Annotated[float, Doc("moving sideways or turning while it is grasped")] = -0.3
+    speed: Annotated[float, Doc("the tool well over its speed")] = -2.0
     table: Annotated[float, Doc("pressing on the table")] = -0.5
 
 
@@ -52,20 +53,27 @@ class LiftController(ArmController):
         frame, offset = pose.heading, (inputs["object_pos"] - pose.pos) / self.cube
         offset = torch.cat([seen_from(offset, frame), offset[:, 2:]], 1)
         opening = [self.openness(inputs[name]) for name in ("joint_pos", "applied_target")]
-        last_joint = (inputs["joint_pos"] @ self.chain - self.ready)[:, -1:]
-        seen = [at_most(offset, 4.0), (2 * offset).tanh(), quarter_turns(inputs["object_quat"], frame)]
-        return frame, [*seen, *opening, 4 * (opening[0] - opening[1]), last_joint, seen_from(pose.righting, frame)]
+        turn = self.turn_to_grasp(inputs["joint_pos"], pose, inputs["object_quat"])
+        seen = [at_most(offset, 4.0), (2 * offset).tanh(), turn, (4 * turn).tanh()]
+        return frame, [*seen, *opening, 4 * (opening[0] - opening[1]), seen_from(pose.righting, frame)]
+
+    def turn_to_grasp(self, joint_pos: Tensor, pose: Pose, object_quat: Tensor) -> Tensor:
+        """(N, 1): the yaw that squares the hand to the cube. Of four, it is a near one that doesn't wind the wrist up."""
+        bias = 0.5 * (joint_pos @ self.chain - self.ready)[:, -1:] * pose.jacobian[:, -1, 5:]
+        square = quarter_turns(object_quat, turned(pose.heading, torch.cat([bias.cos(), -bias.sin()], 1)))
+        return torch.atan2(square[:, 1:], square[:, :1]) / 4 - bias
 
 
 class Lift(ArmTask):
     name = "lift"
     controller_class = LiftController
+    controller: LiftController
     defaults = LiftConfig(
         robot="so101",
         control_hz=10.0,
         num_envs=256,
         episode_seconds=4.8,
-        ppo=PPOConfig(iterations=300, epochs=4, learning_rate=2e-3, discount=0.95, entropy=0.002, initial_noise=0.6),
+        ppo=PPOConfig(iterations=200, epochs=4, learning_rate=2e-3, discount=0.95, entropy=0.002, initial_noise=0.6),
     )
 
     @classmethod
@@ -82,14 +90,15 @@ class Lift(ArmTask):
 
     def measure(self) -> None:
         engine = self.engine
-        frame = self.controller.hand(engine.joint_pos[:, list(self.cell.arm.joints)]).heading
+        joints = engine.joint_pos[:, self.robot.driven]
+        pose = self.controller.hand(joints @ self.controller.chain)
         offset = (engine.object_pos - engine.tool_pos) / self.cell.cube
-        self._scratch["offset"] = torch.cat([seen_from(offset, frame), offset[:, 2:]], 1)
-        self._scratch["square"] = quarter_turns(engine.object_quat, frame)
+        self._scratch["offset"] = torch.cat([seen_from(offset, pose.heading), offset[:, 2:]], 1)
+        self._scratch["turn"] = self.controller.turn_to_grasp(joints, pose, engine.object_quat)
 
     def privileged(self) -> list[Tensor]:
         engine = self.engine
-        truth = [(2 * self._scratch["offset"]).tanh(), self._scratch["square"], engine.object_pos[:, 2:]]
+        truth = [(2 * self._scratch["offset"]).tanh(), self._scratch["turn"], engine.object_pos[:, 2:]]
         return [*truth, engine.finger_touch, engine.finger_lean, engine.object_size[:, :1]]
 
     def reward_terms(self) -> dict[str, Tensor]:
@@ -102,8 +111,8 @@ class Lift(ArmTask):
             "near": 1 - (distance / 5).tanh(),
             "over": over,
             "close": close,
-            "aligned": (1 + self._scratch["square"][:, 0]) / 2,
-            "opened": torch.where(distance < 0.5, 1.0, torch.maximum(opened, grasp)),
+            "aligned": torch.maximum(1 - (2 * self._scratch["turn"][:, 0].abs()).tanh(), 0.8 * grasp),
+            "fingers": torch.where((distance < 0.45) | (grasp > 0), 3 - 2 * opened.clamp(min=0.3), opened),
             "grasp": grasp * (distance < 0.9),
             "height": grasp * (rise / (1.5 * HEIGHT)).clamp(0, 1),
             "wander": grasp * action[:, [0, 1, 3]].square().mean(1),

@@ -20,7 +20,7 @@ from robo_rl.tasks.arms.workcell import Workcell
 from robo_rl.tasks.task import Mirrors
 
 TOLERANCE, YAW_TOLERANCE = 0.02, math.radians(15)
-PUSHING_HEIGHT, PASSING_HEIGHT, CLEARANCE = 0.3, 1.5, 1.75  # in cubes: of the fingertips; from the block's middle
+PUSHING_HEIGHT, PASSING_HEIGHT, CLEARANCE = 0.35, 1.6, 2.1  # in cubes: of the fingertips; from the block's middle
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,8 @@ class PushRewards:
     away: Annotated[float, Doc("the tool far from the block")] = -0.5
     action_rate: Annotated[float, Doc("change of the action")] = -0.05
     saturation: Annotated[float, Doc("asking for more than the top speed")] = -0.1
-    table: Annotated[float, Doc("pressing on the table")] = -0.2
+    speed: Annotated[float, Doc("the tool well over its speed")] = -2.0
+    table: Annotated[float, Doc("pressing on the table")] = -1.0
 
 
 @dataclass(frozen=True)
@@ -75,15 +76,18 @@ class PushController(ArmController):
         ]
 
     def remembered(self, inputs: Mapping[str, Tensor], pose: Pose) -> list[Tensor]:
-        """The rest of the motion: up or down, and the yaw that keeps the last joint where it waits."""
+        """How fast it may close in, so as not to land on the block; and the rest of the motion: up or down, and the
+        yaw that keeps the last joint where it waits."""
         offset, height = (inputs["object_pos"] - pose.pos)[:, :2] / self.cube, pose.pos[:, 2:] / self.cube
-        over = ((CLEARANCE - (offset * offset).sum(1, keepdim=True).sqrt()) * 8).clamp(0, 1)
-        wanted = PUSHING_HEIGHT + (PASSING_HEIGHT - PUSHING_HEIGHT) * over * ((height - 0.65) * 8).clamp(0, 1)
+        room = (offset * offset).sum(1, keepdim=True).sqrt() - CLEARANCE
+        over, high = (-8 * room).clamp(0, 1), ((height - 0.7) * 8).clamp(0, 1)
+        wanted = PUSHING_HEIGHT + (PASSING_HEIGHT - PUSHING_HEIGHT) * over * high
+        nearest = torch.lerp(height * 0 + 1, (room * (0.4 * self.cube / self.stride)).clamp(0, 1), high * (1 - over))
         last_joint = (self.ready - inputs["joint_pos"] @ self.chain)[:, -1:] * pose.jacobian[:, -1, 5:]
-        return [((wanted - height) * (0.5 * self.cube / self.stride)).clamp(-1, 1), (3 * last_joint).clamp(-1, 1)]
+        return [nearest, ((wanted - height) * (0.5 * self.cube / self.stride)).clamp(-1, 1), (3 * last_joint).clamp(-1, 1)]
 
     def motion(self, action: Tensor, memory: Tensor) -> Tensor:
-        return torch.cat([action, memory[:, -2:], action[:, :1] * 0 - 1], 1)
+        return torch.cat([torch.minimum(action[:, :1], memory[:, -3:-2]), action[:, 1:], memory[:, -2:], action[:, :1] * 0 - 1], 1)
 
 
 class Push(ArmTask):
@@ -92,12 +96,11 @@ class Push(ArmTask):
     defaults = PushConfig(
         robot="so101",
         control_hz=10.0,
-        num_envs=512,
-        physics_dt=0.01,
+        num_envs=384,
         episode_seconds=12.8,
         randomize=replace(RANDOMIZED, finger_lean=(-0.05, 0.1), object_density=(0.3, 1.3), finger_friction=(0.5, 1.1)),
         ppo=PPOConfig(
-            iterations=700, epochs=3, learning_rate=1.5e-3, discount=0.98, gae_lambda=0.92, initial_noise=0.6, actor=(128, 128, 128), critic=(192, 192, 128)
+            iterations=240, epochs=3, learning_rate=2e-3, discount=0.98, gae_lambda=0.92, initial_noise=0.6, actor=(128, 128, 128), critic=(192, 192, 128)
         ),
     )
 
@@ -134,5 +137,5 @@ class Push(ArmTask):
             "alive": torch.ones_like(gap),
             "progress": (before - gap).clamp(-0.5, 0.5) * 0.3,
             "close": 1 - gap.tanh(),
-            "away": ((distance - 2.2) / 2).clamp(0, 1),
+            "away": ((distance - 2.4) / 2).clamp(0, 1),
         }

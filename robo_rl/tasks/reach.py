@@ -27,6 +27,7 @@ class ReachRewards:
     success: Annotated[float, Doc("within 1 cm")] = 0.2
     action_rate: Annotated[float, Doc("change of the action")] = -0.1
     saturation: Annotated[float, Doc("asking for more than the top speed")] = -0.1
+    speed: Annotated[float, Doc("the tool well over its speed")] = -2.0
     table: Annotated[float, Doc("pressing on the table")] = -1.0
 
 

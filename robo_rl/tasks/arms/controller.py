@@ -16,6 +16,7 @@ from robo_rl.tasks.tensors import between
 JOINT_SPEED, YAW_SPEED = 1.5, 1.0  # rad/s
 GRIP_TIME = 0.5  # s from open to shut
 LEAD = 0.16  # rad by which a target may lead its joint; so it never winds up against an obstacle
+MOST_LAG = 1.35  # strides by which the tool's target may lead it. Slipping off something, it springs that far
 WALL_TIME = 0.2  # s in which the tool may close its distance to a wall of the box
 RIGHTING_TIME, POSTURE_TIME = 0.25, 3.0
 
@@ -27,7 +28,7 @@ class ArmController(Controller):
     goes back in joint space, whatever the action. The state is the last action.
 
     Memory is the applied target, the measured joints, then the measured tool point, the heading of the frame that
-    actions are in, whether the arm is on its way back, and whatever a task adds.
+    actions are in, the tool's lag in strides, whether the arm is on its way back, and whatever a task adds.
     """
 
     output = "joint_target"
@@ -84,7 +85,12 @@ class ArmController(Controller):
         joints = measured @ self.chain
         pose = self.hand(joints)
         frame, seen = self.view(inputs, pose)
-        lag = (((applied - measured) @ self.chain)[:, None] @ pose.jacobian)[:, 0, :3] / self.stride
+        # At a start the applied target is the measured pose, and the arm would drop by its sag.
+        starting = (1 - 1e6 * (applied - measured).abs().amax(1, keepdim=True)).clamp(min=0)
+        applied = applied + starting * pose.sag @ self.chain.T
+        gap = (applied - measured) @ self.chain
+        gap = gap - between(gap, pose.sag.clamp(max=0), pose.sag.clamp(min=0))  # a real arm may be stiffer
+        lag = (gap[:, None] @ pose.jacobian)[:, 0, :3] / self.stride
         beyond = [
             (between(pose.pos, self.low, self.high) - pose.pos).abs() - self.cube,
             (between(joints, self.joint_low, self.joint_high) - joints).abs(),
@@ -92,18 +98,18 @@ class ArmController(Controller):
         ]
         astray = (torch.cat(beyond, 1).amax(1, keepdim=True) * 1e3).clamp(0, 1)
         own = [seen_from(lag, frame), lag[:, 2:], pose.pos[:, 2:] / self.cube, inputs["state"]]
-        memory = [applied, measured, pose.pos, frame, astray, *self.remembered(inputs, pose)]
+        memory = [applied, measured, pose.pos, frame, lag, astray, *self.remembered(inputs, pose)]
         return torch.cat([*seen, *own], 1), torch.cat(memory, 1)
 
     def _parts(self, memory: Tensor) -> list[Tensor]:
-        return list(memory[:, : 2 * self.count + 6].split([self.count, self.count, 3, 2, 1], 1))
+        return list(memory[:, : 2 * self.count + 9].split([self.count, self.count, 3, 2, 3, 1], 1))
 
     def astray(self, memory: Tensor) -> Tensor:
         """(N, 1): 1 where the arm must go back before it can work."""
         return self._parts(memory)[-1]
 
     def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        action, (*_, frame, astray) = action.clamp(-1, 1), self._parts(memory)
+        action, (*_, frame, _, astray) = action.clamp(-1, 1), self._parts(memory)
         motion = self.motion(action, memory)
         return self.steer(torch.cat([turned(motion, frame), motion[:, 2:]], 1), memory, astray), action
 
@@ -112,7 +118,7 @@ class ArmController(Controller):
 
     def steer(self, motion: Tensor, memory: Tensor, going_back: Tensor) -> Tensor:
         """Joint targets for a motion in the base frame; or, where `going_back` is 1, for the way to the ready pose."""
-        applied, measured, tool, _, _ = self._parts(memory)
+        applied, measured, tool, _, lag, _ = self._parts(memory)
         joints, share = applied @ self.chain, self.dt / WALL_TIME
         pose = self.hand(joints)
         move = between(at_most(motion[:, :3], 1.0) * self.stride, (self.low - tool) * share, (self.high - tool) * share)
@@ -126,7 +132,9 @@ class ArmController(Controller):
         back = torch.cat([back[:, :2], torch.maximum(back[:, 2:3], rise), back[:, 3:]], 1)
 
         preferred = torch.lerp(homeward * (self.dt / POSTURE_TIME) * float(self.hand.count > 6), home_step, going_back)
-        step = self.hand.step_for(joints, pose, torch.lerp(working, back, going_back), preferred)
+        twist = torch.lerp(working, back, going_back)
+        move = (at_most(lag + twist[:, :3] / self.stride, MOST_LAG) - lag) * self.stride
+        step = self.hand.step_for(joints, pose, torch.cat([move, twist[:, 3:]], 1), preferred)
         target = (joints + self._limited(step, pose)) @ self.chain.T + self.resting
         if self.grips:
             target = target + (applied @ self.jaws + motion[:, 4:] * self.travel * (self.dt / GRIP_TIME)) @ self.jaws.T
@@ -139,7 +147,7 @@ class ArmController(Controller):
         return step / torch.maximum(by_tool, by_joints).clamp(min=1)
 
     def action_for(self, output: Tensor, memory: Tensor) -> Tensor:
-        applied, _, _, frame, _ = self._parts(memory)
+        applied, _, _, frame, _, _ = self._parts(memory)
         before, after = self.hand(applied @ self.chain), self.hand(output @ self.chain)
         move = (after.pos - before.pos) / self.stride
         yaw = seen_from(after.heading, before.heading)[:, 1:] / (YAW_SPEED * self.dt)

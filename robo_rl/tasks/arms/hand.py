@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from robo_rl.physics.table import Table
-from robo_rl.robots.description import Robot
+from robo_rl.robots.description import GRAVITY, Robot
 from robo_rl.robots.feet import posed
 
 TURN_WEIGHT, DAMPING = 0.08, 0.02  # in arm lengths: what a radian of the hand's turn, and of a joint, counts for
@@ -17,6 +17,7 @@ class Pose(NamedTuple):
     pos: Tensor  # (N, 3) of the tool point
     axes: Tensor  # (N, 3, 3) by column: x is the way that the fingers open; z is up if they point down
     jacobian: Tensor  # (N, joint, 6): the tool's velocity, then the hand's angular velocity
+    sag: Tensor  # (N, joint): by how much each target must lead its joint to hold the arm up
 
     @property
     def heading(self) -> Tensor:
@@ -77,6 +78,9 @@ class Hand(nn.Module):
     high: Tensor
     weights: Tensor
     eye: Tensor
+    moments: Tensor
+    beyond: Tensor
+    give: Tensor
 
     def __init__(self, robot: Robot, table: Table) -> None:
         super().__init__()
@@ -93,7 +97,13 @@ class Hand(nn.Module):
         self.length = float(np.linalg.norm(np.diff([*anchors, rest[:3, 3]], axis=0), axis=1).sum())
         self.length += float(((high - low) * slides[:, 0]).sum())
         weights = np.array([1 / self.length] * 3 + [TURN_WEIGHT] * 3)
+        # Each joint's own load: the mass that it moves and the next one doesn't, times where that is; and the mass.
+        bodies = [robot.joints[index].link + 1 for index in arm.joints]
+        carried = robot.model.body_subtreemass[bodies, None] * np.c_[data.subtree_com[bodies], np.ones(self.count)]
+        moments = -np.diff(carried, axis=0, append=0)[..., None]
+        give = GRAVITY / robot.kp[list(arm.joints)] * (not robot.model.body_gravcomp.any())
         constants = {"screws": screws, "squares": screws @ screws, "lines": lines, "slides": slides, "rest": rest}
+        constants |= {"moments": moments, "beyond": np.triu(np.ones((self.count,) * 2)), "give": give}
         for name, values in (constants | {"low": low, "high": high, "weights": weights, "eye": np.eye(6)}).items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
 
@@ -104,11 +114,16 @@ class Hand(nn.Module):
         chain = [moves[:, 0]]
         for index in range(1, self.count):
             chain.append(chain[-1] @ moves[:, index])
-        tool, lines = chain[-1] @ self.rest, torch.stack(chain, 1) @ self.lines
+        frames = torch.stack(chain, 1)
+        tool, lines = chain[-1] @ self.rest, frames @ self.lines
         axes, levers = lines[:, :, :3, 0], tool[:, None, :3, 3] - lines[:, :, :3, 1]
         swing = axes[..., [1, 2, 0]] * levers[..., [2, 0, 1]] - axes[..., [2, 0, 1]] * levers[..., [1, 2, 0]]
         jacobian = torch.cat([swing + (axes - swing) * self.slides, axes * (1 - self.slides)], 2)
-        return Pose(tool[:, :3, 3], tool[:, :3, :3], jacobian)
+        loads = self.beyond @ (frames @ self.moments)[..., 0]
+        arms = loads[..., :2] - loads[..., 3:] * lines[:, :, :2, 1]
+        turning = axes[..., 0] * arms[..., 1] - axes[..., 1] * arms[..., 0]
+        held = turning + (axes[..., 2] * loads[..., 3] - turning) * self.slides[:, 0]
+        return Pose(tool[:, :3, 3], tool[:, :3, :3], jacobian, held * self.give)
 
     def step_for(self, joints: Tensor, pose: Pose, twist: Tensor, preferred: Tensor) -> Tensor:
         """The joint step within the limits that gives a small `twist` (N, 6), and is otherwise near `preferred`.

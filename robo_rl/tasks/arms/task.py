@@ -62,7 +62,7 @@ class ArmTask(Task):
         joints = cell.safe_poses(count // 4, generator)[:, self.robot.driven]
         still = {name: values[:1].expand(len(joints), -1) for name, values in self.inputs().items()}
         for _ in range(round(WAY_BACK_SECONDS / self.dt)):
-            memory = controller.observe(still | {"joint_pos": joints, "applied_target": joints})[1]
+            memory = controller.observe(still | {"joint_pos": joints - 1e-5, "applied_target": joints})[1]
             if not (astray := controller.astray(memory)).any():
                 break
             joints = torch.where(astray > 0, controller.steer(joints.new_zeros(len(joints), 5), memory, astray), joints)
@@ -97,13 +97,13 @@ class ArmTask(Task):
 
     def has_failed(self) -> Tensor:
         """The object is out of reach."""
-        place, cell = self.engine.object_pos[:, :2], self.cell
-        return ((place < cell.low[:2]) | (place > cell.high[:2])).any(1)
+        return self.cell.is_lost(self.engine.object_pos)
 
     def shared_terms(self) -> dict[str, Tensor]:
         return {
             "success": self.has_succeeded().float(),
             "action_rate": squares(self.action.clamp(-1, 1) - self.last_action.clamp(-1, 1)) / self.action.shape[1],
             "saturation": squares(self.action - self.action.clamp(-1, 1)) / self.action.shape[1],
+            "speed": (self.engine.tool_speed / (1.6 * self.config.tool_speed) - 1).clamp(0, 1),
             "table": (self.engine.table_force / (self.robot.mass * GRAVITY)).clamp(max=1),
         }

@@ -17,8 +17,10 @@ from robo_rl.robots.mimics import Mimics
 from robo_rl.tasks.arms.config import ArmConfig
 from robo_rl.tasks.arms.hand import Hand, turned
 
-# For the SO-101, in metres. They grow with an arm's reach, up to MOST_SCALE times.
-REACH, AREA, MARGIN, CUBE = 0.31, (0.15, 0.2), 0.06, 0.03
+# For the SO-101, in metres. They grow with an arm's length, up to MOST_SCALE times.
+LENGTH, AREA, CUBE = 0.47, (0.15, 0.2), 0.03
+MARGINS, PUSHING_MARGINS = (0.025, 0.05), (0.05, 0.075)  # of the tool's box about the area: by the base; elsewhere
+PUSHED_FURTHER = 0.025  # to make room for the hand between the block and the base
 MOST_SCALE = 1.5
 PUSHED_SHAPE = (1.7, 1.7, 0.9)  # in cubes: flat, so that it slides and doesn't topple
 SEEDS = 24
@@ -38,7 +40,8 @@ class Workcell:
         self.table = Table(arm, arm.tip, None)
         self.hand, self._tester = Hand(robot, self.table), TableEngine(robot, self.table, 1, 0.1)
         far = config.area_x[1] if config.area_x else 0.92 * self._farthest()
-        self.scale = min(round(far / (0.92 * REACH), 1), MOST_SCALE) if far > 0.05 else 1.0
+        self.scale = min(round(self.hand.length / LENGTH, 1), MOST_SCALE)
+        far += PUSHED_FURTHER * self.scale * (task == "push" and not config.area_x)
         self.area_x = config.area_x or (round(far - AREA[0] * self.scale, 3), round(far, 3))
         self.area_y = config.area_y or (-round(AREA[1] * self.scale / 2, 3), round(AREA[1] * self.scale / 2, 3))
         cube = round(min(CUBE * self.scale, 0.5 * arm.gripper.width if arm.gripper else math.inf), 3)
@@ -60,8 +63,9 @@ class Workcell:
             self.opening = np.array([arm.gripper.positions[0], arm.gripper.opened_to(2.2 * self.cube)[0]])
 
         # The box that the tool keeps to. At its floor, the fingertips are just clear of the table.
-        margin, floor = MARGIN * self.scale, float((tool - arm.tip) @ arm.axes[:, 2]) + 0.1 * self.cube
-        self.low = torch.tensor([self.area_x[0] - margin, self.area_y[0] - margin, floor])
+        inner, margin = (self.scale * size for size in (PUSHING_MARGINS if task == "push" else MARGINS))
+        floor = float((tool - arm.tip) @ arm.axes[:, 2]) + 0.1 * self.cube
+        self.low = torch.tensor([self.area_x[0] - inner, self.area_y[0] - margin, floor])
         top = (0.22 if task == "reach" else 0.12) * self.scale
         self.high = torch.tensor([self.area_x[1] + margin, self.area_y[1] + margin, top])
         self.ready = self._ready_pose()
@@ -88,6 +92,9 @@ class Workcell:
         """x and y in the area, from shares (N, 2) of its sides."""
         low, high = shares.new_tensor([self.area_x, self.area_y]).T
         return low + shares * (high - low)
+
+    def is_lost(self, object_pos: Tensor) -> Tensor:
+        return ((object_pos[:, :2] < self.low[:2]) | (object_pos[:, :2] > self.high[:2])).any(1)
 
     def safe_poses(self, count: int, generator: torch.Generator) -> Tensor:
         """Uniform over the joints' ranges, among the poses that touch nothing and pass over any object."""

@@ -51,7 +51,9 @@ class TableWorld(World):
     def place(self, ids: Tensor, joints: Tensor, places: Tensor, yaw: Tensor) -> None:
         """Puts the arm at rest, and the object at x and y. `reset` then gives it a size, and sets it on the table."""
         engine = self.engine
-        engine.joint_pos[ids], engine.joint_vel[ids], engine.control[ids] = joints, 0.0, joints[:, self.driven]
+        chain, targets = list(self.cell.arm.joints), joints.clone()
+        targets[:, chain] += self.cell.hand(joints[:, chain]).sag
+        engine.joint_pos[ids], engine.joint_vel[ids], engine.control[ids] = joints, 0.0, targets[:, self.driven]
         engine.object_pos[ids, :2], engine.object_vel[ids] = places, 0.0
         engine.object_quat[ids] = quat_from_turn(yaw[:, None] * yaw.new_tensor([0, 0, 1]))
 

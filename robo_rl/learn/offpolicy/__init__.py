@@ -1,0 +1,1 @@
+"""Learning from stored episodes: SAC with the recipe of RLPD, IQL, and behaviour cloning."""

@@ -1,0 +1,88 @@
+"""The off-policy learners' actors, and the policy that one makes with its task's controller."""
+
+import torch
+from torch import Tensor, nn
+
+from robo_rl.learn.export import WholePolicy
+from robo_rl.learn.graphs import BASE_OUTPUT
+from robo_rl.learn.offpolicy.config import OffPolicyConfig
+from robo_rl.tasks.task import Controller
+
+SURE = 0.95  # a base policy's full action counts as this, which leaves room to move away from it
+LEAST_LOG_STD, MOST_LOG_STD = -3.0, 0.0
+
+
+def mlp(inputs: int, width: int, outputs: int, last_gain: float = 1.0) -> nn.Sequential:
+    last = nn.Linear(width, outputs)
+    last.gain = last_gain  # type: ignore[assignment]
+    return nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), last)
+
+
+class GaussianActor(nn.Module):
+    """A squashed Gaussian about the base policy's action, which is the features' last columns, or zeros."""
+
+    memory_size = 0
+
+    def __init__(self, features: int, actions: int, config: OffPolicyConfig) -> None:
+        super().__init__()
+        self.actions, self.layers = actions, mlp(features, config.width, 2 * actions, last_gain=0.01)
+
+    def distribution(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the log of the deviation, before the squash."""
+        shift, spread = self.layers(features).split(self.actions, 1)
+        base = features[:, -self.actions :] * SURE
+        return ((1 + base) / (1 - base)).log() / 2 + shift, torch.lerp(
+            spread * 0 + LEAST_LOG_STD, spread * 0 + MOST_LOG_STD, (spread + 0.5).sigmoid()
+        )
+
+    def sample(self, features: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
+        """An action, its log probability, and the mean before the squash."""
+        mean, log_std = self.distribution(features)
+        noise = torch.empty_like(mean).normal_(generator=generator)
+        action = (mean + noise * log_std.exp()).tanh()
+        return action, (-0.5 * noise.square() - log_std - 0.919 - (1.000001 - action.square()).log()).sum(1), mean
+
+    def forward(self, features: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        return self.distribution(features)[0].tanh(), memory
+
+
+class ChunkActor(nn.Module):
+    """Predicts the next few actions, and acts on the mean of all that it has predicted for this tick.
+
+    Its memory is the sums of the predictions for the ticks to come, each with their count.
+    """
+
+    def __init__(self, features: int, actions: int, config: OffPolicyConfig) -> None:
+        super().__init__()
+        self.actions, self.chunk, self.memory_size = actions, config.chunk, (config.chunk - 1) * (actions + 1)
+        self.layers = mlp(features, config.width, config.chunk * actions, last_gain=0.01)
+
+    def predicted(self, features: Tensor) -> Tensor:
+        return self.layers(features).reshape(-1, self.chunk, self.actions) + features[:, None, -self.actions :]
+
+    def forward(self, features: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        chunk, size = self.predicted(features), self.actions + 1
+        counted = torch.cat([chunk, chunk[:, :, :1] * 0 + 1], 2).flatten(1)
+        sums = counted + torch.cat([memory, counted[:, :size] * 0], 1)
+        return sums[:, : self.actions] / sums[:, self.actions : size], sums[:, size:]
+
+
+def make_actor(features: int, actions: int, config: OffPolicyConfig) -> GaussianActor | ChunkActor:
+    return (ChunkActor if config.method == "bc" else GaussianActor)(features, actions, config)
+
+
+def features_of(controller: Controller, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+    """The actor's input, and the controller's memory. The controller's state is left out: an operator has none."""
+    blank = inputs["joint_pos"][:, :1] * inputs["joint_pos"].new_zeros(controller.state_size)
+    observation, memory = controller.observe(inputs | {"state": blank})
+    base = controller.action_for(inputs[BASE_OUTPUT], memory) if BASE_OUTPUT in inputs else blank
+    return torch.cat([observation[:, : -controller.state_size], base], 1), memory
+
+
+class TaughtPolicy(WholePolicy):
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        named = dict(zip(self.names, inputs, strict=True))
+        features, carried = features_of(self.controller, named)
+        action, memory = self.network(features, named["state"][:, self.controller.state_size :])
+        control, state = self.controller.act(action, carried)
+        return control, torch.cat([state + 0 * named["state"][:, :1], memory], 1)

@@ -1,0 +1,99 @@
+"""The three ways to learn from a replay. Each has an `actor`, and an `update`."""
+
+import math
+from abc import ABC, abstractmethod
+
+import torch
+from torch.nn import functional
+
+from robo_rl.learn.offpolicy.actors import ChunkActor, GaussianActor, make_actor
+from robo_rl.learn.offpolicy.config import OffPolicyConfig
+from robo_rl.learn.offpolicy.critics import Critics, value_network
+from robo_rl.learn.offpolicy.replay import Replay
+from robo_rl.learn.trainable import Trainable
+from robo_rl.tasks.stateful import Stateful
+
+CRITIC_HEAD_START = 500  # updates before the critics' advice is taken
+ACTOR_EVERY = 2
+AVERAGING = 0.005  # the policy that is exported follows the actor at this rate, and so is steadier
+
+
+class Method(Stateful, ABC):
+    def __init__(self, features: int, actions: int, config: OffPolicyConfig, seed: int) -> None:
+        self.config, self.updates, self.generator = config, 0, torch.Generator().manual_seed(seed)
+        self.actor = Trainable(make_actor(features, actions, config), self.generator)
+        self.offline = 0  # updates made from a stored dataset alone, which leave those owed to new steps as they are
+        self.averaged = self.actor.weights.clone()
+
+    def can_learn(self, replay: Replay) -> bool:
+        return len(replay) > 0
+
+    def update(self, replay: Replay) -> None:
+        self.updates += 1
+        self._learn(replay)
+        self.averaged.lerp_(self.actor.weights, max(AVERAGING, 10 / (self.updates + 9)))
+
+    @abstractmethod
+    def _learn(self, replay: Replay) -> None: ...
+
+
+class Rlpd(Method):
+    """Soft actor-critic, with no entropy in the backup."""
+
+    def __init__(self, features: int, actions: int, config: OffPolicyConfig, seed: int) -> None:
+        super().__init__(features, actions, config, seed)
+        self.critics, self.log_temperature = Critics(features, actions, config, self.generator), math.log(1e-3)
+
+    def _learn(self, replay: Replay) -> None:
+        steps, config, actor = replay.mixed(self.config.batch, self.generator), self.config, self.actor.module
+        assert isinstance(actor, GaussianActor)
+        with torch.no_grad():
+            later = self.critics.cautious(steps.later, actor.sample(steps.later, self.generator)[0])
+        self.critics.learn(steps.features, steps.action, steps.gain + steps.discount * later)
+        if self.updates % ACTOR_EVERY:
+            return
+        action, log_prob, mean = actor.sample(steps.features, self.generator)
+        loss = config.imitation * ((mean.tanh() - steps.action).square().sum(1) * steps.worth_copying).mean()
+        loss = loss + 1e-4 * mean.square().mean()  # a saturated action learns no more
+        if self.updates > CRITIC_HEAD_START:
+            value = self.critics.value(steps.features, action, self.updates // ACTOR_EVERY % 2)
+            loss = loss + (math.exp(self.log_temperature) * log_prob - value).mean()
+            lack = float(log_prob.detach().mean()) - 0.5 * actor.actions  # of entropy, against its target
+            self.log_temperature = min(max(self.log_temperature + 0.002 * math.tanh(lack), -12.0), -3.0)
+        self.actor.descend(loss, config.learning_rate)
+
+
+class Iql(Method):
+    """Implicit Q-learning: it never asks the value of an action that was not taken, so it can learn offline."""
+
+    def __init__(self, features: int, actions: int, config: OffPolicyConfig, seed: int) -> None:
+        super().__init__(features, actions, config, seed)
+        self.critics = Critics(features, actions, config, self.generator)
+        self.value = Trainable(value_network(features, config.width, 1), self.generator)
+
+    def _learn(self, replay: Replay) -> None:
+        steps, config, actor = replay.mixed(self.config.batch, self.generator), self.config, self.actor.module
+        assert isinstance(actor, GaussianActor)
+        advantage = self.critics.cautious(steps.features, steps.action) - self.value.module(steps.features)[:, 0]
+        leaning = torch.where(advantage > 0, config.expectile, 1 - config.expectile)
+        self.value.descend((leaning * advantage.square()).mean(), config.learning_rate)
+        with torch.no_grad():
+            later = self.value.module(steps.later)[:, 0].clamp(0, 1)
+        self.critics.learn(steps.features, steps.action, steps.gain + steps.discount * later)
+        weight = (config.sharpness * advantage.detach()).exp().clamp(max=20)
+        error = (actor.distribution(steps.features)[0].tanh() - steps.action).square().sum(1)
+        self.actor.descend((weight * error).mean(), config.learning_rate)
+
+
+class Cloning(Method):
+    def can_learn(self, replay: Replay) -> bool:
+        return replay.has_examples
+
+    def _learn(self, replay: Replay) -> None:
+        steps, actor = replay.examples(self.config.batch, self.generator), self.actor.module
+        assert isinstance(actor, ChunkActor)
+        blurred = steps.features + torch.empty_like(steps.features).normal_(0, 0.05, generator=self.generator)
+        self.actor.descend(functional.smooth_l1_loss(actor.predicted(blurred), steps.chunk, beta=0.3), self.config.learning_rate)
+
+
+METHODS: dict[str, type[Rlpd | Iql | Cloning]] = {"rlpd": Rlpd, "iql": Iql, "bc": Cloning}

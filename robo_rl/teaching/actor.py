@@ -1,0 +1,216 @@
+"""One control tick: who drives, what is recorded, and when an episode ends. It never waits for anything."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robo_rl.datasets.episode import Outcome
+from robo_rl.judge.arm import HOLD_SECONDS
+from robo_rl.learn.graphs import SEEN
+from robo_rl.learn.offpolicy.actors import features_of
+from robo_rl.robots.description import Array
+from robo_rl.teaching.classifier import Classifier
+from robo_rl.teaching.controls import SILENCE, Controls
+from robo_rl.teaching.leader import Leader
+from robo_rl.teaching.lesson import Lesson
+from robo_rl.teaching.logbook import Logbook
+from robo_rl.teaching.scripts import Grip, motion_toward, putting_back
+from robo_rl.vision.cameras import Pixels
+from robo_rl.vision.images import as_input
+
+Mode = Literal["pause", "demonstrate", "practise"]
+# An episode is followed by a tick in which its last target goes out, and then by a reset or a wait for one.
+Stage = Literal["episode", "ended", "teleport", "resetting", "waiting"]
+ENDINGS: dict[str, Outcome] = {"success": "success", "failure": "failure", "reset": "cut", "discard": "cut"}
+
+
+@dataclass(frozen=True)
+class Sensed:
+    """One tick's readings, with joints in the dataset's order."""
+
+    inputs: dict[str, Array]  # as the policy file has them, without the batch axis
+    image: Pixels | None
+    scene: Array | None  # the object's position and quaternion as a person would see them, if they are known
+    blind: str | None = None  # why the policy can't rely on its inputs now
+
+
+class Actor:
+    def __init__(self, lesson: Lesson, controls: Controls, logbook: Logbook, leader: Leader | None, can_teleport: bool) -> None:
+        self.lesson, self.controls, self.logbook, self.leader = lesson, controls, logbook, leader
+        self.controller, self.cell = lesson.controller, lesson.task.cell
+        self.teleports = can_teleport and lesson.config.reset == "auto"
+        self.can_teleport, self.reward_source = can_teleport, str(lesson.config.reward)
+        self.network, self.classifier = lesson.new_actor(None), None  # others replace them, whole
+        self.mode: Mode = "pause"
+        self.stage: Stage = "episode"
+        self.ticks = self.rows = self.streak = 0
+        self.driver, self.state = "nobody", {"tick": -1}  # for the console
+        seed = [lesson.task.config.seed, len(logbook.history())]
+        self._rng = np.random.default_rng(seed)
+        self._generator = torch.Generator().manual_seed(int(self._rng.integers(2**32)))
+        self._pending: dict[str, Any] | None = None  # a row that lacks only its executed action
+        self._ending: tuple[Outcome, bool] = ("cut", False)
+        self._script: Iterator[Array] = iter(())
+        self._new_goal()
+        self._forget()
+
+    classifier: Classifier | None
+    state: dict[str, Any]
+
+    def _forget(self) -> None:
+        self._base_state: Array | None = None
+        self._memory = torch.zeros(1, self.network.memory_size)
+
+    def _new_goal(self) -> None:
+        self.command = self.lesson.task.goals(self.cell, torch.tensor(self._rng.random((1, 3)))).float()
+
+    def interrupt(self) -> None:
+        """The robot has gone safe, so the last target may never have gone out."""
+        self._pending, self.mode, self.driver, self.controls.takeover = None, "pause", "nobody", None
+        self.controls.requests()
+        if self.rows:
+            self.logbook.finish(*self._ending if self.stage == "ended" else ("cut", False))
+        self.rows = self.streak = 0
+        self.stage = "episode"
+
+    @torch.no_grad()
+    def tick(self, sensed: Sensed) -> Array:
+        """The joint targets."""
+        self.ticks += 1
+        takeover, self._sensed = self.controls.takeover, sensed
+        if self._pending:
+            self.logbook.append(self._pending | {"executed_action": sensed.inputs["applied_target"]})
+            self._pending = None
+        inputs = {name: values[None] for name, values in sensed.inputs.items()} | {"command": self.command.numpy()}
+        if sensed.image is not None:
+            inputs["image"] = as_input(sensed.image)[None]  # type: ignore[assignment]
+        self._grip = Grip.of(self.controller, sensed.inputs["joint_pos"])
+        ending = self._obey(self.controls.requests())
+        if self.stage == "ended":
+            self._begin_reset()
+            inputs["command"] = self.command.numpy()
+        values, self._base_state = self.lesson.with_fronts(inputs, self._base_state)
+        features, memory = features_of(self.controller, values)
+
+        motion = self._operator_motion(takeover)
+        if self.controls.halted:
+            self.controls.halted, self.mode, motion = False, "pause", None
+        if sensed.blind and self.mode != "pause" and self.stage == "episode":
+            self.controls.say(f"Paused: {sensed.blind}")
+            self.mode = "pause"
+        practises = self.mode == "practise" and self.stage == "episode"
+        nothing = torch.full_like(values["joint_pos"], math.nan)
+        action, by_policy = self._policy(features, memory) if practises else (torch.full((1, self.controller.action_size), math.nan), nothing)
+        by_operator = nothing if motion is None else self._steered(motion, memory)
+        self.driver = "operator" if motion is not None else "policy" if practises else "nobody"
+        target = by_policy if self.driver == "policy" else by_operator if motion is not None else self._idle(memory)
+        if self.driver != "policy":
+            self._forget()
+
+        if self.stage == "episode" and (ending or (self.mode != "pause" and self.driver != "nobody")):
+            reward = ending == "success" or self._goal_holds(sensed)
+            row = {**sensed.inputs, "reward": reward, "intervention": motion is not None, "network_action": action[0]}
+            row |= {"policy_action": by_policy[0], "operator_action": by_operator[0]}
+            row |= {name: values[name][0] for name in (*SEEN, "command") if name in values}
+            self._record(row | ({} if sensed.image is None else {"image": sensed.image}), reward, ending)
+        self.state = self._described(sensed)
+        return target[0].numpy().astype(float)
+
+    def _obey(self, requests: list[str]) -> str | None:
+        """Returns how the operator ends the episode, if so."""
+        ending = None
+        for step in requests:
+            if step in ("pause", "demonstrate", "practise"):
+                self.mode = step  # type: ignore[assignment]
+            elif step == "ready" and self.stage in ("waiting", "resetting"):
+                self.stage = "episode"
+            elif step in ENDINGS and self.stage == "episode" and self.rows:
+                ending = step
+            elif step == "reset" and self.stage != "ended":
+                self.stage = "ended"
+        return ending
+
+    def _operator_motion(self, takeover: Any) -> Array | None:
+        if takeover is None:
+            return None
+        if time.monotonic() - takeover.heard > SILENCE and not self.lesson.config.lockstep:
+            self.controls.halt("the console went silent during a takeover")
+        elif takeover.motion is not None:
+            return takeover.motion
+        elif self.leader and (joints := self.leader.joints()) is not None:
+            aimed = Grip.of(self.controller, self._sensed.inputs["applied_target"])
+            return motion_toward(self.controller, aimed, Grip.of(self.controller, joints))
+        else:
+            self.controls.halt("the leader arm does not answer")
+        return None
+
+    def _policy(self, features: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        network = self.network
+        if self.lesson.config.learner.method == "rlpd":
+            action = network.sample(features, self._generator)[0]
+        else:
+            action, self._memory = network(features, self._memory)
+        return action, self.controller.act(action, memory)[0]
+
+    def _steered(self, motion: Array, memory: Tensor) -> Tensor:
+        return self.controller.steer(memory.new_tensor(motion)[None], memory, self.controller.astray(memory))
+
+    def _idle(self, memory: Tensor) -> Tensor:
+        """The reset's next move, or else the target that is in force."""
+        if self.stage == "resetting" and self.mode != "pause":
+            if (motion := next(self._script, None)) is not None:
+                self.driver = "script"
+                return self._steered(motion, memory)
+            self.stage = "waiting" if self._is_lost() else "episode"
+        return memory[:, : self.controller.count]
+
+    def _goal_holds(self, sensed: Sensed) -> bool:
+        joints = torch.tensor(sensed.inputs["joint_pos"], dtype=torch.float32)[None]
+        if self.reward_source == "classifier" and self.classifier and sensed.image is not None:
+            return bool(self.classifier.sees_success(torch.tensor(sensed.image)[None], joints))
+        if self.reward_source != "object" or (sensed.scene is None and self.cell.table.object_size):
+            return False
+        pose, size = joints.new_tensor(np.zeros(7) if sensed.scene is None else sensed.scene)[None], self.cell.table.object_size
+        tool, rest = joints.new_tensor(self._grip.pos)[None], joints.new_tensor([size[2] / 2 if size else 0.0])
+        return bool(self.lesson.task.achieved(tool, pose[:, :3], pose[:, 3:], rest, self.command))
+
+    def _is_lost(self) -> bool:
+        scene = self._sensed.scene
+        return scene is not None and bool(self.cell.is_lost(torch.tensor(scene)[None]))
+
+    def _record(self, row: dict[str, Any], reward: bool, ending: str | None) -> None:
+        self._pending = {name: np.array(values) for name, values in row.items()}
+        self.rows, self.streak, dt = self.rows + 1, (self.streak + 1) * reward, self.controller.dt
+        if not ending:
+            is_over = self.rows * dt >= self.lesson.config.episode_seconds and not self.streak
+            ending = "success" if self.streak * dt > HOLD_SECONDS else "failure" if self._is_lost() else "reset" if is_over else None
+        if ending:
+            self.stage, self._ending = "ended", (ENDINGS[ending], ending == "discard")
+
+    def _begin_reset(self) -> None:
+        if self.rows:
+            self.logbook.finish(*self._ending)
+        scene, succeeded = self._sensed.scene, bool(self.rows) and self._ending[0] == "success"
+        carries = self.lesson.layout.task == "lift" and (succeeded if scene is None else scene[2] > self.cell.cube)
+        self.rows = self.streak = 0
+        self._new_goal()
+        self._forget()
+        if self.teleports or (self.can_teleport and self._is_lost()):
+            self.stage = "teleport"
+        elif self.lesson.config.reset == "operator":
+            self.stage = "waiting"
+        else:
+            self.stage, self._script = "resetting", putting_back(self.controller, self.cell, lambda: self._grip, carries, self._rng)
+
+    def _described(self, sensed: Sensed) -> dict[str, Any]:
+        grip = self._grip
+        state = {"tick": self.ticks, "mode": self.mode, "stage": self.stage, "driver": self.driver, "rows": self.rows}
+        state |= {"streak": self.streak, "reward_source": self.reward_source, "command": self.command[0].tolist()}
+        numbers = {"tool": grip.pos, "yaw": grip.yaw, "opening": grip.opening, "joints": sensed.inputs["joint_pos"], "object": sensed.scene}
+        return state | {name: None if v is None else np.nan_to_num(v).astype(float).round(4).tolist() for name, v in numbers.items()}

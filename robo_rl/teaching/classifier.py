@@ -1,0 +1,81 @@
+"""Tells success from the wrist camera and the joints, after frames that a person has marked."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from robo_rl.datasets.dataset import Dataset
+from robo_rl.errors import InputError
+from robo_rl.learn.camera import as_images, jittered
+from robo_rl.learn.eyes import FEATURES, Retina
+from robo_rl.learn.trainable import Trainable
+from robo_rl.tasks.arms.cameras import IMAGE_SIZE
+from robo_rl.teaching.tensor_files import read_tensors, write_tensors
+from robo_rl.vision.images import prepared
+
+LEAST_EPISODES, HELD_OUT = 4, 4  # with a frame of success; one episode in HELD_OUT is kept for the test
+UPDATES, BATCH, RATE = 400, 48, 1e-3
+THRESHOLD = 0.75  # a false success misleads the learner more than a missed one
+
+
+class Classifier(nn.Module):
+    def __init__(self, joints: int) -> None:
+        super().__init__()
+        self.retina, self.head = Retina(extra=joints), nn.Linear(FEATURES, 1)
+
+    def forward(self, images: Tensor, joint_pos: Tensor) -> Tensor:
+        return self.head(self.retina(images, 2 * joint_pos))[:, 0]
+
+    @torch.no_grad()
+    def sees_success(self, pixels: Tensor, joint_pos: Tensor) -> Tensor:
+        return self(as_images(pixels), joint_pos).sigmoid() > THRESHOLD
+
+
+def load_classifier(path: Path, joints: int) -> tuple[Classifier, dict[str, Any]]:
+    """Also its figures on the held-out frames."""
+    (tensors, report), classifier = read_tensors(path), Classifier(joints)
+    try:
+        classifier.load_state_dict(tensors)
+    except RuntimeError:
+        raise InputError(f"{path} is another robot's classifier. Move it away, and train one in the console") from None
+    return classifier, report
+
+
+def _frames(dataset: Dataset, marks: dict[tuple[int, int], bool], numbers: list[int]) -> list[Tensor]:
+    found = []
+    for number in numbers:
+        columns = dataset.episode(number).columns
+        for row, (image, joints) in enumerate(zip(columns.get("image", ()), columns["joint_pos"], strict=False)):
+            if (number, row) in marks:
+                found.append((prepared(image, IMAGE_SIZE), joints, marks[number, row]))
+    return [torch.tensor(np.array(column)) for column in zip(*found, strict=True)]
+
+
+def train_classifier(dataset: Dataset, path: Path, updates: int = UPDATES) -> dict[str, Any]:
+    """Whole episodes are held out, as neighbouring frames are nearly alike."""
+    marks, kept, generator = dataset.notes().marks, set(dataset.kept()), torch.Generator().manual_seed(0)
+    with_success = sorted({number for (number, _), shows in marks.items() if shows} & kept)
+    without = sorted(({number for number, _ in marks} & kept) - {*with_success})
+    if len(with_success) < LEAST_EPISODES:
+        raise InputError(f"success is marked in {len(with_success)} episodes. Mark it in {LEAST_EPISODES} or more")
+    tested = with_success[1::HELD_OUT] + without[1::HELD_OUT]
+    learned, held_out = (_frames(dataset, marks, part) for part in (sorted({*with_success, *without} - {*tested}), tested))
+    if not learned or not held_out or learned[2].all() or not learned[2].any():
+        raise InputError("the marks need camera frames of success and of no success. Give --sight.wrist, and mark more")
+    pixels, joints, labels = learned
+    classifier = Classifier(joints.shape[1])
+    trainable, chances = Trainable(classifier, generator, 2.0), torch.where(labels, 1 / labels.sum(), 1 / (~labels).sum())
+    for step in range(updates):
+        rows = torch.multinomial(chances, BATCH, True, generator=generator)
+        logits = classifier(jittered(as_images(pixels[rows]), generator), joints[rows])
+        loss = nn.functional.binary_cross_entropy_with_logits(logits, labels[rows].float())
+        trainable.descend(loss, RATE * min(1.0, 2 * (1 - step / updates)))
+    said = torch.cat([classifier.sees_success(*part) for part in zip(*(c.split(256) for c in held_out[:2]), strict=True)])
+    hits = int((said & held_out[2]).sum())
+    report = {"precision": hits / max(int(said.sum()), 1), "recall": hits / max(int(held_out[2].sum()), 1)}
+    report |= {"frames": len(labels), "held_out": len(said)}
+    write_tensors(path, {name: tensor.clone() for name, tensor in classifier.state_dict().items()}, report)
+    return report

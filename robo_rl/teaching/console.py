@@ -1,0 +1,205 @@
+"""The console's side of a connection: it passes messages on, and sends the state and the pictures."""
+
+import json
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.server import ServerConnection
+
+from robo_rl.errors import InputError, first_line
+from robo_rl.teaching import protocol
+from robo_rl.teaching.actor import Actor
+from robo_rl.teaching.classifier import load_classifier
+from robo_rl.teaching.learner_link import LearnerLink
+from robo_rl.teaching.rigs import Rig
+from robo_rl.teaching.tensor_files import read_tensors
+from robo_rl.teaching.views import Views
+
+MOST_CLIENTS = 8
+SEAT_SECONDS = 5.0  # of silence, after which another console may take the controls
+FRAME_SECONDS = 0.1
+
+
+class Client:
+    def __init__(self, connection: ServerConnection) -> None:
+        self.connection, self.news, self.heard = connection, threading.Event(), 0.0
+        self.wants_views, self.is_open, self.replay = False, True, None
+        self.wake = threading.Event()  # for its pictures
+
+    replay: tuple[int, int] | None
+
+    def send(self, message: dict[str, Any]) -> None:
+        self.connection.send(json.dumps(message))
+
+
+class Console:
+    def __init__(self, actor: Actor, rig: Rig, views: Views) -> None:
+        self.actor, self.rig, self.views = actor, rig, views
+        self.lesson, self.controls, self.logbook = actor.lesson, actor.controls, actor.logbook
+        self.clients: list[Client] = []
+        self.operator: Client | None = None
+        self.classifier_report: dict[str, Any] | None = None
+        self._seat, self._arming, self._loaded = threading.Lock(), threading.Lock(), -1
+        self._load_weights()
+        if self.lesson.classifier.exists():
+            self._load_classifier()
+        self.learner = LearnerLink(self.lesson.path, self._hear_learner)
+
+    def _load_weights(self) -> None:
+        if self.lesson.published.exists():
+            weights = read_tensors(self.lesson.published)[0].get("weights")
+            size = sum(part.numel() for part in self.actor.network.parameters())
+            if weights is None or weights.shape != (size,) or not weights.isfinite().all():
+                raise InputError(f"{self.lesson.published} does not fit this run. Move it away")
+            self.actor.network = self.lesson.new_actor(weights)
+
+    def _load_classifier(self) -> None:
+        self.actor.classifier, self.classifier_report = load_classifier(self.lesson.classifier, len(self.lesson.layout.joints))
+
+    def _hear_learner(self, news: dict[str, Any]) -> None:
+        try:
+            if news.get("updates", self._loaded) != self._loaded:
+                self._loaded = news["updates"]
+                self._load_weights()
+            if "classifier" in news:
+                self._load_classifier()
+                self.controls.say("The classifier is trained")
+        except InputError as error:
+            self.controls.say(str(error))
+        if "note" in news:
+            self.controls.say(news["note"])
+
+    def ticked(self) -> None:
+        for client in self.clients:
+            client.news.set()
+
+    def attend(self, connection: ServerConnection) -> None:
+        if len(self.clients) >= MOST_CLIENTS:
+            connection.close(1013, f"{MOST_CLIENTS} consoles are open already")
+            return
+        client = Client(connection)
+        self.clients = [*self.clients, client]
+        try:
+            client.send(self._greeting())
+            for feed in (self._send_states, self._send_pictures):
+                threading.Thread(target=feed, args=(client,), daemon=True).start()
+            for data in connection:
+                try:
+                    self._obey(client, protocol.parsed(data))
+                except (InputError, OSError) as error:
+                    client.send({"type": "refusal", "text": first_line(error)})
+        except ConnectionClosed:
+            pass
+        finally:
+            client.is_open, self.clients = False, [other for other in self.clients if other is not client]
+            with self._seat:
+                if self.operator is client:
+                    self.operator = None
+                    if self.controls.takeover:
+                        self.controls.halt("the console closed during a takeover")
+
+    def _greeting(self) -> dict[str, Any]:
+        layout, config, cell = self.lesson.layout, self.lesson.config, self.actor.cell
+        about = {"type": "hello", "task": layout.task, "robot": layout.robot, "rig": self.rig.name, "real": self.rig.real}
+        about |= {"control_hz": layout.control_hz, "episode_seconds": config.episode_seconds, "cube": cell.cube}
+        about |= {"stride": self.lesson.controller.stride, "has_leader": bool(self.actor.leader)}
+        return about | {"method": config.learner.method, "has_base": bool(self.lesson.base), "notes": self.rig.notes}
+
+    def _obey(self, client: Client, message: dict[str, Any]) -> None:
+        kind, controls = message["type"], self.controls
+        if kind not in protocol.FOR_ANYONE:
+            self._seat_for(client)
+        if kind in ("drive", "follow"):
+            controls.drive(message.get("motion"))
+        elif kind == "release":
+            controls.release()
+        elif kind == "lost":
+            if self.operator is client and controls.takeover:
+                controls.halt("the console lost the keyboard, gamepad or touch during a takeover")
+        elif kind == "stop":
+            self.rig.stop("emergency stop from the console")
+        elif kind == "pause":
+            controls.halted = True
+        elif kind in protocol.STEPS:
+            if self.rig.status()[0] != "run":
+                raise InputError("the arm is not armed. Arm it first")
+            controls.request(kind)
+        elif kind == "arm":
+            threading.Thread(target=self._arm, daemon=True).start()  # a stop must not wait behind it
+        elif kind in ("export", "classify"):
+            self.learner.ask(kind)
+            controls.say("Exporting the policy" if kind == "export" else "Training the classifier; learning waits meanwhile")
+        elif kind == "reward":
+            if message["source"] == "classifier" and not self.actor.classifier:
+                raise InputError("there is no classifier yet. Mark some episodes, and train it")
+            self.actor.reward_source = message["source"]
+        elif kind == "keep":
+            self.logbook.keep(message["episode"], message["kept"])
+        elif kind == "label":
+            self.logbook.label(message["episode"], message["row"])
+        elif kind == "watch":
+            client.wants_views = message["views"]
+        else:
+            client.replay = message["episode"], min(message["row"], self.logbook.rows_of(message["episode"]) - 1)
+            client.wake.set()
+
+    def _seat_for(self, client: Client) -> None:
+        with self._seat:
+            other, now = self.operator, time.monotonic()
+            if other and other is not client and (now - other.heard < SEAT_SECONDS or self.controls.takeover):
+                raise InputError("another console has the controls. You can still pause and stop the arm")
+            self.operator, client.heard = client, now
+
+    def _arm(self) -> None:
+        if self._arming.acquire(blocking=False):
+            try:
+                self.rig.arm()
+            except InputError as error:
+                self.controls.say(str(error))
+            finally:
+                self._arming.release()
+
+    def _send_states(self, client: Client) -> None:
+        """A slow console skips states. It never holds anything up."""
+        version, noted = -1, self.controls.notes[0][0]
+        with suppress(ConnectionClosed):
+            while client.is_open:
+                if not client.news.wait(0.5):
+                    continue
+                client.news.clear()
+                if version != self.logbook.version:
+                    version = self.logbook.version
+                    client.send({"type": "history", "episodes": self.logbook.history()})
+                for number, text in list(self.controls.notes):
+                    if number > noted:
+                        noted = number
+                        client.send({"type": "note", "text": text})
+                safety, cause = self.rig.status()
+                seat = "free" if self.operator is None else "yours" if self.operator is client else "taken"
+                about = {"safety": safety, "cause": cause, "seat": seat, "learner": self.learner.status}
+                client.send({"type": "state", **self.actor.state, **about, "classifier": self.classifier_report})
+
+    def _send_pictures(self, client: Client) -> None:
+        with suppress(ConnectionClosed, RuntimeError):  # the second, once the views are closed
+            while client.is_open:
+                client.wake.wait(FRAME_SECONDS)
+                client.wake.clear()
+                replay, client.replay, packets = client.replay, None, []
+                if replay:
+                    try:
+                        facts, packets = self.views.replayed(*replay)
+                    except InputError as error:
+                        facts = {"type": "refusal", "text": str(error)}
+                elif client.wants_views:
+                    packets = self.views.live(self.actor.state, self.rig.frames())
+                for packet in packets:
+                    client.connection.send(packet)
+                if replay:
+                    client.send(facts)
+
+    def close(self) -> None:
+        for client in self.clients:
+            client.connection.close(1001, "teaching has ended")

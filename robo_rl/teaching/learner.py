@@ -1,0 +1,151 @@
+"""The learner. It meets the actor only through files, so either can die and start again with nothing lost."""
+
+import json
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from robo_rl.datasets.dataset import Dataset
+from robo_rl.datasets.episode import Episode
+from robo_rl.errors import InputError, TrainingError, first_line
+from robo_rl.files import write_atomically
+from robo_rl.learn.offpolicy.actors import features_of
+from robo_rl.learn.offpolicy.methods import METHODS
+from robo_rl.learn.offpolicy.replay import Replay, Steps, steps_of
+from robo_rl.teaching.classifier import train_classifier
+from robo_rl.teaching.lesson import Lesson
+from robo_rl.teaching.tensor_files import read_tensors, write_tensors
+from robo_rl.vision.images import as_input, prepared
+
+ARMS = 16  # simulated, for the examples in the policy file
+TURN, CHECKPOINT_SECONDS = 0.25, 5.0  # s of updates between looks at the dataset; s between checkpoints
+SAME = 1e-3  # rad within which a target was executed as it was asked
+
+
+class Learner:
+    def __init__(self, lesson: Lesson, dataset: Dataset) -> None:
+        self.lesson, self.dataset, self.replay = lesson, dataset, Replay()
+        config = lesson.config.learner
+        self.method = METHODS[config.method](*lesson.sizes, config, lesson.task.config.seed)
+        if lesson.checkpoint.exists():
+            try:
+                self.method.load_state_dict(read_tensors(lesson.checkpoint)[0])
+            except ValueError as error:
+                raise InputError(f"{lesson.checkpoint} does not fit: {error}. Move it away to learn anew from the dataset") from None
+
+    def read_episodes(self) -> None:
+        known = self.replay.episodes
+        self.replay.episodes = {n: known[n] if n in known else self._steps(self.dataset.episode(n)) for n in self.dataset.kept()}
+
+    @torch.no_grad()
+    def _steps(self, episode: Episode) -> Steps:
+        lesson, columns, rows, state = self.lesson, episode.columns, [], None
+        for index, operated in enumerate(columns["intervention"]):
+            inputs = {name: values[index : index + 1] for name, values in columns.items()}
+            if lesson.eyes:
+                inputs["image"] = as_input(prepared(inputs["image"][0], lesson.eyes.inputs["image"][-1]))[None]
+            row, state = lesson.with_fronts(inputs, None if operated else state)
+            rows.append(row)
+            state = None if operated else state
+        features, memory = features_of(lesson.controller, {name: torch.cat([row[name] for row in rows]) for name in rows[0]})
+        actions = lesson.controller.action_for(torch.tensor(columns["executed_action"]), memory)
+        if columns.get("network_action", np.zeros(0)).shape == actions.shape:
+            # Where the policy's target went out unchanged, its own action is the truer one: at a wall it shows a push.
+            as_asked = np.abs(columns["executed_action"] - columns["policy_action"]).max(1) < SAME
+            as_asked &= ~columns["intervention"] & np.isfinite(columns["network_action"]).all(1)
+            actions[as_asked] = torch.tensor(columns["network_action"][as_asked])
+        rewards, operated = (torch.tensor(columns[name]) for name in ("reward", "intervention"))
+        return steps_of(features, actions, rewards, operated, episode.outcome, lesson.config.learner)
+
+    @property
+    def owed(self) -> int:
+        """The updates that the data so far allows, and that have yet to be done."""
+        allowed = int(self.lesson.config.learner.updates_per_step * len(self.replay)) * self.method.can_learn(self.replay)
+        return max(allowed + self.method.offline - self.method.updates, 0)
+
+    def save(self) -> None:
+        write_tensors(self.lesson.checkpoint, self.method.state_dict(), {})
+        self.publish()
+
+    def publish(self) -> None:
+        write_tensors(self.lesson.published, {"weights": self.method.actor.weights}, {})
+
+    def export(self) -> None:
+        counts = {"steps": len(self.replay), "episodes": len(self.replay.episodes), "updates": self.method.updates}
+        self.lesson.export(self.method.averaged if self.method.updates else None, counts)
+
+    def serve(self, requests: "queue.SimpleQueue[str]", tell: Callable[[Mapping[str, Any]], None]) -> None:
+        """Until the request is `end`."""
+        saved, saved_updates, request = time.monotonic(), self.method.updates, ""
+        while request != "end":
+            self.read_episodes()
+            end, count = time.monotonic() + TURN, min(self.owed, 10**9)
+            for _ in range(count):
+                self.method.update(self.replay)
+                if time.monotonic() > end:
+                    break
+            if count:
+                self.publish()
+            if self.method.updates != saved_updates and time.monotonic() - saved > CHECKPOINT_SECONDS:
+                self.save()
+                saved, saved_updates = time.monotonic(), self.method.updates
+            tell({"updates": self.method.updates, "owed": self.owed, "newest": max(self.replay.episodes, default=-1)})
+            try:
+                request = requests.get(timeout=0.0 if self.owed else 0.05)
+            except queue.Empty:
+                continue
+            if request in ("export", "end"):
+                self.read_episodes()
+                self.save()
+                self.export()
+                tell({"exported": self.method.updates, "note": f"Wrote {self.lesson.policy_file}"})
+            elif request == "classify":
+                try:
+                    tell({"classifier": train_classifier(self.dataset, self.lesson.classifier)})
+                except InputError as error:
+                    tell({"note": str(error)})
+
+
+def main() -> None:
+    """Requests are lines on standard input, whose end ends it. News is JSON lines on standard output."""
+    folder, requests = Path(sys.argv[1]), queue.SimpleQueue[str]()
+    signal.signal(signal.SIGTERM, lambda *_: requests.put("end"))
+    with suppress(AttributeError, OSError):
+        os.nice(10)  # the robot comes first
+    torch.set_num_threads(1)
+
+    def listen() -> None:
+        for line in sys.stdin:
+            requests.put(line.strip())
+        requests.put("end")
+
+    def tell(news: Mapping[str, Any]) -> None:
+        with suppress(OSError):
+            os.write(sys.stdout.fileno(), json.dumps(news).encode() + b"\n")
+
+    threading.Thread(target=listen, daemon=True).start()
+    try:
+        with FileLock(folder / ".learner.lock"):  # one whose actor was killed may still be saving
+            Learner(Lesson.open(folder, ARMS), Dataset(folder)).serve(requests, tell)
+    except (InputError, TrainingError, OSError) as error:
+        tell({"note": f"the learner stopped: {first_line(error)}"})
+        os._exit(1)
+    os._exit(0)  # the listening thread may hold standard input's lock
+
+
+if __name__ == "__main__":
+    main()

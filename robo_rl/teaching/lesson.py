@@ -1,0 +1,189 @@
+"""A teaching run's folder, and what the actor and the learner both build from it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import yaml
+from torch import Tensor
+
+from robo_rl.datasets.dataset import Dataset
+from robo_rl.datasets.episode import Episode, Layout
+from robo_rl.errors import InputError
+from robo_rl.files import PathLike, write_atomically
+from robo_rl.judge.simulation import robot_for
+from robo_rl.judge.table import LAYOUT, arm_task, config_of
+from robo_rl.learn.export import input_names, write_policy
+from robo_rl.learn.graphs import SEEN, Graph
+from robo_rl.learn.offpolicy.actors import TaughtPolicy, features_of, make_actor
+from robo_rl.learn.other_policy import require_fit
+from robo_rl.learn.session import shareable
+from robo_rl.policy.runtime import Policy, load_policy
+from robo_rl.robots.description import Robot
+from robo_rl.robots.load import builtin_robots, load_robot, read_options
+from robo_rl.settings import flattened, read_yaml, settings, updated
+from robo_rl.teaching.config import TASK_SETTINGS, TeachConfig, task_settings
+from robo_rl.version import __version__
+
+FORMAT = 1
+CONFIG = "teaching.yaml"
+MAY_CHANGE = ("episode_seconds", "reward", "reset", "lockstep", "randomize", "robot", "package_path")
+MAY_CHANGE += tuple(f"learner.{name}" for name in ("updates_per_step", "learning_rate", "imitation"))  # type: ignore[assignment]
+
+
+class Lesson:
+    """`base.onnx` is the policy that is being corrected, and `eyes.onnx` the one whose camera finds the object."""
+
+    def __init__(self, path: PathLike, task: str, stated: Mapping[str, Any], policies: Mapping[str, Policy], count: int) -> None:
+        """`count` is the number of simulated arms."""
+        self.path, self.policies, kind = Path(path), policies, arm_task(task)
+        self.policy_file, self.checkpoint = self.path / "policy.onnx", self.path / "learner.safetensors"
+        self.published, self.classifier = self.path / "actor.safetensors", self.path / "classifier.safetensors"
+        own = {name: value for name, value in stated.items() if name.partition(".")[0] not in TASK_SETTINGS}
+        changes = {name: value for name, value in stated.items() if name not in own}
+        self.config, config = updated(TeachConfig(), own), updated(kind.defaults, changes)
+        example = next(iter(policies.values()), None)
+        self._robot_is_named = "robot" in changes or not example
+        if example:
+            _require_task(example, task)
+            robot = robot_for(example, config.robot if self._robot_is_named else None, _options(config))
+            trained = config_of(example, robot)
+            kept = {name: getattr(trained, name) for name in (*LAYOUT, "control_hz")} | {"drive": example.metadata.drive}
+            config = updated(config, kept | changes)
+        else:
+            robot = load_robot(config.robot, _options(config))
+        self.task = self._task(kind, config, robot, count)
+        self.controller, cell = self.task.controller, self.task.cell
+        joints, command = self.task.robot.driven_names, [field.name for field in self.controller.command]
+        self.layout = Layout(task, cell.robot.name, config.control_hz, joints, command)
+
+        self.eyes = self.base = self.camera = None
+        for role, policy in policies.items():
+            require_fit(policy, self.task, "policy" if role == "base" else role, ["image"])
+            graph = Graph.of(policy)
+            if role == "eyes" or "image" in policy.inputs:
+                (self.eyes, graph), self.camera = graph.split_at_eyes(), policy
+            if role == "base":
+                self.base = graph.as_base("joint_target")
+        self.fronts = [front for front in (self.eyes, self.base) if front]
+        self.names = input_names(self.controller, self.fronts)
+        sample = self.task.inputs() | {"base_output": self.task.world.applied}
+        self.sizes = features_of(self.controller, sample)[0].shape[1], self.controller.action_size
+
+    @staticmethod
+    def _task(kind: Any, config: Any, robot: Robot, count: int) -> Any:
+        task = kind(replace(config, num_envs=count), robot)
+        task.config = updated(task.config, task.cell.settings())
+        task.reset_ended()
+        return task
+
+    @staticmethod
+    def begin(
+        path: PathLike, task: str, changes: Mapping[str, Any], policy: PathLike | None, eyes: PathLike | None, count: int
+    ) -> "Lesson":
+        """A new run. Nothing is written before `save`."""
+        if Path(path).exists() and (not Path(path).is_dir() or any(Path(path).iterdir())):
+            raise InputError(f"{path} is not empty. Continue its run with --resume, or choose another --out")
+        policies = {role: load_policy(source) for role, source in (("base", policy), ("eyes", eyes)) if source is not None}
+        return Lesson(path, task, _with_full_paths(flattened(changes)), policies, count)
+
+    @staticmethod
+    def open(path: PathLike, count: int, task: str | None = None, changes: Mapping[str, Any] | None = None) -> "Lesson":
+        if not (file := Path(path, CONFIG)).is_file():
+            raise InputError(f"{path} holds no {CONFIG}. Give the folder of an earlier 'teach' or 'imitate'")
+        stated = flattened(read_yaml(file, "teaching config"))
+        if (version := stated.pop("format", None)) != FORMAT:
+            raise InputError(f"{file} has format {version!r}, and this version reads {FORMAT}. Upgrade robo-rl")
+        if (own_task := str(stated.pop("task", None))) != (task or own_task):
+            raise InputError(f"{path} teaches '{own_task}', not '{task}'. Give that task, or another --out")
+        changes = _with_full_paths(flattened(changes or {}))
+        policies = {role: load_policy(file) for role in ("base", "eyes") if (file := Path(path, f"{role}.onnx")).exists()}
+        lesson = Lesson(path, own_task, stated | changes, policies, count)
+        for name, value in lesson._stated().items():
+            if name in changes and stated.get(name) != value and not {name, name.partition(".")[0]} & {*MAY_CHANGE}:
+                raise InputError(f"--resume cannot change '{name}'. Leave it out, or begin anew with --dataset {path}")
+        if Dataset(path).layout != lesson.layout:
+            raise InputError(f"the dataset in {path} is for other joints, or another rate. Restore the robot's file")
+        return lesson
+
+    def _stated(self) -> dict[str, Any]:
+        stated = {setting.name: setting.value for setting in (*settings(self.config), *task_settings(self.task.config))}
+        return json.loads(json.dumps({name: value for name, value in stated.items() if name != "robot" or self._robot_is_named}))
+
+    def save(self, exists: bool) -> Dataset:
+        """Writes the config, and for a new run its policies and an empty dataset."""
+        dataset = Dataset(self.path) if exists else Dataset.create(self.path / "dataset", self.layout)
+        for role, policy in self.policies.items():
+            if not (file := self.path / f"{role}.onnx").exists():
+                write_atomically(file, policy.content)
+        content = {"format": FORMAT, "task": self.layout.task, **self._stated()}
+        write_atomically(self.path / CONFIG, yaml.safe_dump(content, sort_keys=False, default_flow_style=None))
+        return dataset
+
+    def adopted(self, source: PathLike) -> list[Episode]:
+        """Another dataset's episodes, with the joints in this run's order."""
+        other, ours = Dataset(source), self.layout
+        theirs, needed = other.layout, {*self.controller.sensors, *["command"] * bool(ours.command)}
+        needed = needed - {*SEEN} | {"image"} if self.eyes else needed
+        if theirs.task != ours.task or sorted(theirs.joints) != sorted(ours.joints):
+            raise InputError(f"dataset {source} is for '{theirs.task}' with the joints {', '.join(theirs.joints)}. Give one that fits")
+        if theirs.control_hz != ours.control_hz:
+            raise InputError(f"dataset {source} is at {theirs.control_hz:g} Hz. Give that as --control-hz, or import it at {ours.control_hz:g}")
+        order, episodes = [theirs.joints.index(name) for name in ours.joints], []
+        for episode in other:
+            if missing := needed - episode.columns.keys():
+                raise InputError(f"dataset {source} has no '{min(missing)}', which the policy needs. For a wrist camera's images, give --eyes")
+            per_joint = ("joint_pos", "joint_vel", "applied_target", "policy_action", "operator_action", "executed_action")
+            columns = {name: values[:, order] if name in per_joint else values for name, values in episode.columns.items()}
+            columns.pop("network_action", None)  # it was another network's
+            episodes.append(Episode.of(columns, episode.outcome))
+        if not episodes:
+            raise InputError(f"dataset {source} has no episodes. Record some with 'robo-rl teach'")
+        return episodes
+
+    def with_fronts(self, inputs: Mapping[str, Any], base_state: np.ndarray | None) -> tuple[dict[str, Tensor], np.ndarray | None]:
+        """One tick's inputs with what the eyes and the base policy add; and the base's next state, from zeros if None."""
+        values = dict(inputs)
+        if self.eyes:
+            values |= self.eyes.step(values)
+        if self.base:
+            values["state"] = np.zeros((1, self.base.state_size)) if base_state is None else base_state
+            values |= self.base.step(values)
+        return {name: torch.tensor(values[name], dtype=torch.float32) for name in self.names[:-1]}, values.get("next_state")
+
+    def new_actor(self, weights: Tensor | None) -> Any:
+        """Without weights it adds nothing to the base policy."""
+        actor = make_actor(*self.sizes, self.config.learner).requires_grad_(False)
+        blank = torch.nn.utils.parameters_to_vector(actor.parameters()) * 0
+        torch.nn.utils.vector_to_parameters(blank if weights is None else weights.clone(), actor.parameters())
+        return actor
+
+    def export(self, weights: Tensor | None, provenance: Mapping[str, Any], path: Path | None = None) -> None:
+        config = shareable(self.layout.task, self.task.config)
+        config = {name: config[name] for name in TASK_SETTINGS if name != "robot" or self._robot_is_named}
+        described = {"version": __version__, "seed": config["seed"], "config": config | asdict(self.config), **provenance}
+        described |= {"randomization": config["randomize"], **{role: p.metadata.provenance for role, p in self.policies.items()}}
+        whole = TaughtPolicy(self.controller, self.new_actor(weights), self.names)
+        sensors = {"image": self.camera.metadata.sensors["image"]} if self.camera else {}
+        write_policy(self.task, whole, path or self.policy_file, described, self.fronts, sensors)
+
+
+def _require_task(policy: Policy, task: str) -> None:
+    if policy.metadata.task != task:
+        raise InputError(f"the policy is for the task '{policy.metadata.task}', not '{task}'. Give that task, or another policy")
+
+
+def _options(config: Any) -> Any:
+    return read_options(config.repair, config.package_path, config.xacro_args)
+
+
+def _with_full_paths(changes: dict[str, Any]) -> dict[str, Any]:
+    robot = str(changes.get("robot"))
+    full: dict[str, Any] = {"robot": str(Path(robot).resolve())} if "robot" in changes and robot not in builtin_robots() and Path(robot).exists() else {}
+    if isinstance(folders := changes.get("package_path"), list | tuple):
+        full["package_path"] = [str(Path(folder).resolve()) for folder in folders]
+    return changes | full

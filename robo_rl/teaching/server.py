@@ -1,0 +1,95 @@
+"""Serves the page and its WebSocket, to whoever has the token and comes by this server's own address."""
+
+import base64
+import hashlib
+import hmac
+import ipaddress
+import logging
+import secrets
+import socket
+import threading
+from collections.abc import Callable
+from http import HTTPStatus
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+from websockets.http11 import Request, Response
+from websockets.sync.server import ServerConnection, serve
+
+from robo_rl.errors import InputError
+from robo_rl.teaching.protocol import MAX_BYTES
+
+PAGE = Path(__file__).with_name("page")
+SCRIPTS = ("link.js", "input.js", "plot.js", "console.js")
+PORTS_TRIED = 20
+
+
+def _page() -> tuple[str, str]:
+    """As one document, and a content policy that lets it run nothing else and reach nowhere else."""
+    parts = {"style": (PAGE / "console.css").read_text("utf-8"), "script": "".join((PAGE / name).read_text("utf-8") for name in SCRIPTS)}
+    html, policy = (PAGE / "console.html").read_text("utf-8"), "default-src 'none'; img-src blob: data:; connect-src 'self'; frame-ancestors 'none'"
+    for tag, text in parts.items():
+        html = html.replace(f"<{tag}></{tag}>", f"<{tag}>{text}</{tag}>")
+        policy += f"; {tag}-src 'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+    return html, policy
+
+
+def listening(host: str, port: int) -> socket.socket:
+    """On `port`, or the next free one."""
+    if not 0 <= port <= 65535 - PORTS_TRIED:
+        raise InputError(f"--port must be from 0 to {65535 - PORTS_TRIED}")
+    for offset in range(PORTS_TRIED):
+        try:
+            return socket.create_server((host, port + offset))
+        except (OSError, TypeError, UnicodeError) as error:
+            cause = getattr(error, "strerror", None) or "it is no address"
+    raise InputError(f"cannot listen on {host}:{port}: {cause}. Change --host or --port")
+
+
+class Server:
+    def __init__(self, listener: socket.socket, host: str, attend: Callable[[ServerConnection], None]) -> None:
+        self.token, (self._html, self._policy) = secrets.token_urlsafe(24), _page()
+        self._names = {"localhost", host.lower(), socket.gethostname().lower()}
+        self._is_local = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+        self.url = f"http://{socket.gethostname() if host == '0.0.0.0' else host}:{listener.getsockname()[1]}/?token={self.token}"
+        quiet = logging.Logger("robo_rl.console", logging.CRITICAL + 1)
+        self._server = serve(
+            attend,
+            sock=listener,
+            process_request=self._admit,
+            max_size=MAX_BYTES,
+            compression=None,
+            ping_interval=5,
+            ping_timeout=10,
+            close_timeout=0.5,
+            server_header=None,
+            logger=quiet,
+        )
+        threading.Thread(target=self._server.serve_forever, name="console", daemon=True).start()
+
+    def _is_ours(self, host: str) -> bool:
+        """Another site can point a name of its own at this address, but not a bare address."""
+        try:
+            name = urlsplit(f"//{host}").hostname or ""
+            return name in self._names or ipaddress.ip_address(name).is_loopback or not self._is_local
+        except ValueError:
+            return False
+
+    def _admit(self, connection: ServerConnection, request: Request) -> Response | None:
+        hosts, origins = request.headers.get_all("Host"), request.headers.get_all("Origin")
+        if len(hosts) != 1 or not self._is_ours(hosts[0]) or origins not in ([], [f"http://{hosts[0]}"]):
+            return connection.respond(HTTPStatus.FORBIDDEN, "Open the console by the address that 'robo-rl teach' printed.\n")
+        path, _, query = request.path.partition("?")
+        if not hmac.compare_digest(parse_qs(query).get("token", [""])[0].encode(errors="replace"), self.token.encode()):
+            return connection.respond(HTTPStatus.FORBIDDEN, "The token is missing or old. Use the whole address that 'robo-rl teach' printed.\n")
+        if path == "/socket":
+            return None
+        if path != "/":
+            return connection.respond(HTTPStatus.NOT_FOUND, "There is no such page.\n")
+        response = connection.respond(HTTPStatus.OK, self._html)
+        del response.headers["Content-Type"]
+        response.headers.update({"Content-Type": "text/html; charset=utf-8", "Content-Security-Policy": self._policy, "Referrer-Policy": "no-referrer", "Cache-Control": "no-store"})
+        return response
+
+    def close(self) -> None:
+        self._server.shutdown()

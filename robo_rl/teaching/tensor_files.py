@@ -1,0 +1,32 @@
+"""Tensors with a JSON header, in safetensors, which holds no code."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from robo_rl.errors import InputError, first_line
+from robo_rl.files import read_bytes, write_atomically
+
+FORMAT, KEY = 1, "robo_rl"
+MAX_MEGABYTES = 2000
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
+    plain = {name: tensor.detach().contiguous() for name, tensor in tensors.items()}
+    write_atomically(path, safetensors.torch.save(plain, {KEY: json.dumps({"format": FORMAT, **header})}))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    content = read_bytes(path, "file", MAX_MEGABYTES)
+    try:
+        header = json.loads(json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"][KEY])
+        if (version := header.pop("format")) == FORMAT:
+            return safetensors.torch.load(content), header
+    except (safetensors.SafetensorError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise InputError(f"{path} is damaged ({first_line(error)}). Restore it, or move it away") from None
+    raise InputError(f"{path} has format {version!r}, and this version reads {FORMAT}. Upgrade robo-rl")
