@@ -13,14 +13,18 @@ from robo_rl.version import __version__
 if TYPE_CHECKING:
     from robo_rl.benchmark import bench
     from robo_rl.catalog import list_all as list
+    from robo_rl.control.camera_calibration import calibrate_camera, print_markers
     from robo_rl.control.deploy import deploy
     from robo_rl.control.deployment import Deployment
+    from robo_rl.datasets.dataset import Dataset
+    from robo_rl.datasets.exchange import export_dataset, import_dataset
     from robo_rl.drivers.feetech_calibrate import calibrate
     from robo_rl.inspection import inspect
     from robo_rl.judge.check import check
     from robo_rl.learn.train import train
     from robo_rl.policy.runtime import load_policy
     from robo_rl.tasks.task import Reward
+    from robo_rl.teaching.teach import imitate, teach
     from robo_rl.viewer.play import play
 
 _HOMES = {
@@ -35,8 +39,16 @@ _HOMES = {
     "calibrate": "drivers.feetech_calibrate:calibrate",
     "load_policy": "policy.runtime:load_policy",
     "Reward": "tasks.task:Reward",
+    "teach": "teaching.teach:teach",
+    "imitate": "teaching.teach:imitate",
+    "calibrate_camera": "control.camera_calibration:calibrate_camera",
+    "print_markers": "control.camera_calibration:print_markers",
+    "export_dataset": "datasets.exchange:export_dataset",
+    "import_dataset": "datasets.exchange:import_dataset",
+    "Dataset": "datasets.dataset:Dataset",
 }
 __all__ = [
+    "Dataset",
     "Deployment",
     "InputError",
     "Reward",
@@ -44,12 +56,18 @@ __all__ = [
     "__version__",
     "bench",
     "calibrate",
+    "calibrate_camera",
     "check",
     "deploy",
+    "export_dataset",
+    "imitate",
+    "import_dataset",
     "inspect",
     "list",
     "load_policy",
     "play",
+    "print_markers",
+    "teach",
     "train",
 ]
 

@@ -20,6 +20,10 @@ PACKAGES = {  # module to its package and what needs it
     "imageio_ffmpeg": ("imageio-ffmpeg", "play --video"),
     "mcap": ("mcap", "deploy"),
     "cyclonedds": ("cyclonedds", "the unitree driver and emulator"),
+    "websockets": ("websockets", "teach"),
+    "cv2": ("opencv-python-headless", "real cameras and markers"),
+    "pyarrow": ("pyarrow", "LeRobot's and Minari's datasets"),
+    "h5py": ("h5py", "Minari's datasets"),
     "serial": ("pyserial", "the feetech driver and emulator"),
 }
 

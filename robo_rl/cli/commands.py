@@ -26,6 +26,8 @@ def check(options: argparse.Namespace) -> int:
 
         trial_settings = {name: getattr(options, name) for name in ("engine", "seed", "trials", "report")}
         trial_settings |= flags.ground(options) | flags.reading(options)
+        pairs = (text.partition("=") for text in options.randomize)
+        trial_settings["randomize"] = {name: values.split(",") for name, _, values in pairs}
         report = robo_rl.check(options.policy, options.robot, on_progress=on_progress, **trial_settings)
     if options.json:
         show_json(report.as_dict())

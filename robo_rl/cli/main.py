@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from robo_rl.cli import commands, flags, robot, train
+from robo_rl.cli import commands, dataset, flags, robot, teach, train
 from robo_rl.cli.printing import say
 from robo_rl.errors import InputError, TrainingError
 from robo_rl.physics import ENGINES
@@ -57,7 +57,16 @@ def build_parser(arguments: Sequence[str]) -> Parser:
         flags.add_reading(sub)
     check.add_argument("--report", metavar="FILE", help="also write the result to this .json or .html file")
     check.add_argument("--seed", type=int, default=0, metavar="N", help="of the trials (default: 0)")
-    check.add_argument("--trials", type=int, metavar="N", help="per scenario (default: 50 for walk, 500 for fly)")
+    check.add_argument(
+        "--trials", type=int, metavar="N", help="per scenario (default: 50 for walk, 500 for fly, 200 for an arm)"
+    )
+    check.add_argument(
+        "--randomize",
+        action="append",
+        default=[],
+        metavar="NAME=X[,X]",
+        help="change one of an arm's ranges, such as grip_torque=0.3",
+    )
     play.add_argument("--video", metavar="FILE", help="record a scripted tour to .mp4, .gif, or .png for a film strip")
     play.add_argument(
         "--seconds",
@@ -76,6 +85,13 @@ def build_parser(arguments: Sequence[str]) -> Parser:
     emulate = command("emulate", "simulate a robot behind its real protocol, to rehearse on", robot.emulate)
     robot.add_emulate_arguments(emulate, arguments)
     robot.add_calibrate_arguments(command("calibrate", "measure an SO-101's joint ranges", robot.calibrate))
+    summary = "find where a camera stands beside an arm, or print the object's markers"
+    teach.add_calibrate_arguments(command("calibrate-camera", summary, teach.calibrate_camera), arguments)
+
+    summary = "correct an arm from the browser while it learns"
+    teach.add_teach_arguments(command("teach", summary, teach.teach), arguments)
+    teach.add_imitate_arguments(command("imitate", "learn a policy from stored episodes", teach.imitate), arguments)
+    dataset.add_arguments(command("dataset", "show episodes, or exchange them with LeRobot and Minari", dataset.run))
 
     inspect = command("inspect", "explain a policy file, a robot file or a recording", commands.inspect, True)
     inspect.add_argument("file", metavar="FILE", help="a path, or the name of a shipped policy or built-in robot")

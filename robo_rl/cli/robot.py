@@ -37,15 +37,25 @@ def add_deploy_arguments(parser: argparse.ArgumentParser, arguments: Sequence[st
     add("--no-realtime", action="store_true", help="do not ask for real-time priority")
     parser.usage = "%(prog)s POLICY --driver NAME [options]"
     parser.epilog = "Each driver adds flags: see 'robo-rl deploy --driver NAME --help'. Exit 3 is a safety trip."
-    if "deploy" not in arguments[:1]:
-        return
+    if "deploy" in arguments[:1]:
+        add_rig_settings(parser, arguments)
+
+
+def add_rig_settings(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    from robo_rl.control.sight import SightOptions
+
+    add_driver_settings(parser, arguments)
+    flags.add_settings(parser.add_argument_group("cameras"), SightOptions(), "sight.")
+    flags.add_settings(parser.add_argument_group("safety"), Safety(), "safety.")
+
+
+def add_driver_settings(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     words = [part for word in arguments for part in word.split("=", 1)]
     if "--driver" in words[:-1]:
         from robo_rl.drivers import driver_class
 
         name = words[words.index("--driver") + 1]
         flags.add_settings(parser.add_argument_group(f"the {name} driver"), driver_class(name).Options())
-    flags.add_settings(parser.add_argument_group("safety"), Safety(), "safety.")
 
 
 def _command(texts: Sequence[str]) -> dict[str, float]:

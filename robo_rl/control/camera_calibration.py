@@ -18,7 +18,11 @@ from robo_rl.quaternions import rotated
 from robo_rl.vision.calibration import LEAST_VIEWS, View, fit_camera
 from robo_rl.vision.cameras import Camera
 
-STILL_TIME, STILL, NEW = 0.4, 0.01, 0.15  # s; and rad of any joint within which it rests, and beyond which a pose is new
+STILL_TIME, STILL, NEW = (
+    0.4,
+    0.01,
+    0.15,
+)  # s; and rad of any joint within which it rests, and beyond which a pose is new
 PATIENCE = 120.0  # s without a new pose
 FRESH = 0.2  # s
 
@@ -52,7 +56,10 @@ def calibrate_camera(
     if hand not in [part.name for part in body.parts]:
         raise InputError("the policy file does not say which link is the hand. Export it again")
     views: list[View] = []
-    with closing(Camera(camera)) as source, Deployment(policy, driver, dry_run=True, realtime=False, unfed=True, **settings) as arm:
+    with (
+        closing(Camera(camera)) as source,
+        Deployment(policy, driver, dry_run=True, realtime=False, unfed=True, **settings) as arm,
+    ):
         say(f"Fix the marked box between the fingers. Move the arm by hand to {poses} poses, and rest in each.")
         taken, resting, since, last_view = [], np.inf, time.monotonic(), time.monotonic()
         while len(views) < poses and time.monotonic() - last_view < PATIENCE:
@@ -66,7 +73,9 @@ def calibrate_camera(
             points, pixels = box.found(frame)
             if len(points):
                 pose = body.parts[0].pose.then(body.poses(dict(zip(arm.hardware.joints, joints, strict=True)))[hand])
-                views.append(View(pose.pos, np.column_stack([rotated(pose.quat, way) for way in np.eye(3)]), points, pixels))
+                views.append(
+                    View(pose.pos, np.column_stack([rotated(pose.quat, way) for way in np.eye(3)]), points, pixels)
+                )
                 taken.append(joints)
                 last_view = now
                 say(f"pose {len(views)} of {poses}")

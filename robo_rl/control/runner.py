@@ -39,7 +39,12 @@ def terms_of(policy: Policy, inner: Policy | None = None, own: Collection[str] =
             raise InputError("the outer policy runs faster than the inner one. Swap them, or train one anew")
         if both := {"scan", "height_scan"} & {*policy.inputs} & {*inner.inputs}:
             raise InputError(f"both policies take '{min(both)}', and a driver lays it out for one only")
-    inputs = {name: math.prod(shape) for each in chain for name, shape in each.inputs.items() if name not in (*OWN_INPUTS, *own)}
+    inputs = {
+        name: math.prod(shape)
+        for each in chain
+        for name, shape in each.inputs.items()
+        if name not in (*OWN_INPUTS, *own)
+    }
     sensors = {name: mounting for each in chain for name, mounting in each.metadata.sensors.items()}
     command = [field.name for field in policy.metadata.command]
     return Terms.of(driving.metadata, inputs, outputs, command=command, sensors=sensors)
@@ -56,7 +61,13 @@ class Runner:
     """One policy. Its joints are gathered from the frame, and its targets scattered into it, by name."""
 
     def __init__(
-        self, policy: Policy, frame: Frame, hardware: Hardware, options: RunOptions = None, is_inner: bool = False, sight: Sight | None = None
+        self,
+        policy: Policy,
+        frame: Frame,
+        hardware: Hardware,
+        options: RunOptions = None,
+        is_inner: bool = False,
+        sight: Sight | None = None,
     ) -> None:
         self.policy, self.frame, self.options = policy, frame, options
         order = places(policy.metadata.joints, hardware.joints)
@@ -105,7 +116,13 @@ class Cascade:
     """An outer policy that commands an inner one, each at its own rate."""
 
     def __init__(
-        self, outer: Policy, inner: Policy, frame: Frame, hardware: Hardware, options: RunOptions = None, sight: Sight | None = None
+        self,
+        outer: Policy,
+        inner: Policy,
+        frame: Frame,
+        hardware: Hardware,
+        options: RunOptions = None,
+        sight: Sight | None = None,
     ) -> None:
         self.outer = Runner(outer, frame, hardware, options, sight=sight)
         self.inner = Runner(inner, frame, hardware, options, is_inner=True, sight=sight)

@@ -43,7 +43,10 @@ class Sight:
     def __init__(self, options: SightOptions, metadata: Metadata) -> None:
         if bool(options.table) != bool(options.calibration):
             raise InputError("--sight.table and --sight.calibration go together. Give both")
-        self.options, self.inputs = options, ["image"] * bool(options.wrist) + ["object_pos", "object_quat"] * bool(options.table)
+        self.options, self.inputs = (
+            options,
+            ["image"] * bool(options.wrist) + ["object_pos", "object_quat"] * bool(options.table),
+        )
         self._object: tuple[float, Any] = (-np.inf, None)
         self._closed, self._failure = threading.Event(), ""
         with ExitStack() as undo:
@@ -78,7 +81,9 @@ class Sight:
             if (age := now - camera.latest[0]) > self.options.frame_timeout:
                 return f"stale input: {camera.name} last gave a frame {age:.1f} s ago"
         if needs_object and self.options.table and now - self._object[0] > self.options.object_timeout:
-            return self._failure or f"stale input: no marker of the object was seen in {self.options.object_timeout:g} s"
+            return (
+                self._failure or f"stale input: no marker of the object was seen in {self.options.object_timeout:g} s"
+            )
         return None
 
     def read(self, image_size: int | None) -> dict[str, Any]:

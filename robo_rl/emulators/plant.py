@@ -29,7 +29,9 @@ class Plant:
         """If `hung`, a gantry keeps its feet off the ground. `box` is the size and place of an object for an arm."""
         if robot.rotors:
             raise InputError(f"robot '{robot.name}' has rotors, which only 'check' and 'play' simulate")
-        spec = scene(robot) if box is None else table_scene(robot, Table(arm := find_arm(robot), arm.tip, tuple(box[0])))
+        spec = (
+            scene(robot) if box is None else table_scene(robot, Table(arm := find_arm(robot), arm.tip, tuple(box[0])))
+        )
         for sensor in list(spec.sensors):
             spec.delete(sensor)
         self.robot, self.model = robot, spec.compile()

@@ -40,7 +40,14 @@ class SimDriver(Driver):
             robot.driven_names,
             "damp" if robot.feet else "stop" if robot.floating else "hold",
             self.wanted.drive,
-            inputs=["joint_pos", "joint_vel", "joint_torque", *self.plant.base, *["height_scan"] * robot.floating, *["object_pos", "object_quat"] * bool(box)],
+            inputs=[
+                "joint_pos",
+                "joint_vel",
+                "joint_torque",
+                *self.plant.base,
+                *["height_scan"] * robot.floating,
+                *["object_pos", "object_quat"] * bool(box),
+            ],
             outputs=["joint_target", "joint_vel_target"],
             sources=["the simulator"],
             rate_hz=500,
@@ -53,7 +60,9 @@ class SimDriver(Driver):
 
     def _box(self) -> tuple[Array, Array]:
         try:
-            size, place = np.array([self.wanted.sensors["object_pos"][key] for key in ("size", "place")], float).reshape(2, 3)
+            size, place = np.array(
+                [self.wanted.sensors["object_pos"][key] for key in ("size", "place")], float
+            ).reshape(2, 3)
             if ((size > 1e-3) & (size < 10) & (np.abs(place) < 100)).all():
                 return size, place
         except (KeyError, TypeError, ValueError):

@@ -49,6 +49,10 @@ def judge(simulation: TableSimulation, on_progress: Callable[[float], None]) -> 
         **({"dropped": dropped} if simulation.task.name == "lift" else {}),
         "time_to_goal": Metric(float(np.median(first)), "max", seconds / 2, "s", "median"),
         "tool_speed": Metric(float(speed.max()), "max", TOP_SPEED, "m/s", "the highest in any trial"),
-        "table_force": Metric(float(np.quantile(force.max(0), 0.95)), "max", 2 * weight, "N", "95th percentile of the trials' peaks"),
-        "self_contacts": Metric(float(touches.any(0).mean()), "max", 0.05, "share", "of trials in which the arm touches itself"),
+        "table_force": Metric(
+            float(np.quantile(force.max(0), 0.95)), "max", 2 * weight, "N", "95th percentile of the trials' peaks"
+        ),
+        "self_contacts": Metric(
+            float(touches.any(0).mean()), "max", 0.05, "share", "of trials in which the arm touches itself"
+        ),
     }

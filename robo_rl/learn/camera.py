@@ -45,7 +45,10 @@ class CameraDistillation(Distillation):
         self._cameras = WristCameras(task.world, self.mount, seed, unseen=False)
         kept = min(KEPT_FRAMES, (config.iterations + 2) * (config.horizon + 1) * task.num_envs) + task.num_envs
         pixels = torch.empty(kept, IMAGE_SIZE, IMAGE_SIZE, 3, dtype=torch.uint8)
-        self._frames, self._written = [pixels, torch.zeros(kept, 8), torch.zeros(kept, 5)], [0, 0]  # the next, and how many
+        self._frames, self._written = (
+            [pixels, torch.zeros(kept, 8), torch.zeros(kept, 5)],
+            [0, 0],
+        )  # the next, and how many
         self.config, self.task = config, task
         task.world.perceive = self._perceive
         super().__init__(task, config, seed)
@@ -56,7 +59,10 @@ class CameraDistillation(Distillation):
         self._cameras.redress([] if started is None else started.tolist())
         pixels, truth = torch.from_numpy(self._cameras.images()), world.as_filmed()
         joints = world.sense()["joint_pos"].nan_to_num()
-        context, label = eyes.context(joints), eyes.coded(truth[:, :-7][:, world.driven], truth[:, -7:-4], truth[:, -4:])
+        context, label = (
+            eyes.context(joints),
+            eyes.coded(truth[:, :-7][:, world.driven], truth[:, -7:-4], truth[:, -4:]),
+        )
         rows = (self._written[0] + torch.arange(len(pixels))) % len(self._frames[0])
         for store, values in zip(self._frames, (pixels, context, label.nan_to_num()), strict=True):
             store[rows] = values
@@ -91,13 +97,19 @@ class CameraDistillation(Distillation):
         """Where on the heat map the object's middle is, and whether it is in the picture."""
         table, grid = self.task.cell.table, self._eyes.layers[0].grid
         in_link = label[:, :3].sinh() * self._eyes.cube @ label.new_tensor(table.arm.axes.T)
-        x, y, z = ((in_link + label.new_tensor(table.tool - self.mount.pos)) @ label.new_tensor(rotation_matrix(self.mount.quat))).T
+        x, y, z = (
+            (in_link + label.new_tensor(table.tool - self.mount.pos))
+            @ label.new_tensor(rotation_matrix(self.mount.quat))
+        ).T
         place = torch.stack([-y, x], 1) / (-z[:, None]).clamp(min=1e-3) / math.tan(math.radians(self.mount.fov) / 2)
         nearness = -(place[:, None] * (32 / 15) - grid).square().sum(2) / 0.06  # type: ignore[operator]
         return nearness.softmax(1), (place.abs() < 1.05).all(1)
 
     def fronts(self) -> list[Graph]:
-        inputs = {"image": torch.zeros(2, 3, IMAGE_SIZE, IMAGE_SIZE), "joint_pos": self.task.world.applied[:1].repeat(2, 1)}
+        inputs = {
+            "image": torch.zeros(2, 3, IMAGE_SIZE, IMAGE_SIZE),
+            "joint_pos": self.task.world.applied[:1].repeat(2, 1),
+        }
         return [Graph.traced(self._eyes, inputs, SEEN)]
 
     def sensors(self) -> dict[str, object]:

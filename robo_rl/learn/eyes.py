@@ -21,9 +21,13 @@ class Retina(nn.Module):
             *(nn.Conv2d(3, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 3, 2, 1), nn.ReLU()),
             *(nn.Conv2d(32, 32, 3, 1, 1), nn.ReLU()),
         )
-        self.deep = nn.Sequential(nn.Conv2d(32, 48, 3, 2, 1), nn.ReLU(), nn.Conv2d(48, 48, 3, 2, 1), nn.ReLU(), nn.Flatten())
+        self.deep = nn.Sequential(
+            nn.Conv2d(32, 48, 3, 2, 1), nn.ReLU(), nn.Conv2d(48, 48, 3, 2, 1), nn.ReLU(), nn.Flatten()
+        )
         self.spots = nn.Conv2d(32, 4, 1)
-        self.mix = nn.Sequential(nn.Linear(48 * 16 + 4 * 34 + extra, 256), nn.ReLU(), nn.Linear(256, FEATURES), nn.ReLU())
+        self.mix = nn.Sequential(
+            nn.Linear(48 * 16 + 4 * 34 + extra, 256), nn.ReLU(), nn.Linear(256, FEATURES), nn.ReLU()
+        )
         self.register_buffer("grid", torch.cartesian_prod(*[torch.linspace(-2, 2, 16)] * 2))
 
     def heat_and_features(self, image: Tensor, extra: Tensor) -> tuple[Tensor, Tensor]:
@@ -58,7 +62,16 @@ class Eyes(nn.Module):
         """In the hand's axes, up and the area's middle; the height; and the opening."""
         pose = self.pose(joint_pos)
         middle = ((self.middle - pose.pos)[:, None] @ pose.axes)[:, 0] / (3 * self.cube)
-        return torch.cat([3 * pose.axes[:, 2, :2], pose.axes[:, 2, 2:], middle, pose.pos[:, 2:] / self.cube - 2, self.openness(joint_pos)], 1)
+        return torch.cat(
+            [
+                3 * pose.axes[:, 2, :2],
+                pose.axes[:, 2, 2:],
+                middle,
+                pose.pos[:, 2:] / self.cube - 2,
+                self.openness(joint_pos),
+            ],
+            1,
+        )
 
     def coded(self, joint_pos: Tensor, object_pos: Tensor, object_quat: Tensor) -> Tensor:
         """What the layers should give: the object's offset in the hand's axes, and its yaw from the hand's."""
@@ -71,7 +84,9 @@ class Eyes(nn.Module):
         offset = (grown - 1 / grown) * (NEAR * self.cube / 2)
         heading = pose.heading
         half = (torch.atan2(code[:, 4:], code[:, 3:4]) / 4 + torch.atan2(heading[:, 1:], heading[:, :1])) / 2
-        return pose.pos + (pose.axes @ offset[:, :, None])[:, :, 0], torch.cat([half.cos(), half * 0, half * 0, half.sin()], 1)
+        return pose.pos + (pose.axes @ offset[:, :, None])[:, :, 0], torch.cat(
+            [half.cos(), half * 0, half * 0, half.sin()], 1
+        )
 
     def forward(self, image: Tensor, joint_pos: Tensor) -> tuple[Tensor, Tensor]:
         return self.decoded(self.layers[1](self.layers[0](image, self.context(joint_pos))), joint_pos)

@@ -113,7 +113,9 @@ def chained(first: Graph, second: Graph) -> Graph:
     node("Split", ["state", "state_sizes"], *(prefix + "state" for prefix in carriers), axis=1)
     for (prefix, part), version in zip(parts.items(), versions, strict=True):
         try:
-            model = part.model if version == max(versions) else version_converter.convert_version(part.model, max(versions))
+            model = (
+                part.model if version == max(versions) else version_converter.convert_version(part.model, max(versions))
+            )
         except (RuntimeError, version_converter.ConvertError) as error:
             raise InputError(f"the policy's operators are too old to build on ({first_line(error)})") from None
         graph = compose.add_prefix_graph(model.graph, prefix)
@@ -134,4 +136,6 @@ def chained(first: Graph, second: Graph) -> Graph:
         value_info=[tensor(*entry) for entry in links.items()],
     )
     ir_version = max(part.model.ir_version for part in parts.values())
-    return Graph(helper.make_model(graph, opset_imports=[helper.make_opsetid("", max(versions))], ir_version=ir_version))
+    return Graph(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", max(versions))], ir_version=ir_version)
+    )

@@ -82,7 +82,9 @@ def require_ground(config: Config, stated: Mapping[str, Any], flags: Mapping[str
 
 
 def _is_file(setting: str, value: Any) -> bool:
-    return value is not None and (setting in ("teacher", "residual") or (setting == "terrain" and value not in ("flat", *GENERATED)))
+    return value is not None and (
+        setting in ("teacher", "residual") or (setting == "terrain" and value not in ("flat", *GENERATED))
+    )
 
 
 def _robot_of(config: Config, earlier: Checkpoint | None) -> Robot:
@@ -97,7 +99,11 @@ def _robot_of(config: Config, earlier: Checkpoint | None) -> Robot:
 
 def _with_full_paths(config: Config) -> Config:
     """So that a resume finds its files from any folder."""
-    names = {"robot": builtin_robots(), "terrain": ("flat", *GENERATED), **dict.fromkeys(("teacher", "residual"), shipped_policies())}
+    names = {
+        "robot": builtin_robots(),
+        "terrain": ("flat", *GENERATED),
+        **dict.fromkeys(("teacher", "residual"), shipped_policies()),
+    }
     given = {key: getattr(config, key, None) for key in PATH_SETTINGS}
     files = {key: value for key, value in given.items() if value and value not in names[key] and os.path.exists(value)}  # noqa: PTH110
     packages = config.package_path and tuple(str(Path(folder).resolve()) for folder in config.package_path)

@@ -140,7 +140,9 @@ def _require_health(session: Session) -> None:
 def _finish(session: Session, folder: RunFolder) -> None:
     folder.save(session.checkpoint())
     task, learner = session.task, session.learner
-    export_policy(task, learner.networks.deployed(), folder.policy, session.provenance(), learner.fronts(), learner.sensors())
+    export_policy(
+        task, learner.networks.deployed(), folder.policy, session.provenance(), learner.fronts(), learner.sensors()
+    )
     draw_learning_curve(session.history, f"{task.name}: {task.robot.name}, seed {session.config.seed}", folder.curve)
 
 

@@ -169,7 +169,9 @@ class TableEngine(MujocoEngine):
             leans = model.geom_type[geom] != mujoco.mjtGeom.mjGEOM_MESH  # a hull has a slant of its own
             angle = self.finger_lean.numpy()[:, finger, None].astype(float) * (1 - 2 * finger) * leans
             axis, offset, (w, *xyz) = axes[:, 1], model.geom_pos[geom] - tip, model.geom_quat[geom]
-            swung = np.sin(angle) * np.cross(axis, offset) + (1 - np.cos(angle)) * np.cross(axis, np.cross(axis, offset))
+            swung = np.sin(angle) * np.cross(axis, offset) + (1 - np.cos(angle)) * np.cross(
+                axis, np.cross(axis, offset)
+            )
             field("geom_pos")[:, geom] = model.geom_pos[geom] + swung + self.finger_shift.numpy()[:, finger] @ axes.T
             turned = np.r_[-axis @ xyz, w * axis + np.cross(axis, xyz)]
             field("geom_quat")[:, geom] = np.cos(angle / 2) * model.geom_quat[geom] + np.sin(angle / 2) * turned
@@ -179,14 +181,16 @@ class TableEngine(MujocoEngine):
         return [self.batch.expand(name) for name in ("geom_pos", "geom_quat", "geom_size")]
 
     def is_clear(self, joint_pos: Tensor, clearance: float) -> Tensor:
-        """Whether each pose is free of self-collision, with all that moves at least `clearance` above the table."""
+        """Whether each pose is free of self-collision, with all beyond the first link `clearance` above the table."""
         model = self.batch.get_model(0)
         model.geom_pos[0, 2], data, clear = clearance, mujoco.MjData(model), []
         data.qpos[:] = model.qpos0
+        low_by_design = model.body_weldid[model.geom_bodyid] <= self.robot.joints[0].link + 1
         if self.table.object_size:
             data.qpos[-5] = 10 * self.robot.size
         for data.qpos[: joint_pos.shape[1]] in joint_pos.numpy():
             mujoco.mj_kinematics(model, data)
             mujoco.mj_collision(model, data)
-            clear.append(not data.ncon)
+            on_table = data.contact.geom.min(1) == 0
+            clear.append(bool((on_table & low_by_design[data.contact.geom.max(1)]).all()))
         return torch.tensor(clear)

@@ -6,7 +6,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from robo_rl.physics.mujoco_scene import FOUND, FORCE, NET_FORCE, contact_sensor, scene
+from robo_rl.physics.mujoco_scene import FORCE, FOUND, NET_FORCE, contact_sensor, scene
 from robo_rl.robots.arm import Arm
 from robo_rl.robots.description import Array, Robot
 

@@ -47,7 +47,12 @@ class Mount:
         return Mount(str(sensor["link"]), pos, quat, float(sensor["fov"]))
 
     def as_sensor(self) -> dict[str, Any]:
-        return {"link": self.link, "pos": self.pos.round(5).tolist(), "quat": self.quat.round(5).tolist(), "fov": self.fov}
+        return {
+            "link": self.link,
+            "pos": self.pos.round(5).tolist(),
+            "quat": self.quat.round(5).tolist(),
+            "fov": self.fov,
+        }
 
 
 class TableView:
@@ -74,7 +79,11 @@ class TableView:
         if mount:
             spec.body(mount.link).add_camera(name="robo_rl_wrist")
         goal = spec.worldbody.add_body(name="robo_rl_goal", mocap=True, pos=[0, 0, -1])
-        outline = np.array(table.object_size or [0.04 * robot.size] * 3) * [0.5, 0.5, 0.02 if table.object_size else 0.5]
+        outline = np.array(table.object_size or [0.04 * robot.size] * 3) * [
+            0.5,
+            0.5,
+            0.02 if table.object_size else 0.5,
+        ]
         goal.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=outline, rgba=[0.1, 0.7, 0.35, 0.7])
         self.renderer = Renderer(spec, *size)
         view, model = self.renderer.view, self.renderer.model
@@ -113,7 +122,10 @@ class TableView:
         """Takes one world's geoms from the engine, whose scene has the same ones first."""
         model = self.renderer.model
         if self.has_own_shapes:
-            model.geom_pos[self._arm_geoms], model.geom_quat[self._arm_geoms] = pos[self._arm_geoms], quat[self._arm_geoms]
+            model.geom_pos[self._arm_geoms], model.geom_quat[self._arm_geoms] = (
+                pos[self._arm_geoms],
+                quat[self._arm_geoms],
+            )
             model.geom_sameframe[self._arm_geoms] = mujoco.mjtSameFrame.mjSAMEFRAME_NONE
         if self._object is not None:
             model.geom_size[self._object] = size[-1]

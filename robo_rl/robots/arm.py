@@ -98,7 +98,12 @@ def _with_gripper(
     shifts = after - before - (after - before).mean(0)
     axes = _axes(shifts[-1], pointing)
     sides = [
-        [body for branch, shift in zip(branches, shifts, strict=True) for body in branch if (shift @ axes[:, 0] > 0) == s]
+        [
+            body
+            for branch, shift in zip(branches, shifts, strict=True)
+            for body in branch
+            if (shift @ axes[:, 0] > 0) == s
+        ]
         for s in (False, True)
     ]
     if not all(sides):

@@ -157,7 +157,6 @@ class FlyController(Controller):
         state = join([memory[:, :10], quick + (asked - quick) * self.rise, lagged])
         return self.hover * (1 + asked * ACTION_SCALE), state
 
-
     def corrected(self, output: Tensor, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         thrust, state = super().corrected(output, action, memory)
         return between(thrust, *(self.hover * (1 + end * ACTION_SCALE) for end in (self.lowest, self.highest))), state

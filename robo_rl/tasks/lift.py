@@ -32,7 +32,7 @@ class LiftRewards:
     success: Annotated[float, Doc("the object 5 cm up")] = 1.0
     action_rate: Annotated[float, Doc("change of the action")] = -0.1
     saturation: Annotated[float, Doc("asking for more than the top speed")] = -0.1
-    wander: Annotated[float, Doc("moving sideways or turning while it is grasped")] = -0.3
+    wander: Annotated[float, Doc("moving sideways or turning while it is grasped")] = -0.6
     speed: Annotated[float, Doc("the tool well over its speed")] = -2.0
     table: Annotated[float, Doc("pressing on the table")] = -0.5
 
@@ -72,8 +72,8 @@ class Lift(ArmTask):
         robot="so101",
         control_hz=10.0,
         num_envs=256,
-        episode_seconds=4.8,
-        ppo=PPOConfig(iterations=200, epochs=4, learning_rate=2e-3, discount=0.95, entropy=0.002, initial_noise=0.6),
+        episode_seconds=6.4,
+        ppo=PPOConfig(iterations=180, epochs=4, learning_rate=2e-3, discount=0.95, entropy=0.002, initial_noise=0.6),
     )
 
     @classmethod
@@ -114,6 +114,6 @@ class Lift(ArmTask):
             "aligned": torch.maximum(1 - (2 * self._scratch["turn"][:, 0].abs()).tanh(), 0.8 * grasp),
             "fingers": torch.where((distance < 0.45) | (grasp > 0), 3 - 2 * opened.clamp(min=0.3), opened),
             "grasp": grasp * (distance < 0.9),
-            "height": grasp * (rise / (1.5 * HEIGHT)).clamp(0, 1),
+            "height": grasp * (rise / (1.5 * HEIGHT)).clamp(0, 1).sqrt(),
             "wander": grasp * action[:, [0, 1, 3]].square().mean(1),
         }

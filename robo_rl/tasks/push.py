@@ -55,7 +55,11 @@ class PushController(ArmController):
 
     def __init__(self, config: ArmConfig, cell: Workcell) -> None:
         super().__init__(config, cell)
-        self.command = (CommandField("x", *cell.area_x), CommandField("y", *cell.area_y), CommandField("yaw", -math.pi, math.pi))
+        self.command = (
+            CommandField("x", *cell.area_x),
+            CommandField("y", *cell.area_y),
+            CommandField("yaw", -math.pi, math.pi),
+        )
 
     def view(self, inputs: Mapping[str, Tensor], pose: Pose) -> tuple[Tensor, list[Tensor]]:
         place, quat = inputs["object_pos"], inputs["object_quat"]
@@ -84,10 +88,16 @@ class PushController(ArmController):
         wanted = PUSHING_HEIGHT + (PASSING_HEIGHT - PUSHING_HEIGHT) * over * high
         nearest = torch.lerp(height * 0 + 1, (room * (0.4 * self.cube / self.stride)).clamp(0, 1), high * (1 - over))
         last_joint = (self.ready - inputs["joint_pos"] @ self.chain)[:, -1:] * pose.jacobian[:, -1, 5:]
-        return [nearest, ((wanted - height) * (0.5 * self.cube / self.stride)).clamp(-1, 1), (3 * last_joint).clamp(-1, 1)]
+        return [
+            nearest,
+            ((wanted - height) * (0.3 * self.cube / self.stride)).clamp(-1, 1),
+            (3 * last_joint).clamp(-1, 1),
+        ]
 
     def motion(self, action: Tensor, memory: Tensor) -> Tensor:
-        return torch.cat([torch.minimum(action[:, :1], memory[:, -3:-2]), action[:, 1:], memory[:, -2:], action[:, :1] * 0 - 1], 1)
+        return torch.cat(
+            [torch.minimum(action[:, :1], memory[:, -3:-2]), action[:, 1:], memory[:, -2:], action[:, :1] * 0 - 1], 1
+        )
 
 
 class Push(ArmTask):
@@ -100,7 +110,14 @@ class Push(ArmTask):
         episode_seconds=12.8,
         randomize=replace(RANDOMIZED, finger_lean=(-0.05, 0.1), object_density=(0.3, 1.3), finger_friction=(0.5, 1.1)),
         ppo=PPOConfig(
-            iterations=240, epochs=3, learning_rate=2e-3, discount=0.98, gae_lambda=0.92, initial_noise=0.6, actor=(128, 128, 128), critic=(192, 192, 128)
+            iterations=280,
+            epochs=3,
+            learning_rate=2e-3,
+            discount=0.98,
+            gae_lambda=0.92,
+            initial_noise=0.6,
+            actor=(128, 128, 128),
+            critic=(192, 192, 128),
         ),
     )
 
@@ -125,7 +142,11 @@ class Push(ArmTask):
         self._scratch["before"], self._scratch["gaps"] = self._scratch.get("gaps", gaps), gaps
 
     def privileged(self) -> list[Tensor]:
-        return [self._scratch["gaps"], self.engine.object_size[:, :2].mean(1, keepdim=True), self.has_succeeded().float()[:, None]]
+        return [
+            self._scratch["gaps"],
+            self.engine.object_size[:, :2].mean(1, keepdim=True),
+            self.has_succeeded().float()[:, None],
+        ]
 
     def has_failed(self) -> Tensor:
         return super().has_failed() | (self.engine.object_quat[:, 1:3].square().sum(1) > 0.3)  # or it has toppled

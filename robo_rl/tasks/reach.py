@@ -45,7 +45,10 @@ class ReachController(ArmController):
     def __init__(self, config: ArmConfig, cell: Workcell) -> None:
         super().__init__(config, cell)
         heights = tuple(round(height * cell.scale, 3) for height in HEIGHTS)
-        self.command = tuple(CommandField(*field) for field in zip("xyz", *zip(cell.area_x, cell.area_y, heights, strict=True), strict=True))
+        self.command = tuple(
+            CommandField(*field)
+            for field in zip("xyz", *zip(cell.area_x, cell.area_y, heights, strict=True), strict=True)
+        )
 
     def view(self, inputs: Mapping[str, Tensor], pose: Pose) -> tuple[Tensor, list[Tensor]]:
         error = (inputs["command"] - pose.pos) / self.cube
@@ -65,7 +68,9 @@ class Reach(ArmTask):
         num_envs=256,
         physics_dt=0.01,
         episode_seconds=3.2,
-        ppo=PPOConfig(iterations=60, epochs=4, discount=0.85, entropy=0.0, initial_noise=0.5, actor=(64, 64), critic=(64, 64)),
+        ppo=PPOConfig(
+            iterations=60, epochs=4, discount=0.85, entropy=0.0, initial_noise=0.5, actor=(64, 64), critic=(64, 64)
+        ),
     )
 
     @staticmethod

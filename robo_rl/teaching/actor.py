@@ -41,7 +41,9 @@ class Sensed:
 
 
 class Actor:
-    def __init__(self, lesson: Lesson, controls: Controls, logbook: Logbook, leader: Leader | None, can_teleport: bool) -> None:
+    def __init__(
+        self, lesson: Lesson, controls: Controls, logbook: Logbook, leader: Leader | None, can_teleport: bool
+    ) -> None:
         self.lesson, self.controls, self.logbook, self.leader = lesson, controls, logbook, leader
         self.controller, self.cell = lesson.controller, lesson.task.cell
         self.teleports = can_teleport and lesson.config.reset == "auto"
@@ -106,7 +108,11 @@ class Actor:
             self.mode = "pause"
         practises = self.mode == "practise" and self.stage == "episode"
         nothing = torch.full_like(values["joint_pos"], math.nan)
-        action, by_policy = self._policy(features, memory) if practises else (torch.full((1, self.controller.action_size), math.nan), nothing)
+        action, by_policy = (
+            self._policy(features, memory)
+            if practises
+            else (torch.full((1, self.controller.action_size), math.nan), nothing)
+        )
         by_operator = nothing if motion is None else self._steered(motion, memory)
         self.driver = "operator" if motion is not None else "policy" if practises else "nobody"
         target = by_policy if self.driver == "policy" else by_operator if motion is not None else self._idle(memory)
@@ -176,7 +182,10 @@ class Actor:
             return bool(self.classifier.sees_success(torch.tensor(sensed.image)[None], joints))
         if self.reward_source != "object" or (sensed.scene is None and self.cell.table.object_size):
             return False
-        pose, size = joints.new_tensor(np.zeros(7) if sensed.scene is None else sensed.scene)[None], self.cell.table.object_size
+        pose, size = (
+            joints.new_tensor(np.zeros(7) if sensed.scene is None else sensed.scene)[None],
+            self.cell.table.object_size,
+        )
         tool, rest = joints.new_tensor(self._grip.pos)[None], joints.new_tensor([size[2] / 2 if size else 0.0])
         return bool(self.lesson.task.achieved(tool, pose[:, :3], pose[:, 3:], rest, self.command))
 
@@ -189,7 +198,15 @@ class Actor:
         self.rows, self.streak, dt = self.rows + 1, (self.streak + 1) * reward, self.controller.dt
         if not ending:
             is_over = self.rows * dt >= self.lesson.config.episode_seconds and not self.streak
-            ending = "success" if self.streak * dt > HOLD_SECONDS else "failure" if self._is_lost() else "reset" if is_over else None
+            ending = (
+                "success"
+                if self.streak * dt > HOLD_SECONDS
+                else "failure"
+                if self._is_lost()
+                else "reset"
+                if is_over
+                else None
+            )
         if ending:
             self.stage, self._ending = "ended", (ENDINGS[ending], ending == "discard")
 
@@ -206,11 +223,22 @@ class Actor:
         elif self.lesson.config.reset == "operator":
             self.stage = "waiting"
         else:
-            self.stage, self._script = "resetting", putting_back(self.controller, self.cell, lambda: self._grip, carries, self._rng)
+            self.stage, self._script = (
+                "resetting",
+                putting_back(self.controller, self.cell, lambda: self._grip, carries, self._rng),
+            )
 
     def _described(self, sensed: Sensed) -> dict[str, Any]:
         grip = self._grip
         state = {"tick": self.ticks, "mode": self.mode, "stage": self.stage, "driver": self.driver, "rows": self.rows}
         state |= {"streak": self.streak, "reward_source": self.reward_source, "command": self.command[0].tolist()}
-        numbers = {"tool": grip.pos, "yaw": grip.yaw, "opening": grip.opening, "joints": sensed.inputs["joint_pos"], "object": sensed.scene}
-        return state | {name: None if v is None else np.nan_to_num(v).astype(float).round(4).tolist() for name, v in numbers.items()}
+        numbers = {
+            "tool": grip.pos,
+            "yaw": grip.yaw,
+            "opening": grip.opening,
+            "joints": sensed.inputs["joint_pos"],
+            "object": sensed.scene,
+        }
+        return state | {
+            name: None if v is None else np.nan_to_num(v).astype(float).round(4).tolist() for name, v in numbers.items()
+        }

@@ -62,18 +62,25 @@ def train_classifier(dataset: Dataset, path: Path, updates: int = UPDATES) -> di
     if len(with_success) < LEAST_EPISODES:
         raise InputError(f"success is marked in {len(with_success)} episodes. Mark it in {LEAST_EPISODES} or more")
     tested = with_success[1::HELD_OUT] + without[1::HELD_OUT]
-    learned, held_out = (_frames(dataset, marks, part) for part in (sorted({*with_success, *without} - {*tested}), tested))
+    learned, held_out = (
+        _frames(dataset, marks, part) for part in (sorted({*with_success, *without} - {*tested}), tested)
+    )
     if not learned or not held_out or learned[2].all() or not learned[2].any():
         raise InputError("the marks need camera frames of success and of no success. Give --sight.wrist, and mark more")
     pixels, joints, labels = learned
     classifier = Classifier(joints.shape[1])
-    trainable, chances = Trainable(classifier, generator, 2.0), torch.where(labels, 1 / labels.sum(), 1 / (~labels).sum())
+    trainable, chances = (
+        Trainable(classifier, generator, 2.0),
+        torch.where(labels, 1 / labels.sum(), 1 / (~labels).sum()),
+    )
     for step in range(updates):
         rows = torch.multinomial(chances, BATCH, True, generator=generator)
         logits = classifier(jittered(as_images(pixels[rows]), generator), joints[rows])
         loss = nn.functional.binary_cross_entropy_with_logits(logits, labels[rows].float())
         trainable.descend(loss, RATE * min(1.0, 2 * (1 - step / updates)))
-    said = torch.cat([classifier.sees_success(*part) for part in zip(*(c.split(256) for c in held_out[:2]), strict=True)])
+    said = torch.cat(
+        [classifier.sees_success(*part) for part in zip(*(c.split(256) for c in held_out[:2]), strict=True)]
+    )
     hits = int((said & held_out[2]).sum())
     report = {"precision": hits / max(int(said.sum()), 1), "recall": hits / max(int(held_out[2].sum()), 1)}
     report |= {"frames": len(labels), "held_out": len(said)}

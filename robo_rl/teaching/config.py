@@ -25,7 +25,9 @@ class TeachConfig:
         Literal["auto", "scripted", "operator"],
         Doc("between episodes: the arm puts the object back, or waits for you; auto is instant in the simulator"),
     ] = "auto"
-    lockstep: Annotated[bool, Doc("the simulator keeps pace with a scripted operator and the learner, not the clock")] = False
+    lockstep: Annotated[
+        bool, Doc("the simulator keeps pace with a scripted operator and the learner, not the clock")
+    ] = False
     learner: OffPolicyConfig = OffPolicyConfig()
 
 

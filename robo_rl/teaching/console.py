@@ -57,7 +57,9 @@ class Console:
             self.actor.network = self.lesson.new_actor(weights)
 
     def _load_classifier(self) -> None:
-        self.actor.classifier, self.classifier_report = load_classifier(self.lesson.classifier, len(self.lesson.layout.joints))
+        self.actor.classifier, self.classifier_report = load_classifier(
+            self.lesson.classifier, len(self.lesson.layout.joints)
+        )
 
     def _hear_learner(self, news: dict[str, Any]) -> None:
         try:
@@ -103,7 +105,13 @@ class Console:
 
     def _greeting(self) -> dict[str, Any]:
         layout, config, cell = self.lesson.layout, self.lesson.config, self.actor.cell
-        about = {"type": "hello", "task": layout.task, "robot": layout.robot, "rig": self.rig.name, "real": self.rig.real}
+        about = {
+            "type": "hello",
+            "task": layout.task,
+            "robot": layout.robot,
+            "rig": self.rig.name,
+            "real": self.rig.real,
+        }
         about |= {"control_hz": layout.control_hz, "episode_seconds": config.episode_seconds, "cube": cell.cube}
         about |= {"stride": self.lesson.controller.stride, "has_leader": bool(self.actor.leader)}
         return about | {"method": config.learner.method, "has_base": bool(self.lesson.base), "notes": self.rig.notes}
@@ -131,7 +139,9 @@ class Console:
             threading.Thread(target=self._arm, daemon=True).start()  # a stop must not wait behind it
         elif kind in ("export", "classify"):
             self.learner.ask(kind)
-            controls.say("Exporting the policy" if kind == "export" else "Training the classifier; learning waits meanwhile")
+            controls.say(
+                "Exporting the policy" if kind == "export" else "Training the classifier; learning waits meanwhile"
+            )
         elif kind == "reward":
             if message["source"] == "classifier" and not self.actor.classifier:
                 raise InputError("there is no classifier yet. Mark some episodes, and train it")

@@ -13,16 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
-import safetensors.torch
 import torch
 from filelock import FileLock
-from torch import Tensor
 
 from robo_rl.datasets.dataset import Dataset
 from robo_rl.datasets.episode import Episode
 from robo_rl.errors import InputError, TrainingError, first_line
-from robo_rl.files import write_atomically
 from robo_rl.learn.offpolicy.actors import features_of
 from robo_rl.learn.offpolicy.methods import METHODS
 from robo_rl.learn.offpolicy.replay import Replay, Steps, steps_of
@@ -45,11 +41,15 @@ class Learner:
             try:
                 self.method.load_state_dict(read_tensors(lesson.checkpoint)[0])
             except ValueError as error:
-                raise InputError(f"{lesson.checkpoint} does not fit: {error}. Move it away to learn anew from the dataset") from None
+                raise InputError(
+                    f"{lesson.checkpoint} does not fit: {error}. Move it away to learn anew from the dataset"
+                ) from None
 
     def read_episodes(self) -> None:
         known = self.replay.episodes
-        self.replay.episodes = {n: known[n] if n in known else self._steps(self.dataset.episode(n)) for n in self.dataset.kept()}
+        self.replay.episodes = {
+            n: known[n] if n in known else self._steps(self.dataset.episode(n)) for n in self.dataset.kept()
+        }
 
     @torch.no_grad()
     def _steps(self, episode: Episode) -> Steps:
@@ -61,7 +61,9 @@ class Learner:
             row, state = lesson.with_fronts(inputs, None if operated else state)
             rows.append(row)
             state = None if operated else state
-        features, memory = features_of(lesson.controller, {name: torch.cat([row[name] for row in rows]) for name in rows[0]})
+        features, memory = features_of(
+            lesson.controller, {name: torch.cat([row[name] for row in rows]) for name in rows[0]}
+        )
         actions = lesson.controller.action_for(torch.tensor(columns["executed_action"]), memory)
         if columns.get("network_action", np.zeros(0)).shape == actions.shape:
             # Where the policy's target went out unchanged, its own action is the truer one: at a wall it shows a push.
@@ -74,7 +76,9 @@ class Learner:
     @property
     def owed(self) -> int:
         """The updates that the data so far allows, and that have yet to be done."""
-        allowed = int(self.lesson.config.learner.updates_per_step * len(self.replay)) * self.method.can_learn(self.replay)
+        allowed = int(self.lesson.config.learner.updates_per_step * len(self.replay)) * self.method.can_learn(
+            self.replay
+        )
         return max(allowed + self.method.offline - self.method.updates, 0)
 
     def save(self) -> None:

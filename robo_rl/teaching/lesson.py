@@ -38,7 +38,9 @@ MAY_CHANGE += tuple(f"learner.{name}" for name in ("updates_per_step", "learning
 class Lesson:
     """`base.onnx` is the policy that is being corrected, and `eyes.onnx` the one whose camera finds the object."""
 
-    def __init__(self, path: PathLike, task: str, stated: Mapping[str, Any], policies: Mapping[str, Policy], count: int) -> None:
+    def __init__(
+        self, path: PathLike, task: str, stated: Mapping[str, Any], policies: Mapping[str, Policy], count: int
+    ) -> None:
         """`count` is the number of simulated arms."""
         self.path, self.policies, kind = Path(path), policies, arm_task(task)
         self.policy_file, self.checkpoint = self.path / "policy.onnx", self.path / "learner.safetensors"
@@ -52,7 +54,9 @@ class Lesson:
             _require_task(example, task)
             robot = robot_for(example, config.robot if self._robot_is_named else None, _options(config))
             trained = config_of(example, robot)
-            kept = {name: getattr(trained, name) for name in (*LAYOUT, "control_hz")} | {"drive": example.metadata.drive}
+            kept = {name: getattr(trained, name) for name in (*LAYOUT, "control_hz")} | {
+                "drive": example.metadata.drive
+            }
             config = updated(config, kept | changes)
         else:
             robot = load_robot(config.robot, _options(config))
@@ -83,12 +87,19 @@ class Lesson:
 
     @staticmethod
     def begin(
-        path: PathLike, task: str, changes: Mapping[str, Any], policy: PathLike | None, eyes: PathLike | None, count: int
+        path: PathLike,
+        task: str,
+        changes: Mapping[str, Any],
+        policy: PathLike | None,
+        eyes: PathLike | None,
+        count: int,
     ) -> "Lesson":
         """A new run. Nothing is written before `save`."""
         if Path(path).exists() and (not Path(path).is_dir() or any(Path(path).iterdir())):
             raise InputError(f"{path} is not empty. Continue its run with --resume, or choose another --out")
-        policies = {role: load_policy(source) for role, source in (("base", policy), ("eyes", eyes)) if source is not None}
+        policies = {
+            role: load_policy(source) for role, source in (("base", policy), ("eyes", eyes)) if source is not None
+        }
         return Lesson(path, task, _with_full_paths(flattened(changes)), policies, count)
 
     @staticmethod
@@ -101,7 +112,9 @@ class Lesson:
         if (own_task := str(stated.pop("task", None))) != (task or own_task):
             raise InputError(f"{path} teaches '{own_task}', not '{task}'. Give that task, or another --out")
         changes = _with_full_paths(flattened(changes or {}))
-        policies = {role: load_policy(file) for role in ("base", "eyes") if (file := Path(path, f"{role}.onnx")).exists()}
+        policies = {
+            role: load_policy(file) for role in ("base", "eyes") if (file := Path(path, f"{role}.onnx")).exists()
+        }
         lesson = Lesson(path, own_task, stated | changes, policies, count)
         for name, value in lesson._stated().items():
             if name in changes and stated.get(name) != value and not {name, name.partition(".")[0]} & {*MAY_CHANGE}:
@@ -112,7 +125,9 @@ class Lesson:
 
     def _stated(self) -> dict[str, Any]:
         stated = {setting.name: setting.value for setting in (*settings(self.config), *task_settings(self.task.config))}
-        return json.loads(json.dumps({name: value for name, value in stated.items() if name != "robot" or self._robot_is_named}))
+        return json.loads(
+            json.dumps({name: value for name, value in stated.items() if name != "robot" or self._robot_is_named})
+        )
 
     def save(self, exists: bool) -> Dataset:
         """Writes the config, and for a new run its policies and an empty dataset."""
@@ -130,22 +145,39 @@ class Lesson:
         theirs, needed = other.layout, {*self.controller.sensors, *["command"] * bool(ours.command)}
         needed = needed - {*SEEN} | {"image"} if self.eyes else needed
         if theirs.task != ours.task or sorted(theirs.joints) != sorted(ours.joints):
-            raise InputError(f"dataset {source} is for '{theirs.task}' with the joints {', '.join(theirs.joints)}. Give one that fits")
+            raise InputError(
+                f"dataset {source} is for '{theirs.task}' with the joints {', '.join(theirs.joints)}. Give one that fits"
+            )
         if theirs.control_hz != ours.control_hz:
-            raise InputError(f"dataset {source} is at {theirs.control_hz:g} Hz. Give that as --control-hz, or import it at {ours.control_hz:g}")
+            raise InputError(
+                f"dataset {source} is at {theirs.control_hz:g} Hz. Give that as --control-hz, or import it at {ours.control_hz:g}"
+            )
         order, episodes = [theirs.joints.index(name) for name in ours.joints], []
         for episode in other:
             if missing := needed - episode.columns.keys():
-                raise InputError(f"dataset {source} has no '{min(missing)}', which the policy needs. For a wrist camera's images, give --eyes")
-            per_joint = ("joint_pos", "joint_vel", "applied_target", "policy_action", "operator_action", "executed_action")
-            columns = {name: values[:, order] if name in per_joint else values for name, values in episode.columns.items()}
+                raise InputError(
+                    f"dataset {source} has no '{min(missing)}', which the policy needs. For a wrist camera's images, give --eyes"
+                )
+            per_joint = (
+                "joint_pos",
+                "joint_vel",
+                "applied_target",
+                "policy_action",
+                "operator_action",
+                "executed_action",
+            )
+            columns = {
+                name: values[:, order] if name in per_joint else values for name, values in episode.columns.items()
+            }
             columns.pop("network_action", None)  # it was another network's
             episodes.append(Episode.of(columns, episode.outcome))
         if not episodes:
             raise InputError(f"dataset {source} has no episodes. Record some with 'robo-rl teach'")
         return episodes
 
-    def with_fronts(self, inputs: Mapping[str, Any], base_state: np.ndarray | None) -> tuple[dict[str, Tensor], np.ndarray | None]:
+    def with_fronts(
+        self, inputs: Mapping[str, Any], base_state: np.ndarray | None
+    ) -> tuple[dict[str, Tensor], np.ndarray | None]:
         """One tick's inputs with what the eyes and the base policy add; and the base's next state, from zeros if None."""
         values = dict(inputs)
         if self.eyes:
@@ -153,7 +185,9 @@ class Lesson:
         if self.base:
             values["state"] = np.zeros((1, self.base.state_size)) if base_state is None else base_state
             values |= self.base.step(values)
-        return {name: torch.tensor(values[name], dtype=torch.float32) for name in self.names[:-1]}, values.get("next_state")
+        return {name: torch.tensor(values[name], dtype=torch.float32) for name in self.names[:-1]}, values.get(
+            "next_state"
+        )
 
     def new_actor(self, weights: Tensor | None) -> Any:
         """Without weights it adds nothing to the base policy."""
@@ -165,8 +199,16 @@ class Lesson:
     def export(self, weights: Tensor | None, provenance: Mapping[str, Any], path: Path | None = None) -> None:
         config = shareable(self.layout.task, self.task.config)
         config = {name: config[name] for name in TASK_SETTINGS if name != "robot" or self._robot_is_named}
-        described = {"version": __version__, "seed": config["seed"], "config": config | asdict(self.config), **provenance}
-        described |= {"randomization": config["randomize"], **{role: p.metadata.provenance for role, p in self.policies.items()}}
+        described = {
+            "version": __version__,
+            "seed": config["seed"],
+            "config": config | asdict(self.config),
+            **provenance,
+        }
+        described |= {
+            "randomization": config["randomize"],
+            **{role: p.metadata.provenance for role, p in self.policies.items()},
+        }
         whole = TaughtPolicy(self.controller, self.new_actor(weights), self.names)
         sensors = {"image": self.camera.metadata.sensors["image"]} if self.camera else {}
         write_policy(self.task, whole, path or self.policy_file, described, self.fronts, sensors)
@@ -174,7 +216,9 @@ class Lesson:
 
 def _require_task(policy: Policy, task: str) -> None:
     if policy.metadata.task != task:
-        raise InputError(f"the policy is for the task '{policy.metadata.task}', not '{task}'. Give that task, or another policy")
+        raise InputError(
+            f"the policy is for the task '{policy.metadata.task}', not '{task}'. Give that task, or another policy"
+        )
 
 
 def _options(config: Any) -> Any:
@@ -183,7 +227,11 @@ def _options(config: Any) -> Any:
 
 def _with_full_paths(changes: dict[str, Any]) -> dict[str, Any]:
     robot = str(changes.get("robot"))
-    full: dict[str, Any] = {"robot": str(Path(robot).resolve())} if "robot" in changes and robot not in builtin_robots() and Path(robot).exists() else {}
+    full: dict[str, Any] = (
+        {"robot": str(Path(robot).resolve())}
+        if "robot" in changes and robot not in builtin_robots() and Path(robot).exists()
+        else {}
+    )
     if isinstance(folders := changes.get("package_path"), list | tuple):
         full["package_path"] = [str(Path(folder).resolve()) for folder in folders]
     return changes | full

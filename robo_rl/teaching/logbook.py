@@ -13,7 +13,12 @@ UNSURE_ROWS = 2  # before a marked success, which are marked neither way
 
 
 def summary(number: int, episode: Episode) -> dict[str, Any]:
-    return {"number": number, "outcome": episode.outcome, "rows": len(episode), "operated": int(episode.columns["intervention"].sum())}
+    return {
+        "number": number,
+        "outcome": episode.outcome,
+        "rows": len(episode),
+        "operated": int(episode.columns["intervention"].sum()),
+    }
 
 
 class Logbook:
@@ -55,7 +60,12 @@ class Logbook:
             for (number, row), shows in sorted(self.notes.marks.items(), reverse=True):
                 starts[number] = row if shows else starts.get(number)
             return [
-                entry | {"kept": entry["number"] not in self.notes.discarded, "marked": entry["number"] in starts, "success_from": starts.get(entry["number"])}
+                entry
+                | {
+                    "kept": entry["number"] not in self.notes.discarded,
+                    "marked": entry["number"] in starts,
+                    "success_from": starts.get(entry["number"]),
+                }
                 for entry in self._summaries
             ]
 

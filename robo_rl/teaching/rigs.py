@@ -58,13 +58,20 @@ class DriverRig:
             lesson.export(None, {}, terms := Path(folder, "policy.onnx"))
             self.deployment = deployment = Deployment(terms, driver, **settings)
         self.name, self.real, self.notes = deployment.hardware.name, deployment.real, deployment.notes
-        self._order, self._has_object = places(lesson.layout.joints, deployment.hardware.joints), bool(lesson.task.cell.table.object_size)
+        self._order, self._has_object = (
+            places(lesson.layout.joints, deployment.hardware.joints),
+            bool(lesson.task.cell.table.object_size),
+        )
         self._size = lesson.eyes.inputs["image"][-1] if lesson.eyes else IMAGE_SIZE
         self._placeholder = {"object_pos": np.array([0.0, 0.0, -1.0]), "object_quat": np.eye(4)[0]}
         self._needs_object = self._has_object and not lesson.eyes
         deployment.controller = self
         deployment.set_command(**dict.fromkeys(lesson.layout.command, 0.0))  # the actor keeps the goal itself
-        if self._has_object and lesson.config.reward == "object" and "object_pos" not in (*deployment.sight.inputs, *deployment.terms.inputs):
+        if (
+            self._has_object
+            and lesson.config.reward == "object"
+            and "object_pos" not in (*deployment.sight.inputs, *deployment.terms.inputs)
+        ):
             deployment.close()
             raise InputError("nothing measures the object's pose. Give --sight.table, or --reward operator")
 
@@ -126,8 +133,19 @@ class SimRig:
         self.lesson, self.task, self.wait_for_others, self.notes = lesson, lesson.task, wait_for_others, []
         metadata, cell = describe(self.task, {}), self.task.cell
         grippers = [cell.robot.joints[index].name for index in (cell.arm.gripper.joints if cell.arm.gripper else ())]
-        hardware = Hardware(self.name, metadata.joints, "hold", metadata.drive, ["joint_pos"], [self.name], metadata.control_hz, grippers=grippers)
-        self.supervisor = Supervisor(Terms.of(metadata, {"joint_pos": len(metadata.joints)}, ["joint_target"]), hardware, safety)
+        hardware = Hardware(
+            self.name,
+            metadata.joints,
+            "hold",
+            metadata.drive,
+            ["joint_pos"],
+            [self.name],
+            metadata.control_hz,
+            grippers=grippers,
+        )
+        self.supervisor = Supervisor(
+            Terms.of(metadata, {"joint_pos": len(metadata.joints)}, ["joint_target"]), hardware, safety
+        )
         self._wishes: list[str | None] = [None]  # the cause of a stop, or None to arm
         self._image: Pixels | None = None
         self.task.world.generator.manual_seed(seed)
@@ -136,7 +154,9 @@ class SimRig:
             camera = lesson.camera
             try:
                 mount = mount_of(camera, cell.robot) if camera else Mount.on_wrist(cell.robot, cell.table)
-                self.cameras = WristCameras(self.task.world, mount, seed, True, camera.inputs["image"][-1] if camera else IMAGE_SIZE)
+                self.cameras = WristCameras(
+                    self.task.world, mount, seed, True, camera.inputs["image"][-1] if camera else IMAGE_SIZE
+                )
             except InputError as error:
                 if camera:
                     raise
@@ -169,9 +189,16 @@ class SimRig:
     def _sensed(self) -> Sensed:
         world, engine, has_object = self.task.world, self.task.engine, bool(self.task.cell.table.object_size)
         readings = world.sense()
-        inputs = {name: readings[name][0].numpy().astype(float) for name in ("joint_pos", "joint_vel", "applied_target", *SEEN * has_object)}
+        inputs = {
+            name: readings[name][0].numpy().astype(float)
+            for name in ("joint_pos", "joint_vel", "applied_target", *SEEN * has_object)
+        }
         self._image = self.cameras.images()[0] if self.cameras else None
-        return Sensed(inputs, self._image, np.r_[engine.object_pos[0], engine.object_quat[0]].astype(float) if has_object else None)
+        return Sensed(
+            inputs,
+            self._image,
+            np.r_[engine.object_pos[0], engine.object_quat[0]].astype(float) if has_object else None,
+        )
 
     def _obey(self, now: float, actor: Actor) -> None:
         supervisor = self.supervisor
@@ -197,7 +224,10 @@ class SimRig:
                 supervisor.trip("the simulation diverged")
                 self._teleport()
             sensed, now = self._sensed(), now + dt
-            frame.reading.joint_pos[:], frame.reading.joint_vel[:] = sensed.inputs["joint_pos"], sensed.inputs["joint_vel"]
+            frame.reading.joint_pos[:], frame.reading.joint_vel[:] = (
+                sensed.inputs["joint_pos"],
+                sensed.inputs["joint_vel"],
+            )
             frame.reading.heard[:] = now
             supervisor.check(now)
             self._obey(now, actor)

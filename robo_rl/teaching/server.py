@@ -26,8 +26,14 @@ PORTS_TRIED = 20
 
 def _page() -> tuple[str, str]:
     """As one document, and a content policy that lets it run nothing else and reach nowhere else."""
-    parts = {"style": (PAGE / "console.css").read_text("utf-8"), "script": "".join((PAGE / name).read_text("utf-8") for name in SCRIPTS)}
-    html, policy = (PAGE / "console.html").read_text("utf-8"), "default-src 'none'; img-src blob: data:; connect-src 'self'; frame-ancestors 'none'"
+    parts = {
+        "style": (PAGE / "console.css").read_text("utf-8"),
+        "script": "".join((PAGE / name).read_text("utf-8") for name in SCRIPTS),
+    }
+    html, policy = (
+        (PAGE / "console.html").read_text("utf-8"),
+        "default-src 'none'; img-src blob: data:; connect-src 'self'; frame-ancestors 'none'",
+    )
     for tag, text in parts.items():
         html = html.replace(f"<{tag}></{tag}>", f"<{tag}>{text}</{tag}>")
         policy += f"; {tag}-src 'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
@@ -37,13 +43,13 @@ def _page() -> tuple[str, str]:
 def listening(host: str, port: int) -> socket.socket:
     """On `port`, or the next free one."""
     if not 0 <= port <= 65535 - PORTS_TRIED:
-        raise InputError(f"--port must be from 0 to {65535 - PORTS_TRIED}")
+        raise InputError(f"--console-port must be from 0 to {65535 - PORTS_TRIED}")
     for offset in range(PORTS_TRIED):
         try:
             return socket.create_server((host, port + offset))
         except (OSError, TypeError, UnicodeError) as error:
             cause = getattr(error, "strerror", None) or "it is no address"
-    raise InputError(f"cannot listen on {host}:{port}: {cause}. Change --host or --port")
+    raise InputError(f"cannot listen on {host}:{port}: {cause}. Change --host or --console-port")
 
 
 class Server:
@@ -78,17 +84,29 @@ class Server:
     def _admit(self, connection: ServerConnection, request: Request) -> Response | None:
         hosts, origins = request.headers.get_all("Host"), request.headers.get_all("Origin")
         if len(hosts) != 1 or not self._is_ours(hosts[0]) or origins not in ([], [f"http://{hosts[0]}"]):
-            return connection.respond(HTTPStatus.FORBIDDEN, "Open the console by the address that 'robo-rl teach' printed.\n")
+            return connection.respond(
+                HTTPStatus.FORBIDDEN, "Open the console by the address that 'robo-rl teach' printed.\n"
+            )
         path, _, query = request.path.partition("?")
         if not hmac.compare_digest(parse_qs(query).get("token", [""])[0].encode(errors="replace"), self.token.encode()):
-            return connection.respond(HTTPStatus.FORBIDDEN, "The token is missing or old. Use the whole address that 'robo-rl teach' printed.\n")
+            return connection.respond(
+                HTTPStatus.FORBIDDEN,
+                "The token is missing or old. Use the whole address that 'robo-rl teach' printed.\n",
+            )
         if path == "/socket":
             return None
         if path != "/":
             return connection.respond(HTTPStatus.NOT_FOUND, "There is no such page.\n")
         response = connection.respond(HTTPStatus.OK, self._html)
         del response.headers["Content-Type"]
-        response.headers.update({"Content-Type": "text/html; charset=utf-8", "Content-Security-Policy": self._policy, "Referrer-Policy": "no-referrer", "Cache-Control": "no-store"})
+        response.headers.update(
+            {
+                "Content-Type": "text/html; charset=utf-8",
+                "Content-Security-Policy": self._policy,
+                "Referrer-Policy": "no-referrer",
+                "Cache-Control": "no-store",
+            }
+        )
         return response
 
     def close(self) -> None:

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from robo_rl.control.safety import Safety
 from robo_rl.datasets.dataset import Dataset
 from robo_rl.drivers import driver_class
@@ -52,7 +50,7 @@ def teach(
     leader: str | None = None,
     leader_calibration: str | None = None,
     host: str = "127.0.0.1",
-    port: int = 8090,
+    console_port: int = 8090,
     seconds: float | None = None,
     until: threading.Event | None = None,
     on_ready: Callable[[str], None] = print,
@@ -69,17 +67,21 @@ def teach(
         raise InputError("a resumed run keeps its policy, eyes and dataset. Leave those out, or --resume")
     changes, out = flattened(settings), Path("runs", f"teach-{task}") if out is None else out
     options = [setting.name for setting in settings_of(driver_class(driver).Options())] if driver else []
-    of_rig = {name: value for name, value in changes.items() if name in options or name.startswith(("safety.", "sight."))}
+    of_rig = {
+        name: value for name, value in changes.items() if name in options or name.startswith(("safety.", "sight."))
+    }
     changes = {name: value for name, value in changes.items() if name not in of_rig or name == "robot"}
     if not driver and any(name.startswith("sight.") for name in of_rig):
         raise InputError("the simulator has its own cameras. Leave --sight out, or give a --driver")
     with ExitStack() as stack:
         stack.enter_context(torch_threads(1))
-        listener = stack.enter_context(listening(host, port))
+        listener = stack.enter_context(listening(host, console_port))
         lesson = Lesson.open(out, 1, task, changes) if resume else Lesson.begin(out, task, changes, policy, eyes, 1)
         _require_sense(lesson, driver)
         adopted, controls = lesson.adopted(dataset) if dataset else [], Controls()
-        guide = stack.enter_context(closing(Leader(leader, leader_calibration, lesson.layout.joints))) if leader else None
+        guide = (
+            stack.enter_context(closing(Leader(leader, leader_calibration, lesson.layout.joints))) if leader else None
+        )
         done = stack.enter_context(deferred_interrupts(until))
 
         def wait_for_others(episode_ended: bool) -> None:
@@ -87,7 +89,10 @@ def teach(
             controls.answered.clear()
             if episode_ended:  # the learner may be one episode behind, as it is in real time
                 logbook.wait()
-                allowed, status = lesson.config.learner.updates_per_step * lesson.config.episode_seconds / lesson.task.dt, console.learner.status
+                allowed, status = (
+                    lesson.config.learner.updates_per_step * lesson.config.episode_seconds / lesson.task.dt,
+                    console.learner.status,
+                )
                 while (status["owed"] > allowed or not status["alive"]) and not done.wait(0.01):
                     pass
 
@@ -109,7 +114,10 @@ def teach(
         console = Console(actor, rig, views)
         try:
             rig.begin(actor, console.ticked)
-            for note in [*rig.notes, *([f"an episode that was cut short is set aside in {journal.set_aside}"] if journal.set_aside else [])]:
+            for note in [
+                *rig.notes,
+                *([f"an episode that was cut short is set aside in {journal.set_aside}"] if journal.set_aside else []),
+            ]:
                 say(f"note: {note}")
             with closing(Server(listener, host, console.attend)) as server, closing(console):
                 if seconds:
@@ -124,7 +132,9 @@ def teach(
             finished = console.learner.close()
     if not finished:
         raise TrainingError(f"the learner failed, but the episodes are safe in {out}. {controls.notes[-1][1]}")
-    return _result(lesson, [entry["rows"] for entry in logbook.history() if entry["kept"]], console.learner.status["updates"])
+    return _result(
+        lesson, [entry["rows"] for entry in logbook.history() if entry["kept"]], console.learner.status["updates"]
+    )
 
 
 def _require_sense(lesson: Lesson, driver: str | None) -> None:
@@ -152,13 +162,20 @@ def imitate(
     if not 1 <= updates <= 10**9:
         raise InputError("--updates must be at least 1")
     layout = Dataset(dataset).layout
-    changes: Mapping[str, Any] = {"learner.method": "bc", **({} if policy or eyes else {"control_hz": layout.control_hz})} | flattened(settings)
+    changes: Mapping[str, Any] = {
+        "learner.method": "bc",
+        **({} if policy or eyes else {"control_hz": layout.control_hz}),
+    } | flattened(settings)
     with torch_threads(1), deferred_interrupts() as interrupted:
         lesson = Lesson.begin(out, layout.task, changes, policy, eyes, ARMS)
         if lesson.config.learner.method == "rlpd":
-            raise InputError("rlpd needs to try its actions. Choose bc or iql, or give the dataset to 'teach --dataset'")
+            raise InputError(
+                "rlpd needs to try its actions. Choose bc or iql, or give the dataset to 'teach --dataset'"
+            )
         episodes = lesson.adopted(dataset)
-        if lesson.config.learner.method == "bc" and not any(e.outcome != "failure" and e.columns["intervention"][:-1].any() for e in episodes):
+        if lesson.config.learner.method == "bc" and not any(
+            e.outcome != "failure" and e.columns["intervention"][:-1].any() for e in episodes
+        ):
             raise InputError(f"dataset {dataset} has no demonstration or correction to copy. Try --learner.method iql")
         stored = lesson.save(exists=False)
         with stored.recording():

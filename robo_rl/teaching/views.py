@@ -31,7 +31,11 @@ def packet(channel: str, pixels: Pixels) -> bytes:
 
 class Views:
     def __init__(self, cell: Workcell, dataset: Dataset) -> None:
-        self.cell, self._episode, self._mimics = cell, lru_cache(2)(dataset.episode), Mimics(cell.robot.model, cell.robot.joints)
+        self.cell, self._episode, self._mimics = (
+            cell,
+            lru_cache(2)(dataset.episode),
+            Mimics(cell.robot.model, cell.robot.joints),
+        )
         self._painter = ThreadPoolExecutor(1, "views")
         self._view: TableView | None = None
         self._last: tuple[Any, list[bytes]] = (None, [])
@@ -52,7 +56,9 @@ class Views:
 
     def live(self, state: Mapping[str, Any], frames: Mapping[str, Pixels]) -> list[bytes]:
         def draw() -> list[bytes]:
-            shown = np.round([*state.get("joints", ()), *(state.get("object") or ()), *state.get("command", ())], 3).tolist()
+            shown = np.round(
+                [*state.get("joints", ()), *(state.get("object") or ()), *state.get("command", ())], 3
+            ).tolist()
             if "joints" in state and shown != self._last[0]:  # several consoles share one drawing
                 self._last = shown, self._model("model", state["joints"], state["object"], np.array(state["command"]))
             return self._last[1] + [packet(name, pixels) for name, pixels in frames.items()]
@@ -63,7 +69,9 @@ class Views:
         columns = self._episode(number).columns
         at = {name: values[row] for name, values in columns.items()}
         thing = np.r_[at["object_pos"], at["object_quat"]] if {"object_pos", "object_quat"} <= at.keys() else None
-        packets = self._painter.submit(self._model, "replay_model", at["joint_pos"], thing, at.get("command", np.zeros(0))).result()
+        packets = self._painter.submit(
+            self._model, "replay_model", at["joint_pos"], thing, at.get("command", np.zeros(0))
+        ).result()
         facts = {"type": "replayed", "episode": number, "row": row, "reward": float(at["reward"])}
         stints = np.flatnonzero(np.diff(np.r_[0, columns["intervention"], 0])).reshape(-1, 2).tolist()
         return facts | {"stints": stints}, packets + ([packet("replay_wrist", at["image"])] if "image" in at else [])

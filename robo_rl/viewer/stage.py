@@ -1,6 +1,5 @@
 """Draws a robot with ground, sky and light, with or without a screen."""
 
-
 import mujoco
 import numpy as np
 

@@ -36,7 +36,9 @@ def fit_camera(views: Sequence[View], width: int, height: int) -> tuple[Pinhole,
         start, held_at, held_axes = _rough(views, Pinhole(width, height, focal, 0.0, np.zeros(3), np.eye(3)))
 
         def camera(x: Array, start: Pinhole = start) -> Pinhole:
-            return Pinhole(width, height, start.focal * np.exp(x[12]), x[13], start.pos + x[:3], rotation_of(x[3:6]) @ start.axes)
+            return Pinhole(
+                width, height, start.focal * np.exp(x[12]), x[13], start.pos + x[:3], rotation_of(x[3:6]) @ start.axes
+            )
 
         def misses(x: Array, at: Array = held_at, axes: Array = held_axes) -> Array:
             in_hand = points @ (rotation_of(x[9:12]) @ axes).T + at + x[6:9]

@@ -89,7 +89,10 @@ class MarkedBox:
             side, top = round(self.sides[number] * dots), 2 * left + number * row
             border = round(side * (1 / SHARE - 1) / 2)
             draw.rectangle((left, top, left + side + 2 * border, top + side + 2 * border), outline=180, width=3)
-            page.paste(Image.fromarray(pattern(number)).resize((side, side), Image.Resampling.NEAREST), (left + border, top + border))
+            page.paste(
+                Image.fromarray(pattern(number)).resize((side, side), Image.Resampling.NEAREST),
+                (left + border, top + border),
+            )
             draw.text((left + row, top + side / 2), f"{face}. Black square: {1e3 * self.sides[number]:.1f} mm", 0, font)
         with replacing(path) as partial:
             page.save(partial, dpi=(DOTS_PER_INCH,) * 2, resolution=DOTS_PER_INCH)

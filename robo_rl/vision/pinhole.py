@@ -54,13 +54,18 @@ class Pinhole:
             if content["format"] != FORMAT:
                 raise ValueError(f"it has format {content['format']!r}, and this version reads {FORMAT}")
             pos, axes = np.array(content["pos"], float).reshape(3), np.array(content["axes"], float).reshape(3, 3)
-            size, lens = [int(content[key]) for key in ("width", "height")], [float(content[key]) for key in ("focal", "distortion")]
+            size, lens = (
+                [int(content[key]) for key in ("width", "height")],
+                [float(content[key]) for key in ("focal", "distortion")],
+            )
             is_rotation = np.allclose(axes.T @ axes, np.eye(3), atol=1e-3) and np.linalg.det(axes) > 0
             if not (is_rotation and min(*size, lens[0]) > 0 and np.isfinite([*pos, *lens]).all()):
                 raise ValueError("a number in it is out of range")
         except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else first_line(error)
-            raise InputError(f"camera calibration {path} is not usable: {cause}. Make one with 'robo-rl calibrate-camera'") from None
+            raise InputError(
+                f"camera calibration {path} is not usable: {cause}. Make one with 'robo-rl calibrate-camera'"
+            ) from None
         return Pinhole(size[0], size[1], lens[0], lens[1], pos, axes)
 
 

@@ -34,12 +34,12 @@
                 <inertial mass="0.087" pos="0.0002 0.0002 -0.0252" fullinertia="2.75e-5 4.34e-5 3.45e-5 0 -5.7e-6 0"/>
                 <joint name="wrist_roll" range="-2.7438 2.8412"/>
                 <geom type="box" size="0.03 0.024 0.019" pos="-0.003 -0.002 -0.019"/>
-                <geom type="box" size="0.005 0.008 0.028" pos="-0.0166 -0.0002 -0.0664"/>
+                <geom type="box" size="0.004 0.0055 0.03" pos="-0.0155 -0.0002 -0.066" euler="0 -0.12 0"/>
                 <geom type="box" size="0.004 0.005 0.005" pos="-0.0119 -0.0002 -0.0994"/>
                 <body name="moving_jaw" pos="0.0202 0.0188 -0.0234" quat="1 1 0 0">
                   <inertial mass="0.012" pos="-0.0016 -0.03 0.0193" diaginertia="6.6e-6 1.9e-6 5.3e-6"/>
                   <joint name="gripper" range="-0.1745 1.7453"/>
-                  <geom type="box" size="0.005 0.032 0.007" pos="-0.0033 -0.04 0.0189"/>
+                  <geom type="box" size="0.004 0.033 0.0055" pos="-0.0043 -0.04 0.0189" euler="0 0 -0.12"/>
                   <geom type="box" size="0.004 0.005 0.005" pos="-0.0083 -0.077 0.0189"/>
                 </body>
               </body>

@@ -11,7 +11,9 @@ class OffPolicyConfig:
     method: Annotated[
         Literal["rlpd", "iql", "bc"], Doc("SAC with RLPD's recipe, implicit Q-learning, or behaviour cloning")
     ] = "rlpd"
-    critic: Annotated[Literal["scalar", "categorical"], Doc("whether a value is a number or a histogram")] = "categorical"
+    critic: Annotated[Literal["scalar", "categorical"], Doc("whether a value is a number or a histogram")] = (
+        "categorical"
+    )
     batch: Annotated[int, Doc("steps an update; half are the operator's", 2, 65536)] = 256
     discount: Annotated[float, Doc("per control step", 0, 0.9999)] = 0.97
     lookahead: Annotated[int, Doc("steps of reward that count before a value is looked up", 1, 100)] = 3

@@ -49,7 +49,11 @@ class Critics(Stateful):
         if self.config.critic == "scalar":
             loss = functional.mse_loss(outputs[..., 0], target.expand(2, -1))
         else:
-            wanted = (-0.5 * ((target[:, None] - centres) / (BLUR * (centres[1] - centres[0]))).square()).clamp(min=-30).softmax(1)
+            wanted = (
+                (-0.5 * ((target[:, None] - centres) / (BLUR * (centres[1] - centres[0]))).square())
+                .clamp(min=-30)
+                .softmax(1)
+            )
             loss = -(outputs.log_softmax(-1) * wanted).sum(2).mean()
         self.online.descend(loss, self.config.learning_rate)
         self.slow.lerp_(self.online.weights, FOLLOWING)

@@ -93,7 +93,9 @@ class Cloning(Method):
         steps, actor = replay.examples(self.config.batch, self.generator), self.actor.module
         assert isinstance(actor, ChunkActor)
         blurred = steps.features + torch.empty_like(steps.features).normal_(0, 0.05, generator=self.generator)
-        self.actor.descend(functional.smooth_l1_loss(actor.predicted(blurred), steps.chunk, beta=0.3), self.config.learning_rate)
+        self.actor.descend(
+            functional.smooth_l1_loss(actor.predicted(blurred), steps.chunk, beta=0.3), self.config.learning_rate
+        )
 
 
 METHODS: dict[str, type[Rlpd | Iql | Cloning]] = {"rlpd": Rlpd, "iql": Iql, "bc": Cloning}

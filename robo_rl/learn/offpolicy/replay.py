@@ -53,7 +53,12 @@ class Replay:
     def _all(self) -> tuple[Steps, Tensor, Tensor]:
         if self._joined is None or self._joined[0] != [*self.episodes]:
             steps = Steps(*map(torch.cat, zip(*self.episodes.values(), strict=True)))
-            self._joined = [*self.episodes], steps, steps.by_operator.nonzero()[:, 0], steps.worth_copying.nonzero()[:, 0]
+            self._joined = (
+                [*self.episodes],
+                steps,
+                steps.by_operator.nonzero()[:, 0],
+                steps.worth_copying.nonzero()[:, 0],
+            )
         return self._joined[1:]
 
     @property

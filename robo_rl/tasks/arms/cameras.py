@@ -15,7 +15,7 @@ IMAGE_SIZE = 64
 class WristCameras:
     def __init__(self, world: TableWorld, mount: Mount, seed: int, unseen: bool, size: int = IMAGE_SIZE) -> None:
         engine = world.engine
-        self.world, self.unseen, self.size, self.rng = engine, unseen, size, np.random.default_rng([seed, 2])
+        self.world, self.unseen, self.size, self.rng = world, unseen, size, np.random.default_rng([seed, 2])
         self.view = TableView(engine.robot, engine.table, (size, size), mount)
         self.looks = [Look.random(self.rng, unseen) for _ in range(engine.num_envs)]
 

@@ -21,7 +21,11 @@ class TableRandomization(Randomization):
     object_density: Annotated[Range, Doc("scale on 900 kg/m^3", 0.01)] = ONE
     object_noise: Annotated[Range, Doc("of object_pos along each axis, m")] = ZERO
     object_bias: Annotated[Range, Doc("of object_pos along each axis, m")] = ZERO
-    object_offset: Annotated[tuple[float, ...], Doc("a known error of object_pos along x, y and z, m", -1, 1)] = (0, 0, 0)
+    object_offset: Annotated[tuple[float, ...], Doc("a known error of object_pos along x, y and z, m", -1, 1)] = (
+        0,
+        0,
+        0,
+    )
     object_turn_noise: Annotated[Range, Doc("of object_quat about each axis, rad")] = ZERO
     object_turn_bias: Annotated[Range, Doc("of object_quat about each axis, rad")] = ZERO
     object_dropout: Annotated[Range, Doc("share of ticks in which the last reading is repeated", 0, 1)] = ZERO
@@ -57,10 +61,14 @@ RANDOMIZED = TableRandomization(
 class ArmConfig(Config):
     randomize: TableRandomization = RANDOMIZED
     drive: Annotated[Literal["servo", "pd"], Doc("servo if the arm closes its own position loop")] = "servo"
-    area_x: Annotated[Range | None, Doc("where objects and goals lie, m; null for what the arm reaches", -10, 10)] = None
+    area_x: Annotated[Range | None, Doc("where objects and goals lie, m; null for what the arm reaches", -10, 10)] = (
+        None
+    )
     area_y: Annotated[Range | None, Doc("likewise", -10, 10)] = None
     object_size: Annotated[float | None, Doc("the box's side, m; null to suit the hand", 0.002, 1)] = None
     tool: Annotated[
         tuple[float, ...] | None, Doc("x, y, z of the point that is steered, in the hand's link; null to work it out")
     ] = None
-    tool_speed: Annotated[float, Doc("the most that targets move, m/s; a servo's peak is near twice that", 0.01, 2)] = 0.14
+    tool_speed: Annotated[float, Doc("the most that targets move, m/s; a servo's peak is near twice that", 0.01, 2)] = (
+        0.14
+    )

@@ -53,9 +53,15 @@ class ArmController(Controller):
         self.hand, self.count, self.state_size = cell.hand, len(robot.driven), self.action_size
         self.stride, self.cube, self.least_upright = config.tool_speed * self.dt, cell.cube, cell.least_upright
         self.hover = 0.08 * cell.scale
-        chain, jaws = (np.equal.outer(robot.driven, ids) for ids in (arm.joints, arm.gripper.joints if arm.gripper else ()))
+        chain, jaws = (
+            np.equal.outer(robot.driven, ids) for ids in (arm.joints, arm.gripper.joints if arm.gripper else ())
+        )
         shut, wide = cell.opening
-        lead = LEAD * chain.sum(1) + jaws @ (0.3 * np.abs(wide - shut)).clip(max=LEAD) + 1e3 * ~(chain.any(1) | jaws.any(1))
+        lead = (
+            LEAD * chain.sum(1)
+            + jaws @ (0.3 * np.abs(wide - shut)).clip(max=LEAD)
+            + 1e3 * ~(chain.any(1) | jaws.any(1))
+        )
         least, most = np.array([robot.joints[index].limits for index in robot.driven]).T.clip(-1e3, 1e3)
         least[jaws.any(1)], most[jaws.any(1)] = np.minimum(shut, wide), np.maximum(shut, wide)
         constants = {"chain": chain, "jaws": jaws, "shut": shut, "travel": wide - shut, "lead": lead}
@@ -78,7 +84,9 @@ class ArmController(Controller):
 
     def openness(self, joints: Tensor) -> Tensor:
         """(N, 1): from shut (0) to open (1)."""
-        return ((joints @ self.jaws - self.shut) / self.travel).mean(1, keepdim=True) if self.grips else joints[:, :1] * 0
+        return (
+            ((joints @ self.jaws - self.shut) / self.travel).mean(1, keepdim=True) if self.grips else joints[:, :1] * 0
+        )
 
     def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         measured, applied = inputs["joint_pos"], inputs["applied_target"]

@@ -55,7 +55,9 @@ class ArmTask(Task):
         if not cell.table.object_size:
             return {}
         place = [sum(cell.area_x) / 2, sum(cell.area_y) / 2, cell.table.object_size[2] / 2]
-        return {"object_pos": {"size": cell.table.object_size, "place": place, "hand": self.robot.links[cell.arm.hand].name}}
+        return {
+            "object_pos": {"size": cell.table.object_size, "place": place, "hand": self.robot.links[cell.arm.hand].name}
+        }
 
     def _starting_poses(self, count: int) -> Tensor:
         cell, controller, generator = self.cell, self.controller, torch.Generator().manual_seed(self.config.seed)

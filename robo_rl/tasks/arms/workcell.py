@@ -105,7 +105,9 @@ class Workcell:
             found.append(poses[self._tester.is_clear(poses, 1.4 * self.cube)])
             if sum(map(len, found)) >= count:
                 return torch.cat(found)[:count]
-        raise InputError(f"robot '{self.robot.name}' touches itself or the table in nearly every pose. Check its shapes")
+        raise InputError(
+            f"robot '{self.robot.name}' touches itself or the table in nearly every pose. Check its shapes"
+        )
 
     def working_poses(self, count: int, generator: torch.Generator, lowest: float) -> Tensor:
         """Pointing down anywhere in the box, from the height `lowest` up."""

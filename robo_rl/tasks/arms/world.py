@@ -43,7 +43,9 @@ class TableWorld(World):
         self.sightings = DelayLine(self._object_pose(), ranges.sensor_delay[1] / self.dt)
         self.seen, self.object_bias = self._object_pose(), self.sensed.new_zeros(num_envs, 6)
         self.dropout = self.sensed.new_zeros(num_envs, 1)
-        self._per_radian = self.sensed.new_tensor([0.01 if cell.robot.joints[i].slides else 1 for i in cell.robot.driven])
+        self._per_radian = self.sensed.new_tensor(
+            [0.01 if cell.robot.joints[i].slides else 1 for i in cell.robot.driven]
+        )
 
     def _object_pose(self) -> Tensor:
         return torch.cat([self.engine.object_pos, self.engine.object_quat], 1)
@@ -60,7 +62,10 @@ class TableWorld(World):
     def _draw_body(self, ids: Tensor) -> None:
         super()._draw_body(ids)
         engine, ranges, draw, n, table = self.engine, self.ranges, self.uniform, len(ids), self.cell.table
-        engine.grip_torque[ids], engine.finger_friction[ids] = draw(ranges.grip_torque, n), draw(ranges.finger_friction, n)
+        engine.grip_torque[ids], engine.finger_friction[ids] = (
+            draw(ranges.grip_torque, n),
+            draw(ranges.finger_friction, n),
+        )
         engine.finger_shift[ids] = draw(ranges.finger_shift, n, 2, 3) * self.length
         fixed = [1.0 if table.arm.hand in links else 0.5 for links in table.finger_links()]
         engine.finger_lean[ids] = draw(ranges.finger_lean, n, 2) * self.sensed.new_tensor(fixed)
@@ -74,7 +79,9 @@ class TableWorld(World):
         super()._draw_signals(ids)
         engine, ranges, draw, n = self.engine, self.ranges, self.uniform, len(ids)
         if not (self._per_radian == 1).all():  # a slider's errors are given as if in radians
-            self.bias[ids[:, None], engine.rows["joint_pos"].start + torch.tensor(self.robot.driven)] *= self._per_radian
+            self.bias[ids[:, None], engine.rows["joint_pos"].start + torch.tensor(self.robot.driven)] *= (
+                self._per_radian
+            )
         offsets = self.bias[:, engine.rows["joint_pos"]][:, self.driven]
         self.applied[ids] = self.engaged[ids] = engine.control[ids] + offsets[ids]
         self.backlash[ids] = draw(ranges.backlash, n, len(self.robot.driven)) * self._per_radian

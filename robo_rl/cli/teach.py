@@ -1,0 +1,141 @@
+"""The commands `teach`, `imitate` and `calibrate-camera`."""
+
+import argparse
+import shlex
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import robo_rl
+from robo_rl.cli import flags
+from robo_rl.cli.printing import progress_bar, say, show
+from robo_rl.cli.robot import add_driver_settings, add_rig_settings
+from robo_rl.errors import InputError
+from robo_rl.tasks import ARM_TASKS, task_class
+
+if TYPE_CHECKING:
+    from robo_rl.teaching.teach import Taught
+
+BASE_HELP = "a policy to start from; a correction to it is learned"
+EYES_HELP = "a camera policy, whose network finds the object in the wrist camera's image"
+
+
+def _add_lesson_settings(parser: argparse.ArgumentParser, task: str, live: bool) -> None:
+    from robo_rl.settings import settings
+    from robo_rl.teaching.config import TeachConfig, task_settings
+
+    groups = {
+        name: parser.add_argument_group(f"{name} settings") for name in ("teaching", "learner", "task", "randomize")
+    }
+    for plain, listed in (("teaching", settings(TeachConfig())), ("task", task_settings(task_class(task).defaults))):
+        for setting in listed:
+            section = setting.name.rpartition(".")[0] or plain
+            if live or section in ("learner", "task"):
+                flags.add_setting(groups[section], setting)
+
+
+def add_teach_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    add = parser.add_argument
+    add("task", metavar="TASK", choices=ARM_TASKS, help=", ".join(ARM_TASKS))
+    add("--policy", metavar="FILE", help=BASE_HELP)
+    add("--driver", metavar="NAME", help="the robot's, from 'robo-rl list' (default: a randomized simulator)")
+    add("--out", metavar="DIR", help="the run's folder (default: runs/teach-TASK)")
+    add("--resume", action="store_true", help="continue the run in --out")
+    add("--dataset", metavar="DIR", help="episodes to begin with")
+    add("--eyes", metavar="FILE", help=EYES_HELP)
+    add("--leader", metavar="DEVICE", help="the serial port of an SO-101 leader arm")
+    add("--leader-calibration", metavar="FILE", help="its calibration")
+    add("--host", default="127.0.0.1", help="address that the console listens on (default: %(default)s)")
+    add("--console-port", type=int, default=8090, metavar="N", help="the next free one if busy (default: %(default)s)")
+    add("--seconds", type=float, metavar="S", help="end after this long (default: at Ctrl-C)")
+    parser.usage = "%(prog)s TASK [--policy FILE] [--driver NAME] [options]"
+    parser.epilog = "Each driver adds flags: see 'robo-rl teach lift --driver NAME --help'."
+    if "teach" in arguments[:1]:
+        parser.conflict_handler = "resolve"  # the sim driver's --robot is the task's
+        add_rig_settings(parser, arguments)
+        _add_lesson_settings(parser, next((word for word in arguments if word in ARM_TASKS), "lift"), live=True)
+
+
+def _report(taught: "Taught", task: str) -> int:
+    show(
+        f"Wrote {taught.policy} from {taught.episodes} episodes ({taught.minutes:.1f} min) and {taught.updates:,} updates"
+    )
+    show(f"Judge it: robo-rl check {shlex.quote(str(taught.policy))}")
+    show(f"Teach it more: robo-rl teach {task} --out {shlex.quote(str(taught.policy.parent))} --resume")
+    return 0
+
+
+def teach(options: argparse.Namespace) -> int:
+    plain = (
+        "policy",
+        "driver",
+        "out",
+        "resume",
+        "dataset",
+        "eyes",
+        "leader",
+        "leader_calibration",
+        "host",
+        "console_port",
+        "seconds",
+    )
+    taught = robo_rl.teach(
+        options.task,
+        on_ready=lambda url: show(f"Open {url} in a browser. Ctrl-C ends it."),
+        say=say,
+        **{name: getattr(options, name) for name in plain},
+        **flags.given_settings(options),
+    )
+    return _report(taught, options.task)
+
+
+def add_imitate_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    add = parser.add_argument
+    add("dataset", metavar="DATASET", help="a dataset's folder, or a teaching run's")
+    add("--out", required=True, metavar="DIR", help="the new run's folder")
+    add("--policy", metavar="FILE", help=BASE_HELP)
+    add("--eyes", metavar="FILE", help=EYES_HELP)
+    add("--updates", type=int, default=10_000, metavar="N", help="to make (default: %(default)s)")
+    parser.usage = "%(prog)s DATASET --out DIR [--learner.method bc|iql] [options]"
+    parser.epilog = "Here the method is bc unless it is given, and the rate is the dataset's."
+    if "imitate" in arguments[:1]:
+        _add_lesson_settings(parser, "lift", live=False)
+
+
+def imitate(options: argparse.Namespace) -> int:
+    with progress_bar() as bar:
+        job = bar.add_task("learning", total=100, note="")
+
+        def on_progress(share: float) -> None:
+            if int(100 * share) > bar.tasks[job].completed:
+                bar.update(job, completed=int(100 * share), refresh=True)
+
+        plain = {name: getattr(options, name) for name in ("policy", "eyes", "updates")}
+        taught = robo_rl.imitate(
+            options.dataset, options.out, on_progress=on_progress, **plain, **flags.given_settings(options)
+        )
+    return _report(taught, robo_rl.load_policy(taught.policy).metadata.task)
+
+
+def add_calibrate_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    add = parser.add_argument
+    add("policy", metavar="POLICY", help="a policy for lift or push, which describes the arm and the object")
+    add("--markers", metavar="FILE", help="only write the object's markers to print, as .pdf or .png")
+    add("--driver", metavar="NAME", help="reads the arm's joints; nothing is sent to them")
+    add("--camera", metavar="DEVICE", help="the camera's number or device")
+    add("--out", metavar="FILE", help="the calibration to write")
+    add("--poses", type=int, default=15, metavar="N", help="to take (default: %(default)s)")
+    add("--overwrite", action="store_true", help="replace that file")
+    if "calibrate-camera" in arguments[:1]:
+        add_driver_settings(parser, arguments)
+
+
+def calibrate_camera(options: argparse.Namespace) -> int:
+    if options.markers:
+        show(f"Wrote {robo_rl.print_markers(options.policy, options.markers)}")
+        return 0
+    if not (options.driver and options.camera and options.out):
+        raise InputError("give --driver, --camera and --out; or --markers, for the sheet to print first")
+    plain = {name: getattr(options, name) for name in ("driver", "camera", "out", "poses", "overwrite")}
+    error = robo_rl.calibrate_camera(options.policy, say=say, **plain, **flags.given_settings(options))
+    show(f"Wrote {options.out}. It explains the pictures to {1e3 * error:.1f} mm")
+    return 0

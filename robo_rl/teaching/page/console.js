@@ -1,0 +1,138 @@
+// Shows what the server says. All of its text goes in as text.
+const $ = (id) => document.getElementById(id);
+const percent = (share) => `${Math.round(100 * share)}%`;
+const OUTCOMES = { success: "Success", failure: "Failure", cut: "Cut short" };
+const LISTED = 500;
+const page = { about: null, episodes: [], chosen: null, playing: false };
+
+function note(text) {
+  if ($("notes").lastChild?.textContent === text) return;
+  const item = $("notes").appendChild(document.createElement("li"));
+  item.textContent = text;
+  setTimeout(() => item.remove(), 6000);
+}
+
+function banner(driver, text) {
+  $("stage").dataset.driver = driver;
+  if ($("banner").textContent !== text) $("banner").textContent = text;
+}
+
+function situation(state) {
+  if (state.safety === "safe") return ["stopped", `Stopped: ${state.cause}`];
+  if (state.safety !== "run") return ["nobody", state.safety === "passive" ? "Not armed. Clear the table, and arm the robot" : "Arming"];
+  if (state.driver === "operator") return ["operator", state.seat === "yours" ? "You are driving" : "Another console is driving"];
+  if (state.mode === "pause") return ["nobody", "Paused. Choose Demonstrate or Practise"];
+  if (state.stage === "waiting") return ["nobody", "Put the object back, then press N"];
+  if (state.stage !== "episode") return ["script", "Resetting"];
+  return state.mode === "practise" ? ["policy", "The policy is driving"] : ["nobody", "Hold Space, and show it how"];
+}
+
+link.on.hello = (about) => {
+  page.about = about;
+  $("about").textContent = `${about.task} · ${about.robot} · on ${about.rig}${about.has_base ? " · correcting a trained policy" : ""}`;
+  $("leader").hidden = !about.has_leader;
+  if (about.has_base) $("advice").textContent = "Choose Practise, and take over only when the arm goes wrong, and briefly.";
+  about.notes.forEach(note);
+};
+
+link.on.state = (state) => {
+  const runs = state.safety === "run", { learner, classifier } = state;
+  banner(...situation(state));
+  $("clock").value = (state.rows ?? 0) / page.about.control_hz / page.about.episode_seconds;
+  $("arm").hidden = !["passive", "safe"].includes(state.safety);
+  $("ready").hidden = state.stage !== "waiting";
+  $("reset").hidden = state.stage === "waiting";
+  for (const button of document.querySelectorAll("[data-mode]")) {
+    button.setAttribute("aria-pressed", runs && button.dataset.send === state.mode);
+    button.disabled = !runs;
+  }
+  for (const button of document.querySelectorAll("[data-ends]")) button.disabled = !runs || !state.rows;
+  $("learner").textContent = learner.alive ? `Learner (${page.about.method}): ${learner.updates.toLocaleString("en")} updates` : "The learner is starting";
+  if (state.reward_source && document.activeElement !== $("reward")) $("reward").value = state.reward_source;
+  if (classifier) {
+    $("classifier").textContent = `Classifier: precision ${percent(classifier.precision)} and recall ${percent(classifier.recall)} ` +
+      `on ${classifier.held_out} held-out frames, after learning from ${classifier.frames}.`;
+  }
+};
+
+link.on.history = ({ episodes }) => {
+  page.episodes = episodes;
+  const points = rates(episodes.filter((episode) => episode.kept), page.about.control_hz), last = points.at(-1);
+  const seconds = Math.round(last?.seconds ?? 0);
+  plot($("plot"), points);
+  $("success-rate").textContent = last ? percent(last.success) : "–";
+  $("operated-rate").textContent = last ? percent(last.operated) : "–";
+  $("minutes").textContent = `${Math.floor(seconds / 60)}:${String(seconds % 60).padStart(2, "0")}`;
+  listEpisodes();
+};
+
+function listEpisodes() {
+  $("episodes").replaceChildren(...page.episodes.slice(-LISTED).reverse().map((episode) => {
+    const item = document.createElement("li"), button = item.appendChild(document.createElement("button"));
+    const driven = episode.operated === episode.rows ? "demonstration" : episode.operated ? `${percent(episode.operated / episode.rows)} corrected` : "";
+    const cells = [[`#${episode.number}`], [OUTCOMES[episode.outcome], episode.outcome], [`${(episode.rows / page.about.control_hz).toFixed(1)} s`], [driven, "operated"], [episode.marked ? "marked" : ""]];
+    for (const [text, kind = ""] of cells) Object.assign(button.appendChild(document.createElement("span")), { textContent: text, className: kind });
+    button.classList.toggle("discarded", !episode.kept);
+    button.setAttribute("aria-current", episode.number === page.chosen);
+    button.onclick = () => choose(episode);
+    return item;
+  }));
+  $("keep").textContent = chosen()?.kept === false ? "Restore episode" : "Discard episode";
+}
+
+const chosen = () => page.episodes.find((episode) => episode.number === page.chosen);
+const replay = () => send("replay", { episode: page.chosen, row: Number($("row").value) });
+
+function choose(episode) {
+  page.chosen = episode.number;
+  $("replay").hidden = false;
+  Object.assign($("row"), { max: episode.rows - 1, value: 0 });
+  listEpisodes();
+  play(true);
+}
+
+function play(playing) {
+  page.playing = playing;
+  $("play").textContent = playing ? "Hold" : "Play";
+  if (playing && $("row").value === $("row").max) $("row").value = 0;
+  if (playing) replay();
+}
+
+link.on.replayed = ({ episode, row, reward, stints }) => {
+  if (episode !== page.chosen) return;
+  const driver = stints.some(([first, end]) => first <= row && row < end) ? "operator" : "policy", from = chosen().success_from;
+  $("replay-facts").textContent = `${(row / page.about.control_hz).toFixed(1)} s · the ${driver} drove · reward ${reward}` +
+    (from === null ? "" : ` · marked as success from ${(from / page.about.control_hz).toFixed(1)} s`);
+  $("stints").setAttribute("viewBox", `0 0 ${chosen().rows} 1`);
+  $("stints").replaceChildren();
+  for (const [first, end] of stints) shape($("stints"), "rect", { x: first, width: end - first, height: 1 });
+  clearTimeout(page.timer);
+  page.timer = setTimeout(() => {
+    if (!page.playing || $("row").value === $("row").max) return play(false);
+    $("row").stepUp();
+    replay();
+  }, 600 / page.about.control_hz);
+};
+
+link.on.picture = (channel, blob) => {
+  const image = $(channel);
+  URL.revokeObjectURL(image.src);
+  image.src = URL.createObjectURL(blob);
+  (image.closest("figure") ?? image).hidden = false;
+};
+link.on.note = link.on.refusal = ({ text }) => note(text);
+link.on.closed = (reason) => {
+  loseControls();
+  if (reason || !$("banner").textContent.startsWith("Not connected")) banner("stopped", `Not connected: ${reason || "trying again"}`);
+};
+
+for (const button of document.querySelectorAll("[data-send]")) button.onclick = () => send(button.dataset.send);
+addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur()); // so that Enter stays Success
+$("row").oninput = () => { play(false); replay(); };
+$("play").onclick = () => play(!page.playing);
+$("mark").onclick = () => { play(false); send("label", { episode: page.chosen, row: Number($("row").value) }); replay(); };
+$("mark-none").onclick = () => { send("label", { episode: page.chosen, row: null }); replay(); };
+$("keep").onclick = () => send("keep", { episode: page.chosen, kept: !chosen().kept });
+$("reward").onchange = () => { send("reward", { source: $("reward").value }); $("reward").blur(); };
+plot($("plot"), []);
+connect();
