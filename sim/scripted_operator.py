@@ -27,35 +27,46 @@ class Operator:
     def new_episode(self) -> None:
         self.seen: deque[dict[str, Any]] = deque(maxlen=LATE + 1)
         self.error, self.shake = self.rng.normal(0, MISJUDGING, 3) * [1, 1, 0.5], np.zeros(5)
+        self.unseen: deque[np.ndarray] = deque([np.zeros(5)] * LATE, maxlen=LATE)  # its own latest motions
+        self.opening, self.holds, self.on_top, self.backing = -1.0, False, 0, 0
         self.best, self.waited, self.driving = math.inf, 0, 0
 
     def look(self, state: dict[str, Any]) -> None:
         self.seen.append(state)
+        self.expected = sum(self.unseen, np.zeros(5))
+        self.unseen.append(np.zeros(5))
         state = self.seen[0]
-        w, x, y, z = state["object"][3:]
+        w, _, _, z = state["object"][3:]
         self.offset = (np.array(state["object"][:3]) + self.error - state["tool"]) / self.cube
         self.turn = math.remainder(2 * math.atan2(z, w) - state["yaw"], math.pi / 2)
         if abs(wound := state["joints"][-2] + self.turn) > 1.7:  # take the next face, as the wrist would run out
             self.turn -= math.copysign(math.pi / 2, wound)
+        is_stalled = abs(state["opening"] - self.opening) < 0.04
         self.opening, self.height = state["opening"], state["object"][2] / self.cube
         self.aside = float(np.linalg.norm(self.offset[:2]))
         self.is_between = self.aside < 0.45 and abs(self.offset[2]) < 0.35
-        self.holds = self.aside < 0.6 and abs(self.offset[2]) < 0.6 and 0.2 < self.opening < 0.56
+        is_gripped = self.aside < 0.7 and abs(self.offset[2]) < 0.65 and 0.2 < self.opening < 0.8
+        self.holds = is_gripped and (is_stalled or self.holds)
+        self.on_top = self.on_top + 1 if self.aside < 0.6 and -1.0 < self.offset[2] < -0.35 and not self.holds else 0
+        if self.on_top > 7:  # a finger has landed on the cube, so it backs off and looks again
+            self.error, self.backing, self.on_top = self.rng.normal(0, MISJUDGING, 3) * [1, 1, 0.5], 4, 0
+        self.backing = max(self.backing - 1, 0)
 
     def motion(self) -> list[float]:
-        offset, is_lined_up = self.offset, self.aside < 0.4 and abs(self.turn) < 0.25 and self.opening > 0.7
+        offset, is_lined_up = self.offset, self.aside < 0.3 and abs(self.turn) < 0.25 and self.opening > 0.7
         if self.holds:
             move, turn, opening = np.array([0, 0, 3.0 - self.height]), 0.0, -1.0
-        elif self.is_between and self.opening > 0.5:
+        elif self.is_between and self.opening > 0.3:
             move, turn, opening = offset, self.turn, -1.0
         else:
             above = 0.0 if is_lined_up or (self.aside < 0.55 and offset[2] > -0.8 and self.opening > 0.7) else 1.3
-            move, turn, opening = offset + [0, 0, above], self.turn, 1.0
+            move, turn, opening = offset + np.array([0, 0, 1.5 if self.backing else above]), self.turn, 1.0
             move[:2] *= 0.3 if move[2] > 0.5 else 1.0  # up first
-        move = 0.3 * move * self.cube / self.stride
+        move = 0.35 * (move * self.cube / self.stride - self.expected[:3])
         self.shake = 0.6 * self.shake + 0.8 * SHAKE * self.rng.normal(size=5)
-        wanted = np.r_[move / max(float(np.linalg.norm(move)), 1.0), 3 * turn, opening]
-        return (wanted + self.shake * (0.4 + 0.6 * min(float(np.linalg.norm(move)), 1.0))).clip(-1, 1).tolist()
+        wanted = np.r_[move / max(float(np.linalg.norm(move)), 1.0), 3 * turn - 0.3 * self.expected[3], opening]
+        self.unseen[-1] = (wanted + self.shake * (0.3 + 0.7 * min(float(np.linalg.norm(move)), 1.0))).clip(-1, 1)
+        return self.unseen[-1].tolist()
 
     def wants_to_drive(self) -> bool:
         """When the arm has come no nearer to success for a while."""

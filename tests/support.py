@@ -4,6 +4,7 @@ import json
 import sys
 from pathlib import Path
 
+import cv2
 import numpy as np
 import onnx
 import torch
@@ -92,3 +93,12 @@ def rewritten(source, target, change):
     onnx.helper.set_model_props(model, {"robo_rl": json.dumps(metadata)})
     onnx.save(model, target)
     return target
+
+
+def video_of(frame, path, seconds):
+    """A video file that shows one RGB frame."""
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), 5, frame.shape[1::-1])
+    for _ in range(5 * seconds):
+        writer.write(np.ascontiguousarray(frame[..., ::-1]))
+    writer.release()
+    return path

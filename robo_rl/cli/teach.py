@@ -57,7 +57,7 @@ def add_teach_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str
 
 def _report(taught: "Taught", task: str) -> int:
     show(
-        f"Wrote {taught.policy} from {taught.episodes} episodes ({taught.minutes:.1f} min) and {taught.updates:,} updates"
+        f"Wrote {taught.policy} from {taught.episodes} episodes ({taught.minutes:.1f} min), {taught.updates:,} updates"
     )
     show(f"Judge it: robo-rl check {shlex.quote(str(taught.policy))}")
     show(f"Teach it more: robo-rl teach {task} --out {shlex.quote(str(taught.policy.parent))} --resume")

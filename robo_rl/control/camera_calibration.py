@@ -56,12 +56,13 @@ def calibrate_camera(
     if hand not in [part.name for part in body.parts]:
         raise InputError("the policy file does not say which link is the hand. Export it again")
     views: list[View] = []
+    taken: list[np.ndarray] = []  # their joints
     with (
         closing(Camera(camera)) as source,
         Deployment(policy, driver, dry_run=True, realtime=False, unfed=True, **settings) as arm,
     ):
         say(f"Fix the marked box between the fingers. Move the arm by hand to {poses} poses, and rest in each.")
-        taken, resting, since, last_view = [], np.inf, time.monotonic(), time.monotonic()
+        resting, since, last_view = np.inf, time.monotonic(), time.monotonic()
         while len(views) < poses and time.monotonic() - last_view < PATIENCE:
             time.sleep(0.03)
             now, reading, (filmed, frame) = time.monotonic(), arm.snapshot().reading, source.latest

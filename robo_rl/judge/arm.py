@@ -33,7 +33,7 @@ def judge(simulation: TableSimulation, on_progress: Callable[[float], None]) -> 
         rows.append(torch.stack([simulation.achieved(), engine.tool_speed, engine.table_force, engine.self_touch]))
         on_progress(tick / ticks)
     achieved, speed, force, touches = torch.stack(rows, 1).numpy()
-    held = np.lib.stride_tricks.sliding_window_view(achieved, hold + 1, axis=0).all(2)
+    held: Any = np.lib.stride_tricks.sliding_window_view(achieved, hold + 1, axis=0).all(2)
     succeeded = held.any(0) if simulation.task.name == "lift" else held[-1]
     first = np.where(succeeded, achieved.argmax(0) * simulation.dt, seconds)
     weight = simulation.robot.mass * GRAVITY

@@ -25,6 +25,7 @@ from robo_rl.tasks.arms.world import TableWorld
 from robo_rl.vision.images import as_input
 
 PHYSICS_DT = 0.0025  # finer than in training, so that nothing rests on one step size
+GOALS = {"reach": ("x", "y", "z"), "lift": (), "push": ("x", "y", "yaw")}
 LAYOUT = ("area_x", "area_y", "object_size", "tool", "tool_speed")
 
 
@@ -79,6 +80,8 @@ class TableSimulation(Simulation):
         conditions: TableRandomization | None = None,
     ) -> None:
         self.task, config = arm_task(policy.metadata.task), config_of(policy, robot)
+        if missing := {*GOALS[self.task.name]} - {field.name for field in policy.metadata.command}:
+            raise InputError(f"a {self.task.name} policy needs the command field '{min(missing)}'. Export it again")
         self.cell = Workcell(robot, config, self.task.name)
         self.cell.robot = robot  # it has the policy's pose and gains
         super().__init__(policy, robot, engine, count, seed, conditions or TableRandomization())
@@ -103,9 +106,13 @@ class TableSimulation(Simulation):
     def scatter(self, joints: torch.Tensor) -> None:
         draw, n = self.world.uniform, self.count
         self.world.place(torch.arange(n), joints, self.cell.on_table(draw((0, 1), n, 2)), draw((-math.pi, math.pi), n))
-        self.goals = self.task.goals(self.cell, draw((0, 1), n, 3))
-        names = {"reach": "x y z", "push": "x y yaw"}.get(self.task.name, "").split()
-        self.set_command(**dict(zip(names, self.goals.numpy().T, strict=True)))
+        goals = self.task.goals(self.cell, draw((0, 1), n, 3))
+        self.set_command(**dict(zip(GOALS[self.task.name], goals.numpy().T, strict=True)))
+
+    @property
+    def goals(self) -> torch.Tensor:
+        names = [field.name for field in self.policy.metadata.command]
+        return torch.tensor(self.command[:, [names.index(name) for name in GOALS[self.task.name]]])
 
     def achieved(self) -> torch.Tensor:
         engine = self.world.engine

@@ -102,7 +102,7 @@ class CameraDistillation(Distillation):
             @ label.new_tensor(rotation_matrix(self.mount.quat))
         ).T
         place = torch.stack([-y, x], 1) / (-z[:, None]).clamp(min=1e-3) / math.tan(math.radians(self.mount.fov) / 2)
-        nearness = -(place[:, None] * (32 / 15) - grid).square().sum(2) / 0.06  # type: ignore[operator]
+        nearness = -(place[:, None] * (32 / 15) - grid).square().sum(2) / 0.06
         return nearness.softmax(1), (place.abs() < 1.05).all(1)
 
     def fronts(self) -> list[Graph]:

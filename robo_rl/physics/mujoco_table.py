@@ -188,7 +188,8 @@ class TableEngine(MujocoEngine):
         low_by_design = model.body_weldid[model.geom_bodyid] <= self.robot.joints[0].link + 1
         if self.table.object_size:
             data.qpos[-5] = 10 * self.robot.size
-        for data.qpos[: joint_pos.shape[1]] in joint_pos.numpy():
+        for pose in joint_pos.numpy():
+            data.qpos[: len(pose)] = pose
             mujoco.mj_kinematics(model, data)
             mujoco.mj_collision(model, data)
             on_table = data.contact.geom.min(1) == 0

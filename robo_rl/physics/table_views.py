@@ -131,7 +131,7 @@ class TableView:
             model.geom_size[self._object] = size[-1]
 
     def draw(self, qpos: Array, goal: Array | None = None) -> Pixels:
-        """`qpos` is the joints, then the object's position and quaternion if there is one. `goal` is x, y, z and yaw."""
+        """`qpos` is the joints, then any object's position and quaternion. `goal` is x, y, z and yaw."""
         model, data = self.renderer.model, self.renderer.data
         data.qpos[:] = np.nan_to_num(qpos[: model.nq])
         if goal is not None:

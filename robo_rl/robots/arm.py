@@ -86,7 +86,7 @@ def _with_gripper(
         pose[driven] = positions
         return [_points(robot, mimics.followed(pose), group, hand) - last.anchor for group in groups]
 
-    def ends(cloud: Array) -> Array:
+    def ends(cloud: Array) -> np.ndarray:
         return (depths := cloud @ pointing) >= depths.max() - TIP_SHARE * abs(depths.max())
 
     def spread(positions: Array) -> float:

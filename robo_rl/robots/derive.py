@@ -56,7 +56,7 @@ def describe(spec: mujoco.MjSpec, profile: Profile, warnings: list[str]) -> Robo
         or parts.declared_contact_stiffness(model)
         or sum(link.mass for link in links) * GRAVITY / (SINK * size),
         may_mirror=profile.choices.symmetric,
-        task_settings={"walk": profile.walk},
+        task_settings={"walk": profile.walk, **profile.arm_tasks},
         overrides=json.dumps(
             [
                 profile.choices.contact_stiffness,

@@ -43,6 +43,7 @@ class Profile:
     joints: Mapping[str, JointChoices] = field(default_factory=dict)
     feet: tuple[str, ...] | None = None
     walk: Mapping[str, Any] = field(default_factory=dict)  # settings of `train walk`
+    arm_tasks: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # and of reach, lift and push
 
 
 def without_format(content: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,6 +68,7 @@ def parse_profile(content: Mapping[str, Any], folder: Path, given: ReadOptions) 
     for key, found in (("terrain", os.path.isfile), ("teacher", os.path.exists)):  # a teacher may be a run's folder
         if walk.get(key) and found(beside := path_from(folder, str(walk[key]))):
             walk[key] = str(beside.resolve())
+    arm_tasks = {task: section(task, dict, "{area_x: [0.2, 0.35]}") or {} for task in ("reach", "lift", "push")}
     choices = updated(Choices(), rest)
     if not choices.file:
         raise InputError("it has neither 'file' nor 'rotors'. Start from what `robo-rl inspect ROBOT --out DIR` writes")
@@ -87,7 +89,7 @@ def parse_profile(content: Mapping[str, Any], folder: Path, given: ReadOptions) 
         (*given.package_path, *(path_from(folder, str(entry)) for entry in packages)),
         texts | dict(given.xacro_args),
     )
-    return Profile(choices, by_joint, None if feet is None else tuple(map(str, feet)), walk), options
+    return Profile(choices, by_joint, None if feet is None else tuple(map(str, feet)), walk, arm_tasks), options
 
 
 def path_from(folder: Path, written: str) -> Path:

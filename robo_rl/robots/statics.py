@@ -16,6 +16,8 @@ ANKLE_NEAR, ANKLE_SHARE = 0.25, 0.33  # a joint this near the foot, in leg lengt
 STIFFEST = 1.1  # kp over the torque limit: a stiffer drive would only switch between its limits
 DAMPING = 0.1  # kd over kp, as a share of the time in which a leg would topple
 STIFFEST_ON_TWO, DAMPING_ON_TWO = 1.7, 0.125  # one hip must hold the torso upright
+ARM_SAG, ARM_LEAD = 0.025, 0.1  # rad: under what a joint carries, held out level; at its full torque, at least
+ARM_RATE, ARM_LAG, FINGER_STIFFNESS = 22.0, 0.05, 2000.0  # rad/s, s, N/m
 
 
 def suitable_gains(
@@ -27,6 +29,8 @@ def suitable_gains(
     robot bends by `HELD_BEND` if it holds what it carries out level.
     """
     data = posed(model, joint_pos)
+    if not is_floating(model) and len(joints) >= 3:
+        return _arm_gains(model, data, joints, size)
     length = float(np.mean([foot.leg_length for foot in feet])) if feet else size
     leg_gain = model.body_mass.sum() * GRAVITY / max(len(feet), 1) * length / LEG_BEND
     stiffest, damping = (STIFFEST_ON_TWO, DAMPING_ON_TWO) if len(feet) == 2 else (STIFFEST, DAMPING)
@@ -44,6 +48,19 @@ def suitable_gains(
         kp = np.where([joint.slides for joint in joints], leg_gain / (0.5 * length) ** 2, kp)
     kd = damping * kp * math.sqrt(length / GRAVITY)
     return _rounded(kp), _rounded(kd)
+
+
+def _arm_gains(model: mujoco.MjModel, data: mujoco.MjData, joints: Sequence[Joint], size: float) -> tuple[Array, Array]:
+    """Stiff enough to sag little and to follow within a tick of 10 Hz, and damped so that a step is not a jerk."""
+    mujoco.mj_forward(model, data)
+    bodies, slides = [joint.link + 1 for joint in joints], np.array([joint.slides for joint in joints])
+    levers = np.where(slides, size / 10, np.linalg.norm(data.subtree_com[bodies] - data.xanchor, axis=1))
+    inertia = model.body_subtreemass[bodies] * np.where(slides, 1, 1.3 * levers**2) + model.dof_armature
+    kp = np.maximum(model.body_subtreemass[bodies] * GRAVITY * levers / ARM_SAG, inertia * ARM_RATE**2)
+    kp = np.where(slides, np.maximum(kp, FINGER_STIFFNESS), np.maximum(kp, 0.1 * kp[~slides].max(initial=0)))
+    kp = np.minimum(kp, np.array([joint.torque_limit for joint in joints]) / np.where(slides, 0.01, ARM_LEAD))
+    damping = np.maximum(ARM_LAG * kp, 1.2 * np.sqrt(kp * inertia)) - [joint.damping for joint in joints]
+    return _rounded(kp), _rounded(damping.clip(min=0.002 * kp))
 
 
 def _rounded(values: Array) -> Array:

@@ -17,7 +17,7 @@ from robo_rl.tasks.arms.task import ArmTask
 from robo_rl.tasks.arms.workcell import Workcell
 
 HEIGHT = 0.05  # m above where it lay
-WITH_CAMERA = {"num_envs": 64, "episode_seconds": 6.4, "imitation": 1.0, "ppo.iterations": 120}
+WITH_CAMERA = {"num_envs": 64, "episode_seconds": 6.4, "imitation": 1.0, "ppo.iterations": 60}
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class LiftController(ArmController):
         return frame, [*seen, *opening, 4 * (opening[0] - opening[1]), seen_from(pose.righting, frame)]
 
     def turn_to_grasp(self, joint_pos: Tensor, pose: Pose, object_quat: Tensor) -> Tensor:
-        """(N, 1): the yaw that squares the hand to the cube. Of four, it is a near one that doesn't wind the wrist up."""
+        """(N, 1): the yaw that squares the hand to the cube. Of four, a near one that doesn't wind the wrist up."""
         bias = 0.5 * (joint_pos @ self.chain - self.ready)[:, -1:] * pose.jacobian[:, -1, 5:]
         square = quarter_turns(object_quat, turned(pose.heading, torch.cat([bias.cos(), -bias.sin()], 1)))
         return torch.atan2(square[:, 1:], square[:, :1]) / 4 - bias

@@ -20,7 +20,7 @@ from robo_rl.tasks.arms.workcell import Workcell
 from robo_rl.tasks.task import Mirrors
 
 TOLERANCE, YAW_TOLERANCE = 0.02, math.radians(15)
-PUSHING_HEIGHT, PASSING_HEIGHT, CLEARANCE = 0.35, 1.6, 2.1  # in cubes: of the fingertips; from the block's middle
+PUSHING_HEIGHT, PASSING_HEIGHT, CLEARANCE = 0.4, 1.6, 2.1  # in cubes: of the fingertips; from the block's middle
 
 
 @dataclass(frozen=True)
@@ -107,10 +107,11 @@ class Push(ArmTask):
         robot="so101",
         control_hz=10.0,
         num_envs=384,
-        episode_seconds=12.8,
+        tool_speed=0.11,
+        episode_seconds=14.4,
         randomize=replace(RANDOMIZED, finger_lean=(-0.05, 0.1), object_density=(0.3, 1.3), finger_friction=(0.5, 1.1)),
         ppo=PPOConfig(
-            iterations=280,
+            iterations=260,
             epochs=3,
             learning_rate=2e-3,
             discount=0.98,

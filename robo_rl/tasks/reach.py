@@ -69,7 +69,7 @@ class Reach(ArmTask):
         physics_dt=0.01,
         episode_seconds=3.2,
         ppo=PPOConfig(
-            iterations=60, epochs=4, discount=0.85, entropy=0.0, initial_noise=0.5, actor=(64, 64), critic=(64, 64)
+            iterations=50, epochs=4, discount=0.85, entropy=0.0, initial_noise=0.5, actor=(64, 64), critic=(64, 64)
         ),
     )
 

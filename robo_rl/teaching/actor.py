@@ -91,7 +91,7 @@ class Actor:
             self._pending = None
         inputs = {name: values[None] for name, values in sensed.inputs.items()} | {"command": self.command.numpy()}
         if sensed.image is not None:
-            inputs["image"] = as_input(sensed.image)[None]  # type: ignore[assignment]
+            inputs["image"] = as_input(sensed.image)[None]
         self._grip = Grip.of(self.controller, sensed.inputs["joint_pos"])
         ending = self._obey(self.controls.requests())
         if self.stage == "ended":
@@ -232,7 +232,7 @@ class Actor:
         grip = self._grip
         state = {"tick": self.ticks, "mode": self.mode, "stage": self.stage, "driver": self.driver, "rows": self.rows}
         state |= {"streak": self.streak, "reward_source": self.reward_source, "command": self.command[0].tolist()}
-        numbers = {
+        numbers: dict[str, Any] = {
             "tool": grip.pos,
             "yaw": grip.yaw,
             "opening": grip.opening,

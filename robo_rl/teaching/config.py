@@ -1,7 +1,7 @@
 """The settings of `teach` and `imitate`. Each is also a flag."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from robo_rl.config import Config
@@ -9,8 +9,17 @@ from robo_rl.learn.offpolicy.config import OffPolicyConfig
 from robo_rl.settings import Doc, Setting, settings
 
 # Of the task's own settings, those that mean something here. `randomize` is for the simulator.
-TASK_SETTINGS = ("robot", "repair", "package_path", "xacro_args", "seed", "control_hz", "drive", "randomize")
-TASK_SETTINGS += ("area_x", "area_y", "object_size", "tool", "tool_speed")  # type: ignore[assignment]
+TASK_SETTINGS: tuple[str, ...] = (
+    "robot",
+    "repair",
+    "package_path",
+    "xacro_args",
+    "seed",
+    "control_hz",
+    "drive",
+    "randomize",
+)
+TASK_SETTINGS += ("area_x", "area_y", "object_size", "tool", "tool_speed")
 REWARDS = ("object", "operator", "classifier")
 
 
@@ -28,7 +37,7 @@ class TeachConfig:
     lockstep: Annotated[
         bool, Doc("the simulator keeps pace with a scripted operator and the learner, not the clock")
     ] = False
-    learner: OffPolicyConfig = OffPolicyConfig()
+    learner: OffPolicyConfig = field(default_factory=OffPolicyConfig)
 
 
 def task_settings(config: Config) -> Iterator[Setting]:

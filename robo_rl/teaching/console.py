@@ -197,7 +197,8 @@ class Console:
             while client.is_open:
                 client.wake.wait(FRAME_SECONDS)
                 client.wake.clear()
-                replay, client.replay, packets = client.replay, None, []
+                replay, client.replay = client.replay, None
+                packets: list[bytes] = []
                 if replay:
                     try:
                         facts, packets = self.views.replayed(*replay)

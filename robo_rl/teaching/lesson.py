@@ -31,8 +31,8 @@ from robo_rl.version import __version__
 
 FORMAT = 1
 CONFIG = "teaching.yaml"
-MAY_CHANGE = ("episode_seconds", "reward", "reset", "lockstep", "randomize", "robot", "package_path")
-MAY_CHANGE += tuple(f"learner.{name}" for name in ("updates_per_step", "learning_rate", "imitation"))  # type: ignore[assignment]
+MAY_CHANGE: tuple[str, ...] = ("episode_seconds", "reward", "reset", "lockstep", "randomize", "robot", "package_path")
+MAY_CHANGE += ("learner.updates_per_step", "learner.learning_rate", "learner.imitation")
 
 
 class Lesson:
@@ -146,17 +146,19 @@ class Lesson:
         needed = needed - {*SEEN} | {"image"} if self.eyes else needed
         if theirs.task != ours.task or sorted(theirs.joints) != sorted(ours.joints):
             raise InputError(
-                f"dataset {source} is for '{theirs.task}' with the joints {', '.join(theirs.joints)}. Give one that fits"
+                f"dataset {source} is for '{theirs.task}' with {', '.join(theirs.joints)}. Give one that fits"
             )
         if theirs.control_hz != ours.control_hz:
             raise InputError(
-                f"dataset {source} is at {theirs.control_hz:g} Hz. Give that as --control-hz, or import it at {ours.control_hz:g}"
+                f"dataset {source} is at {theirs.control_hz:g} Hz. "
+                f"Give that as --control-hz, or import it at {ours.control_hz:g}"
             )
         order, episodes = [theirs.joints.index(name) for name in ours.joints], []
         for episode in other:
             if missing := needed - episode.columns.keys():
                 raise InputError(
-                    f"dataset {source} has no '{min(missing)}', which the policy needs. For a wrist camera's images, give --eyes"
+                    f"dataset {source} has no '{min(missing)}', which the policy needs. "
+                    "For a wrist camera's images, give --eyes"
                 )
             per_joint = (
                 "joint_pos",
@@ -178,7 +180,7 @@ class Lesson:
     def with_fronts(
         self, inputs: Mapping[str, Any], base_state: np.ndarray | None
     ) -> tuple[dict[str, Tensor], np.ndarray | None]:
-        """One tick's inputs with what the eyes and the base policy add; and the base's next state, from zeros if None."""
+        """One tick's inputs with what the eyes and the base policy add; and the base's next state. None is zeros."""
         values = dict(inputs)
         if self.eyes:
             values |= self.eyes.step(values)

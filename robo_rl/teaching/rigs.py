@@ -161,7 +161,7 @@ class SimRig:
                 if camera:
                     raise
                 self.notes.append(f"there are no pictures: {error}")
-        self._plain = [Look.plain()]
+        self._plain, self._now = [Look.plain()], 1e4  # the supervisor's clock is the simulation's
         self._teleport()
 
     notes: list[str]
@@ -216,31 +216,33 @@ class SimRig:
     def begin(self, actor: Actor, on_tick: Callable[[], None]) -> None:
         self._actor, self._on_tick = actor, on_tick
 
+    def tick(self) -> bool:
+        """Returns whether a new episode was set up."""
+        supervisor, frame, actor = self.supervisor, self.supervisor.frame, self._actor
+        if not self.task.engine.joint_pos.isfinite().all():
+            supervisor.trip("the simulation diverged")
+            self._teleport()
+        sensed, self._now = self._sensed(), (now := self._now + self.task.dt)
+        frame.reading.joint_pos[:], frame.reading.joint_vel[:] = sensed.inputs["joint_pos"], sensed.inputs["joint_vel"]
+        frame.reading.heard[:] = now
+        supervisor.check(now)
+        self._obey(now, actor)
+        if supervisor.mode is Mode.RUN:
+            frame[ASKED + "joint_target"][:], frame.echo[1] = actor.tick(sensed), frame.head[STARTS]
+            supervisor.accept(now)
+        supervisor.decide(now)
+        self.task.world.step(torch.tensor(frame.command.joint_target, dtype=torch.float32)[None])
+        if ended := actor.stage == "teleport":
+            self._teleport()
+            actor.stage = "episode"
+        self._on_tick()
+        return ended
+
     def run(self, done: threading.Event) -> None:
-        supervisor, frame, dt, actor = self.supervisor, self.supervisor.frame, self.task.dt, self._actor
-        pace, now = Pace(dt), 1e4
+        pace = Pace(self.task.dt)
         while not done.is_set():
-            if not self.task.engine.joint_pos.isfinite().all():
-                supervisor.trip("the simulation diverged")
-                self._teleport()
-            sensed, now = self._sensed(), now + dt
-            frame.reading.joint_pos[:], frame.reading.joint_vel[:] = (
-                sensed.inputs["joint_pos"],
-                sensed.inputs["joint_vel"],
-            )
-            frame.reading.heard[:] = now
-            supervisor.check(now)
-            self._obey(now, actor)
-            if supervisor.mode is Mode.RUN:
-                frame[ASKED + "joint_target"][:], frame.echo[1] = actor.tick(sensed), frame.head[STARTS]
-                supervisor.accept(now)
-            supervisor.decide(now)
-            self.task.world.step(torch.tensor(frame.command.joint_target, dtype=torch.float32)[None])
-            if ended := actor.stage == "teleport":
-                self._teleport()
-                actor.stage = "episode"
-            self._on_tick()
-            if self.lesson.config.lockstep and actor.mode != "pause" and supervisor.mode is Mode.RUN:
+            ended = self.tick()
+            if self.lesson.config.lockstep and self._actor.mode != "pause" and self.supervisor.mode is Mode.RUN:
                 self.wait_for_others(ended)
             else:
                 pace.wait()

@@ -57,7 +57,8 @@ class Server:
         self.token, (self._html, self._policy) = secrets.token_urlsafe(24), _page()
         self._names = {"localhost", host.lower(), socket.gethostname().lower()}
         self._is_local = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
-        self.url = f"http://{socket.gethostname() if host == '0.0.0.0' else host}:{listener.getsockname()[1]}/?token={self.token}"
+        name = socket.gethostname() if host in ("0.0.0.0", "") else host
+        self.url = f"http://{name}:{listener.getsockname()[1]}/?token={self.token}"
         quiet = logging.Logger("robo_rl.console", logging.CRITICAL + 1)
         self._server = serve(
             attend,

@@ -121,7 +121,7 @@ class _View:
             for control in player.controls
         }
         for label, action, hint in (
-            ("Push", player.push, "Shove the robot at 0.5 m/s, in a random direction"),
+            ("Push", player.push, player.push_hint),
             ("Stop", self._rest, "Put the sliders back"),
             ("Reset", self._reset, "Put the robot and the sliders back"),
         ):

@@ -1,12 +1,20 @@
 """The `play` verb."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
+
+import numpy as np
 
 from robo_rl.errors import InputError
 from robo_rl.files import PathLike, output_file
+from robo_rl.judge.courses import courses_for
+from robo_rl.judge.simulation import robot_for
+from robo_rl.policy.runtime import load_policy
 from robo_rl.robots.load import read_options
+from robo_rl.tasks import ARM_TASKS
 from robo_rl.viewer.player import Player
+from robo_rl.viewer.table_player import TablePlayer
 from robo_rl.viewer.video import SUFFIXES, record
 
 VIDEO_SECONDS, MAX_VIDEO_SECONDS = 10.0, 600.0
@@ -41,10 +49,19 @@ def play(
         raise InputError(f"cannot tell what kind of video {video} should be. End its name in {', '.join(SUFFIXES)}")
     ground = {"terrain": terrain, "step_height": step_height, "max_slope": max_slope}
     ground |= {"map_cell": map_cell, "map_height": map_height}
-    player = Player(policy, robot, engine, ground, read_options(repair, package_path, xacro_args))
-    if video is not None:
-        record(player, output_file(video), seconds or min(player.crossing_seconds or VIDEO_SECONDS, MAX_VIDEO_SECONDS))
+    options, loaded = read_options(repair, package_path, xacro_args), load_policy(policy)
+    if loaded.metadata.task in ARM_TASKS:
+        model = robot_for(loaded, robot, options)
+        courses_for(loaded, model, ground, np.random.default_rng(0))  # it refuses a terrain
+        player: Player = TablePlayer(loaded, model, engine)
     else:
+        player = Player(policy, robot, engine, ground, options)
+    with closing(player):
+        if video is not None:
+            record(
+                player, output_file(video), seconds or min(player.crossing_seconds or VIDEO_SECONDS, MAX_VIDEO_SECONDS)
+            )
+            return
         from robo_rl.viewer.browser import serve  # late: viser is slow to import
 
         serve(player, host, port, seconds, on_ready)

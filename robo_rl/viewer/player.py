@@ -37,6 +37,9 @@ class Control:
 
 
 class Player:
+    push_hint = "Shove the robot at 0.5 m/s, in a random direction"
+    centre: Array | None = None  # x and y to look at, if not the base
+
     def __init__(
         self, policy: PathLike, robot: PathLike | None, engine: str, ground: Mapping[str, Any], options: ReadOptions
     ) -> None:
@@ -124,6 +127,9 @@ class Player:
             return f"{np.linalg.norm(self.setpoint - engine.base_pos[0].numpy()):.2f} m from the setpoint"
         vx, vy, _ = engine.body_lin_vel[0].tolist()
         return f"vx {vx:+.2f} m/s, vy {vy:+.2f} m/s, yaw {engine.base_ang_vel[0, 2]:+.2f} rad/s"
+
+    def close(self) -> None:
+        pass
 
     def pose(self, model: mujoco.MjModel, data: mujoco.MjData) -> None:
         """Puts the robot's present pose into `data`, for a model compiled from `spec`."""

@@ -40,9 +40,9 @@ def record(player: Player, path: Path, seconds: float) -> None:
 
 
 def _strip_times(player: Player, seconds: float) -> Array:
-    """The whole of a course; or else about one stride, or one lap, once the robot is under way."""
+    """The whole of a course, or of an arm's work; or else about one stride, or one lap, once the robot is under way."""
     count = STRIP_COLUMNS * STRIP_ROWS
-    if player.crossing:
+    if player.crossing or player.centre is not None:
         return np.linspace(0, seconds, count + 2)[1:-1]
     cycle = 1 / natural_gait_hz(player.robot) if player.robot.feet else 5.0
     return min(seconds / 2, 3.0) + np.linspace(0, min(seconds / 2, cycle), count, endpoint=False)
@@ -60,6 +60,8 @@ class _Camera:
         self.height, view = high[2] - low[2], self.renderer.view
         view.azimuth, view.elevation = 115, -14
         view.distance = 9 * size if player.follows_point else max(2.3 * size, 1.8 * self.height)
+        if player.centre is not None:
+            view.azimuth, view.elevation, view.distance = 130, -28, 1.7 * size
         if player.crossing:  # from the side and further off, to show the ground's profile
             view.azimuth, view.distance = 100 + math.degrees(player.crossing.starts[0, 2]), 1.25 * view.distance
 
@@ -76,11 +78,11 @@ class _Camera:
         if player.follows_point:
             data.mocap_pos[0] = player.setpoint
         player.pose(self.renderer.model, data)
-        base = data.xpos[1]
+        base = data.xpos[1] if player.centre is None else player.centre
         self.renderer.view.lookat = base if player.follows_point else [*base[:2], player.floor + 0.55 * self.height]
         image = self.renderer.draw()
         asked = ", ".join(f"{control.name} {player.command[control.name]:+.2f}" for control in player.controls)
-        caption = f"{player.time:.2f} s    command: {asked}\n{player.status()}"
+        caption = f"{player.time:.2f} s    {'command: ' * bool(asked)}{asked}\n{player.status()}"
         ImageDraw.Draw(image).text((10, 8), caption, INK, ImageFont.load_default(18))
         return image
 

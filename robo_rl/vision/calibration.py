@@ -57,7 +57,7 @@ def fit_camera(views: Sequence[View], width: int, height: int) -> tuple[Pinhole,
 
 
 def _rough(views: Sequence[View], lens: Pinhole) -> tuple[Pinhole, Array, Array]:
-    """A first camera, and the box's place and axes in the hand. Each view's distance comes from its markers' size."""
+    """A first camera, and the box's place and axes in the hand. Distances come from the markers' size."""
     import cv2
 
     matrix = np.array([[lens.focal, 0, (lens.width - 1) / 2], [0, lens.focal, (lens.height - 1) / 2], [0, 0, 1]])

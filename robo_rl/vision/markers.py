@@ -50,9 +50,9 @@ class MarkedBox:
         self._detector = cv2.aruco.ArucoDetector(_dictionary(), options)
 
     def found(self, frame: Pixels) -> tuple[Array, Array]:
-        """The corners that are seen: (corner, 3) in the box's frame, and (corner, 2) in pixels. Doubles are left out."""
+        """The corners seen: (corner, 3) in the box's frame, and (corner, 2) in pixels. Doubles are left out."""
         quads, ids, _ = self._detector.detectMarkers(np.ascontiguousarray(frame[..., ::-1]))
-        numbers = [] if ids is None else np.ravel(ids).tolist()
+        numbers = [] if ids is None else [int(number) for number in np.ravel(ids)]
         seen = [(n, quad) for n, quad in zip(numbers, quads, strict=True) if n in FACES and numbers.count(n) == 1]
         points, pixels = [self.corners[n] for n, _ in seen], [np.reshape(quad, (4, 2)) for _, quad in seen]
         return np.array(points, float).reshape(-1, 3), np.array(pixels, float).reshape(-1, 2)

@@ -17,7 +17,7 @@ class OffPolicyConfig:
     batch: Annotated[int, Doc("steps an update; half are the operator's", 2, 65536)] = 256
     discount: Annotated[float, Doc("per control step", 0, 0.9999)] = 0.97
     lookahead: Annotated[int, Doc("steps of reward that count before a value is looked up", 1, 100)] = 3
-    updates_per_step: Annotated[float, Doc("the most updates for each recorded step", 0.01, 1000)] = 4.0
+    updates_per_step: Annotated[float, Doc("the most updates for each recorded step", 0.01, 1000)] = 2.0
     learning_rate: Annotated[float, Doc("of all networks", 1e-7, 1)] = 1e-3
     width: Annotated[int, Doc("of each network's two hidden layers", 2, 4096)] = 128
     imitation: Annotated[float, Doc("rlpd: weight of a pull toward the operator's actions", 0)] = 0.02

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robo_rl.policy.metadata import CommandField
 from robo_rl.tasks.arms.config import ArmConfig
 from robo_rl.tasks.arms.hand import Pose, at_most, seen_from, turned
 from robo_rl.tasks.arms.workcell import Workcell
@@ -32,7 +33,7 @@ class ArmController(Controller):
     """
 
     output = "joint_target"
-    command = ()
+    command: tuple[CommandField, ...] = ()
     chain: Tensor
     jaws: Tensor
     shut: Tensor

@@ -17,7 +17,7 @@ from robo_rl.tasks.arms.world import TableWorld
 from robo_rl.tasks.task import Reward, Task
 from robo_rl.tasks.tensors import squares
 
-STARTS = 2048  # poses that episodes begin from
+STARTS = (256, 2048)  # the fewest and the most poses that episodes begin from
 WAY_BACK_SECONDS = 12
 
 
@@ -38,7 +38,7 @@ class ArmTask(Task):
     def __init__(self, config: ArmConfig, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
         self.cell = Workcell(robot, config, self.name)
         super().__init__(config, self.cell.robot, rewards)
-        self._scratch["starts"] = self._starting_poses(min(STARTS, 8 * config.num_envs))
+        self._scratch["starts"] = self._starting_poses(min(max(8 * config.num_envs, STARTS[0]), STARTS[1]))
 
     def make_controller(self) -> ArmController:
         return self.controller_class(self.config, self.cell)

@@ -173,6 +173,6 @@ class Workcell:
 
     def _out_of_reach(self) -> InputError:
         return InputError(
-            f"robot '{self.robot.name}' cannot point its hand down at all of the area, on a table at z = 0 of its base. "
+            f"robot '{self.robot.name}' cannot point its hand down at all of the area, at z = 0 of its base. "
             "Give --area-x and --area-y where it can"
         )

@@ -1,0 +1,61 @@
+"""`robo-rl teach` in a process of its own, and a client that speaks the page's protocol."""
+
+import json
+import re
+import signal
+import time
+from contextlib import contextmanager
+
+from websockets.sync.client import connect
+
+from processes import started
+
+SMALL = ["--learner.width", 16, "--learner.batch", 32]
+
+
+@contextmanager
+def teaching(out, *words, task="lift"):
+    with started("teach", task, "--out", out, "--console-port", 0, *words, cwd=out.parent) as process:
+        line = process.stdout.readline()
+        assert line, process.stderr.read()
+        process.url = re.search(r"http://\S+", line)[0]
+        process.socket = process.url.replace("http", "ws").replace("/?", "/socket?")
+        yield process
+
+
+def finished(process):
+    process.send_signal(signal.SIGTERM)
+    out, error = process.communicate(timeout=90)
+    assert process.returncode == 0, error
+    return out + error
+
+
+class Client:
+    def __init__(self, link):
+        self.link, self.about, self.history, self.texts = link, json.loads(link.recv()), [], []
+
+    def send(self, kind, **fields):
+        self.link.send(json.dumps({"type": kind, **fields}))
+
+    def until(self, condition, driving=None, seconds=60):
+        """The first state that meets `condition`. Meanwhile it repeats the motion `driving`, or follows a leader."""
+        end = time.monotonic() + seconds
+        while True:
+            assert time.monotonic() < end, f"it never happened: {self.texts}"
+            message = json.loads(self.link.recv(30))
+            self.history = message.get("episodes", self.history)
+            self.texts += [message["text"]] if "text" in message else []
+            if message["type"] == "state":
+                if condition(message):
+                    return message
+                if driving:
+                    self.send("follow") if driving == "leader" else self.send("drive", motion=driving)
+
+    def hears(self, text):
+        return self.until(lambda _: any(text in heard for heard in self.texts))
+
+
+@contextmanager
+def client_of(process, **options):
+    with connect(process.socket, proxy=None, max_size=None, **options) as link:
+        yield Client(link)

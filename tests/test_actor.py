@@ -1,0 +1,225 @@
+"""The teaching loop tick by tick, on the simulator and its supervisor, with no clock."""
+
+import json
+import random
+from contextlib import closing, contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+import robo_rl
+from robo_rl.control.safety import Safety
+from robo_rl.errors import InputError
+from robo_rl.teaching import protocol
+from robo_rl.teaching.actor import Actor
+from robo_rl.teaching.classifier import load_classifier, train_classifier
+from robo_rl.teaching.controls import SILENCE, Controls
+from robo_rl.teaching.learner import Learner
+from robo_rl.teaching.lesson import Lesson
+from robo_rl.teaching.logbook import Logbook
+from robo_rl.teaching.rigs import SimRig
+
+UP = [0, 0, 1, 0, 0]
+
+
+@contextmanager
+def bench(out, policy=None, task="lift", safety=None, **settings):
+    lesson, controls = Lesson.begin(out, task, {"learner.width": 16, **settings}, policy, None, 1), Controls()
+    dataset = lesson.save(exists=False)
+    with (
+        closing(SimRig(lesson, safety or Safety(), lambda ended: None, 0)) as rig,
+        dataset.recording() as journal,
+        closing(Logbook(dataset, journal, controls.halt)) as logbook,
+    ):
+        actor = Actor(lesson, controls, logbook, None, can_teleport=True)
+        rig.begin(actor, lambda: None)
+
+        def tick(count=1, *steps, motion=None):
+            for step in steps:
+                controls.request(step)
+            for _ in range(count):
+                controls.drive(motion) if motion else controls.release()
+                rig.tick()
+            logbook.wait()
+            return actor.state
+
+        tick(5)
+        yield SimpleNamespace(
+            lesson=lesson, controls=controls, dataset=dataset, rig=rig, actor=actor, tick=tick, logbook=logbook
+        )
+
+
+def test_a_row_holds_the_policys_the_operators_and_the_executed_action(tmp_path):
+    """With a limit between them, each differs from the others."""
+    with bench(tmp_path / "run", safety=Safety(torque_share=0.3)) as it:
+        it.actor._policy = lambda features, memory: (torch.zeros(1, 5), memory[:, 6:12] + 0.01)
+        it.actor._steered = lambda motion, memory: memory[:, 6:12] + 0.09
+        it.tick(1, "practise")
+        it.tick(motion=UP)
+        it.tick()
+        it.tick(2, "reset")
+        rows = it.dataset.episode(0).columns
+    policy, operator, executed = (
+        (rows[f"{name}_action"] - rows["joint_pos"])[:, 0] for name in ("policy", "operator", "executed")
+    )
+    assert rows["intervention"].tolist() == [False, True, False, False]
+    assert (policy[1], operator[1], executed[1]) == pytest.approx((0.01, 0.09, 0.3 * 2.94 / 17.8), abs=1e-5)
+    assert executed[2] == pytest.approx(0.01, abs=1e-5) and np.isnan(operator[2])
+
+
+def test_learning_uses_what_was_executed(tmp_path):
+    with bench(tmp_path / "run") as it:
+        it.tick(3, "practise")
+        it.tick(4, motion=[0, 0, -0.6, 0, 0])
+        it.tick(2, "failure")
+        learner = Learner(it.lesson, it.dataset)
+        learner.read_episodes()
+        steps, rows = learner.replay.episodes[0], it.dataset.episode(0).columns
+    assert steps.by_operator.tolist() == [False] * 3 + [True] * 4
+    assert torch.equal(steps.action[:3], torch.tensor(rows["network_action"][:3]))
+    assert steps.action[3:, :3].numpy() == pytest.approx(np.array([[0, 0, -0.6]] * 4), abs=0.15)
+
+
+def test_a_takeover_and_its_end_each_take_effect_on_the_next_tick(tmp_path):
+    with bench(tmp_path / "run") as it:
+        assert [it.tick(1, "practise")["driver"], it.tick(motion=UP)["driver"], it.tick()["driver"]] == [
+            "policy",
+            "operator",
+            "policy",
+        ]
+
+
+def test_silence_in_a_takeover_holds_the_arm_and_does_not_hand_back(tmp_path):
+    with bench(tmp_path / "run") as it:
+        it.tick(2, "practise", motion=[1, 0, 0, 0, 0])
+        target = it.rig.supervisor.frame.command.joint_target.copy()
+        it.controls.takeover = it.controls.takeover._replace(heard=it.controls.takeover.heard - 1.1 * SILENCE)
+        it.rig.tick()
+        assert (it.tick(10)["mode"], it.actor.driver) == ("pause", "nobody")
+        assert it.rig.supervisor.frame.command.joint_target == pytest.approx(target, abs=1e-6)
+
+
+def test_an_emergency_stop_latches_and_keeps_the_episode(tmp_path):
+    with bench(tmp_path / "run") as it:
+        it.tick(4, "practise")
+        it.rig.stop("a test")
+        before = it.tick(5, motion=UP)["tick"]
+        assert it.rig.status() == ("safe", "a test") and it.tick(3, motion=UP)["tick"] == before
+        it.rig.arm()
+        assert it.tick(2)["mode"] == "pause" and it.rig.status()[0] == "run"
+        assert [(len(episode), episode.outcome) for episode in it.dataset] == [(3, "cut")]
+
+
+def test_a_discarded_episode_is_not_learned_from_and_can_be_restored(tmp_path):
+    with bench(tmp_path / "run") as it:
+        it.tick(3, "practise")
+        it.tick(2, "discard")
+        learner = Learner(it.lesson, it.dataset)
+        learner.read_episodes()
+        assert not len(learner.replay)
+        it.logbook.keep(0, True)
+        learner.read_episodes()
+        assert len(learner.replay) == 3
+
+
+def test_a_full_disk_pauses_and_says_so(tmp_path):
+    with bench(tmp_path / "run") as it:
+        (tmp_path / "run" / "dataset" / "under_way.journal").symlink_to("/dev/full")
+        it.tick(3, "practise")
+        assert it.tick()["mode"] == "pause" and "No space left" in it.controls.notes[-1][1]
+
+
+def test_scripted_resets_let_a_trained_policy_practise_unattended(tmp_path):
+    with bench(tmp_path / "run", "lift-so101", reset="scripted") as it:
+        it.rig._teleport = None  # only the arm may move the cube
+        it.tick(330, "practise")
+        episodes = list(it.dataset)
+    starts = np.array([episode.columns["object_pos"][0] for episode in episodes])
+    assert [episode.outcome for episode in episodes].count("success") >= 3
+    assert starts[:, 2].max() < 0.025 and np.ptp(starts[:, :2], axis=0).max() > 0.04
+
+
+@pytest.fixture(scope="module")
+def practised(tmp_path_factory):
+    """A run with eight episodes of a trained policy, whose successes a script has marked by their rewards."""
+    with bench(tmp_path_factory.mktemp("practised") / "run", "lift-so101") as it:
+        while len(it.dataset.numbers()) < 8:
+            it.tick(10, "practise")
+        for number, episode in enumerate(it.dataset):
+            it.logbook.label(number, int(episode.columns["reward"].argmax()) if episode.outcome == "success" else None)
+    return it
+
+
+def test_the_classifier_learns_from_marks_and_can_be_the_reward(practised, tmp_path):
+    report = train_classifier(practised.dataset, tmp_path / "classifier.safetensors", updates=120)
+    assert report["precision"] > 0.8 and report["recall"] > 0.6 and 0 < report["held_out"] < report["frames"]
+    with bench(tmp_path / "run", "lift-so101", reward="operator", seed=1) as it:
+        assert it.tick(70, "practise")["streak"] == 0 and it.actor.state["object"][2] > 0.06
+        it.actor.classifier, it.actor.reward_source = (
+            load_classifier(tmp_path / "classifier.safetensors", 6)[0],
+            "classifier",
+        )
+        it.tick(14)
+        assert [episode.outcome for episode in it.dataset] == ["success"]
+        with pytest.raises(InputError, match="Mark it in 4 or more"):
+            train_classifier(it.dataset, tmp_path / "other.safetensors")
+
+
+def test_iql_learns_from_a_stored_dataset_and_goes_on_from_there(practised, tmp_path, cli):
+    words = ["imitate", practised.lesson.path, "--out", tmp_path / "run", "--updates", 30]
+    assert "no demonstration or correction" in cli(*words)[2]
+    assert "is at 10 Hz" in cli(*words, "--control-hz", 20, "--learner.method", "iql")[2]
+    assert cli(*words, "--learner.method", "iql")[0] == 0
+    assert "is not empty" in cli(*words, "--learner.method", "iql")[2]
+    assert robo_rl.load_policy(tmp_path / "run").metadata.provenance["updates"] == 30
+    learner = Learner(Lesson.open(tmp_path / "run", 1), robo_rl.Dataset(tmp_path / "run"))
+    assert learner.method.updates == 30
+    with pytest.raises(InputError, match=r"cannot change 'learner\.width'"):
+        Lesson.open(tmp_path / "run", 1, "lift", {"learner.width": 8})
+
+
+@pytest.mark.parametrize("name", ["lift-so101", "lift-so101-camera", "push-so101"])
+def test_an_untaught_correction_is_one_file_that_acts_as_its_policy(tmp_path, name):
+    base = robo_rl.load_policy(name)
+    lesson = Lesson.begin(tmp_path / "run", base.metadata.task, {}, name, None, 16)
+    lesson.export(None, {}, tmp_path / "policy.onnx")
+    policy = robo_rl.load_policy(tmp_path / "policy.onnx")
+    inputs = {key: [values] for key, values in base.metadata.examples[0]["inputs"].items()} | policy.initial_state(1)
+    assert policy.inputs.keys() == base.inputs.keys()
+    assert policy.step(inputs)["joint_target"][0] == pytest.approx(
+        base.metadata.examples[0]["outputs"]["joint_target"], abs=0.03
+    )
+
+
+def test_any_message_is_either_sound_or_refused():
+    rng, accepted = random.Random(0), 0
+    values = [
+        None,
+        True,
+        0,
+        -1,
+        10**30,
+        0.5,
+        float("nan"),
+        "",
+        "object",
+        [],
+        {},
+        [0] * 5,
+        [2] * 5,
+        [True] * 5,
+        [float("nan")] * 5,
+    ]
+    for _ in range(5000):
+        names = rng.sample(["motion", "source", "episode", "row", "kept", "views"], rng.randrange(3))
+        message = {"type": rng.choice([*protocol.FIELDS, *values])} | {name: rng.choice(values) for name in names}
+        try:
+            parsed = protocol.parsed(json.dumps(message))
+        except InputError:
+            continue
+        accepted += 1
+        assert parsed.get("motion", [0] * 5) == [0] * 5 and parsed.get("episode", 0) == 0
+        assert parsed.keys() - {"type"} == protocol.FIELDS[parsed["type"]].keys()
+    assert accepted > 100

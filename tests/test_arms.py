@@ -1,0 +1,223 @@
+"""Arms: what is worked out for one, its controller, its world, and the shipped policies."""
+
+import mujoco
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import robo_rl
+from processes import QUICK, eventually
+from robo_rl.errors import InputError
+from robo_rl.learn.run_folder import RunFolder
+from robo_rl.robots.arm import find_arm
+from robo_rl.robots.feet import posed
+from robo_rl.robots.load import load_robot
+from robo_rl.tasks.arms.hand import quarter_turns
+from robo_rl.tasks.rotations import quat_from_turn, quat_product
+from support import ROOT, TINY, flags, make_task, mirrored
+
+SIX_AXIS = ROOT / "tests" / "robots" / "six_axis.urdf.xacro"
+
+
+@pytest.fixture(scope="module", params=["so101", SIX_AXIS], ids=["so101", "six_axis"])
+def lift(request):
+    return make_task("lift", robot=str(request.param), num_envs=32)
+
+
+@pytest.mark.parametrize("file", ["so101_new_calib.xml", "so101_new_calib.urdf"])
+def test_the_makers_files_give_the_built_in_hand(vendor, file):
+    ours, theirs = find_arm(load_robot("so101")), find_arm(load_robot(vendor(f"so101/{file}")))
+    assert (theirs.joints, theirs.gripper.joints) == ((0, 1, 2, 3, 4), (5,))
+    assert theirs.tip == pytest.approx(ours.tip, abs=1e-3)
+    assert theirs.axes == pytest.approx(ours.axes, abs=0.02)
+
+
+def test_sliding_fingers_are_found_without_names():
+    arm = find_arm(load_robot(SIX_AXIS))
+    assert arm.tip == pytest.approx([0, 0, 0.09], abs=1e-6)
+    assert np.abs(arm.axes[:, 0]) == pytest.approx([0, 1, 0], abs=1e-6)
+    assert arm.gripper.width == pytest.approx(0.081)
+    assert arm.gripper.opened_to(0.041)[0] == pytest.approx([0.02])
+
+
+def test_the_area_is_at_least_15_by_20_cm(lift):
+    assert np.ptp(lift.cell.area_x) > 0.1499 and np.ptp(lift.cell.area_y) > 0.1999
+
+
+def test_kinematics_and_sag_match_mujoco(lift):
+    cell, model = lift.cell, lift.robot.model
+    poses, chain = cell.safe_poses(20, torch.Generator().manual_seed(1)), list(cell.arm.joints)
+    found, body = cell.hand(poses[:, chain]), cell.arm.hand + 1
+    for index, pose in enumerate(poses.numpy()):
+        data, jacobian = posed(model, pose), np.zeros((6, model.nv))
+        tool = data.xpos[body] + data.xmat[body].reshape(3, 3) @ cell.table.tool
+        mujoco.mj_jac(model, data, jacobian[:3], jacobian[3:], tool, body)
+        mujoco.mj_forward(model, data)
+        assert found.pos[index].numpy() == pytest.approx(tool, abs=1e-5)
+        assert found.jacobian[index].numpy().T == pytest.approx(jacobian[:, chain], abs=1e-5)
+        assert found.sag[index].numpy() * lift.robot.kp[chain] == pytest.approx(data.qfrc_bias[chain], abs=0.01)
+
+
+def test_a_cube_looks_the_same_on_every_face():
+    yaw = torch.linspace(-3, 3, 7)[:, None]
+    upright, ahead = quat_from_turn(yaw * torch.tensor([0, 0, 1.0])), torch.tensor([[1.0, 0.0]])
+    for turn in (torch.zeros(3), *(torch.eye(3) * torch.pi / 2)):
+        lying = quat_product(upright, quat_from_turn(turn).expand(7, 4))
+        assert torch.allclose(quarter_turns(lying, ahead), torch.cat([(4 * yaw).cos(), (4 * yaw).sin()], 1), atol=1e-5)
+
+
+def steered(task, joints, action):
+    """One tick of an arm that follows its targets exactly."""
+    inputs = {name: values[:1].expand(len(joints), -1) for name, values in task.inputs().items()}
+    memory = task.controller.observe(inputs | {"joint_pos": joints - 1e-5, "applied_target": joints})[1]
+    return task.controller.act(action, memory)[0], memory
+
+
+def test_no_action_takes_the_tool_too_fast_or_into_the_table(lift):
+    lift.reset_ended()
+    cell, controller, generator = lift.cell, lift.controller, torch.Generator().manual_seed(0)
+    joints = cell.safe_poses(200, generator)[:, lift.robot.driven]
+    wild = 5 * torch.randn(200, 5, generator=generator) - torch.tensor([0, 0, 4, 0, 0])
+    for _ in range(200):
+        before, (joints, memory) = cell.hand(joints @ controller.chain).pos, steered(lift, joints, wild)
+        after = cell.hand(joints @ controller.chain).pos
+        assert (after - before).norm(dim=1).max() < 1.15 * lift.config.tool_speed * lift.dt
+        assert after[:, 2].min() > cell.low[2] - 0.004
+    assert ((after > cell.low - 1.5 * cell.cube) & (after < cell.high + 1.5 * cell.cube)).all(1).float().mean() > 0.97
+
+
+def test_the_action_is_recovered_from_the_targets(lift):
+    lift.reset_ended()
+    middle = torch.tensor([[sum(lift.cell.area_x) / 2, 0, 1.5 * lift.cell.cube]])
+    joints = lift.cell.whole(lift.cell.hand.reaching(lift.cell.ready[None], middle), torch.tensor([[0.5]]))
+    action = torch.rand(50, 5, generator=torch.Generator().manual_seed(0)) - 0.5
+    targets, memory = steered(lift, joints[:, lift.robot.driven].expand(50, -1), action)
+    assert (lift.controller.action_for(targets, memory) - action).abs().max() < 0.12
+
+
+def test_each_range_reaches_the_simulator(lift):
+    lift.running[:] = False
+    lift.reset_ended()
+    batch, world = lift.engine.batch, lift.world
+    fingers = [geom for geom, *_ in lift.engine._fingers]
+    varied = [batch.expand(name)[:, -1] for name in ("geom_size", "body_mass")]
+    varied += [batch.expand("geom_friction")[:, geom, 0] for geom in (-1, fingers[0])]
+    varied += [batch.expand(name)[:, fingers[-1]] for name in ("geom_pos", "geom_quat")]
+    varied += [
+        batch.expand("actuator_forcerange")[:, -1, 1] / lift.engine.motor_strength[:, lift.robot.driven[-1]].numpy()
+    ]
+    varied += [values.numpy() for values in (world.backlash, world.controls.fraction, world.object_bias, world.dropout)]
+    assert all(np.ptp(values, axis=0).max() > 0.02 * np.abs(values).max() for values in varied)
+    assert (world.sense()["object_pos"] - lift.engine.object_pos).abs().max() == pytest.approx(
+        0.004 * world.length, abs=0.0015
+    )
+
+
+def test_a_target_within_the_backlash_moves_nothing():
+    task = make_task("reach", randomize={"backlash": 0.02})
+    task.reset_ended()
+    before = task.world.engaged.clone()
+    task.world.step(before + 0.015)
+    assert torch.equal(task.world.engaged, before)
+    task.world.step(before + 0.05)
+    assert torch.allclose(task.world.engaged, before + 0.03)
+
+
+def test_push_is_its_own_mirror_image():
+    task = make_task("push", randomize={"object_bias": 0, "object_noise": 0})
+    seen, inputs = task.reset_ended(), {name: values.clone() for name, values in task.inputs().items()}
+    mirrors, flip = task.own_mirrors(), torch.tensor([-1, 1, 1, 1, -1, 1])
+    inputs["applied_target"] = inputs["joint_pos"] + 0.02
+    ready = torch.tensor(task.robot.default_pos, dtype=torch.float32) * (flip < 0)
+    other = {name: (inputs[name] - ready) * flip + ready for name in ("joint_pos", "applied_target")}
+    signs = {"object_pos": [1, -1, 1], "object_quat": [1, -1, 1, -1], "command": [1, -1, -1], "state": [1, -1]}
+    other |= {name: inputs[name] * torch.tensor(sign) for name, sign in signs.items()}
+    first, second = (task.controller.observe(each)[0] for each in (inputs, other))
+    size = first.shape[1]
+    assert len(mirrors.observation.sources) == seen.shape[1]
+    assert (mirrored(mirrors.observation.part(range(size)), first) - second).abs().median(0).values.max() < 0.05
+
+
+@pytest.mark.parametrize("task", ["reach", "lift", "push"])
+def test_shipped_policy_succeeds_from_any_safe_pose(task):
+    metrics, policy = robo_rl.check(f"{task}-so101", trials=16, seed=7).metrics, robo_rl.load_policy(f"{task}-so101")
+    assert metrics["success"].value > 0.8 and metrics["tool_speed"].passed
+    assert [*policy.outputs] == ["joint_target", "next_state"] and policy.metadata.drive == "servo"
+
+
+def test_lift_holds_by_friction_alone(cli):
+    code, out, _ = cli(
+        "check", "lift-so101", "--trials", 6, "--randomize", "finger_friction=0.01", "--randomize", "grip_torque=0.03"
+    )
+    assert code == 1 and "FAIL: success" in out
+
+
+def test_lift_works_on_the_makers_mesh_hulls(vendor):
+    assert robo_rl.check("lift-so101", vendor("so101/so101_new_calib.xml"), trials=12).metrics["success"].value > 0.8
+
+
+def test_a_run_resumes_exactly_on_a_users_arm(tmp_path):
+    (robot := tmp_path / "my arm.yaml").write_text(f"file: {SIX_AXIS}\nlift: {{object_size: 0.025}}")
+    whole = robo_rl.train("lift", robot, tmp_path / "whole", **TINY)
+    robo_rl.train("lift", robot, tmp_path / "parts", stop_after=1, **TINY)
+    robo_rl.train("lift", out=tmp_path / "parts", resume=True)
+    first, second = (RunFolder(tmp_path / name).load().state["networks.weights"] for name in ("whole", "parts"))
+    assert torch.equal(first, second)
+    assert robo_rl.load_policy(whole.policy).metadata.sensors["object_pos"]["size"] == [0.025] * 3
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["lift", "--robot", "go2"], "needs an arm"),
+        (["lift", "--engine", "native"], "no loose objects"),
+        (["lift", "--area-x", 0.5, 0.65], "cannot point its hand down"),
+        (["lift", "--object-size", 0.2], "the fingers open to"),
+        (["lift", "--camera"], "--teacher"),
+        (["reach", "--tool", 0, 0], "three numbers"),
+        (["reach", "--residual", "lift-so101"], "is for the task 'lift'"),
+    ],
+)
+def test_what_cannot_work_is_refused(cli, tmp_path, words, message):
+    code, _, error = cli("train", *words, "--out", tmp_path / "run", *flags(TINY))
+    assert code == 2 and message in error and not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("name", ["walk-go2", "fly-crazyflie", "lift-so101"])
+def test_a_residual_starts_as_its_policy_and_ends_in_one_file(tmp_path, name):
+    base, task = robo_rl.load_policy(name), name.partition("-")[0]
+    results = [
+        robo_rl.train(task, out=tmp_path / str(rate), residual=name, **TINY | {"ppo.learning_rate": rate})
+        for rate in (0, 0.05)
+    ]
+    gaps = []
+    for policy in (robo_rl.load_policy(result.policy) for result in results):
+        state, gap = policy.initial_state(1), 0.0
+        for example in base.metadata.examples:
+            (output, given), (_, state["state"]) = policy.step(
+                {k: [v] for k, v in example["inputs"].items()} | state
+            ).items()
+            gap = max(gap, np.abs(given[0] - example["outputs"][output]).mean() / np.abs(given).mean())
+        gaps.append(gap)
+    assert gaps[0] < 0.01 and gaps[1] > 1.5 * gaps[0]
+
+
+def test_play_films_an_arm(tmp_path):
+    robo_rl.play("push-so101", video=tmp_path / "push.png", seconds=3)
+    red, green, blue = np.asarray(Image.open(tmp_path / "push.png"), int).reshape(-1, 3).T
+    assert ((red > 2 * green) & (red > 2 * blue)).sum() > 1000  # the block
+
+
+def test_deploy_lifts_the_cube_on_the_sim_driver(tmp_path):
+    with robo_rl.Deployment("lift-so101", "sim", record=tmp_path / "run.mcap", safety=QUICK) as robot:
+        robot.arm()
+        assert robot.wait_for("hold", 20)
+        robot.start()
+        eventually(lambda: robot.snapshot().reading.object_pos[2] > 0.07)
+    assert not robot.status.tripped
+
+
+def test_only_an_arms_ranges_can_be_changed():
+    with pytest.raises(InputError, match="set their own conditions"):
+        robo_rl.check("walk-go2", randomize={"mass": 2})
