@@ -153,7 +153,7 @@ def practised(tmp_path_factory):
 
 
 def test_the_classifier_learns_from_marks_and_can_be_the_reward(practised, tmp_path):
-    report = train_classifier(practised.dataset, tmp_path / "classifier.safetensors", updates=120)
+    report = train_classifier(practised.dataset, tmp_path / "classifier.safetensors", updates=200)
     assert report["precision"] > 0.8 and report["recall"] > 0.6 and 0 < report["held_out"] < report["frames"]
     with bench(tmp_path / "run", "lift-so101", reward="operator", seed=1) as it:
         assert it.tick(70, "practise")["streak"] == 0 and it.actor.state["object"][2] > 0.06

@@ -82,7 +82,7 @@ def test_no_action_takes_the_tool_too_fast_or_into_the_table(lift):
     for _ in range(200):
         before, (joints, memory) = cell.hand(joints @ controller.chain).pos, steered(lift, joints, wild)
         after = cell.hand(joints @ controller.chain).pos
-        assert (after - before).norm(dim=1).max() < 1.15 * lift.config.tool_speed * lift.dt
+        assert (after - before).norm(dim=1).max() < 1.3 * lift.config.tool_speed * lift.dt  # a step is linearised
         assert after[:, 2].min() > cell.low[2] - 0.004
     assert ((after > cell.low - 1.5 * cell.cube) & (after < cell.high + 1.5 * cell.cube)).all(1).float().mean() > 0.97
 

@@ -57,11 +57,12 @@ def test_markers_give_the_pose_on_the_table_and_above_it(scene):
 
 def test_the_command_calibrates_a_camera_while_the_limp_arm_is_moved(scene, tmp_path, monkeypatch, cli):
     rng = np.random.default_rng(1)
-    poses = rng.uniform([-0.5, -0.3, -0.2, -0.3, -1.5, 0.2], [0.5, 0.3, 0.5, 0.9, 1.5, 0.2], (30, 6))
+    poses = rng.uniform([-0.5, -1.0, -0.3, -0.5, -1.5, 0.2], [0.5, 0.4, 0.3, 0.6, 1.5, 0.2], (30, 6))
+    poses[:, 2] += 0.4 - poses[:, 1]  # so that the hand stays in the picture
     frames, shown, done = [scene.frame_holding(pose) for pose in poses], [0], threading.Event()
     port, calibration = tmp_path / "port", tmp_path / "arm.json"
     emulator = FeetechEmulator(FeetechEmulation(port=str(port), calibration=str(calibration)))
-    emulator.plant.step = lambda steps: emulator.plant.set_joints(poses[shown[0]], 0 * poses[0])  # a hand holds it
+    emulator._drive = lambda: emulator.plant.set_joints(poses[shown[0]], 0 * poses[0])  # a hand holds it
 
     class Filming(SimpleNamespace):
         latest = property(lambda self: (time.monotonic(), frames[shown[0]]))
@@ -69,11 +70,12 @@ def test_the_command_calibrates_a_camera_while_the_limp_arm_is_moved(scene, tmp_
     def move():
         began = time.monotonic()
         while not done.is_set():
-            shown[0] = int((time.monotonic() - began) / 0.45) % len(poses)
+            shown[0] = int((time.monotonic() - began) / 0.6) % len(poses)
             emulator.turn()
 
     monkeypatch.setattr(camera_calibration, "Camera", lambda source: Filming(close=lambda: None))
-    monkeypatch.setattr(camera_calibration, "STILL_TIME", 0.2)
+    monkeypatch.setattr(camera_calibration, "STILL_TIME", 0.3)
+    monkeypatch.setattr(camera_calibration, "PATIENCE", 15)
     monkeypatch.chdir(tmp_path)
     (mover := threading.Thread(target=move)).start()
     try:

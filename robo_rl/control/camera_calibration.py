@@ -15,14 +15,11 @@ from robo_rl.errors import InputError
 from robo_rl.files import PathLike, output_file, write_atomically
 from robo_rl.policy.runtime import load_policy
 from robo_rl.quaternions import rotated
-from robo_rl.vision.calibration import LEAST_VIEWS, View, fit_camera
+from robo_rl.vision.calibration import LEAST_VIEWS, View, fit_camera, lacking
 from robo_rl.vision.cameras import Camera
 
-STILL_TIME, STILL, NEW = (
-    0.4,
-    0.01,
-    0.15,
-)  # s; and rad of any joint within which it rests, and beyond which a pose is new
+STILL_TIME = 0.6  # s
+STILL, NEW = 0.01, 0.15  # rad of any joint: within which the arm rests, and beyond which a pose is new
 PATIENCE = 120.0  # s without a new pose
 FRESH = 0.2  # s
 
@@ -63,15 +60,17 @@ def calibrate_camera(
     ):
         say(f"Fix the marked box between the fingers. Move the arm by hand to {poses} poses, and rest in each.")
         resting, since, last_view = np.inf, time.monotonic(), time.monotonic()
-        while len(views) < poses and time.monotonic() - last_view < PATIENCE:
+        while (len(views) < poses or lacking(views)) and time.monotonic() - last_view < PATIENCE:
             time.sleep(0.03)
             now, reading, (filmed, frame) = time.monotonic(), arm.snapshot().reading, source.latest
             joints = reading.joint_pos.copy()
             if np.abs(joints - resting).max() > STILL or now - min(filmed, reading.heard.min()) > FRESH:
                 resting, since = joints, now  # type: ignore[assignment]
+            if now - since < STILL_TIME / 2:  # from the middle of the rest, as the camera and the joints lag unequally
+                picture = frame
             if now - since < STILL_TIME or any(np.abs(joints - old).max() < NEW for old in taken):
                 continue
-            points, pixels = box.found(frame)
+            points, pixels = box.found(picture)
             if len(points):
                 pose = body.parts[0].pose.then(body.poses(dict(zip(arm.hardware.joints, joints, strict=True)))[hand])
                 views.append(
@@ -79,7 +78,8 @@ def calibrate_camera(
                 )
                 taken.append(joints)
                 last_view = now
-                say(f"pose {len(views)} of {poses}")
+                lack = len(views) >= poses and lacking(views)
+                say(f"More are needed: {lack}" if lack else f"pose {len(views)} of {max(poses, len(views))}")
         height, width, _ = source.latest[1].shape
     pinhole, error = fit_camera(views, width, height)
     write_atomically(path, pinhole.as_json())

@@ -11,7 +11,7 @@ from robo_rl.judge.table import TableSimulation
 from robo_rl.robots.description import GRAVITY
 
 TRIALS = 200
-HOLD_SECONDS, TOP_SPEED = 1.0, 0.3
+HOLD_SECONDS, KEEP_SECONDS, TOP_SPEED = 1.0, 4.0, 0.3
 # Seconds allowed, the share that must succeed, and what that means.
 RULES = {
     "reach": (12.0, 0.99, "within 1 cm for the last second of"),
@@ -37,7 +37,8 @@ def judge(simulation: TableSimulation, on_progress: Callable[[float], None]) -> 
     succeeded = held.any(0) if simulation.task.name == "lift" else held[-1]
     first = np.where(succeeded, achieved.argmax(0) * simulation.dt, seconds)
     weight = simulation.robot.mass * GRAVITY
-    dropped = Metric(float((succeeded & ~held[-1]).mean()), "max", 0.05, "share", "of trials: lifted, but not kept up")
+    slipped = [not up[start:][: simulation.ticks(KEEP_SECONDS)].all() for up, start in zip(achieved.T, held.argmax(0), strict=True)]
+    dropped = Metric(float((succeeded & slipped).mean()), "max", 0.05, "share", "of trials: lifted, but down again within 4 s")
     return {
         "success": Metric(
             float(succeeded.mean()),

@@ -137,8 +137,9 @@ def _learner_for(config: Config) -> Any:
 
 class Session:
     def __init__(self, kind: type[Task], config: Config, robot: Robot, rewards: Sequence[Reward]) -> None:
+        learner = _learner_for(config)
         self.config, self.task = config, kind(config, robot, rewards)
-        self.learner: PPO = _learner_for(config)(self.task, config.ppo, config.seed)
+        self.learner: PPO = learner(self.task, config.ppo, config.seed)
         self.history: list[Metrics] = []
         self._robot_digest = _digest(robot)
         ground = self.task.make_terrain() if _is_file("terrain", getattr(config, "terrain", None)) else None

@@ -54,7 +54,7 @@ class LiftController(ArmController):
         offset = torch.cat([seen_from(offset, frame), offset[:, 2:]], 1)
         opening = [self.openness(inputs[name]) for name in ("joint_pos", "applied_target")]
         turn = self.turn_to_grasp(inputs["joint_pos"], pose, inputs["object_quat"])
-        seen = [at_most(offset, 4.0), (2 * offset).tanh(), turn, (4 * turn).tanh()]
+        seen = [at_most(offset, 4.0), (2 * offset).tanh(), turn.clamp(-0.8, 0.8), (4 * turn).tanh()]
         return frame, [*seen, *opening, 4 * (opening[0] - opening[1]), seen_from(pose.righting, frame)]
 
     def turn_to_grasp(self, joint_pos: Tensor, pose: Pose, object_quat: Tensor) -> Tensor:

@@ -194,7 +194,7 @@ class Actor:
         return scene is not None and bool(self.cell.is_lost(torch.tensor(scene)[None]))
 
     def _record(self, row: dict[str, Any], reward: bool, ending: str | None) -> None:
-        self._pending = {name: np.array(values) for name, values in row.items()}
+        self._pending = {name: np.asarray(values).copy() for name, values in row.items()}
         self.rows, self.streak, dt = self.rows + 1, (self.streak + 1) * reward, self.controller.dt
         if not ending:
             is_over = self.rows * dt >= self.lesson.config.episode_seconds and not self.streak

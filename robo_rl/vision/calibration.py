@@ -20,15 +20,23 @@ class View(NamedTuple):
     pixels: Array
 
 
-def fit_camera(views: Sequence[View], width: int, height: int) -> tuple[Pinhole, float]:
-    """The camera, and the corners' typical error in metres. How the box sits in the hand is found along with it."""
+def lacking(views: Sequence[View]) -> str | None:
+    """Why these views would not settle the camera, and the fix."""
     if len(views) < LEAST_VIEWS:
-        raise InputError(f"the markers were seen in {len(views)} poses, and {LEAST_VIEWS} are needed. Show more")
+        return f"the markers were seen in {len(views)} poses, and {LEAST_VIEWS} are needed. Show more"
     places, turns = np.array([view.hand_pos for view in views]), np.array([view.hand_axes for view in views])
     if np.linalg.svd(places - places.mean(0))[1][-1] < LEAST_SPREAD * len(views) ** 0.5:
-        raise InputError("the poses lie nearly in one plane. Move the hand further: sideways, forward and up")
+        return "the poses lie nearly in one plane. Move the hand further: sideways, in and out, and up"
     if np.linalg.svd(turns.mean(0))[1][0] > np.cos(LEAST_TURN):
-        raise InputError("the hand kept nearly one direction. Tilt and turn it between poses")
+        return "the hand kept nearly one direction. Tilt and turn it between poses"
+    return None
+
+
+def fit_camera(views: Sequence[View], width: int, height: int) -> tuple[Pinhole, float]:
+    """The camera, and the corners' typical error in metres. How the box sits in the hand is found along with it."""
+    if lack := lacking(views):
+        raise InputError(lack)
+    places, turns = np.array([view.hand_pos for view in views]), np.array([view.hand_axes for view in views])
     owners = np.concatenate([np.full(len(view.points), index) for index, view in enumerate(views)])
     points, pixels = (np.vstack([getattr(view, name) for view in views]) for name in ("points", "pixels"))
     tries = []
