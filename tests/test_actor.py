@@ -3,6 +3,7 @@
 import json
 import random
 from contextlib import closing, contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -101,6 +102,38 @@ def test_silence_in_a_takeover_holds_the_arm_and_does_not_hand_back(tmp_path):
         assert it.rig.supervisor.frame.command.joint_target == pytest.approx(target, abs=1e-6)
 
 
+def test_after_a_pause_the_operator_must_let_go_first(tmp_path):
+    with bench(tmp_path / "run") as it:
+        it.tick(3, "practise", motion=UP)
+        it.controls.halt(None)
+        assert it.tick(3, motion=UP)["driver"] == "nobody"
+        it.tick()
+        assert it.tick(3, motion=UP)["driver"] == "operator"
+        it.tick(2, "practise")
+        it.tick(2, "failure")
+        assert [(len(episode), episode.outcome) for episode in it.dataset] == [(3, "cut"), (3, "failure")]  # no gap
+
+
+def test_the_arm_follows_a_leaders_changes_and_not_its_pose(tmp_path):
+    with bench(tmp_path / "run") as it:
+        joints, start = it.lesson.task.robot.default_pos + np.array([0.5, 0, 0, 0, 0, 0]), np.array(it.tick(20)["tool"])
+        it.actor.leader, ends = SimpleNamespace(joints=lambda: joints), []
+        for turn in (0.0, 0.1 * np.sign(start[1])):
+            joints[0] += turn
+            for _ in range(12):
+                it.controls.drive(None)
+                it.rig.tick()
+            ends.append(np.linalg.norm(it.actor.state["tool"] - start))
+    assert ends[0] < 0.008 and 0.012 < ends[1] < 0.03
+
+
+def test_a_script_never_takes_the_arm_from_an_operator(tmp_path):
+    with bench(tmp_path / "run", reset="scripted", episode_seconds=1) as it:
+        assert it.tick(20, "demonstrate", motion=UP)["rows"] == 20
+        it.tick(15, motion=UP)
+        assert (it.tick(3)["stage"], it.actor.driver) == ("waiting", "nobody")
+
+
 def test_an_emergency_stop_latches_and_keeps_the_episode(tmp_path):
     with bench(tmp_path / "run") as it:
         it.tick(4, "practise")
@@ -131,6 +164,18 @@ def test_a_full_disk_pauses_and_says_so(tmp_path):
         assert it.tick()["mode"] == "pause" and "No space left" in it.controls.notes[-1][1]
 
 
+def test_an_episode_that_could_not_be_written_is_kept_apart_from_the_next(tmp_path, monkeypatch):
+    with bench(tmp_path / "run") as it:
+        it.tick(3, "practise")
+        with monkeypatch.context() as patch:
+            patch.setattr(it.dataset, "add", lambda episode: Path("/dev/full").write_text("x"))
+            it.tick(3, "failure")
+        it.controls.halted = False
+        it.tick(2, "practise")
+        it.tick(2, "success")
+        assert [episode.outcome for episode in it.dataset][0 :: len(it.logbook.history()) - 1] == ["failure", "success"]
+
+
 def test_scripted_resets_let_a_trained_policy_practise_unattended(tmp_path):
     with bench(tmp_path / "run", "lift-so101", reset="scripted") as it:
         it.rig._teleport = None  # only the arm may move the cube
@@ -153,18 +198,20 @@ def practised(tmp_path_factory):
 
 
 def test_the_classifier_learns_from_marks_and_can_be_the_reward(practised, tmp_path):
-    report = train_classifier(practised.dataset, tmp_path / "classifier.safetensors", updates=200)
+    report = train_classifier(
+        practised.dataset, practised.lesson.controller, tmp_path / "classifier.safetensors", updates=150
+    )
     assert report["precision"] > 0.8 and report["recall"] > 0.6 and 0 < report["held_out"] < report["frames"]
     with bench(tmp_path / "run", "lift-so101", reward="operator", seed=1) as it:
         assert it.tick(70, "practise")["streak"] == 0 and it.actor.state["object"][2] > 0.06
-        it.actor.classifier, it.actor.reward_source = (
-            load_classifier(tmp_path / "classifier.safetensors", 6)[0],
+        it.actor.referee.classifier, it.actor.referee.source = (
+            load_classifier(tmp_path / "classifier.safetensors", it.lesson.controller)[0],
             "classifier",
         )
         it.tick(14)
         assert [episode.outcome for episode in it.dataset] == ["success"]
         with pytest.raises(InputError, match="Mark it in 4 or more"):
-            train_classifier(it.dataset, tmp_path / "other.safetensors")
+            train_classifier(it.dataset, it.lesson.controller, tmp_path / "other.safetensors")
 
 
 def test_iql_learns_from_a_stored_dataset_and_goes_on_from_there(practised, tmp_path, cli):

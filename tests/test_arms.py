@@ -55,7 +55,7 @@ def test_kinematics_and_sag_match_mujoco(lift):
         mujoco.mj_jac(model, data, jacobian[:3], jacobian[3:], tool, body)
         mujoco.mj_forward(model, data)
         assert found.pos[index].numpy() == pytest.approx(tool, abs=1e-5)
-        assert found.jacobian[index].numpy().T == pytest.approx(jacobian[:, chain], abs=1e-5)
+        assert pytest.approx(jacobian[:, chain], abs=1e-5) == found.jacobian[index].numpy().T
         assert found.sag[index].numpy() * lift.robot.kp[chain] == pytest.approx(data.qfrc_bias[chain], abs=0.01)
 
 
@@ -80,7 +80,7 @@ def test_no_action_takes_the_tool_too_fast_or_into_the_table(lift):
     joints = cell.safe_poses(200, generator)[:, lift.robot.driven]
     wild = 5 * torch.randn(200, 5, generator=generator) - torch.tensor([0, 0, 4, 0, 0])
     for _ in range(200):
-        before, (joints, memory) = cell.hand(joints @ controller.chain).pos, steered(lift, joints, wild)
+        before, (joints, _) = cell.hand(joints @ controller.chain).pos, steered(lift, joints, wild)
         after = cell.hand(joints @ controller.chain).pos
         assert (after - before).norm(dim=1).max() < 1.3 * lift.config.tool_speed * lift.dt  # a step is linearised
         assert after[:, 2].min() > cell.low[2] - 0.004

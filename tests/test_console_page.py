@@ -116,7 +116,8 @@ def test_touch_and_gamepad_take_over(console, page):
     shows(page, "The policy is driving")
 
     # Chromium has no way to plug a gamepad in, so this one is made up.
-    page.evaluate("""window.pad = {axes: [0, 0, 0, 1], buttons: [...Array(16)].map((_, i) => ({pressed: i == 5, value: 0}))};
+    page.evaluate("""window.pad = {axes: [0, 0, 0, 1],
+        buttons: [...Array(16)].map((_, i) => ({pressed: i == 5, value: 0}))};
         navigator.getGamepads = () => [null, pad]""")
     shows(page, "You are driving")
     eventually(lambda: tool_of(console)[2] < 0.06)

@@ -158,7 +158,9 @@ def test_a_real_arm_waits_to_be_armed_and_follows_a_leader(tmp_path):
             client.until(lambda state: state["safety"] == "run" and "tool" in state)
             client.send("demonstrate")
             client.until(lambda state: state["tool"][1] > 0.05 and state["tool"][2] < 0.15, LEFT)
-            client.until(lambda state: abs(state["tool"][1]) < 0.01, "leader")  # which rests straight ahead
+            client.send("release")
+            rows = client.until(lambda state: state["driver"] == "nobody")["rows"]
+            assert client.until(lambda state: state["rows"] > rows + 10, "leader")["tool"][1] > 0.04  # it has not moved
             client.send("success")
             client.until(lambda _: client.history, "leader")
             client.send("stop")
@@ -166,6 +168,8 @@ def test_a_real_arm_waits_to_be_armed_and_follows_a_leader(tmp_path):
             finished(process)
     episode = robo_rl.Dataset(tmp_path / "run").episode(0)
     assert episode.outcome == "success" and episode.columns["image"].shape[1:] == (64, 64, 3)
+    with pytest.raises(robo_rl.InputError, match="a real robot's"):
+        robo_rl.teach("lift", out=tmp_path / "run", resume=True, console_port=0)
 
 
 @pytest.mark.parametrize(

@@ -55,12 +55,13 @@ def add_teach_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str
         _add_lesson_settings(parser, next((word for word in arguments if word in ARM_TASKS), "lift"), live=True)
 
 
-def _report(taught: "Taught", task: str) -> int:
+def _report(taught: "Taught", task: str, driver: str | None = None) -> int:
     show(
         f"Wrote {taught.policy} from {taught.episodes} episodes ({taught.minutes:.1f} min), {taught.updates:,} updates"
     )
     show(f"Judge it: robo-rl check {shlex.quote(str(taught.policy))}")
-    show(f"Teach it more: robo-rl teach {task} --out {shlex.quote(str(taught.policy.parent))} --resume")
+    rig = f" --driver {shlex.quote(driver)}, with its flags" if driver else ""
+    show(f"Teach it more: robo-rl teach {task} --out {shlex.quote(str(taught.policy.parent))} --resume{rig}")
     return 0
 
 
@@ -85,7 +86,7 @@ def teach(options: argparse.Namespace) -> int:
         **{name: getattr(options, name) for name in plain},
         **flags.given_settings(options),
     )
-    return _report(taught, options.task)
+    return _report(taught, options.task, options.driver)
 
 
 def add_imitate_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:

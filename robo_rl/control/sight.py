@@ -86,6 +86,10 @@ class Sight:
             )
         return None
 
+    def is_object_hidden(self) -> bool:
+        """Whether its pose is a remembered one."""
+        return bool(self.options.table) and time.monotonic() - self._object[0] > self.options.frame_timeout
+
     def read(self, image_size: int | None) -> dict[str, Any]:
         """The newest of each input, without a batch axis. The object is left out until it has been seen."""
         found = dict(zip(("object_pos", "object_quat"), self._object[1] or (), strict=False))

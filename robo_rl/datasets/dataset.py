@@ -119,6 +119,7 @@ class Journal:
     def __init__(self, dataset: Dataset) -> None:
         self.dataset, self._path = dataset, dataset.path / "under_way.journal"
         self._rows: list[Episode] = []
+        self._unwritten: list[Episode] = []  # finished while the disk was full
         self.set_aside = self._recover()  # the file that now holds an episode which a crash cut short
 
     def append(self, row: Mapping[str, Any]) -> None:
@@ -128,8 +129,14 @@ class Journal:
             file.write(len(content).to_bytes(8, "little") + content)
 
     def finish(self, outcome: Outcome) -> int | None:
-        """The episode's number; None if it had no rows."""
-        number = self.dataset.add(_joined(self._rows, outcome)) if self._rows else None
+        """The episode's number; None if it had no rows. One that can't be written now is tried again with the next."""
+        rows, self._rows, number = self._rows, [], None
+        if rows:
+            (episode := _joined(rows, outcome)).require_fit(self.dataset.layout)
+            self._unwritten.append(episode)
+        while self._unwritten:
+            number = self.dataset.add(self._unwritten[0])
+            del self._unwritten[0]
         self.drop()
         return number
 

@@ -37,8 +37,13 @@ def judge(simulation: TableSimulation, on_progress: Callable[[float], None]) -> 
     succeeded = held.any(0) if simulation.task.name == "lift" else held[-1]
     first = np.where(succeeded, achieved.argmax(0) * simulation.dt, seconds)
     weight = simulation.robot.mass * GRAVITY
-    slipped = [not up[start:][: simulation.ticks(KEEP_SECONDS)].all() for up, start in zip(achieved.T, held.argmax(0), strict=True)]
-    dropped = Metric(float((succeeded & slipped).mean()), "max", 0.05, "share", "of trials: lifted, but down again within 4 s")
+    slipped = [
+        not up[start:][: simulation.ticks(KEEP_SECONDS)].all()
+        for up, start in zip(achieved.T, held.argmax(0), strict=True)
+    ]
+    dropped = Metric(
+        float((succeeded & slipped).mean()), "max", 0.05, "share", "of trials: lifted, but down again within 4 s"
+    )
     return {
         "success": Metric(
             float(succeeded.mean()),

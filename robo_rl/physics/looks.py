@@ -17,8 +17,8 @@ Pattern = Callable[[np.random.Generator], Array]  # from 0 to 1; it tiles
 def _clouds(rng: np.random.Generator) -> Array:
     rates = np.fft.fftfreq(TEXTURE_SIZE)
     falloff = (np.hypot(rates[:, None], rates) + 0.01) ** -rng.uniform(0.5, 2.5)
-    values = np.fft.ifft2(np.fft.fft2(rng.normal(size=falloff.shape)) * falloff).real.astype(float)
-    return (values - values.min()) / np.ptp(values)
+    values = np.fft.ifft2(np.fft.fft2(rng.normal(size=falloff.shape)) * falloff).real
+    return np.asarray((values - values.min()) / np.ptp(values), float)
 
 
 def _checks(rng: np.random.Generator) -> Array:

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -15,29 +14,19 @@ from robo_rl.judge.arm import HOLD_SECONDS
 from robo_rl.learn.graphs import SEEN
 from robo_rl.learn.offpolicy.actors import features_of
 from robo_rl.robots.description import Array
-from robo_rl.teaching.classifier import Classifier
 from robo_rl.teaching.controls import SILENCE, Controls
 from robo_rl.teaching.leader import Leader
 from robo_rl.teaching.lesson import Lesson
 from robo_rl.teaching.logbook import Logbook
+from robo_rl.teaching.referee import Referee, Sensed
 from robo_rl.teaching.scripts import Grip, motion_toward, putting_back
-from robo_rl.vision.cameras import Pixels
 from robo_rl.vision.images import as_input
 
 Mode = Literal["pause", "demonstrate", "practise"]
 # An episode is followed by a tick in which its last target goes out, and then by a reset or a wait for one.
 Stage = Literal["episode", "ended", "teleport", "resetting", "waiting"]
 ENDINGS: dict[str, Outcome] = {"success": "success", "failure": "failure", "reset": "cut", "discard": "cut"}
-
-
-@dataclass(frozen=True)
-class Sensed:
-    """One tick's readings, with joints in the dataset's order."""
-
-    inputs: dict[str, Array]  # as the policy file has them, without the batch axis
-    image: Pixels | None
-    scene: Array | None  # the object's position and quaternion as a person would see them, if they are known
-    blind: str | None = None  # why the policy can't rely on its inputs now
+OVERTIME = 3  # times its length, for an episode that the operator is driving or that is about to succeed
 
 
 class Actor:
@@ -47,22 +36,24 @@ class Actor:
         self.lesson, self.controls, self.logbook, self.leader = lesson, controls, logbook, leader
         self.controller, self.cell = lesson.controller, lesson.task.cell
         self.teleports = can_teleport and lesson.config.reset == "auto"
-        self.can_teleport, self.reward_source = can_teleport, str(lesson.config.reward)
-        self.network, self.classifier = lesson.new_actor(None), None  # others replace them, whole
+        self.can_teleport, self.referee = can_teleport, Referee(lesson.task, lesson.config.reward)
+        self.network = lesson.new_actor(None)  # another thread replaces it, whole
         self.mode: Mode = "pause"
         self.stage: Stage = "episode"
         self.ticks = self.rows = self.streak = 0
+        self.astray = False
         self.driver, self.state = "nobody", {"tick": -1}  # for the console
         seed = [lesson.task.config.seed, len(logbook.history())]
         self._rng = np.random.default_rng(seed)
         self._generator = torch.Generator().manual_seed(int(self._rng.integers(2**32)))
         self._pending: dict[str, Any] | None = None  # a row that lacks only its executed action
         self._ending: tuple[Outcome, bool] = ("cut", False)
+        self._was_paused = False  # in this episode
+        self._leader_offset: Grip | None = None
         self._script: Iterator[Array] = iter(())
         self._new_goal()
         self._forget()
 
-    classifier: Classifier | None
     state: dict[str, Any]
 
     def _forget(self) -> None:
@@ -74,7 +65,9 @@ class Actor:
 
     def interrupt(self) -> None:
         """The robot has gone safe, so the last target may never have gone out."""
-        self._pending, self.mode, self.driver, self.controls.takeover = None, "pause", "nobody", None
+        self._pending, self.mode, self.driver = None, "pause", "nobody"
+        self.controls.halt(None)
+        self.controls.halted = False
         self.controls.requests()
         if self.rows:
             self.logbook.finish(*self._ending if self.stage == "ended" else ("cut", False))
@@ -113,14 +106,24 @@ class Actor:
             if practises
             else (torch.full((1, self.controller.action_size), math.nan), nothing)
         )
+        self.astray = bool(self.controller.astray(memory))
         by_operator = nothing if motion is None else self._steered(motion, memory)
+        if motion is not None and self.astray and not motion.any():  # the way back waits for a direction
+            by_operator = values["applied_target"]
         self.driver = "operator" if motion is not None else "policy" if practises else "nobody"
         target = by_policy if self.driver == "policy" else by_operator if motion is not None else self._idle(memory)
         if self.driver != "policy":
             self._forget()
 
+        if self._was_paused and self.rows and self.stage == "episode":  # the scene may have changed unrecorded
+            if ending:
+                self.stage, self._ending = "ended", (ENDINGS[ending], ending == "discard")
+            elif self.driver != "nobody":
+                self.logbook.finish("cut")
+                self.rows = self.streak = 0
+        self._was_paused = self.mode == "pause" or (self._was_paused and self.driver == "nobody")
         if self.stage == "episode" and (ending or (self.mode != "pause" and self.driver != "nobody")):
-            reward = ending == "success" or self._goal_holds(sensed)
+            reward = ending == "success" or self.referee.goal_holds(sensed, self._grip.pos, self.command)
             row = {**sensed.inputs, "reward": reward, "intervention": motion is not None, "network_action": action[0]}
             row |= {"policy_action": by_policy[0], "operator_action": by_operator[0]}
             row |= {name: values[name][0] for name in (*SEEN, "command") if name in values}
@@ -143,6 +146,7 @@ class Actor:
         return ending
 
     def _operator_motion(self, takeover: Any) -> Array | None:
+        offset, self._leader_offset = self._leader_offset, None
         if takeover is None:
             return None
         if time.monotonic() - takeover.heard > SILENCE and not self.lesson.config.lockstep:
@@ -151,7 +155,9 @@ class Actor:
             return takeover.motion
         elif self.leader and (joints := self.leader.joints()) is not None:
             aimed = Grip.of(self.controller, self._sensed.inputs["applied_target"])
-            return motion_toward(self.controller, aimed, Grip.of(self.controller, joints))
+            led = Grip.of(self.controller, joints)
+            self._leader_offset = offset or aimed.plus(led, -1)  # it follows the leader's changes, not its pose
+            return motion_toward(self.controller, aimed, led.plus(self._leader_offset))
         else:
             self.controls.halt("the leader arm does not answer")
         return None
@@ -173,41 +179,19 @@ class Actor:
             if (motion := next(self._script, None)) is not None:
                 self.driver = "script"
                 return self._steered(motion, memory)
-            self.stage = "waiting" if self._is_lost() else "episode"
-        return memory[:, : self.controller.count]
-
-    def _goal_holds(self, sensed: Sensed) -> bool:
-        joints = torch.tensor(sensed.inputs["joint_pos"], dtype=torch.float32)[None]
-        if self.reward_source == "classifier" and self.classifier and sensed.image is not None:
-            return bool(self.classifier.sees_success(torch.tensor(sensed.image)[None], joints))
-        if self.reward_source != "object" or (sensed.scene is None and self.cell.table.object_size):
-            return False
-        pose, size = (
-            joints.new_tensor(np.zeros(7) if sensed.scene is None else sensed.scene)[None],
-            self.cell.table.object_size,
-        )
-        tool, rest = joints.new_tensor(self._grip.pos)[None], joints.new_tensor([size[2] / 2 if size else 0.0])
-        return bool(self.lesson.task.achieved(tool, pose[:, :3], pose[:, 3:], rest, self.command))
-
-    def _is_lost(self) -> bool:
-        scene = self._sensed.scene
-        return scene is not None and bool(self.cell.is_lost(torch.tensor(scene)[None]))
+            self.stage = "waiting" if self.referee.is_lost(self._sensed) else "episode"
+        return memory.new_tensor(self._sensed.inputs["applied_target"])[None]
 
     def _record(self, row: dict[str, Any], reward: bool, ending: str | None) -> None:
         self._pending = {name: np.asarray(values).copy() for name, values in row.items()}
-        self.rows, self.streak, dt = self.rows + 1, (self.streak + 1) * reward, self.controller.dt
-        if not ending:
-            is_over = self.rows * dt >= self.lesson.config.episode_seconds and not self.streak
-            ending = (
-                "success"
-                if self.streak * dt > HOLD_SECONDS
-                else "failure"
-                if self._is_lost()
-                else "reset"
-                if is_over
-                else None
-            )
-        if ending:
+        self.rows, self.streak = self.rows + 1, (self.streak + 1) * reward
+        allowed = self.lesson.config.episode_seconds * (OVERTIME if self.streak or self.driver == "operator" else 1)
+        endings = {
+            "success": self.streak * self.controller.dt > HOLD_SECONDS,
+            "failure": self.referee.is_lost(self._sensed),
+            "reset": self.rows * self.controller.dt >= allowed,
+        }
+        if ending := ending or next((name for name, applies in endings.items() if applies), None):
             self.stage, self._ending = "ended", (ENDINGS[ending], ending == "discard")
 
     def _begin_reset(self) -> None:
@@ -218,9 +202,9 @@ class Actor:
         self.rows = self.streak = 0
         self._new_goal()
         self._forget()
-        if self.teleports or (self.can_teleport and self._is_lost()):
+        if self.teleports or (self.can_teleport and self.referee.is_lost(self._sensed)):
             self.stage = "teleport"
-        elif self.lesson.config.reset == "operator":
+        elif self.lesson.config.reset == "operator" or self.driver == "operator":  # who expects the arm to rest
             self.stage = "waiting"
         else:
             self.stage, self._script = (
@@ -231,7 +215,12 @@ class Actor:
     def _described(self, sensed: Sensed) -> dict[str, Any]:
         grip = self._grip
         state = {"tick": self.ticks, "mode": self.mode, "stage": self.stage, "driver": self.driver, "rows": self.rows}
-        state |= {"streak": self.streak, "reward_source": self.reward_source, "command": self.command[0].tolist()}
+        state |= {
+            "streak": self.streak,
+            "astray": self.astray,
+            "reward_source": self.referee.source,
+            "command": self.command[0].tolist(),
+        }
         numbers: dict[str, Any] = {
             "tool": grip.pos,
             "yaw": grip.yaw,

@@ -11,36 +11,47 @@ from robo_rl.datasets.dataset import Dataset
 from robo_rl.errors import InputError
 from robo_rl.learn.camera import as_images, jittered
 from robo_rl.learn.eyes import FEATURES, Retina
+from robo_rl.learn.offpolicy.actors import mlp
 from robo_rl.learn.trainable import Trainable
 from robo_rl.tasks.arms.cameras import IMAGE_SIZE
+from robo_rl.tasks.arms.controller import ArmController
 from robo_rl.teaching.tensor_files import read_tensors, write_tensors
 from robo_rl.vision.images import prepared
 
 LEAST_EPISODES, HELD_OUT = 4, 4  # with a frame of success; one episode in HELD_OUT is kept for the test
 UPDATES, BATCH, RATE = 400, 48, 1e-3
+LOOKS = 4
 THRESHOLD = 0.75  # a false success misleads the learner more than a missed one
 
 
 class Classifier(nn.Module):
-    def __init__(self, joints: int) -> None:
+    def __init__(self, controller: ArmController) -> None:
         super().__init__()
-        self.retina, self.head = Retina(extra=joints), nn.Linear(FEATURES, 1)
+        self._controller = [controller]  # in a list, so that its constants are not saved with the weights
+        self.retina, self.looks = Retina(extra=2), nn.Linear(FEATURES, LOOKS)
+        self.head = mlp(LOOKS + 2, 64, 1)
 
     def forward(self, images: Tensor, joint_pos: Tensor) -> Tensor:
-        return self.head(self.retina(images, 2 * joint_pos))[:, 0]
+        """The picture passes a narrow layer, or a few episodes' backgrounds would outvote the hand's height and grip."""
+        (controller,) = self._controller
+        height = controller.hand(joint_pos @ controller.chain).pos[:, 2:] / controller.cube
+        hand = torch.cat([2 * (height - 2), 4 * controller.openness(joint_pos) - 2], 1)
+        return self.head(torch.cat([self.looks(self.retina(images, hand)).tanh(), hand], 1))[:, 0]
 
     @torch.no_grad()
     def sees_success(self, pixels: Tensor, joint_pos: Tensor) -> Tensor:
         return self(as_images(pixels), joint_pos).sigmoid() > THRESHOLD
 
 
-def load_classifier(path: Path, joints: int) -> tuple[Classifier, dict[str, Any]]:
+def load_classifier(path: Path, controller: ArmController) -> tuple[Classifier, dict[str, Any]]:
     """Also its figures on the held-out frames."""
-    (tensors, report), classifier = read_tensors(path), Classifier(joints)
+    (tensors, report), classifier = read_tensors(path), Classifier(controller)
     try:
         classifier.load_state_dict(tensors)
     except RuntimeError:
-        raise InputError(f"{path} is another robot's classifier. Move it away, and train one in the console") from None
+        raise InputError(
+            f"{path} does not fit this version's classifier. Move it away, and train one in the console"
+        ) from None
     return classifier, report
 
 
@@ -54,7 +65,7 @@ def _frames(dataset: Dataset, marks: dict[tuple[int, int], bool], numbers: list[
     return [torch.tensor(np.array(column)) for column in zip(*found, strict=True)]
 
 
-def train_classifier(dataset: Dataset, path: Path, updates: int = UPDATES) -> dict[str, Any]:
+def train_classifier(dataset: Dataset, controller: ArmController, path: Path, updates: int = UPDATES) -> dict[str, Any]:
     """Whole episodes are held out, as neighbouring frames are nearly alike."""
     marks, kept, generator = dataset.notes().marks, set(dataset.kept()), torch.Generator().manual_seed(0)
     with_success = sorted({number for (number, _), shows in marks.items() if shows} & kept)
@@ -68,7 +79,7 @@ def train_classifier(dataset: Dataset, path: Path, updates: int = UPDATES) -> di
     if not learned or not held_out or learned[2].all() or not learned[2].any():
         raise InputError("the marks need camera frames of success and of no success. Give --sight.wrist, and mark more")
     pixels, joints, labels = learned
-    classifier = Classifier(joints.shape[1])
+    classifier = Classifier(controller)
     trainable, chances = (
         Trainable(classifier, generator, 2.0),
         torch.where(labels, 1 / labels.sum(), 1 / (~labels).sum()),
@@ -77,7 +88,7 @@ def train_classifier(dataset: Dataset, path: Path, updates: int = UPDATES) -> di
         rows = torch.multinomial(chances, BATCH, True, generator=generator)
         logits = classifier(jittered(as_images(pixels[rows]), generator), joints[rows])
         loss = nn.functional.binary_cross_entropy_with_logits(logits, labels[rows].float())
-        trainable.descend(loss, RATE * min(1.0, 2 * (1 - step / updates)))
+        trainable.descend(loss, RATE * min(1.0, (step + 1) / 20, 2 * (1 - step / updates)))
     said = torch.cat(
         [classifier.sees_success(*part) for part in zip(*(c.split(256) for c in held_out[:2]), strict=True)]
     )

@@ -57,8 +57,8 @@ class Console:
             self.actor.network = self.lesson.new_actor(weights)
 
     def _load_classifier(self) -> None:
-        self.actor.classifier, self.classifier_report = load_classifier(
-            self.lesson.classifier, len(self.lesson.layout.joints)
+        self.actor.referee.classifier, self.classifier_report = load_classifier(
+            self.lesson.classifier, self.lesson.controller
         )
 
     def _hear_learner(self, news: dict[str, Any]) -> None:
@@ -100,8 +100,7 @@ class Console:
             with self._seat:
                 if self.operator is client:
                     self.operator = None
-                    if self.controls.takeover:
-                        self.controls.halt("the console closed during a takeover")
+                    self.controls.abandon("the console closed during a takeover")
 
     def _greeting(self) -> dict[str, Any]:
         layout, config, cell = self.lesson.layout, self.lesson.config, self.actor.cell
@@ -125,12 +124,12 @@ class Console:
         elif kind == "release":
             controls.release()
         elif kind == "lost":
-            if self.operator is client and controls.takeover:
-                controls.halt("the console lost the keyboard, gamepad or touch during a takeover")
+            if self.operator is client:
+                controls.abandon("the console lost the keyboard, gamepad or touch during a takeover")
         elif kind == "stop":
             self.rig.stop("emergency stop from the console")
         elif kind == "pause":
-            controls.halted = True
+            controls.halt(None)
         elif kind in protocol.STEPS:
             if self.rig.status()[0] != "run":
                 raise InputError("the arm is not armed. Arm it first")
@@ -143,9 +142,9 @@ class Console:
                 "Exporting the policy" if kind == "export" else "Training the classifier; learning waits meanwhile"
             )
         elif kind == "reward":
-            if message["source"] == "classifier" and not self.actor.classifier:
+            if message["source"] == "classifier" and not self.actor.referee.classifier:
                 raise InputError("there is no classifier yet. Mark some episodes, and train it")
-            self.actor.reward_source = message["source"]
+            self.actor.referee.source = message["source"]
         elif kind == "keep":
             self.logbook.keep(message["episode"], message["kept"])
         elif kind == "label":

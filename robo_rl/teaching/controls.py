@@ -25,23 +25,36 @@ class Controls:
     def __init__(self) -> None:
         self.takeover: Takeover | None = None
         self.halted = False  # until the tick has seen it, which pauses
+        self._must_let_go, self._lock = False, threading.Lock()
         self.answered = threading.Event()  # for lockstep
         self.notes: deque[tuple[int, str]] = deque([(0, "")], maxlen=20)
         self._requests: queue.Queue[str] = queue.Queue(MOST_REQUESTS)
 
     def drive(self, motion: list[float] | None) -> None:
-        self.takeover = Takeover(time.monotonic(), None if motion is None else np.array(motion))
+        with self._lock:
+            if not self._must_let_go:
+                self.takeover = Takeover(time.monotonic(), None if motion is None else np.array(motion))
         self.answered.set()
 
     def release(self) -> None:
-        self.takeover = None
+        with self._lock:
+            self.takeover, self._must_let_go = None, False
         self.answered.set()
 
-    def halt(self, why: str) -> None:
-        """Stops the arm where it is. The policy does not get it back."""
-        self.halted = True
-        self.takeover = None
-        self.say(f"Paused: {why}")
+    def halt(self, why: str | None) -> None:
+        """Stops the arm where it is. The policy does not get it back, and an operator must first let go."""
+        with self._lock:
+            self._must_let_go |= self.takeover is not None
+            self.halted = True
+            self.takeover = None
+        if why:
+            self.say(f"Paused: {why}")
+
+    def abandon(self, why: str) -> None:
+        """The operator can no longer say what is held."""
+        if self.takeover:
+            self.halt(why)
+        self.release()
 
     def say(self, note: str) -> None:
         self.notes.append((self.notes[-1][0] + 1, note))

@@ -36,7 +36,7 @@ class Learner:
     def __init__(self, lesson: Lesson, dataset: Dataset) -> None:
         self.lesson, self.dataset, self.replay = lesson, dataset, Replay()
         config = lesson.config.learner
-        self.method = METHODS[config.method](*lesson.sizes, config, lesson.task.config.seed)
+        self.method = METHODS[config.method](*lesson.sizes, config, lesson.task.config.seed, bool(lesson.base))
         if lesson.checkpoint.exists():
             try:
                 self.method.load_state_dict(read_tensors(lesson.checkpoint)[0])
@@ -119,7 +119,7 @@ class Learner:
                 tell({"exported": self.method.updates, "note": f"Wrote {self.lesson.policy_file}"})
             elif request == "classify":
                 try:
-                    tell({"classifier": train_classifier(self.dataset, self.lesson.classifier)})
+                    tell({"classifier": train_classifier(self.dataset, self.lesson.controller, self.lesson.classifier)})
                 except InputError as error:
                     tell({"note": str(error)})
 

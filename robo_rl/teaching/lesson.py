@@ -38,6 +38,8 @@ MAY_CHANGE += ("learner.updates_per_step", "learner.learning_rate", "learner.imi
 class Lesson:
     """`base.onnx` is the policy that is being corrected, and `eyes.onnx` the one whose camera finds the object."""
 
+    driver: str | None = None  # of the real robot that the run has been on
+
     def __init__(
         self, path: PathLike, task: str, stated: Mapping[str, Any], policies: Mapping[str, Policy], count: int
     ) -> None:
@@ -115,7 +117,9 @@ class Lesson:
         policies = {
             role: load_policy(file) for role in ("base", "eyes") if (file := Path(path, f"{role}.onnx")).exists()
         }
+        driver = stated.pop("driver", None)
         lesson = Lesson(path, own_task, stated | changes, policies, count)
+        lesson.driver = driver and str(driver)
         for name, value in lesson._stated().items():
             if name in changes and stated.get(name) != value and not {name, name.partition(".")[0]} & {*MAY_CHANGE}:
                 raise InputError(f"--resume cannot change '{name}'. Leave it out, or begin anew with --dataset {path}")
@@ -135,7 +139,7 @@ class Lesson:
         for role, policy in self.policies.items():
             if not (file := self.path / f"{role}.onnx").exists():
                 write_atomically(file, policy.content)
-        content = {"format": FORMAT, "task": self.layout.task, **self._stated()}
+        content = {"format": FORMAT, "task": self.layout.task, "driver": self.driver, **self._stated()}
         write_atomically(self.path / CONFIG, yaml.safe_dump(content, sort_keys=False, default_flow_style=None))
         return dataset
 
@@ -193,7 +197,7 @@ class Lesson:
 
     def new_actor(self, weights: Tensor | None) -> Any:
         """Without weights it adds nothing to the base policy."""
-        actor = make_actor(*self.sizes, self.config.learner).requires_grad_(False)
+        actor = make_actor(*self.sizes, self.config.learner, bool(self.base)).requires_grad_(False)
         blank = torch.nn.utils.parameters_to_vector(actor.parameters()) * 0
         torch.nn.utils.vector_to_parameters(blank if weights is None else weights.clone(), actor.parameters())
         return actor

@@ -35,7 +35,8 @@ class Logbook:
     def finish(self, outcome: Outcome, discarded: bool = False) -> None:
         def write() -> None:
             if (number := self.journal.finish(outcome)) is not None:
-                self._summaries.append(summary(number, self.dataset.episode(number)))
+                new = sorted({*self.dataset.numbers()} - {entry["number"] for entry in self._summaries})
+                self._summaries += [summary(each, self.dataset.episode(each)) for each in new]
                 self.version += 1
                 if discarded:
                     self.keep(number, False)

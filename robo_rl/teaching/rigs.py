@@ -24,8 +24,9 @@ from robo_rl.learn.graphs import SEEN
 from robo_rl.physics.looks import Look
 from robo_rl.physics.table_views import Mount
 from robo_rl.tasks.arms.cameras import IMAGE_SIZE, WristCameras
-from robo_rl.teaching.actor import Actor, Sensed
+from robo_rl.teaching.actor import Actor
 from robo_rl.teaching.lesson import Lesson
+from robo_rl.teaching.referee import Sensed
 from robo_rl.vision.cameras import Pixels
 from robo_rl.vision.images import prepared
 
@@ -81,6 +82,8 @@ class DriverRig:
 
     def arm(self) -> None:
         deployment = self.deployment
+        if fault := deployment.sight.fault():
+            raise InputError(f"cannot arm: {fault}. Put that right first")
         if self.status()[0] == "safe":
             deployment.reset()
         if self.status()[0] == "passive":
@@ -103,7 +106,7 @@ class DriverRig:
         inputs = {name: frame[source][self._order] for name, source in names.items()}
         seen = {name: frame[name].copy() for name in SEEN if len(frame[name])} | sight.read(None)
         blind = sight.fault(self._has_object)
-        scene = np.r_[seen["object_pos"], seen["object_quat"]] if seen and not blind else None
+        scene = np.r_[seen["object_pos"], seen["object_quat"]] if seen and not sight.is_object_hidden() else None
         image = prepared(sight.cameras["wrist"].latest[1], self._size) if "wrist" in sight.cameras else None
         inputs |= (self._placeholder | seen) if self._needs_object else {}
         frame[ASKED + "joint_target"][self._order] = self._actor.tick(Sensed(inputs, image, scene, blind))

@@ -22,6 +22,9 @@ class Grip:
     yaw: float
     opening: float
 
+    def plus(self, other: "Grip", sign: int = 1) -> "Grip":
+        return Grip(self.pos + sign * other.pos, self.yaw + sign * other.yaw, self.opening + sign * other.opening)
+
     @staticmethod
     def of(controller: ArmController, joints: Array) -> "Grip":
         values = torch.tensor(joints, dtype=torch.float32).reshape(1, -1)

@@ -7,6 +7,7 @@ import ipaddress
 import logging
 import secrets
 import socket
+import struct
 import threading
 from collections.abc import Callable
 from http import HTTPStatus
@@ -21,7 +22,7 @@ from robo_rl.teaching.protocol import MAX_BYTES
 
 PAGE = Path(__file__).with_name("page")
 SCRIPTS = ("link.js", "input.js", "plot.js", "console.js")
-PORTS_TRIED = 20
+PORTS_TRIED, SEND_SECONDS = 20, 3
 
 
 def _page() -> tuple[str, str]:
@@ -94,7 +95,9 @@ class Server:
                 HTTPStatus.FORBIDDEN,
                 "The token is missing or old. Use the whole address that 'robo-rl teach' printed.\n",
             )
-        if path == "/socket":
+        if path == "/socket":  # a console that has stopped reading must not block its own messages, or the end
+            connection.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 17)
+            connection.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", SEND_SECONDS, 0))
             return None
         if path != "/":
             return connection.respond(HTTPStatus.NOT_FOUND, "There is no such page.\n")

@@ -77,6 +77,7 @@ def teach(
         stack.enter_context(torch_threads(1))
         listener = stack.enter_context(listening(host, console_port))
         lesson = Lesson.open(out, 1, task, changes) if resume else Lesson.begin(out, task, changes, policy, eyes, 1)
+        journal = stack.enter_context(Dataset(out).recording()) if resume else None
         _require_sense(lesson, driver)
         adopted, controls = lesson.adopted(dataset) if dataset else [], Controls()
         guide = (
@@ -104,8 +105,9 @@ def teach(
             earlier = len(Dataset(out).numbers()) if resume else 0
             rig = SimRig(lesson, safety, wait_for_others, (lesson.task.config.seed + 7919 * earlier) % 2**32)
         stack.callback(rig.close)
+        lesson.driver = driver if rig.real else None
         stored = lesson.save(exists=resume)
-        journal = stack.enter_context(stored.recording())
+        journal = journal or stack.enter_context(stored.recording())
         for episode in adopted:
             stored.add(episode)
         logbook = stack.enter_context(closing(Logbook(stored, journal, controls.halt)))
@@ -124,7 +126,8 @@ def teach(
                     stack.callback((timer := threading.Timer(seconds, done.set)).cancel)
                     timer.start()
                 on_ready(server.url)
-                rig.run(done)
+                with closing(rig):  # the arm stops before anything else is waited for
+                    rig.run(done)
         finally:
             rig.close()
             actor.interrupt()
@@ -138,6 +141,11 @@ def teach(
 
 
 def _require_sense(lesson: Lesson, driver: str | None) -> None:
+    if lesson.driver and not (driver and driver_class(driver).real):
+        raise InputError(
+            f"this run is a real robot's, and simulated episodes would spoil it. Give --driver {lesson.driver} and its "
+            f"flags, or begin another with --dataset {lesson.path}"
+        )
     if lesson.config.lockstep and driver:
         raise InputError("a driver keeps real time. Leave --lockstep out")
     if lesson.config.reward == "classifier" and not lesson.classifier.exists():

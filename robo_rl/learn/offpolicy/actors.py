@@ -19,21 +19,24 @@ def mlp(inputs: int, width: int, outputs: int, last_gain: float = 1.0) -> nn.Seq
 
 
 class GaussianActor(nn.Module):
-    """A squashed Gaussian about the base policy's action, which is the features' last columns, or zeros."""
+    """A squashed Gaussian about the base policy's action, which is the features' last columns, or zeros.
+
+    With a base it also learns how far to trust that: cancelling a wrong action by a shift alone is slow to learn.
+    """
 
     memory_size = 0
 
-    def __init__(self, features: int, actions: int, config: OffPolicyConfig) -> None:
+    def __init__(self, features: int, actions: int, config: OffPolicyConfig, has_base: bool = False) -> None:
         super().__init__()
-        self.actions, self.layers = actions, mlp(features, config.width, 2 * actions, last_gain=0.01)
+        self.actions, self.layers = actions, mlp(features, config.width, (2 + has_base) * actions, last_gain=0.01)
 
     def distribution(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the log of the deviation, before the squash."""
-        shift, spread = self.layers(features).split(self.actions, 1)
-        base = features[:, -self.actions :] * SURE
-        return ((1 + base) / (1 - base)).log() / 2 + shift, torch.lerp(
-            spread * 0 + LEAST_LOG_STD, spread * 0 + MOST_LOG_STD, (spread + 0.5).sigmoid()
-        )
+        mean, spread, *doubts = self.layers(features).split(self.actions, 1)
+        for doubt in doubts:
+            base = features[:, -self.actions :] * SURE
+            mean = mean + ((1 + base) / (1 - base)).log() * (-4 * doubt).sigmoid()
+        return mean, LEAST_LOG_STD + (MOST_LOG_STD - LEAST_LOG_STD) * (spread + 0.5).sigmoid()
 
     def sample(self, features: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
         """An action, its log probability, and the mean before the squash."""
@@ -67,8 +70,10 @@ class ChunkActor(nn.Module):
         return sums[:, : self.actions] / sums[:, self.actions : size], sums[:, size:]
 
 
-def make_actor(features: int, actions: int, config: OffPolicyConfig) -> GaussianActor | ChunkActor:
-    return (ChunkActor if config.method == "bc" else GaussianActor)(features, actions, config)
+def make_actor(features: int, actions: int, config: OffPolicyConfig, has_base: bool) -> GaussianActor | ChunkActor:
+    if config.method == "bc":
+        return ChunkActor(features, actions, config)
+    return GaussianActor(features, actions, config, has_base)
 
 
 def features_of(controller: Controller, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:

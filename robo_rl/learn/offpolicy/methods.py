@@ -19,9 +19,9 @@ AVERAGING = 0.005  # the policy that is exported follows the actor at this rate,
 
 
 class Method(Stateful, ABC):
-    def __init__(self, features: int, actions: int, config: OffPolicyConfig, seed: int) -> None:
+    def __init__(self, features: int, actions: int, config: OffPolicyConfig, seed: int, has_base: bool = False) -> None:
         self.config, self.updates, self.generator = config, 0, torch.Generator().manual_seed(seed)
-        self.actor = Trainable(make_actor(features, actions, config), self.generator)
+        self.actor = Trainable(make_actor(features, actions, config, has_base), self.generator)
         self.offline = 0  # updates made from a stored dataset alone, which leave those owed to new steps as they are
         self.averaged = self.actor.weights.clone()
 
@@ -40,8 +40,8 @@ class Method(Stateful, ABC):
 class Rlpd(Method):
     """Soft actor-critic, with no entropy in the backup."""
 
-    def __init__(self, features: int, actions: int, config: OffPolicyConfig, seed: int) -> None:
-        super().__init__(features, actions, config, seed)
+    def __init__(self, features: int, actions: int, config: OffPolicyConfig, seed: int, has_base: bool = False) -> None:
+        super().__init__(features, actions, config, seed, has_base)
         self.critics, self.log_temperature = Critics(features, actions, config, self.generator), math.log(1e-3)
 
     def _learn(self, replay: Replay) -> None:
@@ -66,8 +66,8 @@ class Rlpd(Method):
 class Iql(Method):
     """Implicit Q-learning: it never asks the value of an action that was not taken, so it can learn offline."""
 
-    def __init__(self, features: int, actions: int, config: OffPolicyConfig, seed: int) -> None:
-        super().__init__(features, actions, config, seed)
+    def __init__(self, features: int, actions: int, config: OffPolicyConfig, seed: int, has_base: bool = False) -> None:
+        super().__init__(features, actions, config, seed, has_base)
         self.critics = Critics(features, actions, config, self.generator)
         self.value = Trainable(value_network(features, config.width, 1), self.generator)
 

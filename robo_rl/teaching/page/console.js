@@ -19,7 +19,9 @@ function banner(driver, text) {
 
 function situation(state) {
   if (state.safety === "safe") return ["stopped", `Stopped: ${state.cause}`];
-  if (state.safety !== "run") return ["nobody", state.safety === "passive" ? "Not armed. Clear the table, and arm the robot" : "Arming"];
+  if (state.safety !== "run") return ["nobody", state.safety === "ramp" ? "Arming" : "Not armed. Clear the table, and arm the robot"];
+  if (state.driver === "operator" && state.astray) return ["operator", "Far from the table: press any direction, and the arm goes back"];
+  if (state.driver === "policy" && state.astray) return ["policy", "Going back over the table"];
   if (state.driver === "operator") return ["operator", state.seat === "yours" ? "You are driving" : "Another console is driving"];
   if (state.mode === "pause") return ["nobody", "Paused. Choose Demonstrate or Practise"];
   if (state.stage === "waiting") return ["nobody", "Put the object back, then press N"];
@@ -39,7 +41,7 @@ link.on.state = (state) => {
   const runs = state.safety === "run", { learner, classifier } = state;
   banner(...situation(state));
   $("clock").value = (state.rows ?? 0) / page.about.control_hz / page.about.episode_seconds;
-  $("arm").hidden = !["passive", "safe"].includes(state.safety);
+  $("arm").hidden = !["passive", "hold", "safe"].includes(state.safety);
   $("ready").hidden = state.stage !== "waiting";
   $("reset").hidden = state.stage === "waiting";
   for (const button of document.querySelectorAll("[data-mode]")) {

@@ -54,6 +54,7 @@ function loseControls() {
 
 addEventListener("keydown", (event) => {
   const { code, target } = event;
+  if (event.metaKey) loseControls(); // macOS tells of no key that is let go while Command is down
   if (code !== "Escape" && (event.ctrlKey || event.metaKey || event.altKey)) return;
   const isTheControls = code === "Enter" ? target.matches("button:focus-visible, select") : code.startsWith("Arrow") && target.matches("input, select");
   if (isTheControls && !input.driving) return;
@@ -78,6 +79,7 @@ for (const button of document.querySelectorAll("[data-axis]")) {
   button.addEventListener("pointercancel", loseControls);
   button.addEventListener("contextmenu", (event) => event.preventDefault());
 }
+addEventListener("contextmenu", (event) => event.defaultPrevented || loseControls());
 for (const name of ["blur", "pagehide", "gamepaddisconnected"]) addEventListener(name, loseControls);
 document.addEventListener("visibilitychange", () => {
   loseControls();

@@ -1,0 +1,41 @@
+"""What a tick's readings are, and whether they show success."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from robo_rl.robots.description import Array
+from robo_rl.tasks.arms.task import ArmTask
+from robo_rl.teaching.classifier import Classifier
+from robo_rl.vision.cameras import Pixels
+
+
+@dataclass(frozen=True)
+class Sensed:
+    """One tick's readings, with joints in the dataset's order."""
+
+    inputs: dict[str, Array]  # as the policy file has them, without the batch axis
+    image: Pixels | None
+    scene: Array | None  # the object's position and quaternion, if it is in sight now
+    blind: str | None = None  # why the policy can't rely on its inputs now
+
+
+class Referee:
+    def __init__(self, task: ArmTask, source: str) -> None:
+        self.task, self.source = task, source
+        self.classifier: Classifier | None = None
+
+    def goal_holds(self, sensed: Sensed, tool: Array, command: torch.Tensor) -> bool:
+        joints = torch.tensor(sensed.inputs["joint_pos"], dtype=torch.float32)[None]
+        size = self.task.cell.table.object_size
+        if self.source == "classifier" and self.classifier and sensed.image is not None:
+            return bool(self.classifier.sees_success(torch.tensor(sensed.image)[None], joints))
+        if self.source != "object" or (size and sensed.scene is None):
+            return False
+        pose = joints.new_tensor(np.zeros(7) if sensed.scene is None else sensed.scene)[None]
+        rest = joints.new_tensor([size[2] / 2 if size else 0.0])
+        return bool(self.task.achieved(joints.new_tensor(tool)[None], pose[:, :3], pose[:, 3:], rest, command))
+
+    def is_lost(self, sensed: Sensed) -> bool:
+        return sensed.scene is not None and bool(self.task.cell.is_lost(torch.tensor(sensed.scene)[None]))
