@@ -193,7 +193,7 @@ def practised(tmp_path_factory):
         while len(it.dataset.numbers()) < 8:
             it.tick(10, "practise")
         for number, episode in enumerate(it.dataset):
-            it.logbook.label(number, int(episode.columns["reward"].argmax()) if episode.outcome == "success" else None)
+            it.logbook.label(number, len(episode) - 11 if episode.outcome == "success" else None)
     return it
 
 

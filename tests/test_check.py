@@ -20,7 +20,11 @@ def failures(report):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.long] * (name in ON_TERRAIN)) for name in shipped_policies()]
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.long] * (name in ON_TERRAIN or "so101" in name))
+        for name in shipped_policies()
+    ],
 )
 def test_shipped_policy_passes(cli, tmp_path, name):
     code, output, _ = cli("check", name, "--json", "--report", tmp_path / "report.json")

@@ -19,8 +19,8 @@ from robo_rl.teaching.tensor_files import read_tensors, write_tensors
 from robo_rl.vision.images import prepared
 
 LEAST_EPISODES, HELD_OUT = 4, 4  # with a frame of success; one episode in HELD_OUT is kept for the test
-UPDATES, BATCH, RATE = 400, 48, 1e-3
-LOOKS = 4
+UPDATES, BATCH, RATE = 400, 48, 2e-3
+DOUBT = 0.05  # cost of the picture's say. Without it, a few episodes' backgrounds are learned by heart
 THRESHOLD = 0.75  # a false success misleads the learner more than a missed one
 
 
@@ -28,19 +28,19 @@ class Classifier(nn.Module):
     def __init__(self, controller: ArmController) -> None:
         super().__init__()
         self._controller = [controller]  # in a list, so that its constants are not saved with the weights
-        self.retina, self.looks = Retina(extra=2), nn.Linear(FEATURES, LOOKS)
-        self.head = mlp(LOOKS + 2, 64, 1)
+        self.retina, self.looks = Retina(extra=2), nn.Linear(FEATURES, 1)
+        self.head = mlp(2, 64, 1)
 
-    def forward(self, images: Tensor, joint_pos: Tensor) -> Tensor:
-        """The picture passes a narrow layer, or a few episodes' backgrounds would outvote the hand's height and grip."""
+    def forward(self, images: Tensor, joint_pos: Tensor) -> tuple[Tensor, Tensor]:
+        """The log odds by the hand's height and grip, and what the picture adds to them."""
         (controller,) = self._controller
         height = controller.hand(joint_pos @ controller.chain).pos[:, 2:] / controller.cube
         hand = torch.cat([2 * (height - 2), 4 * controller.openness(joint_pos) - 2], 1)
-        return self.head(torch.cat([self.looks(self.retina(images, hand)).tanh(), hand], 1))[:, 0]
+        return self.head(hand)[:, 0], self.looks(self.retina(images, hand))[:, 0]
 
     @torch.no_grad()
     def sees_success(self, pixels: Tensor, joint_pos: Tensor) -> Tensor:
-        return self(as_images(pixels), joint_pos).sigmoid() > THRESHOLD
+        return torch.add(*self(as_images(pixels), joint_pos)).sigmoid() > THRESHOLD
 
 
 def load_classifier(path: Path, controller: ArmController) -> tuple[Classifier, dict[str, Any]]:
@@ -86,8 +86,10 @@ def train_classifier(dataset: Dataset, controller: ArmController, path: Path, up
     )
     for step in range(updates):
         rows = torch.multinomial(chances, BATCH, True, generator=generator)
-        logits = classifier(jittered(as_images(pixels[rows]), generator), joints[rows])
-        loss = nn.functional.binary_cross_entropy_with_logits(logits, labels[rows].float())
+        by_hand, by_picture = classifier(jittered(as_images(pixels[rows]), generator), joints[rows])
+        odds = torch.stack([by_hand, by_hand.detach() + by_picture])
+        loss = nn.functional.binary_cross_entropy_with_logits(odds, labels[rows].float().expand(2, -1))
+        loss = loss + DOUBT * by_picture.abs().mean()
         trainable.descend(loss, RATE * min(1.0, (step + 1) / 20, 2 * (1 - step / updates)))
     said = torch.cat(
         [classifier.sees_success(*part) for part in zip(*(c.split(256) for c in held_out[:2]), strict=True)]

@@ -58,7 +58,7 @@ def fit_camera(views: Sequence[View], width: int, height: int) -> tuple[Pinhole,
     error = miss / best.focal * float(np.linalg.norm(places - best.pos, axis=1).mean())
     if not error < MOST_ERROR:
         raise InputError(
-            f"no camera explains the pictures to within {1e3 * MOST_ERROR:g} mm (the best is {1e3 * error:.0f} mm off). "
+            f"no camera explains the pictures to within {1e3 * MOST_ERROR:g} mm (at best, {1e3 * error:.0f} mm). "
             "Check that the box cannot slip, the camera stands still, and the arm is calibrated"
         )
     return best, error
