@@ -10,14 +10,16 @@ import onnx
 import torch
 
 from robo_rl.learn.session import resolve
+from robo_rl.physics import ENGINES
 from robo_rl.robots.load import robot_from_text
 from robo_rl.settings import flattened
-from robo_rl.tasks import task_class
+from robo_rl.tasks import ARM_TASKS, TASKS, task_class
 
 ROOT = Path(__file__).parents[1]
 PROGRAM = [sys.executable, "-m", "robo_rl"]
 TINY = {"num_envs": 8, "threads": 1, "ppo.iterations": 3, "ppo.horizon": 8, "ppo.minibatches": 2}
 TINY |= {"ppo.actor": [16], "ppo.critic": [16]}
+TASKS_ON_ENGINES = [(task, name) for task in TASKS for name in ENGINES if name == "mujoco" or task not in ARM_TASKS]
 
 
 def flags(settings):

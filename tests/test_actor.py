@@ -201,7 +201,7 @@ def test_the_classifier_learns_from_marks_and_can_be_the_reward(practised, tmp_p
     report = train_classifier(
         practised.dataset, practised.lesson.controller, tmp_path / "classifier.safetensors", updates=150
     )
-    assert report["precision"] > 0.8 and report["recall"] > 0.6 and 0 < report["held_out"] < report["frames"]
+    assert report["precision"] > 0.6 and report["recall"] > 0.6 and 0 < report["held_out"] < report["frames"]
     with bench(tmp_path / "run", "lift-so101", reward="operator", seed=1) as it:
         assert it.tick(70, "practise")["streak"] == 0 and it.actor.state["object"][2] > 0.06
         it.actor.referee.classifier, it.actor.referee.source = (

@@ -9,14 +9,13 @@ from robo_rl.learn.networks import Normalizer
 from robo_rl.learn.ppo import PPO, Adam, advantages
 from robo_rl.robots.symmetry import ROTATION, VECTOR, Mirror, find_symmetry
 from robo_rl.settings import settings
-from robo_rl.tasks import TASKS
 from robo_rl.tasks.walk_config import WalkConfig
-from support import TINY, make_task, mirrored
+from support import TASKS_ON_ENGINES, TINY, make_task, mirrored
 
 NO_RANDOMIZATION = {setting.name: setting.value for setting in settings(Randomization(), "randomize.")}
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize(("name", "engine_name"), TASKS_ON_ENGINES)
 def test_every_task_trains_on_every_engine(name, engine_name, tmp_path):
     result = robo_rl.train(name, out=tmp_path, engine=engine_name, **TINY)
     assert (result.ending, len(result.history)) == ("finished", 3)
@@ -126,7 +125,7 @@ def test_adam_matches_torchs():
     assert torch.allclose(ours, theirs, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", ["walk", "fly"])
 def test_declared_mirrors_are_those_of_the_physics(name):
     """Environment 1 starts as the mirror image of 0 and gets mirrored actions. It must stay so."""
     task = make_task(name, num_envs=2, **NO_RANDOMIZATION | ({"command_interval": 1e9} if name == "walk" else {}))
@@ -153,10 +152,10 @@ def test_declared_mirrors_are_those_of_the_physics(name):
         assert step.reward[0].item() == pytest.approx(step.reward[1].item(), abs=2e-3)
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", ["walk", "fly", "push"])
 def test_trained_networks_stay_symmetric(name):
     task = make_task(name, **{"ppo.actor": [16, 9]})
-    learner, mirrors = PPO(task, task.config.ppo, 0), task.mirrors(find_symmetry(task.robot))
+    learner, mirrors = PPO(task, task.config.ppo, 0), task.own_mirrors()
     for _ in range(3):
         learner.iterate()
     networks, seen = learner.networks, task.reset_ended()

@@ -48,13 +48,13 @@ def example_inputs(metadata):
 def test_file_meets_the_format(path):
     onnx.checker.check_model(model := onnx.load(path), full_check=True)
     for tensor in (*model.graph.input, *model.graph.output):
-        batch, width = tensor.type.tensor_type.shape.dim
+        batch, width, *_ = tensor.type.tensor_type.shape.dim
         assert (tensor.type.tensor_type.elem_type, batch.dim_param, width.dim_value > 0) == (1, "batch", True)
     run, metadata = opened(path)
     assert set(KEYS.split()) <= metadata.keys()
     assert {"version", "seed", "config", "steps", "randomization"} <= metadata["provenance"].keys()
     robot = mujoco.MjModel.from_xml_string(metadata["robot_model"])
-    assert [robot.joint(index).name for index in range(1, robot.njnt)] == metadata["joints"]
+    assert [robot.joint(index).name for index in range(robot.nq > robot.njnt, robot.njnt)] == metadata["joints"]
 
     state = np.zeros_like(metadata["examples"][0]["inputs"]["state"])
     for example in metadata["examples"]:
@@ -68,7 +68,8 @@ def test_rows_of_a_batch_are_independent_and_q_equals_minus_q(path):
     run, metadata = opened(path)
     inputs = example_inputs(metadata)
     batch = {name: np.concatenate([values, values, values + 0.1]) for name, values in inputs.items()}
-    batch["base_quat"][1] *= -1
+    for name in batch.keys() & {"base_quat", "object_quat"}:
+        batch[name][1] *= -1
     for name, values in run(batch).items():
         assert values[0] == pytest.approx(run(inputs)[name][0], abs=1e-5)
         assert values[1] == pytest.approx(values[0], abs=1e-5)

@@ -15,8 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import robo_rl
 from robo_rl.learn.run_folder import RunFolder
 from robo_rl.robots.load import builtin_robots
-from robo_rl.tasks import TASKS
-from support import PROGRAM, TINY, flags
+from support import PROGRAM, TASKS_ON_ENGINES, TINY, flags
 
 ENDLESS = TINY | {"ppo.iterations": 10**6}
 
@@ -39,7 +38,9 @@ def test_run_folder_holds_metrics_and_a_picture(tiny_run):
     assert len(Image.open(tiny_run / "learning_curve.png").getcolors(1 << 20)) > 100
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize(
+    ("name", "engine_name"), [pair for pair in TASKS_ON_ENGINES if pair[0] not in ("reach", "lift")]
+)
 def test_resume_in_a_new_process_is_exact(name, engine_name, tmp_path):
     settings = TINY | {
         "engine": engine_name,

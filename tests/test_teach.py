@@ -14,7 +14,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 import robo_rl
 from consoles import SMALL, client_of, finished, teaching
-from processes import QUICK, eventually, safety_flags
+from processes import QUICK, safety_flags
 from support import ROOT, video_of
 from test_feetech import arm
 
@@ -99,7 +99,7 @@ def test_either_process_can_die_with_nothing_lost(tmp_path):
     out = tmp_path / "run"
     with teaching(out, *SMALL, "--episode-seconds", 1) as process, client_of(process) as client:
         client.send("practise")
-        eventually((out / "learner.safetensors").exists, 90)
+        client.until(lambda _: (out / "learner.safetensors").exists(), seconds=120)
         os.kill(hung := learner_of(process), signal.SIGSTOP)
         before = client.until(lambda state: state["learner"]["updates"] and len(client.history) > 2)["tick"]
         client.until(

@@ -28,7 +28,7 @@ def _checks(rng: np.random.Generator) -> Array:
 
 def _patches(rng: np.random.Generator) -> Array:
     count = rng.choice([4, 8, 16])
-    return np.kron(rng.random((count, count)), np.ones((TEXTURE_SIZE // count,) * 2))
+    return np.kron(rng.random((count, count)), np.ones((TEXTURE_SIZE // count,) * 2)).astype(float)
 
 
 def _blots(rng: np.random.Generator) -> Array:

@@ -121,7 +121,7 @@ def _with_gripper(
 def _axes(across: Array, pointing: Array) -> Array:
     x = across - pointing * (across @ pointing)
     x /= max(float(np.linalg.norm(x)), 1e-12)
-    return np.column_stack([x, np.cross(x, pointing), -pointing])
+    return np.column_stack([x, np.cross(x, pointing), -pointing]).round(9) + 0.0  # the same from any default pose
 
 
 def _is_jaw(robot: Robot, parent: int, body: int) -> bool:

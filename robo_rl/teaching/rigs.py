@@ -218,6 +218,7 @@ class SimRig:
 
     def begin(self, actor: Actor, on_tick: Callable[[], None]) -> None:
         self._actor, self._on_tick = actor, on_tick
+        self.tick()  # so that it is armed before any console connects
 
     def tick(self) -> bool:
         """Returns whether a new episode was set up."""

@@ -61,7 +61,8 @@ class CpuKernel:
         """`identity` is any text that differs when the program does."""
         target = target or Target.host()
         code = cached(f"{identity} {target} {llvmlite.__version__}", lambda: target.compile(make_program()))
-        self._jit = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.machine())
+        # LLVM's own allocator may put the code over 2 GB from its constants, and then aborts the process.
+        self._jit = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.machine(), use_lmm=True)
         self._jit.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._jit.finalize_object()
         self._entry = _Entry(self._jit.get_function_address("run"))
