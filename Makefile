@@ -4,7 +4,7 @@ BIN := .venv/bin
 OUT := runs/go2-$(shell date +%Y%m%d-%H%M%S)
 SYSTEM_PACKAGES := chromium libosmesa6 qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross iproute2
 
-.PHONY: run robot test test-dds test-long lint bench bench-deploy policies system-packages
+.PHONY: run robot test test-dds test-long lint bench bench-deploy bench-teach policies system-packages
 
 run: .venv/installed
 	$(BIN)/robo-rl train walk --out "$(OUT)"
@@ -42,6 +42,10 @@ bench-deploy: .venv-ros/installed
 	tests/loopback .venv-ros/bin/python benchmarks/control_timing.py
 	tests/loopback .venv-ros/bin/python benchmarks/rehearsals.py
 
+# About an hour.
+bench-teach: .venv/installed
+	$(BIN)/python benchmarks/teaching.py runs/bench-teach-$(shell date +%Y%m%d-%H%M%S)
+
 # Trains the shipped policies anew. One that fails its check is not copied.
 policies: .venv/installed
 	$(call ship,fly-crazyflie,fly --threads 2)
@@ -49,6 +53,10 @@ policies: .venv/installed
 	$(call ship,walk-g1,walk --threads 1 --seed 4 --robot g1)
 	$(call ship,walk-go2-blind,walk --threads 1 --seed 5 --terrain rough)
 	$(call ship,walk-go2-scan,walk --threads 1 --seed 9 --terrain rough --height-scan)
+	$(call ship,reach-so101,reach --threads 1 --seed 1)
+	$(call ship,lift-so101,lift --threads 1 --seed 1)
+	$(call ship,push-so101,push --threads 1 --seed 1)
+	$(call ship,lift-so101-camera,lift --threads 1 --seed 2 --camera --teacher lift-so101)
 
 ship = run=$$(mktemp -d) && $(BIN)/robo-rl train $(2) --out $$run \
 	&& $(BIN)/robo-rl check $$run --seed 1 --report $$run/check.json \

@@ -91,6 +91,7 @@ def main():
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
     options, extra = parser.parse_known_args()
     file = options.out / "results.json"
+    options.out.mkdir(parents=True, exist_ok=True)
     results = json.loads(file.read_text()) if file.exists() else {}
     for seed in options.seeds:
         for arm in options.arms:

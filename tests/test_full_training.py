@@ -1,4 +1,4 @@
-"""Default trainings, judged in MuJoCo. One seed of each task runs always, the rest under `make test-long`."""
+"""Default trainings, judged in MuJoCo. One seed of the quick tasks runs always, the rest under `make test-long`."""
 
 import runpy
 import sys
@@ -36,6 +36,12 @@ def test_other_robots_and_terrain_need_no_tuning(vendor, tmp_path, robot, judged
     assert all(metric.passed for name, metric in metrics.items() if not name.startswith(("standing", "stress"))), (
         metrics
     )
+
+
+@pytest.mark.parametrize("task", ["reach", *(pytest.param(task, marks=pytest.mark.long) for task in ("lift", "push"))])
+def test_an_arm_learns_its_task(tmp_path, task):
+    policy = robo_rl.train(task, out=tmp_path, seed=1).policy
+    assert robo_rl.check(policy, trials=50).metrics["success"].value >= 0.9
 
 
 def test_example_script_adds_its_reward_term(tmp_path, monkeypatch):

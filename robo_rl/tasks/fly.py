@@ -18,7 +18,7 @@ from robo_rl.robots.symmetry import ROTATION, SCALAR, VECTOR, Mirror, Symmetry
 from robo_rl.settings import Doc
 from robo_rl.tasks.rotations import RotationMatrix, quat_from_turn, quat_product
 from robo_rl.tasks.task import Controller, Mirrors, Reward, Task
-from robo_rl.tasks.tensors import between, join, linear, squares
+from robo_rl.tasks.tensors import at_most, between, join, linear, squares
 
 ALTITUDE = 50.0  # m: clear of the ground, which the policy can't sense
 ERROR_SEEN = 0.6  # m: a farther setpoint looks this far, so that any distance is familiar
@@ -124,7 +124,7 @@ class FlyController(Controller):
         command, state, rotation = inputs["command"], inputs["state"], self.rotation(inputs["base_quat"])
         shift, predicted, started, filtered = state[:, :3], state[:, 3:9], state[:, 9:10], state[:, 10:]
         error = command[:, :3] - inputs["base_pos"]
-        shift = (shift + _at_most(error, TRIM_ERROR) * (self.dt * TRIM_RATE)).clamp(-TRIM_LIMIT, TRIM_LIMIT)
+        shift = (shift + at_most(error, TRIM_ERROR) * (self.dt * TRIM_RATE)).clamp(-TRIM_LIMIT, TRIM_LIMIT)
 
         measured = join([inputs["base_lin_vel"], inputs["base_ang_vel"]])
         miss = (measured - predicted) * started
@@ -134,7 +134,7 @@ class FlyController(Controller):
 
         motion, yaw = between(command[:, 3:9], -self.limits, self.limits), command[:, 9:]
         lift = motion[:, 3:] + self.up * GRAVITY - miss[:, :3] / PREDICTION_TIME  # what the thrust has to supply
-        wanted = [_at_most(error + shift, ERROR_SEEN), motion[:, :3] - inputs["base_lin_vel"], lift]
+        wanted = [at_most(error + shift, ERROR_SEEN), motion[:, :3] - inputs["base_lin_vel"], lift]
         in_world = join([*wanted, yaw.cos(), yaw.sin(), yaw * 0]).reshape(-1, 4, 3, 1)
         in_body = (in_world * rotation[:, None]).sum(2).flatten(1)
         observation = join([in_body, rotation[:, 2], inputs["base_ang_vel"], miss[:, 3:], filtered])
@@ -160,10 +160,6 @@ class FlyController(Controller):
     def corrected(self, output: Tensor, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         thrust, state = super().corrected(output, action, memory)
         return between(thrust, *(self.hover * (1 + end * ACTION_SCALE) for end in (self.lowest, self.highest))), state
-
-
-def _at_most(vectors: Tensor, length: float) -> Tensor:
-    return vectors * (length / (vectors * vectors).sum(1, keepdim=True).sqrt().clamp(min=length))
 
 
 class Foresight(NamedTuple):

@@ -12,12 +12,13 @@ from robo_rl.robots.description import Robot
 from robo_rl.settings import Doc
 from robo_rl.tasks.arms.config import ArmConfig
 from robo_rl.tasks.arms.controller import ArmController
-from robo_rl.tasks.arms.hand import Pose, at_most, quarter_turns, seen_from, turned
+from robo_rl.tasks.arms.hand import Pose, quarter_turns, seen_from, turned
 from robo_rl.tasks.arms.task import ArmTask
 from robo_rl.tasks.arms.workcell import Workcell
+from robo_rl.tasks.tensors import at_most
 
 HEIGHT = 0.05  # m above where it lay
-WITH_CAMERA = {"num_envs": 64, "episode_seconds": 6.4, "imitation": 1.0, "ppo.iterations": 60}
+WITH_CAMERA = {"num_envs": 64, "episode_seconds": 6.4, "imitation": 1.0, "ppo.iterations": 120}
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,11 @@ from robo_rl.robots.symmetry import Mirror
 from robo_rl.settings import Doc
 from robo_rl.tasks.arms.config import RANDOMIZED, ArmConfig
 from robo_rl.tasks.arms.controller import ArmController
-from robo_rl.tasks.arms.hand import Pose, at_most, heading_of, quarter_turns, seen_from, turned, unit
+from robo_rl.tasks.arms.hand import Pose, heading_of, quarter_turns, seen_from, turned, unit
 from robo_rl.tasks.arms.task import ArmTask
 from robo_rl.tasks.arms.workcell import Workcell
 from robo_rl.tasks.task import Mirrors
+from robo_rl.tasks.tensors import at_most
 
 TOLERANCE, YAW_TOLERANCE = 0.02, math.radians(15)
 PUSHING_HEIGHT, PASSING_HEIGHT, CLEARANCE = 0.4, 1.6, 2.1  # in cubes: of the fingertips; from the block's middle

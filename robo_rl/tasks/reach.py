@@ -12,9 +12,10 @@ from robo_rl.policy.metadata import CommandField
 from robo_rl.settings import Doc
 from robo_rl.tasks.arms.config import ArmConfig
 from robo_rl.tasks.arms.controller import ArmController
-from robo_rl.tasks.arms.hand import Pose, at_most
+from robo_rl.tasks.arms.hand import Pose
 from robo_rl.tasks.arms.task import ArmTask
 from robo_rl.tasks.arms.workcell import Workcell
+from robo_rl.tasks.tensors import at_most
 
 TOLERANCE = 0.01  # m
 HEIGHTS = (0.03, 0.18)  # m of the goals, for the SO-101

@@ -28,6 +28,11 @@ def between(values: Tensor, low: Tensor, high: Tensor) -> Tensor:
     return torch.minimum(torch.maximum(values, low), high)
 
 
+def at_most(vectors: Tensor, length: float) -> Tensor:
+    """Rows that are longer are shortened to `length`."""
+    return vectors * (length / (vectors * vectors).sum(1, keepdim=True).sqrt().clamp(min=length))
+
+
 def squares(values: Tensor) -> Tensor:
     """The sum of squares of each row."""
     return (values * values).sum(1)

@@ -21,11 +21,7 @@ class TableRandomization(Randomization):
     object_density: Annotated[Range, Doc("scale on 900 kg/m^3", 0.01)] = ONE
     object_noise: Annotated[Range, Doc("of object_pos along each axis, m")] = ZERO
     object_bias: Annotated[Range, Doc("of object_pos along each axis, m")] = ZERO
-    object_offset: Annotated[tuple[float, ...], Doc("a known error of object_pos along x, y and z, m", -1, 1)] = (
-        0,
-        0,
-        0,
-    )
+    object_offset: Annotated[tuple[float, ...], Doc("a fixed error of object_pos: x, y and z, m", -1, 1)] = (0.0,) * 3
     object_turn_noise: Annotated[Range, Doc("of object_quat about each axis, rad")] = ZERO
     object_turn_bias: Annotated[Range, Doc("of object_quat about each axis, rad")] = ZERO
     object_dropout: Annotated[Range, Doc("share of ticks in which the last reading is repeated", 0, 1)] = ZERO

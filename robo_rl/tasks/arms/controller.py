@@ -9,10 +9,10 @@ from torch import Tensor
 
 from robo_rl.policy.metadata import CommandField
 from robo_rl.tasks.arms.config import ArmConfig
-from robo_rl.tasks.arms.hand import Pose, at_most, seen_from, turned
+from robo_rl.tasks.arms.hand import Pose, seen_from, turned
 from robo_rl.tasks.arms.workcell import Workcell
 from robo_rl.tasks.task import Controller
-from robo_rl.tasks.tensors import between
+from robo_rl.tasks.tensors import at_most, between
 
 JOINT_SPEED, YAW_SPEED = 1.5, 1.0  # rad/s
 GRIP_TIME = 0.5  # s from open to shut

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from robo_rl.physics.table import Table
 from robo_rl.robots.description import GRAVITY, Robot
 from robo_rl.robots.feet import posed
+from robo_rl.tasks.tensors import at_most
 
 TURN_WEIGHT, DAMPING = 0.08, 0.02  # in arm lengths: what a radian of the hand's turn, and of a joint, counts for
 
@@ -32,10 +33,6 @@ class Pose(NamedTuple):
 
 def unit(vectors: Tensor) -> Tensor:
     return vectors / ((vectors * vectors).sum(1, keepdim=True) + 1e-10).sqrt()
-
-
-def at_most(vectors: Tensor, length: float) -> Tensor:
-    return vectors * (length / (vectors * vectors).sum(1, keepdim=True).sqrt().clamp(min=length))
 
 
 def turned(vectors: Tensor, heading: Tensor) -> Tensor:
