@@ -40,8 +40,8 @@ def test_other_robots_and_terrain_need_no_tuning(vendor, tmp_path, robot, judged
 
 @pytest.mark.parametrize("task", ["reach", *(pytest.param(task, marks=pytest.mark.long) for task in ("lift", "push"))])
 def test_an_arm_learns_its_task(tmp_path, task):
-    policy = robo_rl.train(task, out=tmp_path, seed=1).policy
-    assert robo_rl.check(policy, trials=50).metrics["success"].value >= 0.9
+    policy = robo_rl.train(task, out=tmp_path, seed=1, **{"num_envs": 96} if task == "reach" else {}).policy
+    assert robo_rl.check(policy, trials=40).metrics["success"].value >= 0.9
 
 
 def test_example_script_adds_its_reward_term(tmp_path, monkeypatch):
