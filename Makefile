@@ -54,8 +54,8 @@ policies: .venv/installed
 	$(call ship,walk-go2-blind,walk --threads 1 --seed 5 --terrain rough)
 	$(call ship,walk-go2-scan,walk --threads 1 --seed 9 --terrain rough --height-scan)
 	$(call ship,reach-so101,reach --threads 1 --seed 1)
-	$(call ship,lift-so101,lift --threads 1 --seed 1)
 	$(call ship,push-so101,push --threads 1 --seed 1)
+	$(call ship,lift-so101,lift --threads 1 --seed 1)
 	$(call ship,lift-so101-camera,lift --threads 1 --seed 2 --camera --teacher lift-so101)
 
 ship = run=$$(mktemp -d) && $(BIN)/robo-rl train $(2) --out $$run \
