@@ -14,10 +14,10 @@ run: .venv/installed
 robot: .venv-robot/installed
 	@echo "Ready: .venv-robot/bin/robo-rl deploy --help"
 
-# Tests run side by side, so each has one thread unless it asks for more, and idle threads must not spin.
+# Tests run side by side, so idle threads must not spin.
 test:
 	$(MAKE) -j 3 lint system-packages .venv-ros/installed .venv-robot/installed .venv-lerobot/installed
-	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 	$(MAKE) test-dds
 
 # The tests that speak DDS, in a network namespace that has only loopback.
