@@ -20,7 +20,7 @@ from robo_rl.vision.images import prepared
 
 LEAST_EPISODES, HELD_OUT = 4, 4  # with a frame of success; one episode in HELD_OUT is kept for the test
 UPDATES, BATCH, RATE = 400, 48, 2e-3
-DOUBT = 0.05  # cost of the picture's say. Without it, a few episodes' backgrounds are learned by heart
+DOUBT = 0.3  # cost of the picture's say. Without it, a few episodes' backgrounds are learned by heart
 THRESHOLD = 0.75  # a false success misleads the learner more than a missed one
 
 
