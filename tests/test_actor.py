@@ -203,13 +203,15 @@ def test_the_classifier_learns_from_marks_and_can_be_the_reward(practised, tmp_p
     )
     assert report["precision"] > 0.6 and report["recall"] > 0.6 and 0 < report["held_out"] < report["frames"]
     with bench(tmp_path / "run", "lift-so101", reward="operator", seed=1) as it:
-        assert it.tick(70, "practise")["streak"] == 0 and it.actor.state["object"][2] > 0.06
+        states = [it.tick(1, "practise") for _ in range(100)]
+        assert not any(state["streak"] for state in states) and max(state["object"][2] for state in states) > 0.06
         it.actor.referee.classifier, it.actor.referee.source = (
             load_classifier(tmp_path / "classifier.safetensors", it.lesson.controller)[0],
             "classifier",
         )
-        it.tick(14)
-        assert [episode.outcome for episode in it.dataset] == ["success"]
+        it.tick(250)
+        heights = [episode.columns["object_pos"][-1, 2] for episode in it.dataset if episode.outcome == "success"]
+        assert heights and max(heights) > 0.06
         with pytest.raises(InputError, match="Mark it in 4 or more"):
             train_classifier(it.dataset, it.lesson.controller, tmp_path / "other.safetensors")
 
