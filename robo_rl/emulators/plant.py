@@ -19,6 +19,7 @@ from robo_rl.settings import Doc
 MOST_BEHIND = 0.02  # s. Time beyond it is dropped: catching up would only make the next tick late too
 HELD_AFTER = 0.2  # s of unchanged targets
 GANTRY_RATE = 15.0  # rad/s of its springs
+TIP_SPEED = 0.8  # rad/s, as by hand. A jerk would fall between a gyro's samples
 HUNG = Doc("hang a legged robot up with its feet off the ground, as for a bring-up")
 
 
@@ -113,6 +114,7 @@ class Gantry:
     def __init__(self, plant: Plant, always: bool) -> None:
         self.plant, self.holds, self.always = plant, True, always
         self.roll = self.pitch = 0.0  # at which it holds the base
+        self._lean = np.zeros(2)  # on its way there
         plant.data.qpos[2] += 0.6 * plant.robot.leg_length * always
         self._anchor, self._heading = plant.data.qpos[:3].copy(), 0.0
         self._targets, self._still_for = plant.command.joint_target.copy(), 0.0
@@ -130,8 +132,9 @@ class Gantry:
             self._anchor[:2], self._heading = data.qpos[:2], 2 * math.atan2(z, w)
             data.qfrc_applied[:6] = 0.0
             return
+        self._lean += ([self.roll, self.pitch] - self._lean).clip(-TIP_SPEED * dt, TIP_SPEED * dt)
         turn = np.zeros(3)
-        mujoco.mju_subQuat(turn, from_euler(self.roll, self.pitch, self._heading), data.qpos[3:7])
+        mujoco.mju_subQuat(turn, from_euler(self._lean[0], self._lean[1], self._heading), data.qpos[3:7])
         force = robot.mass * GANTRY_RATE * (GANTRY_RATE * (self._anchor - data.qpos[:3]) - data.qvel[:3])
         force[2] = max(force[2], 0.0)  # a rope
         torque = robot.mass * GRAVITY * robot.stand_height * (2.0 * turn - 0.05 * data.qvel[3:6])
