@@ -17,7 +17,7 @@ robot: .venv-robot/installed
 # Tests run side by side, so idle threads must not spin.
 test:
 	$(MAKE) -j 3 lint system-packages .venv-ros/installed .venv-robot/installed .venv-lerobot/installed
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 	$(MAKE) test-dds
 
 # The tests that speak DDS, in a network namespace that has only loopback.

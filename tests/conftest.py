@@ -9,6 +9,13 @@ from robo_rl.cli.main import main
 from robo_rl.physics import ENGINES
 from support import ROOT, TINY
 
+SLOWEST = ("test_check", "test_teach", "test_full_training", "test_runs", "test_play")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, or one of them ends the run alone on one core."""
+    items.sort(key=lambda item: item.path.stem not in SLOWEST)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_kernel_cache(tmp_path_factory):
