@@ -24,6 +24,8 @@ def show_robot(found: dict[str, Any]) -> None:
         _show_walking(found)
     if found["fly"]:
         _show_flying(found)
+    if found["arm"]:
+        _show_arm(found["arm"])
     if fault := found["cannot_fly" if found["rotors"] else "cannot_walk"]:
         show(f"note: {fault}")
     if found["needs_mujoco"]:
@@ -47,6 +49,16 @@ def _show_legs(found: dict[str, Any]) -> None:
         for leg, phase in zip(found["legs"], phases, strict=True)
     )
     show_table(("foot", "gait phase", "leg length", "sole from the base", "joints"), rows)
+
+
+def _show_arm(arm: dict[str, Any]) -> None:
+    tip, pointing = (cell(_millimetre(arm[name])) for name in ("tip", "points_along"))
+    show(f"An arm of {len(arm['joints'])} joints. Its hand, {arm['hand']}, points along {pointing} and ends at {tip} m")
+    if gripper := arm["gripper"]:
+        fingers = " against ".join(cell(side) for side in gripper["fingers"])
+        show(f"Gripper: {cell(gripper['joints'])} closes {fingers}, from {gripper['width']:.3f} m")
+    else:
+        show("No gripper was found, so it can learn reach and push, but not lift")
 
 
 def _show_walking(found: dict[str, Any]) -> None:
@@ -83,7 +95,7 @@ def _show_files(found: dict[str, Any]) -> None:
     if written["picture"]:
         show(f"Wrote {written['picture']}")
     if written["yaml"]:
-        task = "fly" if found["rotors"] else "walk"
+        task = "fly" if found["rotors"] else "reach" if found["arm"] else "walk"
         show(f"Wrote {written['yaml']}")
         show(f"Edit it, then: robo-rl train {task} --robot {shlex.quote(written['yaml'])}")
 
@@ -125,10 +137,8 @@ def show_recording(found: dict[str, Any]) -> None:
                 **timing
             )
         )
-        spread, meanings = (
-            ("median", "p99", "max"),
-            {"lateness": "waking late by", "latency": "sensors in to command out"},
-        )
+        spread = ("median", "p99", "max")
+        meanings = {"lateness": "waking late by", "latency": "sensors in to command out"}
         rows = ((text, *(1e3 * timing[f"{name}_{kind}"] for kind in spread)) for name, text in meanings.items())
         show_table(("ms", *spread), rows)
     if joints := found["joints"]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from robo_rl.errors import InputError
+from robo_rl.robots.arm import find_arm
 from robo_rl.robots.description import GRAVITY, Robot
 from robo_rl.robots.multirotor import hover_thrust, thrust_to_weight, whole_body
 from robo_rl.robots.symmetry import Mirror, find_symmetry
@@ -40,6 +41,7 @@ def findings(robot: Robot) -> dict[str, Any]:
         "mirror": mirror,
         **_walking(robot),
         **_flying(robot),
+        "arm": _arm(robot),
         "needs_mujoco": [*robot.needs_mujoco],
         "links": {link.name: {"mass": link.mass, "inertia": link.inertia.tolist()} for link in robot.links},
         "warnings": [*robot.warnings],
@@ -58,6 +60,27 @@ def _mirror(robot: Robot) -> dict[str, Any] | None:
         "joints": pairs(symmetry.joints, robot.driven_names),
         "feet": pairs(symmetry.feet, [foot.name for foot in robot.feet]),
         "rotors": pairs(symmetry.rotors, [rotor.name for rotor in robot.rotors]),
+    }
+
+
+def _arm(robot: Robot) -> dict[str, Any] | None:
+    """`tip` and the directions are in the frame of the hand's link."""
+    try:
+        arm = find_arm(robot)
+    except InputError:
+        return None
+    gripper = arm.gripper and {
+        "joints": [robot.joints[index].name for index in arm.gripper.joints],
+        "fingers": [[robot.links[link].name for link in side] for side in arm.gripper.fingers],
+        "opens_along": arm.axes[:, 0].tolist(),
+        "width": arm.gripper.width,
+    }
+    return {
+        "joints": [robot.joints[index].name for index in arm.joints],
+        "hand": robot.links[arm.hand].name,
+        "tip": arm.tip.tolist(),
+        "points_along": (-arm.axes[:, 2]).tolist(),
+        "gripper": gripper,
     }
 
 
