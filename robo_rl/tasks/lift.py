@@ -18,6 +18,7 @@ from robo_rl.tasks.arms.workcell import Workcell
 from robo_rl.tasks.tensors import at_most
 
 HEIGHT = 0.05  # m above where it lay
+LOW_LAG = 0.95  # strides, where a finger can land on the cube and slip off it
 WITH_CAMERA = {"num_envs": 64, "episode_seconds": 6.4, "imitation": 1.0, "ppo.iterations": 120}
 
 
@@ -57,6 +58,10 @@ class LiftController(ArmController):
         turn = self.turn_to_grasp(inputs["joint_pos"], pose, inputs["object_quat"])
         seen = [at_most(offset, 4.0), (2 * offset).tanh(), turn.clamp(-0.8, 0.8), (4 * turn).tanh()]
         return frame, [*seen, *opening, 4 * (opening[0] - opening[1]), seen_from(pose.righting, frame)]
+
+    def reined(self, lag: Tensor, tool: Tensor) -> Tensor:
+        clear = (2 * (tool[:, 2:] / self.cube - 1.5)).clamp(0, 1)
+        return torch.lerp(at_most(lag, LOW_LAG), super().reined(lag, tool), clear)
 
     def turn_to_grasp(self, joint_pos: Tensor, pose: Pose, object_quat: Tensor) -> Tensor:
         """(N, 1): the yaw that squares the hand to the cube. Of four, a near one that doesn't wind the wrist up."""

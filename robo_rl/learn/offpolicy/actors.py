@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from robo_rl.learn.export import WholePolicy
 from robo_rl.learn.graphs import BASE_OUTPUT
 from robo_rl.learn.offpolicy.config import OffPolicyConfig
-from robo_rl.tasks.task import Controller
+from robo_rl.tasks.arms.controller import ArmController
 
 SURE = 0.95  # a base policy's full action counts as this, which leaves room to move away from it
 LEAST_LOG_STD, MOST_LOG_STD = -3.0, 0.0
@@ -76,15 +76,22 @@ def make_actor(features: int, actions: int, config: OffPolicyConfig, has_base: b
     return GaussianActor(features, actions, config, has_base)
 
 
-def features_of(controller: Controller, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-    """The actor's input, and the controller's memory. The controller's state is left out: an operator has none."""
+def features_of(controller: ArmController, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+    """The actor's input, and the controller's memory. The controller's state is left out: an operator has none.
+
+    A correction also sees where the hand is, as a knocked camera or a bent link errs in the base's frame.
+    """
     blank = inputs["joint_pos"][:, :1] * inputs["joint_pos"].new_zeros(controller.state_size)
     observation, memory = controller.observe(inputs | {"state": blank})
-    base = controller.action_for(inputs[BASE_OUTPUT], memory) if BASE_OUTPUT in inputs else blank
-    return torch.cat([observation[:, : -controller.state_size], base], 1), memory
+    last = [blank]
+    if BASE_OUTPUT in inputs:
+        last = [controller.whereabouts(memory), controller.action_for(inputs[BASE_OUTPUT], memory)]
+    return torch.cat([observation[:, : -controller.state_size], *last], 1), memory
 
 
 class TaughtPolicy(WholePolicy):
+    controller: ArmController
+
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         named = dict(zip(self.names, inputs, strict=True))
         features, carried = features_of(self.controller, named)

@@ -117,6 +117,10 @@ class ArmController(Controller):
         """(N, 1): 1 where the arm must go back before it can work."""
         return self._parts(memory)[-1]
 
+    def whereabouts(self, memory: Tensor) -> Tensor:
+        _, _, tool, frame, _, _ = self._parts(memory)
+        return torch.cat([2 * frame, ((tool - (self.low + self.high) / 2) / (self.high - self.low))[:, :2]], 1)
+
     def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         action, (*_, frame, _, astray) = action.clamp(-1, 1), self._parts(memory)
         motion = self.motion(action, memory)
@@ -142,12 +146,15 @@ class ArmController(Controller):
 
         preferred = torch.lerp(homeward * (self.dt / POSTURE_TIME) * float(self.hand.count > 6), home_step, going_back)
         twist = torch.lerp(working, back, going_back)
-        move = (at_most(lag + twist[:, :3] / self.stride, MOST_LAG) - lag) * self.stride
+        move = (self.reined(lag + twist[:, :3] / self.stride, tool) - lag) * self.stride
         step = self.hand.step_for(joints, pose, torch.cat([move, twist[:, 3:]], 1), preferred)
         target = (joints + self._limited(step, pose)) @ self.chain.T + self.resting
         if self.grips:
             target = target + (applied @ self.jaws + motion[:, 4:] * self.travel * (self.dt / GRIP_TIME)) @ self.jaws.T
         return between(between(target, self.least, self.most), measured - self.lead, measured + self.lead)
+
+    def reined(self, lag: Tensor, tool: Tensor) -> Tensor:
+        return at_most(lag, MOST_LAG)
 
     def _limited(self, step: Tensor, pose: Pose) -> Tensor:
         shift = (step[:, None] @ pose.jacobian)[:, 0, :3]
