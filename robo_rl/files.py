@@ -1,6 +1,7 @@
 """Reading users' files, writing ours atomically, and finding those that ship with the package."""
 
 import codecs
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,6 +35,11 @@ def read_bytes(path: Path, kind: str, max_megabytes: int) -> bytes:
     if not content.strip():
         raise InputError(f"{kind} {path} is empty. Check that it was saved or copied whole")
     return content
+
+
+def safetensors_notes(content: bytes) -> dict[str, str]:
+    """The text in a safetensors file's header, which that library gives only for a path."""
+    return json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
 
 
 def read_text(path: Path, kind: str, max_megabytes: int) -> str:

@@ -59,6 +59,11 @@ def flattened(changes: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def take_section(changes: dict[str, Any], section: str) -> dict[str, Any]:
+    """Removes a section's dotted keys from `changes`, and returns them without its name."""
+    return {key.partition(".")[2]: changes.pop(key) for key in [*changes] if key.startswith(f"{section}.")}
+
+
 def updated(config: C, changes: Mapping[str, Any]) -> C:
     """A copy of `config` with checked `changes`, which may be nested or have dotted keys."""
     known = {setting.name: setting for setting in settings(config)}

@@ -41,6 +41,11 @@ def test_sliding_fingers_are_found_without_names():
     assert arm.gripper.opened_to(0.041)[0] == pytest.approx([0.02])
 
 
+def test_inspect_names_the_hand_and_the_gripper(cli):
+    assert robo_rl.inspect(SIX_AXIS)["arm"]["gripper"]["width"] == pytest.approx(0.081)
+    assert "An arm of 5 joints" in cli("inspect", "so101")[1] and robo_rl.inspect("go2")["arm"] is None
+
+
 def test_the_area_is_at_least_15_by_20_cm(lift):
     assert np.ptp(lift.cell.area_x) > 0.1499 and np.ptp(lift.cell.area_y) > 0.1999
 
@@ -201,6 +206,15 @@ def test_a_residual_starts_as_its_policy_and_ends_in_one_file(tmp_path, name):
             gap = max(gap, np.abs(given[0] - example["outputs"][output]).mean() / np.abs(given).mean())
         gaps.append(gap)
     assert gaps[0] < 0.01 and gaps[1] > 1.5 * gaps[0]
+
+
+def test_a_residual_can_be_built_on_again(tmp_path):
+    policy = "reach-so101"
+    for name in "ab":
+        policy = robo_rl.train(
+            "reach", out=tmp_path / name, residual=str(policy), **TINY | {"ppo.learning_rate": 0}
+        ).policy
+    assert robo_rl.check(policy, trials=4).metrics["success"].value == 1
 
 
 def test_play_films_an_arm(tmp_path):

@@ -231,9 +231,7 @@ class _Run:
         if mode == "passive" and {"arm", "next"} & {*asked}:
             self._pending = self.steps.submit(deployment.arm, in_place=bool(self.bring_up))
         elif mode == "hold" and {"start", "next"} & {*asked}:
-            self._pending, self.automatic = (
-                self.steps.submit(self.bring_up.run if self.bring_up else deployment.start),
-                False,
-            )
+            self._pending = self.steps.submit(self.bring_up.run if self.bring_up else deployment.start)
+            self.automatic = False
         elif mode == "run" and "hold" in asked:
             self._pending = self.steps.submit(deployment.hold)

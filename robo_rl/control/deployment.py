@@ -28,17 +28,12 @@ from robo_rl.drivers import driver_class
 from robo_rl.drivers.driver import Hardware
 from robo_rl.errors import InputError, first_line
 from robo_rl.files import PathLike
+from robo_rl.policy.metadata import OBJECT_POSE
 from robo_rl.policy.runtime import Policy, load_policy
-from robo_rl.settings import flattened, updated
+from robo_rl.settings import flattened, take_section, updated
 
 SETTLE_TIME = 1.5  # s on a zero command, in which a walking robot comes to a stand
 SWITCH_INTERVAL = 2e-4  # s for which another Python thread can keep the control thread waiting
-SIGHTED = ("image", "object_pos", "object_quat")
-
-
-def _section(options: dict[str, Any], prefix: str) -> dict[str, Any]:
-    """Takes it out of `options`."""
-    return {name.removeprefix(prefix): options.pop(name) for name in [*options] if name.startswith(prefix)}
 
 
 class Controller(Protocol):
@@ -87,7 +82,7 @@ class Deployment:
             raise InputError(f"CPU {cpu} is not available. Choose from {sorted(os.sched_getaffinity(0))}")
         self.policy, self._inner = load_policy(policy), None if inner is None else load_policy(inner)
         kind, options = driver_class(driver), flattened(settings)
-        self.safety, cameras = updated(Safety(), _section(options, "safety.")), _section(options, "sight.")
+        self.safety, cameras = updated(Safety(), take_section(options, "safety")), take_section(options, "sight")
         self.real, self.recording = kind.real and not dry_run, recorder.new_path(record)
         self.commands = Commands(self.policy.metadata.command, self.safety.command_timeout)
         setup: links.Message = {"driver": driver, "options": asdict(updated(kind.Options(), options))}
@@ -95,7 +90,7 @@ class Deployment:
         self._on_change, self._resting, self._run_options = on_change, False, RunOptions()
         with ExitStack() as undo:
             self.sight = undo.enter_context(closing(Sight(updated(SightOptions(), cameras), self.policy.metadata)))
-            self._own = SIGHTED if unfed else self.sight.inputs
+            self._own = ("image", *OBJECT_POSE) if unfed else self.sight.inputs
             self.terms = terms_of(self.policy, self._inner, self._own)
             described = {"terms": asdict(self.terms), "robot_model": self.robot_model}
             self._log, log_end = map(undo.enter_context, links.pair())
@@ -181,7 +176,7 @@ class Deployment:
         terms = terms_of(new, self._inner, self._own)
         Limits(terms, self.hardware)
         laid_out = {name: terms.sensors.get(name) for name in ("scan", "height_scan") if name in terms.inputs}
-        if {"object_pos", "object_quat"} & (terms.inputs.keys() - self.terms.inputs.keys()):
+        if {*OBJECT_POSE} & (terms.inputs.keys() - self.terms.inputs.keys()):
             raise InputError("the new policy needs the object's pose. Start a new deployment for it")
         if any(getattr(terms, key) != getattr(self.terms, key) for key in ("control_hz", "command", "outputs")) or any(
             self.terms.sensors.get(name) != layout for name, layout in laid_out.items()

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from robo_rl.errors import InputError, first_line
-from robo_rl.policy.metadata import Metadata
+from robo_rl.policy.metadata import OBJECT_POSE, Metadata
 from robo_rl.settings import Doc
 from robo_rl.vision.cameras import Camera, Source
 from robo_rl.vision.images import as_input, prepared
@@ -43,10 +43,8 @@ class Sight:
     def __init__(self, options: SightOptions, metadata: Metadata) -> None:
         if bool(options.table) != bool(options.calibration):
             raise InputError("--sight.table and --sight.calibration go together. Give both")
-        self.options, self.inputs = (
-            options,
-            ["image"] * bool(options.wrist) + ["object_pos", "object_quat"] * bool(options.table),
-        )
+        self.options = options
+        self.inputs = ("image",) * bool(options.wrist) + OBJECT_POSE * bool(options.table)
         self._object: tuple[float, Any] = (-np.inf, None)
         self._closed, self._failure = threading.Event(), ""
         with ExitStack() as undo:
@@ -92,7 +90,7 @@ class Sight:
 
     def read(self, image_size: int | None) -> dict[str, Any]:
         """The newest of each input, without a batch axis. The object is left out until it has been seen."""
-        found = dict(zip(("object_pos", "object_quat"), self._object[1] or (), strict=False))
+        found = dict(zip(OBJECT_POSE, self._object[1] or (), strict=False))
         if image_size and "wrist" in self.cameras:
             found["image"] = as_input(prepared(self.cameras["wrist"].latest[1], image_size))
         return found

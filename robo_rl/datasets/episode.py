@@ -11,6 +11,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from robo_rl.errors import InputError, first_line
+from robo_rl.files import safetensors_notes
 
 Columns = dict[str, NDArray[Any]]
 Outcome = Literal["success", "failure", "cut"]  # a cut episode was stopped by time or by hand, and might have gone on
@@ -91,7 +92,7 @@ class Episode:
     @staticmethod
     def from_bytes(content: bytes) -> "Episode":
         try:
-            header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-            return Episode(safetensors.numpy.load(content), header["__metadata__"]["outcome"])
+            outcome: Any = safetensors_notes(content)["outcome"]
+            return Episode(safetensors.numpy.load(content), outcome)
         except (safetensors.SafetensorError, ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(f"it is not a whole episode ({first_line(error)})") from None

@@ -10,6 +10,7 @@ from robo_rl.drivers.driver import Array, Command, Driver, Hardware, Reading
 from robo_rl.drivers.generic import GRIPPERS, grippers_among
 from robo_rl.emulators.plant import HUNG, Plant
 from robo_rl.errors import InputError
+from robo_rl.policy.metadata import OBJECT_POSE
 from robo_rl.robots.load import load_robot, robot_from_text
 from robo_rl.settings import Doc
 
@@ -32,7 +33,7 @@ class SimDriver(Driver):
             raise InputError("the policy file holds no robot model. Name one with --robot")
         given = self.options.robot
         robot = load_robot(given) if given else robot_from_text(self.wanted.robot_model, "the policy's robot model")
-        box = self._box() if {"object_pos", "object_quat"} & {*self.wanted.inputs} and not robot.floating else None
+        box = self._box() if {*OBJECT_POSE} & {*self.wanted.inputs} and not robot.floating else None
         self.plant, stated = Plant(robot, self.options.hung, box), robot.actuation()
         stands = len(robot.feet) > 2  # without a policy
         return Hardware(
@@ -46,7 +47,7 @@ class SimDriver(Driver):
                 "joint_torque",
                 *self.plant.base,
                 *["height_scan"] * robot.floating,
-                *["object_pos", "object_quat"] * bool(box),
+                *OBJECT_POSE * bool(box),
             ],
             outputs=["joint_target", "joint_vel_target"],
             sources=["the simulator"],

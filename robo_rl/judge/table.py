@@ -10,6 +10,7 @@ import torch
 from robo_rl.errors import InputError
 from robo_rl.judge.simulation import Simulation
 from robo_rl.physics.table_views import Mount
+from robo_rl.policy.metadata import OBJECT_POSE
 from robo_rl.policy.runtime import Policy
 from robo_rl.robots.arm import find_arm
 from robo_rl.robots.description import Robot
@@ -67,7 +68,7 @@ def _hand_frame(robot: Robot) -> tuple[np.ndarray, np.ndarray]:
 
 
 class TableSimulation(Simulation):
-    served = Simulation.served | {"object_pos", "object_quat", "image"}
+    served = Simulation.served | {*OBJECT_POSE, "image"}
     world: TableWorld
 
     def __init__(

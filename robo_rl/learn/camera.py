@@ -9,9 +9,10 @@ from torch.nn import functional
 from robo_rl.config import PPOConfig
 from robo_rl.learn.distillation import Distillation
 from robo_rl.learn.eyes import Eyes
-from robo_rl.learn.graphs import SEEN, Graph
+from robo_rl.learn.graphs import Graph
 from robo_rl.learn.trainable import Trainable
 from robo_rl.physics.table_views import Mount
+from robo_rl.policy.metadata import OBJECT_POSE
 from robo_rl.robots.description import rotation_matrix
 from robo_rl.tasks.arms.cameras import IMAGE_SIZE, WristCameras
 from robo_rl.tasks.arms.task import ArmTask
@@ -45,10 +46,8 @@ class CameraDistillation(Distillation):
         self._cameras = WristCameras(task.world, self.mount, seed, unseen=False)
         kept = min(KEPT_FRAMES, (config.iterations + 2) * (config.horizon + 1) * task.num_envs) + task.num_envs
         pixels = torch.empty(kept, IMAGE_SIZE, IMAGE_SIZE, 3, dtype=torch.uint8)
-        self._frames, self._written = (
-            [pixels, torch.zeros(kept, 8), torch.zeros(kept, 5)],
-            [0, 0],
-        )  # the next, and how many
+        self._frames = [pixels, torch.zeros(kept, 8), torch.zeros(kept, 5)]
+        self._written = [0, 0]  # the next, and how many
         self.config, self.task = config, task
         task.world.perceive = self._perceive
         super().__init__(task, config, seed)
@@ -59,10 +58,8 @@ class CameraDistillation(Distillation):
         self._cameras.redress([] if started is None else started.tolist())
         pixels, truth = torch.from_numpy(self._cameras.images()), world.as_filmed()
         joints = world.sense()["joint_pos"].nan_to_num()
-        context, label = (
-            eyes.context(joints),
-            eyes.coded(truth[:, :-7][:, world.driven], truth[:, -7:-4], truth[:, -4:]),
-        )
+        context = eyes.context(joints)
+        label = eyes.coded(truth[:, :-7][:, world.driven], truth[:, -7:-4], truth[:, -4:])
         rows = (self._written[0] + torch.arange(len(pixels))) % len(self._frames[0])
         for store, values in zip(self._frames, (pixels, context, label.nan_to_num()), strict=True):
             store[rows] = values
@@ -110,7 +107,7 @@ class CameraDistillation(Distillation):
             "image": torch.zeros(2, 3, IMAGE_SIZE, IMAGE_SIZE),
             "joint_pos": self.task.world.applied[:1].repeat(2, 1),
         }
-        return [Graph.traced(self._eyes, inputs, SEEN)]
+        return [Graph.traced(self._eyes, inputs, OBJECT_POSE)]
 
     def sensors(self) -> dict[str, object]:
         return {"image": self.mount.as_sensor()}

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from robo_rl.errors import InputError, first_line
+from robo_rl.policy.metadata import OBJECT_POSE
 from robo_rl.policy.runtime import Policy, Tensors, session_for
 
 if TYPE_CHECKING:
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 
 OPSET = 17
 BASE_OUTPUT = "base_output"  # what the policy under a residual gives
-SEEN = ["object_pos", "object_quat"]  # what eyes give
 
 
 class Graph:
@@ -67,27 +67,22 @@ class Graph:
 
         model = onnx.ModelProto()
         model.CopyFrom(self.model)
-        model.graph.node.append(onnx.helper.make_node("Identity", [output], [f"{BASE_OUTPUT}/{len(model.graph.node)}"]))
-        next(value for value in model.graph.output if value.name == output).name = model.graph.node[-1].output[0]
-        return Graph(_renamed(model, {model.graph.node[-1].output[0]: BASE_OUTPUT}))
+        for node in model.graph.node:  # a policy that is itself a residual has that name inside it
+            for names in (node.input, node.output):
+                names[:] = [f"{name}/{len(model.graph.node)}" if name == BASE_OUTPUT else name for name in names]
+        model.graph.node.append(onnx.helper.make_node("Identity", [output], [BASE_OUTPUT]))
+        next(value for value in model.graph.output if value.name == output).name = BASE_OUTPUT
+        return Graph(model)
 
     def split_at_eyes(self) -> tuple["Graph", "Graph"]:
         """A camera policy's eyes, and the policy that acts on what they see."""
         from onnx.utils import Extractor
 
-        if not {*SEEN} <= {value.name for value in self.model.graph.value_info}:
+        if not {*OBJECT_POSE} <= {value.name for value in self.model.graph.value_info}:
             raise InputError("the policy does not find the object in its image. Give one from 'train lift --camera'")
         extractor, others = Extractor(self.model), [name for name in self.inputs if name != "image"]
-        eyes = extractor.extract_model(["image", "joint_pos"], SEEN)
-        return Graph(eyes), Graph(extractor.extract_model([*others, *SEEN], self.outputs))
-
-
-def _renamed(model: "onnx.ModelProto", outputs: Mapping[str, str]) -> "onnx.ModelProto":
-    for node in model.graph.node:
-        node.output[:] = [outputs.get(name, name) for name in node.output]
-    for value in model.graph.output:
-        value.name = outputs.get(value.name, value.name)
-    return model
+        eyes = extractor.extract_model(["image", "joint_pos"], [*OBJECT_POSE])
+        return Graph(eyes), Graph(extractor.extract_model([*others, *OBJECT_POSE], self.outputs))
 
 
 def chained(first: Graph, second: Graph) -> Graph:

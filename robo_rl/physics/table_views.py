@@ -122,10 +122,8 @@ class TableView:
         """Takes one world's geoms from the engine, whose scene has the same ones first."""
         model = self.renderer.model
         if self.has_own_shapes:
-            model.geom_pos[self._arm_geoms], model.geom_quat[self._arm_geoms] = (
-                pos[self._arm_geoms],
-                quat[self._arm_geoms],
-            )
+            model.geom_pos[self._arm_geoms] = pos[self._arm_geoms]
+            model.geom_quat[self._arm_geoms] = quat[self._arm_geoms]
             model.geom_sameframe[self._arm_geoms] = mujoco.mjtSameFrame.mjSAMEFRAME_NONE
         if self._object is not None:
             model.geom_size[self._object] = size[-1]

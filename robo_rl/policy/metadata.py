@@ -9,6 +9,7 @@ from robo_rl.errors import InputError, first_line
 
 FORMAT = 1
 KEY = "robo_rl"
+OBJECT_POSE = ("object_pos", "object_quat")  # the inputs that a marker gives, or a camera policy's own eyes
 
 
 @dataclass(frozen=True)

@@ -64,12 +64,10 @@ def self_contained(original: mujoco.MjSpec) -> str:
     for body in spec.bodies[1:]:
         compiled = model.body(body.name)
         body.explicitinertial, body.fullinertia = True, [np.nan, 0, 0, 0, 0, 0]
-        body.mass, body.ipos, body.iquat, body.inertia = (
-            compiled.mass[0],
-            compiled.ipos,
-            compiled.iquat,
-            compiled.inertia,
-        )
+        body.mass = compiled.mass[0]
+        body.ipos = compiled.ipos
+        body.iquat = compiled.iquat
+        body.inertia = compiled.inertia
         body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
     for geom, index in [(geom, geom.id) for geom in spec.geoms if geom.meshname]:
         if geom.contype or geom.conaffinity:

@@ -144,10 +144,8 @@ class Walk(Task):
         return Mirrors(observed + VECTOR + twist + symmetry.feet + SCALAR, joints)
 
     def has_failed(self) -> Tensor:
-        engine, lowest = (
-            self.engine,
-            self.robot.stand_height - FALLEN_HEIGHT * max(self.robot.stand_height, self.units.length),
-        )
+        engine = self.engine
+        lowest = self.robot.stand_height - FALLEN_HEIGHT * max(self.robot.stand_height, self.units.length)
         toppled = (engine.body_up[:, 2] < FALLEN_TILT) | (self.footing.base < lowest)
         return toppled | (engine.link_force @ self.in_trunk > 0)
 

@@ -118,10 +118,8 @@ class WalkController(Controller):
         phase, strides_left, command, drift = self.gait(inputs["state"])
         up = self.rotation(inputs["base_quat"])[:, 2]
         # A sudden reversal would throw the feet into each other, so commands take effect on a ramp.
-        asked, ramp = (
-            between(_nan_to_zero(inputs["command"]), -self.limits, self.limits),
-            self.limits * (self.dt / RAMP_TIME),
-        )
+        asked = between(_nan_to_zero(inputs["command"]), -self.limits, self.limits)
+        ramp = self.limits * (self.dt / RAMP_TIME)
         command = command + between(asked - command, -ramp, ramp)
         # Stopping dead would topple it. So the gait runs on, to a moment with all feet down.
         commanded = asked.abs().sum(1, keepdim=True) > STANDS_BELOW

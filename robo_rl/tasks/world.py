@@ -188,14 +188,10 @@ class World(Stateful):
     def scan(self, points: Tensor, offset: Tensor | None = None) -> Tensor:
         """(N, point): the ground's z minus the base's, at `points` (point, x or y) that turn with the base's yaw."""
         engine, (ahead, left) = self.engine, points.T[..., None]
-        (cos, sin), (x, y, z) = (
-            heading(engine.base_quat),
-            (engine.base_pos if offset is None else engine.base_pos + offset).T,
-        )
-        x, y = (
-            torch.addcmul(x, ahead, cos).addcmul_(left, sin, value=-1),
-            torch.addcmul(y, ahead, sin).addcmul_(left, cos),
-        )
+        cos, sin = heading(engine.base_quat)
+        x, y, z = (engine.base_pos if offset is None else engine.base_pos + offset).T
+        x = torch.addcmul(x, ahead, cos).addcmul_(left, sin, value=-1)
+        y = torch.addcmul(y, ahead, sin).addcmul_(left, cos)
         return (engine.ground_height(x, y) - z).T
 
     def sense(self, noisy: bool = True) -> dict[str, Tensor]:

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from robo_rl.datasets.episode import Outcome
 from robo_rl.judge.arm import HOLD_SECONDS
-from robo_rl.learn.graphs import SEEN
 from robo_rl.learn.offpolicy.actors import features_of
+from robo_rl.policy.metadata import OBJECT_POSE
 from robo_rl.robots.description import Array
 from robo_rl.teaching.controls import SILENCE, Controls
 from robo_rl.teaching.leader import Leader
@@ -126,7 +126,7 @@ class Actor:
             reward = ending == "success" or self.referee.goal_holds(sensed, self._grip.pos, self.command)
             row = {**sensed.inputs, "reward": reward, "intervention": motion is not None, "network_action": action[0]}
             row |= {"policy_action": by_policy[0], "operator_action": by_operator[0]}
-            row |= {name: values[name][0] for name in (*SEEN, "command") if name in values}
+            row |= {name: values[name][0] for name in (*OBJECT_POSE, "command") if name in values}
             self._record(row | ({} if sensed.image is None else {"image": sensed.image}), reward, ending)
         self.state = self._described(sensed)
         return target[0].numpy().astype(float)
@@ -207,10 +207,8 @@ class Actor:
         elif self.lesson.config.reset == "operator" or self.driver == "operator":  # who expects the arm to rest
             self.stage = "waiting"
         else:
-            self.stage, self._script = (
-                "resetting",
-                putting_back(self.controller, self.cell, lambda: self._grip, carries, self._rng),
-            )
+            self.stage = "resetting"
+            self._script = putting_back(self.controller, self.cell, lambda: self._grip, carries, self._rng)
 
     def _described(self, sensed: Sensed) -> dict[str, Any]:
         grip = self._grip

@@ -80,10 +80,8 @@ def train_classifier(dataset: Dataset, controller: ArmController, path: Path, up
         raise InputError("the marks need camera frames of success and of no success. Give --sight.wrist, and mark more")
     pixels, joints, labels = learned
     classifier = Classifier(controller)
-    trainable, chances = (
-        Trainable(classifier, generator, 2.0),
-        torch.where(labels, 1 / labels.sum(), 1 / (~labels).sum()),
-    )
+    trainable = Trainable(classifier, generator, 2.0)
+    chances = torch.where(labels, 1 / labels.sum(), 1 / (~labels).sum())
     for step in range(updates):
         rows = torch.multinomial(chances, BATCH, True, generator=generator)
         by_hand, by_picture = classifier(jittered(as_images(pixels[rows]), generator), joints[rows])

@@ -76,9 +76,8 @@ class Learner:
     @property
     def owed(self) -> int:
         """The updates that the data so far allows, and that have yet to be done."""
-        allowed = int(self.lesson.config.learner.updates_per_step * len(self.replay)) * self.method.can_learn(
-            self.replay
-        )
+        steps = len(self.replay) if self.method.can_learn(self.replay) else 0
+        allowed = int(self.lesson.config.learner.updates_per_step * steps)
         return max(allowed + self.method.offline - self.method.updates, 0)
 
     def save(self) -> None:
@@ -97,7 +96,7 @@ class Learner:
         saved, saved_updates, request = time.monotonic(), self.method.updates, ""
         while request != "end":
             self.read_episodes()
-            end, count = time.monotonic() + TURN, min(self.owed, 10**9)
+            end, count = time.monotonic() + TURN, self.owed
             for _ in range(count):
                 self.method.update(self.replay)
                 if time.monotonic() > end:
@@ -107,7 +106,7 @@ class Learner:
             if self.method.updates != saved_updates and time.monotonic() - saved > CHECKPOINT_SECONDS:
                 self.save()
                 saved, saved_updates = time.monotonic(), self.method.updates
-            tell({"updates": self.method.updates, "owed": self.owed, "newest": max(self.replay.episodes, default=-1)})
+            tell({"updates": self.method.updates, "owed": self.owed})
             try:
                 request = requests.get(timeout=0.0 if self.owed else 0.05)
             except queue.Empty:
@@ -116,7 +115,7 @@ class Learner:
                 self.read_episodes()
                 self.save()
                 self.export()
-                tell({"exported": self.method.updates, "note": f"Wrote {self.lesson.policy_file}"})
+                tell({"note": f"Wrote {self.lesson.policy_file}"})
             elif request == "classify":
                 try:
                     tell({"classifier": train_classifier(self.dataset, self.lesson.controller, self.lesson.classifier)})

@@ -17,7 +17,7 @@ LONGEST_WAIT = 30.0  # s between starts, if it keeps dying
 class LearnerLink:
     def __init__(self, folder: Path, on_news: Callable[[dict[str, Any]], None]) -> None:
         self.folder, self.on_news, self._closing = folder, on_news, threading.Event()
-        self.status: dict[str, Any] = {"alive": False, "updates": 0, "owed": 0, "newest": -1, "exported": None}
+        self.status: dict[str, Any] = {"alive": False, "updates": 0, "owed": 0}
         self._lock, self.process = threading.Lock(), self._start()
         self._thread = threading.Thread(target=self._follow, name="learner link", daemon=True)
         self._thread.start()

@@ -18,10 +18,11 @@ from robo_rl.files import PathLike, write_atomically
 from robo_rl.judge.simulation import robot_for
 from robo_rl.judge.table import LAYOUT, arm_task, config_of
 from robo_rl.learn.export import input_names, write_policy
-from robo_rl.learn.graphs import SEEN, Graph
+from robo_rl.learn.graphs import Graph
 from robo_rl.learn.offpolicy.actors import TaughtPolicy, features_of, make_actor
 from robo_rl.learn.other_policy import require_fit
 from robo_rl.learn.session import shareable
+from robo_rl.policy.metadata import OBJECT_POSE
 from robo_rl.policy.runtime import Policy, load_policy
 from robo_rl.robots.description import Robot
 from robo_rl.robots.load import builtin_robots, load_robot, read_options
@@ -147,7 +148,7 @@ class Lesson:
         """Another dataset's episodes, with the joints in this run's order."""
         other, ours = Dataset(source), self.layout
         theirs, needed = other.layout, {*self.controller.sensors, *["command"] * bool(ours.command)}
-        needed = needed - {*SEEN} | {"image"} if self.eyes else needed
+        needed = needed - {*OBJECT_POSE} | {"image"} if self.eyes else needed
         if theirs.task != ours.task or sorted(theirs.joints) != sorted(ours.joints):
             raise InputError(
                 f"dataset {source} is for '{theirs.task}' with {', '.join(theirs.joints)}. Give one that fits"

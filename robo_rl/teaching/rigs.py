@@ -20,9 +20,9 @@ from robo_rl.drivers.driver import Hardware
 from robo_rl.errors import InputError
 from robo_rl.judge.table import mount_of
 from robo_rl.learn.export import describe
-from robo_rl.learn.graphs import SEEN
 from robo_rl.physics.looks import Look
 from robo_rl.physics.table_views import Mount
+from robo_rl.policy.metadata import OBJECT_POSE
 from robo_rl.tasks.arms.cameras import IMAGE_SIZE, WristCameras
 from robo_rl.teaching.actor import Actor
 from robo_rl.teaching.lesson import Lesson
@@ -59,10 +59,8 @@ class DriverRig:
             lesson.export(None, {}, terms := Path(folder, "policy.onnx"))
             self.deployment = deployment = Deployment(terms, driver, **settings)
         self.name, self.real, self.notes = deployment.hardware.name, deployment.real, deployment.notes
-        self._order, self._has_object = (
-            places(lesson.layout.joints, deployment.hardware.joints),
-            bool(lesson.task.cell.table.object_size),
-        )
+        self._order = places(lesson.layout.joints, deployment.hardware.joints)
+        self._has_object = bool(lesson.task.cell.table.object_size)
         self._size = lesson.eyes.inputs["image"][-1] if lesson.eyes else IMAGE_SIZE
         self._placeholder = {"object_pos": np.array([0.0, 0.0, -1.0]), "object_quat": np.eye(4)[0]}
         self._needs_object = self._has_object and not lesson.eyes
@@ -104,7 +102,7 @@ class DriverRig:
         frame, sight = self.deployment.frame, self.deployment.sight
         names = {"joint_pos": "joint_pos", "joint_vel": "joint_vel", "applied_target": "joint_target"}
         inputs = {name: frame[source][self._order] for name, source in names.items()}
-        seen = {name: frame[name].copy() for name in SEEN if len(frame[name])} | sight.read(None)
+        seen = {name: frame[name].copy() for name in OBJECT_POSE if len(frame[name])} | sight.read(None)
         blind = sight.fault(self._has_object)
         scene = np.r_[seen["object_pos"], seen["object_quat"]] if seen and not sight.is_object_hidden() else None
         image = prepared(sight.cameras["wrist"].latest[1], self._size) if "wrist" in sight.cameras else None
@@ -194,7 +192,7 @@ class SimRig:
         readings = world.sense()
         inputs = {
             name: readings[name][0].numpy().astype(float)
-            for name in ("joint_pos", "joint_vel", "applied_target", *SEEN * has_object)
+            for name in ("joint_pos", "joint_vel", "applied_target", *OBJECT_POSE * has_object)
         }
         self._image = self.cameras.images()[0] if self.cameras else None
         return Sensed(

@@ -45,10 +45,8 @@ def putting_back(
     controller: ArmController, cell: Workcell, grip: Callable[[], Grip], carries: bool, rng: np.random.Generator
 ) -> Iterator[Array]:
     """Motions that set a carried object down anywhere in the area, let go, and take the hand to a new start."""
-    yaw, clear = (
-        Grip.of(controller, cell.robot.default_pos[cell.robot.driven]).yaw,
-        float(cell.low[2]) + 1.8 * cell.cube,
-    )
+    yaw = Grip.of(controller, cell.robot.default_pos[cell.robot.driven]).yaw
+    clear = float(cell.low[2]) + 1.8 * cell.cube
 
     def anywhere(height: float) -> Array:
         return np.r_[cell.on_table(torch.tensor(rng.uniform(0.05, 0.95, (1, 2))))[0], height]

@@ -31,10 +31,8 @@ def _page() -> tuple[str, str]:
         "style": (PAGE / "console.css").read_text("utf-8"),
         "script": "".join((PAGE / name).read_text("utf-8") for name in SCRIPTS),
     }
-    html, policy = (
-        (PAGE / "console.html").read_text("utf-8"),
-        "default-src 'none'; img-src blob: data:; connect-src 'self'; frame-ancestors 'none'",
-    )
+    html = (PAGE / "console.html").read_text("utf-8")
+    policy = "default-src 'none'; img-src blob: data:; connect-src 'self'; frame-ancestors 'none'"
     for tag, text in parts.items():
         html = html.replace(f"<{tag}></{tag}>", f"<{tag}>{text}</{tag}>")
         policy += f"; {tag}-src 'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

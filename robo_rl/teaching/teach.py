@@ -14,7 +14,7 @@ from robo_rl.drivers import driver_class
 from robo_rl.errors import InputError, TrainingError
 from robo_rl.files import PathLike
 from robo_rl.learn.train import deferred_interrupts, torch_threads
-from robo_rl.settings import flattened, updated
+from robo_rl.settings import flattened, take_section, updated
 from robo_rl.settings import settings as settings_of
 from robo_rl.teaching.actor import Actor
 from robo_rl.teaching.console import Console
@@ -90,10 +90,8 @@ def teach(
             controls.answered.clear()
             if episode_ended:  # the learner may be one episode behind, as it is in real time
                 logbook.wait()
-                allowed, status = (
-                    lesson.config.learner.updates_per_step * lesson.config.episode_seconds / lesson.task.dt,
-                    console.learner.status,
-                )
+                allowed = lesson.config.learner.updates_per_step * lesson.config.episode_seconds / lesson.task.dt
+                status = console.learner.status
                 while (status["owed"] > allowed or not status["alive"]) and not done.wait(0.01):
                     pass
 
@@ -101,7 +99,7 @@ def teach(
         if driver:
             rig = DriverRig(lesson, driver, of_rig)
         else:
-            safety = updated(Safety(), {name.removeprefix("safety."): value for name, value in of_rig.items()})
+            safety = updated(Safety(), take_section(of_rig, "safety"))
             earlier = len(Dataset(out).numbers()) if resume else 0
             rig = SimRig(lesson, safety, wait_for_others, (lesson.task.config.seed + 7919 * earlier) % 2**32)
         stack.callback(rig.close)

@@ -10,7 +10,7 @@ import safetensors.torch
 from torch import Tensor
 
 from robo_rl.errors import InputError, first_line
-from robo_rl.files import read_bytes, write_atomically
+from robo_rl.files import read_bytes, safetensors_notes, write_atomically
 
 FORMAT, KEY = 1, "robo_rl"
 MAX_MEGABYTES = 2000
@@ -24,7 +24,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     content = read_bytes(path, "file", MAX_MEGABYTES)
     try:
-        header = json.loads(json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"][KEY])
+        header = json.loads(safetensors_notes(content)[KEY])
         if (version := header.pop("format")) == FORMAT:
             return safetensors.torch.load(content), header
     except (safetensors.SafetensorError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:

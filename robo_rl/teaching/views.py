@@ -12,6 +12,7 @@ from PIL import Image
 from robo_rl.datasets.dataset import Dataset
 from robo_rl.errors import InputError
 from robo_rl.physics.table_views import TableView
+from robo_rl.policy.metadata import OBJECT_POSE
 from robo_rl.robots.description import Array
 from robo_rl.robots.mimics import Mimics
 from robo_rl.tasks.arms.workcell import Workcell
@@ -31,11 +32,9 @@ def packet(channel: str, pixels: Pixels) -> bytes:
 
 class Views:
     def __init__(self, cell: Workcell, dataset: Dataset) -> None:
-        self.cell, self._episode, self._mimics = (
-            cell,
-            lru_cache(2)(dataset.episode),
-            Mimics(cell.robot.model, cell.robot.joints),
-        )
+        self.cell = cell
+        self._episode = lru_cache(2)(dataset.episode)
+        self._mimics = Mimics(cell.robot.model, cell.robot.joints)
         self._painter = ThreadPoolExecutor(1, "views")
         self._view: TableView | None = None
         self._last: tuple[Any, list[bytes]] = (None, [])
@@ -68,7 +67,7 @@ class Views:
     def replayed(self, number: int, row: int) -> tuple[dict[str, Any], list[bytes]]:
         columns = self._episode(number).columns
         at = {name: values[row] for name, values in columns.items()}
-        thing = np.r_[at["object_pos"], at["object_quat"]] if {"object_pos", "object_quat"} <= at.keys() else None
+        thing = np.r_[at["object_pos"], at["object_quat"]] if {*OBJECT_POSE} <= at.keys() else None
         packets = self._painter.submit(
             self._model, "replay_model", at["joint_pos"], thing, at.get("command", np.zeros(0))
         ).result()

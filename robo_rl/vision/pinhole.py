@@ -54,10 +54,8 @@ class Pinhole:
             if content["format"] != FORMAT:
                 raise ValueError(f"it has format {content['format']!r}, and this version reads {FORMAT}")
             pos, axes = np.array(content["pos"], float).reshape(3), np.array(content["axes"], float).reshape(3, 3)
-            size, lens = (
-                [int(content[key]) for key in ("width", "height")],
-                [float(content[key]) for key in ("focal", "distortion")],
-            )
+            size = [int(content[key]) for key in ("width", "height")]
+            lens = [float(content[key]) for key in ("focal", "distortion")]
             is_rotation = np.allclose(axes.T @ axes, np.eye(3), atol=1e-3) and np.linalg.det(axes) > 0
             if not (is_rotation and min(*size, lens[0]) > 0 and np.isfinite([*pos, *lens]).all()):
                 raise ValueError("a number in it is out of range")

@@ -62,10 +62,8 @@ class TableWorld(World):
     def _draw_body(self, ids: Tensor) -> None:
         super()._draw_body(ids)
         engine, ranges, draw, n, table = self.engine, self.ranges, self.uniform, len(ids), self.cell.table
-        engine.grip_torque[ids], engine.finger_friction[ids] = (
-            draw(ranges.grip_torque, n),
-            draw(ranges.finger_friction, n),
-        )
+        engine.grip_torque[ids] = draw(ranges.grip_torque, n)
+        engine.finger_friction[ids] = draw(ranges.finger_friction, n)
         engine.finger_shift[ids] = draw(ranges.finger_shift, n, 2, 3) * self.length
         fixed = [1.0 if table.arm.hand in links else 0.5 for links in table.finger_links()]
         engine.finger_lean[ids] = draw(ranges.finger_lean, n, 2) * self.sensed.new_tensor(fixed)
