@@ -13,13 +13,17 @@ from processes import started
 SMALL = ["--learner.width", 16, "--learner.batch", 32]
 
 
+def socket_of(url):
+    return url.replace("http", "ws").replace("/?", "/socket?")
+
+
 @contextmanager
 def teaching(out, *words, task="lift"):
     with started("teach", task, "--out", out, "--console-port", 0, *words, cwd=out.parent) as process:
         line = process.stdout.readline()
         assert line, process.stderr.read()
         process.url = re.search(r"http://\S+", line)[0]
-        process.socket = process.url.replace("http", "ws").replace("/?", "/socket?")
+        process.socket, process.out = socket_of(process.url), out
         yield process
 
 

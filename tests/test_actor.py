@@ -3,6 +3,7 @@
 import json
 import random
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -145,6 +146,69 @@ def test_an_emergency_stop_latches_and_keeps_the_episode(tmp_path):
         assert [(len(episode), episode.outcome) for episode in it.dataset] == [(3, "cut")]
 
 
+def test_a_takeover_with_no_direction_holds_the_arm_even_outside_the_box(tmp_path):
+    with bench(tmp_path / "run") as it:
+        it.lesson.controller.high[2] = it.actor.state["tool"][2] - 0.02
+        target = it.rig.supervisor.frame.command.joint_target.copy()
+        assert it.tick(5, "practise", motion=[0.03, 0, 0, 0, 0])["driver"] == "operator"
+        assert it.rig.supervisor.frame.command.joint_target == pytest.approx(target, abs=1e-6)
+
+
+@pytest.mark.parametrize("cause", ["pause", "camera", "stop"])
+def test_a_reset_that_is_interrupted_waits_for_the_operator(tmp_path, cause):
+    with bench(tmp_path / "run", reset="scripted") as it:
+        it.tick(3, "practise")
+        assert it.tick(3, "reset")["driver"] == "script"
+        sensed = it.rig._sensed
+        if cause == "camera":
+            it.rig._sensed = lambda: replace(sensed(), blind="a camera is silent")
+        elif cause == "stop":
+            it.rig.stop("a test"), it.rig.arm()
+        else:
+            it.controls.halt(None)
+        assert it.tick()["mode"] == "pause"
+        it.rig._sensed = sensed
+        assert (it.tick(3, "practise")["stage"], it.actor.driver) == ("waiting", "nobody")
+
+
+def test_a_mark_that_comes_just_too_late_is_not_the_next_episodes(tmp_path):
+    with bench(tmp_path / "run", episode_seconds=2) as it:
+        it.tick(24, "practise")
+        it.tick(10, "success")
+        assert "had already ended" in it.controls.notes[-1][1]
+        it.tick(2, "failure")
+        assert [episode.outcome for episode in it.dataset] == ["cut", "failure"]
+
+
+def test_a_demonstration_succeeds_with_the_controls_let_go(tmp_path):
+    with bench(tmp_path / "run") as it:
+        it.actor.referee.goal_holds = lambda *_: True
+        it.tick(2, "demonstrate", motion=UP)
+        it.tick(12)
+        assert [(len(episode), episode.outcome) for episode in it.dataset] == [(11, "success")]
+
+
+@pytest.mark.parametrize("task", ["reach", "push"])
+def test_the_other_tasks_are_taught_too(tmp_path, task):
+    with bench(tmp_path / "run", f"{task}-so101", task, episode_seconds=20) as it:
+        it.tick(3, "practise", motion=[0, 0.5, 0, 0, 0])
+        assert any(it.tick(10) and "success" in [episode.outcome for episode in it.dataset] for _ in range(80))
+        learner = Learner(it.lesson, it.dataset)
+        learner.read_episodes()
+        learner.method.update(learner.replay)
+        learner.export()
+    assert robo_rl.load_policy(tmp_path / "run").metadata.provenance["updates"] == 1
+
+
+def test_a_run_that_takes_episodes_over_keeps_their_object_and_speed_limit(tmp_path):
+    with bench(tmp_path / "run", object_size=0.02, tool_speed=0.05) as it:
+        it.tick(4, "demonstrate", motion=UP)
+        it.tick(2, "success", motion=UP)
+    robo_rl.imitate(tmp_path / "run", tmp_path / "cloned", updates=1)
+    config = Lesson.open(tmp_path / "cloned", 1).task.config
+    assert (config.object_size, config.tool_speed) == (0.02, 0.05)
+
+
 def test_a_discarded_episode_is_not_learned_from_and_can_be_restored(tmp_path):
     with bench(tmp_path / "run") as it:
         it.tick(3, "practise")
@@ -169,11 +233,12 @@ def test_an_episode_that_could_not_be_written_is_kept_apart_from_the_next(tmp_pa
         it.tick(3, "practise")
         with monkeypatch.context() as patch:
             patch.setattr(it.dataset, "add", lambda episode: Path("/dev/full").write_text("x"))
-            it.tick(3, "failure")
+            it.tick(3, "discard")
         it.controls.halted = False
         it.tick(2, "practise")
         it.tick(2, "success")
-        assert [episode.outcome for episode in it.dataset][0 :: len(it.logbook.history()) - 1] == ["failure", "success"]
+        first, *_, last = it.logbook.history()
+        assert (first["rows"], first["kept"], last["outcome"], last["kept"]) == (4, False, "success", True)
 
 
 def test_scripted_resets_let_a_trained_policy_practise_unattended(tmp_path):
@@ -205,10 +270,8 @@ def test_the_classifier_learns_from_marks_and_can_be_the_reward(practised, tmp_p
     with bench(tmp_path / "run", "lift-so101", reward="operator", seed=1) as it:
         states = [it.tick(1, "practise") for _ in range(100)]
         assert not any(state["streak"] for state in states) and max(state["object"][2] for state in states) > 0.06
-        it.actor.referee.classifier, it.actor.referee.source = (
-            load_classifier(tmp_path / "classifier.safetensors", it.lesson.controller)[0],
-            "classifier",
-        )
+        it.actor.referee.classifier = load_classifier(tmp_path / "classifier.safetensors", it.lesson.controller)[0]
+        it.actor.referee.source = "classifier"
         it.tick(250)
         heights = [episode.columns["object_pos"][-1, 2] for episode in it.dataset if episode.outcome == "success"]
         assert heights and max(heights) > 0.06

@@ -46,6 +46,25 @@ def test_inspect_names_the_hand_and_the_gripper(cli):
     assert "An arm of 5 joints" in cli("inspect", "so101")[1] and robo_rl.inspect("go2")["arm"] is None
 
 
+def test_a_target_does_not_follow_an_arm_that_sags_more_than_its_model(lift):
+    controller, applied = lift.controller, lift.controller.ready[None] @ lift.controller.chain.T
+    memory = torch.cat(
+        [applied, applied, lift.cell.hand(lift.cell.ready[None]).pos, torch.tensor([[1.0, 0, 0, 0, 3, 0]])], 1
+    )
+    target = controller.steer(torch.zeros(1, 5), memory, torch.zeros(1, 1))  # with the tool three strides under it
+    assert target @ controller.chain == pytest.approx(applied @ controller.chain, abs=0.02)
+
+
+def test_the_way_back_keeps_its_height_when_the_shoulder_lags():
+    task = make_task("lift", num_envs=1)
+    controller, stretched = task.controller, torch.tensor([[-0.3, 1.44, -1.37, -0.39, 0, 0]])
+    measured = stretched + torch.tensor([0, 0.1, 0.02, 0, 0, 0])
+    memory = controller.observe(task.inputs() | {"joint_pos": measured, "applied_target": stretched})[1]
+    target = controller.act(torch.zeros(1, 5), memory)[0]
+    before, after = controller.hand(torch.cat([stretched, target]) @ controller.chain).pos
+    assert controller.astray(memory) and 0 < (after - before).norm() < 1.1 * controller.stride
+
+
 def test_the_area_is_at_least_15_by_20_cm(lift):
     assert np.ptp(lift.cell.area_x) > 0.1499 and np.ptp(lift.cell.area_y) > 0.1999
 

@@ -1,6 +1,7 @@
 """The console's page in Chromium, with real key, pointer and touch events."""
 
 import re
+import signal
 import time
 
 import numpy as np
@@ -19,7 +20,6 @@ expect.set_options(timeout=60_000)
 def console(tmp_path_factory):
     out = tmp_path_factory.mktemp("page") / "run"
     with teaching(out, *SMALL, "--episode-seconds", 600, "--learner.updates-per-step", 0.1) as process:
-        process.out = out
         yield process
         finished(process)
 
@@ -116,12 +116,38 @@ def test_touch_and_gamepad_take_over(console, page):
     shows(page, "The policy is driving")
 
     # Chromium has no way to plug a gamepad in, so this one is made up.
-    page.evaluate("""window.pad = {axes: [0, 0, 0, 1],
+    page.evaluate("""window.pad = {axes: [0, 0, 0, 1], mapping: "",
         buttons: [...Array(16)].map((_, i) => ({pressed: i == 5, value: 0}))};
         navigator.getGamepads = () => [null, pad]""")
+    expect(page.locator("#odd-pad")).to_be_visible()
+    shows(page, "The policy is driving")
+    page.evaluate("pad.mapping = 'standard'")
     shows(page, "You are driving")
     eventually(lambda: tool_of(console)[2] < 0.06)
     page.evaluate("pad.buttons[5].pressed = false")
+    shows(page, "The policy is driving")
+
+
+def test_a_second_finger_stops_the_arm(page):
+    boxes, fingers = (
+        [page.locator(name).bounding_box() for name in ("#hold", "#stop")],
+        page.context.new_cdp_session(page),
+    )
+    points = [{"x": box["x"] + 9, "y": box["y"] + 9, "id": index} for index, box in enumerate(boxes)]
+    for count, banner in ((1, "You are driving"), (2, "Stopped: emergency stop")):
+        fingers.send("Input.dispatchTouchEvent", {"type": "touchStart", "touchPoints": points[:count]})
+        shows(page, banner)
+    fingers.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    page.get_by_role("button", name="Arm the robot").click()
+    shows(page, "Paused")
+
+
+def test_the_page_says_when_the_robot_does_not_answer(console, page):
+    console.send_signal(signal.SIGSTOP)
+    try:
+        shows(page, "No answer from the robot")
+    finally:
+        console.send_signal(signal.SIGCONT)
     shows(page, "The policy is driving")
 
 

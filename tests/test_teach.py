@@ -2,10 +2,14 @@
 
 import http.client
 import os
+import queue
 import shutil
 import signal
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -13,8 +17,10 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 import robo_rl
-from consoles import SMALL, client_of, finished, teaching
-from processes import QUICK, safety_flags
+from consoles import SMALL, client_of, finished, socket_of, teaching
+from processes import QUICK, eventually, safety_flags
+from robo_rl.teaching.actor import Actor
+from robo_rl.teaching.controls import Controls
 from support import ROOT, video_of
 from test_feetech import arm
 
@@ -88,6 +94,46 @@ def test_a_dropped_connection_in_a_takeover_stops_the_arm(console):
         assert watcher.until(lambda state: state["driver"] != "operator")["mode"] == "pause"
 
 
+def test_the_chosen_reward_is_stored(console):
+    with client_of(console) as client:
+        client.send("reward", source="operator")
+        client.until(lambda state: state["reward_source"] == "operator")
+    eventually(lambda: "reward: operator" in (console.out / "teaching.yaml").read_text())
+
+
+def test_a_takeover_drives_the_next_tick_while_the_learner_is_busy(tmp_path, monkeypatch):
+    """The order of arrivals and ticks is what counts, so the machine's pace does not."""
+    events, urls, done = [], queue.Queue(), threading.Event()
+    drive, tick = Controls.drive, Actor.tick
+
+    def noted_tick(actor, sensed):
+        events.append(entry := [])
+        target = tick(actor, sensed)
+        entry.append(actor.driver)
+        return target
+
+    monkeypatch.setattr(Controls, "drive", lambda *arguments: (drive(*arguments), events.append("arrived")))
+    monkeypatch.setattr(Actor, "tick", noted_tick)
+    monkeypatch.setattr("robo_rl.teaching.actor.SILENCE", 60)
+    settings = {"episode_seconds": 1, "learner": {"updates_per_step": 1000}, "console_port": 0, "until": done}
+    with ThreadPoolExecutor() as pool:
+        taught = pool.submit(robo_rl.teach, "lift", out=tmp_path, on_ready=urls.put, **settings)
+        try:
+            with client_of(SimpleNamespace(socket=socket_of(urls.get(timeout=60)))) as client:
+                client.send("practise")
+                for _ in range(5):
+                    client.until(lambda state: state["learner"]["updates"] and state["driver"] == "policy", seconds=120)
+                    client.send("drive", motion=LEFT)
+                    assert client.until(lambda state: state["driver"] == "operator")["learner"]["owed"] > 0
+                    client.send("release")
+        finally:
+            done.set()
+    taught.result()
+    arrivals = [index for index, event in enumerate(events) if event == "arrived"]
+    # A tick that was already beginning may take it too, and be followed by the release.
+    assert len(arrivals) == 5 and all(["operator"] in (events[i - 1], events[i + 1]) for i in arrivals)
+
+
 def learner_of(process):
     children = [
         int(pid) for path in Path(f"/proc/{process.pid}/task").glob("*/children") for pid in path.read_text().split()
@@ -102,9 +148,7 @@ def test_either_process_can_die_with_nothing_lost(tmp_path):
         client.until(lambda _: (out / "learner.safetensors").exists(), seconds=120)
         os.kill(hung := learner_of(process), signal.SIGSTOP)
         before = client.until(lambda state: state["learner"]["updates"] and len(client.history) > 2)["tick"]
-        client.until(
-            lambda state: state["tick"] > before + 5 and state["driver"] == "operator", LEFT
-        )  # it waits for nobody
+        client.until(lambda state: state["tick"] > before + 5 and state["driver"] == "operator", LEFT)
         client.send("release")
         os.kill(hung, signal.SIGKILL)
         client.hears("will start again")

@@ -11,8 +11,9 @@ import pytest
 from PIL import Image
 
 import robo_rl
+from consoles import client_of, finished, teaching
 from marked_scene import HEIGHT, SIZE, WIDTH, MarkedScene
-from processes import QUICK, eventually
+from processes import QUICK, eventually, safety_flags
 from robo_rl.control import camera_calibration
 from robo_rl.control.sight import Sight, SightOptions
 from robo_rl.emulators.feetech import FeetechEmulation, FeetechEmulator
@@ -139,6 +140,24 @@ def test_a_real_arm_goes_for_the_marked_cube_and_trips_when_the_camera_stops(sce
             eventually(lambda: abs(robot.snapshot().reading.joint_pos[0] + np.arctan2(0.08, 0.2 - 0.039)) < 0.1)
             assert robot.wait_for("safe", 30)
             assert "last gave a frame" in robot.status.cause
+
+
+def test_teaching_a_real_arm_records_where_the_markers_are(scene, tmp_path):
+    (tmp_path / "camera.json").write_text(scene.camera.as_json())
+    video = video_of(scene.frame([0.2, 0.08, SIZE / 2], yawed(0.3)), tmp_path / "table.avi", 120)
+    words = ["--sight.table", video, "--sight.calibration", tmp_path / "camera.json", "--sight.frame-timeout", 5]
+    words += ["--policy", "lift-so101", "--driver", "feetech", "--episode-seconds", 1, *safety_flags(QUICK)]
+    with arm(tmp_path) as emulator:
+        words += [f"--{name.replace('_', '-')}={value}" for name, value in emulator.options.items()]
+        with teaching(tmp_path / "run", *words) as process, client_of(process) as client:
+            client.send("arm")
+            client.until(lambda state: state["safety"] == "run" and state.get("object"))
+            client.send("practise")
+            client.until(lambda _: client.history)
+            finished(process)
+    assert robo_rl.Dataset(tmp_path / "run").episode(0).columns["object_pos"][-1, :2] == pytest.approx(
+        [0.2, 0.08], abs=0.01
+    )
 
 
 @pytest.mark.parametrize("source", ["no such file", "rtsp://camera", __file__])

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 import shlex
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
@@ -97,6 +98,8 @@ def _export(options: argparse.Namespace) -> None:
         show(f"Load it: LeRobotDataset({f'local/{out.name}'!r}, root={str(out)!r})")
     else:
         show(f"Load it: minari.load_dataset({out.name!r}), with MINARI_DATASETS_PATH={shlex.quote(str(out.parent))}")
+        if not re.search(r"-v\d+$", out.name):
+            show(f"note: Minari can list that folder's datasets only once this one is named like {out.name}-v0")
 
 
 def _ranges(calibration: str) -> dict[str, tuple[float, float]]:

@@ -59,7 +59,8 @@ def _report(taught: "Taught", task: str, driver: str | None = None) -> int:
     show(
         f"Wrote {taught.policy} from {taught.episodes} episodes ({taught.minutes:.1f} min), {taught.updates:,} updates"
     )
-    show(f"Judge it: robo-rl check {shlex.quote(str(taught.policy))}")
+    if taught.episodes:
+        show(f"Judge it: robo-rl check {shlex.quote(str(taught.policy))}")
     rig = f" --driver {shlex.quote(driver)}, with its flags" if driver else ""
     show(f"Teach it more: robo-rl teach {task} --out {shlex.quote(str(taught.policy.parent))} --resume{rig}")
     return 0

@@ -142,13 +142,13 @@ class Deployment:
         """Takes the motors over, and begins the ramp to the default pose. With `in_place` it holds the measured one."""
         self._link.request("arm", in_place=in_place)
 
-    def start(self) -> None:
-        """From hold, with the policy's memory cleared."""
+    def start(self, *, needs_object: bool = True) -> None:
+        """From hold, with the policy's memory cleared. Without `needs_object`, its markers may be hidden."""
         if missing := self.commands.missing:
             raise InputError(f"cannot start the policy: it has no goal yet. Give the command '{missing[0]}'")
         if self.controller is None:
             raise InputError("cannot start the policy: it was loaded only to describe the robot")
-        if fault := self.sight.fault():
+        if fault := self.sight.fault(needs_object):
             raise InputError(f"cannot start the policy: {fault}. Put that right first")
         self._link.request("start")
 

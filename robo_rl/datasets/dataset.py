@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -119,7 +119,7 @@ class Journal:
     def __init__(self, dataset: Dataset) -> None:
         self.dataset, self._path = dataset, dataset.path / "under_way.journal"
         self._rows: list[Episode] = []
-        self._unwritten: list[Episode] = []  # finished while the disk was full
+        self.unwritten: list[tuple[Episode, Callable[[int], object]]] = []  # finished while the disk was full
         self.set_aside = self._recover()  # the file that now holds an episode which a crash cut short
 
     def append(self, row: Mapping[str, Any]) -> None:
@@ -128,15 +128,18 @@ class Journal:
         with self._path.open("ab") as file:
             file.write(len(content).to_bytes(8, "little") + content)
 
-    def finish(self, outcome: Outcome) -> int | None:
-        """The episode's number; None if it had no rows. One that can't be written now is tried again with the next."""
+    def finish(self, outcome: Outcome, on_added: Callable[[int], object] = int) -> int | None:
+        """The episode's number; None if it had no rows. One that can't be written now is tried again with the next.
+
+        `on_added` gets the number, whenever that is.
+        """
         rows, self._rows, number = self._rows, [], None
         if rows:
             (episode := _joined(rows, outcome)).require_fit(self.dataset.layout)
-            self._unwritten.append(episode)
-        while self._unwritten:
-            number = self.dataset.add(self._unwritten[0])
-            del self._unwritten[0]
+            self.unwritten.append((episode, on_added))
+        while self.unwritten:
+            number = self.dataset.add(self.unwritten[0][0])
+            self.unwritten.pop(0)[1](number)
         self.drop()
         return number
 

@@ -12,10 +12,10 @@ from robo_rl.datasets.dataset import MAX_JOINTS
 from robo_rl.datasets.episode import OUTCOMES, Episode, Layout, Outcome
 from robo_rl.datasets.source import Source, Take, require_counts
 from robo_rl.errors import InputError, unknown
-from robo_rl.vision.images import prepared
+from robo_rl.vision.images import IMAGE_SIZE, prepared
 
 UNITS = ("radians", "degrees", "normalised")  # the last two are LeRobot's for an SO-101, with the gripper in 0 to 100
-IMAGE_SIZE, GRIPPER, NO_CAMERA = 64, "gripper", "none"
+GRIPPER, NO_CAMERA = "gripper", "none"
 RADIANS_PER_DEGREE = math.tau / 360 * 4095 / 4096  # LeRobot counts 4095 of a servo's 4096 ticks to the turn
 
 

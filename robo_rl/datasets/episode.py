@@ -18,6 +18,7 @@ Outcome = Literal["success", "failure", "cut"]  # a cut episode was stopped by t
 OUTCOMES = ("success", "failure", "cut")
 MAX_ROWS = 100_000
 ACTIONS = ("policy_action", "operator_action", "executed_action")  # joint targets; NaN where that party gave none
+PER_JOINT = ("joint_pos", "joint_vel", "applied_target", *ACTIONS)
 REQUIRED = ("joint_pos", "applied_target", *ACTIONS, "intervention", "reward")
 MAY_BE_NAN = ("policy_action", "operator_action", "network_action")
 
@@ -34,9 +35,8 @@ class Layout:
 
     def shapes(self) -> dict[str, tuple[int | None, ...]]:
         """Of one row of each column that an episode may have. Sensors are as in the policy file, but for `image`."""
-        per_joint = ("joint_pos", "joint_vel", "applied_target", *ACTIONS)
         return {
-            **dict.fromkeys(per_joint, (len(self.joints),)),
+            **dict.fromkeys(PER_JOINT, (len(self.joints),)),
             "command": (len(self.command),),
             "object_pos": (3,),
             "object_quat": (4,),

@@ -14,8 +14,9 @@ from robo_rl.learn.trainable import Trainable
 from robo_rl.physics.table_views import Mount
 from robo_rl.policy.metadata import OBJECT_POSE
 from robo_rl.robots.description import rotation_matrix
-from robo_rl.tasks.arms.cameras import IMAGE_SIZE, WristCameras
+from robo_rl.tasks.arms.cameras import WristCameras
 from robo_rl.tasks.arms.task import ArmTask
+from robo_rl.vision.images import IMAGE_SIZE
 
 KEPT_FRAMES = 60_000  # 0.7 GB
 BATCH, REUSE, RATE = 64, 4, 2e-3  # each frame is learned from about REUSE times
@@ -85,7 +86,7 @@ class CameraDistillation(Distillation):
             spot, in_sight = self._spot(label)
             errors = functional.smooth_l1_loss(code, label, reduction="none", beta=0.1)
             pointing = (functional.cross_entropy(heat[:, 0], spot, reduction="none") * in_sight).mean()
-            self.eyes.descend(errors[:, :3].sum(1).mean() + 0.5 * errors[:, 3:].mean() + 0.2 * pointing, rate)
+            self.eyes.descend(errors[:, :3].sum(1).mean() + 1.5 * errors[:, 3:].mean() + 0.2 * pointing, rate)
         near = label[:, :3].norm(dim=1) < 1.2
         miss = (code[near, :3].detach().sinh() - label[near, :3].sinh()).norm(dim=1) * self._eyes.cube
         return metrics | {"sight_error": float(miss.median()) if near.any() else math.nan}

@@ -7,7 +7,6 @@ from robo_rl.tasks.arms.controller import ArmController
 from robo_rl.tasks.arms.hand import Pose, quarter_turns
 
 FEATURES = 128
-NEAR = 1.0  # cubes. Offsets are coded finely within it, and coarsely beyond
 
 
 class Retina(nn.Module):
@@ -74,14 +73,14 @@ class Eyes(nn.Module):
         )
 
     def coded(self, joint_pos: Tensor, object_pos: Tensor, object_quat: Tensor) -> Tensor:
-        """What the layers should give: the object's offset in the hand's axes, and its yaw from the hand's."""
+        """What the layers should give: the object's offset, finest when near, and its yaw; both from the hand."""
         pose = self.pose(joint_pos)
         offset = ((object_pos - pose.pos)[:, None] @ pose.axes)[:, 0] / self.cube
-        return torch.cat([(offset / NEAR).asinh(), quarter_turns(object_quat, pose.heading)], 1)
+        return torch.cat([offset.asinh(), quarter_turns(object_quat, pose.heading)], 1)
 
     def decoded(self, code: Tensor, joint_pos: Tensor) -> tuple[Tensor, Tensor]:
         pose, grown = self.pose(joint_pos), code[:, :3].clamp(-4, 4).exp()
-        offset = (grown - 1 / grown) * (NEAR * self.cube / 2)
+        offset = (grown - 1 / grown) * (self.cube / 2)
         heading = pose.heading
         half = (torch.atan2(code[:, 4:], code[:, 3:4]) / 4 + torch.atan2(heading[:, 1:], heading[:, :1])) / 2
         return pose.pos + (pose.axes @ offset[:, :, None])[:, :, 0], torch.cat(

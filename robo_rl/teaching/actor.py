@@ -27,6 +27,8 @@ Mode = Literal["pause", "demonstrate", "practise"]
 Stage = Literal["episode", "ended", "teleport", "resetting", "waiting"]
 ENDINGS: dict[str, Outcome] = {"success": "success", "failure": "failure", "reset": "cut", "discard": "cut"}
 OVERTIME = 3  # times its length, for an episode that the operator is driving or that is about to succeed
+LATE_MARK = 1.0  # s after an episode has ended by itself, in which a mark was still meant for it
+STILL = 0.08  # a smaller motion is a leader arm's jitter
 
 
 class Actor:
@@ -42,19 +44,19 @@ class Actor:
         self.stage: Stage = "episode"
         self.ticks = self.rows = self.streak = 0
         self.astray = False
-        self.driver, self.state = "nobody", {"tick": -1}  # for the console
+        self.driver = "nobody"
+        self.state: dict[str, Any] = {"tick": -1}  # for the console
         seed = [lesson.task.config.seed, len(logbook.history())]
         self._rng = np.random.default_rng(seed)
         self._generator = torch.Generator().manual_seed(int(self._rng.integers(2**32)))
         self._pending: dict[str, Any] | None = None  # a row that lacks only its executed action
         self._ending: tuple[Outcome, bool] = ("cut", False)
+        self._ended_itself = -math.inf  # the tick at which an episode last did
         self._was_paused = False  # in this episode
         self._leader_offset: Grip | None = None
         self._script: Iterator[Array] = iter(())
         self._new_goal()
         self._forget()
-
-    state: dict[str, Any]
 
     def _forget(self) -> None:
         self._base_state: Array | None = None
@@ -71,8 +73,9 @@ class Actor:
         self.controls.requests()
         if self.rows:
             self.logbook.finish(*self._ending if self.stage == "ended" else ("cut", False))
+        if self.rows or self.stage != "episode":  # the scene is no longer one to start from
+            self.stage = "teleport" if self.teleports else "waiting"
         self.rows = self.streak = 0
-        self.stage = "episode"
 
     @torch.no_grad()
     def tick(self, sensed: Sensed) -> Array:
@@ -96,19 +99,19 @@ class Actor:
         motion = self._operator_motion(takeover)
         if self.controls.halted:
             self.controls.halted, self.mode, motion = False, "pause", None
-        if sensed.blind and self.mode != "pause" and self.stage == "episode":
+        if sensed.blind and self.mode != "pause":
             self.controls.say(f"Paused: {sensed.blind}")
             self.mode = "pause"
+        if self.mode == "pause" and self.stage == "resetting":  # or the script would go on later, unasked
+            self.stage = "waiting"
         practises = self.mode == "practise" and self.stage == "episode"
         nothing = torch.full_like(values["joint_pos"], math.nan)
-        action, by_policy = (
-            self._policy(features, memory)
-            if practises
-            else (torch.full((1, self.controller.action_size), math.nan), nothing)
-        )
+        action, by_policy = torch.full((1, self.controller.action_size), math.nan), nothing
+        if practises:
+            action, by_policy = self._policy(features, memory)
         self.astray = bool(self.controller.astray(memory))
         by_operator = nothing if motion is None else self._steered(motion, memory)
-        if motion is not None and self.astray and not motion.any():  # the way back waits for a direction
+        if motion is not None and np.abs(motion).max() < STILL:  # walls and the way back wait for a direction
             by_operator = values["applied_target"]
         self.driver = "operator" if motion is not None else "policy" if practises else "nobody"
         target = by_policy if self.driver == "policy" else by_operator if motion is not None else self._idle(memory)
@@ -121,8 +124,9 @@ class Actor:
             elif self.driver != "nobody":
                 self.logbook.finish("cut")
                 self.rows = self.streak = 0
+        is_under_way = self.driver != "nobody" or (self.streak and not self._was_paused)
         self._was_paused = self.mode == "pause" or (self._was_paused and self.driver == "nobody")
-        if self.stage == "episode" and (ending or (self.mode != "pause" and self.driver != "nobody")):
+        if self.stage == "episode" and (ending or (self.mode != "pause" and is_under_way)):
             reward = ending == "success" or self.referee.goal_holds(sensed, self._grip.pos, self.command)
             row = {**sensed.inputs, "reward": reward, "intervention": motion is not None, "network_action": action[0]}
             row |= {"policy_action": by_policy[0], "operator_action": by_operator[0]}
@@ -135,7 +139,10 @@ class Actor:
         """Returns how the operator ends the episode, if so."""
         ending = None
         for step in requests:
-            if step in ("pause", "demonstrate", "practise"):
+            is_late = (self.ticks - self._ended_itself) * self.controller.dt < LATE_MARK or self.stage != "episode"
+            if step in ("success", "failure", "discard") and is_late:
+                self.controls.say("That episode had already ended. To drop it, choose it in the list")
+            elif step in ("demonstrate", "practise"):
                 self.mode = step  # type: ignore[assignment]
             elif step == "ready" and self.stage in ("waiting", "resetting"):
                 self.stage = "episode"
@@ -175,7 +182,7 @@ class Actor:
 
     def _idle(self, memory: Tensor) -> Tensor:
         """The reset's next move, or else the target that is in force."""
-        if self.stage == "resetting" and self.mode != "pause":
+        if self.stage == "resetting":
             if (motion := next(self._script, None)) is not None:
                 self.driver = "script"
                 return self._steered(motion, memory)
@@ -191,7 +198,9 @@ class Actor:
             "failure": self.referee.is_lost(self._sensed),
             "reset": self.rows * self.controller.dt >= allowed,
         }
-        if ending := ending or next((name for name, applies in endings.items() if applies), None):
+        if not ending and (ending := next((name for name, applies in endings.items() if applies), None)):
+            self._ended_itself = self.ticks
+        if ending:
             self.stage, self._ending = "ended", (ENDINGS[ending], ending == "discard")
 
     def _begin_reset(self) -> None:

@@ -10,6 +10,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import ServerConnection
 
 from robo_rl.errors import InputError, first_line
+from robo_rl.settings import updated
 from robo_rl.teaching import protocol
 from robo_rl.teaching.actor import Actor
 from robo_rl.teaching.classifier import load_classifier
@@ -26,10 +27,9 @@ FRAME_SECONDS = 0.1
 class Client:
     def __init__(self, connection: ServerConnection) -> None:
         self.connection, self.news, self.heard = connection, threading.Event(), 0.0
-        self.wants_views, self.is_open, self.replay = False, True, None
+        self.wants_views, self.is_open = False, True
+        self.replay: tuple[int, int] | None = None
         self.wake = threading.Event()  # for its pictures
-
-    replay: tuple[int, int] | None
 
     def send(self, message: dict[str, Any]) -> None:
         self.connection.send(json.dumps(message))
@@ -43,6 +43,7 @@ class Console:
         self.operator: Client | None = None
         self.classifier_report: dict[str, Any] | None = None
         self._seat, self._arming, self._loaded = threading.Lock(), threading.Lock(), -1
+        self._noted = 0  # the last note that any console was sent
         self._load_weights()
         if self.lesson.classifier.exists():
             self._load_classifier()
@@ -53,7 +54,7 @@ class Console:
             weights = read_tensors(self.lesson.published)[0].get("weights")
             size = sum(part.numel() for part in self.actor.network.parameters())
             if weights is None or weights.shape != (size,) or not weights.isfinite().all():
-                raise InputError(f"{self.lesson.published} does not fit this run. Move it away")
+                raise InputError(f"{self.lesson.published} does not fit. Restore any base.onnx, or move it away")
             self.actor.network = self.lesson.new_actor(weights)
 
     def _load_classifier(self) -> None:
@@ -142,9 +143,7 @@ class Console:
                 "Exporting the policy" if kind == "export" else "Training the classifier; learning waits meanwhile"
             )
         elif kind == "reward":
-            if message["source"] == "classifier" and not self.actor.referee.classifier:
-                raise InputError("there is no classifier yet. Mark some episodes, and train it")
-            self.actor.referee.source = message["source"]
+            self._choose_reward(message["source"])
         elif kind == "keep":
             self.logbook.keep(message["episode"], message["kept"])
         elif kind == "label":
@@ -154,6 +153,15 @@ class Console:
         else:
             client.replay = message["episode"], min(message["row"], self.logbook.rows_of(message["episode"]) - 1)
             client.wake.set()
+
+    def _choose_reward(self, source: str) -> None:
+        if source == "classifier" and not self.actor.referee.classifier:
+            raise InputError("there is no classifier yet. Mark some episodes, and train it")
+        if source == "object" and not self.rig.knows_goal:
+            raise InputError("nothing measures the object's pose. Start again with --sight.table")
+        self.lesson.config = updated(self.lesson.config, {"reward": source})
+        self.actor.referee.source = source
+        self.lesson.save(exists=True)
 
     def _seat_for(self, client: Client) -> None:
         with self._seat:
@@ -173,7 +181,7 @@ class Console:
 
     def _send_states(self, client: Client) -> None:
         """A slow console skips states. It never holds anything up."""
-        version, noted = -1, self.controls.notes[0][0]
+        version, noted = -1, self._noted
         with suppress(ConnectionClosed):
             while client.is_open:
                 if not client.news.wait(0.5):
@@ -184,7 +192,7 @@ class Console:
                     client.send({"type": "history", "episodes": self.logbook.history()})
                 for number, text in list(self.controls.notes):
                     if number > noted:
-                        noted = number
+                        noted = self._noted = number
                         client.send({"type": "note", "text": text})
                 safety, cause = self.rig.status()
                 seat = "free" if self.operator is None else "yours" if self.operator is client else "taken"

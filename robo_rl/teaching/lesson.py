@@ -12,13 +12,13 @@ import yaml
 from torch import Tensor
 
 from robo_rl.datasets.dataset import Dataset
-from robo_rl.datasets.episode import Episode, Layout
+from robo_rl.datasets.episode import PER_JOINT, Episode, Layout
 from robo_rl.errors import InputError
 from robo_rl.files import PathLike, write_atomically
 from robo_rl.judge.simulation import robot_for
 from robo_rl.judge.table import LAYOUT, arm_task, config_of
 from robo_rl.learn.export import input_names, write_policy
-from robo_rl.learn.graphs import Graph
+from robo_rl.learn.graphs import BASE_OUTPUT, Graph
 from robo_rl.learn.offpolicy.actors import TaughtPolicy, features_of, make_actor
 from robo_rl.learn.other_policy import require_fit
 from robo_rl.learn.session import shareable
@@ -32,6 +32,7 @@ from robo_rl.version import __version__
 
 FORMAT = 1
 CONFIG = "teaching.yaml"
+OF_THE_ARM = ("robot", "repair", "package_path", "xacro_args", "tool_speed")  # a policy has its own of the others
 MAY_CHANGE: tuple[str, ...] = ("episode_seconds", "reward", "reset", "lockstep", "randomize", "robot", "package_path")
 MAY_CHANGE += ("learner.updates_per_step", "learner.learning_rate", "learner.imitation")
 
@@ -78,7 +79,7 @@ class Lesson:
                 self.base = graph.as_base("joint_target")
         self.fronts = [front for front in (self.eyes, self.base) if front]
         self.names = input_names(self.controller, self.fronts)
-        sample = self.task.inputs() | {"base_output": self.task.world.applied}
+        sample = self.task.inputs() | ({BASE_OUTPUT: self.task.world.applied} if self.base else {})
         self.sizes = features_of(self.controller, sample)[0].shape[1], self.controller.action_size
 
     @staticmethod
@@ -96,14 +97,14 @@ class Lesson:
         policy: PathLike | None,
         eyes: PathLike | None,
         count: int,
+        source: PathLike | None = None,
     ) -> "Lesson":
-        """A new run. Nothing is written before `save`."""
+        """A new run. Nothing is written before `save`. `source` is the dataset that it will begin with."""
         if Path(path).exists() and (not Path(path).is_dir() or any(Path(path).iterdir())):
             raise InputError(f"{path} is not empty. Continue its run with --resume, or choose another --out")
-        policies = {
-            role: load_policy(source) for role, source in (("base", policy), ("eyes", eyes)) if source is not None
-        }
-        return Lesson(path, task, _with_full_paths(flattened(changes)), policies, count)
+        policies = {role: load_policy(file) for role, file in (("base", policy), ("eyes", eyes)) if file is not None}
+        inherited = _settings_in(source, task, OF_THE_ARM if policies else TASK_SETTINGS) if source else {}
+        return Lesson(path, task, inherited | _with_full_paths(flattened(changes)), policies, count)
 
     @staticmethod
     def open(path: PathLike, count: int, task: str | None = None, changes: Mapping[str, Any] | None = None) -> "Lesson":
@@ -141,6 +142,7 @@ class Lesson:
             if not (file := self.path / f"{role}.onnx").exists():
                 write_atomically(file, policy.content)
         content = {"format": FORMAT, "task": self.layout.task, "driver": self.driver, **self._stated()}
+        del content["lockstep"]  # it goes with a script, and not with the run
         write_atomically(self.path / CONFIG, yaml.safe_dump(content, sort_keys=False, default_flow_style=None))
         return dataset
 
@@ -151,7 +153,8 @@ class Lesson:
         needed = needed - {*OBJECT_POSE} | {"image"} if self.eyes else needed
         if theirs.task != ours.task or sorted(theirs.joints) != sorted(ours.joints):
             raise InputError(
-                f"dataset {source} is for '{theirs.task}' with {', '.join(theirs.joints)}. Give one that fits"
+                f"dataset {source} is for '{theirs.task}' with {', '.join(theirs.joints)}. "
+                "Give that task, and its arm as --robot"
             )
         if theirs.control_hz != ours.control_hz:
             raise InputError(
@@ -165,16 +168,8 @@ class Lesson:
                     f"dataset {source} has no '{min(missing)}', which the policy needs. "
                     "For a wrist camera's images, give --eyes"
                 )
-            per_joint = (
-                "joint_pos",
-                "joint_vel",
-                "applied_target",
-                "policy_action",
-                "operator_action",
-                "executed_action",
-            )
             columns = {
-                name: values[:, order] if name in per_joint else values for name, values in episode.columns.items()
+                name: values[:, order] if name in PER_JOINT else values for name, values in episode.columns.items()
             }
             columns.pop("network_action", None)  # it was another network's
             episodes.append(Episode.of(columns, episode.outcome))
@@ -219,6 +214,14 @@ class Lesson:
         whole = TaughtPolicy(self.controller, self.new_actor(weights), self.names)
         sensors = {"image": self.camera.metadata.sensors["image"]} if self.camera else {}
         write_policy(self.task, whole, path or self.policy_file, described, self.fronts, sensors)
+
+
+def _settings_in(run: PathLike, task: str, sections: tuple[str, ...]) -> dict[str, Any]:
+    """Of a run whose episodes are taken over, so that its arm, object and speed limit go with them."""
+    stated = flattened(read_yaml(file, "teaching config")) if (file := Path(run, CONFIG)).is_file() else {}
+    if (stated.get("format"), stated.get("task")) != (FORMAT, task):
+        return {}
+    return {name: value for name, value in stated.items() if name.partition(".")[0] in {*sections} - {"seed"}}
 
 
 def _require_task(policy: Policy, task: str) -> None:

@@ -33,17 +33,15 @@ class Logbook:
         self._later(lambda: self.journal.append(row))
 
     def finish(self, outcome: Outcome, discarded: bool = False) -> None:
-        def write() -> None:
-            if (number := self.journal.finish(outcome)) is not None:
-                new = sorted({*self.dataset.numbers()} - {entry["number"] for entry in self._summaries})
-                self._summaries += [summary(each, self.dataset.episode(each)) for each in new]
-                self.version += 1
-                if discarded:
-                    self.keep(number, False)
+        def added(number: int) -> None:
+            self._summaries.append(summary(number, self.dataset.episode(number)))
+            self.version += 1
+            if discarded:
+                self.keep(number, False)
 
-        self._later(write)
+        self._later(lambda: self.journal.finish(outcome, added))
 
-    def _later(self, write: Callable[[], None]) -> None:
+    def _later(self, write: Callable[[], object]) -> None:
         def guarded() -> None:
             try:
                 write()

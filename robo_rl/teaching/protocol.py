@@ -23,9 +23,9 @@ def _is_motion(value: Any) -> bool:
     return type(value) is list and len(value) == 5 and all(type(x) in (int, float) and -1 <= x <= 1 for x in value)
 
 
-STEPS = ("pause", "demonstrate", "practise", "success", "failure", "reset", "discard", "ready")  # for the actor
+STEPS = ("demonstrate", "practise", "success", "failure", "reset", "discard", "ready")  # for the actor
 FIELDS: dict[str, dict[str, Check]] = {
-    **{name: {} for name in (*STEPS, "follow", "release", "lost", "stop", "arm", "export", "classify")},
+    **{name: {} for name in (*STEPS, "pause", "follow", "release", "lost", "stop", "arm", "export", "classify")},
     "drive": {"motion": _is_motion},
     "reward": {"source": lambda value: value in REWARDS},
     "keep": {"episode": _is_count, "kept": _is_flag},

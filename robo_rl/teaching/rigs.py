@@ -23,17 +23,18 @@ from robo_rl.learn.export import describe
 from robo_rl.physics.looks import Look
 from robo_rl.physics.table_views import Mount
 from robo_rl.policy.metadata import OBJECT_POSE
-from robo_rl.tasks.arms.cameras import IMAGE_SIZE, WristCameras
+from robo_rl.tasks.arms.cameras import WristCameras
 from robo_rl.teaching.actor import Actor
 from robo_rl.teaching.lesson import Lesson
 from robo_rl.teaching.referee import Sensed
 from robo_rl.vision.cameras import Pixels
-from robo_rl.vision.images import prepared
+from robo_rl.vision.images import IMAGE_SIZE, prepared
 
 
 class Rig(Protocol):
     name: str
     real: bool
+    knows_goal: bool  # whether its sensors tell when the task's goal holds
     notes: list[str]
 
     def status(self) -> tuple[str, str]:
@@ -66,11 +67,8 @@ class DriverRig:
         self._needs_object = self._has_object and not lesson.eyes
         deployment.controller = self
         deployment.set_command(**dict.fromkeys(lesson.layout.command, 0.0))  # the actor keeps the goal itself
-        if (
-            self._has_object
-            and lesson.config.reward == "object"
-            and "object_pos" not in (*deployment.sight.inputs, *deployment.terms.inputs)
-        ):
+        self.knows_goal = not self._has_object or "object_pos" in (*deployment.sight.inputs, *deployment.terms.inputs)
+        if lesson.config.reward == "object" and not self.knows_goal:
             deployment.close()
             raise InputError("nothing measures the object's pose. Give --sight.table, or --reward operator")
 
@@ -80,14 +78,14 @@ class DriverRig:
 
     def arm(self) -> None:
         deployment = self.deployment
-        if fault := deployment.sight.fault():
+        if fault := deployment.sight.fault(needs_object=False):  # it starts paused, and the grip may hide the markers
             raise InputError(f"cannot arm: {fault}. Put that right first")
         if self.status()[0] == "safe":
             deployment.reset()
         if self.status()[0] == "passive":
             deployment.arm(in_place=True)  # the controller's own way back keeps above the table
         if deployment.wait_for("hold") and self.status()[0] == "hold":
-            deployment.start()
+            deployment.start(needs_object=False)
 
     def stop(self, cause: str) -> None:
         self.deployment.stop(cause)
@@ -103,7 +101,7 @@ class DriverRig:
         names = {"joint_pos": "joint_pos", "joint_vel": "joint_vel", "applied_target": "joint_target"}
         inputs = {name: frame[source][self._order] for name, source in names.items()}
         seen = {name: frame[name].copy() for name in OBJECT_POSE if len(frame[name])} | sight.read(None)
-        blind = sight.fault(self._has_object)
+        blind = sight.fault(self._has_object and self._actor.stage == "episode")
         scene = np.r_[seen["object_pos"], seen["object_quat"]] if seen and not sight.is_object_hidden() else None
         image = prepared(sight.cameras["wrist"].latest[1], self._size) if "wrist" in sight.cameras else None
         inputs |= (self._placeholder | seen) if self._needs_object else {}
@@ -127,7 +125,8 @@ class DriverRig:
 class SimRig:
     """Each episode is in a new draw of the task's randomized world."""
 
-    name, real = "the simulator", False
+    name, real, knows_goal = "the simulator", False, True
+    notes: list[str]
 
     def __init__(self, lesson: Lesson, safety: Safety, wait_for_others: Callable[[bool], None], seed: int) -> None:
         """In lockstep, `wait_for_others` is called after each tick, with whether an episode has just ended."""
@@ -164,8 +163,6 @@ class SimRig:
                 self.notes.append(f"there are no pictures: {error}")
         self._plain, self._now = [Look.plain()], 1e4  # the supervisor's clock is the simulation's
         self._teleport()
-
-    notes: list[str]
 
     def status(self) -> tuple[str, str]:
         return self.supervisor.mode.name.lower(), self.supervisor.cause

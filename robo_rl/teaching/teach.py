@@ -76,7 +76,10 @@ def teach(
     with ExitStack() as stack:
         stack.enter_context(torch_threads(1))
         listener = stack.enter_context(listening(host, console_port))
-        lesson = Lesson.open(out, 1, task, changes) if resume else Lesson.begin(out, task, changes, policy, eyes, 1)
+        if resume:
+            lesson = Lesson.open(out, 1, task, changes)
+        else:
+            lesson = Lesson.begin(out, task, changes, policy, eyes, 1, dataset)
         journal = stack.enter_context(Dataset(out).recording()) if resume else None
         _require_sense(lesson, driver)
         adopted, controls = lesson.adopted(dataset) if dataset else [], Controls()
@@ -126,11 +129,14 @@ def teach(
                 on_ready(server.url)
                 with closing(rig):  # the arm stops before anything else is waited for
                     rig.run(done)
+                say("The arm is safe. Writing the policy")
         finally:
             rig.close()
             actor.interrupt()
             logbook.wait()
             finished = console.learner.close()
+    if journal.unwritten:
+        raise InputError(f"{len(journal.unwritten)} episodes could not be written to {out}. Make room, then --resume")
     if not finished:
         raise TrainingError(f"the learner failed, but the episodes are safe in {out}. {controls.notes[-1][1]}")
     return _result(
@@ -173,7 +179,7 @@ def imitate(
         **({} if policy or eyes else {"control_hz": layout.control_hz}),
     } | flattened(settings)
     with torch_threads(1), deferred_interrupts() as interrupted:
-        lesson = Lesson.begin(out, layout.task, changes, policy, eyes, ARMS)
+        lesson = Lesson.begin(out, layout.task, changes, policy, eyes, ARMS, dataset)
         if lesson.config.learner.method == "rlpd":
             raise InputError(
                 "rlpd needs to try its actions. Choose bc or iql, or give the dataset to 'teach --dataset'"

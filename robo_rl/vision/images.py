@@ -4,6 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+IMAGE_SIZE = 64  # pixels along a side, unless a policy file says otherwise
+
 
 def prepared(rgb: NDArray[np.uint8], size: int) -> NDArray[np.uint8]:
     """The centre square of `rgb` (row, column, colour), averaged down to `size` pixels a side."""

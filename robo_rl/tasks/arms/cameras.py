@@ -7,9 +7,7 @@ import numpy as np
 from robo_rl.physics.looks import Look
 from robo_rl.physics.table_views import Mount, Pixels, TableView
 from robo_rl.tasks.arms.world import TableWorld
-from robo_rl.vision.images import prepared
-
-IMAGE_SIZE = 64
+from robo_rl.vision.images import IMAGE_SIZE, prepared
 
 
 class WristCameras:

@@ -147,8 +147,13 @@ class ArmController(Controller):
         preferred = torch.lerp(homeward * (self.dt / POSTURE_TIME) * float(self.hand.count > 6), home_step, going_back)
         twist = torch.lerp(working, back, going_back)
         move = (self.reined(lag + twist[:, :3] / self.stride, tool) - lag) * self.stride
-        step = self.hand.step_for(joints, pose, torch.cat([move, twist[:, 3:]], 1), preferred)
-        target = (joints + self._limited(step, pose)) @ self.chain.T + self.resting
+        rise = torch.maximum(move[:, 2:], twist[:, 2:3].clamp(max=0))  # or the target would follow a heavy arm down
+        step = self.hand.step_for(joints, pose, torch.cat([move[:, :2], rise, twist[:, 3:]], 1), preferred)
+        step = self._limited(step, pose)
+        # On the way back all joints wait for one that lags, or the others would swing the tool down.
+        room = (LEAD - step.sign() * (joints - measured @ self.chain)).clamp(min=1e-4)
+        step = step / (going_back * (step.abs() / room).amax(1, keepdim=True)).clamp(min=1)
+        target = (joints + step) @ self.chain.T + self.resting
         if self.grips:
             target = target + (applied @ self.jaws + motion[:, 4:] * self.travel * (self.dt / GRIP_TIME)) @ self.jaws.T
         return between(between(target, self.least, self.most), measured - self.lead, measured + self.lead)

@@ -2,7 +2,8 @@
 const $ = (id) => document.getElementById(id);
 const percent = (share) => `${Math.round(100 * share)}%`;
 const OUTCOMES = { success: "Success", failure: "Failure", cut: "Cut short" };
-const LISTED = 500;
+const UNLEARNED = { reach: "This task learns neither turning nor the gripper.", push: "This task learns only the moves along the table." };
+const LISTED = 500, SILENCE_MS = 1500;
 const page = { about: null, episodes: [], chosen: null, playing: false };
 
 function note(text) {
@@ -22,11 +23,14 @@ function situation(state) {
   if (state.safety !== "run") return ["nobody", state.safety === "ramp" ? "Arming" : "Not armed. Clear the table, and arm the robot"];
   if (state.driver === "operator" && state.astray) return ["operator", "Far from the table: press any direction, and the arm goes back"];
   if (state.driver === "policy" && state.astray) return ["policy", "Going back over the table"];
-  if (state.driver === "operator") return ["operator", state.seat === "yours" ? "You are driving" : "Another console is driving"];
+  if (state.driver === "operator") {
+    const unrecorded = state.mode === "pause" ? ". Not recording: choose Demonstrate or Practise" : state.stage !== "episode" ? ". Not recording until the scene is ready" : "";
+    return ["operator", (state.seat === "yours" ? "You are driving" : "Another console is driving") + unrecorded];
+  }
   if (state.mode === "pause") return ["nobody", "Paused. Choose Demonstrate or Practise"];
-  if (state.stage === "waiting") return ["nobody", "Put the object back, then press N"];
+  if (state.stage === "waiting") return ["nobody", "Put the object back, then choose Scene is ready"];
   if (state.stage !== "episode") return ["script", "Resetting"];
-  return state.mode === "practise" ? ["policy", "The policy is driving"] : ["nobody", "Hold Space, and show it how"];
+  return state.mode === "practise" ? ["policy", "The policy is driving"] : ["nobody", "Take over, and show it how"];
 }
 
 link.on.hello = (about) => {
@@ -34,12 +38,20 @@ link.on.hello = (about) => {
   $("about").textContent = `${about.task} · ${about.robot} · on ${about.rig}${about.has_base ? " · correcting a trained policy" : ""}`;
   $("leader").hidden = !about.has_leader;
   if (about.has_base) $("advice").textContent = "Choose Practise, and take over only when the arm goes wrong, and briefly.";
+  $("unlearned").textContent = UNLEARNED[about.task] ?? "";
   about.notes.forEach(note);
 };
 
 link.on.state = (state) => {
   const runs = state.safety === "run", { learner, classifier } = state;
   banner(...situation(state));
+  clearTimeout(page.silence);
+  page.silence = setTimeout(() => {
+    loseControls();
+    banner("stopped", "No answer from the robot. Use its physical stop");
+  }, SILENCE_MS);
+  $("seat").hidden = state.seat !== "taken";
+  $("reset").disabled = !runs;
   $("clock").value = (state.rows ?? 0) / page.about.control_hz / page.about.episode_seconds;
   $("arm").hidden = !["passive", "hold", "safe"].includes(state.safety);
   $("ready").hidden = state.stage !== "waiting";
@@ -95,7 +107,7 @@ function choose(episode) {
 
 function play(playing) {
   page.playing = playing;
-  $("play").textContent = playing ? "Hold" : "Play";
+  $("play").textContent = playing ? "Stop replay" : "Play";
   if (playing && $("row").value === $("row").max) $("row").value = 0;
   if (playing) replay();
 }
@@ -124,11 +136,16 @@ link.on.picture = (channel, blob) => {
 };
 link.on.note = link.on.refusal = ({ text }) => note(text);
 link.on.closed = (reason) => {
+  clearTimeout(page.silence);
   loseControls();
   if (reason || !$("banner").textContent.startsWith("Not connected")) banner("stopped", `Not connected: ${reason || "trying again"}`);
 };
 
-for (const button of document.querySelectorAll("[data-send]")) button.onclick = () => send(button.dataset.send);
+for (const button of document.querySelectorAll("[data-send]")) {
+  button.onclick = () => send(button.dataset.send);
+  // A second finger makes no click, and a stop must not wait for one.
+  button.onpointerdown = (event) => (!event.isPrimary || button.id === "stop") && !button.disabled && button.onclick();
+}
 addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur()); // so that Enter stays Success
 $("row").oninput = () => { play(false); replay(); };
 $("play").onclick = () => play(!page.playing);

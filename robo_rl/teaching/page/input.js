@@ -16,7 +16,9 @@ function step(name) {
 }
 
 function gamepadMotion() {
-  const pad = [...(navigator.getGamepads?.() ?? [])].find(Boolean);
+  const pads = [...(navigator.getGamepads?.() ?? [])].filter(Boolean);
+  const pad = pads.find(({ mapping }) => mapping === "standard"); // on another, a trigger at rest may read as a stick
+  document.getElementById("odd-pad").hidden = Boolean(pad) || !pads.length;
   const pressed = pad ? pad.buttons.map((button) => button.pressed) : [];
   for (const [index, name] of Object.entries(PAD_STEPS)) if (pressed[index] && !input.pad[index]) step(name);
   input.pad = pressed;

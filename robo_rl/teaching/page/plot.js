@@ -30,5 +30,6 @@ function plot(svg, points) {
   }
   for (const name of ["operated", "success"]) {
     shape(svg, "polyline", { class: name, points: points.map((point) => `${x(point.seconds)},${y(point[name])}`).join(" ") });
+    if (points.length) shape(svg, "circle", { class: name, cx: x(points.at(-1).seconds), cy: y(points.at(-1)[name]), r: 3.5, fill: "currentColor" });
   }
 }
