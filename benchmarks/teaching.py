@@ -1,6 +1,6 @@
 """Teaches `lift` through the console's protocol with the scripted operator, and judges the exported files.
 
-    python benchmarks/teaching.py OUT [--arms corrections ...] [--seeds 1 2 3]
+    python benchmarks/teaching.py OUT [--arms corrections ...] [--seeds 4 5 6]
 
 Results gather in OUT/results.json, and OUT/teaching.png shows them. The simulator runs in lockstep, so the learner
 makes the same updates for each step as it does in real time.
@@ -31,7 +31,7 @@ ARMS = {
     "behaviour cloning": (["--learner.method", "bc"], 10**6, False, (1, 5, 10, 15)),
     "scalar critic": (["--learner.critic", "scalar"], 10, True, (5, 10, 15)),
     "camera": (["--eyes", "lift-so101-camera"], 10, True, (5, 10, 15)),
-    "shifted world": (["--policy", "lift-so101", "--randomize.object-offset", *map(str, SHIFT)], 0, True, (0, 5, 10)),
+    "shifted world": (["--policy", "lift-so101", "--randomize.object-offset", *map(str, SHIFT)], 10, True, (0, 5, 10)),
 }
 
 
@@ -88,7 +88,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=Path)
     parser.add_argument("--arms", nargs="+", default=list(ARMS), choices=ARMS)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[4, 5, 6])
     options, extra = parser.parse_known_args()
     file = options.out / "results.json"
     options.out.mkdir(parents=True, exist_ok=True)

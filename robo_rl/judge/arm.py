@@ -9,10 +9,11 @@ import torch
 from robo_rl.judge.report import Metric
 from robo_rl.judge.table import TableSimulation
 from robo_rl.robots.description import GRAVITY
+from robo_rl.tasks.arms.workcell import LENGTH
 
 TRIALS = 200
 HOLD_SECONDS, KEEP_SECONDS, TOP_SPEED = 1.0, 4.0, 0.3
-# Seconds allowed, the share that must succeed, and what that means.
+# Seconds allowed, the share that must succeed, and what that means. A longer arm has a longer way back, and more time.
 RULES = {
     "reach": (12.0, 0.99, "within 1 cm for the last second of"),
     "lift": (15.0, 0.98, "the object 5 cm up for 1 s, within"),
@@ -24,6 +25,7 @@ CAMERA_SHARE = 0.8
 def judge(simulation: TableSimulation, on_progress: Callable[[float], None]) -> dict[str, Metric]:
     """From any safe pose, under the simulation's conditions."""
     (seconds, share, meaning), engine = RULES[simulation.task.name], simulation.world.engine
+    seconds = round(seconds * max(round(simulation.cell.hand.length / LENGTH, 1), 1))
     simulation.scatter(simulation.cell.safe_poses(simulation.count, simulation.world.generator))
     simulation.start()
     ticks, hold = simulation.ticks(seconds), simulation.ticks(HOLD_SECONDS)

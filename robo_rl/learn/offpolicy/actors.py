@@ -28,7 +28,8 @@ class GaussianActor(nn.Module):
 
     def __init__(self, features: int, actions: int, config: OffPolicyConfig, has_base: bool = False) -> None:
         super().__init__()
-        self.actions, self.layers = actions, mlp(features, config.width, (2 + has_base) * actions, last_gain=0.01)
+        self.actions, self.has_base = actions, has_base
+        self.layers = mlp(features, config.width, (2 + has_base) * actions, last_gain=0.01)
 
     def distribution(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the log of the deviation, before the squash."""

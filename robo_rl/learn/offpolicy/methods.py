@@ -15,7 +15,9 @@ from robo_rl.tasks.stateful import Stateful
 
 CRITIC_HEAD_START = 500  # updates before the critics' advice is taken
 ACTOR_EVERY = 2
-AVERAGING = 0.005  # the policy that is exported follows the actor at this rate, and so is steadier
+# A correction sees where the hand is, and would learn its few episodes by heart but for noise and weight decay.
+BLUR, DECAY = 0.1, 0.2
+AVERAGING = 0.001  # the policy that is exported follows the actor at this rate, and so is steadier
 
 
 class Method(Stateful, ABC):
@@ -47,6 +49,11 @@ class Rlpd(Method):
     def _learn(self, replay: Replay) -> None:
         steps, config, actor = replay.mixed(self.config.batch, self.generator), self.config, self.actor.module
         assert isinstance(actor, GaussianActor)
+        if actor.has_base:
+            seen = steps.features[:, : -actor.actions]
+            seen += torch.empty_like(seen).normal_(0, BLUR, generator=self.generator)
+            for network in (self.actor, self.critics.online):
+                network.weights.mul_(1 - DECAY * config.learning_rate)
         with torch.no_grad():
             later = self.critics.cautious(steps.later, actor.sample(steps.later, self.generator)[0])
         self.critics.learn(steps.features, steps.action, steps.gain + steps.discount * later)
