@@ -37,7 +37,7 @@ link.on.hello = (about) => {
   page.about = about;
   $("about").textContent = `${about.task} · ${about.robot} · on ${about.rig}${about.has_base ? " · correcting a trained policy" : ""}`;
   $("leader").hidden = !about.has_leader;
-  if (about.has_base) $("advice").textContent = "Choose Practise, and take over only when the arm goes wrong, and briefly.";
+  if (about.has_base) $("advice").textContent = "Choose Practise, and take over only when the arm goes wrong, and briefly. If it hardly ever succeeds, first give about ten demonstrations.";
   $("unlearned").textContent = UNLEARNED[about.task] ?? "";
   about.notes.forEach(note);
 };
