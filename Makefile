@@ -42,8 +42,9 @@ bench-deploy: .venv-ros/installed
 	tests/loopback .venv-ros/bin/python benchmarks/control_timing.py
 	tests/loopback .venv-ros/bin/python benchmarks/rehearsals.py
 
-# About an hour.
+# About an hour and a half.
 bench-teach: .venv/installed
+	$(BIN)/python benchmarks/takeover.py
 	$(BIN)/python benchmarks/teaching.py runs/bench-teach-$(shell date +%Y%m%d-%H%M%S)
 
 # Trains the shipped policies anew. One that fails its check is not copied.
@@ -55,8 +56,8 @@ policies: .venv/installed
 	$(call ship,walk-go2-scan,walk --threads 1 --seed 9 --terrain rough --height-scan)
 	$(call ship,reach-so101,reach --threads 1 --seed 1)
 	$(call ship,push-so101,push --threads 1 --seed 1)
-	$(call ship,lift-so101,lift --threads 1 --seed 1)
-	$(call ship,lift-so101-camera,lift --threads 1 --seed 2 --camera --teacher lift-so101)
+	$(call ship,lift-so101,lift --threads 1 --seed 4)
+	$(call ship,lift-so101-camera,lift --threads 1 --seed 4 --camera --teacher lift-so101)
 
 ship = run=$$(mktemp -d) && $(BIN)/robo-rl train $(2) --out $$run \
 	&& $(BIN)/robo-rl check $$run --seed 1 --report $$run/check.json \

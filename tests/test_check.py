@@ -13,7 +13,6 @@ from support import TINY, rewritten
 
 GO2, CRAZYFLIE = (builtin_robots()[name].read_text() for name in ("go2", "crazyflie"))
 ON_TERRAIN = {"walk-go2-blind": "10 cm", "walk-go2-scan": "15 cm"}
-MISSES = {"lift-so101": "tool_speed", "lift-so101-camera": "dropped"}  # as policies/README.md says
 
 
 def failures(report):
@@ -21,8 +20,7 @@ def failures(report):
 
 
 def marks_of(name):
-    slow = [pytest.mark.long] * (name in ON_TERRAIN or "so101" in name)
-    return slow + [pytest.mark.xfail(reason=f"it misses '{MISSES.get(name)}'")] * (name in MISSES)
+    return [pytest.mark.long] * (name in ON_TERRAIN or "so101" in name)
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=marks_of(name)) for name in shipped_policies()])

@@ -1,4 +1,7 @@
-"""Default trainings, judged in MuJoCo. One seed of the quick tasks runs always, the rest under `make test-long`."""
+"""Default trainings, judged in MuJoCo. One seed of the quick tasks runs always, the rest under `make test-long`.
+
+The number of threads changes the rounding, and so the policy. They use one, to be the same on any number of cores.
+"""
 
 import runpy
 import sys
@@ -15,10 +18,7 @@ SEEDS = [0, pytest.param(1, marks=pytest.mark.long), pytest.param(2, marks=pytes
 @pytest.mark.parametrize(("task", "file"), [("walk", "go2/go2.xml"), ("fly", None)])
 def test_default_training_passes_its_check(vendor, tmp_path, task, file, seed):
     robot = file and vendor(file)
-    report = robo_rl.check(robo_rl.train(task, robot, tmp_path, seed=seed).policy, robot)
-    missed = {name: metric.value for name, metric in report.metrics.items() if not metric.passed}
-    if missed in ({"stress_falls": 1}, {"self_contacts": 1}):
-        pytest.xfail(f"a known weakness: depending on the CPU, a default Go2 fails one trial in 50 ({missed})")
+    report = robo_rl.check(robo_rl.train(task, robot, tmp_path, seed=seed, threads=1).policy, robot)
     assert report.passed, report.rows()
 
 
@@ -43,7 +43,7 @@ def test_other_robots_and_terrain_need_no_tuning(vendor, tmp_path, robot, judged
 
 @pytest.mark.parametrize("task", ["reach", *(pytest.param(task, marks=pytest.mark.long) for task in ("lift", "push"))])
 def test_an_arm_learns_its_task(tmp_path, task):
-    policy = robo_rl.train(task, out=tmp_path, seed=1, **{"num_envs": 96} if task == "reach" else {}).policy
+    policy = robo_rl.train(task, out=tmp_path, seed=1, threads=1, **{"num_envs": 96} if task == "reach" else {}).policy
     assert robo_rl.check(policy, trials=40).metrics["success"].value >= 0.9
 
 
