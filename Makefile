@@ -57,7 +57,8 @@ policies: .venv/installed
 	$(call ship,reach-so101,reach --threads 1 --seed 1)
 	$(call ship,push-so101,push --threads 1 --seed 1)
 	$(call ship,lift-so101,lift --threads 1 --seed 4)
-	$(call ship,lift-so101-camera,lift --threads 1 --seed 4 --camera --teacher lift-so101)
+	teacher=$$(mktemp -d) && $(BIN)/robo-rl train lift --threads 1 --seed 5 --out $$teacher \
+		&& $(call ship,lift-so101-camera,lift --threads 1 --seed 5 --camera --teacher $$teacher)
 
 ship = run=$$(mktemp -d) && $(BIN)/robo-rl train $(2) --out $$run \
 	&& $(BIN)/robo-rl check $$run --seed 1 --report $$run/check.json \

@@ -81,6 +81,7 @@ def draw(results, path):
         axes.grid(alpha=0.3)
         if axes.lines:
             axes.legend(frameon=False)
+    scratch.set_ylim(max(min((min(line.get_ydata()) for line in scratch.lines), default=0) - 15, -2), 101)
     figure.savefig(path)
 
 
