@@ -5,11 +5,12 @@ The number of threads changes the rounding, and so the policy. They use one, to 
 
 import runpy
 import sys
+from functools import partial
 
 import pytest
 
 import robo_rl
-from support import ROOT
+from support import ROOT, TINY
 
 SEEDS = [0, pytest.param(1, marks=pytest.mark.long), pytest.param(2, marks=pytest.mark.long)]
 
@@ -49,6 +50,8 @@ def test_an_arm_learns_its_task(tmp_path, task):
 
 def test_example_script_adds_its_reward_term(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["train_quiet_walk.py", str(tmp_path)])
+    monkeypatch.setattr(robo_rl, "train", partial(robo_rl.train, **TINY))
+    monkeypatch.setattr(robo_rl, "check", partial(robo_rl.check, trials=2, engine="native"))
     runpy.run_path(str(ROOT / "sim" / "train_quiet_walk.py"), run_name="__main__")
     assert robo_rl.inspect(tmp_path)["provenance"]["reward_terms"]["hard_landing"] < 0
     assert "rewards/hard_landing" in (tmp_path / "metrics.csv").read_text()
