@@ -9,14 +9,21 @@ import subprocess
 import threading
 import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import robo_rl
 from made_up import abc_policy, arm_policy, install_driver
 from processes import PATIENT, PROGRAM, QUICK, eventually, read_until, safety_flags, started
+from robo_rl.control.bring_up import BringUp, Puppet
+from robo_rl.control.fit import Terms
+from robo_rl.control.frame import TIME, Frame
 from robo_rl.control.log import read_log
 from robo_rl.control.realtime import Pace
+from robo_rl.drivers.driver import Hardware
+from robo_rl.quaternions import from_euler
 
 
 class Noted:
@@ -239,6 +246,40 @@ def test_bring_up_puts_each_move_into_words_and_ends_at_a_no(tmp_path):
             print(answer, end="", file=process.stdin, flush=True)
             read_until(process.stderr, verdict)
         assert process.wait() == 1
+
+
+@pytest.mark.parametrize(
+    ("gyro_scale", "pause", "verdict"),
+    [
+        (1, 0.02, "both saw"),
+        (1, 0.12, "both saw"),
+        (1, 0.4, "both saw"),
+        (1, 2, "readings paused"),
+        *((scale, pause, "its gyro gave") for scale in (-1, 0, 0.4, 57) for pause in (0.02, 0.4)),
+    ],
+)
+def test_bring_up_judges_the_gyro_and_not_the_ticks_that_were_missed(tmp_path, monkeypatch, gyro_scale, pause, verdict):
+    """On a clock of its own, the nose goes down at 0.5 rad/s, and no tick comes for `pause` early on the way.
+
+    The first tick after that still has an old reading, as from a queue.
+    """
+
+    def tick(*_):
+        read_at = frame.head[TIME] + 0.02
+        frame.head[TIME] += pause if 1.05 < read_at < 1.07 else 0.02
+        pitch = np.clip(0.5 * (read_at - 1), 0, 0.35)
+        frame.reading.base_quat[:] = from_euler(0, pitch, 0)
+        frame.reading.base_ang_vel[1] = gyro_scale * 0.5 * (0 < pitch < 0.35)
+        bring_up.puppet.step()
+
+    terms = Terms.of(robo_rl.load_policy(abc_policy(tmp_path / "abc.onnx")).metadata, {}, [])
+    frame = Frame(terms, hardware := Hardware("made up", [*"abc"], "damp", "pd", ["base_quat"], ["imu"], 50))
+    deployment = SimpleNamespace(terms=terms, hardware=hardware, robot_model="", snapshot=lambda: frame, wait_for=tick)
+    monkeypatch.setattr("robo_rl.control.bring_up.time", SimpleNamespace(monotonic=lambda: frame.head[TIME]))
+    bring_up = BringUp(deployment, print, lambda question: True)
+    bring_up.puppet = Puppet(frame, np.zeros(3), 0.02)
+    finding = bring_up._tip("nose down", 1, 1)
+    assert (finding.passed, verdict in finding.text) == (verdict == "both saw", True), finding.text
 
 
 def test_the_replay_singles_out_a_joint_that_differs_from_the_model(cli, tmp_path):

@@ -14,7 +14,7 @@ import numpy as np
 from robo_rl.control.body import Body, Part
 from robo_rl.control.deployment import Deployment
 from robo_rl.control.fit import Limits
-from robo_rl.control.frame import ASKED, Frame
+from robo_rl.control.frame import ASKED, TIME, Frame
 from robo_rl.drivers.driver import Array
 from robo_rl.errors import InputError
 from robo_rl.quaternions import inverse, rotated, tilt
@@ -22,6 +22,8 @@ from robo_rl.quaternions import inverse, rotated, tilt
 STEP, SLIDER_STEP = 0.2, 0.02  # rad, m
 MOVE_TIME, PAUSE = 0.35, 0.25  # s
 LEVEL, TIPPED, TIP_TIMEOUT = 0.35, 0.2, 30.0  # rad, rad, s
+LONGEST_GAP = 0.15  # s between readings, over which the gyro can still be added up
+BACKLOG = 0.05  # s after a longer gap, in which readings from before it may still come
 WAYS = (("forward", "back"), ("left", "right"), ("up", "down"))
 TIPS = (("nose down", 1, 1), ("left side down", 0, -1))  # with the body's axis that turns, and its sign
 Ask = Callable[[str], bool]
@@ -38,8 +40,11 @@ class Puppet:
     """Stands in for the policy: it follows `goal` slowly, and adds up the gyro."""
 
     def __init__(self, frame: Frame, pose: Array, dt: float) -> None:
-        self.frame, self.goal, self.target, self.dt, self.turned = frame, pose.copy(), pose.copy(), dt, np.zeros(3)
-        self.speed = 0.0
+        self.frame, self.goal, self.target, self.dt, self.speed = frame, pose.copy(), pose.copy(), dt, 0.0
+        # Rows: the lean, the sum of its changes outside gaps, and the gyro's sum over those same times.
+        # Another thread reads it, so it is replaced and never changed.
+        self.turns = np.zeros((3, 3))
+        self._gyro, self._read_at, self._gap_end = np.zeros(3), -math.inf, 0.0
 
     def restart(self) -> None:
         pass
@@ -47,7 +52,19 @@ class Puppet:
     def step(self) -> None:
         self.target += (self.goal - self.target).clip(-self.speed * self.dt, self.speed * self.dt)
         self.frame[ASKED + "joint_target"][:] = self.target
-        self.turned += self.frame.reading.base_ang_vel * self.dt
+        self._follow_imu()
+
+    def _follow_imu(self) -> None:
+        reading, now, (before, watched, turned) = self.frame.reading, self.frame.head[TIME], self.turns
+        up, gyro = rotated(inverse(reading.base_quat), np.eye(3)[2]), reading.base_ang_vel.copy()
+        lean = np.array([up[1], -up[0], 0.0])  # roll and pitch, for small angles
+        if (lean == before).all() and (gyro == self._gyro).all():  # nothing new has come
+            return
+        if (elapsed := now - self._read_at) > max(LONGEST_GAP, 2 * self.dt):
+            self._gap_end = now + BACKLOG
+        elif self._read_at > self._gap_end:
+            watched, turned = watched + lean - before, turned + (gyro + self._gyro) / 2 * elapsed
+        self.turns, self._gyro, self._read_at = np.array([lean, watched, turned]), gyro, now
 
 
 class BringUp:
@@ -138,22 +155,26 @@ class BringUp:
         return Finding("IMU", angle < LEVEL, f"it reads {math.degrees(angle):.0f} degrees from upright{advice}")
 
     def _tip(self, way: str, axis: int, sign: int) -> Finding:
-        def lean() -> Array:
-            """Roll and pitch, for small angles."""
-            up = rotated(inverse(self.deployment.snapshot().reading.base_quat), np.eye(3)[2])
-            return np.array([up[1], -up[0]])
-
         assert self.ask
         if not self.ask("Is the robot level and still?"):
             return Finding("IMU", False, "the robot was not level")
-        start, end, self.puppet.turned = lean(), time.monotonic() + TIP_TIMEOUT, np.zeros(3)
+        answered = time.monotonic()
+        while self.deployment.snapshot().head[TIME] < answered:  # an older tick may show it still on its way
+            self._wait(0.005)
+        start = self.puppet.turns
         self.say(f"Now tip the robot {way}, by about 20 degrees.")
-        while np.linalg.norm(change := lean() - start) < TIPPED:
+        while True:
+            change, watched, turned = self.puppet.turns - start
+            tipped, seen = float(np.linalg.norm(change)), float(np.linalg.norm(watched))
+            if tipped >= TIPPED and seen >= TIPPED / 4:
+                break
+            if time.monotonic() > answered + TIP_TIMEOUT:
+                if tipped < TIPPED:
+                    return Finding("IMU", False, f"it did not notice the robot going {way}")
+                return Finding("IMU", False, f"its readings paused while the robot went {way}. Tip it more slowly")
             self._wait(0.02)
-            if time.monotonic() > end:
-                return Finding("IMU", False, f"it did not notice the robot going {way}")
-        for sensor, turn in (("orientation", np.r_[change, 0]), ("gyro", self.puppet.turned.copy())):
-            if not (sign * turn[axis] > 0.75 * np.linalg.norm(turn) and 0.5 < np.linalg.norm(turn) / TIPPED < 3):
+        for sensor, turn, size in (("orientation", change, TIPPED), ("gyro", turned, seen)):
+            if not (sign * turn[axis] > 0.75 * np.linalg.norm(turn) and 0.5 < np.linalg.norm(turn) / size < 3):
                 read = "roll {:.0f}, pitch {:.0f} and yaw {:.0f}".format(*np.degrees(turn))
                 return Finding(
                     "IMU", False, f"for {way}, its {sensor} gave {read} degrees. Check its mounting and units"

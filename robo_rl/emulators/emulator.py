@@ -88,7 +88,7 @@ class Emulator(ABC):
         if base := plant.base:
             velocity = rotated(inverse(base["base_quat"]), base["base_lin_vel"])
             moving = {"base_pos": base["base_pos"].tolist(), "twist": [*velocity[:2], base["base_ang_vel"][2]]}
-            return found | moving | {"tilt": tilt(base["base_quat"])}
+            return found | moving | {"tilt": tilt(base["base_quat"]), "base_ang_vel": base["base_ang_vel"].tolist()}
         return found
 
     @classmethod

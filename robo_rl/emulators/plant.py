@@ -19,7 +19,7 @@ from robo_rl.settings import Doc
 MOST_BEHIND = 0.02  # s. Time beyond it is dropped: catching up would only make the next tick late too
 HELD_AFTER = 0.2  # s of unchanged targets
 GANTRY_RATE = 15.0  # rad/s of its springs
-TIP_SPEED = 0.8  # rad/s, as by hand. A jerk would fall between a gyro's samples
+TIP_SPEED = 0.4  # rad/s, as by hand. A jerk would fall between a gyro's samples
 HUNG = Doc("hang a legged robot up with its feet off the ground, as for a bring-up")
 
 

@@ -138,9 +138,13 @@ def test_bring_up_checks_which_way_the_imu_tips(domain, tip, passes):
         if line.startswith("Now tip"):
             robot.order(f"tip {tip}" if "nose" in line else "tip -0.35 0")
 
+    def is_level_and_still():
+        state = robot.status()  # both at one instant: a swing passes through level, and stands still at its ends
+        return state["tilt"] < 0.02 and np.linalg.norm(state["base_ang_vel"]) < 0.1
+
     def ask(question):
         robot.order("tip 0 0")
-        return eventually(lambda: robot.status()["tilt"] < 0.05 and abs(robot.status()["twist"][1]) < 0.02)
+        return eventually(is_level_and_still)
 
     with (
         emulated("unitree", "--domain", domain, "--hung", *RELEASED) as robot,
@@ -151,4 +155,6 @@ def test_bring_up_checks_which_way_the_imu_tips(domain, tip, passes):
         bring_up = BringUp(deployment, say, ask)
         bring_up.joints = []
         bring_up.run()
-    assert [finding.passed for finding in bring_up.findings] == ([True] * 3 if passes else [True, False])
+    texts = "\n".join(finding.text for finding in bring_up.findings)
+    assert [finding.passed for finding in bring_up.findings] == ([True] * 3 if passes else [True, False]), texts
+    assert passes or "its orientation gave" in texts, texts
