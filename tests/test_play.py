@@ -17,6 +17,11 @@ from support import PROGRAM, ROOT, rewritten
 
 CHROMIUM_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 CHROMIUM_FLAGS += ["--use-angle=swiftshader", "--enable-unsafe-swiftshader"]
+# Drawn in software as fast as it can be, the scene takes every core from the simulation and from the page's controls.
+FEW_FRAMES = """
+    window.requestAnimationFrame = (draw) => setTimeout(() => draw(performance.now()), 1000);
+    window.cancelAnimationFrame = clearTimeout;
+"""
 
 
 @contextmanager
@@ -27,6 +32,7 @@ def playing(policy, chromium):
             url = re.search(r"http://127\.0\.0\.1:\d+", server.stdout.readline())[0]
             browser = playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
             page = browser.new_page(viewport={"width": 900, "height": 560})
+            page.add_init_script(FEW_FRAMES)
             page.set_default_timeout(90_000)
             page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
             page.goto(url)
