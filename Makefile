@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Each `make run` gets a folder of its own, as a run is never overwritten.
 OUT := runs/go2-$(shell date +%Y%m%d-%H%M%S)
-SYSTEM_PACKAGES := chromium libosmesa6 qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross iproute2
+SYSTEM_PACKAGES := chromium libosmesa6 qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross iproute2 \
+	gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
 
 .PHONY: run robot test test-dds test-long lint bench bench-deploy bench-teach policies system-packages
 
@@ -67,7 +68,7 @@ ship = run=$$(mktemp -d) && $(BIN)/robo-rl train $(2) --out $$run \
 # Installs what the tests drive, where that needs no password. Elsewhere it says what to install.
 system-packages:
 	@if ! command -v dpkg >/dev/null || dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1; then :; \
-	elif [ "$$(id -u)" = 0 ]; then apt-get update -qq && apt-get install -y -qq $(SYSTEM_PACKAGES); \
+	elif [ "$$(id -u)" = 0 ]; then apt-get update -qq && apt-get install -y -qq --no-install-recommends $(SYSTEM_PACKAGES); \
 	else echo "Some tests will skip. For all of them: sudo apt-get install $(SYSTEM_PACKAGES)"; fi
 
 .venv/installed: pyproject.toml constraints.txt

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from robo_rl.datasets.dataset import Dataset
     from robo_rl.datasets.exchange import export_dataset, import_dataset
     from robo_rl.drivers.feetech_calibrate import calibrate
+    from robo_rl.embedded.export import export
     from robo_rl.inspection import inspect
     from robo_rl.judge.check import check
     from robo_rl.learn.train import train
@@ -32,6 +33,7 @@ _HOMES = {
     "check": "judge.check:check",
     "play": "viewer.play:play",
     "inspect": "inspection:inspect",
+    "export": "embedded.export:export",
     "list": "catalog:list_all",
     "bench": "benchmark:bench",
     "deploy": "control.deploy:deploy",
@@ -59,6 +61,7 @@ __all__ = [
     "calibrate_camera",
     "check",
     "deploy",
+    "export",
     "export_dataset",
     "imitate",
     "import_dataset",

@@ -1,11 +1,13 @@
 """`list`: what there is to train, simulate and run, and what is missing on this machine."""
 
 import os
+import shutil
 from ctypes.util import find_library
 from importlib.util import find_spec
 from sys import platform
 
 from robo_rl.drivers import all_drivers
+from robo_rl.embedded.toolchain import PROGRAMS
 from robo_rl.files import bundled
 from robo_rl.physics import ENGINES
 from robo_rl.tasks import TASKS
@@ -14,7 +16,7 @@ PACKAGES = {  # module to its package and what needs it
     "torch": ("torch", "train, check, play"),
     "mujoco": ("mujoco", "train, check, play"),
     "llvmlite": ("llvmlite", "the native engine"),
-    "onnx": ("onnx", "train"),
+    "onnx": ("onnx", "train, export"),
     "onnxruntime": ("onnxruntime", "running policy files"),
     "viser": ("viser", "play"),
     "imageio_ffmpeg": ("imageio-ffmpeg", "play --video"),
@@ -37,6 +39,9 @@ def list_all() -> dict[str, dict[str, str]]:
     }
     if platform == "linux" and not (os.environ.get("DISPLAY") or find_library("EGL") or find_library("OSMesa")):
         missing["OpenGL"] = "for play --video and inspect --out: apt install libosmesa6"
+    for program, (purpose, packages) in PROGRAMS.items():
+        if shutil.which(program) is None:
+            missing[program] = f"for {purpose}: apt install {packages}"
     if find_spec("rclpy") is None:
         missing["ROS 2"] = "for the ros driver and the nodes: install Jazzy or later, and source its setup file"
     robots, policies = (bundled("sim") / "robots").glob("*.xml"), bundled("policies").glob("*.onnx")

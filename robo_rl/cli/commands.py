@@ -24,7 +24,7 @@ def check(options: argparse.Namespace) -> int:
             if int(100 * share) > bar.tasks[job].completed:
                 bar.update(job, completed=int(100 * share), refresh=True)
 
-        trial_settings = {name: getattr(options, name) for name in ("engine", "seed", "trials", "report")}
+        trial_settings = {name: getattr(options, name) for name in ("engine", "seed", "trials", "report", "mcu")}
         trial_settings |= flags.ground(options) | flags.reading(options)
         pairs = (text.partition("=") for text in options.randomize)
         trial_settings["randomize"] = {name: values.split(",") for name, _, values in pairs}
@@ -76,7 +76,7 @@ def list_all(options: argparse.Namespace) -> int:
     for section, entries in sections.items():
         show(f"{section}:{'' if entries else ' none'}")
         for name, text in entries.items():
-            show(f"  {name:16}{text}")
+            show(f"  {name:19}{text}")
     return 0
 
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from robo_rl.cli import commands, dataset, flags, robot, teach, train
+from robo_rl.cli import commands, dataset, export, flags, robot, teach, train
 from robo_rl.cli.printing import say
 from robo_rl.errors import InputError, TrainingError
 from robo_rl.physics import ENGINES
@@ -67,6 +67,9 @@ def build_parser(arguments: Sequence[str]) -> Parser:
         metavar="NAME=X[,X]",
         help="change one of an arm's ranges, such as grip_torque=0.3",
     )
+    check.add_argument(
+        "--mcu", action="store_true", help="run the policy's C in an emulated STM32F405, which flies 20 trials"
+    )
     play.add_argument("--video", metavar="FILE", help="record a scripted tour to .mp4, .gif, or .png for a film strip")
     play.add_argument(
         "--seconds",
@@ -78,6 +81,9 @@ def build_parser(arguments: Sequence[str]) -> Parser:
     play.add_argument(
         "--port", type=int, default=8080, help="the next free one is taken if busy (default: %(default)s)"
     )
+
+    summary = "turn a policy into C, or into firmware for a microcontroller"
+    export.add_arguments(command("export", summary, export.run, True), POLICY_HELP)
 
     deploy = command("deploy", "run a policy on a robot or in a simulator, in real time", robot.deploy, True)
     deploy.add_argument("policy", metavar="POLICY", help=POLICY_HELP)

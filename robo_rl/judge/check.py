@@ -1,7 +1,7 @@
 """Runs a task's trials on a policy file."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from robo_rl.errors import InputError
 from robo_rl.files import PathLike, output_file, write_atomically
 from robo_rl.judge import arm, fly, walk
 from robo_rl.judge.courses import Crossing, courses_for, trained_ground
+from robo_rl.judge.mcu import FLIGHTS, on_chip
 from robo_rl.judge.report import Report
 from robo_rl.judge.simulation import Simulation, robot_for
 from robo_rl.judge.table import TableSimulation, arm_task
@@ -46,12 +47,14 @@ def check(
     package_path: Sequence[PathLike] | None = None,
     xacro_args: Sequence[str] | None = None,
     randomize: Mapping[str, Any] | None = None,
+    mcu: bool = False,
 ) -> Report:
     """Judges a policy file on `robot`, or on the model inside the file. `on_progress` gets the share done.
 
     The arguments from `terrain` on mean what the settings of `train` with those names do. A walking policy is tried
     on flat ground, and then on `terrain`, which by default is the kind that it trained on. An arm is tried under
-    its task's default randomization, of which `randomize` changes ranges.
+    its task's default randomization, of which `randomize` changes ranges. With `mcu`, the policy's C also runs on an
+    emulated STM32F405, which flies a multirotor's trials itself.
     """
     if trials is not None and not 1 <= trials <= MAX_TRIALS:
         raise InputError(f"the number of trials must be from 1 to {MAX_TRIALS}")
@@ -68,7 +71,8 @@ def check(
     if randomize and task not in ARM_TASKS:
         raise InputError(f"the trials of '{task}' set their own conditions. Leave --randomize out")
     judge, model, elapsed = JUDGES[task], robot_for(loaded, robot, read_options(repair, package_path, xacro_args)), 0.0
-    count, report_path = trials or judge.TRIALS, None if report is None else output_file(report)
+    count = trials or (FLIGHTS if mcu and judge is fly else judge.TRIALS)
+    report_path = None if report is None else output_file(report)
     ground = {"terrain": terrain, "step_height": step_height, "max_slope": max_slope}
     layouts = np.random.default_rng([seed, 1])
     courses = courses_for(loaded, model, ground | {"map_cell": map_cell, "map_height": map_height}, layouts)
@@ -86,7 +90,9 @@ def check(
         elapsed += seconds
         report_progress(elapsed / judge.SECONDS)
 
-    with np.errstate(all="ignore"):  # a diverged trial is NaN, and fails
+    with ExitStack() as stack, np.errstate(all="ignore"):  # a diverged trial is NaN, and fails
+        if mcu:
+            loaded = watched = stack.enter_context(on_chip(loaded, count))
         if judge is arm:
             conditions: Any = updated(arm_task(task).defaults.randomize, randomize or {})
             with closing(TableSimulation(loaded, model, engine, count, seed, conditions)) as simulation:
@@ -97,7 +103,8 @@ def check(
             stage += 1
             crossing = Crossing(Simulation(loaded, model, engine, count, seed, terrain=course.terrain), course)
             metrics[f"{course.name}_crossed"] = crossing.judge(layouts, report_progress)
-    notes = []
+        metrics |= watched.metrics() if mcu else {}
+    notes = watched.notes() if mcu else []
     if terrain is None and (trained := trained_ground(loaded)["terrain"]) not in ("flat", *GENERATED):
         notes.append(f"the policy trained on the height map {trained}. To judge it there, give that file as --terrain")
     if loaded.metadata.provenance.get("engine") == engine:

@@ -20,6 +20,10 @@ class Metric:
         return bool(self.value <= self.limit if self.bound == "max" else self.value >= self.limit)
 
 
+def _text(number: float, digits: int) -> str:
+    return f"{number:.0f}" if 1000 <= number < 1e9 else f"{number:.{digits}g}"
+
+
 @dataclass(frozen=True)
 class Report:
     COLUMNS: ClassVar = ("metric", "value", "limit", "unit", "result", "meaning")
@@ -46,8 +50,9 @@ class Report:
 
     def rows(self) -> list[tuple[str, ...]]:
         signs = {"max": "<=", "min": ">="}
+        results = {True: "pass", False: "FAIL"}
         return [
-            (name, f"{m.value:.3g}", f"{signs[m.bound]} {m.limit:g}", m.unit, "pass" if m.passed else "FAIL", m.meaning)
+            (name, _text(m.value, 3), f"{signs[m.bound]} {_text(m.limit, 6)}", m.unit, results[m.passed], m.meaning)
             for name, m in self.metrics.items()
         ]
 

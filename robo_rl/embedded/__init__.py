@@ -1,0 +1,1 @@
+"""Policies on microcontrollers: C source, firmware projects, and the emulated chip. Needs no torch."""
