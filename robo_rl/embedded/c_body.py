@@ -122,8 +122,7 @@ def _in_counters(index: Index) -> str | None:
     """`index` as a sum of the loops' counters times strides, if it is one."""
     start, axes = int(index.flat[0]), range(index.ndim)
     strides = [int(index.take(1, axis).flat[0]) - start for axis in axes]
-    grids = np.indices(index.shape, sparse=True)
-    if (index != start + sum(stride * grid for stride, grid in zip(strides, grids, strict=True))).any():
+    if (index != start + np.tensordot(strides, np.indices(index.shape), 1)).any():
         return None
     terms = [COUNTERS[axis] if strides[axis] == 1 else f"{strides[axis]} * {COUNTERS[axis]}" for axis in axes]
     terms = [str(start)] * bool(start) + [term for term, stride in zip(terms, strides, strict=True) if stride]

@@ -183,7 +183,8 @@ int {prefix}_selftest(void);
         return "\n\n".join([f"{self.banner()}\n{includes}", *self.body.constants, *functions_for(code), code]) + "\n"
 
     def _step(self) -> list[str]:
-        prefix, statements, parts, calls = self.prefix, self.body.statements, [], []
+        prefix, statements, calls = self.prefix, self.body.statements, []
+        parts: list[str] = []
         for start in range(0, len(statements), STATEMENTS_PER_PART):
             text = "\n".join(statements[start : start + STATEMENTS_PER_PART])
             parameters = {f"struct {prefix}_work *w": "w"}
@@ -194,7 +195,7 @@ int {prefix}_selftest(void);
         kept = {"state->state": self.state_size} if self.state_size else {}
         given = {f"inputs->{name}": size for name, size in self.inputs.items()} | kept
         results = {f"w->out_{name}": (f"outputs->{name}", size) for name, size in self.outputs.items()}
-        results |= {"w->out_next_state": (name, size) for name, size in kept.items()}
+        results |= {"w->out_next_state": ("state->state", self.state_size)} if kept else {}
         step = [
             f"struct {prefix}_work *const w = &state->work;",
             *(f"if (!all_finite({name}, {size})) return {self.macro}_BAD_INPUT;" for name, size in given.items()),
@@ -263,7 +264,7 @@ def _reads_state(code: str) -> bool:
 def _examples(policy: Policy) -> list[Tensors]:
     """Inputs and outputs of a few steps: the file's examples, or seeded inputs if it has none."""
     rng, steps, carried = np.random.default_rng(0), [], policy.initial_state(1)
-    for example in policy.metadata.examples[:EXAMPLES] or [None] * EXAMPLES:
+    for example in policy.metadata.examples[:EXAMPLES] or [{}] * EXAMPLES:
         if example:
             inputs = {name: np.array([example["inputs"][name]], np.float32) for name in policy.inputs}
         else:

@@ -76,7 +76,9 @@ def require_fit(footprint: Footprint, weights: int, name: str, chip: Chip) -> No
         (footprint.stack, chip.stack, "bytes of stack"),
         (weights, chip.weights, "weights in the time of one step"),
     ]
-    if short := [f"{need:,} {what}, and it has room for {most:,}" for need, most, what in needs if need > (most or need)]:
+    if short := [
+        f"{need:,} {what}, and it has room for {most:,}" for need, most, what in needs if need > (most or need)
+    ]:
         raise InputError(
             f"the policy is too big for the {name}: it needs {'; and '.join(short)}. "
             "Train a smaller network with --ppo.actor, or choose a larger chip"

@@ -66,7 +66,9 @@ def _require_supported(policy: Policy, graph: onnx.GraphProto, opset: int) -> No
         raise InputError(f"the policy's operator set {opset} is too old for C export. Use {OLDEST_OPSET} or later")
     tensors = [*graph.initializer, *(a.t for node in graph.node for a in node.attribute if a.HasField("t"))]
     if len(graph.node) > MAX_NODES or sum(math.prod(tensor.dims) for tensor in tensors) > MAX_VALUES:
-        raise InputError(f"C export takes up to {MAX_NODES:,} operators and {MAX_VALUES:,} weights. Train a smaller one")
+        raise InputError(
+            f"C export takes up to {MAX_NODES:,} operators and {MAX_VALUES:,} weights. Train a smaller one"
+        )
     if graph.sparse_initializer or any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in tensors):
         raise InputError("the policy has sparse weights, or weights in another file. Save it as one plain ONNX file")
     for tensor in [*policy.session.get_inputs(), *policy.session.get_outputs()]:

@@ -93,7 +93,7 @@ def places(shape: Sequence[int]) -> Index:
     return np.arange(math.prod(shape), dtype=np.int64).reshape(shape)
 
 
-def literal(value: float) -> str:
+def literal(value: float | np.floating) -> str:
     """The shortest text that a C compiler reads back as the same float32."""
     number = np.float32(value)
     if np.isfinite(number):
