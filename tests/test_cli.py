@@ -157,7 +157,7 @@ def test_bench_reports_its_ratios(cli):
 
 
 def test_public_names():
-    verbs = ["bench", "calibrate", "calibrate_camera", "check", "deploy", "export_dataset", "imitate", "import_dataset"]
-    verbs += ["inspect", "list", "load_policy", "play", "print_markers", "teach", "train"]
+    verbs = ["bench", "calibrate", "calibrate_camera", "check", "deploy", "export", "export_dataset", "imitate"]
+    verbs += ["import_dataset", "inspect", "list", "load_policy", "play", "print_markers", "teach", "train"]
     assert robo_rl.__all__ == ["Dataset", "Deployment", "InputError", "Reward", "TrainingError", "__version__", *verbs]
     assert all(callable(getattr(robo_rl, name)) for name in verbs)

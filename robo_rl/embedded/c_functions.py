@@ -6,7 +6,7 @@ import numpy as np
 
 from robo_rl.embedded.program import Floats
 
-BLOCKS = (8, 4, 1)  # outputs that `layer` works on at once
+BLOCKS = (16, 4, 1)  # outputs that `layer` works on at once
 
 
 def in_order_of_use(weights: Floats) -> Floats:
