@@ -14,7 +14,7 @@ PathLike = str | os.PathLike[str]
 
 
 def bundled(folder: str) -> Path:
-    """`sim`, `policies` or `hardware/firmware`: inside the package when installed from a wheel, beside it in a checkout."""
+    """`sim`, `policies` or `hardware/firmware`: inside the package if from a wheel, beside it in a checkout."""
     package = Path(__file__).parent
     inside = package / "bundled" / folder
     return inside if inside.is_dir() else package.parent / folder

@@ -29,6 +29,7 @@ from robo_rl.policy.runtime import shipped_policies
 from support import rewritten
 
 SHIPPED = [name for name in shipped_policies() if "camera" not in name]
+KINEMATICS = 31_000  # instructions of an arm's step that use no weights
 EVIL = '*/ #error "in" \\\n??/ /* "); system("x'
 
 
@@ -71,13 +72,16 @@ def test_shipped_policy_matches_onnx_runtime_on_the_host_and_in_qemu(cc, cross, 
     host, wanted = HostProgram(cc, write(tmp_path / "host", source.files()), policy), stacked(steps)
     found, codes = host.step(wanted)
     assert host.selftest() == 0 and len(codes) == 1000 and not codes.any()
-    assert max(error(found[output], wanted[output]) for output in policy.outputs) < TOLERANCE
+    # An arm's network magnifies float32's rounding: ONNX Runtime's own state is up to 3e-5 from the exact one.
+    is_arm = "applied_target" in policy.inputs
+    limits = dict.fromkeys(policy.outputs, TOLERANCE) | ({"next_state": 5e-5} if is_arm else {})
+    assert all(error(found[output], wanted[output]) < limit for output, limit in limits.items())
 
     monkeypatch.setenv("EXTRA_CFLAGS", " ".join(STRICT[1:-1]))
     qemu.build(source, tmp_path, flies=False)
     chip = qemu.replay(source, tmp_path, steps)
-    assert chip.selftest_passed and chip.error < TOLERANCE
-    assert 2 < chip.instructions / source.program.weights <= 3.5
+    assert chip.selftest_passed and chip.error < limits["next_state"]
+    assert 2 < (chip.instructions - KINEMATICS * is_arm) / source.program.weights <= 3.5
     assert (
         0
         < chip.stack
@@ -111,7 +115,7 @@ def test_the_c_needs_no_heap_no_double_and_no_library_but_libm(cross, tmp_path, 
 
 
 def test_the_known_answer_test_notices_a_changed_weight(cc, tmp_path, fly_files):
-    source = re.sub(r"(bias3\[4\] = \{\s+)\S+", r"\g<1>0.4f,", fly_files["robo_rl_policy.c"])
+    source = re.sub(r"(bias\d\[4\] = \{\s+)\S+", r"\g<1>0.4f,", fly_files["robo_rl_policy.c"])
     folder = write(tmp_path, fly_files | {"robo_rl_policy.c": source})
     assert HostProgram(cc, folder, robo_rl.load_policy("fly-crazyflie"), ()).selftest() == 1
 
@@ -191,7 +195,7 @@ def with_rotors(path, **changed):
     ("command", "cause"),
     [
         ("lift-so101-camera", "Conv.*camera"),
-        ("sorted.onnx", "does not support the operator CumSum"),
+        ("summing.onnx", "does not support the operator CumSum"),
         ("keyword.onnx", "'float' cannot name a field"),
         ("fly-crazyflie --prefix a;b", "cannot start a name"),
         ("fly-crazyflie --to crazyfly", "Did you mean 'crazyflie'"),
@@ -212,9 +216,9 @@ def test_what_cannot_be_exported_gets_one_line_and_no_files(cli, tmp_path, monke
     with_rotors("strong.onnx", max_thrust=8)
     rewritten(fly, "odd.onnx", lambda metadata: metadata.update(control_hz=300))
     linear_policy("keyword.onnx", {"float": 1}, {"base_twist": [0, 0]})
-    node, axis = helper.make_node("CumSum", ["base_pos", "axis"], ["base_twist"]), np.array(1)
-    content = policy_content([node], {"base_pos": [2]}, {"base_twist": [2]}, [numpy_helper.from_array(axis, "axis")])
-    (tmp_path / "sorted.onnx").write_bytes(content)
+    node, axis = helper.make_node("CumSum", ["scan", "axis"], ["base_twist"]), np.array(1)
+    content = policy_content([node], {"scan": [2]}, {"base_twist": [2]}, [numpy_helper.from_array(axis, "axis")])
+    (tmp_path / "summing.onnx").write_bytes(content)
     code, output, errors = cli("export", *command.split(), "--out", "c")
     assert (code, output, errors.count("\n")) == (2, "", 1) and re.search(cause, errors), errors
     assert not (tmp_path / "c").exists()

@@ -14,7 +14,7 @@ from robo_rl.errors import InputError
 
 OPTIONS = ("-std=c99", "-O2", "-fno-math-errno", "-ffunction-sections", "-fdata-sections")
 # For an estimate. Each is a little over what the shipped policies take.
-BYTES_PER_STATEMENT, OTHER_CODE_BYTES, USUAL_STACK = 80, 4000, 400
+BYTES_PER_STATEMENT, OTHER_CODE_BYTES, LIBM_RAM, USUAL_STACK = 80, 4000, 128, 400
 
 
 class Footprint(NamedTuple):
@@ -27,7 +27,7 @@ class Footprint(NamedTuple):
 
 def estimated(source: CSource) -> Footprint:
     code = OTHER_CODE_BYTES + BYTES_PER_STATEMENT * len(source.body.statements)
-    return Footprint(source.constant_bytes + code, 2 * source.caller_bytes, USUAL_STACK)
+    return Footprint(source.constant_bytes + code, 2 * source.caller_bytes + LIBM_RAM, USUAL_STACK)
 
 
 def measured(source: CSource, chip: Chip) -> Footprint:

@@ -72,7 +72,7 @@ class Flown(Watched):
         self.chips = [stack.enter_context(closing(qemu.EmulatedChip(firmware))) for _ in range(count)]
         self.statuses = [chip.receive() for chip in self.chips]
         self.stops: Counter[str] = Counter()
-        self._tick, self._sent = 0, np.zeros(0)
+        self._tick, self._sent = 0, np.zeros((0, 0))
 
     def initial_state(self, batch: int) -> Tensors:
         self._starting = True
