@@ -20,5 +20,7 @@ def test_wheel_trains_outside_the_checkout(tmp_path):
     listing = run("list")
     assert str(site / "robo_rl" / "bundled" / "policies" / "walk-go2.onnx") in listing
     assert str(ROOT) not in listing
+    run("export", "fly-crazyflie", "--to", "crazyflie", "--out", "firmware")
+    assert {"flight.c", "Kbuild", "figure_eight.py"} <= {path.name for path in (tmp_path / "firmware").iterdir()}
     run("train", "walk", *flags(TINY))
     assert (tmp_path / "runs" / "walk-go2" / "policy.onnx").is_file()

@@ -116,6 +116,6 @@ def _evaluated(node: onnx.NodeProto, inputs: Sequence[Any], opset: int) -> list[
     given = {name: value for name, value in zip(node.input, inputs, strict=True) if name}
     plain = helper.make_node(node.op_type, node.input, node.output)
     plain.attribute.extend(node.attribute)
-    sides = ([helper.make_empty_tensor_value_info(name) for name in side if name] for side in (given, node.output))
-    graph = helper.make_graph([plain], "node", *sides)  # a bare node would be run as of the newest operator set
+    ins, outs = ([helper.make_empty_tensor_value_info(name) for name in side if name] for side in (given, node.output))
+    graph = helper.make_graph([plain], "node", ins, outs)  # a bare node would be run as of the newest operator set
     return [np.asarray(result) for result in ReferenceEvaluator(graph, opsets={"": opset}).run(None, given)]
