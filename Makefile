@@ -5,7 +5,7 @@ OUT := runs/go2-$(shell date +%Y%m%d-%H%M%S)
 SYSTEM_PACKAGES := chromium libosmesa6 qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross iproute2 \
 	gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
 
-.PHONY: run robot test test-dds test-long lint bench bench-deploy bench-teach policies system-packages
+.PHONY: run robot test test-dds test-long lint bench bench-deploy bench-teach bench-c policies system-packages
 
 run: .venv/installed
 	$(BIN)/robo-rl train walk --out "$(OUT)"
@@ -47,6 +47,9 @@ bench-deploy: .venv-ros/installed
 bench-teach: .venv/installed
 	$(BIN)/python benchmarks/takeover.py
 	$(BIN)/python benchmarks/teaching.py runs/bench-teach-$(shell date +%Y%m%d-%H%M%S)
+
+bench-c: .venv/installed .venv-emx/installed system-packages
+	PYTHONPATH=tests $(BIN)/python benchmarks/c_export.py .venv-emx/bin/python
 
 # Trains the shipped policies anew. One that fails its check is not copied.
 policies: .venv/installed
@@ -94,7 +97,13 @@ system-packages:
 	.venv-ros/bin/pip install --quiet --no-deps --editable .
 	touch $@
 
-# LeRobot and Minari, which judge the exchange of datasets. Only packages: tests/oracles.py adds them to .venv's.
+# The C export's peer, apart so that it can have its own ONNX.
+.venv-emx/installed:
+	$(PYTHON) -m venv .venv-emx
+	.venv-emx/bin/pip install --quiet emx-onnx-cgen==1.4.0 emx-regex-cgen==0.2.0
+	touch $@
+
+# LeRobot and Minari, which judge the exchange of datasets, and cflib. Only packages, which tests add to .venv's.
 .venv-lerobot/installed: tests/lerobot-requirements.txt | .venv/installed-dev
 	rm -rf .venv-lerobot
 	$(BIN)/pip install --quiet --no-deps --no-compile --ignore-requires-python --target .venv-lerobot --requirement $<
