@@ -24,6 +24,7 @@ CHIPS = {
     "stm32f722": Chip("Cortex-M7", M7, 512 * KB, 256 * KB),
     "stm32h743": Chip("Cortex-M7", M7, 2048 * KB, 512 * KB),
     "nrf52840": Chip("Cortex-M4", M4, 1024 * KB, 256 * KB),
-    # What its firmware leaves free. At about five cycles each, those weights fill 0.6 of the 1 ms that a step has.
-    "crazyflie": Chip("Cortex-M4", M4, 680 * KB, 24 * KB, 1000, 20_000),
+    # What its firmware leaves free; the self-test runs on a task with 1200 bytes of stack.
+    # At about five cycles each, those weights fill 0.6 of the 1 ms that a step has.
+    "crazyflie": Chip("Cortex-M4", M4, 680 * KB, 24 * KB, 800, 20_000),
 }
