@@ -50,6 +50,7 @@ bench-teach: .venv/installed
 
 bench-c: .venv/installed .venv-emx/installed system-packages
 	PYTHONPATH=tests $(BIN)/python benchmarks/c_export.py .venv-emx/bin/python
+	PYTHONPATH=tests $(BIN)/python benchmarks/crazyflie_hover.py
 
 # Trains the shipped policies anew. One that fails its check is not copied.
 policies: .venv/installed
