@@ -29,7 +29,7 @@ from robo_rl.policy.runtime import shipped_policies
 from support import rewritten
 
 SHIPPED = [name for name in shipped_policies() if "camera" not in name]
-KINEMATICS = 31_000  # instructions of an arm's step that use no weights
+KINEMATICS = {"reach-so101": 16_000}  # instructions that use no weights, where the network is too small to hide them
 EVIL = '*/ #error "in" \\\n??/ /* "); system("x'
 
 
@@ -81,7 +81,7 @@ def test_shipped_policy_matches_onnx_runtime_on_the_host_and_in_qemu(cc, cross, 
     qemu.build(source, tmp_path, flies=False)
     chip = qemu.replay(source, tmp_path, steps)
     assert chip.selftest_passed and chip.error < limits["next_state"]
-    assert 2 < (chip.instructions - KINEMATICS * is_arm) / source.program.weights <= 3.5
+    assert 2 < (chip.instructions - KINEMATICS.get(name, 0)) / source.program.weights <= 3.5
     assert (
         0
         < chip.stack

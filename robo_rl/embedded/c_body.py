@@ -10,6 +10,7 @@ from robo_rl.embedded.c_functions import in_order_of_use
 from robo_rl.embedded.program import Array, Element, Floats, Index, Layer, Loop, Program, literal, places
 
 WIDTH, INDENT = 120, "    "
+SHORT_LOOP = 8  # only innermost ones are unrolled: more would cost flash and stack
 COUNTERS = "ijklmnpqrstuvxyzabcdefghIJKLMNPQRSTUVXYZ"
 
 
@@ -94,6 +95,8 @@ class Body:
         value = "".join(p if isinstance(p, str) else self._element(p, outer + inner) for p in formula.parts)
         value = value.replace("--", "- -")  # a negation of a negation is no decrement
         heads = [f"for (int {c} = 0; {c} < {size}; {c}++)" for c, size in zip(COUNTERS, outer + inner, strict=False)]
+        if heads and (outer + inner)[-1] <= SHORT_LOOP:
+            heads[-1] = f"UNROLLED {heads[-1]}"
         if loop.fold is None:
             return textwrap.indent(_nested(heads, f"{target} = {value};"), INDENT)
         gather = _nested(heads[len(outer) :], f"{loop.fold[1].format(value)};")

@@ -1,4 +1,4 @@
-"""The C functions that a policy's source may call, beside libm's. A source gets those that it uses."""
+"""The C functions and macros that a policy's source may call, beside libm's. A source gets those that it uses."""
 
 import re
 
@@ -44,14 +44,21 @@ _BLOCKS_IN_C = "\n".join(map(_block, BLOCKS))
 
 # Each comes after those that it calls. A NaN passes through all of them, so that the step's last check sees it.
 FUNCTIONS = {
-    "layer": f"""\
+    "MULTIPLY_ADD": """\
 /* Only where the processor has a fused multiply-add is fmaf one instruction. */
 #if defined(FP_FAST_FMAF) || defined(__FP_FAST_FMAF)
 #define MULTIPLY_ADD(a, b, c) fmaf(a, b, c)
 #else
 #define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
-#endif
-
+#endif""",
+    "UNROLLED": """\
+/* Counting would be much of a short loop's work. */
+#if defined(__clang__) || (defined(__GNUC__) && __GNUC__ >= 8)
+#define UNROLLED _Pragma("GCC unroll 8")
+#else
+#define UNROLLED
+#endif""",
+    "layer": f"""\
 /* y = W x + bias. Several outputs share each load of x, and the weights are stored in the order of their use. */
 static void layer(float *y, int outputs, const float *x, int inputs, const float *w, const float *bias)
 {{
@@ -118,6 +125,6 @@ static int agree(const float *found, const float *wanted, int count)
 def functions_for(code: str) -> list[str]:
     used: list[str] = []
     for name, text in reversed(FUNCTIONS.items()):
-        if any(re.search(rf"\b{name}\(", caller) for caller in (code, *used)):
+        if any(re.search(rf"\b{name}(\(| for )", caller) for caller in (code, *used)):
             used.append(text)
     return used[::-1]

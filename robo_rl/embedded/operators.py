@@ -166,7 +166,8 @@ def _product(program: Program, left: Value, right: Value, bias: Value | None) ->
         shape = np.shape(np.zeros(left.shape, bool) @ np.zeros(right.shape, bool))
         columns = columns[:, None] if columns.ndim == 1 else columns
         terms = program.picked(left, np.atleast_2d(rows)[..., None]), program.picked(right, columns[..., None, :, :])
-        result = program.folded(_do(program, "Mul", *terms), [-2], *ADDING).picked(places(shape))
+        factors = program.apply("{}, {}", *terms)
+        result = program.folded(factors, [-2], 0.0, "total = MULTIPLY_ADD({}, total)").picked(places(shape))
     return result if bias is None else _do(program, "Add", result, bias)
 
 
