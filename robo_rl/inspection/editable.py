@@ -62,7 +62,7 @@ def _walk_lines(robot: Robot, walks: bool) -> Iterator[str]:
     for key, value in chosen.items():
         line = _noted(_flow({key: value})[1:-1], WALK_NOTES.get(key))
         left_open = key in RAISED_ON_TERRAIN and key not in own
-        yield f"  # {line}; left unset, it is raised on terrain" if left_open else f"  {line}"
+        yield f"  # {line}; left unset, terrain may raise it" if left_open else f"  {line}"
 
 
 def _lines(content: Mapping[str, Any], notes: Mapping[str, str]) -> Iterator[str]:

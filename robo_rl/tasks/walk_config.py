@@ -134,6 +134,9 @@ UNSTATED = {
 # The settings were tuned on a quadruped of this height, in m. Other robots make up for that with practice.
 TUNED_HEIGHTS = (0.28, 0.35)
 OTHER_BUILD = {"ppo.iterations": 400, "randomize.push": (-0.8, 0.8), "rewards.near_limits": -8.0}
+# On flat ground such a robot has few iterations, and these keep its seeds close together.
+AS_TUNED = {"ppo.learning_rate": 2.7e-3, "randomize.push": (-0.9, 0.9)}
+CLOSER_TRACKING = 0.75
 # Balancing takes longer to learn, a longer view, and more practice at standing.
 TWO_LEGS = {
     "standing_share": 0.2,
@@ -183,7 +186,7 @@ ON_TERRAIN = {
     "rewards.body_contact": -0.3,
     "rewards.trunk_low": -2.0,
 }
-RAISED_ON_TERRAIN = ("foot_lift", "catch_speed")  # of the `gait_settings`
+RAISED_ON_TERRAIN = ("foot_lift", "catch_speed", "speed_tolerance")  # of the `gait_settings`
 
 FASTEST_UNIT = 1.8  # m/s. A larger robot is held to the same speed errors as one of this size
 
@@ -233,6 +236,14 @@ def require_walker(robot: Robot) -> None:
     raise InputError(f"robot '{robot.name}' cannot walk: {cause}")
 
 
+def _is_as_tuned(robot: Robot) -> bool:
+    return len(robot.feet) == 4 and TUNED_HEIGHTS[0] < units(robot).length < TUNED_HEIGHTS[1]
+
+
+def _speed_tolerance(robot: Robot) -> float:
+    return round(min(1.0, FASTEST_UNIT / units(robot).speed), 2)
+
+
 def gait_settings(robot: Robot) -> dict[str, Any]:
     """The settings that follow from the robot's build. Speeds go as the square root of the legs' length."""
     pace, biped = math.sqrt(GRAVITY * robot.leg_length), len(robot.feet) == 2
@@ -246,7 +257,7 @@ def gait_settings(robot: Robot) -> dict[str, Any]:
         **({"gait_phases": alternating_phases(robot)} if len(robot.feet) <= 16 else {}),
         "foot_lift": 0.14 if biped else DEFAULTS.foot_lift,
         "catch_speed": round(0.06 * units(robot).speed, 2),
-        "speed_tolerance": round(min(1.0, FASTEST_UNIT / units(robot).speed), 2),
+        "speed_tolerance": round(_speed_tolerance(robot) * (CLOSER_TRACKING if _is_as_tuned(robot) else 1.0), 2),
         "action_scale": DEFAULTS.action_scale,
         "learned_joints": "legs",
     }
@@ -256,9 +267,12 @@ def suited_settings(robot: Robot, config: WalkConfig) -> dict[str, Any]:
     require_walker(robot)
     biped = len(robot.feet) == 2
     settings = gait_settings(robot)
-    if len(robot.feet) != 4 or not TUNED_HEIGHTS[0] < units(robot).length < TUNED_HEIGHTS[1]:
+    if not _is_as_tuned(robot):
         settings |= OTHER_BUILD
+    elif config.terrain == "flat":
+        settings |= AS_TUNED
     if config.terrain != "flat":
+        settings |= {"speed_tolerance": _speed_tolerance(robot)}
         settings |= ON_TERRAIN | {"step_height": round(1.3 * climbable_step(robot, config.height_scan), 3)}
         settings |= {"ppo.iterations": 900} if config.height_scan else {"ppo.memory": "gru"}
         settings |= {"catch_speed": round(0.1 * units(robot).speed, 2)}  # a needless step on an edge has its own risk
