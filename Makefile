@@ -1,11 +1,12 @@
 PYTHON ?= python3
+PYTHON312 ?= python3.12
 BIN := .venv/bin
 # Each `make run` gets a folder of its own, as a run is never overwritten.
 OUT := runs/go2-$(shell date +%Y%m%d-%H%M%S)
 SYSTEM_PACKAGES := chromium libosmesa6 qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross iproute2 \
 	gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
 
-.PHONY: run robot test test-dds test-long lint bench bench-deploy bench-teach bench-c policies system-packages
+.PHONY: run robot isaaclab test test-dds test-long test-gpu test-isaaclab lint bench bench-kernel bench-engines bench-deploy bench-teach bench-c policies system-packages
 
 run: .venv/installed
 	$(BIN)/robo-rl train walk --out "$(OUT)"
@@ -14,6 +15,9 @@ run: .venv/installed
 
 robot: .venv-robot/installed
 	@echo "Ready: .venv-robot/bin/robo-rl deploy --help"
+
+isaaclab: .venv-isaaclab/installed
+	@echo "Ready: .venv-isaaclab/bin/robo-rl train walk --engine isaaclab"
 
 # Tests run side by side, so idle threads must not spin.
 test:
@@ -28,6 +32,16 @@ test-dds: .venv-ros/installed .venv-robot/installed
 test-long: .venv/installed-dev
 	$(BIN)/pytest -m long
 
+# On a machine with an NVIDIA GPU. It needs no system package.
+test-gpu: .venv/installed-dev
+	$(BIN)/python -c "from robo_rl.physics.devices import usable_device; usable_device('cuda')"
+	$(BIN)/pytest -m gpu --numprocesses 4 --durations 5
+
+# About 10 minutes, on the CPU.
+test-isaaclab: .venv-isaaclab/installed
+	.venv-isaaclab/bin/pip install --quiet --constraint constraints.txt pytest opencv-python-headless
+	.venv-isaaclab/bin/pytest -m isaaclab tests/test_engine_contract.py tests/test_terrain.py tests/test_hosted_engines.py
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -36,6 +50,14 @@ lint: .venv/installed-dev
 
 bench: .venv/installed
 	$(BIN)/robo-rl bench
+
+bench-kernel: .venv/installed-dev
+	$(BIN)/python benchmarks/cuda_registers.py
+
+# About half an hour.
+bench-engines: .venv/installed-dev .venv-isaaclab/installed
+	for engine in native mujoco warp pybullet; do $(BIN)/robo-rl check walk-go2 --engine $$engine; done; \
+		.venv-isaaclab/bin/robo-rl check walk-go2 --engine isaaclab
 
 # About half an hour, on an idle machine that permits real-time priority.
 bench-deploy: export PYTHONPATH = $(CURDIR)/tests:$(CURDIR)/tests/dds:$(CURDIR)/ros2_ws/src/robo_rl_ros
@@ -55,7 +77,8 @@ bench-c: .venv/installed .venv-emx/installed system-packages
 # Trains the shipped policies anew. One that fails its check is not copied.
 policies: .venv/installed
 	$(call ship,fly-crazyflie,fly --threads 2)
-	$(call ship,walk-go2,walk --threads 1 --seed 1 --ppo.iterations 400 --curriculum uniform)
+	$(call ship,walk-go2,walk --threads 1 --seed 1 --ppo.iterations 400 --curriculum uniform \
+		--ppo.learning-rate 0.004 --speed-tolerance 1 --randomize.push -0.7 0.7)
 	$(call ship,walk-g1,walk --threads 1 --seed 4 --robot g1)
 	$(call ship,walk-go2-blind,walk --threads 1 --seed 5 --terrain rough)
 	$(call ship,walk-go2-scan,walk --threads 1 --seed 9 --terrain rough --height-scan)
@@ -96,6 +119,13 @@ system-packages:
 	$(PYTHON) -m venv .venv-ros
 	.venv-ros/bin/pip install --quiet --constraint constraints.txt --requirement tests/dds/requirements.txt
 	.venv-ros/bin/pip install --quiet --no-deps --editable .
+	touch $@
+
+# Isaac Lab needs Python 3.12, and pins its own torch, Warp and MuJoCo. About 7 GB.
+.venv-isaaclab/installed: pyproject.toml requirements-isaaclab.txt
+	$(PYTHON312) -m venv .venv-isaaclab
+	.venv-isaaclab/bin/pip install --quiet --requirement requirements-isaaclab.txt
+	.venv-isaaclab/bin/pip install --quiet --no-deps isaaclab==3.0.0 --editable .
 	touch $@
 
 # The C export's peer, apart so that it can have its own ONNX.

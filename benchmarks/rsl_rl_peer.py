@@ -15,14 +15,11 @@ import time
 from pathlib import Path
 
 import torch
-from rsl_rl.env import VecEnv
 from rsl_rl.runners import OnPolicyRunner
-from tensordict import TensorDict
 from training_time import timed
 
 import robo_rl
-from robo_rl.learn.export import export_policy
-from robo_rl.learn.session import resolve
+from robo_rl.envs import RslRlEnv
 from robo_rl.tasks.walk import Walk
 
 OURS = Walk.defaults.ppo
@@ -48,40 +45,12 @@ RECIPES = {
 STEPS_BETWEEN_CHECKS = 245_760
 
 
-class Adapter(VecEnv):
-    def __init__(self, task: Walk) -> None:
-        self.task, self.num_envs, self.device, self.cfg = task, task.num_envs, "cpu", {}
-        self.num_actions, self.observation = task.controller.action_size, task.reset_ended()
-        self.observed = self.observation.shape[1] - sum(part.shape[1] for part in task.privileged())
-
-    def get_observations(self) -> TensorDict:
-        groups = {"actor": self.observation[:, : self.observed], "critic": self.observation}
-        return TensorDict(groups, [self.num_envs])
-
-    def step(self, actions: torch.Tensor) -> tuple[TensorDict, torch.Tensor, torch.Tensor, dict]:
-        step, ended = self.task.step(actions), ~self.task.running
-        self.observation = self.task.reset_ended() if ended.any() else step.observation
-        return self.get_observations(), 0.09 * step.reward, ended, {"time_outs": step.timed_out}
-
-
-class Memoryless(torch.nn.Module):
-    """The peer's actor, as `export_policy` calls one."""
-
-    memory_size = 0
-
-    def __init__(self, actor: torch.nn.Module) -> None:
-        super().__init__()
-        self.actor = actor
-
-    def forward(self, observation: torch.Tensor, memory: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.actor(observation), memory
-
-
 def peer_seconds(robot: str, seed: int, recipe: dict, limit: float, policy: Path) -> tuple[float, int, bool]:
     """Training seconds and steps until the first policy that passes, or until `limit`; and whether one did."""
     torch.manual_seed(seed)
-    settings = {"robot": robot, "engine": "mujoco", "physics_dt": 0.005, "seed": seed}
-    task = Walk(*resolve(Walk, None, settings, resume=False))
+    settings = {"engine": "mujoco", "physics_dt": 0.005, "seed": seed, "curriculum": Walk.defaults.curriculum}
+    env = RslRlEnv("walk", robot, level=0.0, reward_scale=0.09, **settings)
+    task = env.task
     model = {"class_name": "MLPModel", "activation": recipe["activation"], "obs_normalization": True}
     noise = {"class_name": "GaussianDistribution", "init_std": 1.0}
     config = {
@@ -92,14 +61,14 @@ def peer_seconds(robot: str, seed: int, recipe: dict, limit: float, policy: Path
         "critic": model | {"hidden_dims": recipe["critic"]},
     }
     with contextlib.redirect_stdout(io.StringIO()):
-        runner = OnPolicyRunner(Adapter(task), config)
+        runner = OnPolicyRunner(env, config)
     seconds, steps = 0.0, 0
     while seconds < limit:
         started = time.perf_counter()
         runner.learn(STEPS_BETWEEN_CHECKS // (recipe["horizon"] * task.num_envs))
         seconds, steps = seconds + time.perf_counter() - started, steps + STEPS_BETWEEN_CHECKS
         task.curriculum(steps / (OURS.iterations * OURS.horizon * task.num_envs), {})
-        export_policy(task, Memoryless(runner.get_inference_policy().as_onnx()), policy, {})
+        env.export(runner.get_inference_policy().as_onnx(), policy, overwrite=True)
         # A few trials first: most policies are far from passing, and the whole check takes longer than their training.
         screening = robo_rl.check(policy, robot, trials=10)
         near = screening.metrics["speed_error"].value < 0.1

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import mujoco
@@ -11,24 +12,37 @@ import torch
 
 from robo_rl.errors import InputError
 from robo_rl.files import PathLike
+from robo_rl.judge.check import check
+from robo_rl.learn.train import train
+from robo_rl.physics import engine_class
+from robo_rl.physics.devices import usable_device
 from robo_rl.physics.mujoco_scene import scene
 from robo_rl.physics.native.cpu import Target
+from robo_rl.physics.native.cuda_c import write_cuda
 from robo_rl.physics.native.engine import PHYSICS_DT, NativeEngine
+from robo_rl.physics.native.nvrtc import nvrtc
 from robo_rl.robots.description import Robot
 from robo_rl.robots.load import load_robot
 
 SUBSTEPS = 4
 STIFFENING = 2.0  # on the gains, so that the robot stands with no policy
 SIZES = (1_000, 10_000, 100_000)
+GPU_SIZES, CALLS_PER_WAIT = (4_096, 16_384, 65_536), 5
 Stepper = Callable[[], int]  # does a little work, and says how many physics steps that was
 
 
-def bench(robot: PathLike = "go2", seconds: float = 2.0) -> dict[str, Any]:
-    """Physics steps per second of a robot standing on the ground. `seconds` is spent on each figure."""
+def bench(robot: PathLike = "go2", seconds: float = 2.0, device: str = "cpu") -> dict[str, Any]:
+    """Physics steps per second of a robot standing on the ground. `seconds` is spent on each figure.
+
+    On a GPU the peer is MuJoCo Warp, and a whole training is timed too.
+    """
     if not 0 < seconds <= 600:
         raise InputError("--seconds must be above 0 and at most 600")
+    where = usable_device(device)
     model = load_robot(robot)
     model = replace(model, kp=model.kp * STIFFENING, kd=model.kd * STIFFENING)
+    if where.type == "cuda":
+        return _on_gpu(model, where, seconds) | {"training": _training(robot, model, device)}
     cores = torch.get_num_threads()
     variants = {"feet_only": feet_only(model)} if model.feet else {}
     variants["all_shapes"] = model
@@ -59,6 +73,74 @@ def bench(robot: PathLike = "go2", seconds: float = 2.0) -> dict[str, Any]:
     }
 
 
+def _on_gpu(robot: Robot, device: torch.device, seconds: float) -> dict[str, Any]:
+    engine_class("warp")  # which says how to install it
+    rates = {}
+    for count in GPU_SIZES:
+        engine = NativeEngine(robot, count, SUBSTEPS * PHYSICS_DT, device=str(device))
+        steppers = {"native": engine.step, "warp": warp_stepper(robot, count, device)}
+        found = _rates({name: _awaited(step, count, device) for name, step in steppers.items()}, seconds)
+        rates[str(count)] = found | {"ratio": found["native"] / found["warp"]}
+    major, minor = torch.cuda.get_device_capability(device)
+    return {
+        "robot": robot.name,
+        "gpu": torch.cuda.get_device_name(device),
+        "physics_dt": PHYSICS_DT,
+        "kernel": nvrtc().compile(write_cuda(engine.program()), 10 * major + minor).usage(),
+        "by_robots": rates,
+    }
+
+
+def _awaited(step: Callable[[], None], count: int, device: torch.device) -> Stepper:
+    def run() -> int:
+        for _ in range(CALLS_PER_WAIT):
+            step()
+        torch.cuda.synchronize(device)
+        return CALLS_PER_WAIT * count * SUBSTEPS
+
+    return run
+
+
+def warp_stepper(robot: Robot, count: int, device: torch.device) -> Callable[[], None]:
+    """MuJoCo Warp at its quickest: the same bare model as MuJoCo's, with all substeps in one graph."""
+    import mujoco_warp
+    import warp
+
+    model, data = _bare(robot)
+    mujoco.mj_step(model, data, 200)
+    model.opt.disableflags &= ~int(mujoco.mjtDisableBit.mjDSBL_AUTORESET)
+    warp.config.log_level = warp.LOG_WARNING
+    with warp.ScopedDevice(str(device)):
+        room = {"nconmax": 2 * data.ncon + 4, "njmax": 2 * data.nefc + 8}
+        parts = mujoco_warp.put_model(model), mujoco_warp.put_data(model, data, count, **room)
+
+    def step() -> None:
+        with warp.ScopedDevice(str(device)):
+            for _ in range(SUBSTEPS):
+                mujoco_warp.step(*parts)
+
+    step()
+    with warp.ScopedCapture(str(device)) as capture:
+        step()
+    return lambda: warp.capture_launch(capture.graph)
+
+
+def _training(source: PathLike, robot: Robot, device: str) -> dict[str, Any] | None:
+    """With default settings, and judged in MuJoCo."""
+    if not (task := "fly" if robot.rotors else "walk" if robot.feet else None):
+        return None
+    with TemporaryDirectory() as folder:
+        result = train(task, source, folder, device=device)
+        verdict, last = check(result.policy).verdict, result.history[-1]
+    return {
+        "task": task,
+        "steps": last["steps"],
+        "seconds": last["seconds"],
+        "in_all": result.seconds,
+        "verdict": verdict,
+    }
+
+
 def feet_only(robot: Robot) -> Robot:
     kept = [index for foot in robot.feet for index in foot.shapes]
     feet = tuple(replace(foot, shapes=tuple(map(kept.index, foot.shapes))) for foot in robot.feet)
@@ -77,9 +159,8 @@ def _native(robot: Robot, count: int, threads: int) -> Stepper:
     return step
 
 
-def _mujoco(robot: Robot) -> Stepper:
-    """MuJoCo at its quickest: a bare loop in C, with no sensors, no dry joint friction, no self-collision, and
-    pyramidal three-dimensional contacts."""
+def _bare(robot: Robot) -> tuple[mujoco.MjModel, mujoco.MjData]:
+    """MuJoCo at its quickest: no sensors, dry joint friction or self-collision, and pyramidal contacts."""
     spec = scene(robot)
     for sensor in list(spec.sensors):
         spec.delete(sensor)
@@ -93,6 +174,11 @@ def _mujoco(robot: Robot) -> Stepper:
     data = mujoco.MjData(model)
     base = [0, 0, robot.stand_height if robot.feet else robot.size, 1, 0, 0, 0]
     data.qpos[:], data.ctrl[:] = [*base * robot.floating, *robot.default_pos], robot.default_pos[robot.driven]
+    return model, data
+
+
+def _mujoco(robot: Robot) -> Stepper:
+    model, data = _bare(robot)
 
     def step() -> int:
         mujoco.mj_step(model, data, 200)

@@ -26,6 +26,7 @@ PACKAGES = {  # module to its package and what needs it
     "cv2": ("opencv-python-headless", "real cameras and markers"),
     "pyarrow": ("pyarrow", "LeRobot's and Minari's datasets"),
     "h5py": ("h5py", "Minari's datasets"),
+    "gymnasium": ("gymnasium", "robo_rl.envs"),
     "serial": ("pyserial", "the feetech driver and emulator"),
 }
 
@@ -37,6 +38,9 @@ def list_all() -> dict[str, dict[str, str]]:
         for module, (package, purpose) in PACKAGES.items()
         if find_spec(module) is None
     }
+    for name, entry in ENGINES.items():
+        if not entry.is_installed:
+            missing[name] = f"for --engine {name}: {entry.install}"
     if platform == "linux" and not (os.environ.get("DISPLAY") or find_library("EGL") or find_library("OSMesa")):
         missing["OpenGL"] = "for play --video and inspect --out: apt install libosmesa6"
     for program, (purpose, packages) in PROGRAMS.items():
@@ -48,7 +52,7 @@ def list_all() -> dict[str, dict[str, str]]:
     return {
         "tasks": dict(TASKS),
         "robots": {path.stem: str(path) for path in sorted(robots)},
-        "engines": {name: summary for name, (_, _, summary) in ENGINES.items()},
+        "engines": {name: entry.summary for name, entry in ENGINES.items()},
         "drivers": {name: summary for name, (_, summary) in all_drivers().items()},
         "policies": {path.stem: str(path) for path in sorted(policies)},
         "missing": missing,

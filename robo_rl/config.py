@@ -83,10 +83,10 @@ class Config:
     package_path: Annotated[tuple[str, ...] | None, Doc("more folders in which to look for ROS packages")] = None
     xacro_args: Annotated[tuple[str, ...] | None, Doc("arguments of a xacro file, each NAME:=VALUE")] = None
     seed: Annotated[int, Doc("the same seed and thread count give the same policy", 0, 2**32 - 1)] = 0
-    engine: Annotated[str, Doc("native or mujoco; auto takes native where it can")] = "auto"
-    device: Annotated[str, Doc("where to train; the engines run on cpu")] = "auto"
+    engine: Annotated[str, Doc("native, mujoco, warp, isaaclab or pybullet; auto takes native where it can")] = "auto"
+    device: Annotated[str, Doc("cpu, cuda or cuda:N; auto takes a GPU if it works")] = "auto"
     threads: Annotated[int, Doc("0 for one per core, up to 8", 0, 1024)] = 0
-    num_envs: Annotated[int, Doc("robots simulated at once", 1, 1_000_000)] = 1024
+    num_envs: Annotated[int, Doc("robots simulated at once, by all workers together", 1, 1_000_000)] = 1024
     control_hz: Annotated[float, Doc("the policy's rate", 1, 2000)] = 50.0
     physics_dt: Annotated[float | None, Doc("longest physics step, s; null for the engine's own", 1e-5, 0.1)] = None
     episode_seconds: Annotated[float, Doc("length of an episode that doesn't fail", 0.01, 1e5)] = 8.0

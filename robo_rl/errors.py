@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Bad input or usage. The message names the cause and the fix; the command line exits 2."""
 
 
+class DeviceError(InputError):
+    """A GPU is missing or does not work. With `--device auto`, training goes on without it."""
+
+
 class TrainingError(RuntimeError):
     """Training or export went wrong on valid input; the command line exits 1."""
 

@@ -6,10 +6,9 @@ import pytest
 
 import robo_rl
 from robo_rl.cli.main import main
-from robo_rl.physics import ENGINES
-from support import ROOT, TINY
+from support import HOSTED_ENGINES, ON_GPU, OWN_ENGINES, ROOT, TINY
 
-SLOWEST = ("test_check", "test_teach", "test_full_training", "test_runs", "test_play")
+SLOWEST = ("test_engine_contract", "test_check", "test_teach", "test_full_training", "test_runs", "test_play")
 
 
 def pytest_collection_modifyitems(items):
@@ -24,8 +23,13 @@ def private_kernel_cache(tmp_path_factory):
         yield
 
 
-@pytest.fixture(params=list(ENGINES))
+@pytest.fixture(params=OWN_ENGINES)
 def engine_name(request):
+    return request.param
+
+
+@pytest.fixture(params=[*OWN_ENGINES, *HOSTED_ENGINES, *ON_GPU])
+def any_engine(request):
     return request.param
 
 

@@ -2,15 +2,17 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 import cv2
 import numpy as np
 import onnx
+import pytest
 import torch
 
 from robo_rl.learn.session import resolve
-from robo_rl.physics import ENGINES
+from robo_rl.physics import engine_class
 from robo_rl.robots.load import robot_from_text
 from robo_rl.settings import flattened
 from robo_rl.tasks import ARM_TASKS, TASKS, task_class
@@ -19,7 +21,10 @@ ROOT = Path(__file__).parents[1]
 PROGRAM = [sys.executable, "-m", "robo_rl"]
 TINY = {"num_envs": 8, "threads": 1, "ppo.iterations": 3, "ppo.horizon": 8, "ppo.minibatches": 2}
 TINY |= {"ppo.actor": [16], "ppo.critic": [16]}
-TASKS_ON_ENGINES = [(task, name) for task in TASKS for name in ENGINES if name == "mujoco" or task not in ARM_TASKS]
+OWN_ENGINES = ["native", "mujoco"]
+HOSTED_ENGINES = ["warp", "pybullet", pytest.param("isaaclab", marks=pytest.mark.isaaclab)]
+ON_GPU = [pytest.param(f"{name} on cuda", marks=pytest.mark.gpu) for name in ("native", "warp")]
+TASKS_ON_ENGINES = [(task, name) for task in TASKS for name in OWN_ENGINES if name == "mujoco" or task not in ARM_TASKS]
 
 
 def flags(settings):
@@ -27,6 +32,22 @@ def flags(settings):
     for name, value in flattened(settings).items():
         words += [f"--{name.replace('_', '-')}", *map(str, value if isinstance(value, list) else [value])]
     return words
+
+
+def make_engine(name, *arguments, **options):
+    """For a name such as 'native on cuda' the fields are on the CPU, and each step takes them to the GPU and back."""
+    name, _, device = name.partition(" on ")
+    engine = engine_class(name)(*arguments, **options)
+    if device:
+        worker = engine_class(name)(*arguments, **options, device=device)
+
+        def there(method):
+            worker.data.copy_(engine.data)
+            method()
+            engine.data.copy_(worker.data)
+
+        engine.step, engine.refresh = partial(there, worker.step), partial(there, worker.refresh)
+    return engine
 
 
 def make_task(name, rewards=(), **settings):

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from robo_rl.physics import engine_class
+from robo_rl.errors import InputError
 from robo_rl.robots.load import load_robot
-from support import flywheel, free_body, robot
+from support import flywheel, free_body, make_engine, robot
 
 G = 9.81
 SHAPES = {  # to the height at which it rests
@@ -23,8 +23,15 @@ SHAPES = {  # to the height at which it rests
 
 
 @pytest.fixture
-def make(engine_name):
-    return lambda model, count=1, dt=0.02: engine_class(engine_name)(model, count, dt)
+def make(any_engine):
+    return lambda model, count=1, dt=0.02: make_engine(any_engine, model, count, dt)
+
+
+def are_same(any_engine, first, second):
+    """On a GPU, Warp's sums come in any order."""
+    if any_engine == "warp on cuda":
+        return torch.allclose(first, second, rtol=1e-2, atol=1e-3)
+    return torch.equal(first, second)
 
 
 def run(engine, seconds):
@@ -81,6 +88,10 @@ def test_rolling_friction_slows_a_ball(make):
 def test_stiffer_ground_yields_less_and_damping_stops_a_bounce(make):
     engine = make(free_body('size="0.1"'), 2)
     engine.contact_stiffness[:] = torch.tensor([0.5, 2.0])
+    if "contact_stiffness" in engine.unsupported:
+        with pytest.raises(InputError, match="cannot vary contact_stiffness"):
+            engine.step()
+        return
     run(engine, 1)
     assert 0.1 - engine.base_pos[0, 2] > 1.5 * (0.1 - engine.base_pos[1, 2]) > 0
     engine.contact_stiffness[:], engine.contact_damping[:], engine.base_pos[:, 2] = 1.0, torch.tensor([0.1, 1.5]), 0.3
@@ -209,7 +220,7 @@ class TestRotors:
 
 @pytest.mark.parametrize("count", [1, 7, 33])
 @pytest.mark.parametrize("poison", [math.nan, math.inf, 1e30])
-def test_environments_are_independent_in_any_number(make, count, poison):
+def test_environments_are_independent_in_any_number(make, any_engine, count, poison):
     go2 = load_robot("go2")
     alone, crowd = make(go2), make(go2, count + 2)
     crowd.joint_vel[0, 0] = poison
@@ -217,14 +228,14 @@ def test_environments_are_independent_in_any_number(make, count, poison):
     for engine in (alone, crowd):
         run(engine, 0.2)
     assert not crowd.joint_pos[0].isfinite().all()
-    assert torch.equal(crowd.joint_pos[2:], alone.joint_pos.expand(count, -1))
+    assert are_same(any_engine, crowd.joint_pos[2:], alone.joint_pos.expand(count, -1))
 
 
-def test_the_fields_are_the_whole_state(make):
+def test_the_fields_are_the_whole_state(make, any_engine):
     first, second = make(load_robot("go2"), 2), make(load_robot("go2"), 2)
     first.mass_scale[1] = 1.3
     run(first, 0.3)
     second.data[:] = first.data
     for engine in (first, second):
         run(engine, 0.2)
-    assert torch.equal(first.data, second.data)
+    assert are_same(any_engine, first.data, second.data)

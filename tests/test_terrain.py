@@ -10,14 +10,14 @@ import pytest
 import torch
 
 from robo_rl.config import Randomization
-from robo_rl.physics import ENGINES, engine_class
+from robo_rl.physics import engine_class
 from robo_rl.physics.native.ground import as_feet_meet_it
 from robo_rl.physics.terrain import Block, Terrain
 from robo_rl.robots.load import load_robot
 from robo_rl.tasks.grounds import KINDS, LEVELS, generated_ground
 from robo_rl.tasks.rotations import quat_from_turn
 from robo_rl.tasks.world import World
-from support import free_body
+from support import OWN_ENGINES, free_body, make_engine
 
 G, CELL, ORIGIN = 9.81, 0.05, (-2.0, -1.0)
 X, Y = np.meshgrid(ORIGIN[0] + CELL * np.arange(101), ORIGIN[1] + CELL * np.arange(81), indexing="ij")
@@ -30,9 +30,9 @@ def grid(heights):
     return Terrain(np.asarray(heights, np.float32), CELL, ORIGIN)
 
 
-def boxes(engine_name, terrain, places, turn=(0, 0, 0)):
+def boxes(any_engine, terrain, places, turn=(0, 0, 0)):
     box = free_body(f'type="box" size="0.1 0.1 {HALF_HEIGHT}"')
-    engine = engine_class(engine_name)(box, len(places), 0.1, terrain=terrain)
+    engine = make_engine(any_engine, box, len(places), 0.1, terrain=terrain)
     engine.base_pos[:], engine.base_quat[:] = torch.tensor(places), quat_from_turn(torch.tensor(turn)[None].float())
     return engine
 
@@ -42,14 +42,33 @@ def run(engine, seconds):
         engine.step()
 
 
+def require_boxes_on(kind, any_engine):
+    if "map" in kind and not any_engine.startswith(tuple(OWN_ENGINES)):
+        pytest.skip("on a height map, this simulator finds too few contacts for a shape that spans many cells")
+
+
+@pytest.mark.parametrize("uphill", [(1, 0, 0), (0, 1, 0)])
+def test_ball_rolls_down_a_map_at_five_sevenths(any_engine, uphill):
+    slope, terrain = math.atan(0.2), grid(0.2 * (uphill[0] * X + uphill[1] * Y))
+    engine = make_engine(any_engine, free_body('size="0.022"'), 1, 0.1, terrain=terrain)
+    engine.base_pos[:] = torch.tensor([2.01, 2.02, 0.2 * np.dot(uphill, [2.01, 2.02, 0]) + 0.022 / math.cos(slope)])
+    run(engine, 0.6)
+    speed = 5 / 7 * G * math.sin(slope) * 0.6
+    assert engine.base_lin_vel[0, :2].numpy() == pytest.approx(
+        np.multiply(uphill[:2], -speed * math.cos(slope)), abs=0.08
+    )
+    assert engine.base_pos[0, 2] == pytest.approx(0.2 * np.dot(uphill, engine.base_pos[0].tolist()) + 0.022, abs=0.004)
+
+
 @pytest.mark.parametrize("kind", ["height map", "stairs"])
-def test_dropped_box_rests_at_the_grounds_height(engine_name, kind):
+def test_dropped_box_rests_at_the_grounds_height(any_engine, kind):
+    require_boxes_on(kind, any_engine)
     if kind == "stairs":
         terrain, places = COURSE, [(-0.5, 0, 0), (0.5, 0.5, 0.1), (1.5, -0.5, 0.2), (1.5, 1.5, 0)]
     else:
         terrain = grid(0.3 * (X > 1) + 0.1 * (Y > 2) - 0.2)
         places = [(0, 0, -0.2), (2, 0, 0.1), (0, 2.5, -0.1), (2, 2.5, 0.2)]
-    engine = boxes(engine_name, terrain, np.add(places, [0, 0, 0.1]))
+    engine = boxes(any_engine, terrain, np.add(places, [0, 0, 0.1]))
     run(engine, 1.5)
     assert engine.base_pos.numpy() == pytest.approx(np.add(places, [0, 0, HALF_HEIGHT]), abs=0.005)
     assert engine.link_force[:, 0].tolist() == pytest.approx([2 * G] * 4, rel=0.03)
@@ -57,7 +76,8 @@ def test_dropped_box_rests_at_the_grounds_height(engine_name, kind):
 
 
 @pytest.mark.parametrize("kind", ["map along x", "map along y", "ramp"])
-def test_box_holds_or_slides_on_a_slope_by_coulombs_law(engine_name, kind):
+def test_box_holds_or_slides_on_a_slope_by_coulombs_law(any_engine, kind):
+    require_boxes_on(kind, any_engine)
     rise, frictions = math.tan(SLOPE), [0.1, 0.25, 0.8]
     terrain, point, uphill = {
         "map along x": (grid(rise * X), (2, 1, 2 * rise), (1, 0, 0)),
@@ -66,7 +86,7 @@ def test_box_holds_or_slides_on_a_slope_by_coulombs_law(engine_name, kind):
     }[kind]
     normal = np.array([0, 0, math.cos(SLOPE)]) - np.multiply(uphill, math.sin(SLOPE))
     engine = boxes(
-        engine_name, terrain, np.tile(point + HALF_HEIGHT * normal, (3, 1)), SLOPE * np.cross(uphill, [0, 0, 1])
+        any_engine, terrain, np.tile(point + HALF_HEIGHT * normal, (3, 1)), SLOPE * np.cross(uphill, [0, 0, 1])
     )
     engine.friction[:] = torch.tensor(frictions)
     run(engine, 1)
@@ -76,22 +96,22 @@ def test_box_holds_or_slides_on_a_slope_by_coulombs_law(engine_name, kind):
     assert engine.base_pos[2].numpy() == pytest.approx(point + HALF_HEIGHT * normal, abs=0.01)
 
 
-def test_riser_stops_a_sliding_box(engine_name):
-    engine = boxes(engine_name, COURSE, [(-0.3, 0, HALF_HEIGHT), (-0.3, 1.5, HALF_HEIGHT)])
+def test_riser_stops_a_sliding_box(any_engine):
+    engine = boxes(any_engine, COURSE, [(-0.3, 0, HALF_HEIGHT), (-0.3, 1.5, HALF_HEIGHT)])
     engine.friction[:], engine.base_lin_vel[:, 0] = 0.01, 0.6
     run(engine, 1)
     assert engine.base_pos[0, 0] < -0.08 and engine.base_pos[1, 0] > 0.2
 
 
-def test_level_map_is_a_floor_at_its_height(engine_name):
-    engine = boxes(engine_name, grid(0 * X + 0.5), [(0, 0, 0.6)])
+def test_level_map_is_a_floor_at_its_height(any_engine):
+    engine = boxes(any_engine, grid(0 * X + 0.5), [(0, 0, 0.6)])
     run(engine, 1)
     assert engine.base_pos[0, 2] == pytest.approx(0.5 + HALF_HEIGHT, abs=0.005)
 
 
 def test_engines_agree_on_a_robot_standing_on_hills():
     hills, engines = grid(0.08 * np.sin(2 * X) + 0.06 * np.cos(3 * Y)), []
-    for name in ENGINES:
+    for name in OWN_ENGINES:
         engines.append(engine := engine_class(name)(load_robot("go2"), 3, 0.02, terrain=hills))
         engine.kp *= 4
         engine.kd *= 4

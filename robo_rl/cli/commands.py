@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import re
+from typing import Any
 
 import robo_rl
 from robo_rl.cli import explain, flags
@@ -81,10 +82,29 @@ def list_all(options: argparse.Namespace) -> int:
 
 
 def bench(options: argparse.Namespace) -> int:
-    found = robo_rl.bench(options.robot, options.seconds)
+    found = robo_rl.bench(options.robot, options.seconds, options.device)
     if options.json:
         show_json(found)
-        return 0
+    elif "gpu" in found:
+        _show_gpu_bench(found)
+    else:
+        _show_cpu_bench(found)
+    return 0
+
+
+def _show_gpu_bench(found: dict[str, Any]) -> None:
+    show(f"{found['robot']} on {found['gpu']}, {found['physics_dt'] * 1e3:g} ms steps")
+    show("kernel: {registers} registers; {spill_stores} bytes of spill stores".format(**found["kernel"]))
+    rows = [
+        (size, f"{r['native']:,.0f}", f"{r['warp']:,.0f}", f"{r['ratio']:.1f}")
+        for size, r in found["by_robots"].items()
+    ]
+    show_table(("robots", "native, steps/s", "MuJoCo Warp", "ratio"), rows)
+    if run := found["training"]:
+        show("{task}: {seconds:.1f} s of training, {in_all:.1f} s with set-up and export. {verdict}".format(**run))
+
+
+def _show_cpu_bench(found: dict[str, Any]) -> None:
     show(f"{found['robot']} on {found['cpu']}, {found['lanes']} lanes, {found['physics_dt'] * 1e3:g} ms steps")
     rows = [
         (name, f"{r['native']:,.0f}", f"{r['mujoco']:,.0f}", f"{r['ratio']:.1f}")
@@ -96,4 +116,3 @@ def bench(options: argparse.Namespace) -> int:
         ((size, round(cost)) for size, cost in found["nanoseconds_per_step"].items()),
     )
     show(f"{found['threads']['count']} threads: {found['threads']['speedup']:.2f} times one")
-    return 0

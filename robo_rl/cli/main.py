@@ -52,7 +52,7 @@ def build_parser(arguments: Sequence[str]) -> Parser:
     for sub in (check, play):
         sub.add_argument("policy", metavar="POLICY", help=POLICY_HELP)
         sub.add_argument("--robot", metavar="NAME|FILE", help=f"{ROBOT_HELP} (default: the model in the policy file)")
-        sub.add_argument("--engine", default="mujoco", metavar="NAME", help=f"{' or '.join(ENGINES)} (default: mujoco)")
+        sub.add_argument("--engine", default="mujoco", metavar="NAME", help=f"{', '.join(ENGINES)} (default: mujoco)")
         flags.add_ground(sub)
         flags.add_reading(sub)
     check.add_argument("--report", metavar="FILE", help="also write the result to this .json or .html file")
@@ -117,6 +117,7 @@ def build_parser(arguments: Sequence[str]) -> Parser:
     )
     bench.add_argument("--robot", default="go2", metavar="NAME|FILE", help=f"{ROBOT_HELP} (default: go2)")
     bench.add_argument("--seconds", type=float, default=2.0, metavar="S", help="time for each figure (default: 2)")
+    bench.add_argument("--device", default="cpu", help="with cuda, the peer is MuJoCo Warp, and a training is timed")
     return parser
 
 

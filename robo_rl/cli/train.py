@@ -3,6 +3,7 @@
 import argparse
 import shlex
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import robo_rl
@@ -45,6 +46,14 @@ def _task(name: str) -> str:
 
 
 def run(options: argparse.Namespace) -> int:
+    from robo_rl.learn.team import rank_under_torchrun
+
+    plain = {
+        name: getattr(options, name) for name in ("out", "config", "resume", "from_run", "max_seconds", "stop_after")
+    }
+    train = partial(robo_rl.train, options.task, distributed=True, **plain, **given_settings(options))
+    if rank_under_torchrun():  # only the first worker speaks
+        return 130 if train().ending == "interrupted" else 0
     with progress_bar() as bar:
         job = bar.add_task("training", note="preparing the engine")
         bar.refresh()
@@ -53,7 +62,10 @@ def run(options: argparse.Namespace) -> int:
             for warning in task.robot.warnings:
                 say(f"note: {warning}")
             reason = f" (it has {', '.join(task.robot.needs_mujoco)})" if task.robot.needs_mujoco else ""
-            say(f"training {task.name} on {task.num_envs} x {task.robot.name}, {task.engine.name} engine{reason}")
+            where = f" on {task.device}" * (task.device.type != "cpu")
+            say(
+                f"training {task.name} on {task.num_envs} x {task.robot.name}, {task.engine.name} engine{where}{reason}"
+            )
 
         def on_iteration(task: Any, metrics: Mapping[str, float]) -> None:
             done, total = int(metrics["iteration"]), task.config.ppo.iterations
@@ -62,18 +74,7 @@ def run(options: argparse.Namespace) -> int:
             if bar.disable and done % max(total // 10, 1) == 0:
                 say(f"{done}/{total}  {metrics['seconds'] / done * (total - done):.0f} s left  {note}")
 
-        result = robo_rl.train(
-            options.task,
-            out=options.out,
-            config=options.config,
-            resume=options.resume,
-            from_run=options.from_run,
-            max_seconds=options.max_seconds,
-            stop_after=options.stop_after,
-            on_start=on_start,
-            on_iteration=on_iteration,
-            **given_settings(options),
-        )
+        result = train(on_start=on_start, on_iteration=on_iteration)
     last, folder = result.history[-1], shlex.quote(str(result.policy.parent))
     if faults := sum(row["faults"] for row in result.history):
         say(f"note: {faults:.0f} environments diverged and were reset")

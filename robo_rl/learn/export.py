@@ -57,8 +57,9 @@ def export_policy(
     fronts: Sequence[Graph] = (),
     sensors: Mapping[str, Any] | None = None,
 ) -> None:
-    """`fronts` run first, in order, and give some of the inputs. `sensors` describes those that they take."""
-    whole = WholePolicy(task.controller, network, input_names(task.controller, fronts), task.config.residual_scale)
+    """`network` is on the CPU. `fronts` run first, and give some of its inputs. `sensors` describes their own."""
+    controller = task.controller if task.device.type == "cpu" else task.make_controller()
+    whole = WholePolicy(controller, network, input_names(controller, fronts), task.config.residual_scale)
     write_policy(task, whole, path, provenance, fronts, sensors)
 
 
@@ -75,7 +76,7 @@ def write_policy(
 
     sequence, output_names, expected = _sample_inputs(task, fronts), [task.controller.output, "next_state"], []
     sizes = [*(front.state_size for front in fronts), whole.state_size]
-    state = task.state.new_zeros(COMPARED_ROBOTS, sum(sizes))
+    state = torch.zeros(COMPARED_ROBOTS, sum(sizes))
     for inputs in sequence:
         inputs["state"] = state
         values, states = dict(inputs), list(state.split(sizes, 1))
@@ -122,7 +123,7 @@ def _sample_inputs(task: Task, fronts: Sequence[Graph]) -> list[dict[str, Tensor
     task.world.generator.set_state(before)  # exporting must not change how training goes on
     rows = torch.arange(COMPARED_STEPS * COMPARED_ROBOTS).reshape(COMPARED_STEPS, -1) % task.num_envs
     return [
-        {name: values[step].nan_to_num().clamp(-100, 100).contiguous() for name, values in inputs.items()}
+        {name: values.cpu()[step].nan_to_num().clamp(-100, 100).contiguous() for name, values in inputs.items()}
         for step in rows
     ]
 

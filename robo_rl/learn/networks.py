@@ -1,6 +1,7 @@
 """The actor, the critic and their normaliser, with all weights in one flat vector."""
 
 import math
+from copy import deepcopy
 from itertools import pairwise
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from robo_rl.config import PPOConfig
 from robo_rl.learn.memory import Cell, make_cell
+from robo_rl.learn.team import ALONE, Team
 from robo_rl.robots.symmetry import SCALAR, Mirror
 from robo_rl.tasks.stateful import Stateful
 from robo_rl.tasks.task import Mirrors
@@ -28,12 +30,12 @@ class Normalizer(Stateful):
         scale = (self.variance[:size] + self.epsilon).rsqrt()
         return ((values - self.mean[:size]) * scale).clamp(-OBSERVATION_LIMIT, OBSERVATION_LIMIT)
 
-    def update(self, values: Tensor, valid: Tensor) -> None:
-        """Takes in the rows of `values` where `valid` holds."""
-        count = valid.sum()
+    def update(self, values: Tensor, valid: Tensor, team: Team = ALONE) -> None:
+        """Takes in the rows of every worker's `values` where `valid` holds."""
+        count = team.total(valid.sum())
         weights, offsets = valid / count.clamp(min=1), torch.where(valid[:, None], values - self.mean, 0.0)
-        shift = weights @ offsets
-        mean, variance = self.mean + shift, (weights @ offsets.square() - shift.square()).clamp(min=0)
+        shift, spread = team.total(weights @ offsets), team.total(weights @ offsets.square())
+        mean, variance = self.mean + shift, (spread - shift.square()).clamp(min=0)
         if self.mirror:  # as if each row had come with its mirror image
             sources = list(self.mirror.sources)
             twin = mean[sources] * mean.new_tensor(self.mirror.signs)
@@ -123,7 +125,10 @@ class ActorCritic(Stateful):
         return (vector + vector.index_select(0, sources) * signs) / 2
 
     def deployed(self) -> "NormalizedActor":
-        return NormalizedActor(self.normalizer, self.actor, self.cell)
+        """A copy, on the CPU."""
+        normalizer = Normalizer(len(self.normalizer.mean), torch.device("cpu"))
+        normalizer.load_state_dict(self.normalizer.state_dict())
+        return NormalizedActor(normalizer, deepcopy(self.actor), deepcopy(self.cell)).cpu()
 
 
 def act(actor: nn.Module, cell: Cell | None, observation: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:

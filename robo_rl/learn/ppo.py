@@ -10,6 +10,7 @@ from robo_rl.config import PPOConfig
 from robo_rl.errors import InputError
 from robo_rl.learn.graphs import Graph
 from robo_rl.learn.networks import ActorCritic, act
+from robo_rl.learn.team import ALONE, Team
 from robo_rl.tasks.stateful import Stateful
 from robo_rl.tasks.task import Task
 
@@ -65,6 +66,8 @@ class Adam(Stateful):
 
 
 class PPO(Stateful):
+    team = ALONE
+
     def __init__(self, task: Task, config: PPOConfig, seed: int) -> None:
         self.task, self.config, self.iteration, self.steps = task, config, 0, 0
         self.generator = torch.Generator(task.device).manual_seed((seed + 2**31) % 2**32)  # not the world's stream
@@ -82,6 +85,13 @@ class PPO(Stateful):
         size = self.networks.memory_size
         self.memory = torch.zeros(task.num_envs, size, device=task.device) if size else None
 
+    def join(self, team: Team) -> None:
+        """From here on the workers keep the same networks, normaliser and curriculum."""
+        self.team = team
+        team.follow(self.networks.weights)
+        if team.size > 1 and self.task.episodes:
+            self.task.episodes.held = []
+
     @property
     def learning_rate(self) -> float:
         return self.config.learning_rate * min(1.0, 2 * (1 - self.iteration / self.config.iterations))
@@ -96,7 +106,7 @@ class PPO(Stateful):
         metrics = self._update(rollout, rate)
         self._calibrate(raw)  # only now, so that the update sees the policy that acted
         self.iteration += 1
-        self.steps += rollout.valid.numel()
+        self.steps += rollout.valid.numel() * self.team.size
 
         valid = max(int(rollout.valid.sum()), 1)
         metrics |= {
@@ -108,11 +118,26 @@ class PPO(Stateful):
             "action_noise": float(self.networks.log_std.detach().exp().mean()),
             **{f"rewards/{name}": total / valid for name, total in task.take_reward_sums().items()},
         }
+        if self.team.size > 1:
+            metrics = self.team.averaged(metrics)
+            metrics["faults"] = round(metrics["faults"] * self.team.size)
+            self._pool_episodes()
         task.curriculum(self.iteration / self.config.iterations, metrics)
         return metrics
 
+    def _pool_episodes(self) -> None:
+        """All workers record all episodes. A fit has random seeds, so they take the leader's."""
+        if (episodes := self.task.episodes) and episodes.held is not None:
+            sampler, nothing = episodes.sampler, episodes.conditions.new_zeros(0, len(episodes.names) + 1)
+            if len(ended := torch.cat(self.team.rows(torch.cat([nothing, *episodes.held])))):
+                sampler.record(ended[:, :-1], ended[:, -1])
+            episodes.held.clear()
+            for fitted in (sampler.interest, sampler.means, sampler.spreads):
+                self.team.follow(fitted)
+
     def _calibrate(self, raw: list[tuple[Tensor, Tensor]]) -> None:
-        self.networks.normalizer.update(*(torch.cat(parts) for parts in zip(*raw, strict=True)))
+        values, valid = (torch.cat(parts) for parts in zip(*raw, strict=True))
+        self.networks.normalizer.update(values, valid, self.team)
 
     def _precision(self) -> torch.autocast:
         device = self.task.device
@@ -130,7 +155,7 @@ class PPO(Stateful):
 
     def _forget(self, ended: Tensor) -> None:
         if self.memory is not None:
-            self.memory[ended] = 0.0
+            self.memory.masked_fill_(ended[:, None], 0.0)
 
     def _aims(self, actions: Tensor) -> Tensor:
         """What to keep for the update, given the actions about to be taken."""
@@ -153,10 +178,13 @@ class PPO(Stateful):
 
     @torch.no_grad()
     def _roll_out(self) -> tuple[Rollout, list[tuple[Tensor, Tensor]]]:
-        """Also returns some raw observations, with their validity, for the normaliser."""
+        self._forget(~self.task.running)
+        return self.steps_from(self.task.reset_ended())
+
+    @torch.no_grad()
+    def steps_from(self, first: Tensor) -> tuple[Rollout, list[tuple[Tensor, Tensor]]]:
+        """A rollout, and some raw observations with their validity for the normaliser. It never waits for a GPU."""
         task, networks, horizon = self.task, self.networks, self.config.horizon
-        self._forget(~task.running)
-        first = task.reset_ended()
         memory = first_memory = first[:, :0] if self.memory is None else self.memory.clone()
         observations = first.new_empty(horizon + 1, *first.shape)
         observations[0] = networks.normalizer(first)
@@ -225,6 +253,7 @@ class PPO(Stateful):
 
     def _descend(self, loss: Tensor, rate: float) -> None:
         networks = self.networks
-        gradient = networks.tied(torch.cat([part.flatten() for part in torch.autograd.grad(loss, networks.parameters)]))
+        own = torch.cat([part.flatten() for part in torch.autograd.grad(loss, networks.parameters)])
+        gradient = networks.tied(self.team.mean(own))
         gradient *= (MAX_GRADIENT_NORM / gradient.norm()).clamp(max=1.0)
         self.optimizer.step(networks.weights, gradient, rate)

@@ -72,6 +72,7 @@ class RunFolder:
         self.metrics = self.path / "metrics.csv"
         self.curve = self.path / "learning_curve.png"
         self.tensorboard = self.path / "tensorboard"
+        self.job = self.path / ".job"  # a digest of the command, while several workers have yet to finish it
         self._files = (self.checkpoint, self.policy, self.config, self.metrics, self.curve)
 
     def require_unused(self) -> None:
@@ -80,6 +81,9 @@ class RunFolder:
                 raise InputError(
                     f"{self.path} already holds a run ({file.name}). Continue it with --resume, or choose another --out"
                 )
+
+    def was_cut_short(self, job: str) -> bool:
+        return self.job.is_file() and self.job.read_bytes() == job.encode() and self.checkpoint.is_file()
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

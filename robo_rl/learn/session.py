@@ -7,13 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
+from torch import Tensor
+
 from robo_rl.config import Config
 from robo_rl.errors import InputError
 from robo_rl.learn.camera import CameraDistillation
 from robo_rl.learn.distillation import Distillation
+from robo_rl.learn.placement import placed
 from robo_rl.learn.ppo import PPO
 from robo_rl.learn.residual import Residual
 from robo_rl.learn.run_folder import PATH_SETTINGS, STANCE, Checkpoint, Metrics, config_as_dict, settings_in
+from robo_rl.learn.team import Team
 from robo_rl.policy.runtime import shipped_policies
 from robo_rl.robots.base_frame import BASE
 from robo_rl.robots.derive import with_stance
@@ -27,6 +32,7 @@ from robo_rl.version import __version__
 
 MAY_CHANGE_ON_RESUME = ("ppo.iterations", "ppo.precision", "threads", "device", "robot", "package_path")
 GROUND_SETTINGS = ("step_height", "max_slope", "map_cell", "map_height")
+SHARED_STATE = ("networks.", "optimizer.", "iteration", "steps", "task.level", "task.episodes.sampler.")
 MAX_THREADS = 8  # the networks are too small to keep more busy
 
 
@@ -120,9 +126,25 @@ def shareable(task: str, config: Config) -> dict[str, Any]:
     return stated | {key: Path(stated[key]).name for key in PATH_SETTINGS if stated.get(key)}
 
 
-def thread_count(config: Config) -> int:
+def provenance_of(task: Task, config: Config) -> dict[str, Any]:
+    stated, world = shareable(task.name, config), task.world
+    ranges = {name: bounds for name, bounds in flattened(stated["randomize"]).items() if name not in world.left_out}
+    return {
+        "version": __version__,
+        "seed": config.seed,
+        "engine": task.engine.name,
+        "device": task.device.type,
+        "config": stated,
+        "reward_terms": task.reward_weights,
+        "randomization": ranges,
+        "drawn_ranges": world.drawn_ranges(),
+    }
+
+
+def thread_count(config: Config, neighbours: int = 1) -> int:
+    """For one of `neighbours` workers on this machine."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return config.threads or min(cores, MAX_THREADS)
+    return config.threads or min(max(cores // neighbours, 1), MAX_THREADS)
 
 
 def _learner_for(config: Config) -> Any:
@@ -135,19 +157,36 @@ def _learner_for(config: Config) -> Any:
     return CameraDistillation
 
 
+def _own(rank: int, key: str) -> str:
+    """The leader's entries have the names that they would have alone."""
+    return f"worker{rank}/{key}" if rank else key
+
+
 class Session:
-    def __init__(self, kind: type[Task], config: Config, robot: Robot, rewards: Sequence[Reward]) -> None:
-        learner = _learner_for(config)
-        self.config, self.task = config, kind(config, robot, rewards)
-        self.learner: PPO = learner(self.task, config.ppo, config.seed)
+    def __init__(
+        self, kind: type[Task], config: Config, robot: Robot, rewards: Sequence[Reward], team: Team, may_grow: bool
+    ) -> None:
+        """With `may_grow`, nothing has set `num_envs`, and it is raised to suit a GPU."""
+        learner, self.team, self._robot_digest = _learner_for(config), team, _digest(robot)
+        if team.size > 1 and learner is CameraDistillation:
+            raise InputError("a camera policy trains in one process only. Leave torchrun out")
+        plans = team.facts([shareable(kind.name, replace(config, threads=0)), self._robot_digest])
+        if any(plan != plans[0] for plan in plans):
+            raise InputError("the workers have different settings or robots. Give all the same command and files")
+        self.config, self.task = placed(kind, config, robot, rewards, team, may_grow)
+        self.learner: PPO = learner(self.task, config.ppo, self.task.config.seed)
+        self.learner.join(team)
         self.history: list[Metrics] = []
-        self._robot_digest = _digest(robot)
         ground = self.task.make_terrain() if _is_file("terrain", getattr(config, "terrain", None)) else None
         self._map_digest = hashlib.sha256(ground.heights.tobytes()).hexdigest() if ground else None
 
     def checkpoint(self) -> Checkpoint:
+        """All workers must ask for it together."""
         task, config = self.task, config_as_dict(self.task.name, self.config)
         state, robot = self.learner.state_dict(), task.robot
+        if self.team.size > 1:
+            for rank, content in enumerate(self.team.contents(safetensors.torch.save(state))):
+                state |= {_own(rank, key): value for key, value in safetensors.torch.load(content).items()}
         stance = {name: values for name, values in robot.actuation().items() if name in STANCE}
         return Checkpoint(
             state,
@@ -170,10 +209,18 @@ class Session:
         if self.config.ppo.iterations < len(earlier.history):
             raise InputError(f"this run has done {len(earlier.history)} iterations. Give ppo.iterations at least that")
         try:
-            self.learner.load_state_dict(earlier.state)
+            self.learner.load_state_dict(self._share_of(earlier.state))
         except ValueError as error:
             raise InputError(f"the checkpoint does not fit this task: {error}. Use --from, or train anew") from None
         self.history = earlier.history
+
+    def _share_of(self, state: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        """With another number of workers than before, episodes start afresh and only what was learned goes on."""
+        own, workers = self.learner.state_dict(), sum(key.rpartition("/")[2] == "iteration" for key in state)
+        if workers in (0, self.team.size):
+            return {key: state[name] for key in own if (name := _own(self.team.rank, key)) in state}
+        kept = (key for key in state if key.startswith(SHARED_STATE) and not key.endswith("generator"))
+        return own | {key: state[key] for key in kept}
 
     def fine_tune(self, earlier: Checkpoint) -> None:
         """Takes the networks, their normaliser and the curriculum's level; all else starts afresh."""
@@ -193,15 +240,5 @@ class Session:
         self.task.level = float(earlier.state["task.level"])
 
     def provenance(self) -> dict[str, Any]:
-        config = shareable(self.task.name, self.config)
-        return {
-            "version": __version__,
-            "seed": self.config.seed,
-            "engine": self.task.engine.name,
-            "steps": self.learner.steps,
-            "iterations": self.learner.iteration,
-            "config": config,
-            "reward_terms": self.task.reward_weights,
-            "randomization": flattened(config["randomize"]),
-            "drawn_ranges": self.task.world.drawn_ranges(),
-        }
+        done = {"workers": self.team.size, "steps": self.learner.steps, "iterations": self.learner.iteration}
+        return provenance_of(self.task, self.config) | done

@@ -1,22 +1,25 @@
 """The training loop, from a task's name to a policy file."""
 
+import hashlib
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import safetensors.torch
 import torch
 
 from robo_rl.errors import InputError, TrainingError
-from robo_rl.files import PathLike
+from robo_rl.files import PathLike, write_atomically
 from robo_rl.learn.curves import TensorBoardLog, draw_learning_curve
 from robo_rl.learn.export import export_policy
-from robo_rl.learn.run_folder import Metrics, RunFolder, read_config
+from robo_rl.learn.run_folder import Checkpoint, Metrics, RunFolder, read_config
 from robo_rl.learn.session import Session, is_dated, require_ground, resolve, thread_count
+from robo_rl.learn.team import Team, joined
 from robo_rl.settings import flattened
 from robo_rl.tasks import task_class
 from robo_rl.tasks.task import Reward, Task
@@ -47,6 +50,7 @@ def train(
     stop_after: int | None = None,
     on_start: Callable[[Task], None] | None = None,
     on_iteration: Callable[[Task, Mapping[str, float]], None] | None = None,
+    distributed: bool = False,
     **settings: Any,
 ) -> TrainResult:
     """Trains a policy, and writes it with its checkpoint, config and metrics to the folder `out`.
@@ -54,6 +58,7 @@ def train(
     `settings` are config fields, such as `seed=1` or `ppo={"iterations": 50}`; they override the `config` file.
     `rewards` adds terms to the task's own. `stop_after` pauses at that iteration, for `resume` to go on from.
     `on_iteration` gets the task and the latest metrics, and may change the task, as a curriculum does.
+    With `distributed`, the processes that `torchrun` started train together, and the first writes the folder.
     """
     started = time.monotonic()
     kind = task_class(task) if isinstance(task, str) else task
@@ -68,36 +73,58 @@ def train(
     stated, flags = flattened(read_config(config, kind.name) if config else {}), flattened(settings)
     changes = stated | flags | ({} if robot is None else {"robot": str(robot)})
     folder = RunFolder(out or Path("runs", f"{kind.name}-{Path(str(changes.get('robot', kind.defaults.robot))).stem}"))
-    if not resume:
-        folder.require_unused()
-    earlier = folder.load() if resume else RunFolder(from_run).load() if from_run else None
-    resolved, model = resolve(kind, earlier, changes, resume, is_dated(kind, stated))
-    require_ground(resolved, stated, flags)
+    job = hashlib.sha256(repr([kind.name, sorted(changes.items()), from_run and str(from_run)]).encode()).hexdigest()
 
     def should_stop(iteration: int) -> bool:
         late = max_seconds is not None and time.monotonic() - started >= max_seconds
         return late or (stop_after is not None and iteration >= stop_after)
 
-    with torch_threads(thread_count(resolved)):
-        session = Session(kind, resolved, model, rewards)
+    with joined(distributed) as team, ExitStack() as stack:
+        # After a worker's death torchrun gives all of them the same command again.
+        resume = resume or (team.size > 1 and team.any(team.leads and folder.was_cut_short(job))[0])
+        if team.leads and not resume:
+            folder.require_unused()
+        earlier = _shared(folder, team) if resume else _shared(RunFolder(from_run), team) if from_run else None
+        resolved, model = resolve(kind, earlier, changes, resume, is_dated(kind, stated))
+        require_ground(resolved, stated, flags)
+        stack.enter_context(torch_threads(thread_count(resolved, team.local_size)))
+        may_grow = not earlier and "num_envs" not in {*changes, *model.task_settings.get(kind.name, {})}
+        session = Session(kind, resolved, model, rewards, team, may_grow)
+        stack.enter_context(closing(session.learner))
         if earlier:
             session.resume(earlier) if resume else session.fine_tune(earlier)
-        with closing(session.learner), folder.claimed(), deferred_interrupts() as interrupted:
+        if team.leads:
+            stack.enter_context(folder.claimed())
             if not resume:
                 folder.require_unused()  # another training may have been quicker
-            if on_start:
-                on_start(session.task)
-            try:
-                _learn(session, folder, lambda iteration: interrupted.is_set() or should_stop(iteration), on_iteration)
-                _finish(session, folder)
-            except OSError as error:
-                raise TrainingError(
-                    f"cannot write to {folder.path}: {error.strerror}. Any checkpoint there is whole: "
-                    "make room, then continue with --resume"
-                ) from error
-    finished = session.learner.iteration >= resolved.ppo.iterations
-    ending: Ending = "finished" if finished else "interrupted" if interrupted.is_set() else "stopped"
+        interrupted = stack.enter_context(deferred_interrupts())
+        if on_start:
+            on_start(session.task)
+        try:
+            if team.leads and team.size > 1:
+                write_atomically(folder.job, job)
+            _learn(session, folder, lambda iteration: interrupted.is_set() or should_stop(iteration), on_iteration)
+            finished = session.learner.iteration >= resolved.ppo.iterations
+            was_interrupted = team.any(interrupted.is_set())[0] and not finished
+            _finish(session, folder)
+            if team.leads and not was_interrupted:
+                folder.job.unlink(missing_ok=True)
+        except OSError as error:
+            raise TrainingError(
+                f"cannot write to {folder.path}: {error.strerror}. Any checkpoint there is whole: "
+                "make room, then continue with --resume"
+            ) from error
+    ending: Ending = "finished" if finished else "interrupted" if was_interrupted else "stopped"
     return TrainResult(folder.policy, ending, session.history, time.monotonic() - started)
+
+
+def _shared(folder: RunFolder, team: Team) -> Checkpoint:
+    """Only the leader needs to see the folder."""
+    if team.size == 1:
+        return folder.load()
+    header = vars(folder.load()).copy() if team.leads else {"state": {}}
+    state = team.contents(safetensors.torch.save(header.pop("state")))[0]
+    return Checkpoint(safetensors.torch.load(state), **team.facts(header)[0])
 
 
 def _learn(
@@ -106,27 +133,40 @@ def _learn(
     should_stop: Callable[[int], bool],
     on_iteration: Callable[[Task, Mapping[str, float]], None] | None,
 ) -> None:
-    learner, history = session.learner, session.history
+    learner, history, team = session.learner, session.history, session.team
     saved = ticked = time.monotonic()
-    with closing(TensorBoardLog(folder.tensorboard, learner.steps)) as log:
-        # A new run always does one iteration, so that it has a policy to export.
-        while learner.iteration < session.config.ppo.iterations and not (history and should_stop(learner.iteration)):
+    # A new run always does one iteration, so that it has a policy to export.
+    stops = bool(history) and team.any(should_stop(learner.iteration))[0]
+    with closing(TensorBoardLog(folder.tensorboard, learner.steps)) if team.leads else nullcontext() as log:
+        while learner.iteration < session.config.ppo.iterations and not stops:
             metrics, now = learner.iterate(), time.monotonic()
             seconds = (history[-1]["seconds"] if history else 0.0) + now - ticked
             history.append({"iteration": learner.iteration, "steps": learner.steps, "seconds": seconds, **metrics})
             ticked = now
             _require_health(session)
-            log.add(history[-1])
+            if log:
+                log.add(history[-1])
             if on_iteration:
                 on_iteration(session.task, history[-1])
-            if len(history) == 1 or now - saved >= CHECKPOINT_SECONDS:
-                folder.save(session.checkpoint())
+            is_due = len(history) == 1 or now - saved >= CHECKPOINT_SECONDS
+            stops, saves = team.any(should_stop(learner.iteration), is_due)
+            if saves:
+                _save(session, folder)
                 saved = now
+
+
+def _save(session: Session, folder: RunFolder) -> None:
+    checkpoint = session.checkpoint()
+    if session.team.leads:
+        folder.save(checkpoint)
 
 
 def _require_health(session: Session) -> None:
     recent = session.history[-FAULTY_ITERATIONS:]
-    if len(recent) == FAULTY_ITERATIONS and min(row["faults"] for row in recent) > FAULTY_SHARE * session.task.num_envs:
+    if (
+        len(recent) == FAULTY_ITERATIONS
+        and min(row["faults"] for row in recent) > FAULTY_SHARE * session.config.num_envs
+    ):
         raise TrainingError(
             f"over {FAULTY_SHARE:.0%} of the environments diverged in each of the last {FAULTY_ITERATIONS} iterations. "
             "Look for a reward term that is not finite; or lower --physics-dt, the gains or the randomization"
@@ -138,7 +178,9 @@ def _require_health(session: Session) -> None:
 
 
 def _finish(session: Session, folder: RunFolder) -> None:
-    folder.save(session.checkpoint())
+    _save(session, folder)
+    if not session.team.leads:
+        return
     task, learner = session.task, session.learner
     export_policy(
         task, learner.networks.deployed(), folder.policy, session.provenance(), learner.fronts(), learner.sensors()

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from robo_rl.errors import InputError
+from robo_rl.physics.devices import usable_device
 from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import GRAVITY, Robot
 
@@ -47,6 +48,8 @@ class Engine(ABC):
     """
 
     name: ClassVar[str]
+    devices: ClassVar[tuple[str, ...]] = ("cpu",)
+    unsupported: ClassVar[tuple[str, ...]] = ()  # parameters that it can't vary, and refuses to find changed
 
     # State. On a fixed base, the base fields keep their initial values and stand for the world.
     base_pos: Tensor  # world frame
@@ -102,9 +105,9 @@ class Engine(ABC):
         terrain: Terrain | None = None,
     ) -> None:
         """The physics step is the longest that divides `control_dt` and is within `physics_dt`, or the engine's own."""
-        if device != "cpu":
+        if device.partition(":")[0] not in self.devices:
             raise InputError(f"the {self.name} engine does not run on device '{device}'. Use --device cpu")
-        self.robot, self.num_envs, self.device = robot, num_envs, torch.device(device)
+        self.robot, self.num_envs, self.device = robot, num_envs, usable_device(device)
         self.terrain = terrain
         self.substeps = math.ceil(control_dt / (physics_dt or control_dt) - 1e-6)
         self.physics_dt = control_dt / self.substeps
@@ -147,6 +150,12 @@ class Engine(ABC):
             "kp": robot.kp,
             "kd": robot.kd,
         }
+
+    def _coordinates(self) -> tuple[list[Tensor], list[Tensor]]:
+        """The fields that make up MuJoCo's qpos, and its qvel."""
+        base = self.robot.floating
+        positions = [self.base_pos, self.base_quat] * base + [self.joint_pos]
+        return positions, [self.base_lin_vel, self.base_ang_vel] * base + [self.joint_vel]
 
     @abstractmethod
     def step(self) -> None:

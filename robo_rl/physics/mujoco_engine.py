@@ -5,8 +5,8 @@ from contextlib import suppress
 import mujoco
 import numpy as np
 import torch
-from mujoco.batch import Batch, SimulationError
 
+from robo_rl.errors import InputError
 from robo_rl.physics import actuators
 from robo_rl.physics.engine import Engine
 from robo_rl.physics.mujoco_scene import scene
@@ -31,6 +31,13 @@ class MujocoEngine(Engine):
         device: str = "cpu",
         terrain: Terrain | None = None,
     ) -> None:
+        try:
+            from mujoco.batch import Batch  # late: the other engines also work with the MuJoCo that Isaac Lab pins
+        except ImportError:
+            raise InputError(
+                f"the mujoco engine needs MuJoCo 4.2, and this environment has {mujoco.__version__}. Give another "
+                "--engine, or run: pip install --upgrade mujoco"
+            ) from None
         super().__init__(robot, num_envs, control_dt, physics_dt or robot.spec.option.timestep, device, terrain)
         self.model = self._scene().compile()
         self.model.opt.timestep = self.physics_dt
@@ -52,12 +59,6 @@ class MujocoEngine(Engine):
     def _is_stable(self) -> np.ndarray:
         return (self.batch.status == 0) & ~self.batch.warning.reshape(self.num_envs, -1, 2)[:, _UNSTABLE, 1].any(1)
 
-    def _coordinates(self) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-        """The fields that make up MuJoCo's qpos, and its qvel."""
-        base = self.robot.floating
-        positions = [self.base_pos, self.base_quat] * base + [self.joint_pos]
-        return positions, [self.base_lin_vel, self.base_ang_vel] * base + [self.joint_vel]
-
     def _group(self, name: str) -> np.ndarray:
         return self.data[self.rows[f"all_{name}"], : self.num_envs].numpy()
 
@@ -72,7 +73,7 @@ class MujocoEngine(Engine):
             if self.robot.rotors:
                 self._spin_rotors(control[:, joints:])
             last = substep == self.substeps - 1
-            with suppress(SimulationError):  # read from `status` below
+            with suppress(mujoco.batch.SimulationError):  # read from `status` below
                 batch.step(sound, stage=mujoco.mjtStage.mjSTAGE_VEL if last else mujoco.mjtStage.mjSTAGE_NONE)
             sound &= self._is_stable()
         self._store_state()
@@ -83,21 +84,25 @@ class MujocoEngine(Engine):
         sound = self._load()
         self.batch.ctrl[:] = self.control.numpy()[:, : len(self._driven)]
         self._limit_torque()
-        with suppress(SimulationError):
+        with suppress(mujoco.batch.SimulationError):
             self.batch.forward(sound)
         self._store_outputs()
 
     def self_contacts(self) -> torch.Tensor:
         return torch.tensor(self.batch.sensordata[:, -1])
 
+    def update_models(self) -> None:
+        """Brings each environment's model in `batch` up to date with its parameters."""
+        parameters = self._group("parameters")
+        if (changed := (parameters != self._applied).any(0)).any():
+            self._apply_parameters()
+            self.batch.set_const(changed)
+            self._applied = parameters.copy()
+
     def _load(self) -> np.ndarray:
         """Copies the fields into MuJoCo. Returns which environments are fit to step."""
-        batch, parameters = self.batch, self._group("parameters")
-        changed = (parameters != self._applied).any(0)
-        if changed.any():
-            self._apply_parameters()
-            batch.set_const(changed)
-            self._applied = parameters.copy()
+        self.update_models()
+        batch = self.batch
         batch.qpos[:], batch.qvel[:] = (torch.cat(fields, 1).numpy() for fields in self._coordinates())
         batch.qacc_warmstart[:] = batch.warning[:] = 0
         return (np.abs(self._group("state")) < mujoco.mjMAXVAL).all(0) & np.isfinite(self._group("control")).all(0)

@@ -20,7 +20,7 @@ def add_ground(spec: mujoco.MjSpec, terrain: "Terrain | None") -> list[mujoco.Mj
     if terrain is None:
         return geoms
     if terrain.blocks:
-        return geoms + [world.add_geom(type=kinds.mjGEOM_BOX, **_box(block)) for block in terrain.blocks]
+        return geoms + [world.add_geom(type=kinds.mjGEOM_BOX, **as_box(block)) for block in terrain.blocks]
     if (span := float(np.ptp(terrain.heights))) > 0:
         half = (np.array(terrain.heights.shape) - 1) * terrain.cell / 2
         field = spec.add_hfield(name="robo_rl_terrain", size=[*half, span, THICKNESS])
@@ -32,7 +32,7 @@ def add_ground(spec: mujoco.MjSpec, terrain: "Terrain | None") -> list[mujoco.Mj
     return geoms
 
 
-def _box(block: "Block") -> dict[str, list[float]]:
+def as_box(block: "Block") -> dict[str, list[float]]:
     run, rise = block.x[1] - block.x[0], block.top[1] - block.top[0]
     pitch, half_depth = math.atan2(rise, run), (max(block.top) + THICKNESS) / 2
     x, y, z = (sum(pair) / 2 for pair in (block.x, block.y, block.top))

@@ -1,60 +1,26 @@
 """The MuJoCo engine for an arm at a table."""
 
 from contextlib import suppress
-from typing import Any
+from functools import cached_property
 
 import mujoco
 import numpy as np
 import torch
-from mujoco.batch import SimulationError
 from torch import Tensor
 
 from robo_rl.physics import actuators
 from robo_rl.physics.mujoco_engine import MujocoEngine
-from robo_rl.physics.table import DENSITY, PHYSICS_DT, TOOL, Table, table_scene
-from robo_rl.robots.description import Robot
+from robo_rl.physics.table import TOOL, table_scene
+from robo_rl.physics.table_fields import TableFields
 from robo_rl.robots.feet import posed
 
-SPEED_WINDOW = 0.02  # s over which the tool's speed is taken
 FINGER_SHARE = 0.55  # of the hand's length from its tip, within which a shape's centre makes it part of a finger
 
 
-class TableEngine(MujocoEngine):
-    """Of `Engine`'s outputs it computes none. Motors keep their full torque at any speed, as these tasks are slow."""
-
-    # State, in the base frame.
-    object_pos: Tensor
-    object_quat: Tensor
-    object_vel: Tensor  # linear, then angular in the box's own frame
-
-    # Parameters. `friction` is the box's against the table.
-    object_size: Tensor  # its three sides
-    object_density: Tensor
-    finger_friction: Tensor
-    finger_shift: Tensor  # (finger, axis): along the hand's axes
-    finger_lean: Tensor  # (finger,): rad about its tip, by which it leans toward the other finger
-    grip_torque: Tensor  # scales the gripper's torque limit
-
-    # Outputs.
-    tool_pos: Tensor
-    tool_speed: Tensor  # its highest during the last step
-    table_force: Tensor  # on the arm
-    self_touch: Tensor  # how many contacts the arm has with itself
-    finger_touch: Tensor  # (finger,): 1 where it touches the box
-
-    def __init__(
-        self,
-        robot: Robot,
-        table: Table,
-        num_envs: int,
-        control_dt: float,
-        physics_dt: float | None = None,
-        device: str = "cpu",
-    ) -> None:
-        self.table = table
-        super().__init__(robot, num_envs, control_dt, physics_dt or PHYSICS_DT, device)
-        self._site = self.model.site(TOOL).id
-        self._fingers = self._finger_shapes()
+class TableEngine(TableFields, MujocoEngine):
+    @cached_property
+    def _site(self) -> int:
+        return self.model.site(TOOL).id
 
     def _scene(self) -> mujoco.MjSpec:
         return table_scene(self.robot, self.table)
@@ -62,27 +28,6 @@ class TableEngine(MujocoEngine):
     def _bind(self) -> None:
         self.batch.bind("site_xpos")
         self.batch.bind("sensordata")
-
-    def _field_shapes(self) -> dict[str, dict[str, tuple[int, ...]]]:
-        groups = super()._field_shapes()
-        groups["state"] |= {"object_pos": (3,), "object_quat": (4,), "object_vel": (6,)}
-        groups["parameters"] |= {"object_size": (3,), "object_density": (), "finger_friction": ()}
-        groups["parameters"] |= {"finger_shift": (2, 3), "finger_lean": (2,), "grip_torque": ()}
-        groups["outputs"] |= {"tool_pos": (3,), "tool_speed": (), "table_force": (), "self_touch": ()}
-        groups["outputs"] |= {"finger_touch": (2,)}
-        return groups
-
-    def _initial_values(self) -> dict[str, Any]:
-        size = self.table.object_size or (0.0, 0.0, 0.0)
-        return super()._initial_values() | {
-            "object_pos": [-10 * self.robot.size, 0.0, size[2] / 2],
-            "object_quat": [1.0, 0.0, 0.0, 0.0],
-            "object_size": size,
-            "object_density": DENSITY,
-            "friction": 0.6,
-            "finger_friction": 1.0,
-            "grip_torque": 1.0,
-        }
 
     def step(self) -> None:
         batch, sound = self.batch, self._load()
@@ -92,7 +37,7 @@ class TableEngine(MujocoEngine):
         path = np.zeros((self.num_envs, self.substeps, self.model.nsite, 3))
         flags = batch.expand("opt.disableflags")
         flags |= int(mujoco.mjtDisableBit.mjDSBL_SENSOR)  # only the last readings are wanted
-        with suppress(SimulationError):  # read from `status` below
+        with suppress(mujoco.batch.SimulationError):  # read from `status` below
             found = batch.rollout(self.substeps, controls[sound], record=("site_xpos",), ids=sound)
             path[sound] = found["site_xpos"].reshape(-1, *path.shape[1:])
         flags &= ~int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
@@ -103,7 +48,7 @@ class TableEngine(MujocoEngine):
             self._put(object_pos=batch.qpos[:, -7:-4], object_quat=batch.qpos[:, -4:], object_vel=batch.qvel[:, -6:])
         self._measure(sound)
         path = np.concatenate([path[:, :, self._site], self.tool_pos.numpy()[:, None]], 1)
-        span = min(max(round(SPEED_WINDOW / self.physics_dt), 1), self.substeps)
+        span = self._speed_span
         self._put(tool_speed=np.linalg.norm(path[:, span:] - path[:, :-span], axis=2).max(1) / (span * self.physics_dt))
         self._group("state")[:, ~sound] = np.nan
 
@@ -112,21 +57,10 @@ class TableEngine(MujocoEngine):
         self.batch.ctrl[:] = self.control.numpy()
         self._measure(sound)
 
-    def self_contacts(self) -> Tensor:
-        return self.self_touch
-
     def _measure(self, sound: np.ndarray) -> None:
-        with suppress(SimulationError):
+        with suppress(mujoco.batch.SimulationError):
             self.batch.forward(sound)
-        sensed, first = self.batch.sensordata, 4 + len(self.table.finger_links()[0])
-        touch = np.stack([sensed[:, 4:first].any(1), sensed[:, first:].any(1)], 1)
-        self._put(tool_pos=self.batch.site_xpos[:, self._site], finger_touch=touch, self_touch=sensed[:, 3])
-        self._put(table_force=np.abs(sensed[:, 2]))
-
-    def _coordinates(self) -> tuple[list[Tensor], list[Tensor]]:
-        if not self.table.object_size:
-            return [self.joint_pos], [self.joint_vel]
-        return [self.joint_pos, self.object_pos, self.object_quat], [self.joint_vel, self.object_vel]
+        self._store_readings(*map(torch.from_numpy, (self.batch.sensordata, self.batch.site_xpos[:, self._site])))
 
     def _apply_parameters(self) -> None:
         super()._apply_parameters()
@@ -146,7 +80,8 @@ class TableEngine(MujocoEngine):
             field("body_mass")[:, -1] = mass
             field("body_inertia")[:, -1] = mass[:, None] / 12 * ((sides**2).sum(1, keepdims=True) - sides**2)
 
-    def _finger_shapes(self) -> list[tuple[int, int, np.ndarray, np.ndarray]]:
+    @cached_property
+    def _fingers(self) -> list[tuple[int, int, np.ndarray, np.ndarray]]:
         """For each shape of a finger: its geom, the finger, and the hand's axes and tip in its link's frame."""
         robot, arm, model, found = self.robot, self.table.arm, self.model, []
         pose = robot.default_pos.copy()
@@ -177,11 +112,9 @@ class TableEngine(MujocoEngine):
             field("geom_quat")[:, geom] = np.cos(angle / 2) * model.geom_quat[geom] + np.sin(angle / 2) * turned
 
     def shapes(self) -> list[np.ndarray]:
-        """Each environment's geoms, for drawing: their positions, quaternions and sizes."""
         return [self.batch.expand(name) for name in ("geom_pos", "geom_quat", "geom_size")]
 
     def is_clear(self, joint_pos: Tensor, clearance: float) -> Tensor:
-        """Whether each pose is free of self-collision, with all beyond the first link `clearance` above the table."""
         model = self.batch.get_model(0)
         model.geom_pos[0, 2], data, clear = clearance, mujoco.MjData(model), []
         data.qpos[:] = model.qpos0

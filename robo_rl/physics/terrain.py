@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -44,10 +45,16 @@ class Terrain:
 
     def height_at(self, x: Tensor, y: Tensor) -> Tensor:
         """Of the nearest grid point. Any place is safe to ask for, NaN too."""
+        if x.device not in self._copies:
+            self._copies[x.device] = torch.from_numpy(self.heights).view(-1).to(x.device)
         rows, columns = self.heights.shape
         row, column = (
             ((values - (start - self.cell / 2)) / self.cell).nan_to_num_(0.0).clamp_(0, count - 1).int()
             for values, start, count in ((x, self.origin[0], rows), (y, self.origin[1], columns))
         )
         index = column.add_(row, alpha=columns)
-        return torch.from_numpy(self.heights).view(-1).index_select(0, index.flatten()).view(index.shape)
+        return self._copies[x.device].index_select(0, index.flatten()).view(index.shape)
+
+    @cached_property
+    def _copies(self) -> dict[torch.device, Tensor]:
+        return {}

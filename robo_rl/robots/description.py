@@ -177,3 +177,10 @@ def rotation_matrix(quat: Array) -> Array:
     matrix = np.zeros(9)
     mujoco.mju_quat2Mat(matrix, np.asarray(quat, float))
     return matrix.reshape(3, 3)
+
+
+def rotation_quat(matrix: Array) -> Array:
+    """To w, x, y, z."""
+    quat = np.zeros(4)
+    mujoco.mju_mat2Quat(quat, np.asarray(matrix, float).ravel())
+    return quat

@@ -34,6 +34,10 @@ def read_spec(text: str, path: Path | None, options: ReadOptions, warnings: list
         raise InputError("it is not xacro, and takes no arguments. Leave out --xacro-args")
     if path is None and any(key.startswith("file") for element in root.iter() for key in element.attrib):
         raise InputError("it refers to other files, but must be self-contained. Pass the robot with --robot")
+    if path is None and mujoco.__version__.startswith("3."):  # as Isaac Lab pins it. MuJoCo 4 writes this by itself
+        for actuator in root.iterfind(".//general[@input='pos']"):
+            del actuator.attrib["input"]
+        text = tostring(root, encoding="unicode")
     if is_urdf := root.tag == "robot":
         spec = urdf.build_spec(root, locator, warnings)
         mjcf.keep_robot_only(spec, warnings)

@@ -72,11 +72,13 @@ class Episodes(Stateful):
         self.names, self.sampler = names, AlpGmm(len(names), generator)
         self.conditions = torch.zeros(num_envs, len(names), device=generator.device)
         self.returns, self.lengths = (torch.zeros(num_envs, device=generator.device) for _ in range(2))
+        self.held: list[Tensor] | None = None  # if a list, conditions and scores wait in it for others to record
 
     def turn_over(self, ids: Tensor) -> dict[str, Tensor]:
         """Scores the episodes that ended, against their planned `lengths`. Returns the next ones' conditions."""
         if len(played := ids[self.lengths[ids] > 0]):
-            self.sampler.record(self.conditions[played], self.returns[played] / self.lengths[played])
+            ended = self.conditions[played], self.returns[played] / self.lengths[played]
+            self.sampler.record(*ended) if self.held is None else self.held.append(torch.column_stack(ended))
         self.conditions[ids], self.returns[ids] = self.sampler.sample(len(ids)), 0.0
         return dict(zip(self.names, self.conditions[ids].T, strict=True))
 

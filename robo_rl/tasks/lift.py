@@ -15,7 +15,7 @@ from robo_rl.tasks.arms.controller import ArmController
 from robo_rl.tasks.arms.hand import Pose, quarter_turns, seen_from, turned
 from robo_rl.tasks.arms.task import ArmTask
 from robo_rl.tasks.arms.workcell import Workcell
-from robo_rl.tasks.tensors import at_most
+from robo_rl.tasks.tensors import at_most, chosen
 
 HEIGHT = 0.05  # m above where it lay
 LOW_LAG = 0.95  # strides, where a finger can land on the cube and slip off it
@@ -96,7 +96,7 @@ class Lift(ArmTask):
 
     def measure(self) -> None:
         engine = self.engine
-        joints = engine.joint_pos[:, self.robot.driven]
+        joints = engine.joint_pos[:, self.world.driven]
         pose = self.controller.hand(joints @ self.controller.chain)
         offset = (engine.object_pos - engine.tool_pos) / self.cell.cube
         self._scratch["offset"] = torch.cat([seen_from(offset, pose.heading), offset[:, 2:]], 1)
@@ -111,7 +111,7 @@ class Lift(ArmTask):
         engine, offset, action = self.engine, self._scratch["offset"], self.action.clamp(-1, 1)
         distance, grasp = offset.norm(dim=1), engine.finger_touch.prod(1)
         close, over = 1 - (distance / 0.8).tanh(), 1 - (offset[:, :2].norm(dim=1) / 0.8).tanh()
-        opened = self.controller.openness(engine.joint_pos[:, self.robot.driven])[:, 0].clamp(0, 1)
+        opened = self.controller.openness(engine.joint_pos[:, self.world.driven])[:, 0].clamp(0, 1)
         rise = engine.object_pos[:, 2] - engine.object_size[:, 2] / 2
         return self.shared_terms() | {
             "near": 1 - (distance / 5).tanh(),
@@ -121,5 +121,5 @@ class Lift(ArmTask):
             "fingers": torch.where((distance < 0.45) | (grasp > 0), 3 - 2 * opened.clamp(min=0.3), opened),
             "grasp": grasp * (distance < 0.9),
             "height": grasp * (rise / (1.5 * HEIGHT)).clamp(0, 1).sqrt(),
-            "wander": grasp * action[:, [0, 1, 3]].square().mean(1),
+            "wander": grasp * action[:, chosen([0, 1, 3], action)].square().mean(1),
         }

@@ -3,14 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from robo_rl.physics.quats import quat_product
 from robo_rl.tasks.tensors import linear
-
-
-def quat_product(a: Tensor, b: Tensor) -> Tensor:
-    """w, x, y, z along the last axis."""
-    real = a[..., :1] * b[..., :1] - (a[..., 1:] * b[..., 1:]).sum(-1, keepdim=True)
-    imaginary = a[..., :1] * b[..., 1:] + b[..., :1] * a[..., 1:] + torch.linalg.cross(a[..., 1:], b[..., 1:])
-    return torch.cat([real, imaginary], -1)
 
 
 def quat_from_turn(turn: Tensor) -> Tensor:

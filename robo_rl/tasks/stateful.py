@@ -1,5 +1,6 @@
 """What a checkpoint needs from an object, found without listing it by hand."""
 
+import zlib
 from collections.abc import Iterator, Mapping
 
 import torch
@@ -33,12 +34,16 @@ class Stateful:
     @torch.no_grad()
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         """Raises ValueError for an entry that is missing or has another shape."""
+        generators = {key for key, owner, name in self._entries() if isinstance(getattr(owner, name), torch.Generator)}
         for key, current in self.state_dict().items():
-            if key not in state or state[key].shape != current.shape or state[key].dtype != current.dtype:
+            fits = key in state and (state[key].shape == current.shape or key in generators)
+            if not fits or state[key].dtype != current.dtype:
                 raise ValueError(f"'{key}' is missing or has another shape")
         for key, owner, name in self._entries():
             value = getattr(owner, name)
-            if isinstance(value, torch.Generator):
+            if key in generators and state[key].shape != value.get_state().shape:  # it was another device's kind
+                value.manual_seed(zlib.crc32(state[key].numpy().tobytes()))
+            elif key in generators:
                 value.set_state(state[key])
             elif isinstance(value, Tensor):
                 value.copy_(state[key])

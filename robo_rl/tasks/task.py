@@ -39,6 +39,7 @@ class Controller(nn.Module, ABC):
     command: tuple[CommandField, ...]
     state_size: int
     action_size: int
+    action_limit = 8.0  # beyond which an action does no more
     scan_points: Array | None = None  # of its `height_scan`, if it takes one
 
     @abstractmethod
@@ -99,6 +100,7 @@ class Task(Stateful, ABC):
     """
 
     name: ClassVar[str]
+    has_objects: ClassVar[bool] = False
     defaults: ClassVar[Config]  # its class has a `rewards` section, with a weight for each of `reward_terms`
     unstated: ClassVar[
         Mapping[str, Any]
@@ -108,6 +110,14 @@ class Task(Stateful, ABC):
     def suited_settings(cls, robot: Robot, config: Any) -> dict[str, Any]:
         """Changes to `defaults` for this robot. `config` has the user's settings, which will override them."""
         return {}
+
+    @classmethod
+    def engine_name(cls, config: Any, robot: Robot, device: str) -> str:
+        if config.engine != "auto":
+            return config.engine
+        if cls.has_objects or robot.needs_mujoco:
+            return "warp" if device.startswith("cuda") else "mujoco"
+        return "native"
 
     def __init__(self, config: Any, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
         self.config, self.robot, self.extra_rewards = config, robot, tuple(rewards)
@@ -140,6 +150,8 @@ class Task(Stateful, ABC):
         self.reward_weights: dict[str, float] = weights
         self._term_sums = torch.zeros(len(weights), device=self.device)
         self._scratch: dict[str, Tensor] = {"weights": self._term_sums.new_tensor([*weights.values()])}
+        # Steps read this copy, as a CUDA graph would keep a plain number for ever.
+        self._scratch["level"] = torch.zeros_like(self.world.push_scale)
 
     @abstractmethod
     def make_controller(self) -> Controller:
@@ -166,8 +178,8 @@ class Task(Stateful, ABC):
 
     def make_world(self, device: str) -> World:
         config, robot = self.config, self.robot
-        name = config.engine if config.engine != "auto" else "mujoco" if robot.needs_mujoco else "native"
-        engine = engine_class(name)(robot, self.num_envs, self.dt, config.physics_dt, device, self.make_terrain())
+        kind = engine_class(self.engine_name(config, robot, device))
+        engine = kind(robot, self.num_envs, self.dt, config.physics_dt, device, self.make_terrain())
         return World(engine, config.randomize, config.seed, self.controller.scan_points)
 
     def sensor_notes(self) -> dict[str, Any]:
@@ -203,6 +215,7 @@ class Task(Stateful, ABC):
     def reset_ended(self) -> Tensor:
         """Starts a new episode wherever none is running. Returns every environment's observation."""
         ids = (~self.running).nonzero()[:, 0]
+        self._scratch["level"].fill_(self.level)
         if len(ids):
             if self.episodes:
                 self.world.chosen = self.episodes.turn_over(ids)

@@ -4,6 +4,8 @@ With a few columns and many rows, torch is several times faster on that layout, 
 """
 
 from collections.abc import Sequence
+from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +14,17 @@ from torch import Tensor
 def columns(num_envs: int, width: int, device: torch.device) -> Tensor:
     """Zeros."""
     return torch.zeros(width, num_envs, device=device).T
+
+
+def chosen(indices: Sequence[int] | slice, values: Tensor) -> Any:
+    """An index into `values`. A list would be sent to a GPU anew at each use, which makes the host wait."""
+    on_host = isinstance(indices, slice) or values.device.type == "cpu"
+    return indices if on_host else _index_on(tuple(indices), values.device)  # type: ignore[arg-type]
+
+
+@cache
+def _index_on(indices: tuple[int, ...], device: torch.device) -> Tensor:
+    return torch.tensor(indices, device=device)
 
 
 def join(parts: Sequence[Tensor]) -> Tensor:

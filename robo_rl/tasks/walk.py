@@ -20,7 +20,7 @@ from robo_rl.tasks.grounds import PracticeGround, generated_ground
 from robo_rl.tasks.height_map import GENERATED, read_height_map
 from robo_rl.tasks.rotations import heading, quat_from_turn
 from robo_rl.tasks.task import Mirrors, Reward, Task
-from robo_rl.tasks.tensors import between, join, linear, squares
+from robo_rl.tasks.tensors import between, chosen, join, linear, squares
 from robo_rl.tasks.walk_config import DEFAULTS, UNSTATED, WalkConfig, require_walker, suited_settings, units
 from robo_rl.tasks.walk_controller import FALLEN_TILT, SCAN_MIRROR, WalkController, scan_grid
 
@@ -108,7 +108,7 @@ class Walk(Task):
         return draw((-1.1, 1.1), n, 3).clamp(-1, 1) * self.controller.limits * used
 
     def advance(self) -> None:
-        self.world.push_scale = self.level
+        self.world.push_scale.copy_(self._scratch["level"])
         if (changes := self.world.happens(self.config.command_interval)) is not None:
             self.command.copy_(torch.where(changes, self._random_commands(self.num_envs), self.command))
 
@@ -163,9 +163,9 @@ class Walk(Task):
         sliding = engine.foot_vel[..., :2].square().sum(2).sqrt() * (engine.foot_force > 0)
         feet = engine.foot_pos.permute(2, 1, 0)[:2]
         apart = (self.foot_pairs @ feet).square().sum(0).sqrt().T
-        learned = (
-            engine.joint_pos.T[self.controller.joints].T if joints < engine.joint_pos.shape[1] else engine.joint_pos
-        )
+        learned = engine.joint_pos
+        if joints < learned.shape[1]:
+            learned = learned.T[chosen(self.controller.joints, learned)].T
         bent = (learned - self.controller.default_pos).square()
         tolerated = self.config.speed_tolerance * speed
         terms = {

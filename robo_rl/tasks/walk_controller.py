@@ -18,7 +18,7 @@ from robo_rl.robots.strides import lifts, sweeps
 from robo_rl.robots.symmetry import Mirror
 from robo_rl.tasks.rotations import RotationMatrix
 from robo_rl.tasks.task import Controller
-from robo_rl.tasks.tensors import between, join, linear
+from robo_rl.tasks.tensors import between, chosen, join, linear
 from robo_rl.tasks.walk_config import WalkConfig, alternating_phases, natural_gait_hz, units
 
 STANDS_BELOW = 0.02  # the sum of the command's magnitudes
@@ -27,7 +27,6 @@ DRIFT_TIME = 0.5  # s over which drift is remembered
 SWAY_TIME = 0.15  # s over which a standing robot's speed is averaged
 SETTLING_STRIDES = 0.3  # after the last step, in which sway is ignored
 FALLEN_TILT = 0.6  # its cosine. Past it an episode ends; there is nothing to catch, and steps would be kicks
-ACTION_LIMIT = 8.0
 SCAN_ALONG, SCAN_ACROSS, SCAN_SPACING = range(-4, 8), range(-1, 2), (0.2, 0.35)  # in leg lengths
 SCAN_MIRROR = Mirror(
     tuple(len(SCAN_ACROSS) * x + y for x in range(len(SCAN_ALONG)) for y in reversed(range(len(SCAN_ACROSS)))),
@@ -110,7 +109,7 @@ class WalkController(Controller):
         return GaitState(state[:, -8:-7], state[:, -7:-6], state[:, -6:-3], state[:, -3:])
 
     def _of_learned(self, values: Tensor) -> Tensor:
-        return values.T[self.learned].T if self.holds_some else values
+        return values.T[chosen(self.learned, values)].T if self.holds_some else values
 
     def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         last_action, gyro = inputs["state"][:, : self.action_size], inputs["base_ang_vel"]
@@ -162,7 +161,7 @@ class WalkController(Controller):
         return _nan_to_zero(scan + self.height).clamp(-self.height, self.height)
 
     def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        action, last_action = action.clamp(-ACTION_LIMIT, ACTION_LIMIT), memory[:, : self.action_size]
+        action, last_action = action.clamp(-self.action_limit, self.action_limit), memory[:, : self.action_size]
         smoothed = action + (last_action - action) * self.smoothing if self.smoothing else action
         offsets = linear(smoothed, self.spread) if self.holds_some else smoothed * self.action_scale
         return self._unlearned_target(memory) + offsets, join([action, memory[:, self.action_size :]])

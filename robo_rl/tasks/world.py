@@ -1,7 +1,10 @@
 """An engine as a controller meets it: randomized, late and noisy. Training and `check` both go through here."""
 
+import logging
 import math
+from dataclasses import replace
 from fnmatch import fnmatchcase
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +16,7 @@ from robo_rl.physics.engine import Engine
 from robo_rl.settings import Range
 from robo_rl.tasks.rotations import RotationMatrix, heading, quat_from_turn, quat_product
 from robo_rl.tasks.stateful import Stateful
-from robo_rl.tasks.tensors import columns
+from robo_rl.tasks.tensors import chosen, columns
 
 SENSORS = ("base_pos", "base_quat", "base_lin_vel", "base_ang_vel", "joint_pos", "joint_vel")
 COM_OFFSET_PER_SIZE = 0.03
@@ -51,12 +54,18 @@ class World(Stateful):
 
     def __init__(self, engine: Engine, ranges: Randomization, seed: int, scan_points: np.ndarray | None = None) -> None:
         """With `scan_points`, the readings include a `height_scan`."""
-        self.engine, self.ranges, self.robot = engine, ranges, engine.robot
+        self.engine, self.robot = engine, engine.robot
+        plain = Randomization()
+        self.left_out = [name for name in engine.unsupported if getattr(ranges, name) != getattr(plain, name)]
+        if self.left_out:
+            note = "note: the %s engine cannot vary %s, so that is not randomized"
+            logging.getLogger("robo_rl").warning(note, engine.name, " and ".join(self.left_out))
+        self.ranges = ranges = replace(ranges, **{name: getattr(plain, name) for name in self.left_out})
         self.engine_data, self.dt, self.tick = engine.data, engine.physics_dt * engine.substeps, 0
         self.generator = torch.Generator(engine.device).manual_seed(seed)
-        self.push_scale = 1.0  # for curricula
+        self.push_scale = torch.ones((), dtype=torch.float64, device=engine.device)  # for curricula
         robot, num_envs = self.robot, engine.num_envs
-        self.driven = slice(None) if len(robot.driven) == len(robot.joints) else robot.driven
+        self._driven = slice(None) if len(robot.driven) == len(robot.joints) else robot.driven
 
         pattern = ranges.com_links
         names = [link.name for link in robot.links]
@@ -82,6 +91,11 @@ class World(Stateful):
         self.scan_offset = None if scan_points is None else columns(num_envs, 3, engine.device)
         self.chosen: dict[str, Tensor] = {}  # by a curriculum, for the episodes now starting: shares of each range
 
+    @property
+    def driven(self) -> Any:
+        """An index of the driven joints among all."""
+        return chosen(self._driven, self.sensed)
+
     def uniform(self, bounds: Range, *shape: int) -> Tensor:
         return self.sensed.new_empty(shape).uniform_(*bounds, generator=self.generator)
 
@@ -93,9 +107,10 @@ class World(Stateful):
 
     def happens(self, interval: float) -> Tensor | None:
         """A mask (N, 1) of where an event with this mean interval occurs now; None on ticks that draw none."""
-        if self.tick % EVENT_TICKS:
+        ticks = EVENT_TICKS if self.engine.device.type == "cpu" else 1  # a CUDA graph needs all steps alike
+        if self.tick % ticks:
             return None
-        return self.uniform((0, 1), self.engine.num_envs, 1) < EVENT_TICKS * self.dt / interval
+        return self.uniform((0, 1), self.engine.num_envs, 1) < ticks * self.dt / interval
 
     def reset(self, ids: Tensor) -> None:
         """Draws new parameters, always from the nominal ones. Set the environments' state and control first."""
@@ -163,7 +178,7 @@ class World(Stateful):
         turn = quat_from_turn(yaw[:, None] * places.new_tensor([0, 0, 1]))
 
         def ground_at(quat: Tensor) -> tuple[Tensor, Tensor]:
-            x, y, z = (RotationMatrix().to(quat)(quat) @ probes.T).unbind(1)
+            x, y, z = (RotationMatrix().to(quat.device)(quat) @ probes.T).unbind(1)
             return engine.ground_height(places[:, :1] + x, places[:, 1:] + y), z
 
         flat = probes[:, :2] - probes[:, :2].mean(0)

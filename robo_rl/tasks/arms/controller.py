@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from copy import deepcopy
 
 import numpy as np
 import torch
@@ -32,7 +33,7 @@ class ArmController(Controller):
     actions are in, the tool's lag in strides, whether the arm is on its way back, and whatever a task adds.
     """
 
-    output = "joint_target"
+    output, action_limit = "joint_target", 1.0
     command: tuple[CommandField, ...] = ()
     chain: Tensor
     jaws: Tensor
@@ -51,7 +52,8 @@ class ArmController(Controller):
     def __init__(self, config: ArmConfig, cell: Workcell) -> None:
         super().__init__()
         robot, arm, self.dt = cell.robot, cell.arm, 1 / config.control_hz
-        self.hand, self.count, self.state_size = cell.hand, len(robot.driven), self.action_size
+        self.hand = deepcopy(cell.hand)  # this one moves to the device, and the cell's stays on the CPU
+        self.count, self.state_size = len(robot.driven), self.action_size
         self.stride, self.cube, self.least_upright = config.tool_speed * self.dt, cell.cube, cell.least_upright
         self.hover = 0.08 * cell.scale
         chain, jaws = (

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from robo_rl.physics.table import Table
 from robo_rl.robots.description import GRAVITY, Robot
 from robo_rl.robots.feet import posed
-from robo_rl.tasks.tensors import at_most
+from robo_rl.tasks.tensors import at_most, chosen
 
 TURN_WEIGHT, DAMPING = 0.08, 0.02  # in arm lengths: what a radian of the hand's turn, and of a joint, counts for
 
@@ -114,7 +114,8 @@ class Hand(nn.Module):
         frames = torch.stack(chain, 1)
         tool, lines = chain[-1] @ self.rest, frames @ self.lines
         axes, levers = lines[:, :, :3, 0], tool[:, None, :3, 3] - lines[:, :, :3, 1]
-        swing = axes[..., [1, 2, 0]] * levers[..., [2, 0, 1]] - axes[..., [2, 0, 1]] * levers[..., [1, 2, 0]]
+        after, before = chosen([1, 2, 0], joints), chosen([2, 0, 1], joints)
+        swing = axes[..., after] * levers[..., before] - axes[..., before] * levers[..., after]
         jacobian = torch.cat([swing + (axes - swing) * self.slides, axes * (1 - self.slides)], 2)
         loads = self.beyond @ (frames @ self.moments)[..., 0]
         arms = loads[..., :2] - loads[..., 3:] * lines[:, :, :2, 1]

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from robo_rl.physics.mujoco_table import TableEngine
+from robo_rl.physics.table_fields import TableFields
 from robo_rl.robots.description import GRAVITY, Robot
 from robo_rl.tasks.arms.config import ArmConfig
 from robo_rl.tasks.arms.controller import ArmController
@@ -25,10 +25,11 @@ class ArmTask(Task):
     """Episodes begin where the network takes over: after the controller has brought the arm back from any safe pose,
     or anywhere above the object."""
 
+    has_objects = True
     controller_class: ClassVar[type[ArmController]]
     config: ArmConfig
     controller: ArmController
-    engine: TableEngine
+    engine: TableFields
     world: TableWorld
 
     @classmethod
@@ -44,9 +45,9 @@ class ArmTask(Task):
         return self.controller_class(self.config, self.cell)
 
     def make_world(self, device: str) -> TableWorld:
-        config = self.config
+        config, engine = self.config, self.engine_name(self.config, self.robot, device)
         return TableWorld(
-            self.cell, config.randomize, self.num_envs, self.dt, config.seed, config.physics_dt, config.engine, device
+            self.cell, config.randomize, self.num_envs, self.dt, config.seed, config.physics_dt, engine, device
         )
 
     def sensor_notes(self) -> dict[str, Any]:
@@ -61,7 +62,7 @@ class ArmTask(Task):
 
     def _starting_poses(self, count: int) -> Tensor:
         cell, controller, generator = self.cell, self.controller, torch.Generator().manual_seed(self.config.seed)
-        joints = cell.safe_poses(count // 4, generator)[:, self.robot.driven]
+        joints = cell.safe_poses(count // 4, generator)[:, self.robot.driven].to(self.device)
         still = {name: values[:1].expand(len(joints), -1) for name, values in self.inputs().items()}
         for _ in range(round(WAY_BACK_SECONDS / self.dt)):
             memory = controller.observe(still | {"joint_pos": joints - 1e-5, "applied_target": joints})[1]
@@ -69,13 +70,13 @@ class ArmTask(Task):
                 break
             joints = torch.where(astray > 0, controller.steer(joints.new_zeros(len(joints), 5), memory, astray), joints)
         above = cell.working_poses(count - len(joints), generator, float(cell.low[2]) + 1.4 * cell.cube)
-        chains = torch.cat([joints @ controller.chain, above])
+        chains = torch.cat([(joints @ controller.chain).cpu(), above])
         return cell.whole(chains, torch.rand(count, 1, generator=generator))
 
     def start(self, ids: Tensor) -> None:
         draw, n, poses = self.world.uniform, len(ids), self._scratch["starts"]
         chosen = draw((0, len(poses) - 1), n).round().long()
-        self.world.place(ids, poses[chosen], self.cell.on_table(draw((0, 1), n, 2)), draw((-math.pi, math.pi), n))
+        self.world.place(ids, poses[chosen.cpu()], self.cell.on_table(draw((0, 1), n, 2)), draw((-math.pi, math.pi), n))
         self.command[ids] = self.goals(self.cell, draw((0, 1), n, 3))
 
     @staticmethod

@@ -94,7 +94,8 @@ class Workcell:
         return low + shares * (high - low)
 
     def is_lost(self, object_pos: Tensor) -> Tensor:
-        return ((object_pos[:, :2] < self.low[:2]) | (object_pos[:, :2] > self.high[:2])).any(1)
+        (x, y), (low, high) = object_pos[:, :2].T, (self.low.tolist(), self.high.tolist())
+        return (x < low[0]) | (x > high[0]) | (y < low[1]) | (y > high[1])
 
     def safe_poses(self, count: int, generator: torch.Generator) -> Tensor:
         """Uniform over the joints' ranges, among the poses that touch nothing and pass over any object."""

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from robo_rl.errors import InputError
-from robo_rl.physics.mujoco_table import TableEngine
+from robo_rl.physics import table_engine_class
 from robo_rl.physics.table import DENSITY
+from robo_rl.physics.table_fields import TableFields
 from robo_rl.tasks.arms.config import TableRandomization
 from robo_rl.tasks.arms.workcell import CUBE, Workcell
 from robo_rl.tasks.rotations import quat_from_turn, quat_product
@@ -16,7 +17,7 @@ from robo_rl.tasks.world import SENSORS, DelayLine, World
 
 
 class TableWorld(World):
-    engine: TableEngine
+    engine: TableFields
     ranges: TableRandomization
     sensors = (*SENSORS, "applied_target", "object_pos", "object_quat")
     # In place of the readings of the object: its pose as some eyes see it, given the episodes that have just begun.
@@ -33,11 +34,10 @@ class TableWorld(World):
         engine: str = "auto",
         device: str = "cpu",
     ) -> None:
-        if engine not in ("auto", TableEngine.name):
-            raise InputError(f"the {engine} engine has no loose objects. Give --engine {TableEngine.name}")
+        kind = table_engine_class("mujoco" if engine == "auto" else engine)
         if len(ranges.object_offset) != 3:
             raise InputError("setting 'randomize.object_offset' must be three numbers: x, y and z")
-        super().__init__(TableEngine(cell.robot, cell.table, num_envs, control_dt, physics_dt, device), ranges, seed)
+        super().__init__(kind(cell.robot, cell.table, num_envs, control_dt, physics_dt, device), ranges, seed)
         self.cell, self.length = cell, cell.cube / CUBE
         self.applied, self.engaged, self.backlash = (self.engine.control.clone() for _ in range(3))
         self.sightings = DelayLine(self._object_pose(), ranges.sensor_delay[1] / self.dt)
@@ -51,10 +51,11 @@ class TableWorld(World):
         return torch.cat([self.engine.object_pos, self.engine.object_quat], 1)
 
     def place(self, ids: Tensor, joints: Tensor, places: Tensor, yaw: Tensor) -> None:
-        """Puts the arm at rest, and the object at x and y. `reset` then gives it a size, and sets it on the table."""
+        """Puts the arm at rest in `joints`, which are on the CPU, and the object at x and y. `reset` then sizes it."""
         engine = self.engine
         chain, targets = list(self.cell.arm.joints), joints.clone()
         targets[:, chain] += self.cell.hand(joints[:, chain]).sag
+        joints, targets = joints.to(engine.device), targets.to(engine.device)
         engine.joint_pos[ids], engine.joint_vel[ids], engine.control[ids] = joints, 0.0, targets[:, self.driven]
         engine.object_pos[ids, :2], engine.object_vel[ids] = places, 0.0
         engine.object_quat[ids] = quat_from_turn(yaw[:, None] * yaw.new_tensor([0, 0, 1]))
@@ -77,7 +78,7 @@ class TableWorld(World):
         super()._draw_signals(ids)
         engine, ranges, draw, n = self.engine, self.ranges, self.uniform, len(ids)
         if not (self._per_radian == 1).all():  # a slider's errors are given as if in radians
-            self.bias[ids[:, None], engine.rows["joint_pos"].start + torch.tensor(self.robot.driven)] *= (
+            self.bias[ids[:, None], engine.rows["joint_pos"].start + ids.new_tensor(self.robot.driven)] *= (
                 self._per_radian
             )
         offsets = self.bias[:, engine.rows["joint_pos"]][:, self.driven]

@@ -1,0 +1,35 @@
+"""Our tasks for other people's learners. Importing this registers them with Gymnasium, as `robo_rl/Walk-v0` and so on.
+
+The names in `__all__` are public.
+"""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from robo_rl.tasks import TASKS
+
+if TYPE_CHECKING:
+    from robo_rl.envs.for_gymnasium import GymEnv, GymVectorEnv
+    from robo_rl.envs.for_rsl_rl import RslRlEnv
+
+__all__ = ["GymEnv", "GymVectorEnv", "RslRlEnv"]
+_HOMES = {"GymEnv": "for_gymnasium", "GymVectorEnv": "for_gymnasium", "RslRlEnv": "for_rsl_rl"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+if find_spec("gymnasium"):
+    import gymnasium
+
+    for _task in TASKS:
+        gymnasium.register(
+            f"robo_rl/{_task.capitalize()}-v0",
+            entry_point=f"{__name__}:GymEnv",
+            vector_entry_point=f"{__name__}:GymVectorEnv",
+            kwargs={"task": _task},
+        )

@@ -1,0 +1,112 @@
+"""A task that resets its environments as they end, and writes a foreign network as a policy file."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from robo_rl.errors import InputError, first_line
+from robo_rl.files import PathLike, output_file
+from robo_rl.learn.export import export_policy
+from robo_rl.learn.placement import placed
+from robo_rl.learn.session import provenance_of, resolve
+from robo_rl.learn.team import ALONE
+from robo_rl.settings import flattened
+from robo_rl.tasks import task_class
+from robo_rl.tasks.task import Reward
+
+OF_OUR_LEARNER = ("ppo.", "teacher", "imitation", "residual", "camera")
+
+
+class Outcome(NamedTuple):
+    """One row per environment. Observations hold the actor's part, and then the privileged one."""
+
+    observation: Tensor  # of the state that the step reached
+    reward: Tensor
+    terminated: Tensor
+    truncated: Tensor  # by the time limit, or as the physics diverged
+
+
+class _Memoryless(nn.Module):
+    memory_size = 0
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, observation: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        return self.network(observation), memory
+
+
+class Batch:
+    def __init__(
+        self,
+        task: str,
+        robot: PathLike | None = None,
+        level: float = 1.0,
+        rewards: Sequence[Reward] = (),
+        **settings: Any,
+    ) -> None:
+        """`settings` are those of `train`. The curriculum is uniform unless they say otherwise."""
+        kind, changes = task_class(task), {"curriculum": "uniform"} | flattened(settings)
+        if idle := [name for name in changes if name.startswith(OF_OUR_LEARNER)]:
+            raise InputError(f"'{idle[0]}' is a setting of robo-rl's own learner, and would do nothing. Leave it out")
+        config, model = resolve(kind, None, changes | ({} if robot is None else {"robot": str(robot)}), resume=False)
+        self.task_config, self.task = placed(kind, config, model, rewards, ALONE, may_grow="num_envs" not in changes)
+        self.level = level
+        total = self._restart(None).shape[1]
+        self.observation_size = total - sum(part.shape[1] for part in self.task.privileged())
+
+    @property
+    def level(self) -> float:
+        """The difficulty of pushes and throws, from 0 to 1. Our own learner raises it over the first 40% of a run."""
+        return self.task.level
+
+    @level.setter
+    def level(self, level: float) -> None:
+        if not 0 <= level <= 1:
+            raise InputError(f"the level must be from 0 to 1, not {level}")
+        self.task.level = float(level)
+
+    @torch.no_grad()
+    def _restart(self, seed: int | None) -> Tensor:
+        world = self.task.world
+        if seed is not None:
+            world.generator.manual_seed(seed)
+        world.tick = int(self.task.num_envs == 1)  # at tick 0, first episodes are cut short at random
+        self.task.running.zero_()
+        return self.task.reset_ended()
+
+    @torch.no_grad()
+    def _advance(self, actions: Tensor) -> Outcome:
+        if actions.shape != self.task.action.shape:
+            raise InputError(f"the actions have the shape {tuple(actions.shape)}. Give {tuple(self.task.action.shape)}")
+        step = self.task.step(actions)
+        return Outcome(step.observation, step.reward, step.failed, ~self.task.running & ~step.failed)
+
+    @torch.no_grad()
+    def _renewed(self, outcome: Outcome) -> Tensor:
+        """The next observations, after starting new episodes where they ended."""
+        return outcome.observation if self.task.running.all() else self.task.reset_ended()
+
+    def export(self, network: nn.Module, path: PathLike, overwrite: bool = False) -> Path:
+        """Writes a policy file. `network` maps a batch of observations, as the environment gives them, to actions."""
+        if not overwrite and Path(path).exists():
+            raise InputError(f"{path} exists. Choose another name, or pass overwrite=True")
+        network, wanted = deepcopy(network).cpu().eval(), (2, self.task.controller.action_size)
+        try:
+            found = getattr(network(torch.zeros(2, self.observation_size)), "shape", None)
+        except (RuntimeError, TypeError) as error:
+            found = first_line(error)
+        if found != wanted:
+            raise InputError(
+                f"the network must map (N, {self.observation_size}) observations to one tensor of (N, {wanted[1]}) "
+                f"actions, with no privileged input. For N = 2 it gave: {found}"
+            )
+        provenance: dict[str, Any] = provenance_of(self.task, self.task_config) | {"learner": "external"}
+        del provenance["config"]["ppo"]
+        export_policy(self.task, _Memoryless(network), path := output_file(path), provenance)
+        return path

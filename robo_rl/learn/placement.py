@@ -1,0 +1,58 @@
+"""Builds a worker's share of a task on the best device that works."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from robo_rl.config import Config
+from robo_rl.errors import DeviceError, InputError, first_line
+from robo_rl.learn.team import Team
+from robo_rl.physics import engine_class
+from robo_rl.robots.description import Robot
+from robo_rl.tasks.task import Reward, Task
+
+GPU_BATCH = 4  # times the CPU's number of robots, on each GPU: launches cost the same however many there are
+
+
+def placed(
+    kind: type[Task], config: Config, robot: Robot, rewards: Sequence[Reward], team: Team, may_grow: bool
+) -> tuple[Config, Task]:
+    """Also returns the whole team's config, in which `num_envs` suits the device if it `may_grow`."""
+
+    def on(device: str) -> tuple[Config, Task]:
+        grows = may_grow and device.startswith("cuda")
+        whole = replace(config, num_envs=config.num_envs * GPU_BATCH * team.size) if grows else config
+        share = math.ceil(whole.num_envs / team.size)
+        return whole, kind(
+            replace(whole, device=device, num_envs=share, seed=team.own_seed(whole.seed)), robot, rewards
+        )
+
+    gpu = f"cuda:{team.local_rank}" if team.size > 1 else "cuda"
+    if team.size > 1 and config.device.startswith("cuda:"):
+        raise InputError("each worker takes a GPU of its own. Give --device cuda, and choose by CUDA_VISIBLE_DEVICES")
+    if getattr(config, "camera", False) and config.device.startswith("cuda"):
+        raise InputError("a camera policy trains on the CPU only. Give --device cpu")
+    if config.device != "auto":
+        return on(gpu if config.device == "cuda" else config.device)
+    if not team.any(_gpu_suits(kind, config, robot))[0]:
+        return on("cpu")
+    try:
+        built, fault = on(gpu), None
+    except (DeviceError, RuntimeError) as error:  # torch's own, such as for a GPU that is full or too old
+        built, fault = None, first_line(error)
+    faults = [text for text in team.facts(fault) if text]
+    if built and not faults:
+        return built
+    if team.leads:
+        logging.getLogger("robo_rl").warning("note: training on the CPU, as the GPU failed: %s", faults[0])
+    return on("cpu")
+
+
+def _gpu_suits(kind: type[Task], config: Config, robot: Robot) -> bool:
+    """Warp takes MuJoCo's place only when asked."""
+    if getattr(config, "camera", False) or not torch.cuda.is_available():
+        return False
+    return "cuda" in engine_class(kind.engine_name(config, robot, "cpu")).devices

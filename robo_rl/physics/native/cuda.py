@@ -1,0 +1,100 @@
+"""The CUDA back end: compiles a program for the GPU at hand, and launches it on torch's tensors and stream."""
+
+import ctypes
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from ctypes import POINTER, byref, c_char_p, c_int, c_longlong, c_uint, c_void_p
+from functools import cache
+from typing import Any
+
+import torch
+
+from robo_rl.errors import DeviceError
+from robo_rl.physics.native.cache import cached
+from robo_rl.physics.native.cuda_c import BLOCK, write_cuda
+from robo_rl.physics.native.nvrtc import nvrtc
+from robo_rl.physics.native.trace import Program
+
+DRIVER = "libcuda.so.1"
+CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76  # of CUdevice_attribute
+SIGNATURES: dict[str, list[Any]] = {
+    "cuInit": [c_uint],
+    "cuGetErrorString": [c_int, POINTER(c_char_p)],
+    "cuDeviceGet": [POINTER(c_int), c_int],
+    "cuDeviceGetAttribute": [POINTER(c_int), c_int, c_int],
+    "cuDevicePrimaryCtxRetain": [POINTER(c_void_p), c_int],
+    "cuCtxPushCurrent_v2": [c_void_p],
+    "cuCtxPopCurrent_v2": [POINTER(c_void_p)],
+    "cuModuleLoadData": [POINTER(c_void_p), c_char_p],
+    "cuModuleGetFunction": [POINTER(c_void_p), c_void_p, c_char_p],
+    "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, POINTER(c_void_p), POINTER(c_void_p)],
+}
+
+
+class Gpu:
+    """One device in its primary context, which is the one that torch uses."""
+
+    def __init__(self, index: int) -> None:
+        try:
+            self._driver = ctypes.CDLL(DRIVER)
+        except OSError:
+            raise DeviceError(f"NVIDIA's driver ({DRIVER}) is not installed. Install it, or use --device cpu") from None
+        for name, arguments in SIGNATURES.items():
+            getattr(self._driver, name).argtypes = arguments
+        self._context, device, major, minor = c_void_p(), c_int(), c_int(), c_int()
+        self.call("cuInit", 0)
+        self.call("cuDeviceGet", byref(device), index)
+        self.call("cuDeviceGetAttribute", byref(major), CAPABILITY_MAJOR, device)
+        self.call("cuDeviceGetAttribute", byref(minor), CAPABILITY_MINOR, device)
+        self.call("cuDevicePrimaryCtxRetain", byref(self._context), device)
+        self.architecture = 10 * major.value + minor.value
+        # Never unloaded: a launch, or a CUDA graph, may outlive the engine that it came from.
+        self._functions: dict[bytes, c_void_p] = {}
+
+    def call(self, name: str, *arguments: object) -> None:
+        if result := getattr(self._driver, name)(*arguments):
+            self._driver.cuGetErrorString(result, byref(text := c_char_p()))
+            raise DeviceError(f"{name} failed: {(text.value or b'unknown error').decode()}. Try --device cpu")
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """The calling thread may have another device's context, or none yet."""
+        self.call("cuCtxPushCurrent_v2", self._context)
+        try:
+            yield
+        finally:
+            self.call("cuCtxPopCurrent_v2", byref(c_void_p()))
+
+    def load(self, image: bytes) -> c_void_p:
+        if image not in self._functions:
+            module, function = c_void_p(), c_void_p()
+            with self.current():
+                self.call("cuModuleLoadData", byref(module), image)
+                self.call("cuModuleGetFunction", byref(function), module, b"run")
+            self._functions[image] = function
+        return self._functions[image]
+
+
+gpu = cache(Gpu)
+
+
+class CudaKernel:
+    def __init__(self, identity: str, make_program: Callable[[], Program], device: torch.device) -> None:
+        """`identity` is any text that differs when the program does."""
+        self._device, self._gpu, compiler = device, gpu(device.index), nvrtc()
+        architecture = self._gpu.architecture
+        image = cached(
+            f"{identity} sm_{architecture} {compiler.version}",
+            lambda: compiler.compile(write_cuda(make_program()), architecture).image,
+        )
+        self._function = self._gpu.load(image)
+
+    def run(self, data: torch.Tensor, num_envs: int, substeps: int, table: torch.Tensor) -> None:
+        """Joins the queue of torch's current stream, and does not wait."""
+        values = c_void_p(data.data_ptr()), c_longlong(data.stride(0)), c_int(num_envs), c_int(substeps)
+        arguments = *values, c_void_p(table.data_ptr()), c_int(table.numel() - 1)
+        addresses = (c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
+        grid, stream = math.ceil(num_envs / BLOCK), torch.cuda.current_stream(self._device).cuda_stream
+        with self._gpu.current():
+            self._gpu.call("cuLaunchKernel", self._function, grid, 1, 1, BLOCK, 1, 1, 0, stream, addresses, None)

@@ -1,0 +1,157 @@
+"""MuJoCo Warp behind the common interface: MuJoCo's physics, on a GPU or the CPU."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import mujoco
+import mujoco_warp as mjw
+import numpy as np
+import torch
+import warp as wp
+from torch import Tensor
+
+from robo_rl.errors import InputError, first_line
+from robo_rl.physics.hosted import Effort, HostedEngine, Motion
+from robo_rl.physics.mujoco_engine import MujocoEngine
+from robo_rl.physics.quats import rotated
+
+wp.config.log_level = wp.LOG_WARNING
+# What the MuJoCo engine varies, and what MuJoCo derives from that.
+PER_WORLD = (
+    *("body_mass", "body_inertia", "body_ipos", "body_subtreemass", "body_invweight0"),
+    *("dof_damping", "dof_frictionloss", "dof_invweight0", "tendon_invweight0"),
+    *("geom_friction", "geom_solref", "geom_pos", "geom_quat", "geom_size", "geom_aabb", "geom_rbound"),
+    *("actuator_gainprm", "actuator_biasprm", "actuator_forcerange", "actuator_acc0"),
+)
+CONTACTS, CONSTRAINTS = 48, 192  # room in each world; a fallen humanoid needs the most
+NOT_IN_WARP = int(mujoco.mjtDisableBit.mjDSBL_AUTORESET) | int(mujoco.mjtDisableBit.mjDSBL_MIDPHASE)  # nor to disable
+_LIMITS_MET = mjw.OverflowType.ITERATIONS | mjw.OverflowType.LS_ITERATIONS | mjw.OverflowType.HFIELD
+_LOST = int(mjw.OverflowType.NEFC | mjw.OverflowType.NJMAX_NNZ | mjw.OverflowType.BADQACC)
+
+
+class WarpEngine(HostedEngine):
+    """A MuJoCo engine that never steps turns the parameters into model fields, so both simulate the same worlds."""
+
+    name, devices = "warp", ("cpu", "cuda")
+    _dimensions = np.zeros(0)  # of each geom's contacts
+
+    @cached_property
+    def twin(self) -> MujocoEngine:
+        dt = self.physics_dt
+        return MujocoEngine(self.robot, self.num_envs, dt, dt, terrain=self.terrain)
+
+    @contextmanager
+    def _on_device(self) -> Iterator[None]:
+        """On torch's stream, so that neither has to wait for the other."""
+        if self.device.type == "cuda":
+            with wp.ScopedStream(wp.stream_from_torch(self.device), sync_enter=False):
+                yield
+        else:
+            with wp.ScopedDevice("cpu"):
+                yield
+
+    def _build(self, dimensions: np.ndarray) -> None:
+        model = self.twin.batch.get_model(0)
+        model.geom_condim[:] = self._dimensions = dimensions
+        model.opt.disableflags &= ~NOT_IN_WARP
+        # Warp leaves out the work that the model's own values make needless, and other worlds may need it.
+        for name in ("dof_damping", "dof_frictionloss"):
+            getattr(model, name)[:] = self.twin.batch.expand(name).max(0)
+        wp.init()
+        with self._on_device():
+            try:
+                self._model = mjw.put_model(model, dict.fromkeys(PER_WORLD, self.num_envs))
+            except NotImplementedError as error:
+                raise InputError(
+                    f"the warp engine cannot simulate this robot ({first_line(error)}). Use mujoco"
+                ) from None
+            self._model.opt.gravity = wp.zeros(self.num_envs, wp.vec3)
+            self._model.opt.warn_overflow = int(mjw.OverflowType.ALL & ~_LIMITS_MET) & ~_LOST
+            self._data = mjw.make_data(model, self.num_envs, nconmax=CONTACTS, njmax=CONSTRAINTS)
+        self._views: dict[str, Tensor] = {}
+        self._graphs: dict[Callable[..., None], Any] = {}
+
+    def view(self, name: str) -> Tensor:
+        """A field of Warp's data or model."""
+        if name not in self._views:
+            owner = self._model if name in PER_WORLD else self._model.opt if name == "gravity" else self._data
+            array = getattr(owner, name)
+            self._views[name] = wp.to_torch(array) if array.size else self.data.new_zeros(self.num_envs, 0)
+        return self._views[name]
+
+    def _run(self, function: Callable[..., None]) -> None:
+        """Its hundreds of launches become one graph, which is recorded after the first call has compiled them."""
+        with self._on_device():
+            if function in self._graphs:
+                wp.capture_launch(self._graphs[function])
+                return
+            function(self._model, self._data)
+            own_stream = wp.Stream() if self.device.type == "cuda" else None  # torch's default one can't record
+            with wp.ScopedStream(own_stream), wp.ScopedCapture() as capture:
+                function(self._model, self._data)
+            self._graphs[function] = capture.graph
+
+    def _apply_parameters(self, changed: Tensor) -> None:
+        twin, rows = self.twin, self.rows["all_parameters"]
+        twin.data[rows] = self.data[rows].cpu()
+        twin.update_models()
+        if not np.array_equal(dimensions := twin.batch.expand("geom_condim").max(0), self._dimensions):
+            self._build(dimensions)
+        self.view("gravity")[:] = self.gravity
+        for name in PER_WORLD:
+            if (values := twin.batch.expanded(name)) is not None and values.size:
+                self.view(name)[:] = torch.tensor(values, dtype=torch.float32).view_as(self.view(name))
+
+    def _write_state(self) -> None:
+        for name, fields in zip(("qpos", "qvel"), self._coordinates(), strict=True):
+            self.view(name)[:] = torch.cat(fields, 1)
+        self.view("qacc_warmstart").zero_()
+        self.view("overflow").zero_()
+
+    def _advance(self, effort: Effort) -> None:
+        self._actuate(effort.target, effort.torque_range)
+        if effort.wrench is not None:  # a free joint takes force in the world frame, and torque in the body frame
+            force, torque = effort.wrench.unbind(1)
+            self.view("qfrc_applied")[:, :6] = torch.cat([rotated(self.base_quat, force), torque], 1)
+        self._run(mjw.step)
+        self._read_state()
+
+    def _read_state(self) -> None:
+        """A world that ran out of room for its constraints counts as diverged."""
+        lost = (self.view("overflow") & _LOST != 0)[:, None]
+        for name, fields in zip(("qpos", "qvel"), self._coordinates(), strict=True):
+            parts = self.view(name).masked_fill(lost, torch.nan).split([field.shape[1] for field in fields], 1)
+            for field, part in zip(fields, parts, strict=True):
+                field.copy_(part)
+
+    def _actuate(self, target: Tensor, torque_range: Tensor) -> None:
+        if self.robot.driven:
+            self.view("ctrl")[:], self.view("actuator_forcerange")[:] = target, torque_range
+
+    def _settle(self, stepped: bool) -> None:
+        if stepped:  # the forces stay those of the last substep, as in the MuJoCo engine
+            self._run(_kinematics)
+        else:
+            self._actuate(self.control[:, : len(self._driven)].nan_to_num(), self._torque_range())
+            self._run(mjw.forward)
+
+    def _feet(self) -> Motion:
+        pos, quat, velocity = (
+            torch.stack([self.view(name)[:, foot.link + 1] for foot in self.robot.feet], 1)
+            for name in ("xpos", "xquat", "cvel")
+        )
+        turn, shift = velocity[..., :3], velocity[..., 3:]  # about the robot's centre of mass
+        return Motion(pos, quat, shift + torch.linalg.cross(turn, pos - self.view("subtree_com")[:, 1:2]), turn)
+
+    def _pressed(self) -> Tensor:
+        return self.view("sensordata")[:, 2:-1:3].abs() @ self._owners
+
+    def self_contacts(self) -> Tensor:
+        return self.view("sensordata")[:, -1].clone()
+
+
+def _kinematics(model: Any, data: Any) -> None:
+    for stage in (mjw.kinematics, mjw.com_pos, mjw.com_vel):
+        stage(model, data)

@@ -1,0 +1,114 @@
+"""Policies and trainings on Warp, PyBullet and Isaac Lab. `test_engine_contract` has their physics."""
+
+import json
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+
+import robo_rl
+from robo_rl import physics
+from robo_rl.judge.simulation import Simulation, robot_for
+from support import HOSTED_ENGINES, PROGRAM, TINY, make_engine, make_task, random_tree, robot
+
+COMMANDS = np.array([[0.8, 0, 0], [-0.5, 0, 0.5], [0, 0.4, 0], [0.4, -0.2, -0.8]])
+NOT_WARP = HOSTED_ENGINES[1:]
+
+
+@pytest.mark.parametrize("engine", HOSTED_ENGINES)
+def test_the_shipped_go2_walks(engine):
+    policy = robo_rl.load_policy("walk-go2")
+    simulation, speeds = Simulation(policy, robot_for(policy, None), engine, len(COMMANDS)), []
+    simulation.command[:] = COMMANDS
+    for _ in range(simulation.ticks(3)):
+        simulation.step()
+        speeds.append(simulation.engine.body_lin_vel[:, :2].numpy().copy())
+        assert (simulation.engine.body_up[:, 2] > 0.9).all()
+    assert np.linalg.norm(np.mean(speeds[simulation.ticks(1) :], 0) - COMMANDS[:, :2], axis=1).mean() < 0.12
+
+
+@pytest.mark.parametrize("engine", HOSTED_ENGINES)
+@pytest.mark.parametrize("task", ["walk", "fly"])
+def test_training_runs_and_reports_what_it_cannot_randomize(engine, task, tmp_path, caplog):
+    result = robo_rl.train(task, out=tmp_path, engine=engine, **TINY)
+    provenance = robo_rl.load_policy(result.policy).metadata.provenance
+    assert provenance["engine"] == engine and not any(row["faults"] for row in result.history)
+    assert "mass_scale" in provenance["drawn_ranges"]
+    if task == "walk":
+        left_out = engine == "pybullet"
+        assert ("cannot vary contact_stiffness and contact_damping" in caplog.text) == left_out
+        assert all(("contact_damping" in provenance[key]) != left_out for key in ("randomization", "drawn_ranges"))
+
+
+@pytest.mark.parametrize("engine", NOT_WARP)
+def test_slanted_joints_with_anchors_and_armature_move_as_on_the_native_engine(engine):
+    inertial = '<inertial mass="1.5" pos="0.05 -0.02 0.1" quat="0.8 0.1 -0.5 0.3" diaginertia="0.02 0.03 0.04"/>'
+    joint = 'axis="0.3 -0.5 0.8" pos="0.05 0.02 -0.1" ref="0.2" armature="0.03" damping="0.1" stiffness="1"'
+    place = 'pos="0.1 0.2 -0.1" quat="0.7 0.2 0.1 -0.4"'
+    tip = f'<body {place}>{inertial}<body {place}>{inertial}<joint name="b" type="slide" {joint}/></body></body>'
+    model = robot(f'<body><freejoint/>{inertial}<body {place}>{inertial}<joint name="a" {joint}/>{tip}</body></body>')
+    engines = [make_engine(name, model, 2, 0.1, 0.001) for name in (engine, "native")]
+    for each in engines:
+        each.base_pos[:, 2], each.base_ang_vel[:], each.control[:] = 5.0, torch.tensor([1, -2, 0.5]), 0.4
+        each.com_offset[1], each.mass_scale[1, 0], each.inertia_scale[1, 1] = 0.03, 1.5, 2.0
+        each.step()
+    for name in ("joint_pos", "base_pos", "base_quat"):
+        assert torch.allclose(*(getattr(each, name) for each in engines), atol=2e-3), name
+    assert (engines[0].joint_pos - torch.tensor(model.default_pos)).abs().min() > 0.01
+
+
+@pytest.mark.parametrize("engine", NOT_WARP)
+def test_what_it_cannot_simulate_is_refused_by_name(engine, cli, tmp_path):
+    tree = next(tree for tree in map(random_tree, range(20)) if len({j.link for j in tree.joints}) < len(tree.joints))
+    with pytest.raises(robo_rl.InputError, match="several joints on"):
+        make_engine(engine, tree, 1, 0.02)
+    code, _, errors = cli("train", "lift", "--engine", engine, "--out", tmp_path)
+    assert code == 2 and ("mujoco or warp" in errors or "needs MuJoCo 4.2" in errors)
+
+
+def test_each_warp_world_has_its_own_model_as_in_mujoco():
+    """Every randomized parameter is in play, with the box between the fingers in some of the worlds."""
+    tasks = [make_task("lift", engine=name, num_envs=6) for name in ("warp", "mujoco")]
+    policy = robo_rl.load_policy("lift-so101")
+    for task in tasks:
+        task.reset_ended()
+    ours, theirs = (task.engine for task in tasks)
+    state, touched, errors = policy.initial_state(6), 0, []
+    for _ in range(40):
+        outputs = policy.step({name: values.numpy() for name, values in tasks[1].world.sense().items()} | state)
+        state = {"state": outputs["next_state"]}
+        before = theirs.data.clone()
+        tasks[1].world.step(torch.from_numpy(outputs["joint_target"]))
+        ours.data.copy_(before)
+        ours.data[ours.rows["all_control"]] = theirs.data[theirs.rows["all_control"]]
+        ours.step()
+        errors.append(
+            torch.cat([ours.tool_pos - theirs.tool_pos, ours.object_pos - theirs.object_pos], 1).abs().amax(1)
+        )
+        touched += int((ours.finger_touch * theirs.finger_touch).all(1).sum())
+    assert touched > 30 and ours.object_pos[:, 2].median() > 0.05
+    assert torch.cat(errors).median() < 1e-4 and torch.cat(errors).quantile(0.95) < 3e-3
+    assert ours.tool_speed.tolist() == pytest.approx(theirs.tool_speed.tolist(), abs=0.02)
+
+
+def test_an_arm_trains_on_warp(tmp_path):
+    result = robo_rl.train("lift", out=tmp_path, engine="warp", **TINY | {"num_envs": 6})
+    assert robo_rl.load_policy(result.policy).metadata.provenance["engine"] == "warp"
+    assert not any(row["faults"] for row in result.history)
+
+
+@pytest.mark.parametrize("engine", [pytest.param("pybullet", marks=pytest.mark.long), "warp"])
+def test_check_prints_json_and_nothing_else(engine):
+    command = [*PROGRAM, "check", "walk-go2", "--engine", engine, "--trials", "1", "--json"]
+    report = json.loads(subprocess.run(command, capture_output=True).stdout)
+    assert report["engine"] == engine and report["metrics"]["falls"]["value"] == 0
+
+
+@pytest.mark.parametrize("engine", ["warp", "pybullet", "isaaclab"])
+def test_an_engine_that_is_missing_exits_2_with_its_command(engine, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(physics, "find_spec", lambda package: None)
+    for arguments in ["train", "walk", "--out", tmp_path], ["check", "walk-go2"]:
+        code, _, errors = cli(*arguments, "--engine", engine)
+        assert code == 2 and physics.ENGINES[engine].install in " ".join(errors.split())
+    assert engine in robo_rl.list()["missing"]
