@@ -1,6 +1,6 @@
 """From a robot's description file to a learned controller.
 
-The names in `__all__` and in `robo_rl.drivers.__all__` are the public API; all else may change.
+The names in `__all__`, here and in `drivers` and `envs`, are the public API; all else may change.
 They load on first use, so that importing the package, or reading a policy, does not import torch.
 """
 

@@ -122,6 +122,7 @@ def warp_stepper(robot: Robot, count: int, device: torch.device) -> Callable[[],
     step()
     with warp.ScopedCapture(str(device)) as capture:
         step()
+    capture.graph.arrays = parts  # it holds only their addresses
     return lambda: warp.capture_launch(capture.graph)
 
 

@@ -1,10 +1,13 @@
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import robo_rl
+from pretend_gpu import PretendGpu
 from robo_rl.cli.main import main
 from support import HOSTED_ENGINES, ON_GPU, OWN_ENGINES, ROOT, TINY
 
@@ -57,6 +60,20 @@ def program():
         return path
 
     return find
+
+
+@pytest.fixture(scope="session")
+def pretence(program, tmp_path_factory):
+    if sys.platform != "linux" or torch.cuda.is_available():
+        pytest.skip("NVRTC is for Linux, and a real GPU has 'make test-gpu'")
+    program("cc"), program("c++")
+    return PretendGpu(tmp_path_factory.mktemp("gpu"))
+
+
+@pytest.fixture
+def gpu(pretence):
+    with pretence.present():
+        yield pretence
 
 
 @pytest.fixture

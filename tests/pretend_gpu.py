@@ -39,7 +39,7 @@ def _named(device):
     return torch.device("cuda", device.index or 0) if device.type == "cuda" else device
 
 
-def _put(result, device):
+def put(result, device):
     for value in tree_leaves(result) if device != CPU else ():
         if isinstance(value, Tensor):
             value.untyped_storage().pretend_device = device
@@ -96,7 +96,7 @@ class Rules(TorchFunctionMode):
         if device != CPU:
             self._judge(name, arguments, leaves)
         result = function(*arguments, **named)
-        return _put(result.clone() if name == "as_tensor" and device != CPU else result, device)
+        return put(result.clone() if name == "as_tensor" and device != CPU else result, device)
 
     def _moved(self, name, arguments, named):
         source = arguments[0]
@@ -104,7 +104,7 @@ class Rules(TorchFunctionMode):
         device, dtype, *_ = (CPU, None) if name == "cpu" else torch._C._nn._parse_to(*arguments[1:], **named)
         device = like[0] if like else _named(device or device_of(source))
         self.waits += [name] * (device != device_of(source))
-        return _put(source.to(dtype or source.dtype, copy=device != device_of(source)), device)
+        return put(source.to(dtype or source.dtype, copy=device != device_of(source)), device)
 
     def _judge(self, name, arguments, leaves):
         strangers = [leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.dim() and device_of(leaf) == CPU]
@@ -170,6 +170,7 @@ class PretendGpu:
             return load(gpu, image)
 
         answers = {"is_available": True, "device_count": 2, "current_device": 0, "is_bf16_supported": True}
+        answers |= {"synchronize": None, "get_device_capability": (8, 9), "get_device_name": "a pretence"}
         answers["current_stream"] = SimpleNamespace(cuda_stream=STREAM)
         with pytest.MonkeyPatch.context() as patch, Rules() as self.rules:
             for name, answer in answers.items():

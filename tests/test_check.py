@@ -52,7 +52,7 @@ def test_untrained_policies_fail(cli, tmp_path):
     code, output, _ = cli("check", unguided, "--trials", 4)
     assert code == 1
     assert re.search("FAIL: .*speed_error, turn_error, foot_lift", output)
-    report = robo_rl.check(robo_rl.train("fly", out=tmp_path / "fly", **TINY).policy, trials=4)
+    report = robo_rl.check(robo_rl.train("fly", out=tmp_path / "fly", **TINY).policy, engine="native", trials=4)
     assert failures(report) == report.metrics.keys()
 
 
@@ -85,11 +85,21 @@ def test_joints_are_matched_by_name_and_rotors_by_place(tmp_path):
     assert reordered["speed_error"].value == pytest.approx(usual["speed_error"].value, abs=0.005)
     first = re.search(r'<motor name="front_right".*\n', CRAZYFLIE)[0]
     (tmp_path / "quad.xml").write_text(CRAZYFLIE.replace(first, "").replace("</actuator>", f"{first}</actuator>"))
-    assert robo_rl.check("fly-crazyflie", tmp_path / "quad.xml", trials=8).metrics["hover_error"].passed
+    assert (
+        robo_rl.check("fly-crazyflie", tmp_path / "quad.xml", engine="native", trials=8).metrics["hover_error"].passed
+    )
 
 
 def test_training_engine_is_flagged_as_no_evidence():
     assert "no independent evidence" in robo_rl.check("walk-go2", engine="native", trials=2).notes[0]
+
+
+def test_an_engine_with_the_same_solver_is_flagged_too(tmp_path):
+    def on_warp(metadata):
+        metadata["provenance"]["engine"] = "warp"
+
+    policy = rewritten(shipped_policies()["walk-go2"], tmp_path / "p.onnx", on_warp)
+    assert "whose solver mujoco shares" in robo_rl.check(policy, trials=1).notes[0]
 
 
 def test_names_stay_text_in_the_html_report(cli, tmp_path):

@@ -1,4 +1,4 @@
-"""The GPU's path without a GPU: NVRTC, the kernel's source on the host, a stand-in driver, and training on a pretence."""
+"""The GPU's path without a GPU: NVRTC, the kernel's source on the host, a stand-in driver, and a pretended device."""
 
 import ctypes
 import sys
@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map, tree_map_only
 
 import robo_rl
-from pretend_gpu import STREAM, PretendGpu
+from pretend_gpu import STREAM
 from robo_rl.errors import DeviceError
 from robo_rl.learn.ppo import PPO
 from robo_rl.physics.native import cuda
@@ -29,18 +29,6 @@ RUNS = {
     "some joints": ("walk", {"robot": "g1"}),
 }
 QUICK_RUNS = [pytest.param(name, marks=[pytest.mark.long] * (name == "some joints")) for name in RUNS]
-
-
-@pytest.fixture(scope="module")
-def pretence(program, tmp_path_factory):
-    program("cc"), program("c++")
-    return PretendGpu(tmp_path_factory.mktemp("gpu"))
-
-
-@pytest.fixture
-def gpu(pretence):
-    with pretence.present():
-        yield pretence
 
 
 def source_of(robot, ordered=True):
@@ -214,6 +202,12 @@ def test_a_gpu_that_fails_is_named_and_auto_goes_on_without_it(gpu, cli, tmp_pat
     assert cli("train", "fly", "--out", tmp_path, *flags(TINY))[0] == 0
     assert "training on the CPU" in caplog.text and cause in caplog.text
     assert robo_rl.load_policy(tmp_path).metadata.provenance["device"] == "cpu"
+
+
+def test_a_reward_that_is_written_for_the_cpu_keeps_auto_there(gpu, tmp_path, caplog):
+    term = robo_rl.Reward("up", lambda task: task.engine.body_up @ torch.tensor([0.0, 0, 1]), 1.0)
+    result = robo_rl.train("fly", out=tmp_path, rewards=[term], **TINY)
+    assert robo_rl.load_policy(result.policy).metadata.provenance["device"] == "cpu" and "two devices" in caplog.text
 
 
 def test_an_engine_without_a_gpu_form_stays_on_the_cpu(gpu, cli, tmp_path):

@@ -2,13 +2,15 @@
 
 import json
 import subprocess
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
 import robo_rl
-from robo_rl import physics
+from pretend_gpu import put
+from robo_rl import benchmark, physics
 from robo_rl.judge.simulation import Simulation, robot_for
 from support import HOSTED_ENGINES, PROGRAM, TINY, make_engine, make_task, random_tree, robot
 
@@ -92,10 +94,39 @@ def test_each_warp_world_has_its_own_model_as_in_mujoco():
     assert ours.tool_speed.tolist() == pytest.approx(theirs.tool_speed.tolist(), abs=0.02)
 
 
-def test_an_arm_trains_on_warp(tmp_path):
-    result = robo_rl.train("lift", out=tmp_path, engine="warp", **TINY | {"num_envs": 6})
-    assert robo_rl.load_policy(result.policy).metadata.provenance["engine"] == "warp"
-    assert not any(row["faults"] for row in result.history)
+@pytest.fixture
+def warp_on_the_pretended_gpu(gpu, monkeypatch):
+    """Warp itself stays on the CPU."""
+    import warp
+
+    from robo_rl.physics.warp_engine import WarpEngine
+
+    to_torch = warp.to_torch
+    monkeypatch.setattr(warp, "to_torch", lambda array: put(to_torch(array), torch.device("cuda:0")))
+    monkeypatch.setattr(warp, "Stream", lambda: None)
+    monkeypatch.setattr(WarpEngine, "_on_device", lambda engine: warp.ScopedDevice("cpu"))
+
+
+@pytest.mark.parametrize(
+    "task", ["lift", "walk", *(pytest.param(task, marks=pytest.mark.long) for task in ("reach", "push"))]
+)
+def test_a_gpu_trains_through_warp(warp_on_the_pretended_gpu, task, tmp_path):
+    settings = (
+        TINY | {"num_envs": 6, "ppo.iterations": 1} | ({"engine": "warp"} if task == "walk" else {"device": "cuda"})
+    )
+    result = robo_rl.train(task, out=tmp_path, **settings)
+    provenance = robo_rl.load_policy(result.policy).metadata.provenance
+    assert (provenance["engine"], provenance["device"], result.history[0]["faults"]) == ("warp", "cuda", 0)
+
+
+def test_the_gpus_benchmark_runs_to_its_table(gpu, cli, monkeypatch):
+    stepper = benchmark.warp_stepper
+    monkeypatch.setattr(benchmark, "warp_stepper", lambda model, count, _: stepper(model, count, torch.device("cpu")))
+    monkeypatch.setattr(benchmark, "GPU_SIZES", (4,))
+    monkeypatch.setattr(benchmark, "train", partial(robo_rl.train, **TINY))
+    monkeypatch.setattr(benchmark, "check", partial(robo_rl.check, engine="native", trials=1))
+    code, output, _ = cli("bench", "--device", "cuda", "--robot", "crazyflie", "--seconds", 0.01)
+    assert code == 0 and all(text in output for text in ("a pretence", "registers", "MuJoCo Warp", "s of training"))
 
 
 @pytest.mark.parametrize("engine", [pytest.param("pybullet", marks=pytest.mark.long), "warp"])

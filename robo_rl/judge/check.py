@@ -16,6 +16,7 @@ from robo_rl.judge.mcu import FLIGHTS, on_chip
 from robo_rl.judge.report import Report
 from robo_rl.judge.simulation import Simulation, robot_for
 from robo_rl.judge.table import TableSimulation, arm_task
+from robo_rl.physics import ENGINES
 from robo_rl.policy.runtime import load_policy
 from robo_rl.robots.load import read_options
 from robo_rl.robots.overlaps import excluded_pairs
@@ -107,8 +108,10 @@ def check(
     notes = watched.notes() if mcu else []
     if terrain is None and (trained := trained_ground(loaded)["terrain"]) not in ("flat", *GENERATED):
         notes.append(f"the policy trained on the height map {trained}. To judge it there, give that file as --terrain")
-    if loaded.metadata.provenance.get("engine") == engine:
+    if (trainer := str(loaded.metadata.provenance.get("engine"))) == engine:
         notes.append(f"the policy also trained on the {engine} engine, so this is no independent evidence")
+    elif trainer in ENGINES and ENGINES[trainer].is_mujoco and ENGINES[engine].is_mujoco:
+        notes.append(f"the policy trained on the {trainer} engine, whose solver {engine} shares: this is weak evidence")
     if not loaded.metadata.examples:
         notes.append("the file holds no examples, so damage to it cannot be detected")
     if model.feet and "self_contacts" not in metrics:

@@ -41,14 +41,24 @@ def placed(
         return on("cpu")
     try:
         built, fault = on(gpu), None
-    except (DeviceError, RuntimeError) as error:  # torch's own, such as for a GPU that is full or too old
+        _try_out(built[1])
+    except (DeviceError, RuntimeError, TypeError) as error:  # also torch's own: a GPU may be full, or too old
         built, fault = None, first_line(error)
     faults = [text for text in team.facts(fault) if text]
     if built and not faults:
         return built
     if team.leads:
-        logging.getLogger("robo_rl").warning("note: training on the CPU, as the GPU failed: %s", faults[0])
+        logging.getLogger("robo_rl").warning("note: training on the CPU, as it failed on the GPU: %s", faults[0])
     return on("cpu")
+
+
+@torch.no_grad()
+def _try_out(task: Task) -> None:
+    """A user's reward term or task may be written for the CPU alone."""
+    before = task.state_dict()
+    task.reset_ended()
+    task.step(task.action)
+    task.load_state_dict(before)
 
 
 def _gpu_suits(kind: type[Task], config: Config, robot: Robot) -> bool:

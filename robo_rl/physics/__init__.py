@@ -19,6 +19,7 @@ class Entry(NamedTuple):
     table: str | None = None  # likewise, of its form for an arm at a table
     package: str | None = None  # that it needs beyond ours
     install: str = ""
+    is_mujoco: bool = False  # in its solver and contact model
 
     @property
     def is_installed(self) -> bool:
@@ -31,6 +32,7 @@ ENGINES = {
         "mujoco_engine:MujocoEngine",
         "MuJoCo's batch API: slower, with self-collision and constraints",
         "mujoco_table:TableEngine",
+        is_mujoco=True,
     ),
     "warp": Entry(
         "warp_engine:WarpEngine",
@@ -38,6 +40,7 @@ ENGINES = {
         "warp_table:WarpTable",
         package="mujoco_warp",
         install="pip install mujoco-warp",
+        is_mujoco=True,
     ),
     "pybullet": Entry(
         "bullet_engine:BulletEngine",
@@ -50,6 +53,7 @@ ENGINES = {
         "Isaac Lab 3, on its Newton back end",
         package="isaaclab",
         install="make isaaclab, in a clone of robo-rl, and then use .venv-isaaclab/bin/robo-rl",
+        is_mujoco=True,
     ),
 }
 

@@ -105,7 +105,7 @@ class Engine(ABC):
         terrain: Terrain | None = None,
     ) -> None:
         """The physics step is the longest that divides `control_dt` and is within `physics_dt`, or the engine's own."""
-        if device.partition(":")[0] not in self.devices:
+        if device.startswith("cuda") and "cuda" not in self.devices:
             raise InputError(f"the {self.name} engine does not run on device '{device}'. Use --device cpu")
         self.robot, self.num_envs, self.device = robot, num_envs, usable_device(device)
         self.terrain = terrain

@@ -102,7 +102,10 @@ class WarpEngine(HostedEngine):
         self.view("gravity")[:] = self.gravity
         for name in PER_WORLD:
             if (values := twin.batch.expanded(name)) is not None and values.size:
-                self.view(name)[:] = torch.tensor(values, dtype=torch.float32).view_as(self.view(name))
+                self.view(name)[:] = torch.tensor(values, dtype=torch.float32).view(self.view(name).shape)
+        # All worlds share a contact's dimensions, so those that would have fewer get no friction in the others.
+        wanted = self.data.new_tensor(twin.batch.expand("geom_condim"))
+        self.view("geom_friction")[..., 1:] *= torch.stack([wanted > 3, wanted > 4], 2)
 
     def _write_state(self) -> None:
         for name, fields in zip(("qpos", "qvel"), self._coordinates(), strict=True):
