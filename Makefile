@@ -33,9 +33,10 @@ test-long: .venv/installed-dev
 	$(BIN)/pytest -m long
 
 # On a machine with an NVIDIA GPU. It needs no system package.
-test-gpu: .venv/installed-dev
+test-gpu: .venv/installed
 	$(BIN)/python -c "from robo_rl.physics.devices import usable_device; usable_device('cuda')"
-	$(BIN)/pytest -m gpu --numprocesses 4 --durations 5
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[warp,cameras]" pytest pytest-xdist
+	$(BIN)/pytest -m gpu --numprocesses 4 tests/test_gpu.py tests/test_engine_contract.py tests/test_terrain.py
 
 # About 10 minutes, on the CPU.
 test-isaaclab: .venv-isaaclab/installed

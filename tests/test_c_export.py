@@ -178,10 +178,10 @@ def test_without_a_cross_compiler_sizes_are_called_estimates(cli, tmp_path, monk
 def test_an_edited_firmware_file_is_kept_unless_asked(cli, tmp_path):
     command = "export", "fly-crazyflie", "--to", "crazyflie", "--out", tmp_path
     cli(*command)
-    (tmp_path / "oot-config").write_text("mine")
-    assert "oot-config differs" in cli(*command)[1] and (tmp_path / "oot-config").read_text() == "mine"
+    (tmp_path / "Kbuild").write_text("mine")
+    assert "Kbuild differs" in cli(*command)[1] and (tmp_path / "Kbuild").read_text() == "mine"
     cli(*command, "--overwrite")
-    assert "CONFIG_CONTROLLER_OOT=y" in (tmp_path / "oot-config").read_text()
+    assert "obj-y" in (tmp_path / "Kbuild").read_text()
 
 
 def with_rotors(path, **changed):

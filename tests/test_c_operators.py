@@ -146,10 +146,17 @@ def test_random_graphs(program, tmp_path, seed):
     assert_agrees(program, tmp_path, graph.policy(shared[2:]))
 
 
+def test_an_old_softmax_of_a_constant_keeps_its_meaning(program, tmp_path):
+    graph, values = Graph(), np.random.default_rng(0).normal(size=(1, *SHAPE))
+    assert_agrees(program, tmp_path, graph.policy([graph.Add("x", graph.Softmax(values, axis=1))], opset=11))
+
+
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
         (lambda g: g.Gather("x", g.Cast(g.Sigmoid("y"), to=TensorProto.INT64), axis=1), "Cast to int64"),
+        (lambda g: g.Cast(g.Div(g.Where(g.Less("x", "y"), 3, 5), 2), to=TensorProto.FLOAT), "Where on integers"),
+        (lambda g: g.ReduceSum(g.Slice("x", [0], [0], [2]), [2]), "ReduceSum on an empty"),
         (lambda g: g.LayerNormalization("x", np.ones(4), outputs=2)[1], "more than one output"),
         (lambda g: g.ReduceSum(g.Expand("x", [400_000, 1, 1]), [0]), "more than 4,000,000 values"),
     ],

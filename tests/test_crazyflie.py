@@ -115,6 +115,20 @@ def test_sticks_go_to_the_stock_controller(hovering):
     assert hovering.status[0] == "stock" and (hovering.commands == STOCK_COMMAND).all()
 
 
+def test_sticks_take_over_from_a_descent_and_a_position_does_not(hovering):
+    hovering.fly(0.55)
+    hovering.fly(0.05, held(ALOFT))
+    assert hovering.status[:2] == ("policy", "descending")
+    hovering.fly(0.02, held(ALOFT), STICKS)
+    assert hovering.status[0] == "stock"
+
+
+def test_an_export_keeps_the_choice_of_propellers(tmp_path):
+    (tmp_path / "oot-config").write_text("mine")
+    assert robo_rl.export("fly-crazyflie", to="crazyflie", out=tmp_path, overwrite=True)["files"]
+    assert (tmp_path / "oot-config").read_text() == "mine"
+
+
 def test_it_does_not_start_without_a_positioning_deck(craft_of):
     craft = craft_of()
     craft.variable("has_deck").value = False
@@ -136,6 +150,7 @@ def test_a_tumble_cuts_the_motors_until_the_setpoint_is_idle(hovering):
     hovering.data.qvel[3] = 40
     hovering.fly(0.02, held(ALOFT))
     assert hovering.status == ("none", "cut", "tumbled") and "tumbled" in hovering.console
+    hovering.firmware.controllerOutOfTreeInit()  # as a write to stabilizer.controller does
     hovering.exposed("enable").value = 0
     hovering.fly(0.1, held(ALOFT))
     assert not hovering.commands.any()

@@ -44,7 +44,7 @@ def test_nvrtc_compiles_it_for_each_architecture(architecture):
 
 def test_a_newer_gpu_gets_ptx_and_an_older_one_a_reason():
     source = source_of(flywheel())
-    assert b".entry run" in nvrtc().compile(source, 990).image
+    assert b".entry run" in (compiled := nvrtc().compile(source, 990)).image and compiled.usage() == {}
     with pytest.raises(DeviceError, match="too new for this GPU"):
         nvrtc().compile(source, 35)
 
@@ -208,6 +208,16 @@ def test_a_reward_that_is_written_for_the_cpu_keeps_auto_there(gpu, tmp_path, ca
     term = robo_rl.Reward("up", lambda task: task.engine.body_up @ torch.tensor([0.0, 0, 1]), 1.0)
     result = robo_rl.train("fly", out=tmp_path, rewards=[term], **TINY)
     assert robo_rl.load_policy(result.policy).metadata.provenance["device"] == "cpu" and "two devices" in caplog.text
+
+
+def test_a_reward_may_keep_a_tensor_on_the_task(gpu, tmp_path):
+    def upright(task):
+        if not hasattr(task, "axis"):
+            task.axis = task.command.new_tensor([0.0, 0, 1])
+        return task.engine.body_up @ task.axis
+
+    result = robo_rl.train("fly", out=tmp_path, rewards=[robo_rl.Reward("up", upright, 1.0)], **TINY)
+    assert robo_rl.load_policy(result.policy).metadata.provenance["device"] == "cuda"
 
 
 def test_an_engine_without_a_gpu_form_stays_on_the_cpu(gpu, cli, tmp_path):

@@ -37,6 +37,23 @@ def finished(process, code=0):
     return output
 
 
+def descendants(pid):
+    children = [
+        child for task in Path(f"/proc/{pid}/task").iterdir() for child in (task / "children").read_text().split()
+    ]
+    return [*children, *(below for child in children for below in descendants(child))]
+
+
+def kill_a_worker(process, run):
+    """The second one, once there is a checkpoint. Gives the output of the whole."""
+    while not (run / "checkpoint.safetensors").exists():
+        assert process.poll() is None, finished(process)
+        time.sleep(0.005)
+    second = next(pid for pid in descendants(process.pid) if b"\0RANK=1\0" in Path(f"/proc/{pid}/environ").read_bytes())
+    os.kill(int(second), signal.SIGKILL)
+    return finished(process)
+
+
 def assert_in_step(folder):
     """What the second worker had is in the checkpoint too."""
     state = RunFolder(folder).load().state
@@ -65,14 +82,7 @@ def test_workers_share_all_that_is_learned_and_one_writes(team_run):
 
 def test_a_killed_worker_costs_nothing_but_time(team_run, tmp_path):
     process = two_workers("walk", "--out", tmp_path, *flags(SETTINGS), restarts=1)
-    while not (tmp_path / "checkpoint.safetensors").exists():
-        assert process.poll() is None, finished(process)
-        time.sleep(0.005)
-    workers = [
-        pid for task in Path(f"/proc/{process.pid}/task").iterdir() for pid in (task / "children").read_text().split()
-    ]
-    os.kill(int(workers[-1]), signal.SIGKILL)
-    assert finished(process).count("training walk on") == 2
+    assert kill_a_worker(process, tmp_path).count("training walk on") == 2
     assert (tmp_path / "policy.onnx").read_bytes() == (team_run / "policy.onnx").read_bytes()
 
 
@@ -90,19 +100,25 @@ def test_one_process_goes_on_with_what_two_learned(team_run, tmp_path):
     assert len(robo_rl.train("walk", out=tmp_path, resume=True, **{"ppo.iterations": 13}).history) == 13
 
 
+def two_machines(folder, *arguments):
+    """Each is a network namespace, and a cable joins them. They work in `folder`'s 0 and 1."""
+    command = [ROOT / "tests" / "two_machines", *TORCHRUN, "--max-restarts=1", "-m", "robo_rl", "train", *arguments]
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen([*command, "--out", "run"], cwd=folder, **output)
+
+
 def test_two_machines_that_share_no_folder(program, tmp_path):
-    """Each is a network namespace, and a cable joins them. The second sees an empty folder of its own."""
     program("ip")
-    command = [ROOT / "tests" / "two_machines", *TORCHRUN, "-m", "robo_rl", "train", "fly", "--out", "run"]
     robo_rl.train("fly", out=tmp_path / "0" / "run", stop_after=1, **TINY)
-    finished(subprocess.Popen([*command, "--resume"], cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT))
+    finished(two_machines(tmp_path, "fly", "--resume"))
     assert assert_in_step(tmp_path / "0" / "run")["iteration"] == 3
     assert not [*(tmp_path / "1").iterdir()]
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("task", ["walk", "fly"])
-def test_two_workers_meet_the_bar(task, tmp_path):
-    finished(two_workers(task, "--out", tmp_path, "--seed", 1))
-    assert_in_step(tmp_path)
-    assert (report := robo_rl.check(tmp_path)).passed, report.rows()
+def test_two_machines_meet_the_bar_though_a_worker_is_killed(task, tmp_path):
+    process, run = two_machines(tmp_path, task, "--threads", "1"), tmp_path / "0" / "run"
+    assert kill_a_worker(process, run).count(f"training {task} on") == 2
+    assert_in_step(run)
+    assert (report := robo_rl.check(run)).passed, report.rows()

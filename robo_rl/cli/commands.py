@@ -94,7 +94,8 @@ def bench(options: argparse.Namespace) -> int:
 
 def _show_gpu_bench(found: dict[str, Any]) -> None:
     show(f"{found['robot']} on {found['gpu']}, {found['physics_dt'] * 1e3:g} ms steps")
-    show("kernel: {registers} registers; {spill_stores} bytes of spill stores".format(**found["kernel"]))
+    if found["kernel"]:
+        show("kernel: {registers} registers; {spill_stores} bytes of spill stores".format(**found["kernel"]))
     rows = [
         (size, f"{r['native']:,.0f}", f"{r['warp']:,.0f}", f"{r['ratio']:.1f}")
         for size, r in found["by_robots"].items()

@@ -21,6 +21,7 @@ TEMPLATES = {  # each target's files from hardware/firmware
     "stm32f405": ("core/*", "stm32f405/*"),
     "crazyflie": ("core/flight.*", "crazyflie/*"),
 }
+USERS_SETTINGS = "oot-config"  # never replaced: it names the propellers
 CRAZYFLIE_MOTORS = {"front_right": -1, "rear_right": 1, "rear_left": -1, "front_left": 1}  # M1 to M4, with spins
 CRAZYFLIE_THRUST = (0.09, 0.25)  # N: the top thrust of a motor, with a margin around all builds
 CRAZYFLIE_LOOP_HZ = 1000
@@ -61,6 +62,8 @@ def export(
         footprint.require_fit(needs, source.program.weights, chip, target)
     paths = {name: output_file(Path(out) / name) for name in generated | templates(to)}
     for name, text in (generated | templates(to)).items():
+        if name == USERS_SETTINGS and paths[name].exists():
+            continue
         if name in generated or overwrite or not paths[name].exists():
             write_atomically(paths[name], text)
         elif paths[name].read_bytes() != text.encode():

@@ -93,7 +93,13 @@ def _with_biases(graph: onnx.GraphProto, uses: Counter[str]) -> list[onnx.NodePr
 
 def _results(program: Program, node: onnx.NodeProto, inputs: Sequence[Any], opset: int) -> Sequence[Value]:
     kind, changing = node.op_type, [isinstance(value, Formula) for value in inputs]
-    if not any(changing):
+    if (
+        kind == "Where"
+        and changing[0]
+        and any(getattr(value, "dtype", np.dtype(float)).kind in "iu" for value in inputs)
+    ):
+        raise UnsupportedUse("on integers")  # the only way to one that changes, and the C would treat it as a float
+    if not any(changing) and not (kind == "Softmax" and opset < 13):  # ONNX's evaluator knows only the later Softmax
         if kind == "MatMul" and len(inputs) == 3:
             return [np.asarray(inputs[0] @ inputs[1] + inputs[2])]
         return _evaluated(node, inputs, opset)

@@ -126,6 +126,8 @@ def _length(program: Program, value: Value, axes: Sequence[int]) -> Formula:
 
 def _reduction(how: Callable[[Program, Value, Sequence[int]], Formula] | tuple[float, str], call: Call) -> Value:
     value, given = call.inputs[0], call.optional(1, "axes")
+    if not value.size:
+        raise UnsupportedUse("on an empty tensor")
     if isinstance(given, Formula):
         raise UnsupportedUse("with axes that change from step to step")
     axes = [] if given is None else [int(axis) % len(value.shape) for axis in given]

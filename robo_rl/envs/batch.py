@@ -70,6 +70,7 @@ class Batch:
         if not 0 <= level <= 1:
             raise InputError(f"the level must be from 0 to 1, not {level}")
         self.task.level = float(level)
+        self.task.publish_level()
 
     @torch.no_grad()
     def _restart(self, seed: int | None) -> Tensor:

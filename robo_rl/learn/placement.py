@@ -11,6 +11,7 @@ from robo_rl.config import Config
 from robo_rl.errors import DeviceError, InputError, first_line
 from robo_rl.learn.team import Team
 from robo_rl.physics import engine_class
+from robo_rl.physics.devices import usable_device
 from robo_rl.robots.description import Robot
 from robo_rl.tasks.task import Reward, Task
 
@@ -25,6 +26,8 @@ def placed(
     def on(device: str) -> tuple[Config, Task]:
         grows = may_grow and device.startswith("cuda")
         whole = replace(config, num_envs=config.num_envs * GPU_BATCH * team.size) if grows else config
+        if team.size > 1 and device.startswith("cuda"):
+            torch.cuda.set_device(usable_device(device))  # NCCL works on the current one
         share = math.ceil(whole.num_envs / team.size)
         return whole, kind(
             replace(whole, device=device, num_envs=share, seed=team.own_seed(whole.seed)), robot, rewards
@@ -58,7 +61,7 @@ def _try_out(task: Task) -> None:
     before = task.state_dict()
     task.reset_ended()
     task.step(task.action)
-    task.load_state_dict(before)
+    task.load_state_dict(task.state_dict() | before)  # a term may have put something of its own on the task
 
 
 def _gpu_suits(kind: type[Task], config: Config, robot: Robot) -> bool:

@@ -47,7 +47,7 @@ def uses_bf16(precision: str, device: torch.device) -> bool:
     if precision != "auto":
         return precision == "bf16"
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported()
+        return torch.cuda.get_device_capability(device)[0] >= 8  # older ones only emulate it
     return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
 
 

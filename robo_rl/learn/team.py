@@ -121,12 +121,9 @@ def joined(wanted: bool) -> Iterator[Team]:
         yield ALONE
         return
     team = Team(rank_under_torchrun(), size)
-    has_gpu = torch.cuda.is_available() and team.local_rank < torch.cuda.device_count()
-    if has_gpu:
-        torch.cuda.set_device(team.local_rank)
     with _noticing_loss():
         store = _fresh(next(dist.rendezvous("env://", timeout=PATIENCE))[0], team)
-        backend = "cpu:gloo,cuda:nccl" if has_gpu else "gloo"
+        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() and dist.is_nccl_available() else "gloo"
         dist.init_process_group(backend, store=store, rank=team.rank, world_size=size, timeout=PATIENCE)
     try:
         yield team

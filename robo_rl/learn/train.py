@@ -81,7 +81,8 @@ def train(
 
     with joined(distributed) as team, ExitStack() as stack:
         # After a worker's death torchrun gives all of them the same command again.
-        resume = resume or (team.size > 1 and team.any(team.leads and folder.was_cut_short(job))[0])
+        restarts = not resume and team.size > 1 and team.any(team.leads and folder.was_cut_short(job))[0]
+        resume = resume or restarts
         if team.leads and not resume:
             folder.require_unused()
         earlier = _shared(folder, team) if resume else _shared(RunFolder(from_run), team) if from_run else None
@@ -95,7 +96,7 @@ def train(
             session.resume(earlier) if resume else session.fine_tune(earlier)
         if team.leads:
             stack.enter_context(folder.claimed())
-            if not resume:
+            if not resume or (restarts and not folder.was_cut_short(job)):
                 folder.require_unused()  # another training may have been quicker
         interrupted = stack.enter_context(deferred_interrupts())
         if on_start:

@@ -39,7 +39,7 @@ class Controller(nn.Module, ABC):
     command: tuple[CommandField, ...]
     state_size: int
     action_size: int
-    action_limit = 8.0  # beyond which an action does no more
+    action_limit = 8.0  # no useful action is larger
     scan_points: Array | None = None  # of its `height_scan`, if it takes one
 
     @abstractmethod
@@ -209,13 +209,16 @@ class Task(Stateful, ABC):
         """Called after each iteration with the share of training done and that iteration's metrics."""
         self.level = max(self.level, min(1.0, progress / 0.4))
 
+    def publish_level(self) -> None:
+        self._scratch["level"].fill_(self.level)
+
     def zeros(self, width: int) -> Tensor:
         return columns(self.num_envs, width, self.device)
 
     def reset_ended(self) -> Tensor:
         """Starts a new episode wherever none is running. Returns every environment's observation."""
         ids = (~self.running).nonzero()[:, 0]
-        self._scratch["level"].fill_(self.level)
+        self.publish_level()
         if len(ids):
             if self.episodes:
                 self.world.chosen = self.episodes.turn_over(ids)

@@ -13,3 +13,6 @@ endif
 
 .DEFAULT_GOAL := all
 include $(CRAZYFLIE_BASE)/tools/make/oot.mk
+
+# By itself it would flash whatever was built last.
+cload: all

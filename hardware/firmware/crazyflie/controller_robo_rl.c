@@ -54,13 +54,11 @@ static bool firmwareTakesForces(void)
 
 void controllerOutOfTreeInit(void)
 {
-    /* This runs again whenever stabilizer.controller comes back to us, maybe in flight. */
-    if (!isInit) flight_init(&core);
-    flight_disarm(&core);
+    /* This runs again at each write to stabilizer.controller, which must neither end a cut nor disturb a flight. */
+    if (isInit) return;
+    flight_init(&core);
     controllerPidInit();
-    pilot = isInit ? PILOT_STOCK : PILOT_NONE;
     isInit = true;
-    isStockRunning = false;
 }
 
 bool controllerOutOfTreeTest(void)
@@ -112,7 +110,9 @@ static pilot_t tick(const setpoint_t *setpoint, const sensorData_t *sensors, con
     const bool isStale = commanderGetInactivityTime() >= STALE_MS;
     const flight_estimate estimate = toEstimate(sensors, state);
     if (core.mode == FLIGHT_CUT) return PILOT_NONE;
-    if (enable && pilot == PILOT_POLICY && (isStale || core.mode == FLIGHT_DESCENDING)) {
+    /* Sticks end a descent. The supervisor's levelling setpoint keeps the height's mode, and so does not. */
+    const bool goesOnDescending = core.mode == FLIGHT_DESCENDING && setpoint->mode.z == modeAbs;
+    if (enable && pilot == PILOT_POLICY && (isStale || goesOnDescending)) {
         flight_descend(&core, FLIGHT_NO_SETPOINT);
     } else if (enable && isStale) {
         return (pilot_t)pilot;

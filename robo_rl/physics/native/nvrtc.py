@@ -33,6 +33,8 @@ class Compiled(NamedTuple):
 
     def usage(self) -> dict[str, int]:
         """As `ptxas` reports it: registers per thread, and bytes of the spills in each function's code, added up."""
+        if "registers" not in self.log:  # PTX has not met ptxas yet
+            return {}
         found = {name: re.findall(rf"(\d+) (?:bytes )?{name}", self.log) for name in ("spill stores", "spill loads")}
         registers = max(map(int, re.findall(r"Used (\d+) registers", self.log)))
         return {"registers": registers} | {name.replace(" ", "_"): sum(map(int, found[name])) for name in found}
@@ -49,6 +51,8 @@ class Nvrtc:
         self._call("nvrtcGetNumSupportedArchs", byref(count))
         self._call("nvrtcGetSupportedArchs", architectures := (c_int * count.value)())
         self.version, self.architectures = f"{major.value}.{minor.value}", list(architectures)
+        # We cache kernels ourselves, and one from its own cache would come without the report of ptxas.
+        self._options = OPTIONS + ("--no-cache",) * ((major.value, minor.value) >= (12, 9))
         # It looks for this by name alone, which finds nothing in a Python package's folder.
         if (builtins := Path(path).with_name(f"libnvrtc-builtins.so.{self.version}")).is_file():
             ctypes.CDLL(str(builtins))
@@ -59,7 +63,7 @@ class Nvrtc:
         if not usable:
             raise DeviceError(f"NVRTC {self.version} is too new for this GPU. Install a torch built for an older CUDA")
         target, part = ("sm", "CUBIN") if architecture in usable else ("compute", "PTX")
-        options = [option.encode() for option in (f"--gpu-architecture={target}_{max(usable)}", *OPTIONS)]
+        options = [option.encode() for option in (f"--gpu-architecture={target}_{max(usable)}", *self._options)]
         program = c_void_p()
         self._call("nvrtcCreateProgram", byref(program), source.encode(), b"robot.cu", 0, None, None)
         try:
