@@ -55,10 +55,10 @@ bench: .venv/installed
 bench-kernel: .venv/installed-dev
 	$(BIN)/python benchmarks/cuda_registers.py
 
-# About half an hour.
+# Over half an hour. A policy that fails a limit does not stop it.
 bench-engines: .venv/installed-dev .venv-isaaclab/installed
 	for engine in native mujoco warp pybullet; do $(BIN)/robo-rl check walk-go2 --engine $$engine; done; \
-		.venv-isaaclab/bin/robo-rl check walk-go2 --engine isaaclab
+		.venv-isaaclab/bin/robo-rl check walk-go2 --engine isaaclab || [ $$? = 1 ]
 
 # About half an hour, on an idle machine that permits real-time priority.
 bench-deploy: export PYTHONPATH = $(CURDIR)/tests:$(CURDIR)/tests/dds:$(CURDIR)/ros2_ws/src/robo_rl_ros
