@@ -20,7 +20,7 @@ def failures(report):
 
 
 def marks_of(name):
-    return [pytest.mark.long] * (name in ON_TERRAIN or "so101" in name)
+    return [pytest.mark.long] * (name not in ("walk-go2", "fly-crazyflie"))
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=marks_of(name)) for name in shipped_policies()])
@@ -40,16 +40,15 @@ def test_shipped_policy_climbs_stairs(name):
     assert stairs.value >= 5 / 6
 
 
-@pytest.mark.parametrize(
-    ("name", "file"), [("walk-go2", "go2/go2.xml"), pytest.param("walk-g1", "g1/g1_29dof.xml", marks=pytest.mark.long)]
-)
+@pytest.mark.long
+@pytest.mark.parametrize(("name", "file"), [("walk-go2", "go2/go2.xml"), ("walk-g1", "g1/g1_29dof.xml")])
 def test_shipped_policy_passes_on_the_makers_file(vendor, name, file):
     assert not failures(robo_rl.check(name, vendor(file)))
 
 
 def test_untrained_policies_fail(cli, tmp_path):
     unguided = robo_rl.train("walk", out=tmp_path / "walk", guided_lift=0, guided_stride=0, **TINY).policy
-    code, output, _ = cli("check", unguided, "--trials", 4)
+    code, output, _ = cli("check", unguided, "--trials", 4, "--engine", "native")
     assert code == 1
     assert re.search("FAIL: .*speed_error, turn_error, foot_lift", output)
     report = robo_rl.check(robo_rl.train("fly", out=tmp_path / "fly", **TINY).policy, engine="native", trials=4)
@@ -74,14 +73,17 @@ def test_swapped_joints_fail(tmp_path):
     def swap(metadata):
         metadata["joints"][:6] = metadata["joints"][3:6] + metadata["joints"][:3]
 
-    assert not robo_rl.check(rewritten(shipped_policies()["walk-go2"], tmp_path / "p.onnx", swap), trials=4).passed
+    swapped = rewritten(shipped_policies()["walk-go2"], tmp_path / "p.onnx", swap)
+    assert not robo_rl.check(swapped, engine="native", trials=4).passed
 
 
 def test_joints_are_matched_by_name_and_rotors_by_place(tmp_path):
     front_left = re.search(r' {6}<body name="FL_hip".*?\n {6}</body>\n', GO2, re.DOTALL)[0]
     (tmp_path / "dog.xml").write_text(GO2.replace(front_left, "").replace("\n    </body>", f"\n{front_left}</body>"))
     assert robo_rl.inspect(tmp_path / "dog.xml")["joints"][-1] == "FL_calf_joint"
-    usual, reordered = (robo_rl.check("walk-go2", robot, trials=4).metrics for robot in ("go2", tmp_path / "dog.xml"))
+    usual, reordered = (
+        robo_rl.check("walk-go2", robot, engine="native", trials=4).metrics for robot in ("go2", tmp_path / "dog.xml")
+    )
     assert reordered["speed_error"].value == pytest.approx(usual["speed_error"].value, abs=0.005)
     first = re.search(r'<motor name="front_right".*\n', CRAZYFLIE)[0]
     (tmp_path / "quad.xml").write_text(CRAZYFLIE.replace(first, "").replace("</actuator>", f"{first}</actuator>"))

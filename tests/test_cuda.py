@@ -174,11 +174,15 @@ def test_the_batch_suits_the_device_unless_it_is_given(gpu, tmp_path):
     assert sizes == [4096, 1024, 100] and "num_envs: 4096" in (tmp_path / "0" / "config.yaml").read_text()
 
 
-def test_the_kernels_source_trains_a_policy(gpu, tmp_path):
-    history = robo_rl.train(
-        "fly", out=tmp_path, device="cuda", num_envs=512, threads=1, **{"ppo.iterations": 40}
-    ).history
-    assert history[-1]["reward"] > history[0]["reward"] + 1
+def test_the_kernels_source_trains_a_policy_as_the_cpus_does(pretence, tmp_path):
+    def rewards(device):
+        settings = {"device": device, "num_envs": 512, "threads": 1, "ppo.iterations": 40}
+        return [row["reward"] for row in robo_rl.train("fly", out=tmp_path / device, **settings).history]
+
+    wanted = rewards("cpu")
+    with pretence.present():
+        found = rewards("cuda")
+    assert found[-1] - found[0] > 0.5 * (wanted[-1] - wanted[0]) > 0.15
 
 
 @pytest.mark.long

@@ -129,7 +129,8 @@ def test_the_gpus_benchmark_runs_to_its_table(gpu, cli, monkeypatch):
     assert code == 0 and all(text in output for text in ("a pretence", "registers", "MuJoCo Warp", "s of training"))
 
 
-@pytest.mark.parametrize("engine", [pytest.param("pybullet", marks=pytest.mark.long), "warp"])
+@pytest.mark.long
+@pytest.mark.parametrize("engine", ["pybullet", "warp"])
 def test_check_prints_json_and_nothing_else(engine):
     command = [*PROGRAM, "check", "walk-go2", "--engine", engine, "--trials", "1", "--json"]
     report = json.loads(subprocess.run(command, capture_output=True).stdout)

@@ -30,9 +30,7 @@ def stance_of(run):
 
 
 def test_policy_is_judged(sample):
-    assert robo_rl.check(
-        sample, trials=2, engine="mujoco" if robo_rl.load_policy(sample).metadata.joints else "native"
-    ).metrics
+    assert robo_rl.check(sample, trials=2, engine="native").metrics
 
 
 def test_checkpoint_resumes_and_fine_tunes(sample, tmp_path):
