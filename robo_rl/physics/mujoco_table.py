@@ -60,7 +60,7 @@ class TableEngine(TableFields, MujocoEngine):
     def _measure(self, sound: np.ndarray) -> None:
         with suppress(mujoco.batch.SimulationError):
             self.batch.forward(sound)
-        self._store_readings(*map(torch.from_numpy, (self.batch.sensordata, self.batch.site_xpos[:, self._site])))
+        self._store_readings(*map(torch.tensor, (self.batch.sensordata, self.batch.site_xpos[:, self._site])))
 
     def _apply_parameters(self) -> None:
         super()._apply_parameters()
