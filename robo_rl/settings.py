@@ -15,7 +15,7 @@ from robo_rl.files import read_text
 Range = tuple[float, float]
 C = TypeVar("C")
 MAX_MEGABYTES = 1
-MAX_NESTING = 20
+MAX_NESTING, MAX_VALUES = 20, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -155,20 +155,57 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def read_yaml(path: Path, kind: str) -> dict[str, Any]:
-    """A YAML (or JSON) mapping, with plain values only."""
+class _ForeignLoader(_Loader):
+    """Other programs dump Python objects. A tuple is read as a list, a name as text, and the rest as its arguments."""
+
+    def construct_plain(self, tag: str, node: yaml.Node) -> Any:
+        if isinstance(node, yaml.MappingNode):
+            return self.construct_mapping(node, deep=True)
+        if isinstance(node, yaml.SequenceNode):
+            return (
+                None if tag.endswith("builtins.slice") and _is_all(node) else self.construct_sequence(node, deep=True)
+            )
+        return tag.removeprefix("name:") if tag.startswith("name:") else node.value
+
+
+def _is_all(bounds: yaml.SequenceNode) -> bool:
+    return all(bound.tag.endswith(":null") for bound in bounds.value)
+
+
+_ForeignLoader.add_multi_constructor("tag:yaml.org,2002:python/", _ForeignLoader.construct_plain)
+
+
+def _require_bounded(text: str, takes_aliases: bool) -> None:
+    """Aliases can blow a small file up without bound, so each counts as all that it stands for."""
+    count, sizes = 0, dict[str | None, int]()
+    begun: list[tuple[str | None, int]] = []
+    for event in yaml.parse(text, yaml.SafeLoader):
+        count += 1
+        if isinstance(event, yaml.AliasEvent):
+            if not takes_aliases:
+                raise yaml.YAMLError(f"aliases (*{event.anchor}) are not read, so write the value out")
+            count += sizes.get(event.anchor, MAX_VALUES)
+        elif isinstance(event, yaml.ScalarEvent):
+            sizes[event.anchor] = 1 + len(event.value) // 100
+        elif isinstance(event, yaml.CollectionStartEvent):
+            begun.append((event.anchor, count))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = begun.pop()
+            sizes[anchor] = count - start
+        if len(begun) > MAX_NESTING:
+            raise yaml.YAMLError(f"it nests deeper than {MAX_NESTING} levels")
+        if count > MAX_VALUES:
+            raise yaml.YAMLError(f"it stands for over {MAX_VALUES:,} values, or an alias has no whole anchor")
+
+
+def read_yaml(path: Path, kind: str, hint: str = "lines such as 'seed: 1'", foreign: bool = False) -> dict[str, Any]:
+    """A YAML (or JSON) mapping, with plain values only. A `foreign` one may have aliases and Python's tags."""
     text = read_text(path, kind, MAX_MEGABYTES).expandtabs(2).replace("\xa0", " ")
     try:
-        depth = 0
-        for event in yaml.parse(text, yaml.SafeLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_NESTING:
-                raise yaml.YAMLError(f"it nests deeper than {MAX_NESTING} levels")
-            if isinstance(event, yaml.AliasEvent):  # they can blow a small file up without bound
-                raise yaml.YAMLError(f"aliases (*{event.anchor}) are not read, so write the value out")
-        content = yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError) as error:
+        _require_bounded(text, takes_aliases=foreign)
+        content = yaml.load(text, _ForeignLoader if foreign else _Loader)
+    except (yaml.YAMLError, ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise InputError(f"{kind} {path} is not valid YAML. Correct this: {first_line(error)}") from None
     if not isinstance(content, dict):
-        raise InputError(f"{kind} {path} holds no settings. Write lines such as 'seed: 1'")
+        raise InputError(f"{kind} {path} holds no settings. Write {hint}")
     return content

@@ -25,7 +25,8 @@ def check(options: argparse.Namespace) -> int:
             if int(100 * share) > bar.tasks[job].completed:
                 bar.update(job, completed=int(100 * share), refresh=True)
 
-        trial_settings = {name: getattr(options, name) for name in ("engine", "seed", "trials", "report", "mcu")}
+        plain = ("engine", "seed", "trials", "report", "mcu", "threshold", "requirements", "full", "harden")
+        trial_settings = {name: getattr(options, name) for name in plain}
         trial_settings |= flags.ground(options) | flags.reading(options)
         pairs = (text.partition("=") for text in options.randomize)
         trial_settings["randomize"] = {name: values.split(",") for name, _, values in pairs}
@@ -34,7 +35,11 @@ def check(options: argparse.Namespace) -> int:
         show_json(report.as_dict())
     else:
         show(report.heading)
-        show_table(report.COLUMNS, report.rows())
+        for table in report.tables():
+            show(f"{table.title}:")
+            show_table(table.columns, table.rows)
+        if options.harden and report.worst_combination:
+            show(f"Wrote {options.harden}. Harden the policy: robo-rl train {report.task} --from RUN --config FILE")
         for note in report.notes:
             show(f"note: {note}")
         show(report.verdict)

@@ -56,6 +56,16 @@ def build_parser(arguments: Sequence[str]) -> Parser:
         flags.add_ground(sub)
         flags.add_reading(sub)
     check.add_argument("--report", metavar="FILE", help="also write the result to this .json or .html file")
+    check.add_argument(
+        "--threshold",
+        type=float,
+        default=0.9,
+        metavar="X",
+        help="the success rate that each 95%% interval must lie above (default: %(default)s)",
+    )
+    check.add_argument("--requirements", metavar="FILE", help="YAML with your own, such as 'level: always tilt < 0.3'")
+    check.add_argument("--full", action="store_true", help="also find the margins and their worst combination")
+    check.add_argument("--harden", metavar="FILE", help="--full, and write a config that trains on that combination")
     check.add_argument("--seed", type=int, default=0, metavar="N", help="of the trials (default: 0)")
     check.add_argument(
         "--trials", type=int, metavar="N", help="per scenario (default: 50 for walk, 500 for fly, 200 for an arm)"
@@ -68,7 +78,7 @@ def build_parser(arguments: Sequence[str]) -> Parser:
         help="change one of an arm's ranges, such as grip_torque=0.3",
     )
     check.add_argument(
-        "--mcu", action="store_true", help="run the policy's C in an emulated STM32F405, which flies 20 trials"
+        "--mcu", action="store_true", help="run the policy's C in an emulated STM32F405, which flies 36 trials"
     )
     play.add_argument("--video", metavar="FILE", help="record a scripted tour to .mp4, .gif, or .png for a film strip")
     play.add_argument(

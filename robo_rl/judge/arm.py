@@ -4,11 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 
+from robo_rl.judge import strain
+from robo_rl.judge.proving_ground import ProvingGround
+from robo_rl.judge.recording import Recording, Scenario, ticker
 from robo_rl.judge.report import Metric
+from robo_rl.judge.signals import OF_JOINTS, Signal, length
 from robo_rl.judge.table import TableSimulation
-from robo_rl.robots.description import GRAVITY
+from robo_rl.robots.description import GRAVITY, Array
 from robo_rl.tasks.arms.workcell import LENGTH
 
 TRIALS = 200
@@ -20,23 +23,78 @@ RULES = {
     "push": (35.0, 0.9, "within 2 cm and 15 degrees for the last second of"),
 }
 CAMERA_SHARE = 0.8
+SCENARIOS = ("randomized",)
+RECORDED = ("tool_pos", "tool_speed", "table_force", "self_touch", "object_pos", "object_quat", "object_size")
 
 
-def judge(simulation: TableSimulation, on_progress: Callable[[float], None]) -> dict[str, Metric]:
+def signals(task: str) -> dict[str, Signal]:
+    def distance(scenario: Scenario) -> Array:
+        if task == "reach":
+            return length(scenario.run["tool_pos"] - scenario.command(*"xyz"))
+        return length(scenario.run["object_pos"][..., :2] - scenario.command(*"xy"))
+
+    own = {
+        "tool_speed": Signal("m/s", lambda scenario: scenario.run["tool_speed"]),
+        "tool_height": Signal("m", lambda scenario: scenario.run["tool_pos"][..., 2]),
+        "table_force": Signal("N", lambda scenario: scenario.run["table_force"]),
+    }
+    if task == "lift":
+        return {"object_height": Signal("m", lambda scenario: scenario.run["object_pos"][..., 2])} | own | OF_JOINTS
+    return {"distance": Signal("m", distance)} | own | OF_JOINTS
+
+
+def factors(ground: ProvingGround) -> list[strain.Factor]:
+    task = ground.policy.metadata.task
+    frictions = {
+        "lift": strain.Factor("friction", "of the fingers", {"finger_friction": 1.0}, 1.0, (0.7, 0.5, 0.3, 0.2, 0.1)),
+        "push": strain.Factor("friction", "of the table", {"friction": 1.0}, 0.6, (0.9, 1.2, 1.5, 2.0, 3.0)),
+    }
+    sees_object = "object_pos" in ground.policy.inputs
+    return [
+        strain.delay(0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.6),
+        strain.mass(1.15, 1.3, 1.5, 2.0, 2.5, 3.0, 4.0),
+        *([frictions[task]] if task in frictions else []),
+        strain.motors("motor_strength", 0.9, 0.75, 0.6, 0.5, 0.4, 0.3, 0.2),
+        strain.noise(
+            joint_pos_noise=0.001, **{"object_noise": 0.002, "object_turn_noise": 0.04} if sees_object else {}
+        ),
+    ]
+
+
+def _held(run: dict[str, Array], simulation: TableSimulation) -> Any:
+    window = simulation.ticks(HOLD_SECONDS) + 1
+    return np.lib.stride_tricks.sliding_window_view(run["achieved"], window, axis=0).all(2)
+
+
+def strained_trial(
+    simulation: TableSimulation, rng: np.random.Generator, on_progress: Callable[[float], None] = lambda share: None
+) -> Scenario:
     """From any safe pose, under the simulation's conditions."""
-    (seconds, share, meaning), engine = RULES[simulation.task.name], simulation.world.engine
+    seconds, _, meaning = RULES[simulation.task.name]
     seconds = round(seconds * max(round(simulation.cell.hand.length / LENGTH, 1), 1))
     simulation.scatter(simulation.cell.safe_poses(simulation.count, simulation.world.generator))
     simulation.start()
-    ticks, hold = simulation.ticks(seconds), simulation.ticks(HOLD_SECONDS)
-    rows: list[Any] = []
-    for tick in range(ticks):
-        simulation.step()
-        rows.append(torch.stack([simulation.achieved(), engine.tool_speed, engine.table_force, engine.self_touch]))
-        on_progress(tick / ticks)
-    achieved, speed, force, touches = torch.stack(rows, 1).numpy()
-    held: Any = np.lib.stride_tricks.sliding_window_view(achieved, hold + 1, axis=0).all(2)
+    recording = Recording(simulation, RECORDED, ticker(seconds, on_progress))
+    for _ in range(simulation.ticks(seconds)):
+        recording.run(simulation.dt)
+        recording.add(achieved=simulation.achieved().numpy())
+    held = _held(recording.arrays(), simulation)
     succeeded = held.any(0) if simulation.task.name == "lift" else held[-1]
+    return recording.scenario(f"{meaning} {seconds:g} s", succeeded, -held.sum(0))
+
+
+def judge(
+    ground: ProvingGround, rng: np.random.Generator, on_progress: Callable[[float], None]
+) -> tuple[dict[str, Metric], dict[str, Scenario]]:
+    with ground.simulation(ground.conditions) as simulation:
+        scenario = strained_trial(simulation, rng, on_progress)
+        return _metrics(simulation, scenario), {SCENARIOS[0]: scenario}
+
+
+def _metrics(simulation: TableSimulation, scenario: Scenario) -> dict[str, Metric]:
+    achieved, speed, force, touches = (scenario.run[name] for name in ("achieved", *RECORDED[1:4]))
+    succeeded, held, share = scenario.succeeded, _held(scenario.run, simulation), RULES[simulation.task.name][1]
+    seconds = round(len(achieved) * simulation.dt)
     first = np.where(succeeded, achieved.argmax(0) * simulation.dt, seconds)
     weight = simulation.robot.mass * GRAVITY
     slipped = [
@@ -52,7 +110,7 @@ def judge(simulation: TableSimulation, on_progress: Callable[[float], None]) -> 
             "min",
             min(share, CAMERA_SHARE) if "image" in simulation.policy.inputs else share,
             "share",
-            f"{meaning} {seconds:g} s",
+            scenario.meaning,
         ),
         **({"dropped": dropped} if simulation.task.name == "lift" else {}),
         "time_to_goal": Metric(float(np.median(first)), "max", seconds / 2, "s", "median"),

@@ -1,24 +1,34 @@
 """Runs a task's trials on a policy file."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 
-from robo_rl.config import Randomization
 from robo_rl.errors import InputError
 from robo_rl.files import PathLike, output_file, write_atomically
 from robo_rl.judge import arm, fly, walk
+from robo_rl.judge.confidence import THRESHOLD, fewest_trials
 from robo_rl.judge.courses import Crossing, courses_for, trained_ground
-from robo_rl.judge.mcu import FLIGHTS, on_chip
-from robo_rl.judge.report import Report
-from robo_rl.judge.simulation import Simulation, robot_for
-from robo_rl.judge.table import TableSimulation, arm_task
+from robo_rl.judge.margins import Explorer
+from robo_rl.judge.mcu import MAX_FLIGHTS, on_chip
+from robo_rl.judge.proving_ground import ProvingGround
+from robo_rl.judge.recording import Scenario
+from robo_rl.judge.report import Combination, Metric, Report
+from robo_rl.judge.requirements import read_requirements
+from robo_rl.judge.simulation import robot_for
+from robo_rl.judge.stress import hardware_stress
+from robo_rl.judge.table import arm_task
+from robo_rl.judge.worst_trial import worst_trial
+from robo_rl.learn.run_folder import CONFIG_FORMAT
 from robo_rl.physics import ENGINES
-from robo_rl.policy.runtime import load_policy
-from robo_rl.robots.load import read_options
+from robo_rl.policy.runtime import Policy, load_policy
+from robo_rl.robots.load import builtin_robots, read_options
 from robo_rl.robots.overlaps import excluded_pairs
 from robo_rl.robots.wording import listed
 from robo_rl.settings import updated
@@ -28,6 +38,7 @@ from robo_rl.tasks.height_map import GENERATED
 JUDGES: dict[str, Any] = {"walk": walk, "fly": fly, **dict.fromkeys(ARM_TASKS, arm)}
 MAX_TRIALS = 5000
 REPORT_KINDS = {".json": Report.as_json, ".html": Report.as_html}
+FULL_STAGES = 6  # the margins take about as long as this many sets of trials
 
 
 def check(
@@ -39,6 +50,10 @@ def check(
     trials: int | None = None,
     report: PathLike | None = None,
     on_progress: Callable[[float], None] | None = None,
+    threshold: float = THRESHOLD,
+    requirements: PathLike | None = None,
+    full: bool = False,
+    harden: PathLike | None = None,
     terrain: PathLike | None = None,
     step_height: float | None = None,
     max_slope: float | None = None,
@@ -52,73 +67,123 @@ def check(
 ) -> Report:
     """Judges a policy file on `robot`, or on the model inside the file. `on_progress` gets the share done.
 
+    To pass, the 95% interval of each scenario's success rate must lie above `threshold`, and every limit must hold,
+    those in the file `requirements` too. `full` adds margins and their worst combination. So does `harden`, a new
+    config file with which training covers that combination.
     The arguments from `terrain` on mean what the settings of `train` with those names do. A walking policy is tried
     on flat ground, and then on `terrain`, which by default is the kind that it trained on. An arm is tried under
     its task's default randomization, of which `randomize` changes ranges. With `mcu`, the policy's C also runs on an
     emulated STM32F405, which flies a multirotor's trials itself.
     """
-    if trials is not None and not 1 <= trials <= MAX_TRIALS:
-        raise InputError(f"the number of trials must be from 1 to {MAX_TRIALS}")
-    if not 0 <= seed < 2**32:
-        raise InputError("the seed must be from 0 to 2^32 - 1")
-    if report is not None and Path(report).suffix.lower() not in REPORT_KINDS:
-        raise InputError(f"cannot tell what kind of report {report} should be. End its name in .json or .html")
+    _require_sense(trials, seed, threshold, report, harden)
     loaded = load_policy(policy)
-    task = loaded.metadata.task
+    judge = judge_of(task := loaded.metadata.task)
+    if randomize and task not in ARM_TASKS:
+        raise InputError(f"the trials of '{task}' set their own conditions. Leave --randomize out")
+    conditions = updated(arm_task(task).defaults.randomize, randomize or {}) if task in ARM_TASKS else None
+    model = robot_for(loaded, robot, read_options(repair, package_path, xacro_args))
+    enough = min(fewest_trials(threshold), MAX_TRIALS)
+    usual = min(max(enough, 20), MAX_FLIGHTS) if mcu and judge is fly else max(judge.TRIALS, enough)
+    ground = ProvingGround(loaded, model, engine, trials or usual, seed, conditions)
+    report_path, harden_path = (None if path is None else output_file(path) for path in (report, harden))
+    asked = {"terrain": terrain, "step_height": step_height, "max_slope": max_slope, "map_cell": map_cell}
+    layouts = np.random.default_rng([seed, 1])
+    courses = courses_for(loaded, model, asked | {"map_height": map_height}, layouts)
+    names, signals = [*judge.SCENARIOS, *(course.name for course in courses)], judge.signals(task)
+    own = {} if requirements is None else read_requirements(Path(requirements), signals, names, model.driven_names)
+    full = full or harden is not None
+
+    def progress(stage: int, stages: int = 1) -> Callable[[float], None]:
+        total = 1 + len(courses) + FULL_STAGES * full
+        return lambda share: on_progress((stage + stages * min(share, 1.0)) / total) if on_progress else None
+
+    with ExitStack() as stack:
+        chip = stack.enter_context(on_chip(loaded, ground.count)) if mcu else None
+        watched = replace(ground, policy=chip or loaded)
+        metrics, scenarios = judge.judge(watched, np.random.default_rng(seed), progress(0))
+        for stage, course in enumerate(courses, 1):
+            with watched.simulation(terrain=course.terrain) as simulation:
+                found = Crossing(simulation, course).judge(layouts, progress(stage))
+            metrics[f"{course.name}_crossed"], scenarios[course.name] = found
+        metrics |= chip.metrics() if chip else {}
+    rates = {name: scenario.rate for name, scenario in scenarios.items()}
+    weakest = min(rates, key=lambda name: rates[name].low)
+    metrics["success_bound"] = Metric(
+        rates[weakest].low, "min", threshold, "share", f"lowest end of a 95% interval, that of '{weakest}'"
+    )
+    notes = [*(chip.notes() if chip else []), *_notes(ground, metrics, threshold, terrain is None)]
+    with np.errstate(all="ignore"):  # a diverged trial is NaN
+        metrics |= {f"requirement:{name}": requirement.judged(scenarios) for name, requirement in own.items()}
+        stress = hardware_stress(scenarios[names[0]])
+    result = Report(task, model.name, engine, seed, ground.count, metrics, tuple(notes), threshold, rates, stress)
+    if full:
+        result = _with_margins(result, Explorer(ground, judge, progress(1 + len(courses), FULL_STAGES)), scenarios)
+    with np.errstate(all="ignore"):
+        result = replace(result, worst_trial=worst_trial(scenarios, signals))
+    if report_path:
+        write_atomically(report_path, REPORT_KINDS[report_path.suffix.lower()](result))
+    if harden_path and result.worst_combination:
+        write_atomically(harden_path, _hardening(loaded, result.worst_combination))
+    return result
+
+
+def judge_of(task: str) -> Any:
     if task not in JUDGES:
         raise InputError(
             f"the policy is for the task '{task}', and trials exist for: {', '.join(JUDGES)}. Upgrade robo-rl"
         )
-    if randomize and task not in ARM_TASKS:
-        raise InputError(f"the trials of '{task}' set their own conditions. Leave --randomize out")
-    judge, model, elapsed = JUDGES[task], robot_for(loaded, robot, read_options(repair, package_path, xacro_args)), 0.0
-    count = trials or (FLIGHTS if mcu and judge is fly else judge.TRIALS)
-    report_path = None if report is None else output_file(report)
-    ground = {"terrain": terrain, "step_height": step_height, "max_slope": max_slope}
-    layouts = np.random.default_rng([seed, 1])
-    courses = courses_for(loaded, model, ground | {"map_cell": map_cell, "map_height": map_height}, layouts)
-    stage = 0
+    return JUDGES[task]
 
-    def report_progress(share: float) -> None:
-        if on_progress:
-            on_progress((stage + min(share, 1.0)) / (1 + len(courses)))
 
-    def simulate(conditions: Randomization) -> Simulation:
-        return Simulation(loaded, model, engine, count, seed, conditions)
+def _require_sense(
+    trials: int | None, seed: int, threshold: float, report: PathLike | None, harden: PathLike | None
+) -> None:
+    if trials is not None and not 1 <= trials <= MAX_TRIALS:
+        raise InputError(f"the number of trials must be from 1 to {MAX_TRIALS}")
+    if not 0 <= seed < 2**32:
+        raise InputError("the seed must be from 0 to 2^32 - 1")
+    if not 0 <= threshold <= 0.999:
+        raise InputError(f"the threshold is {threshold:g}. Give a share from 0 to 0.999, such as 0.95")
+    if report is not None and Path(report).suffix.lower() not in REPORT_KINDS:
+        raise InputError(f"cannot tell what kind of report {report} should be. End its name in .json or .html")
+    if harden is not None and os.path.lexists(harden):
+        raise InputError(f"{harden} exists already. Give --harden a new file")
 
-    def tick(seconds: float) -> None:
-        nonlocal elapsed
-        elapsed += seconds
-        report_progress(elapsed / judge.SECONDS)
 
-    with ExitStack() as stack, np.errstate(all="ignore"):  # a diverged trial is NaN, and fails
-        if mcu:
-            loaded = watched = stack.enter_context(on_chip(loaded, count))
-        if judge is arm:
-            conditions: Any = updated(arm_task(task).defaults.randomize, randomize or {})
-            with closing(TableSimulation(loaded, model, engine, count, seed, conditions)) as simulation:
-                metrics = arm.judge(simulation, report_progress)
-        else:
-            metrics = judge.judge(simulate, np.random.default_rng(seed), tick)
-        for course in courses:
-            stage += 1
-            crossing = Crossing(Simulation(loaded, model, engine, count, seed, terrain=course.terrain), course)
-            metrics[f"{course.name}_crossed"] = crossing.judge(layouts, report_progress)
-        metrics |= watched.metrics() if mcu else {}
-    notes = watched.notes() if mcu else []
-    if terrain is None and (trained := trained_ground(loaded)["terrain"]) not in ("flat", *GENERATED):
-        notes.append(f"the policy trained on the height map {trained}. To judge it there, give that file as --terrain")
-    if (trainer := str(loaded.metadata.provenance.get("engine"))) == engine:
-        notes.append(f"the policy also trained on the {engine} engine, so this is no independent evidence")
+def _notes(ground: ProvingGround, metrics: Mapping[str, Metric], threshold: float, own_terrain: bool) -> Iterator[str]:
+    policy, engine, robot = ground.policy, ground.engine, ground.robot
+    if own_terrain and (trained := trained_ground(policy)["terrain"]) not in ("flat", *GENERATED):
+        yield f"the policy trained on the height map {trained}. To judge it there, give that file as --terrain"
+    if (trainer := str(policy.metadata.provenance.get("engine"))) == engine:
+        yield f"the policy also trained on the {engine} engine, so this is no independent evidence"
     elif trainer in ENGINES and ENGINES[trainer].is_mujoco and ENGINES[engine].is_mujoco:
-        notes.append(f"the policy trained on the {trainer} engine, whose solver {engine} shares: this is weak evidence")
-    if not loaded.metadata.examples:
-        notes.append("the file holds no examples, so damage to it cannot be detected")
-    if model.feet and "self_contacts" not in metrics:
-        notes.append(f"the {engine} engine does not see limbs touch each other")
-    elif model.feet and (unseen := excluded_pairs(model)):
-        notes.append(f"self_contacts does not cover links that are set not to collide: {listed(unseen, 12)}")
-    result = Report(task, model.name, engine, seed, count, metrics, tuple(notes))
-    if report_path:
-        write_atomically(report_path, REPORT_KINDS[report_path.suffix.lower()](result))
-    return result
+        yield f"the policy trained on the {trainer} engine, whose solver {engine} shares: this is weak evidence"
+    if not policy.metadata.examples:
+        yield "the file holds no examples, so damage to it cannot be detected"
+    if robot.feet and "self_contacts" not in metrics:
+        yield f"the {engine} engine does not see limbs touch each other"
+    elif robot.feet and (unseen := excluded_pairs(robot)):
+        yield f"self_contacts does not cover links that are set not to collide: {listed(unseen, 12)}"
+    if ground.count < (needed := fewest_trials(threshold)):
+        yield f"{ground.count} trials cannot show a success rate of {threshold:g}. Give --trials {needed} or more"
+
+
+def _with_margins(report: Report, explorer: Explorer, scenarios: dict[str, Scenario]) -> Report:
+    """If no trial has failed so far, adds the worst combination's to `scenarios`, for the page to show."""
+    if not (margins := explorer.margins(report.threshold)):
+        return replace(report, notes=(*report.notes, "it fails on the nominal robot, so it has no margins to widen"))
+    combination, scenario = explorer.worst_combination(margins)
+    if all(other.succeeded.all() for other in scenarios.values()):
+        scenarios["worst combination"] = scenario
+    inside = [name for name, margin in margins.items() if margin.fails_within_training]
+    notes = [f"it fails within the range that it trained on, of: {', '.join(inside)}"] * bool(inside)
+    return replace(report, margins=margins, worst_combination=combination, notes=(*report.notes, *notes))
+
+
+def _hardening(policy: Policy, combination: Combination) -> str:
+    config = policy.metadata.provenance.get("config")
+    robot = str(config.get("robot") if isinstance(config, dict) else policy.metadata.robot)
+    content = {"format": CONFIG_FORMAT, "task": policy.metadata.task}
+    content |= {"robot": robot} if robot in builtin_robots() else {}
+    body = yaml.safe_dump(content | {"randomize": combination.randomize}, sort_keys=False, default_flow_style=None)
+    return f"# From `robo-rl check --harden`. Give it to `robo-rl train` as --config, with --from and the run.\n{body}"

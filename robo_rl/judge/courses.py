@@ -10,8 +10,10 @@ import numpy as np
 import torch
 
 from robo_rl.errors import InputError
+from robo_rl.judge.recording import Recording, Scenario
 from robo_rl.judge.report import Metric
 from robo_rl.judge.simulation import Simulation
+from robo_rl.judge.walk import RECORDED
 from robo_rl.physics.terrain import Block, Terrain
 from robo_rl.policy.runtime import Policy
 from robo_rl.robots.description import Array, Robot
@@ -146,20 +148,23 @@ class Crossing:
         self.simulation.set_command(vx=self.speed, vy=0.0, yaw_rate=turn.clip(-self.top_turn, self.top_turn))
         return gone.real, gone.imag
 
-    def judge(self, rng: np.random.Generator, on_progress: Callable[[float], None]) -> Metric:
+    def judge(self, rng: np.random.Generator, on_progress: Callable[[float], None]) -> tuple[Metric, Scenario]:
         simulation, course = self.simulation, self.course
         engine, robot = simulation.engine, simulation.robot
         self.line_up(rng)
         crossed, lost = np.zeros((2, simulation.count), bool)
         ticks = simulation.ticks(PATIENCE * course.length / max(self.speed, 0.05))
+        recording, under_way = Recording(simulation, RECORDED), np.zeros(simulation.count)
         for tick in range(ticks):
             along, aside = self.steer()
             upright = ((engine.body_up[:, 2] > 0.5) & ~engine.link_force[:, robot.trunk].any(1)).numpy()
             lost |= ~crossed & ~(upright & (np.abs(aside) < 0.4 * LANE_WIDTH * robot.leg_length))
             crossed |= ~lost & (along > course.length)
-            if (crossed | lost).all():
+            under_way += ~crossed
+            if tick and (crossed | lost).all():
                 break
-            simulation.step()
+            recording.run(simulation.dt)
             on_progress(tick / ticks)
         meaning = f"{course.meaning}; {lost.sum()} fell or strayed, {(~crossed & ~lost).sum()} got stuck"
-        return Metric(float(crossed.mean()), "min", REQUIRED_SHARE, "of trials", meaning)
+        metric = Metric(float(crossed.mean()), "min", REQUIRED_SHARE, "of trials", meaning)
+        return metric, recording.scenario(f"crossed {course.meaning}", crossed, under_way + lost)

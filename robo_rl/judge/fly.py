@@ -8,15 +8,19 @@ import torch
 
 from robo_rl.config import Randomization
 from robo_rl.errors import InputError
-from robo_rl.judge.recording import Recording
+from robo_rl.judge import strain
+from robo_rl.judge.proving_ground import ProvingGround
+from robo_rl.judge.recording import Recording, Scenario, Tick, ticker
 from robo_rl.judge.report import Metric
+from robo_rl.judge.signals import OF_BASE, Signal, length
 from robo_rl.judge.simulation import Simulation
 from robo_rl.robots.description import Array
 from robo_rl.tasks.rotations import quat_from_turn, quat_product
 
 TRIALS = 500
 THROW_SECONDS, LAP_SECONDS, TRIM_SECONDS = 5, 5.5, 8
-SECONDS = THROW_SECONDS + 2 * LAP_SECONDS + TRIM_SECONDS
+SCENARIOS = ("throws", "figure_eight", "off_trim")
+LOST, ARRIVED, ON_COURSE = 2.0, 0.2, 0.5  # m from the setpoint
 POINT = np.array([0.0, 0.0, 3.0])  # high enough that a lost craft counts as lost before the floor stops it
 OFF_TRIM = Randomization(
     mass=(1.08, 1.08),
@@ -32,23 +36,62 @@ OFF_TRIM = Randomization(
 )
 
 
+def signals(task: str) -> dict[str, Signal]:
+    thrust = Signal("N", lambda scenario: scenario.run["control"].max(2))
+    return {"distance": Signal("m", lambda scenario: _distance(scenario.run)), "thrust": thrust} | OF_BASE
+
+
+def factors(ground: ProvingGround) -> list[strain.Factor]:
+    wind = strain.Factor("wind", "m/s", {"wind": 1.0}, 0.0, (1, 2, 3, 4, 6, 8, 11, 15, 20))
+    return [
+        strain.delay(0.005, 0.01, 0.015, 0.02, 0.03, 0.04, 0.05, 0.07, 0.1, 0.15),
+        strain.mass(1.05, 1.1, 1.15, 1.2, 1.3, 1.4, 1.5, 1.7, 2.0, 2.5),
+        strain.motors("thrust", 0.95, 0.9, 0.85, 0.8, 0.75, 0.7, 0.6, 0.5, 0.4),
+        strain.noise(position_noise=0.005, velocity_noise=0.03, tilt_noise=0.01, gyro_noise=0.1),
+        strain.push(0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0, 8.0),
+        *[wind] * any(rotor.drag for rotor in ground.robot.rotors),
+    ]
+
+
+def strained_trial(simulation: Simulation, rng: np.random.Generator) -> Scenario:
+    """A hover, with a push after a second."""
+    simulation.engine.base_pos[:] = torch.tensor(POINT)
+    recording = _hold_point(simulation, 1, lambda seconds: None)
+    simulation.shove(0.0, rng)
+    recording.run(THROW_SECONDS)
+    return _arrival(recording)
+
+
+def _distance(run: dict[str, Array]) -> Array:
+    setpoint = np.stack([run[f"command:{axis}"] for axis in "xyz"], 2)
+    return np.nan_to_num(length(run["base_pos"] - setpoint), nan=math.inf, posinf=math.inf)
+
+
+def _arrival(recording: Recording) -> Scenario:
+    distance = _distance(recording.arrays())
+    succeeded = (distance.max(0) < LOST) & (distance[-1] <= ARRIVED)
+    return recording.scenario(f"never {LOST:g} m away, and at last within {ARRIVED:g} m", succeeded, distance.max(0))
+
+
 def judge(
-    simulate: Callable[[Randomization], Simulation], rng: np.random.Generator, tick: Callable[[float], None]
-) -> dict[str, Metric]:
-    simulation = simulate(Randomization())
-    if not simulation.robot.rotors or not {*"xyz"} <= {field.name for field in simulation.policy.metadata.command}:
+    ground: ProvingGround, rng: np.random.Generator, on_progress: Callable[[float], None]
+) -> tuple[dict[str, Metric], dict[str, Scenario]]:
+    if not ground.robot.rotors or not {*"xyz"} <= {field.name for field in ground.policy.metadata.command}:
         raise InputError("a fly policy needs rotors, and the command fields x, y and z. Export it again")
-    second = simulation.ticks(1)
-    distance = np.nan_to_num(np.linalg.norm(_throw(simulation, rng, tick) - POINT, axis=2), nan=math.inf)
-    recovered = (distance.max(0) < 2.0) & (distance[-1] <= 0.2)
-    hover_error = float(np.median(distance[-second:].mean(0)))
-    w, _, _, z = simulation.engine.base_quat.numpy().T  # the commanded yaw is 0
-    heading_error = float(np.median(2 * np.arctan2(np.abs(z), np.abs(w))))
-    lap_error = _figure_eight(simulation, rng, tick)
-    offset = np.linalg.norm(_hover(simulate(OFF_TRIM), tick)[-2 * second :].mean(0) - POINT, axis=1)
-    return {
+    tick = ticker(THROW_SECONDS + 2 * LAP_SECONDS + TRIM_SECONDS, on_progress)
+    with ground.simulation() as simulation:
+        throws, second = _arrival(_throw(simulation, rng, tick)), simulation.ticks(1)
+        hover_error = float(np.median(_distance(throws.run)[-second:].mean(0)))
+        w, _, _, z = simulation.engine.base_quat.numpy().T  # the commanded yaw is 0
+        heading_error = float(np.median(2 * np.arctan2(np.abs(z), np.abs(w))))
+        laps, lap_error = _figure_eight(simulation, rng, tick)
+    with ground.simulation(OFF_TRIM) as simulation:
+        simulation.engine.base_pos[:] = torch.tensor(POINT)
+        off_trim = _arrival(_hold_point(simulation, TRIM_SECONDS, tick))
+        offset = length(off_trim.run["base_pos"][-2 * second :].mean(0, dtype=float) - POINT)
+    metrics = {
         "recovered": Metric(
-            float(recovered.mean()), "min", 0.99, "share", "of throws: never 2 m away, within 0.2 m after 5 s"
+            throws.rate.value, "min", 0.99, "share", "of throws: never 2 m away, within 0.2 m after 5 s"
         ),
         "hover_error": Metric(hover_error, "max", 0.04, "m", "median, in the fifth second after a throw"),
         "heading_error": Metric(heading_error, "max", 0.2, "rad", "median, 5 s after a throw"),
@@ -57,6 +100,7 @@ def judge(
             float(np.quantile(offset, 0.95)), "max", 0.02, "m", "95th percentile, heavy and uneven, in wind"
         ),
     }
+    return metrics, dict(zip(SCENARIOS, (throws, laps, off_trim), strict=True))
 
 
 def _directions(rng: np.random.Generator, count: int, dimensions: int = 3) -> Array:
@@ -64,7 +108,7 @@ def _directions(rng: np.random.Generator, count: int, dimensions: int = 3) -> Ar
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
-def _throw(simulation: Simulation, rng: np.random.Generator, tick: Callable[[float], None]) -> Array:
+def _throw(simulation: Simulation, rng: np.random.Generator, tick: Tick) -> Recording:
     """Up to 0.5 m, 1 m/s and 1 rad/s along each axis, and 90 degrees of tilt, at any heading."""
     engine, count = simulation.engine, simulation.count
     tilt = _directions(rng, count, 2) * rng.uniform(0, math.pi / 2, (count, 1))
@@ -75,17 +119,12 @@ def _throw(simulation: Simulation, rng: np.random.Generator, tick: Callable[[flo
     return _hold_point(simulation, THROW_SECONDS, tick)
 
 
-def _hover(simulation: Simulation, tick: Callable[[float], None]) -> Array:
-    simulation.engine.base_pos[:] = torch.tensor(POINT)
-    return _hold_point(simulation, TRIM_SECONDS, tick)
-
-
-def _hold_point(simulation: Simulation, seconds: float, tick: Callable[[float], None]) -> Array:
+def _hold_point(simulation: Simulation, seconds: float, tick: Tick) -> Recording:
     simulation.start()
     simulation.set_command(**dict(zip("xyz", POINT, strict=True)))
-    recording = Recording(simulation, ["base_pos"], tick)
+    recording = Recording(simulation, [], tick)
     recording.run(seconds)
-    return recording.arrays()["base_pos"]
+    return recording
 
 
 def figure_eight(time: float, direction: Array) -> Array:
@@ -96,15 +135,17 @@ def figure_eight(time: float, direction: Array) -> Array:
     return np.tensordot(waves, sides, 1)
 
 
-def _figure_eight(simulation: Simulation, rng: np.random.Generator, tick: Callable[[float], None]) -> float:
+def _figure_eight(simulation: Simulation, rng: np.random.Generator, tick: Tick) -> tuple[Scenario, float]:
     """Two laps from a hover at the centre, with the setpoint's velocity and acceleration given. Both laps count."""
     simulation.place()
     simulation.engine.base_pos[:] = torch.tensor(POINT)
     simulation.start()
-    direction, recording, wanted = _directions(rng, simulation.count, 2), Recording(simulation, ["base_pos"], tick), []
+    direction, recording, wanted = _directions(rng, simulation.count, 2), Recording(simulation, [], tick), []
     for step in range(simulation.ticks(2 * LAP_SECONDS)):
         position, velocity, acceleration = figure_eight(step * simulation.dt, direction)
         simulation.set_setpoint(POINT + position, velocity, acceleration)
         recording.run(simulation.dt)
         wanted.append(POINT + figure_eight((step + 1) * simulation.dt, direction)[0])
-    return float(np.sqrt(np.square(recording.arrays()["base_pos"] - wanted).sum(2).mean()))
+    distance = length(recording.arrays()["base_pos"] - wanted)
+    laps = recording.scenario(f"never {ON_COURSE:g} m off", distance.max(0) < ON_COURSE, distance.max(0))
+    return laps, float(np.sqrt(np.square(distance).mean()))

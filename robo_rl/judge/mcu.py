@@ -19,7 +19,7 @@ from robo_rl.judge.report import Metric
 from robo_rl.policy.runtime import Policy, Tensors
 
 CHIP = "stm32f405"
-FLIGHTS, MAX_FLIGHTS = 20, 64  # each has an emulator of its own
+MAX_FLIGHTS = 64  # each has an emulator of its own
 COMPARED_STEPS = 1000
 INSTRUCTIONS_PER_SECOND = 168e6 / 4  # half of its time, at two cycles each
 STACK = 1024  # bytes, which leaves room on an RTOS task's stack

@@ -3,33 +3,87 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
+from robo_rl.judge.confidence import Rate
 from robo_rl.judge.simulation import Simulation
-from robo_rl.robots.description import Array
+from robo_rl.physics.terrain import Terrain
+from robo_rl.robots.description import Array, Robot
+
+ALWAYS = ("base_pos", "base_quat", "base_lin_vel", "base_ang_vel", "joint_pos", "joint_vel", "control")
+Tick = Callable[[float], None]  # is told each step's length, for a progress bar
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """Trials of one kind."""
+
+    meaning: str  # of a success
+    succeeded: NDArray[np.bool_]
+    badness: Array  # of each trial, to pick the worst by
+    run: dict[str, Array]  # axes: step, trial, then the field's own. Commands are under "command:" and their name
+    robot: Robot
+    dt: float
+    terrain: Terrain | None
+
+    @property
+    def rate(self) -> Rate:
+        return Rate(int(self.succeeded.sum()), len(self.succeeded), self.meaning)
+
+    @property
+    def worst(self) -> int:
+        return int(np.lexsort([np.nan_to_num(self.badness, nan=math.inf), ~self.succeeded])[-1])
+
+    def command(self, *names: str) -> Array:
+        return np.stack([self.run[f"command:{name}"] for name in names], 2)
 
 
 class Recording:
-    def __init__(self, simulation: Simulation, fields: Sequence[str], tick: Callable[[float], None]) -> None:
-        """`fields` are the engine's. `tick` is told each step's length, for a progress bar."""
-        self.simulation, self.fields, self.tick = simulation, fields, tick
+    def __init__(self, simulation: Simulation, fields: Sequence[str], tick: Tick = lambda seconds: None) -> None:
+        """`fields` are the engine's, beyond those that are always kept."""
+        self.simulation, self.fields, self.tick = simulation, [*ALWAYS, *fields], tick
         self._steps: dict[str, list[Array]] = defaultdict(list)
 
     def run(self, seconds: float) -> None:
-        engine = self.simulation.engine
-        for _ in range(self.simulation.ticks(seconds)):
-            self.simulation.step()
-            for name in self.fields:
-                self._steps[name].append(getattr(engine, name).numpy().astype(float))
+        simulation, engine = self.simulation, self.simulation.engine
+        for _ in range(simulation.ticks(seconds)):
+            simulation.step()
+            self.add(**{name: getattr(engine, name).numpy() for name in self.fields})
+            commands = zip(simulation.policy.metadata.command, simulation.command.T, strict=True)
+            self.add(**{f"command:{field.name}": values for field, values in commands})
             if (contacts := engine.self_contacts()) is not None:
-                self._steps["self_contacts"].append(contacts.numpy())
-            self.tick(self.simulation.dt)
+                self.add(self_contacts=contacts.numpy())
+            self.tick(simulation.dt)
+
+    def add(self, **values: Array) -> None:
+        for name, value in values.items():
+            self._steps[name].append(np.array(value))
 
     def arrays(self) -> dict[str, Array]:
         """Axes: step, trial, then the field's own."""
         return {name: np.stack(steps) for name, steps in self._steps.items()}
 
+    def scenario(self, meaning: str, succeeded: NDArray[np.bool_], badness: Array) -> Scenario:
+        simulation = self.simulation
+        return Scenario(
+            meaning, succeeded, badness, self.arrays(), simulation.robot, simulation.dt, simulation.engine.terrain
+        )
+
+
+def ticker(seconds: float, on_progress: Callable[[float], None]) -> Tick:
+    """For trials that last `seconds` in all."""
+    elapsed = 0.0
+
+    def tick(step: float) -> None:
+        nonlocal elapsed
+        elapsed += step
+        on_progress(elapsed / seconds)
+
+    return tick
+
 
 def mean_or_nan(values: Array) -> float:
-    return float(values.mean()) if values.size else math.nan
+    return float(values.mean(dtype=float)) if values.size else math.nan

@@ -1,10 +1,12 @@
 """What a check found."""
 
-import html
 import json
 import math
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from robo_rl.judge.confidence import THRESHOLD, Rate
 
 
 @dataclass(frozen=True)
@@ -19,13 +21,58 @@ class Metric:
     def passed(self) -> bool:
         return bool(self.value <= self.limit if self.bound == "max" else self.value >= self.limit)
 
+    def as_dict(self) -> dict[str, Any]:
+        return vars(self) | {"value": self.value if math.isfinite(self.value) else None, "passed": self.passed}
 
-def _text(number: float, digits: int) -> str:
-    return f"{number:.0f}" if 1000 <= number < 1e9 else f"{number:.{digits}g}"
+
+@dataclass(frozen=True)
+class Margin:
+    unit: str
+    takes: float  # the hardest level up to which enough trials succeed
+    fails_at: float | None  # the next one; None if it took them all
+    trained: float | None  # the hardest level in training, if the file says
+    curve: list[tuple[float, Rate]]  # from the nominal level on
+
+    @property
+    def fails_within_training(self) -> bool:
+        if self.fails_at is None or self.trained is None:
+            return False
+        return (self.trained - self.fails_at) * (self.fails_at - self.curve[0][0]) >= 0
+
+    def as_dict(self) -> dict[str, Any]:
+        curve = [{"level": level, "successes": rate.successes, "trials": rate.trials} for level, rate in self.curve]
+        return vars(self) | {"fails_within_training": self.fails_within_training, "curve": curve}
+
+
+@dataclass(frozen=True)
+class Combination:
+    levels: dict[str, float]  # by factor
+    rate: Rate
+    randomize: dict[str, list[float]]  # the ranges that training must widen to hold it
+
+
+class Table(NamedTuple):
+    title: str
+    columns: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+
+
+def _text(number: float | None, digits: int = 3) -> str:
+    return "-" if number is None else f"{number:.0f}" if 1000 <= number < 1e9 else f"{number:.{digits}g}"
+
+
+def _rows(metrics: Mapping[str, Metric], good: str, bad: str) -> list[tuple[str, ...]]:
+    signs = {"max": "<=", "min": ">="}
+    return [
+        (name, _text(m.value), f"{signs[m.bound]} {_text(m.limit, 6)}", m.unit, good if m.passed else bad, m.meaning)
+        for name, m in metrics.items()
+    ]
 
 
 @dataclass(frozen=True)
 class Report:
+    """`metrics` alone decide the verdict."""
+
     COLUMNS: ClassVar = ("metric", "value", "limit", "unit", "result", "meaning")
 
     task: str
@@ -35,6 +82,12 @@ class Report:
     trials: int  # in each scenario
     metrics: dict[str, Metric]
     notes: tuple[str, ...] = ()
+    threshold: float = THRESHOLD
+    rates: dict[str, Rate] = field(default_factory=dict)  # by scenario
+    stress: dict[str, Metric] = field(default_factory=dict)
+    margins: dict[str, Margin] = field(default_factory=dict)
+    worst_combination: Combination | None = None
+    worst_trial: Any = field(default=None, repr=False, compare=False)  # for the page
 
     @property
     def passed(self) -> bool:
@@ -49,33 +102,43 @@ class Report:
         return "PASS" if self.passed else f"FAIL: {', '.join(name for name, m in self.metrics.items() if not m.passed)}"
 
     def rows(self) -> list[tuple[str, ...]]:
-        signs = {"max": "<=", "min": ">="}
-        results = {True: "pass", False: "FAIL"}
-        return [
-            (name, _text(m.value, 3), f"{signs[m.bound]} {_text(m.limit, 6)}", m.unit, results[m.passed], m.meaning)
-            for name, m in self.metrics.items()
+        return _rows(self.metrics, "pass", "FAIL")
+
+    def tables(self) -> Iterator[Table]:
+        rates: list[tuple[str, ...]] = [
+            (name, str(rate), f"{rate.low:.3f} to {rate.high:.3f}", rate.meaning) for name, rate in self.rates.items()
         ]
+        yield Table("Success", ("scenario", "succeeded", "95% interval", "a success"), rates)
+        yield Table("Limits", self.COLUMNS, self.rows())
+        if self.stress:
+            columns = ("load", "value", "advised", *self.COLUMNS[3:])
+            yield Table("Hardware stress (no part of the verdict)", columns, _rows(self.stress, "ok", "HIGH"))
+        if worst := self.worst_combination:
+            rows: list[tuple[str, ...]] = [
+                (name, m.unit, *map(_text, (m.curve[0][0], m.trained, m.takes, m.fails_at, worst.levels[name])))
+                for name, m in self.margins.items()
+            ]
+            yield Table(
+                f"Margins. In the worst combination, {worst.rate} trials succeed",
+                ("factor", "unit", "nominal", "trained to", "takes alone", "fails at", "worst combination"),
+                rows,
+            )
 
     def as_json(self) -> str:
         return json.dumps(self.as_dict(), indent=2, allow_nan=False)
 
     def as_html(self) -> str:
-        def tagged(tag: str, *texts: str) -> str:
-            return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
+        from robo_rl.judge.page import page  # late: plotting is slow to import
 
-        rows = [tagged("th", *self.COLUMNS), *(tagged("td", *row) for row in self.rows())]
-        style = "body{font-family:sans-serif;margin:2em}td,th{padding:.3em 1em .3em 0;text-align:left}"
-        return (
-            f'<!doctype html><meta charset="utf-8">{tagged("title", self.heading)}<style>{style}</style>'
-            f"{tagged('h1', self.verdict)}{tagged('p', self.heading, *self.notes)}"
-            f"<table><tr>{'<tr>'.join(rows)}</table>"
-        )
+        return page(self)
 
     def as_dict(self) -> dict[str, Any]:
         """Ready for strict JSON."""
-        metrics = {
-            name: vars(metric)
-            | {"value": metric.value if math.isfinite(metric.value) else None, "passed": metric.passed}
-            for name, metric in self.metrics.items()
+        plain = {name: getattr(self, name) for name in ("passed", "task", "robot", "engine", "seed", "trials")}
+        parts = {
+            part: {name: entry.as_dict() for name, entry in getattr(self, part).items()}
+            for part in ("metrics", "rates", "stress", "margins")
         }
-        return {"passed": self.passed, **vars(self), "metrics": metrics, "notes": list(self.notes)}
+        worst = self.worst_combination
+        combination = worst and vars(worst) | {"rate": worst.rate.as_dict()}
+        return plain | {"threshold": self.threshold, **parts, "worst_combination": combination, "notes": [*self.notes]}

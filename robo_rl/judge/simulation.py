@@ -8,6 +8,7 @@ import torch
 from robo_rl.config import Randomization
 from robo_rl.errors import InputError
 from robo_rl.files import PathLike
+from robo_rl.judge.strain import Strain, level_vectors
 from robo_rl.physics import actuators, engine_class
 from robo_rl.physics.terrain import Terrain
 from robo_rl.policy.runtime import Policy
@@ -80,6 +81,7 @@ class Simulation:
     served = frozenset(
         {*SENSORS, "command", "state", "applied_target", "height_scan", "joint_target", "rotor_thrust", "next_state"}
     )
+    strain: Strain | None = None  # takes effect at the next start
 
     def __init__(
         self,
@@ -128,7 +130,14 @@ class Simulation:
     def start(self) -> None:
         """Starts the policy afresh, from whatever state the engine is in."""
         self.world.reset(torch.arange(self.count))
+        if self.strain:
+            self.strain.apply(self.world)
         self._carried = self.policy.initial_state(self.count)
+
+    def shove(self, speed: float, rng: np.random.Generator) -> None:
+        """In a random level direction. A strain's pushes take the place of `speed`."""
+        speeds = self.strain.values["push"] if self.strain else np.full(self.count, speed)
+        self.engine.base_lin_vel[:, :2] += level_vectors(speeds, rng)
 
     def set_command(self, **values: np.ndarray | float) -> None:
         """By field name. Fields that the policy lacks are optional ones, and are left out."""
@@ -142,7 +151,7 @@ class Simulation:
             self.set_command(**{prefix + axis: column for axis, column in zip("xyz", values.T, strict=True)})
 
     def step(self) -> None:
-        inputs = self.sense()
+        inputs = self.strain.noisy(self.sense()) if self.strain else self.sense()
         for name in ("joint_pos", "joint_vel"):
             inputs[name] = inputs[name][:, self._joints_in]
         outputs = self.policy.step(

@@ -1,24 +1,25 @@
 """The trials and limits for `walk`."""
 
 import itertools
-import math
 from collections.abc import Callable
 
 import numpy as np
-import torch
 
 from robo_rl.config import Randomization
 from robo_rl.errors import InputError
-from robo_rl.judge import posture
-from robo_rl.judge.recording import Recording, mean_or_nan
+from robo_rl.judge import posture, strain
+from robo_rl.judge.proving_ground import ProvingGround
+from robo_rl.judge.recording import Recording, Scenario, mean_or_nan, ticker
 from robo_rl.judge.report import Metric
+from robo_rl.judge.signals import OF_BASE, OF_JOINTS, Signal, length
 from robo_rl.judge.simulation import Simulation
 from robo_rl.robots.description import GRAVITY, Array, Robot
 
 TRIALS = 50
 FIELDS = ("vx", "vy", "yaw_rate")
 COMMAND_SECONDS, STAND_SECONDS = 4, 3  # the first second after each change is for settling
-SECONDS = 2 * (2 * COMMAND_SECONDS + STAND_SECONDS)  # simulated, over both scenarios
+SCENARIOS = ("nominal", "stress")
+ASTRAY = 0.4  # of the top speed: with a larger error in most seconds, a robot is not following its command
 SHOVE = 0.5  # m/s
 STRESS = Randomization(
     mass=(1.15, 1.15),
@@ -28,37 +29,59 @@ STRESS = Randomization(
     gyro_noise=(-0.2, 0.2),
     tilt_noise=(-0.05, 0.05),
 )
-RECORDED: tuple[str, ...] = (
-    "base_pos",
-    "body_up",
-    "body_lin_vel",
-    "base_ang_vel",
-    "foot_pos",
-    "foot_vel",
-    "foot_force",
-    "link_force",
-)
-RECORDED += ("joint_pos",)
+RECORDED = ("body_up", "body_lin_vel", "joint_torque", "foot_pos", "foot_vel", "foot_force", "link_force")
+
+
+def signals(task: str) -> dict[str, Signal]:
+    def error(scenario: Scenario) -> Array:
+        return _twist(scenario.run) - scenario.command(*FIELDS)
+
+    own = {
+        "speed_error": Signal("m/s", lambda scenario: length(error(scenario)[..., :2])),
+        "turn_error": Signal("rad/s", lambda scenario: np.abs(error(scenario)[..., 2])),
+        "command_speed": Signal("m/s", lambda scenario: length(scenario.command("vx", "vy"))),
+        "foot_force": Signal("N", lambda scenario: scenario.run["foot_force"].max(2)),
+    }
+    return OF_BASE | own | OF_JOINTS
+
+
+def factors(ground: ProvingGround) -> list[strain.Factor]:
+    grip = ground.robot.friction
+    slippery = [level for level in (0.6, 0.5, 0.4, 0.3, 0.25, 0.2, 0.15, 0.1, 0.05) if level < grip] or [grip / 2]
+    return [
+        strain.delay(0.008, 0.016, 0.024, 0.032, 0.04, 0.05, 0.06, 0.08, 0.1, 0.15),
+        strain.mass(1.1, 1.2, 1.3, 1.45, 1.6, 1.8, 2.0, 2.3, 2.6, 3.0),
+        strain.Factor("friction", "coefficient", {"friction": 1.0}, grip, slippery),
+        strain.motors("motor_strength", 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2),
+        strain.noise(joint_pos_noise=0.01, joint_vel_noise=1.0, tilt_noise=0.03, gyro_noise=0.15),
+        strain.push(0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0, 2.5, 3.0, 4.0),
+    ]
+
+
+def strained_trial(simulation: Simulation, rng: np.random.Generator) -> Scenario:
+    """One command, and then standing. Each has a push."""
+    simulation.start()
+    return run_trials(simulation, _commands(simulation, rng)[1:], shoves=rng)
 
 
 def judge(
-    simulate: Callable[[Randomization], Simulation], rng: np.random.Generator, tick: Callable[[float], None]
-) -> dict[str, Metric]:
+    ground: ProvingGround, rng: np.random.Generator, on_progress: Callable[[float], None]
+) -> tuple[dict[str, Metric], dict[str, Scenario]]:
     """Each trial follows two commands in turn, and is then told to stand."""
-    simulation = simulate(Randomization())
-    robot, second = simulation.robot, simulation.ticks(1)
-    if not robot.feet:
-        raise InputError(
-            f"robot '{robot.name}' has no feet on the ground in the policy's default pose. Check its shapes"
-        )
-    commands = _commands(simulation, rng)
-    run = _run(simulation, commands, tick)
-    stressed = _run(simulate(STRESS), commands, tick, shoves=rng)
+    tick = ticker(2 * (2 * COMMAND_SECONDS + STAND_SECONDS), on_progress)
+    with ground.simulation() as simulation:
+        commands = _commands(simulation, rng)
+        nominal = run_trials(simulation, commands, tick)
+    with ground.simulation(STRESS) as simulation:
+        stressed = run_trials(simulation, commands, tick, shoves=rng)
+        return _metrics(simulation, commands, nominal.run, stressed.run), {"nominal": nominal, "stress": stressed}
 
-    # Second by second: (second, trial, field).
-    twist = np.concatenate([run["body_lin_vel"][..., :2], run["base_ang_vel"][..., 2:]], 2)
-    settled = np.flatnonzero(np.arange(2 * COMMAND_SECONDS) % COMMAND_SECONDS)
-    error = twist.reshape(-1, second, *twist.shape[1:]).mean(1)[settled] - commands[settled // COMMAND_SECONDS]
+
+def _metrics(
+    simulation: Simulation, commands: Array, run: dict[str, Array], stressed: dict[str, Array]
+) -> dict[str, Metric]:
+    robot, second, twist = simulation.robot, simulation.ticks(1), _twist(run)
+    settled, error = _settled(commands), _errors(run, commands, second)
     height, standing = robot.stand_height, slice((2 * COMMAND_SECONDS + 1) * second, None)
     walking = (settled[:, None] * second + np.arange(second)).ravel()
     # The lowest of the feet's peaks in each second: a gait that drags any foot scores low.
@@ -71,7 +94,9 @@ def judge(
     top = np.abs(commands).max((0, 1)).round(2)
     biped = len(robot.feet) == 2
     metrics = {
-        "falls": Metric(_falls(run, robot), "max", 0, "trials", "fell, or touched the ground with the trunk"),
+        "falls": Metric(
+            float(_fallen(run, robot).any(0).sum()), "max", 0, "trials", "fell, or touched the ground with the trunk"
+        ),
         "speed_error": Metric(
             mean_or_nan(np.linalg.norm(error[..., :2], axis=2)),
             "max",
@@ -106,7 +131,11 @@ def judge(
             "of the base, on a zero command",
         ),
         "stress_falls": Metric(
-            _falls(stressed, robot), "max", 0, "trials", "15% more mass, 16 ms delay, noise, 0.5 m/s shoves"
+            float(_fallen(stressed, robot).any(0).sum()),
+            "max",
+            0,
+            "trials",
+            "15% more mass, 16 ms delay, noise, 0.5 m/s shoves",
         ),
     }
     if "self_contacts" in run:
@@ -120,6 +149,10 @@ def judge(
 
 def _commands(simulation: Simulation, rng: np.random.Generator) -> Array:
     """(turn, trial, field): uniform over the policy's whole range, and its eight corners."""
+    if not simulation.robot.feet:
+        raise InputError(
+            f"robot '{simulation.robot.name}' has no feet on the ground in the policy's default pose. Check its shapes"
+        )
     bounds = {field.name: (field.min, field.max) for field in simulation.policy.metadata.command}
     ranges = np.array([bounds.get(name, (None, None)) for name in FIELDS], float)
     if not np.isfinite(ranges).all():
@@ -129,20 +162,41 @@ def _commands(simulation: Simulation, rng: np.random.Generator) -> Array:
     return commands
 
 
-def _run(
-    simulation: Simulation, commands: Array, tick: Callable[[float], None], shoves: np.random.Generator | None = None
-) -> dict[str, Array]:
+def run_trials(
+    simulation: Simulation,
+    commands: Array,
+    tick: Callable[[float], None] = lambda seconds: None,
+    shoves: np.random.Generator | None = None,
+) -> Scenario:
     recording = Recording(simulation, RECORDED, tick)
     for command, seconds in [*((command, COMMAND_SECONDS) for command in commands), (commands[0] * 0, STAND_SECONDS)]:
         simulation.set_command(**dict(zip(FIELDS, command.T, strict=True)))
         for second in range(seconds):
             if shoves and second == seconds // 2:
-                angle = shoves.uniform(0, 2 * math.pi, simulation.count)
-                simulation.engine.base_lin_vel[:, :2] += SHOVE * torch.tensor(np.c_[np.cos(angle), np.sin(angle)])
+                simulation.shove(SHOVE, shoves)
             recording.run(1)
-    return recording.arrays()
+    run = recording.arrays()
+    top = next(max(abs(f.min or 0), abs(f.max or 0)) for f in simulation.policy.metadata.command if f.name == "vx")
+    allowed, fallen = max(ASTRAY * top, 0.15), _fallen(run, simulation.robot)
+    follows = np.median(length(_errors(run, commands, simulation.ticks(1))[..., :2]), 0) <= allowed
+    meaning = f"no fall, and within {allowed:.2g} m/s of the command in most seconds"
+    return recording.scenario(meaning, ~fallen.any(0) & follows, fallen.sum(0) - run["body_up"][..., 2].min(0))
 
 
-def _falls(run: dict[str, Array], robot: Robot) -> float:
+def _twist(run: dict[str, Array]) -> Array:
+    return np.concatenate([run["body_lin_vel"][..., :2], run["base_ang_vel"][..., 2:]], 2)
+
+
+def _settled(commands: Array) -> Array:
+    return np.flatnonzero(np.arange(len(commands) * COMMAND_SECONDS) % COMMAND_SECONDS)
+
+
+def _errors(run: dict[str, Array], commands: Array, second: int) -> Array:
+    """(second, trial, field), of the mean over each settled second."""
+    twist, settled = _twist(run), _settled(commands)
+    return twist.reshape(-1, second, *twist.shape[1:]).mean(1)[settled] - commands[settled // COMMAND_SECONDS]
+
+
+def _fallen(run: dict[str, Array], robot: Robot) -> Array:
     upright = (run["body_up"][..., 2] > 0.5) & (run["base_pos"][..., 2] > 0.5 * robot.stand_height)
-    return float((~upright | run["link_force"][..., robot.trunk].any(2)).any(0).sum())
+    return ~upright | run["link_force"][..., robot.trunk].any(2)

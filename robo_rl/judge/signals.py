@@ -1,0 +1,50 @@
+"""Named quantities of recorded trials, for requirements and plots. Axes: step, trial, and for some the driven joint."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from robo_rl.judge.recording import Scenario
+from robo_rl.robots.description import Array
+
+
+class Signal(NamedTuple):
+    unit: str
+    of: Callable[[Scenario], Array]
+    by_joint: bool = False
+
+    def overall(self, scenario: Scenario) -> Array:
+        """Among joints, the largest either way."""
+        return np.abs(self.of(scenario)).max(2) if self.by_joint else self.of(scenario)
+
+
+def length(vectors: Array) -> Array:
+    return np.linalg.norm(vectors, axis=-1)
+
+
+def tilt(scenario: Scenario) -> Array:
+    w, x, y, z = np.moveaxis(scenario.run["base_quat"], 2, 0)
+    return 2 * np.arctan2(np.hypot(x, y), np.hypot(w, z))
+
+
+def torque(scenario: Scenario) -> Array:
+    robot, run, driven = scenario.robot, scenario.run, scenario.robot.driven
+    if "joint_torque" in run:
+        return run["joint_torque"][..., driven]
+    limits = np.array([robot.joints[index].torque_limit for index in driven])
+    spring = robot.kp[driven] * (run["control"] - run["joint_pos"][..., driven])
+    return (spring - robot.kd[driven] * run["joint_vel"][..., driven]).clip(-limits, limits)
+
+
+OF_BASE = {
+    "tilt": Signal("rad", tilt),
+    "height": Signal("m", lambda scenario: scenario.run["base_pos"][..., 2]),
+    "speed": Signal("m/s", lambda scenario: length(scenario.run["base_lin_vel"])),
+    "spin": Signal("rad/s", lambda scenario: length(scenario.run["base_ang_vel"])),
+}
+OF_JOINTS = {
+    "joint_pos": Signal("rad", lambda scenario: scenario.run["joint_pos"][..., scenario.robot.driven], True),
+    "joint_vel": Signal("rad/s", lambda scenario: scenario.run["joint_vel"][..., scenario.robot.driven], True),
+    "torque": Signal("N m", torque, True),
+}
