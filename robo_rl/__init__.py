@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from robo_rl.datasets.exchange import export_dataset, import_dataset
     from robo_rl.drivers.feetech_calibrate import calibrate
     from robo_rl.embedded.export import export
+    from robo_rl.importing.import_policy import import_policy
     from robo_rl.inspection import inspect
     from robo_rl.judge.check import check
     from robo_rl.learn.train import train
@@ -34,6 +35,7 @@ _HOMES = {
     "play": "viewer.play:play",
     "inspect": "inspection:inspect",
     "export": "embedded.export:export",
+    "import_policy": "importing.import_policy:import_policy",
     "list": "catalog:list_all",
     "bench": "benchmark:bench",
     "deploy": "control.deploy:deploy",
@@ -65,6 +67,7 @@ __all__ = [
     "export_dataset",
     "imitate",
     "import_dataset",
+    "import_policy",
     "inspect",
     "list",
     "load_policy",

@@ -7,7 +7,7 @@ from typing import Any
 
 import robo_rl
 from robo_rl.cli import explain, flags
-from robo_rl.cli.printing import progress_bar, show, show_json, show_table
+from robo_rl.cli.printing import share_bar, show, show_json, show_table
 from robo_rl.errors import InputError
 
 
@@ -18,13 +18,7 @@ def unknown_argument(word: str, parser: argparse.ArgumentParser) -> InputError:
 
 
 def check(options: argparse.Namespace) -> int:
-    with progress_bar() as bar:
-        job = bar.add_task("checking", total=100, note="")
-
-        def on_progress(share: float) -> None:
-            if int(100 * share) > bar.tasks[job].completed:
-                bar.update(job, completed=int(100 * share), refresh=True)
-
+    with share_bar("checking") as on_progress:
         plain = ("engine", "seed", "trials", "report", "mcu", "threshold", "requirements", "full", "harden")
         trial_settings = {name: getattr(options, name) for name in plain}
         trial_settings |= flags.ground(options) | flags.reading(options)

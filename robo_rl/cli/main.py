@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from robo_rl.cli import commands, dataset, export, flags, robot, teach, train
+from robo_rl.cli import commands, dataset, export, flags, importing, robot, teach, train
 from robo_rl.cli.printing import say
 from robo_rl.errors import InputError, TrainingError
 from robo_rl.physics import ENGINES
@@ -92,6 +92,8 @@ def build_parser(arguments: Sequence[str]) -> Parser:
         "--port", type=int, default=8080, help="the next free one is taken if busy (default: %(default)s)"
     )
 
+    summary = "turn a policy from unitree_rl_lab, mjlab, Isaac Lab or legged_gym into a policy file"
+    importing.add_arguments(command("import", summary, importing.run, True), ROBOT_HELP)
     summary = "turn a policy into C, or into firmware for a microcontroller"
     export.add_arguments(command("export", summary, export.run, True), POLICY_HELP)
 

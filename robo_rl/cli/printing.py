@@ -3,7 +3,8 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from rich import box
@@ -62,3 +63,21 @@ def progress_bar() -> Progress:
         transient=True,
         disable=not console.is_terminal,
     )
+
+
+@contextmanager
+def share_bar(title: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function to call with the share that is done. The bar appears at the first call."""
+    bar = progress_bar()
+    job = bar.add_task(title, total=100, completed=-1, note="")
+
+    def advance(share: float) -> None:
+        if int(100 * share) > bar.tasks[job].completed:
+            bar.start()
+            bar.update(job, completed=int(100 * share), refresh=True)
+
+    try:
+        yield advance
+    finally:
+        if bar.live.is_started:
+            bar.stop()

@@ -102,21 +102,21 @@ def _results(program: Program, node: onnx.NodeProto, inputs: Sequence[Any], opse
     if not any(changing) and not (kind == "Softmax" and opset < 13):  # ONNX's evaluator knows only the later Softmax
         if kind == "MatMul" and len(inputs) == 3:
             return [np.asarray(inputs[0] @ inputs[1] + inputs[2])]
-        return _evaluated(node, inputs, opset)
+        return evaluated(node, inputs, opset)
     if kind in COMPUTED:
         attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
         return [COMPUTED[kind](Call(program, inputs, attributes, opset))]
     if kind not in MOVES | SHAPES or any(changing[1:]):
         raise UnsupportedUse("with indices or sizes that change from step to step")
     # Run on the places of the elements, an operator shows where it takes each one from.
-    moved = _evaluated(node, [places(inputs[0].shape), *inputs[1:]], opset)
+    moved = evaluated(node, [places(inputs[0].shape), *inputs[1:]], opset)
     if kind in SHAPES:
         return moved
     source = program.settled(inputs[0]) if len(moved) > 1 else inputs[0]
     return [program.picked(source, chosen) for chosen in moved]
 
 
-def _evaluated(node: onnx.NodeProto, inputs: Sequence[Any], opset: int) -> list[np.ndarray]:
+def evaluated(node: onnx.NodeProto, inputs: Sequence[Any], opset: int) -> list[np.ndarray]:
     if node.op_type == "Constant" and node.attribute[0].name == "value":  # most nodes, and far quicker this way
         return [numpy_helper.to_array(node.attribute[0].t)]
     given = {name: value for name, value in zip(node.input, inputs, strict=True) if name}

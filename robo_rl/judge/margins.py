@@ -16,6 +16,7 @@ from robo_rl.robots.description import Array
 
 TRIALS_PER_LEVEL = 20
 SEARCH_ROUNDS, SEARCH_LEVELS = 3, 4  # a round has as many trials as that many levels
+BEYOND = (1.0, 1.15, 1.3, 1.5, 1.8, 2.5)  # multiples of the best guess that are tried last
 SPREAD = 0.25  # of each margin, about the best guess so far
 BROKEN = 0.5  # success rate under which harder levels are not tried
 LADDER_SHARE = 0.7  # of the progress bar
@@ -72,6 +73,10 @@ class Explorer:
             best = mildest_failure(tried * (reach != 0), failed)
             shares = self.rng.normal(best, SPREAD, size).clip(0, 1)
             self.on_progress(LADDER_SHARE + (1 - LADDER_SHARE) * (done + 1) / (SEARCH_ROUNDS + 1))
+        # A smooth model blurs a sharp edge, such as that of too little thrust. So go on until the trials do fail.
+        line = np.vstack([np.outer(BEYOND, best).clip(0, 1), np.ones(len(reach))])
+        rates = self._try((self.nominal + line * reach).repeat(self.per_level, 0)).succeeded.reshape(len(line), -1)
+        best = line[rates.mean(1).clip(min=BROKEN).argmin()]
         levels = [float(f"{level:.3g}") for level in self.nominal + best * reach]
         scenario = self._try(np.tile(levels, (self.per_level * 2, 1)))
         named = dict(zip(margins, levels, strict=True))
@@ -99,9 +104,8 @@ def mildest_failure(shares: Array, failed: Array) -> Array:
     """
 
     def loss(weights: Array) -> float:
-        return float(-log_expit(np.where(failed, 1, -1) * (shares @ weights[1:] + weights[0])).sum()) + 0.01 * float(
-            weights @ weights
-        )
+        odds = np.where(failed, 1, -1) * (shares @ weights[1:] + weights[0])
+        return float(0.01 * weights @ weights - log_expit(odds).sum())
 
     count = shares.shape[1]
     bias, *slopes = minimize(loss, np.zeros(1 + count), bounds=[(None, None)] + [(0, None)] * count).x

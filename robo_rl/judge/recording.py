@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,7 +59,7 @@ class Recording:
                 self.add(self_contacts=contacts.numpy())
             self.tick(simulation.dt)
 
-    def add(self, **values: Array) -> None:
+    def add(self, **values: NDArray[Any]) -> None:
         for name, value in values.items():
             self._steps[name].append(np.array(value))
 

@@ -27,7 +27,7 @@ def hardware_stress(scenario: Scenario) -> dict[str, Metric]:
 
 
 def _worst(values: Array, names: Sequence[str], limit: float, unit: str, meaning: str) -> Metric:
-    where = f": {names[values.argmax()]}" if values.max() > 0 else ""
+    where = f": {names[int(values.argmax())]}" if values.max() > 0 else ""
     return Metric(float(values.max()), "max", limit, unit, meaning + where)
 
 

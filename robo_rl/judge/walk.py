@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robo_rl.config import Randomization
 from robo_rl.errors import InputError
@@ -187,7 +188,7 @@ def _twist(run: dict[str, Array]) -> Array:
     return np.concatenate([run["body_lin_vel"][..., :2], run["base_ang_vel"][..., 2:]], 2)
 
 
-def _settled(commands: Array) -> Array:
+def _settled(commands: Array) -> NDArray[np.intp]:
     return np.flatnonzero(np.arange(len(commands) * COMMAND_SECONDS) % COMMAND_SECONDS)
 
 
@@ -197,6 +198,6 @@ def _errors(run: dict[str, Array], commands: Array, second: int) -> Array:
     return twist.reshape(-1, second, *twist.shape[1:]).mean(1)[settled] - commands[settled // COMMAND_SECONDS]
 
 
-def _fallen(run: dict[str, Array], robot: Robot) -> Array:
+def _fallen(run: dict[str, Array], robot: Robot) -> NDArray[np.bool_]:
     upright = (run["body_up"][..., 2] > 0.5) & (run["base_pos"][..., 2] > 0.5 * robot.stand_height)
     return ~upright | run["link_force"][..., robot.trunk].any(2)

@@ -55,7 +55,7 @@ class Policy:
         self.content, self.session = content, session_for(content)
         text = self.session.get_modelmeta().custom_metadata_map.get(KEY)
         if text is None:
-            raise InputError(f"it is an ONNX model without '{KEY}' metadata. Give a file that `robo-rl train` wrote")
+            raise InputError(f"it is an ONNX model without '{KEY}' metadata. Convert it with `robo-rl import`")
         self.metadata, self.size_bytes = Metadata.from_json(text), len(content)
         # Name to shape, without the batch axis.
         self.inputs = {tensor.name: tuple(tensor.shape[1:]) for tensor in self.session.get_inputs()}

@@ -1,0 +1,1 @@
+"""`import`: a policy that another stack trained, as a policy file."""

@@ -1,0 +1,168 @@
+"""Puts a recipe and its network together as one policy file."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from robo_rl.errors import InputError
+from robo_rl.importing.recipe import Recipe, Term
+from robo_rl.policy.metadata import CommandField, Metadata
+from robo_rl.policy.runtime import Policy
+from robo_rl.policy_builder import Builder, Row
+from robo_rl.robots.derive import with_stance
+from robo_rl.robots.description import Robot
+from robo_rl.robots.mjcf import for_policy_file
+
+
+def assembled(recipe: Recipe, network: Any, robot: Robot, provenance: dict[str, Any]) -> Policy:
+    _require_fit(recipe, network)
+    names = robot.driven_names
+    robot = with_stance(
+        robot, names, *([part[name] for name in names] for part in (recipe.default_pos, recipe.kp, recipe.kd))
+    )
+    controller = _Controller(recipe, network, names)
+    at_base = {"link": robot.links[0].name, "pos": [0.0, 0.0, 0.0], "quat": [1.0, 0.0, 0.0, 0.0]}
+    outputs = controller.outputs()
+    sensors: dict[str, Any] = {name: at_base for name in controller.builder.inputs if name.startswith("base_")}
+    for term in recipe.terms:
+        if term.kind == "height_scan":
+            sensors["height_scan"] = at_base | {"points": np.round(term.points, 6).tolist()}
+    metadata = Metadata("walk", robot.name, recipe.control_hz, **robot.actuation(), robot_model=for_policy_file(robot))
+    command = [CommandField(name, *bounds) for name, bounds in recipe.command.items()]
+    provenance = provenance | {"randomization": recipe.randomization, "layout": _layout(recipe)}
+    return controller.builder.policy(
+        outputs, replace(metadata, command=command, sensors=sensors, provenance=provenance)
+    )
+
+
+def _require_fit(recipe: Recipe, network: Any) -> None:
+    widths = [term.width * term.frames for term in recipe.terms]
+    if sum(widths) != network.observation_size:
+        parts = ", ".join(f"{term.kind} {width}" for term, width in zip(recipe.terms[:20], widths, strict=False))
+        raise InputError(
+            f"the network takes {network.observation_size} values, and its config describes {sum(widths)} ({parts}). "
+            "Check that both are of one run, and that --robot is the policy's robot"
+        )
+    if len(recipe.joints) != network.action_size:
+        raise InputError(
+            f"the network gives {network.action_size} actions, and its config describes {len(recipe.joints)}. "
+            "Check that both are of one run, and that --robot is the policy's robot"
+        )
+    if not 1 <= recipe.control_hz <= 2000:
+        raise InputError(f"its config gives a rate of {recipe.control_hz:g} Hz. Give --control-hz, from 1 to 2000")
+    if sum(term.kind == "height_scan" for term in recipe.terms) > 1:
+        raise InputError("it has several height scans, and a policy file holds one. Train with one")
+
+
+def _layout(recipe: Recipe) -> dict[str, Any]:
+    terms = [{"term": term.kind, "width": term.width, "frames": term.frames} for term in recipe.terms]
+    stated = {name: getattr(recipe, name) for name in ("history", "history_order", "history_fill")}
+    return {"joint_order": recipe.joints, "observations": terms, **stated}
+
+
+class _Controller:
+    """The state is: whether it has started, the last action, the network's memory, then each term's clock and past."""
+
+    def __init__(self, recipe: Recipe, network: Any, names: list[str]) -> None:
+        self.recipe, self.network, self.names, self.builder = recipe, network, names, Builder()
+        own = sum(term.width * (term.frames - 1) + (term.kind == "gait_phase") for term in recipe.terms)
+        self.state = self.builder.input("state", 1 + network.action_size + network.memory_size + own)
+        self.started, self.last_action = self.state[:1], self.state[1 : 1 + network.action_size]
+        self.taken, self.carried = 1 + network.action_size + network.memory_size, list[Row]()
+
+    def outputs(self) -> dict[str, Row]:
+        recipe, size = self.recipe, self.network.action_size
+        memory = self.state[1 + size : self.taken] if self.network.memory_size else None
+        frames = []
+        for place, term in enumerate(recipe.terms):
+            for age, frame in enumerate(self._history(term)):
+                moment = -age if recipe.history_order == "oldest_first" else age
+                frames.append(
+                    ((term.group, *((moment, place) if recipe.history == "by_frame" else (place, moment))), frame)
+                )
+        action, remembered = self.network(
+            self.builder.join([frame for _, frame in sorted(frames, key=lambda f: f[0])]), memory
+        )
+        action = action.clip(-recipe.raw_limit, recipe.raw_limit)
+        state = [self.started.filled(1.0), action, *remembered, *self.carried]
+        return {"joint_target": self._targets(action), "next_state": self.builder.join(state)}
+
+    def _take(self, width: int) -> Row:
+        self.taken += width
+        return self.state[self.taken - width : self.taken]
+
+    def _history(self, term: Term) -> list[Row]:
+        """Newest first."""
+        value = self._reading(term)
+        frame = (value * term.scale).clip(*term.clip) if term.scale_first else value.clip(*term.clip) * term.scale
+        past = [self._take(term.width) for _ in range(term.frames - 1)]
+        if past and self.recipe.history_fill == "first":
+            fill = frame - frame * self.started
+            past = [row + fill for row in past]
+        self.carried += [frame, *past][:-1]
+        return [frame, *past]
+
+    def _joints(self, reading: str, joints: Any) -> Row:
+        return self.builder.input(reading, len(self.names))[[self.names.index(name) for name in joints]]
+
+    def _reading(self, term: Term) -> Row:
+        sensor, recipe = self.builder.input, self.recipe
+        match term.kind:
+            case "joint_pos" | "joint_vel":
+                return self._joints(term.kind, term.joints)
+            case "joint_pos_rel":
+                return self._joints("joint_pos", term.joints) - [recipe.default_pos[name] for name in term.joints]
+            case "last_action":
+                return self.last_action[[recipe.joints.index(name) for name in term.joints]]
+            case "command":
+                low, high = np.array([*recipe.command.values()]).T
+                return sensor("command", 3).clip(low, high) if recipe.clamps_command else sensor("command", 3)
+            case "projected_gravity":
+                return self._rotation()[6:] * -1.0
+            case "base_lin_vel":
+                by_entry = self._rotation() * sensor("base_lin_vel", 3)[np.arange(9) // 3]
+                at_origin, lever = by_entry.dense(np.tile(np.eye(3), 3)), np.broadcast_to(term.offset, 3)
+                return (
+                    at_origin + sensor("base_ang_vel", 3).dense(np.cross(np.eye(3), lever).T)
+                    if lever.any()
+                    else at_origin
+                )
+            case "base_quat":  # a policy file must treat q and -q alike, whether or not its training did
+                quat = sensor("base_quat", 4)
+                leading = quat.apply("Sign").dense(np.array([[8.0, 4.0, 2.0, 1.0]])).apply("Sign")
+                return (quat * leading)[["wxyz".index(letter) for letter in recipe.quaternion]]
+            case "base_height":
+                return sensor("base_pos", 3)[2]
+            case "height_scan":
+                return sensor("height_scan", term.width) * -1.0 - term.offset
+            case "gait_phase":
+                return self._phase(round((term.period or 1) * recipe.control_hz, 6))
+        return sensor("base_ang_vel", 3)
+
+    def _rotation(self) -> Row:
+        """Body to world, row by row. Each entry is a quadratic form, so q and -q agree."""
+        quat, forms = self.builder.input("base_quat", 4), np.zeros((3, 3, 4, 4))
+        for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
+            forms[i, i] = np.diag([1, *(1 if axis == i else -1 for axis in range(3))])
+            forms[i, j, i + 1, j + 1] = forms[j, i, i + 1, j + 1] = 2
+            forms[i, j, 0, k + 1], forms[j, i, 0, k + 1] = -2, 2
+        return (quat[np.arange(16) // 4] * quat[np.arange(16) % 4]).dense(forms.reshape(9, 16))
+
+    def _phase(self, period: float) -> Row:
+        """The clock counts ticks, which is exact where a sum of fractions would drift."""
+        ticks = self._take(1)
+        self.carried.append(ticks + 1.0 - (ticks + 1.0).apply("Div", period).apply("Floor") * period)
+        angle = ticks * (2 * math.pi / period)
+        return self.builder.join([angle.apply("Sin"), angle.apply("Cos")])
+
+    def _targets(self, raw: Row) -> Row:
+        recipe, targets, start = self.recipe, [], 0
+        for action in recipe.actions:
+            target = (raw[start : start + len(action.joints)] * action.scale + action.offset).clip(*action.clip.T)
+            targets.append(target + self._joints("joint_pos", action.joints) if action.is_relative else target)
+            start += len(action.joints)
+        if held := [name for name in self.names if name not in recipe.joints]:
+            targets.append(self.started.filled([recipe.default_pos[name] for name in held]))
+        return self.builder.join(targets)[[[*recipe.joints, *held].index(name) for name in self.names]]

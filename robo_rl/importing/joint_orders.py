@@ -1,0 +1,46 @@
+"""The orders in which stacks list a robot's joints."""
+
+from collections.abc import Sequence
+
+from robo_rl.drivers.unitree_robots import MODELS
+from robo_rl.errors import InputError, unknown
+from robo_rl.robots.description import Robot
+
+
+def sdk_order(robot: Robot) -> list[str] | None:
+    """The numbering of Unitree's motors, if `robot` has some or all of the joints of one of that maker's robots."""
+    return next((model.joints for model in MODELS.values() if {*robot.driven_names} <= {*model.joints}), None)
+
+
+def physx_order(robot: Robot, names: Sequence[str]) -> list[str]:
+    """Breadth first, and siblings by name. Joints that are not among `names` count as fixed."""
+
+    def path(name: str) -> tuple[int, list[str]]:
+        link, chain = next(joint.link for joint in robot.joints if joint.name == name), list[str]()
+        while link >= 0:
+            chain[:0] = [joint.name for joint in robot.joints if joint.link == link and joint.name in names]
+            link = robot.links[link].parent
+        return chain.index(name), chain
+
+    return sorted(names, key=path)
+
+
+def ordered(answer: str, robot: Robot, names: Sequence[str]) -> list[str]:
+    """`names`, which are the policy's joints, in the order that `answer` calls for. A list may name other joints."""
+    if missing := [name for name in names if name not in robot.driven_names]:
+        raise InputError(
+            f"robot '{robot.name}' has no driven joint '{missing[0][:80]}'. Give --robot the policy's robot"
+        )
+    if answer == "physx":
+        return physx_order(robot, names)
+    if answer in ("model", "sdk"):
+        if not (whole := robot.driven_names if answer == "model" else sdk_order(robot)):
+            raise InputError(f"the motors' numbering of '{robot.name}' is not known. Give --joint-order the names")
+        return [name for name in whole if name in names]
+    listed = [name.strip() for name in answer.split(",")]
+    for name in listed:
+        if name not in robot.driven_names:
+            raise unknown("joint order or joint", name, ["physx", "model", "sdk", *robot.driven_names])
+    if not len(listed) == len({*listed}) == len(names):
+        raise InputError(f"--joint-order must name {len(names)} joints, each once. It has {len(listed)} names")
+    return listed

@@ -1,0 +1,138 @@
+"""Isaac Lab and mjlab: `env.yaml` where there is one, and else what each exports beside the network."""
+
+from typing import Any
+
+import numpy as np
+
+from robo_rl.errors import InputError
+from robo_rl.importing.answers import Interview
+from robo_rl.importing.entries import UNBOUNDED, Entry
+from robo_rl.importing.files import RunFiles
+from robo_rl.importing.joint_orders import ordered
+from robo_rl.importing.managers import actuated, read_env
+from robo_rl.importing.recipe import MAX_FRAMES, OVER_JOINTS, Action, Recipe, Term, command_ranges, kind_of
+from robo_rl.robots.description import Robot
+
+MJLAB_LABELS = {"joint_pos": "joint_pos_rel", "actions": "last_action"}
+AT_THE_IMU = "mjlab reads the base's velocities at its IMU, whose place is not recorded. Here it is the base's origin"
+
+
+def _answered(names: list[str], robot: Robot, interview: Interview) -> list[str]:
+    return ordered(interview.answers.joint_order, robot, names) if interview.answers.joint_order else names
+
+
+def read_isaaclab(files: RunFiles, network: Any, robot: Robot, interview: Interview) -> Recipe:
+    if described := files.descriptors["articulations.robot.joint_names"]:
+        order = _answered(described.texts(), robot, interview)
+        return read_env(files, order, robot, interview) if files.env else _from_descriptors(files, robot, interview)
+    driven = {name for _, joints in actuated(files.env, robot.driven_names) for name in joints}
+    names = [name for name in robot.driven_names if name in driven]
+    on_newton = "newton" in str(files.env["sim"].value).lower()
+    text = "the order of the simulator's joints: physx ({}), model ({}), or names with commas".format(
+        *(", ".join([*ordered(kind, robot, names)[:3], "..."]) for kind in ("physx", "model"))
+    )
+    answer = interview.ask("joint_order", text, "model" if on_newton else "physx")
+    return read_env(files, ordered(answer, robot, names), robot, interview)
+
+
+def _from_descriptors(files: RunFiles, robot: Robot, interview: Interview) -> Recipe:
+    config, body = files.descriptors, files.descriptors["articulations.robot"]
+    names = body["joint_names"].texts()
+    moved = dict(zip(names, _answered(names, robot, interview), strict=True))
+    pose, kp, kd = (
+        dict(zip(names, body[f"default_joint_{key}"].numbers(len(names), low=low).tolist(), strict=True))
+        for key, low in (("pos", -1e3), ("stiffness", 0), ("damping", 0))
+    )
+    if not all(kp.values()):  # the motors' torque was computed outside the simulator
+        kp, kd = {}, {}
+
+    def joints_of(entry: Entry) -> list[str]:
+        if not {*(stated := entry["joint_names"].texts())} <= {*names} or not stated:
+            raise entry["joint_names"].refusal("some of the articulation's joints")
+        return [moved[name] for name in stated]
+
+    actions = []
+    for entry in config["actions"].entries():
+        if not entry["full_path"].text().endswith(".JointPositionAction"):
+            raise InputError(f"{entry.file}: '{entry.place}' is no joint position action, and only those are imported")
+        count = len(joints := joints_of(entry))
+        clips = [pair.bounds() for pair in entry["clip"].entries()] if entry["clip"] else [UNBOUNDED] * count
+        if len(clips) != count:
+            raise entry["clip"].refusal(f"{count} pairs")
+        actions.append(
+            Action(joints, entry["scale"].numbers(count, 1.0), entry["offset"].numbers(count, 0.0), np.array(clips))
+        )
+    terms = []
+    for entry in config["observations.policy"].entries():
+        if (kind := kind_of(entry["full_path"].text(), entry)) == "height_scan" or entry["extras.modifiers"]:
+            raise InputError(f"{entry.file} does not describe all of '{kind}'. Keep params/env.yaml beside it")
+        acted = [name for action in actions for name in action.joints]
+        joints = acted if kind == "last_action" else joints_of(entry) if kind in OVER_JOINTS else []
+        stated, width = entry["overloads"], Term(kind, joints).width
+        frames = max(stated["history_length"].whole(0, MAX_FRAMES, 0), 1)
+        scale, clip = stated["scale"].numbers(width, 1.0), stated["clip"].bounds()
+        terms.append(Term(kind, joints, scale, clip, frames=frames, offset=robot.links[0].com))
+    limit = files.agent["clip_actions"].number(1e-6, absent=np.inf)
+    rate = 1 / config["scene.dt"].number(1e-4, 1)
+    return Recipe(rate, terms, actions, pose, kp, kd, command_ranges(None, interview), raw_limit=limit)
+
+
+def read_mjlab(files: RunFiles, network: Any, robot: Robot, interview: Interview) -> Recipe:
+    lists = {
+        key: [part.split(";") if ";" in part else part for part in text.split(",")]
+        for key, text in network.metadata.items()
+    }
+    stated = Entry(
+        {key: parts if len(parts) > 1 or "_terms_" in key else parts[0] for key, parts in lists.items()}, files.network
+    )
+    if stated["joint_names"]:
+        names = stated["joint_names"].texts()
+    else:
+        text = "the order of the joints in mjlab's model: model, if it is that of --robot, or names with commas"
+        names = ordered(interview.ask("joint_order", text, "model"), robot, robot.driven_names)
+    order = _answered(names, robot, interview)
+    recipe = read_env(files, order, robot, interview) if files.env else _from_metadata(stated, names, order, interview)
+    if any(term.kind == "base_lin_vel" for term in recipe.terms):
+        interview.notes.append(AT_THE_IMU)
+    return recipe
+
+
+def _from_metadata(stated: Entry, names: list[str], order: list[str], interview: Interview) -> Recipe:
+    """`stated` lists its values in the order of `names`, and the network has `order`."""
+
+    def by_name(key: str, low: float) -> dict[str, float]:
+        return dict(zip(names, stated[key].numbers(len(names), low=low).tolist(), strict=True))
+
+    if len({*names}) < len(names) or {*names} != {*order}:
+        raise stated["joint_names"].refusal("each of the policy's joints once")
+    if len(stated["joint_stiffness"].numbers()) != len(names):
+        raise InputError(f"{stated.file} does not say which joints have motors. Keep params/env.yaml beside it")
+    pose, kp, kd = by_name("default_joint_pos", -1e3), by_name("joint_stiffness", 0), by_name("joint_damping", 0)
+    if {*kp.values()} == {1} and {*kd.values()} == {0}:  # how a PD law that is computed in Python shows
+        kp, kd = {}, {}
+    elif not stated["observation_terms_scale"] and len({*kp.values()}) > 1:
+        text = "early versions list the gains by actuator. If they follow the joints, say so; else give --kp and --kd"
+        _ = interview.answers.kp or interview.ask("gain_order", text, "policy")
+    labels = stated["observation_names"].texts()
+
+    def column(key: str) -> list[Entry]:
+        entry = stated[f"observation_terms_{key}"]
+        if entry and len(entry.entries()) != len(labels):
+            raise entry.refusal(f"{len(labels)} values")
+        return entry.entries() if entry else [entry] * len(labels)
+
+    terms = []
+    for label, scale, clip, frames in zip(labels, *map(column, ("scale", "clip", "history_length")), strict=True):
+        if (kind := kind_of(MJLAB_LABELS.get(label, label), Entry(label, stated.file, label))) == "height_scan":
+            raise InputError(f"{stated.file} does not say where its height scan is. Keep params/env.yaml beside it")
+        joints = order * (kind in OVER_JOINTS)
+        width, count = Term(kind, joints).width, max(frames.whole(0, MAX_FRAMES, 0), 1)
+        terms.append(Term(kind, joints, scale.numbers(width, 1.0), clip.bounds(), frames=count))
+    interview.notes.append(
+        "without params/env.yaml, terms are taken by their labels to be the velocity task's, and actions to be "
+        "unclipped offsets from the default pose" + ". Terms are taken to be unscaled" * (not column("scale")[0])
+    )
+    scale, offset = (np.array([part[name] for name in order]) for part in (by_name("action_scale", -1e3), pose))
+    action = Action(order, scale, offset, np.tile(UNBOUNDED, (len(order), 1)))
+    rate = interview.ask("control_hz", "the policy's rate. mjlab's velocity task has 50 Hz", 50.0)
+    return Recipe(rate, terms, [action], pose, kp, kd, command_ranges(None, interview))

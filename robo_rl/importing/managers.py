@@ -1,0 +1,184 @@
+"""The `env.yaml` of Isaac Lab's and mjlab's manager-based tasks, which is much the same in both."""
+
+from typing import Any
+
+import numpy as np
+
+from robo_rl.errors import InputError
+from robo_rl.importing.answers import Interview
+from robo_rl.importing.entries import UNBOUNDED, Entry
+from robo_rl.importing.files import RunFiles
+from robo_rl.importing.recipe import MAX_FRAMES, OVER_JOINTS, Action, Recipe, Term, command_ranges, kind_of
+from robo_rl.robots.description import Array, Robot
+
+KNOWN_PACKAGES = ("isaaclab", "mjlab", "omni.isaac.lab", "unitree_rl_lab")
+BUILTIN_SENSORS = {"imu_lin_vel": "base_lin_vel", "imu_ang_vel": "base_ang_vel"}
+NOISES = {"base_ang_vel": "gyro_noise", "projected_gravity": "tilt_noise", "joint_pos_rel": "joint_pos_noise"}
+NOISES |= {"joint_vel_rel": "joint_vel_noise"}
+MOST_POINTS = 10_000
+
+
+def is_mjlab(env: Entry) -> bool:
+    return bool(env["scene.entities"])
+
+
+def _robot(env: Entry) -> Entry:
+    return env["scene.entities.robot"] if is_mjlab(env) else env["scene.robot"]
+
+
+def _patterns(entry: Entry, *keys: str) -> Entry:
+    return next((entry[key] for key in keys if entry[key]), entry[keys[0]])
+
+
+def actuated(env: Entry, names: list[str]) -> list[tuple[Entry, list[str]]]:
+    """Each group of actuators, with its joints among `names`."""
+    groups = _patterns(_robot(env), "actuators", "articulation.actuators").entries()
+    return [(group, _patterns(group, "joint_names_expr", "target_names_expr").matching(names)) for group in groups]
+
+
+def _group(env: Entry) -> tuple[Entry, list[Entry]]:
+    group = _patterns(env["observations"], "policy", "actor")
+    if not group:
+        raise InputError(
+            f"{env.file} lists no observation terms, as the task computes them in its own code. Describe them in a "
+            "deploy.yaml, in unitree_rl_lab's form"
+        )
+    return group, [entry for entry in (group["terms"] or group).entries() if entry["func"]]
+
+
+def read_env(files: RunFiles, order: list[str], robot: Robot, interview: Interview) -> Recipe:
+    """`order` is that of the articulation's joints."""
+    env = files.env
+    group, entries = _group(env)
+    stated = _robot(env)["init_state.joint_pos"].by_joint(order)
+    pose = {name: stated[name].number(-1e3, 1e3) if name in stated else 0.0 for name in order}
+    gains: dict[str, dict[str, float]] = {"stiffness": {}, "damping": {}}
+    for actuator, joints in actuated(env, order):
+        if "ActuatorNet" in str(actuator["class_type"].value):
+            interview.notes.append("it trained with a learned model of its motors, and here drives plain PD motors")
+        for key, found in gains.items():
+            found |= {name: entry.number(0) for name, entry in actuator[key].by_joint(joints).items() if entry}
+    actions = {
+        key: _action(entry, order, pose, [*gains["stiffness"]]) for key, entry in env["actions"].items() if entry
+    }
+    terms = [_term(entry, group, env, order, actions, robot, interview) for entry in entries]
+    if named := {
+        entry["params.command_name"].value
+        for entry, term in zip(entries, terms, strict=True)
+        if term.kind == "command" and isinstance(entry["params.command_name"].value, str)
+    }:
+        command = env["commands"][min(named)]
+        if not command["ranges.lin_vel_x"]:
+            raise InputError(f"{env.file}: its command is no velocity, and only policies that follow one are imported")
+        ranges = command["limit_ranges"] or command["ranges"]
+    else:
+        raise InputError(f"{env.file}: the policy sees no command, and only those that follow a velocity are imported")
+    step = _patterns(env["sim"], "dt", "mujoco.timestep").number(1e-6, 1) * env["decimation"].whole(1, 1000)
+    limit = files.agent["clip_actions"].number(1e-6, absent=np.inf)
+    return Recipe(
+        1 / step,
+        terms,
+        [*actions.values()],
+        pose,
+        gains["stiffness"],
+        gains["damping"],
+        command_ranges(ranges, interview),
+        raw_limit=limit,
+        randomization=randomization_of(env),
+    )
+
+
+def _action(entry: Entry, order: list[str], pose: dict[str, float], driven: list[str]) -> Action:
+    kind = str(entry["class_type"].value or "").replace(":", ".").rpartition(".")[2]
+    is_relative = kind == "RelativeJointPositionAction"
+    # mjlab's dump has no class. Its velocity and effort actions are told by their names.
+    if not is_relative and kind != "JointPositionAction" and (kind or "pos" not in entry.place.lower()):
+        raise InputError(f"{entry.file}: '{entry.place}' is no joint position action, and only those are imported")
+    among = order if entry["joint_names"] else [name for name in order if name in driven]
+    joints = _patterns(entry, "joint_names", "actuator_names").matching(among, entry["preserve_order"].value is True)
+
+    def values(key: str, absent: float) -> Array:
+        stated = entry[key].by_joint(joints)
+        return np.array([stated[name].number() if name in stated else absent for name in joints])
+
+    offset = np.array([pose[name] for name in joints]) if entry["use_default_offset"].value else values("offset", 0)
+    clips = entry["clip"].by_joint(joints)
+    clip = np.array([clips[name].bounds() if name in clips else UNBOUNDED for name in joints])
+    return Action(joints, values("scale", 1), offset * (entry["use_zero_offset"].value is not True), clip, is_relative)
+
+
+def _term(
+    entry: Entry,
+    group: Entry,
+    env: Entry,
+    order: list[str],
+    actions: dict[str, Action],
+    robot: Robot,
+    interview: Interview,
+) -> Term:
+    function, params, own = entry["func"].text(), entry["params"], dict[str, Any]()
+    sensor = str(params["sensor_name"].value).rpartition("/")[2]
+    kind = BUILTIN_SENSORS.get(sensor, "") if function.endswith("builtin_sensor") else ""
+    kind = kind or kind_of(function, entry)
+    if not function.startswith(KNOWN_PACKAGES):
+        interview.notes.append(f"'{function[:120]}' is taken to be the usual {kind}, by its name alone")
+    if entry["modifiers"]:
+        raise InputError(f"{entry.file}: '{entry.place}' has modifiers, which are only in that stack's code")
+    joints = order if kind in OVER_JOINTS else []
+    if kind == "last_action":
+        chosen = params["action_name"].value
+        joints = [name for key, action in actions.items() if chosen in (None, key) for name in action.joints]
+    elif joints and (asset := params["asset_cfg"])["joint_names"]:
+        joints = asset["joint_names"].matching(order, asset["preserve_order"].value is True)
+    elif joints and asset["joint_ids"]:
+        joints = [order[index] for index in asset["joint_ids"].indices(len(order))]
+    elif kind == "gait_phase":
+        own["period"] = params["period"].number(0.01, 100) if params["period"] else None
+    elif kind == "height_scan":
+        own = {"points": _scan_points(env, params), "offset": params["offset"].number(absent=0.5 * (not is_mjlab(env)))}
+    elif kind == "base_lin_vel" and not is_mjlab(env):
+        own["offset"] = robot.links[0].com
+    if not (width := Term(kind, joints, **own).width):
+        raise entry.refusal("a term with some joints")
+    frames = (group if group["history_length"] else entry)["history_length"].whole(0, MAX_FRAMES, 0)
+    return Term(kind, joints, entry["scale"].numbers(width, 1.0), entry["clip"].bounds(), frames=max(frames, 1), **own)
+
+
+def _scan_points(env: Entry, params: Entry) -> Array:
+    if is_mjlab(env):
+        sensors = [
+            entry for entry in env["scene.sensors"].entries() if entry["name"].value == params["sensor_name"].value
+        ]
+        scanner = sensors[0] if sensors else env["scene.sensors"]
+    else:
+        scanner = env["scene"][params["sensor_cfg.name"].text()]
+    pattern = _patterns(scanner, "pattern_cfg", "pattern")
+    if scanner["ray_alignment"].value != "yaw" and scanner["attach_yaw_only"].value is not True:
+        raise scanner["ray_alignment"].refusal("'yaw', as a policy file's height scan turns with the yaw alone")
+    cell, size = pattern["resolution"].number(1e-3, 100), pattern["size"].numbers(2, low=0)
+    if np.prod(size / cell + 1) > MOST_POINTS:
+        raise pattern.refusal(f"a grid of up to {MOST_POINTS:,} points")
+    axes = [np.arange(-side / 2, side / 2 + (cell / 2 if is_mjlab(env) else 1e-9), cell) for side in size]
+    grids = np.meshgrid(*axes, indexing="ij" if pattern["ordering"].value == "yx" else "xy")
+    return np.column_stack([grid.ravel() for grid in grids]) + scanner["offset.pos"].numbers(3, 0.0)[:2]
+
+
+def randomization_of(env: Entry) -> dict[str, tuple[float, float]]:
+    """Those of the training's ranges that mean what one of ours does. Any that cannot be read are left out."""
+    found = {}
+    try:
+        for event in env["events"].entries() if env["events"] else ():
+            function, params = str(event["func"].value), event["params"]
+            if function.endswith("push_by_setting_velocity") and params["velocity_range.x"]:
+                found["push"] = params["velocity_range.x"].bounds(finite=True)
+            elif function.endswith(("randomize_rigid_body_material", "geom_friction")):
+                found["friction"] = _patterns(params, "dynamic_friction_range", "ranges").bounds(finite=True)
+        group, entries = _group(env)
+        for entry in entries if group["enable_corruption"].value else ():
+            name = f"{entry['func'].value} {entry['params.sensor_name'].value}".replace("imu_ang", "base_ang")
+            for term, setting in NOISES.items():
+                if term in name and entry["noise.n_max"]:
+                    found[setting] = (entry["noise.n_min"].number(), entry["noise.n_max"].number())
+    except InputError:
+        pass
+    return found

@@ -1,0 +1,142 @@
+"""Reads another stack's ONNX network, and writes it anew as plain operations on rows, for any batch size.
+
+Only operators that are known here pass, so a file can neither loop nor load anything.
+"""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from robo_rl.errors import InputError, first_line
+from robo_rl.files import read_bytes
+from robo_rl.importing.operators import LAYERS, MAX_WIDTH, OPERATORS, Changing, most_values, results
+from robo_rl.policy.metadata import KEY
+from robo_rl.policy.runtime import MAX_MEGABYTES, session_for
+from robo_rl.policy_builder import Builder, Row
+
+MAX_NODES, MAX_WEIGHTS = 5000, 50_000_000
+MEMORY = {"h_in": "h_out", "c_in": "c_out"}
+COMPARED_STEPS, TOLERANCE = 20, 1e-5
+Step = Callable[[np.ndarray], np.ndarray]
+
+
+class Network:
+    """Observation and memory to action and memory."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self.model, graph = model, model.graph
+        self.metadata = {entry.key: entry.value for entry in model.metadata_props}
+        if KEY in self.metadata:
+            raise InputError("it is a policy file already. Use it as it is")
+        kinds = {
+            node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}" for node in graph.node
+        }
+        if odd := sorted(kinds - OPERATORS):
+            raise InputError(
+                f"it has the operator {odd[0][:60]}. Give an MLP, with or without an LSTM or GRU before it"
+            )
+        if not 0 < len(graph.node) <= MAX_NODES or model.functions or graph.sparse_initializer:
+            raise InputError(f"it is no plain graph of 1 to {MAX_NODES:,} operators. Export it again")
+        self._opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+        self._weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+        self._shapes = {
+            value.name: tuple(max(size.dim_value, 1) for size in value.type.tensor_type.shape.dim)
+            for value in graph.input
+            if value.name not in self._weights
+        }
+        if "time_step" in self._shapes:
+            raise InputError("it tracks a recorded motion, and only policies that follow a velocity can be imported")
+        outputs = [value.name for value in graph.output]
+        self._memory = [name for name in MEMORY if name in self._shapes and MEMORY[name] in outputs]
+        self.inputs = [name for name in self._shapes if name not in self._memory]
+        self._output = "actions" if "actions" in outputs else outputs[0]
+        self.observation_size, self.memory_size = (
+            sum(math.prod(self._shapes[name]) for name in names) for names in (self.inputs, self._memory)
+        )
+        if not 0 < self.observation_size + self.memory_size <= MAX_WIDTH:
+            raise InputError(f"it takes none or over {MAX_WIDTH:,} values. Check that it is the right file")
+        first_layer = next((index for index, node in enumerate(graph.node) if node.op_type in LAYERS), 0)
+        self.normalises = any(node.op_type in ("Div", "Mul") for node in graph.node[:first_layer])
+        self.action_size = require_same(self, self._original)
+
+    def __call__(self, observation: Row, memory: Row | None) -> tuple[Row, list[Row]]:
+        values: dict[str, Any] = dict(self._weights)
+        for row, names in ((observation, self.inputs), (memory, self._memory)):
+            start = 0
+            for name in names:
+                assert row
+                end = start + math.prod(self._shapes[name])
+                values[name], start = Changing(row[start:end], self._shapes[name]), end
+        budget = float(MAX_WEIGHTS)
+        for node in self.model.graph.node:
+            inputs = [values[name] if name else None for name in node.input]
+            if (budget := budget - most_values(node, inputs)) < 0:
+                raise InputError(f"it works on over {MAX_WEIGHTS:,} values. Check that it is the right file")
+            with np.errstate(all="ignore"):
+                values |= zip(node.output, results(node, inputs, self._opset), strict=False)
+        return values[self._output].row, [values[MEMORY[name]].row for name in self._memory]
+
+    def _original(self) -> Step:
+        session = session_for(self.model.SerializeToString())
+        memory = {name: np.zeros(self._shapes[name], np.float32) for name in self._memory}
+        ends = np.cumsum([math.prod(self._shapes[name]) for name in self.inputs])
+
+        def step(observation: np.ndarray) -> np.ndarray:
+            parts = zip(self.inputs, np.split(observation.ravel(), ends[:-1]), strict=True)
+            feed = {name: part.reshape(self._shapes[name]) for name, part in parts} | memory
+            action, *carried = session.run([self._output, *(MEMORY[name] for name in memory)], feed)
+            memory.update(zip(self._memory, carried, strict=True))
+            return action
+
+        return step
+
+
+def require_same(network: Any, open_original: Callable[[], Step]) -> int:
+    """Runs `network` as it will be written, beside the file as it came. Returns the number of actions."""
+    builder = Builder()
+    memory = builder.input("state", network.memory_size) if network.memory_size else None
+    action, carried = network(builder.input("observation", network.observation_size), memory)
+    outputs = {"action": action} | ({"next_state": builder.join(carried)} if carried else {})
+    session, original = session_for(builder.model(outputs).SerializeToString()), open_original()
+    state = {"state": np.zeros((1, network.memory_size), np.float32)} if memory else {}
+    for row in np.random.default_rng(0).normal(0, 0.3, (COMPARED_STEPS, 1, network.observation_size)):
+        ours, *rest = session.run(None, {"observation": row.astype(np.float32)} | state)
+        theirs, state = np.ravel(original(row.astype(np.float32))), dict(zip(state, rest, strict=True))
+        if not np.abs(ours[0] - theirs).max() <= TOLERANCE * max(1.0, np.abs(theirs).max()):
+            raise InputError("its output is not finite, or it does more than can be read from it. Export it again")
+    return action.width
+
+
+def read_onnx(path: Path) -> Network:
+    content = read_bytes(path, "network", MAX_MEGABYTES)
+    try:
+        model = onnx.load_from_string(content)
+        for tensor in model.graph.initializer:
+            _load_beside(tensor, path.parent)
+        if any(
+            attribute.t.external_data or attribute.HasField("g")
+            for node in model.graph.node
+            for attribute in node.attribute
+        ):
+            raise InputError("an operator refers to another file or graph. Export it again")
+        return Network(model)
+    except InputError as error:
+        raise InputError(f"network {path}: {error}") from None
+    except Exception as error:  # protobuf, ONNX and its runtime share no narrower base
+        raise InputError(f"network {path} is not a whole ONNX network. Export it again ({first_line(error)})") from None
+
+
+def _load_beside(tensor: onnx.TensorProto, folder: Path) -> None:
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        stated = {entry.key: entry.value for entry in tensor.external_data}
+        if Path(stated["location"]).name != stated["location"]:
+            raise InputError("its weights are not in a file beside it. Export it as one file")
+        content = read_bytes(folder / stated["location"], "its weights' file", MAX_MEGABYTES)
+        tensor.raw_data = content[int(stated.get("offset", 0)) :][: int(stated.get("length", len(content)))]
+        tensor.data_location = onnx.TensorProto.DEFAULT
+        del tensor.external_data[:]

@@ -1,0 +1,167 @@
+"""All that lies between a robot and another stack's network, whichever stack that is."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from robo_rl.errors import InputError, unknown
+from robo_rl.importing.answers import Interview
+from robo_rl.importing.entries import UNBOUNDED, Entry
+from robo_rl.robots.description import Array, Robot
+
+WIDTHS = {"base_lin_vel": 3, "base_ang_vel": 3, "projected_gravity": 3, "command": 3, "base_quat": 4}
+WIDTHS |= {"base_height": 1, "gait_phase": 2}
+OVER_JOINTS = ("joint_pos_rel", "joint_pos", "joint_vel", "last_action")
+KINDS = (*WIDTHS, *OVER_JOINTS, "height_scan")
+FUNCTIONS = {kind: kind for kind in KINDS} | {"joint_vel_rel": "joint_vel", "base_pos_z": "base_height"}
+FUNCTIONS |= {"generated_commands": "command", "velocity_commands": "command", "root_quat_w": "base_quat"}
+COMMAND_KEYS = {"vx": "lin_vel_x", "vy": "lin_vel_y", "yaw_rate": "ang_vel_z"}
+MAX_FRAMES = 1000
+
+
+@dataclass(frozen=True)
+class Term:
+    kind: str
+    joints: Sequence[str] = ()  # for the kinds over joints
+    scale: Any = 1.0  # a number, or one for each element
+    clip: tuple[float, float] = UNBOUNDED
+    scale_first: bool = False
+    frames: int = 1
+    group: int = 0  # which of the network's inputs it is part of
+    period: float | None = None  # of a gait phase, s
+    points: Any = ()  # of a height scan: (point, x or y)
+    offset: Any = 0.0  # what a height scan has subtracted; or where in the base a velocity is measured
+
+    @property
+    def width(self) -> int:
+        return WIDTHS.get(self.kind) or len(self.joints) or len(self.points)
+
+
+@dataclass(frozen=True)
+class Action:
+    """The target is `scale` times the network's output plus `offset`, within `clip`. Arrays follow `joints`."""
+
+    joints: list[str]
+    scale: Array
+    offset: Array
+    clip: Array  # (joint, low or high)
+    is_relative: bool = False  # to the measured position
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Gains and default pose are by joint name. Joints that are in no action are held in their default pose."""
+
+    control_hz: float
+    terms: list[Term]
+    actions: list[Action]
+    default_pos: dict[str, float]
+    kp: dict[str, float]
+    kd: dict[str, float]
+    command: dict[str, tuple[float, float]]
+    clamps_command: bool = False
+    raw_limit: float = np.inf  # on the network's output
+    history: str = "by_term"
+    history_order: str = "oldest_first"
+    history_fill: str = "first"
+    quaternion: str = "wxyz"
+    randomization: dict[str, tuple[float, float]] = field(default_factory=dict)  # what is known of the training's
+
+    @property
+    def joints(self) -> list[str]:
+        return [name for action in self.actions for name in action.joints]
+
+
+def kind_of(function: str, where: Entry) -> str:
+    name = function.replace(":", ".").rpartition(".")[2]
+    if name not in FUNCTIONS:
+        raise InputError(
+            f"{where.file}: the observation '{where.place}' is '{name[:80]}', whose formula is only in that stack's "
+            f"code. Train without it. The known ones are: {', '.join(FUNCTIONS)}"
+        )
+    return FUNCTIONS[name]
+
+
+def command_ranges(stated: Entry | None, interview: Interview) -> dict[str, tuple[float, float]]:
+    ranges = {}
+    for name, key in COMMAND_KEYS.items():
+        if stated and stated[key] and getattr(interview.answers, name) is None:
+            ranges[name] = stated[key].bounds(finite=True)
+        else:
+            ranges[name] = interview.ask(name, "the lowest and highest command that it trained on", (-0.5, 0.5))
+    return ranges
+
+
+def completed(recipe: Recipe, robot: Robot, interview: Interview) -> Recipe:
+    """With the answers that override any source, and with every driven joint of `robot`."""
+    answers, acted = interview.answers, recipe.joints
+    for name in [*acted, *(name for term in recipe.terms for name in term.joints)]:
+        if name not in robot.driven_names:
+            raise InputError(f"robot '{robot.name}' has no driven joint '{name[:80]}'. Give --robot the policy's robot")
+    if len({*acted}) < len(acted):
+        raise InputError(f"two actions drive the joint '{max(acted, key=acted.count)}'. Train with one for each")
+    gains = {}
+    for key, scale in (("kp", answers.kp_scale), ("kd", answers.kd_scale)):
+        stated = dict(getattr(recipe, key))
+        if getattr(answers, key) is not None or not {*acted} <= stated.keys():
+            text = interview.ask(key, f"one {key}, or with commas one for each of: {', '.join(acted)}")
+            stated |= zip(acted, _listed(key, text, ",").numbers(len(acted), low=0).tolist(), strict=True)
+        gains[key] = {name: scale * gain for name, gain in stated.items()}
+    own = {
+        key: dict(zip(robot.driven_names, values, strict=True))
+        for key, values in robot.actuation().items()
+        if key in ("default_pos", "kp", "kd")
+    }
+    pose = dict(recipe.default_pos)
+    if others := [
+        name for name in robot.driven_names if not (name in pose and name in gains["kp"] and name in gains["kd"])
+    ]:
+        text = f"where to hold {', '.join(others)}, with the robot's own gains: at its 'default' pose, or at 'zero'"
+        at_zero = interview.ask("other_joints", text, "default") == "zero"
+        pose = {name: 0.0 if at_zero else own["default_pos"][name] for name in others} | pose
+    kinds = {term.kind for term in recipe.terms}
+    if "base_quat" in kinds:
+        interview.ask(
+            "quaternion", "its order: wxyz up to Isaac Lab 2 and in mjlab, xyzw from 3 and in Isaac Gym", "wxyz"
+        )
+    changes = ("control_hz", "history", "history_order", "history_fill", "quaternion")
+    return replace(
+        recipe,
+        terms=_answered_terms(recipe.terms, interview),
+        actions=[
+            replace(action, scale=0 * action.scale + answers.action_scale) if answers.action_scale else action
+            for action in recipe.actions
+        ],
+        default_pos=pose,
+        kp=own["kp"] | gains["kp"],
+        kd=own["kd"] | gains["kd"],
+        **{name: getattr(answers, name) for name in changes if getattr(answers, name) is not None},
+    )
+
+
+def _listed(setting: str, text: str, separator: str) -> Entry:
+    words = text.split(separator)
+    return Entry(words if len(words) > 1 else text, "the answers", setting)
+
+
+def _answered_terms(terms: list[Term], interview: Interview) -> list[Term]:
+    answers, kinds = interview.answers, [term.kind for term in terms]
+    if answers.observations is not None:
+        asked, left = answers.observations.replace(",", " ").split(), list(terms)
+        if sorted(asked) != sorted(kinds):
+            raise InputError(f"--observations must be these terms, in any order: {','.join(kinds)}")
+        terms = [left.pop([term.kind for term in left].index(kind)) for kind in asked]
+    scales = dict(pair.partition("=")[::2] for pair in (answers.scales or "").replace(",", " ").split())
+    if odd := scales.keys() - {*kinds}:
+        raise unknown("term", min(odd), kinds)
+
+    def answered(term: Term) -> Term:
+        if term.kind in scales:
+            term = replace(term, scale=_listed("scales", scales[term.kind], ":").numbers(term.width))
+        if term.kind == "gait_phase" and (answers.gait_period or not term.period):
+            term = replace(term, period=interview.ask("gait_period", "the period of the gait phase, s", 0.8))
+        return term
+
+    return [*map(answered, terms)]
