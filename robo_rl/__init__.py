@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from robo_rl.datasets.exchange import export_dataset, import_dataset
     from robo_rl.drivers.feetech_calibrate import calibrate
     from robo_rl.embedded.export import export
+    from robo_rl.identification.excitation import excite
+    from robo_rl.identification.identify import identify
     from robo_rl.importing.import_policy import import_policy
     from robo_rl.inspection import inspect
     from robo_rl.judge.check import check
@@ -36,6 +38,8 @@ _HOMES = {
     "inspect": "inspection:inspect",
     "export": "embedded.export:export",
     "import_policy": "importing.import_policy:import_policy",
+    "identify": "identification.identify:identify",
+    "excite": "identification.excitation:excite",
     "list": "catalog:list_all",
     "bench": "benchmark:bench",
     "deploy": "control.deploy:deploy",
@@ -63,8 +67,10 @@ __all__ = [
     "calibrate_camera",
     "check",
     "deploy",
+    "excite",
     "export",
     "export_dataset",
+    "identify",
     "imitate",
     "import_dataset",
     "import_policy",

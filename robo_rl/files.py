@@ -44,14 +44,17 @@ def safetensors_notes(content: bytes) -> dict[str, str]:
 
 def read_text(path: Path, kind: str, max_megabytes: int) -> str:
     """Like `read_bytes`, for text in the encodings and line endings that editors save."""
-    content = read_bytes(path, kind, max_megabytes)
+    return decoded(read_bytes(path, kind, max_megabytes), f"{kind} {path}")
+
+
+def decoded(content: bytes, label: str) -> str:
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = content.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError:
         text = content.decode("cp1252", errors="replace")
     if "\0" in text:
-        raise InputError(f"{kind} {path} is not a text file. Check that it is the right file")
+        raise InputError(f"{label} is not a text file. Check that it is the right file")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

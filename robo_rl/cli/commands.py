@@ -22,6 +22,7 @@ def check(options: argparse.Namespace) -> int:
         plain = ("engine", "seed", "trials", "report", "mcu", "threshold", "requirements", "full", "harden")
         trial_settings = {name: getattr(options, name) for name in plain}
         trial_settings |= flags.ground(options) | flags.reading(options)
+        trial_settings["waive"] = [name.strip() for text in options.waive for name in text.split(",")]
         pairs = (text.partition("=") for text in options.randomize)
         trial_settings["randomize"] = {name: values.split(",") for name, _, values in pairs}
         report = robo_rl.check(options.policy, options.robot, on_progress=on_progress, **trial_settings)

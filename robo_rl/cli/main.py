@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from robo_rl.cli import commands, dataset, export, flags, importing, robot, teach, train
+from robo_rl.cli import commands, dataset, export, flags, identification, importing, robot, teach, train
 from robo_rl.cli.printing import say
 from robo_rl.errors import InputError, TrainingError
 from robo_rl.physics import ENGINES
@@ -64,6 +64,7 @@ def build_parser(arguments: Sequence[str]) -> Parser:
         help="the success rate that each 95%% interval must lie above (default: %(default)s)",
     )
     check.add_argument("--requirements", metavar="FILE", help="YAML with your own, such as 'level: always tilt < 0.3'")
+    check.add_argument("--waive", action="append", default=[], metavar="METRIC[,...]", help="leave out of the verdict")
     check.add_argument("--full", action="store_true", help="also find the margins and their worst combination")
     check.add_argument("--harden", metavar="FILE", help="--full, and write a config that trains on that combination")
     check.add_argument("--seed", type=int, default=0, metavar="N", help="of the trials (default: 0)")
@@ -105,6 +106,11 @@ def build_parser(arguments: Sequence[str]) -> Parser:
     robot.add_calibrate_arguments(command("calibrate", "measure an SO-101's joint ranges", robot.calibrate))
     summary = "find where a camera stands beside an arm, or print the object's markers"
     teach.add_calibrate_arguments(command("calibrate-camera", summary, teach.calibrate_camera), arguments)
+
+    summary = "write a routine that sways every joint, for 'deploy' to run and 'identify' to fit"
+    identification.add_excite_arguments(command("excite", summary, identification.excite), ROBOT_HELP)
+    summary = "fit a robot's motors and inertia to its logs"
+    identification.add_identify_arguments(command("identify", summary, identification.identify, True), ROBOT_HELP)
 
     summary = "correct an arm from the browser while it learns"
     teach.add_teach_arguments(command("teach", summary, teach.teach), arguments)

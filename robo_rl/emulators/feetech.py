@@ -28,6 +28,7 @@ PAUSE = 0.01  # s of quiet, after which a servo drops half a packet
 
 @dataclass(frozen=True)
 class FeetechEmulation(LineOptions):
+    robot: Annotated[str, Doc("a robot file with an SO-101's joints, such as one from 'robo-rl identify'")] = "so101"
     port: Annotated[str | None, Doc("a link to make to the pseudo-terminal")] = None
     calibration: Annotated[str | None, Doc("a file to write the servos' calibration to")] = None
 
@@ -66,7 +67,11 @@ class FeetechEmulator(Emulator):
     Options = FeetechEmulation
 
     def __init__(self, options: FeetechEmulation) -> None:
-        super().__init__(Plant(load_robot("so101")), options)
+        if (robot := load_robot(options.robot)).driven_names != [*so101.RANGES] or len(robot.joints) != len(
+            robot.driven
+        ):
+            raise InputError(f"robot '{robot.name}' is no SO-101. Give one with the joints {', '.join(so101.RANGES)}")
+        super().__init__(Plant(robot), options)
         calibration = _true_calibration()
         self.servos = {entry.id: Servo(entry) for entry in calibration.values()}
         if options.calibration:
@@ -139,7 +144,11 @@ class FeetechEmulator(Emulator):
             goal = min(max(servo[feetech.GOAL], servo[feetech.LOWEST]), servo[feetech.HIGHEST])
             lead = (goal - self._tick(index, self.plant.joint_pos[index])) * so101.RADIANS_PER_TICK
             command.joint_target[index] = self.plant.joint_pos[index] + lead
-            command.kp[index] = so101.STIFFNESS * servo[feetech.P_GAIN] / 16 * (servo[feetech.TORQUE_ON] == 1)
+            share = servo[feetech.P_GAIN] / 16 * (servo[feetech.TORQUE_ON] == 1)
+            command.kp[index], command.kd[index] = (
+                self.plant.robot.kp[index] * share,
+                self.plant.robot.kd[index] * share,
+            )
             self.plant.torque_limits[index] = so101.TORQUE * servo[feetech.MAX_TORQUE] / 1000
         if command.kp.any():  # with no torque at all, a hand holds the arm
             self.plant.catch_up()

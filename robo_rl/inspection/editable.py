@@ -1,6 +1,5 @@
 """Writes what was worked out for a robot as commented YAML, which `--robot` takes back."""
 
-import os
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,11 +9,11 @@ import yaml
 
 from robo_rl.files import PathLike
 from robo_rl.robots.description import Robot
-from robo_rl.robots.load import builtin_robots
+from robo_rl.robots.load import description_for
 from robo_rl.robots.multirotor_file import QUANTITIES, multirotor_settings
-from robo_rl.robots.profile import FORMAT, SUFFIXES, Choices, parse_profile, path_from, profile_settings, without_format
+from robo_rl.robots.profile import FORMAT, Choices, profile_settings
 from robo_rl.robots.read import ReadOptions
-from robo_rl.settings import flattened, read_yaml, settings
+from robo_rl.settings import flattened, settings
 from robo_rl.tasks.walk_config import DEFAULTS, RAISED_ON_TERRAIN, gait_settings
 
 HEADER = "# Written by `robo-rl inspect`. Edit it and pass it as --robot. Delete a line to have it worked out again."
@@ -34,25 +33,12 @@ def editable_yaml(robot: Robot, source: PathLike, options: ReadOptions, folder: 
     """For a file in `folder`. `source` and `options` are what `robot` was loaded from."""
     # A multirotor's settings hold one free body and nothing more. Any other robot keeps its description.
     if robot.rotors and robot.floating and not robot.joints and not robot.needs_mujoco:
-        lines = [CRAFT_HEADER, *_lines({"format": FORMAT} | multirotor_settings(robot), CRAFT_NOTES)]
+        own = {"fly": dict(chosen)} if (chosen := robot.task_settings.get("fly")) else {}
+        lines = [CRAFT_HEADER, *_lines({"format": FORMAT} | multirotor_settings(robot) | own, CRAFT_NOTES)]
     else:
-        content = {"format": FORMAT} | profile_settings(robot, *_description(source, options, folder))
+        content = {"format": FORMAT} | profile_settings(robot, *description_for(source, options, folder))
         lines = [HEADER, *_lines(content, PROFILE_NOTES), *_walk_lines(robot, walks)]
     return "\n".join(lines) + "\n"
-
-
-def _description(source: PathLike, options: ReadOptions, folder: Path) -> tuple[str, ReadOptions]:
-    """How a file in `folder` names the URDF, xacro or MJCF behind `source`, and how that is read."""
-    name, path = str(source), Path(source)
-    if path.suffix.lower() in SUFFIXES:
-        profile, options = parse_profile(without_format(read_yaml(path, "robot file")), path.parent, options)
-        name, path = profile.choices.file, path_from(path.parent, profile.choices.file)
-    if name in builtin_robots():
-        return name, options
-    path, folder = path.parent.resolve() / path.name, folder.resolve()
-    # A relative path survives when a project is moved; between unrelated folders an absolute one does better.
-    near = any(path.is_relative_to(above) and above.parent != above for above in [folder, *folder.parents[:2]])
-    return Path(os.path.relpath(path, folder) if near else path).as_posix(), options
 
 
 def _walk_lines(robot: Robot, walks: bool) -> Iterator[str]:

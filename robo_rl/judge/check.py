@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from robo_rl.errors import InputError
+from robo_rl.errors import InputError, unknown
 from robo_rl.files import PathLike, output_file, write_atomically
 from robo_rl.judge import arm, fly, walk
 from robo_rl.judge.confidence import THRESHOLD, fewest_trials
@@ -52,6 +52,7 @@ def check(
     on_progress: Callable[[float], None] | None = None,
     threshold: float = THRESHOLD,
     requirements: PathLike | None = None,
+    waive: Sequence[str] = (),
     full: bool = False,
     harden: PathLike | None = None,
     terrain: PathLike | None = None,
@@ -68,7 +69,8 @@ def check(
     """Judges a policy file on `robot`, or on the model inside the file. `on_progress` gets the share done.
 
     To pass, the 95% interval of each scenario's success rate must lie above `threshold`, and every limit must hold,
-    those in the file `requirements` too. `full` adds margins and their worst combination. So does `harden`, a new
+    those in the file `requirements` too, but for the metrics named in `waive`.
+    `full` adds margins and their worst combination. So does `harden`, a new
     config file with which training covers that combination.
     The arguments from `terrain` on mean what the settings of `train` with those names do. A walking policy is tried
     on flat ground, and then on `terrain`, which by default is the kind that it trained on. An arm is tried under
@@ -115,6 +117,11 @@ def check(
     with np.errstate(all="ignore"):  # a diverged trial is NaN
         metrics |= {f"requirement:{name}": requirement.judged(scenarios) for name, requirement in own.items()}
         stress = hardware_stress(scenarios[names[0]])
+    for name in dict.fromkeys(waive):
+        if name == "success_bound" or name not in metrics:
+            raise unknown("limit to waive", name, [other for other in metrics if other != "success_bound"])
+        waived = metrics.pop(name)
+        notes.append(f"'{name}' was waived. It is {waived.value:.3g}, and its limit is {waived.limit:g} {waived.unit}")
     result = Report(task, model.name, engine, seed, ground.count, metrics, tuple(notes), threshold, rates, stress)
     if full:
         result = _with_margins(result, Explorer(ground, judge, progress(1 + len(courses), FULL_STAGES)), scenarios)

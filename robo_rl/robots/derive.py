@@ -12,18 +12,22 @@ from robo_rl.robots import parts, stance
 from robo_rl.robots.description import GRAVITY, Array, Foot, Joint, Robot, Shape
 from robo_rl.robots.feet import find_feet, foot_at, is_wheel, limb_ends, posed
 from robo_rl.robots.mimics import Mimics
+from robo_rl.robots.mjcf import scale_mass
 from robo_rl.robots.profile import Profile, require_known_joints
 from robo_rl.robots.repairs import repair
 from robo_rl.robots.statics import suitable_gains
 from robo_rl.robots.wording import listed
 
 MAX_JOINTS = 200
+DIGESTED = ("default_pos", "kp", "kd", "torque_limit", "armature")  # stored runs hold a digest of just these
 SINK = 0.015  # how deep the robot's whole weight presses one contact point, as a share of the robot's size
 
 
 def describe(spec: mujoco.MjSpec, profile: Profile, warnings: list[str]) -> Robot:
     _require_sane(spec.compile())
     _override_motors(spec, profile)
+    if profile.choices.mass:
+        scale_mass(spec, profile.choices.mass)
     repair(spec, warnings)
     model = spec.compile()
     joints, shapes = parts.joints(model), parts.shapes(model, warnings)
@@ -56,12 +60,12 @@ def describe(spec: mujoco.MjSpec, profile: Profile, warnings: list[str]) -> Robo
         or parts.declared_contact_stiffness(model)
         or sum(link.mass for link in links) * GRAVITY / (SINK * size),
         may_mirror=profile.choices.symmetric,
-        task_settings={"walk": profile.walk, **profile.arm_tasks},
+        task_settings={"walk": profile.walk, **profile.other_tasks},
         overrides=json.dumps(
             [
                 profile.choices.contact_stiffness,
                 profile.feet,
-                {name: vars(chosen) for name, chosen in profile.joints.items()},
+                {name: {key: getattr(chosen, key) for key in DIGESTED} for name, chosen in profile.joints.items()},
             ],
             sort_keys=True,
         ),
@@ -110,6 +114,10 @@ def _override_motors(spec: mujoco.MjSpec, profile: Profile) -> None:
             joint.armature = chosen.armature
             for motor in motors:
                 motor.armature = 0
+        if chosen.damping is not None:
+            joint.damping[0] = chosen.damping
+        if chosen.friction is not None:
+            joint.frictionloss = chosen.friction
         if chosen.torque_limit is not None:
             joint.actfrclimited, joint.actfrcrange = True, [-chosen.torque_limit, chosen.torque_limit]
             for motor in motors:

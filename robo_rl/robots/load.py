@@ -1,5 +1,6 @@
 """Loads a built-in robot or a user's file, through MuJoCo's own compiler."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -38,8 +39,8 @@ def read_options(
     return ReadOptions(repair, tuple(map(Path, package_path or ())), {name: value for name, _, value in pairs})
 
 
-def load_robot(source: PathLike, options: ReadOptions | None = None) -> Robot:
-    """`source` is a built-in robot's name, or the path of a URDF, xacro, MJCF or YAML file."""
+def load_robot(source: PathLike, options: ReadOptions | None = None, mass: float | None = None) -> Robot:
+    """`source` is a built-in robot's name, or the path of a URDF, xacro, MJCF or YAML file. `mass` overrides."""
     path, options, profile = builtin_robots().get(str(source), Path(source)), options or ReadOptions(), Profile()
     if path.name == path.stem == str(source) and not path.exists():
         raise unknown("robot", source, [*builtin_robots(), "or the path of a URDF, xacro, MJCF or YAML file"])
@@ -50,13 +51,31 @@ def load_robot(source: PathLike, options: ReadOptions | None = None) -> Robot:
             content = without_format(content)
             if "rotors" in content:
                 warnings: list[str] = []
+                if not isinstance(fly := content.pop("fly", None) or {}, dict):
+                    raise InputError("'fly' must be written like {max_speed: 3}")
+                profile = Profile(other_tasks={"fly": fly})
                 return describe(spec_from_settings(content, warnings), profile, warnings)
             profile, options = parse_profile(content, path.parent, options)
             path = builtin_robots().get(profile.choices.file) or path_from(path.parent, profile.choices.file)
             if path.suffix.lower() in SUFFIXES:
                 raise InputError("its 'file' is another YAML file. Name the URDF, xacro or MJCF file")
         label += f" (with {path})"
+    profile = replace(profile, choices=replace(profile.choices, mass=mass or profile.choices.mass))
     return robot_from_text(read_text(path, "robot file", MAX_MEGABYTES), label, path, options, profile)
+
+
+def description_for(source: PathLike, options: ReadOptions, folder: Path) -> tuple[str, ReadOptions]:
+    """How a file in `folder` names the URDF, xacro or MJCF behind `source`, and how that is read."""
+    name, path = str(source), Path(source)
+    if path.suffix.lower() in SUFFIXES:
+        profile, options = parse_profile(without_format(read_yaml(path, "robot file")), path.parent, options)
+        name, path = profile.choices.file, path_from(path.parent, profile.choices.file)
+    if name in builtin_robots():
+        return name, options
+    path, folder = path.parent.resolve() / path.name, folder.resolve()
+    # A relative path survives when a project is moved; between unrelated folders an absolute one does better.
+    near = any(path.is_relative_to(above) and above.parent != above for above in [folder, *folder.parents[:2]])
+    return Path(os.path.relpath(path, folder) if near else path).as_posix(), options
 
 
 def robot_from_text(

@@ -56,19 +56,28 @@ def primitive(model: mujoco.MjModel, geom: int) -> Primitive:
     return Primitive("box", model.geom_aabb[geom, 3:].copy(), pos + rotation @ model.geom_aabb[geom, :3], rotation)
 
 
-def self_contained(original: mujoco.MjSpec) -> str:
-    """MJCF that needs no other file: collision meshes become primitives, and visual meshes and textures go."""
-    spec = original.copy()
-    model = spec.compile()
+def _state_inertias(spec: mujoco.MjSpec, model: mujoco.MjModel, scale: float = 1.0) -> None:
     spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
     for body in spec.bodies[1:]:
         compiled = model.body(body.name)
         body.explicitinertial, body.fullinertia = True, [np.nan, 0, 0, 0, 0, 0]
-        body.mass = compiled.mass[0]
+        body.mass = compiled.mass[0] * scale
         body.ipos = compiled.ipos
         body.iquat = compiled.iquat
-        body.inertia = compiled.inertia
+        body.inertia = compiled.inertia * scale
         body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+
+
+def scale_mass(spec: mujoco.MjSpec, total: float) -> None:
+    model = spec.compile()
+    _state_inertias(spec, model, total / model.body_mass.sum())
+
+
+def self_contained(original: mujoco.MjSpec) -> str:
+    """MJCF that needs no other file: collision meshes become primitives, and visual meshes and textures go."""
+    spec = original.copy()
+    model = spec.compile()
+    _state_inertias(spec, model)
     for geom, index in [(geom, geom.id) for geom in spec.geoms if geom.meshname]:
         if geom.contype or geom.conaffinity:
             shape, quat = primitive(model, index), np.zeros(4)

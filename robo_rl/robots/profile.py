@@ -24,12 +24,15 @@ class JointChoices:
     kd: Annotated[float | None, Doc("velocity gain", 0, 1e7)] = None
     torque_limit: Annotated[float | None, Doc("N m or N", 1e-6, 1e8)] = None
     armature: Annotated[float | None, Doc("the motor's inertia at the joint", 1e-12, 1e4)] = None
+    damping: Annotated[float | None, Doc("viscous friction, N m s/rad or N s/m", 0, 1e7)] = None
+    friction: Annotated[float | None, Doc("dry friction, N m or N", 0, 1e7)] = None
 
 
 @dataclass(frozen=True)
 class Choices:
     file: Annotated[str, Doc("the description, from this file's folder; or a built-in robot's name")] = ""
     repair: Annotated[bool, Doc("replace impossible masses and inertias")] = False
+    mass: Annotated[float | None, Doc("as weighed, kg; all links are scaled to it", 1e-3, 1e5)] = None
     floating: Annotated[bool | None, Doc("whether the base of a URDF moves")] = None
     forward: Annotated[Axis | None, Doc("the axis of a URDF's root link that points forward")] = None
     up: Annotated[Axis | None, Doc("and the one that points up")] = None
@@ -43,7 +46,7 @@ class Profile:
     joints: Mapping[str, JointChoices] = field(default_factory=dict)
     feet: tuple[str, ...] | None = None
     walk: Mapping[str, Any] = field(default_factory=dict)  # settings of `train walk`
-    arm_tasks: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # and of reach, lift and push
+    other_tasks: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # and of those
 
 
 def without_format(content: Mapping[str, Any]) -> dict[str, Any]:
@@ -114,6 +117,7 @@ def profile_settings(robot: Robot, file: str, options: ReadOptions) -> dict[str,
         values = {"default_pos": robot.default_pos[index]}
         if joint.driven:
             values |= {"kp": robot.kp[index], "kd": robot.kd[index], "armature": joint.armature}
+            values |= {"damping": joint.damping, "friction": joint.friction}
             values |= {"torque_limit": joint.torque_limit} if joint.torque_limit < 1e8 else {}
         joints[joint.name] = {key: float(f"{value:.6g}") for key, value in values.items()}
     return content | {

@@ -1,0 +1,1 @@
+"""`compare` and `tune`: what many runs say together."""

@@ -1,0 +1,1 @@
+"""`identify`: a robot's parameters from its logs. `excite`: a routine that makes such logs."""

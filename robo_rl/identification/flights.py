@@ -1,0 +1,96 @@
+"""Finds the stretches of a log in which a multirotor flew freely."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import maximum_filter1d, minimum_filter1d, uniform_filter1d
+
+from robo_rl.errors import InputError
+from robo_rl.identification.table import Table, require_columns, resampled, unbroken
+from robo_rl.robots.description import GRAVITY, Array
+
+DT = 0.002  # s
+ACCELERATIONS = {"g": GRAVITY, "m/s^2": 1.0, "m/s2": 1.0, "m/s²": 1.0, "m/s/s": 1.0}
+RATES = {"deg/s": np.pi / 180, "rad/s": 1.0, "°/s": np.pi / 180, "dps": np.pi / 180}
+THROTTLES = {"share": 1.0, "%": 0.01, "pwm": 1 / 65536}
+POWERED, LONGEST_CUT = 0.15, 0.7  # of full throttle; s for which it may be less in flight
+TAKE_OFF, LANDING, AROUND_SHOCK, SHORTEST = 1.0, 0.3, 0.6, 1.5  # s
+SHOCK = 1.0 * GRAVITY  # away from the mean over a tenth of a second
+
+
+@dataclass(frozen=True)
+class Flight:
+    """Every `DT`, in the body frame. The first `lead` rows only bring the rotors' lag up to date."""
+
+    log: str
+    time: Array
+    throttle: Array  # (step, rotor), 0 to 1
+    acceleration: Array  # as an accelerometer reads it
+    rates: Array
+    lead: int
+
+
+def flights_in(table: Table, rotors: int) -> Iterator[Flight]:
+    for time, values in unbroken(table.time, _in_si(table, rotors), SHORTEST):
+        if time[-1] - time[0] > len(time) * 0.05:
+            raise InputError(f"log {table.path} has under 20 rows a second, too few to see a motor's lag. Log faster")
+        grid = np.arange(time[0], time[-1], DT)
+        width = max(round(DT / np.median(np.diff(time))), 1)  # so that faster samples are averaged, and not skipped
+        sensed = resampled(grid, time, uniform_filter1d(values, min(width | 1, 99), axis=0))
+        acceleration, rates, throttle = np.split(sensed, [3, 6], axis=1)
+        edges = np.flatnonzero(np.diff(_is_flying(acceleration, rates, throttle), prepend=False, append=False))
+        for start, end in edges.reshape(-1, 2).tolist():
+            first = max(start - _steps(TAKE_OFF), 0)
+            if (end - start) * DT >= SHORTEST:
+                rows = slice(first, end)
+                yield Flight(
+                    str(table.path), grid[rows], throttle[rows], acceleration[rows], rates[rows], start - first
+                )
+
+
+def _steps(seconds: float) -> int:
+    return round(seconds / DT)
+
+
+def _in_si(table: Table, rotors: int) -> Array:
+    wanted = {
+        f"{sensor}.{axis}": [f"{other}.{axis}"]
+        for sensor, other in (("acc", "accel"), ("gyro", "gyr"))
+        for axis in "xyz"
+    }
+    wanted |= {f"motor.m{n}": [f"m{n}", f"motor{n}", f"motor.{n}", f"throttle.{n}"] for n in range(1, rotors + 1)}
+    names = require_columns(table, wanted)
+    raw = np.nan_to_num(np.column_stack([table.columns[name] for name in names]), posinf=0, neginf=0).clip(-1e9, 1e9)
+    pull, top = np.median(np.linalg.norm(raw[:, :3], axis=1)), np.percentile(raw[:, 6:], 99)
+    # Units are told from the values only where these leave no doubt. The firmware's names mean the firmware's units.
+    unstated = ["g" if 0.5 < pull < 2 else "m/s^2" if 5 < pull < 20 else None] * 3
+    unstated += ["deg/s" if name in wanted else None for name in names[3:6]]
+    unstated += ["share" if top <= 1 else "pwm" if 2500 < top <= 65536 else None] * rotors
+    factors = [ACCELERATIONS] * 3 + [RATES] * 3 + [THROTTLES] * rotors
+    with np.errstate(over="ignore"):
+        values = np.column_stack([table.converted(*entry) for entry in zip(names, factors, unstated, strict=True)])
+    values[(np.abs(values[:, :6]) > 1e3).any(1) | (np.abs(values[:, 6:] - 0.5) > 0.51).any(1)] = np.nan
+    return values
+
+
+def _is_flying(acceleration: Array, rates: Array, throttle: Array) -> np.ndarray:
+    def mean(values: Array, seconds: float) -> Array:
+        return uniform_filter1d(values, _steps(seconds), axis=0)
+
+    def anywhere(marks: np.ndarray, before: float, after: float) -> np.ndarray:
+        size = _steps(before) + _steps(after) + 1
+        return maximum_filter1d(marks, size, origin=_steps(before) - size // 2, mode="nearest")
+
+    collective = throttle.mean(1)
+    powered = minimum_filter1d(maximum_filter1d(collective > POWERED, size := _steps(LONGEST_CUT) | 1), size)
+    shaken = np.linalg.norm(mean(acceleration, 0.01) - mean(acceleration, 0.1), axis=1) > SHOCK
+    shaken |= mean(acceleration[:, 2], 0.05) < -0.2 * GRAVITY  # rotors never pull
+    turning = powered & (np.linalg.norm(mean(rates, 0.05), axis=1) > 0.2)
+    # On the ground it reads 1 g, however slowly the rotors turn.
+    slow = collective < 0.85 * np.median(collective[turning] if turning.any() else collective)
+    resting = slow & (np.abs(mean(acceleration[:, 2], 0.05) / GRAVITY - 1) < 0.04)
+    grounded = ~powered | (mean(resting.astype(float), 0.4) > 0.8)
+    flying = ~anywhere(grounded, TAKE_OFF, LANDING) & ~anywhere(shaken, AROUND_SHOCK, AROUND_SHOCK)
+    flying[: _steps(0.4)] = False  # the rotors' speed at the start is not known
+    return flying

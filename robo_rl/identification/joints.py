@@ -1,0 +1,181 @@
+"""Each joint's delay, gain, damping, friction and armature, from its targets and positions.
+
+A joint is simulated alone, through each block, under the load that the measured motion puts on it. Positions alone give
+only ratios to the gain. The gain itself shows where that load, which the robot's masses fix, is large enough.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from robo_rl.identification.estimates import HELD_OUT_EVERY, Comparison, Estimate, Fit, joined, rounded, spread
+from robo_rl.identification.motions import DT, LONGEST_DELAY, SAMPLE, STEPS, STRIDE, Motions, motions_in
+from robo_rl.identification.table import Table
+from robo_rl.robots.description import Array, Robot
+from robo_rl.tasks import ARM_TASKS
+
+PARAMETERS = {"delay": "s", "kp": "N m/rad", "damping": "N m s/rad", "friction": "N m", "armature": "kg m^2"}
+DELAY, KP, DAMPING, FRICTION, ARMATURE = range(5)
+ROUNDS, NUDGE, SETTLED = 25, 0.01, 1e-3
+DELAY_UNIT = 0.02  # s. The fit's variables are the delay in this unit, and the others' logarithms
+DETERMINED, DELAY_RESOLUTION = 0.1, 0.002  # half of an interval: as a share of the value, and in s
+LOAD_OVER_NOISE = 3.0  # the load must bend a joint by this many times the fit's error, to show its gain
+FEWEST_BLOCKS = 5
+
+
+def simulated(motions: Motions, values: Array, strengths: Array) -> Array:
+    """`values` is (..., joint, parameter). Returns (step, ..., block, joint)."""
+    delay, kp, damping, friction, armature = np.moveaxis(values[..., None, :, :], -1, 0)
+    shape = np.broadcast_shapes(delay.shape, motions.start_pos.shape)
+    back = (LONGEST_DELAY - delay) / DT
+    rows = np.floor(back).astype(int) + np.arange(STEPS).reshape(-1, *[1] * back.ndim)
+    held = np.diff(motions.travelled, axis=0) / DT
+    blocks, joints = np.ogrid[: shape[-2], : shape[-1]]
+    pos, vel, path = motions.start_pos + np.zeros(shape), motions.start_vel + np.zeros(shape), np.empty((STEPS, *shape))
+    later, grip = back % 1, DT * friction
+    for step in range(STEPS):
+        if step % STRIDE == 0:
+            inertia, load = motions.inertia[step // STRIDE] + armature, motions.load[step // STRIDE]
+            sluggishness = inertia + DT * damping
+        early, late = held[rows[step], blocks, joints], held[rows[step] + 1, blocks, joints]
+        path[step] = pos
+        momentum = inertia * vel + DT * (
+            (kp * (early + later * (late - early) - pos)).clip(-strengths, strengths) - load
+        )
+        vel = (momentum - momentum.clip(-grip, grip)) / sluggishness
+        pos = pos + DT * vel
+    return path
+
+
+def _errors(motions: Motions, values: Array, strengths: Array) -> Array:
+    """(..., measurement, block, joint), and zero where there is none or the joint was not moved."""
+    path, moments = np.moveaxis(simulated(motions, values, strengths), 0, -3), np.nan_to_num(motions.moments)
+    rows, (blocks, joints) = moments.astype(int).clip(0, STEPS - 2), np.ogrid[: path.shape[-2], : path.shape[-1]]
+    early, late = path[..., rows, blocks, joints], path[..., rows + 1, blocks, joints]
+    errors = early + (moments - rows) * (late - early) - motions.measured
+    return np.where(np.isnan(motions.measured), 0, np.nan_to_num(errors, nan=1e3).clip(-1e3, 1e3)) * motions.moved
+
+
+def _values(variables: Array) -> Array:
+    return np.concatenate([variables[..., :1] * DELAY_UNIT, np.exp(variables[..., 1:])], -1)
+
+
+def _fitted(motions: Motions, start: Array, strengths: Array, fixed_gain: np.ndarray) -> tuple[Array, Array, Array]:
+    """Levenberg-Marquardt, for all joints side by side. Returns the variables, their deviations and the error."""
+    nudges = np.vstack([np.zeros(5), NUDGE * np.eye(5)])[:, None]
+    low, high = start - 7, start + 7
+    low[:, DELAY], high[:, DELAY] = 0, LONGEST_DELAY / DELAY_UNIT - 2 * NUDGE
+    best, trial, caution = start, start, np.full(len(start), 1e-3)
+    cost, found = np.full(len(start), np.inf), np.zeros((6, *motions.measured.shape))
+    for _ in range(ROUNDS):
+        with np.errstate(all="ignore"):
+            errors = _errors(motions, _values(trial + nudges), strengths)
+        new = np.square(errors[0]).sum((0, 1))
+        better, gain = new <= cost, np.abs(1 - new / np.maximum(cost, 1e-30))
+        best, cost, found = (
+            np.where(better[:, None], trial, best),
+            np.minimum(new, cost),
+            np.where(better, errors, found),
+        )
+        caution *= np.where(better, 0.2, 8.0)
+        slopes = (found[1:] - found[0]) / NUDGE
+        slopes[KP] *= ~fixed_gain
+        curvature, pulls = np.einsum("psbj,qsbj->jpq", slopes, slopes), np.einsum("psbj,sbj->jbp", slopes, found[0])
+        floor = (1e-9 * curvature.max((1, 2)) + 1e-20)[:, None, None] * np.eye(5)
+        if ((gain < SETTLED) & better | (caution > 1e3)).all():
+            break
+        damped = curvature + caution[:, None, None] * curvature * np.eye(5) + floor
+        step = np.linalg.solve(damped, pulls.sum(1)[..., None])[..., 0]
+        trial = (best - step / np.maximum(np.abs(step).max(1, keepdims=True), 1)).clip(low, high)
+    # Errors within a block go together, so each block counts as one observation.
+    influence = pulls @ np.linalg.inv(curvature + floor)
+    deviations = np.where(curvature.diagonal(0, 1, 2) > floor[:, 0, :1], np.sqrt(np.square(influence).sum(1)), np.inf)
+    samples = (~np.isnan(motions.measured) * motions.moved).sum((0, 1))
+    return best, deviations, np.sqrt(cost / np.maximum(samples, 1))
+
+
+def fit_joints(tables: Sequence[Table], robot: Robot, hung: bool) -> Fit:
+    motions, stretches = motions_in(tables, robot, hung)
+    held_out = np.arange(len(motions.moved)) % HELD_OUT_EVERY == HELD_OUT_EVERY - 1
+    used, joints = motions.chosen(~held_out), [robot.joints[index] for index in robot.driven]
+    kp, kd = robot.kp[robot.driven], robot.kd[robot.driven]
+    model = np.column_stack([0 * kp, kp, *np.array([[j.damping, j.friction, j.armature] for j in joints]).T])
+    model[:, DAMPING] += kd
+    strengths = np.array([joint.torque_limit for joint in joints])
+    start = np.column_stack([0 * kp + 1, np.log(np.maximum(model[:, 1:], np.outer(kp, [1, 5e-3, 1e-3, 1e-4]) + 1e-9))])
+    variables, deviations, error = _fitted(used, start, strengths, np.zeros(len(kp), bool))
+    load = np.sqrt((np.square(used.load).mean(0) * used.moved).sum(0) / np.maximum(used.moved.sum(0), 1))
+    no_gain = (load < LOAD_OVER_NOISE * error * np.exp(variables[:, KP])) | ~(2 * deviations[:, KP] < DETERMINED)
+    if no_gain.any():
+        variables[:, 1:] -= (no_gain * (variables[:, KP] - start[:, KP]))[:, None]
+        variables, deviations, _ = _fitted(used, variables, strengths, no_gain)
+    found = {
+        joint.name: _estimates(
+            variables[i], deviations[i], model[i], no_gain[i], used.moved[:, i].sum() >= FEWEST_BLOCKS
+        )
+        for i, joint in enumerate(joints)
+    }
+    values = np.array([[estimate.value for estimate in own.values()] for own in found.values()])
+    drive = tables[0].drive or ("pd" if robot.floating else "servo")
+    notes = ["gains rest on the links' masses in the robot's file. Damping is the motor's and the joint's together"]
+    return Fit(
+        {f"{joint}.{name}": estimate for joint, own in found.items() for name, estimate in own.items()},
+        _compared(motions.chosen(held_out), robot, model, values, strengths),
+        stretches,
+        {"joints": {joint: {name: rounded(e.value) for name, e in own.items()} for joint, own in found.items()}},
+        _robot_file(found, robot, drive),
+        notes,
+    )
+
+
+def _estimates(variables: Array, deviations: Array, model: Array, no_gain: bool, moved: bool) -> dict[str, Estimate]:
+    reach = np.minimum(2 * deviations, 20)
+    values, lows, highs = (_values(variables + sign * reach).tolist() for sign in (0, -1, 1))
+    found = {}
+    for index, (name, unit) in enumerate(PARAMETERS.items()):
+        value, interval = values[index], (max(lows[index], 0.0), highs[index])
+        allowed = max(DETERMINED * value, DELAY_RESOLUTION * (index == DELAY))
+        if not moved:
+            found[name] = Estimate(model[index], unit, model[index], doubt="the joint was hardly moved")
+        elif no_gain and index == KP:
+            found[name] = Estimate(
+                value, unit, model[index], doubt="too little known load acts on it. The model's stays"
+            )
+        elif interval[1] - interval[0] > 2 * allowed:
+            found[name] = Estimate(value, unit, model[index], interval, "its interval is too wide")
+        else:
+            doubt = "only its ratio to kp is known" if no_gain and index != DELAY else None
+            found[name] = Estimate(value, unit, model[index], interval, doubt)
+    return found
+
+
+def _compared(motions: Motions, robot: Robot, model: Array, values: Array, strengths: Array) -> dict[str, Comparison]:
+    with np.errstate(all="ignore"):
+        errors = _errors(motions, np.stack([model, values]), strengths)
+    rows, dt = (
+        [motions.measured, *(motions.measured + errors)],
+        float(np.nanmedian(np.diff(motions.moments, axis=0))) * DT,
+    )
+    return {
+        joint.name: Comparison("m" if joint.slides else "rad", dt or SAMPLE, *(joined(x[:, moved, i].T) for x in rows))
+        for i, joint in enumerate(robot.joints[index] for index in robot.driven)
+        if (moved := motions.moved[:, i]).any()
+    }
+
+
+def _robot_file(found: dict[str, dict[str, Estimate]], robot: Robot, drive: str) -> dict[str, Any]:
+    """A servo has the gain that was found. A PD drive is sent the model's, and what it makes of that is a range."""
+    joints, ratios, delays = {}, [], []
+    for index, (name, own) in zip(robot.driven, found.items(), strict=True):
+        kp, kd, total = own["kp"].value, robot.kd[index], own["damping"].value
+        joints[name] = {"kp": rounded(kp), "kd": rounded(min(kd, total))} if drive == "servo" else {}
+        joints[name] |= {"damping": rounded(max(total - kd, 0.0)), "friction": rounded(own["friction"].value)}
+        joints[name] |= {"armature": max(rounded(own["armature"].value), 1e-9)}
+        ratios += [(1.0 if drive == "servo" else kp / own["kp"].model) * end for end in spread(own["kp"], 0.08, 0.15)]
+        delays += [own["delay"].value] * (own["delay"].doubt is None)
+    friction = max((spread(own["damping"], 0.15, 0.25) for own in found.values()), key=max)
+    ranges = {"kp": [round(min(ratios), 2), round(max(ratios), 2)], "joint_friction": friction}
+    if delays:  # the whole loop's, from a command to its reading. A camera's delay is not in it
+        ranges["action_delay"] = [round(0.6 * min(delays), 4), round(1.3 * max(delays) + 0.004, 4)]
+    return {"joints": joints} | {task: {"randomize": ranges} for task in (["walk"] if robot.floating else ARM_TASKS)}

@@ -1,0 +1,70 @@
+"""A log of any format as columns over time."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from robo_rl.errors import InputError
+from robo_rl.robots.description import Array
+
+LARGEST = 1e12
+
+
+def words_of(name: str) -> list[str]:
+    """So that `joint_pos.Elbow`, `elbow_joint_pos` and `joint/pos/elbow` are one name."""
+    return sorted(re.findall(r"[^\W_]+", name.lower()))
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    format: str
+    time: Array  # s
+    columns: dict[str, Array]  # NaN where a value is missing
+    units: dict[str, str] = field(default_factory=dict)  # of the columns that state one
+    warnings: tuple[str, ...] = ()
+    drive: str | None = None  # pd or servo, if the log says
+
+    def find(self, *names: str) -> str | None:
+        wanted = [words_of(name) for name in names]
+        return next((column for words in wanted for column in self.columns if words_of(column) == words), None)
+
+    def converted(self, column: str, factors: Mapping[str, float], unstated: str | None) -> Array:
+        """In SI units. `unstated` is the unit of a column that names none, if that can be told."""
+        unit = self.units.get(column, unstated)
+        if unit is None or unit.lower() not in factors:
+            found = "has no unit" if unit is None else f"is in '{unit}'"
+            choices = " or ".join(f"'{column} [{choice}]'" for choice in [*factors][:2])
+            raise InputError(f"log {self.path}: the column '{column}' {found}. Name it {choices}")
+        return self.columns[column] * factors[unit.lower()]
+
+
+def unbroken(time: Array, values: Array, shortest: float) -> Iterator[tuple[Array, Array]]:
+    """Stretches of at least `shortest` seconds, in which no value is missing and the time rises without a gap."""
+    sound = (np.abs(time) < LARGEST) & (np.abs(values) < LARGEST).all(1)
+    time, values = time[sound], values[sound]
+    fresh = np.diff(time, prepend=-np.inf) != 0
+    time, values = time[fresh], values[fresh]
+    if len(time) > 2:
+        steps = np.diff(time)
+        ends = np.flatnonzero((steps < 0) | (steps > max(3.5 * np.median(steps), 0.02))) + 1
+        for start, end in zip([0, *ends], [*ends, len(time)], strict=True):
+            if end - start > 10 and time[end - 1] - time[start] >= shortest:
+                yield time[start:end], values[start:end]
+
+
+def resampled(grid: Array, time: Array, values: Array) -> Array:
+    return np.column_stack([np.interp(grid, time, column) for column in values.T])
+
+
+def require_columns(table: Table, wanted: Mapping[str, Sequence[str]]) -> list[str]:
+    """`wanted` maps each column's usual name to its others."""
+    found = [table.find(name, *others) for name, others in wanted.items()]
+    if missing := [name for name, column in zip(wanted, found, strict=True) if column is None]:
+        raise InputError(
+            f"log {table.path} lacks the columns {', '.join(missing[:12])}. It has: {', '.join([*table.columns][:24])}"
+        )
+    return [column for column in found if column]
