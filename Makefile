@@ -6,7 +6,7 @@ OUT := runs/go2-$(shell date +%Y%m%d-%H%M%S)
 SYSTEM_PACKAGES := chromium libosmesa6 qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross iproute2 \
 	gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
 
-.PHONY: run robot isaaclab test test-dds test-long test-gpu test-isaaclab lint bench bench-kernel bench-engines bench-deploy bench-teach bench-c policies system-packages
+.PHONY: run robot isaaclab test test-dds test-long test-gpu test-isaaclab lint bench bench-kernel bench-engines bench-deploy bench-teach bench-c bench-identify bench-mistakes policies system-packages
 
 run: .venv/installed
 	$(BIN)/robo-rl train walk --out "$(OUT)"
@@ -26,7 +26,7 @@ test:
 	$(MAKE) test-dds
 
 # The tests that speak DDS, in a network namespace that has only loopback.
-test-dds: .venv-ros/installed .venv-robot/installed
+test-dds: .venv/installed .venv-ros/installed .venv-robot/installed
 	tests/loopback .venv-ros/bin/pytest --confcutdir tests/dds tests/dds
 
 test-long: .venv/installed-dev
@@ -74,6 +74,13 @@ bench-teach: .venv/installed
 bench-c: .venv/installed .venv-emx/installed system-packages
 	PYTHONPATH=tests $(BIN)/python benchmarks/c_export.py .venv-emx/bin/python
 	PYTHONPATH=tests $(BIN)/python benchmarks/crazyflie_hover.py
+
+# About 15 minutes each. RUN is the folder of unitree_rl_lab's G1 velocity policy.
+bench-identify: .venv/installed-dev
+	PYTHONPATH=tests $(BIN)/python benchmarks/identification.py
+
+bench-mistakes: .venv/installed-dev
+	PYTHONPATH=tests $(BIN)/python benchmarks/mistakes.py "$(RUN)"
 
 # Trains the shipped policies anew. One that fails its check is not copied.
 policies: .venv/installed
@@ -135,7 +142,7 @@ system-packages:
 	.venv-emx/bin/pip install --quiet emx-onnx-cgen==1.4.0 emx-regex-cgen==0.2.0
 	touch $@
 
-# LeRobot and Minari, which judge the exchange of datasets, and cflib. Only packages, which tests add to .venv's.
+# LeRobot and Minari, which judge the exchange of datasets; cflib; rliable. Only packages, which tests add to .venv's.
 .venv-lerobot/installed: tests/lerobot-requirements.txt | .venv/installed-dev
 	rm -rf .venv-lerobot
 	$(BIN)/pip install --quiet --no-deps --no-compile --ignore-requires-python --target .venv-lerobot --requirement $<

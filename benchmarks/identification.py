@@ -1,4 +1,4 @@
-"""`identify` on an emulated SO-101 with hidden parameters, and `reach` on that arm before and after training on the fit.
+"""`identify` on an emulated SO-101 with hidden parameters, and `reach` there, trained with and without the fit.
 
 make bench-identify
 """

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from robo_rl.datasets.exchange import export_dataset, import_dataset
     from robo_rl.drivers.feetech_calibrate import calibrate
     from robo_rl.embedded.export import export
+    from robo_rl.experiments.compare import compare
+    from robo_rl.experiments.tune import tune
     from robo_rl.identification.excitation import excite
     from robo_rl.identification.identify import identify
     from robo_rl.importing.import_policy import import_policy
@@ -40,6 +42,8 @@ _HOMES = {
     "import_policy": "importing.import_policy:import_policy",
     "identify": "identification.identify:identify",
     "excite": "identification.excitation:excite",
+    "compare": "experiments.compare:compare",
+    "tune": "experiments.tune:tune",
     "list": "catalog:list_all",
     "bench": "benchmark:bench",
     "deploy": "control.deploy:deploy",
@@ -66,6 +70,7 @@ __all__ = [
     "calibrate",
     "calibrate_camera",
     "check",
+    "compare",
     "deploy",
     "excite",
     "export",
@@ -81,6 +86,7 @@ __all__ = [
     "print_markers",
     "teach",
     "train",
+    "tune",
 ]
 
 

@@ -16,7 +16,7 @@ PACKAGES = {  # module to its package and what needs it
     "torch": ("torch", "train, check, play"),
     "mujoco": ("mujoco", "train, check, play"),
     "llvmlite": ("llvmlite", "the native engine"),
-    "onnx": ("onnx", "train, export"),
+    "onnx": ("onnx", "train, import, export"),
     "onnxruntime": ("onnxruntime", "running policy files"),
     "viser": ("viser", "play"),
     "imageio_ffmpeg": ("imageio-ffmpeg", "play --video"),
@@ -27,6 +27,9 @@ PACKAGES = {  # module to its package and what needs it
     "pyarrow": ("pyarrow", "LeRobot's and Minari's datasets"),
     "h5py": ("h5py", "Minari's datasets"),
     "gymnasium": ("gymnasium", "robo_rl.envs"),
+    "scipy": ("scipy", "check, identify, compare"),
+    "regex": ("regex", "import"),
+    "optuna": ("optuna", "tune"),
     "serial": ("pyserial", "the feetech driver and emulator"),
 }
 

@@ -62,6 +62,11 @@ def inspect(options: argparse.Namespace) -> int:
         show_json(found)
     elif found["kind"] == "policy":
         explain.show_policy(found)
+    elif found["kind"] == "log":
+        show("{format} log of {rows:,} rows, from {time[min]:g} to {time[max]:g} s".format(**found))
+        show_table(("column", "unit", "min", "max"), ((name, *own.values()) for name, own in found["columns"].items()))
+        for warning in found["warnings"]:
+            show(f"warning: {warning}")
     elif found["kind"] == "recording":
         explain.show_recording(found)
     else:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from robo_rl.cli import commands, dataset, export, flags, identification, importing, robot, teach, train
+from robo_rl.cli import commands, dataset, experiments, export, flags, identification, importing, robot, teach, train
 from robo_rl.cli.printing import say
 from robo_rl.errors import InputError, TrainingError
 from robo_rl.physics import ENGINES
@@ -93,6 +93,10 @@ def build_parser(arguments: Sequence[str]) -> Parser:
         "--port", type=int, default=8080, help="the next free one is taken if busy (default: %(default)s)"
     )
 
+    summary = "say which of several trainings is better, over their seeds"
+    experiments.add_compare_arguments(command("compare", summary, experiments.compare, True))
+    summary = "search a task's settings, and report on fresh seeds"
+    experiments.add_tune_arguments(command("tune", summary, experiments.tune, True), arguments)
     summary = "turn a policy from unitree_rl_lab, mjlab, Isaac Lab or legged_gym into a policy file"
     importing.add_arguments(command("import", summary, importing.run, True), ROBOT_HELP)
     summary = "turn a policy into C, or into firmware for a microcontroller"
@@ -117,7 +121,7 @@ def build_parser(arguments: Sequence[str]) -> Parser:
     teach.add_imitate_arguments(command("imitate", "learn a policy from stored episodes", teach.imitate), arguments)
     dataset.add_arguments(command("dataset", "show episodes, or exchange them with LeRobot and Minari", dataset.run))
 
-    inspect = command("inspect", "explain a policy file, a robot file or a recording", commands.inspect, True)
+    inspect = command("inspect", "explain a policy file, a robot file or a log", commands.inspect, True)
     inspect.add_argument("file", metavar="FILE", help="a path, or the name of a shipped policy or built-in robot")
     inspect.add_argument(
         "--out", metavar="DIR", help="write a recording's plot here, or a robot's picture and its YAML file"

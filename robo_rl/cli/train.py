@@ -15,9 +15,6 @@ from robo_rl.tasks import TASKS, task_class
 
 
 def add_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
-    parser.add_argument(
-        "task", metavar="TASK", type=_task, help="; ".join(f"{name}: {text}" for name, text in TASKS.items())
-    )
     parser.add_argument("--out", metavar="DIR", help="the run's folder (default: runs/TASK-ROBOT)")
     parser.add_argument("--config", metavar="FILE", help="YAML with any of the settings; flags override it")
     parser.add_argument("--resume", action="store_true", help="continue the run in --out exactly where it stopped")
@@ -25,11 +22,17 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> 
     parser.add_argument("--max-seconds", type=float, metavar="S", help="stop after this long, and export what there is")
     parser.add_argument("--stop-after", type=int, metavar="N", help="stop at this iteration, and export what there is")
     parser.usage = "%(prog)s TASK [--robot NAME|FILE] [--out DIR] [--seed N] [options]"
-    task = next((word for word in arguments if word in TASKS), None) if "train" in arguments[:1] else None
+    add_task(parser, arguments, "train")
+
+
+def add_task(parser: argparse.ArgumentParser, arguments: Sequence[str], command: str) -> None:
+    """And the settings of the one that `arguments` name."""
+    parser.add_argument(
+        "task", metavar="TASK", type=_task, help="; ".join(f"{name}: {text}" for name, text in TASKS.items())
+    )
+    task = next((word for word in arguments if word in TASKS), None) if command in arguments[:1] else None
     if task is None:
-        parser.epilog = (
-            "Each task adds --robot, --seed, --engine and its other settings: see 'robo-rl train walk --help'."
-        )
+        parser.epilog = f"Each task adds --robot, --engine and its other settings: see 'robo-rl {command} walk --help'."
         return
     parser.epilog = "Defaults that are not given are adjusted to the robot and the terrain: see a run's config.yaml."
     groups: dict[str, Any] = {}

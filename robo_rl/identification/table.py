@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from robo_rl.errors import InputError
-from robo_rl.robots.description import Array
+from robo_rl.quaternions import Array
 
 LARGEST = 1e12
 

@@ -27,7 +27,8 @@ def read_usd(path: Path, content: bytes) -> Table:
     except (struct.error, ValueError, KeyError, TypeError):
         raise InputError(f"log {path} ends or is damaged within its header. Copy it again from the card") from None
     whole = zlib.crc32(content[:-4]) == int.from_bytes(content[-4:], "little")
-    starts, end = dict[int, list[int]](), len(content) - 4 * whole
+    # A power loss can leave a file's end filled with zeros.
+    starts, end = dict[int, list[int]](), len(content) - 4 if whole else len(content.rstrip(b"\0"))
     while (event := int.from_bytes(content[at : at + 2], "little")) in layouts and at + layouts[event].itemsize <= end:
         starts.setdefault(event, []).append(at)
         at += layouts[event].itemsize

@@ -1,12 +1,16 @@
-"""`inspect`: what a policy file, a robot file or a recording holds."""
+"""`inspect`: what a policy file, a robot file or a log holds."""
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from robo_rl.errors import InputError
 from robo_rl.files import PathLike
+from robo_rl.identification.usd_log import MAGIC
 from robo_rl.policy.runtime import load_policy, shipped_policies
 
 
@@ -19,7 +23,7 @@ def inspect(
     package_path: Sequence[PathLike] | None = None,
     xacro_args: Sequence[str] | None = None,
 ) -> dict[str, Any]:
-    """In plain JSON types. `kind` says whether `source` was a policy, a robot or a recording.
+    """In plain JSON types. `kind` says whether `source` was a policy, a robot, a recording or another log.
 
     For a robot, the folder `out` gets a picture and a YAML file to edit, which `written` names. A YAML file that is
     there and differs is replaced only with `overwrite`. The other arguments are the settings of `train`.
@@ -32,6 +36,10 @@ def inspect(
         from robo_rl.inspection.recordings import inspect_recording
 
         return inspect_recording(path, None if out is None else Path(out))
+    if _is_log(path):
+        if out is not None:
+            raise InputError(f"{source} is a log. Leave out --out; 'robo-rl identify' plots its fit")
+        return _log(path)
     is_policy = path.suffix.lower() == ".onnx" or str(source) in shipped_policies() or (path / "policy.onnx").is_file()
     if is_policy:
         if out is not None or repair or package_path or xacro_args:
@@ -50,6 +58,30 @@ def inspect(
 
         found["written"] = write_outputs(robot, found, source, options, Path(out), overwrite)
     return found
+
+
+def _is_log(path: Path) -> bool:
+    """An SD card's logs have no suffix."""
+    if path.suffix.lower() in (".csv", ".tsv"):
+        return True
+    with suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(1) == MAGIC
+    return False
+
+
+def _log(path: Path) -> dict[str, Any]:
+    from robo_rl.identification.logs import read_table
+
+    def span(values: np.ndarray) -> dict[str, float | None]:
+        known = values[np.isfinite(values)]
+        return {"min": float(known.min()) if known.size else None, "max": float(known.max()) if known.size else None}
+
+    table = read_table(path)
+    columns = {name: {"unit": table.units.get(name), **span(values)} for name, values in table.columns.items()}
+    facts = {"kind": "log", "format": table.format, "rows": len(table.time), "time": span(table.time)}
+    return facts | {"columns": columns, "warnings": [*table.warnings]}
 
 
 def _policy(source: PathLike) -> dict[str, Any]:

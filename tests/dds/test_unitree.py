@@ -61,10 +61,21 @@ def test_the_go2_is_released_armed_steered_and_stopped_with_its_remote_over_a_ba
     assert robo_rl.inspect("run.mcap")["timing"]["errors"] > 0
 
 
-def test_the_g1_walks_and_is_damped_when_the_policys_process_is_killed(domain):
+@pytest.fixture(params=["shipped", "imported"])
+def g1_policy(request, tmp_path):
+    if request.param == "shipped":
+        return "walk-g1"
+    if not (run := ROOT.parent / "shared/data/policies/unitree_rl_lab_g1").exists():
+        pytest.skip("Unitree's policy is not beside the checkout")
+    words = ["import", run, "--robot", "g1", "--out", tmp_path / "g1.onnx"]
+    subprocess.run([ROOT / ".venv/bin/robo-rl", *words], check=True, env={})
+    return tmp_path / "g1.onnx"
+
+
+def test_the_g1_walks_and_is_damped_when_the_policys_process_is_killed(domain, g1_policy):
     with (
         emulated("unitree", "--model", "g1", "--domain", domain) as robot,
-        deployed("walk-g1", domain, "--arm", "--command", "vx=0.5", safety=QUICK) as process,
+        deployed(g1_policy, domain, "--arm", "--command", "vx=0.5", safety=QUICK) as process,
     ):
         read_until(process.stderr, "mode: run")
         mean_twist(robot, 1.5)

@@ -1,0 +1,78 @@
+"""What a tuning searches and how it judges, as stored in its folder."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from robo_rl.config import Config
+from robo_rl.errors import InputError, first_line, unknown
+from robo_rl.files import read_text, write_atomically
+from robo_rl.settings import settings, updated
+
+FORMAT = 1
+WIDE = 10  # a range whose ends differ by this factor or more is searched in logarithms
+FIXED = ("seed", "robot", "threads", "device")
+
+
+@dataclass(frozen=True)
+class Plan:
+    task: str
+    settings: dict[str, Any]  # of every training, with dotted keys
+    space: dict[str, dict[str, Any]]  # by setting: its `choices`, or `low`, `high` and `log`
+    start: dict[str, Any]  # the searched settings as they are without tuning
+    metric: str
+    seeds: int  # on which each trial trains
+    engine: str  # of the checks
+    check_trials: int | None
+
+    def write(self, path: Path) -> None:
+        write_atomically(path, json.dumps({"format": FORMAT, **asdict(self)}, indent=2))
+
+    @staticmethod
+    def read(path: Path) -> "Plan":
+        text = read_text(path, "tuning plan", 1)
+        try:
+            content = json.loads(text)
+            if (version := content.pop("format")) == FORMAT:
+                return Plan(**content)
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+            raise InputError(f"{path} is damaged. Restore it, or tune anew ({first_line(error)})") from None
+        raise InputError(f"{path} has format {version}, and this version reads {FORMAT}. Upgrade robo-rl")
+
+
+def usual_search(config: Config) -> dict[str, str]:
+    ppo = config.ppo
+    return {
+        "ppo.learning_rate": f"{ppo.learning_rate / 3.2:.3g}:{min(ppo.learning_rate * 3.2, 1):.3g}",
+        "ppo.entropy": f"{max(ppo.entropy, 1e-3) / 5:.3g}:{max(ppo.entropy, 1e-3) * 3:.3g}",
+        "ppo.discount": f"{max(1 - 2 * (1 - ppo.discount), 0):.4g}:{min(1 - (1 - ppo.discount) / 2, 0.9999):.4g}",
+        "ppo.gae_lambda": "0.6:0.97",
+        "ppo.initial_noise": f"{max(ppo.initial_noise / 2, 0.001):.3g}:{ppo.initial_noise * 1.5:.3g}",
+    }
+
+
+def search_space(search: Mapping[str, Any], config: Config) -> tuple[dict[str, dict[str, Any]], dict[str, Any]]:
+    """A range is 'LOW:HIGH' or a tuple, and choices are 'A,B,C' or a list. Also gives the settings' present values."""
+    known, space, start = {s.name: s for s in settings(config) if s.name not in FIXED}, {}, {}
+    for written, given in search.items():
+        if (name := written.strip().replace("-", "_")) not in known:
+            raise unknown("setting to search", written, known)
+        is_range = isinstance(given, tuple) or (isinstance(given, str) and ":" in given)
+        words = given.split(":" if is_range else ",") if isinstance(given, str) else given
+        if not isinstance(words, list | tuple) or len(words) < 2 or (is_range and len(words) != 2):
+            raise InputError(f"the search of '{name}' is {given!r}. Write it as LOW:HIGH, or as choices A,B,C")
+        checked = [
+            updated(config, {name: word.split() if isinstance(word, str) and " " in word.strip() else word})
+            for word in words
+        ]
+        values = json.loads(json.dumps([next(s.value for s in settings(each) if s.name == name) for each in checked]))
+        if not is_range:
+            space[name] = {"choices": [*dict.fromkeys(map(json.dumps, values))]}
+        elif all(type(value) in (int, float) for value in values) and values[0] < values[1]:
+            space[name] = {"low": values[0], "high": values[1], "log": 0 < WIDE * values[0] <= values[1]}
+        else:
+            raise InputError(f"the search of '{name}' is {given!r}. A range takes two numbers, low then high")
+        start[name] = json.loads(json.dumps(known[name].value))
+    return space, start

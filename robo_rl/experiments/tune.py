@@ -1,0 +1,166 @@
+"""`tune`: searches a task's settings with Optuna, and reports on seeds that the search never saw."""
+
+import json
+import math
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from robo_rl.errors import InputError
+from robo_rl.experiments.compare import compared
+from robo_rl.experiments.plan import Plan, search_space, usual_search
+from robo_rl.experiments.scores import score_of
+from robo_rl.files import PathLike, output_file, write_atomically
+from robo_rl.learn.run_folder import CONFIG_FORMAT, read_config
+from robo_rl.learn.session import resolve, thread_count
+from robo_rl.learn.train import train
+from robo_rl.physics import engine_class
+from robo_rl.settings import flattened, settings
+from robo_rl.tasks import task_class
+
+
+def tune(
+    task: str,
+    robot: PathLike | None = None,
+    out: PathLike | None = None,
+    *,
+    search: Mapping[str, Any] | None = None,
+    trials: int = 20,
+    seeds: int | None = None,
+    final_seeds: int = 5,
+    workers: int = 1,
+    metric: str | None = None,
+    check_engine: str | None = None,
+    check_trials: int | None = None,
+    config: PathLike | None = None,
+    resume: bool = False,
+    say: Callable[[str], None] = lambda line: None,
+    **fixed: Any,
+) -> dict[str, Any]:
+    """Writes `best.yaml`, a config for `train`, and `report.json` to the folder `out`, and returns the report.
+
+    `search` maps settings to a range as a tuple, or to a list of choices. `fixed` and `config` are as for `train`.
+    Each of `trials` trains on `seeds` seeds (1), and is judged by `metric` as in `compare`. With `resume`, only
+    `trials`, `final_seeds` and `workers` may differ from before.
+    """
+    if find_spec("optuna") is None:
+        raise InputError("tuning needs Optuna. Run: pip install optuna")
+    counts = {
+        "trials": trials,
+        "seeds": seeds,
+        "final-seeds": final_seeds,
+        "workers": workers,
+        "check-trials": check_trials,
+    }
+    for name, count in counts.items():
+        if count is not None and not 1 <= count <= (most := {"trials": 10_000, "check-trials": 5000}.get(name, 250)):
+            raise InputError(f"--{name} is {count}. Give it from 1 to {most}")
+    kind = task_class(task)
+    changes = flattened(read_config(config, task) if config else {}) | flattened(fixed)
+    changes |= {} if robot is None else {"robot": str(robot)}
+    if "seed" in flattened(fixed):
+        raise InputError("tuning chooses its own seeds. Leave --seed out, or give --seeds for how many")
+    changes.pop("seed", None)
+    folder = Path(out or Path("runs", f"tune-{task}-{Path(str(changes.get('robot', kind.defaults.robot))).stem}"))
+    earlier = Plan.read(folder / "plan.json") if resume else None
+    if not resume and folder.is_dir() and any(folder.iterdir()):
+        raise InputError(f"{folder} is not empty. Continue its tuning with --resume, or choose another --out")
+    if earlier and earlier.task != task:
+        raise InputError(f"{folder} tunes the task '{earlier.task}'. Give that task")
+    resolved, _ = resolve(kind, None, (earlier.settings if earlier else {}) | changes, resume=False)
+    values = {setting.name: setting.value for setting in settings(resolved)}  # checked, and with whole paths
+    stated = (earlier.settings if earlier else {}) | json.loads(
+        json.dumps({k: values[k] for k in changes if k in values})
+    )
+    usual = {name: span for name, span in usual_search(resolved).items() if name not in flattened(fixed)}
+    space, start = (earlier.space, earlier.start) if earlier and not search else search_space(search or usual, resolved)
+    if not space:
+        raise InputError("every setting of the usual search is fixed. Say what to try with --search")
+    base = earlier or Plan(task, stated, space, start, "score", 1, "mujoco", None)
+    asked: dict[str, Any] = {"metric": metric, "seeds": seeds, "engine": check_engine, "check_trials": check_trials}
+    plan = replace(base, settings=stated, space=space, **{key: value for key, value in asked.items() if value})
+    if earlier and (differ := [key for key, value in vars(plan).items() if value != getattr(earlier, key)]):
+        raise InputError(f"--resume cannot change the tuning's {differ[0]}. Leave that out, or choose another --out")
+    if not earlier:
+        _rehearse(plan)
+        plan.write(output_file(folder / "plan.json"))
+    return _run(folder, trials, final_seeds, workers, thread_count(resolved, workers), say)
+
+
+def _rehearse(plan: Plan) -> None:
+    """A plan cannot be changed later, so a wrong metric or engine must show before it is stored."""
+    engine_class(plan.engine)
+    if plan.metric not in ("score", "reward"):
+        with tempfile.TemporaryDirectory() as run:
+            train(plan.task, out=run, stop_after=1, **plan.settings)
+            score_of(run, plan.metric, {"engine": plan.engine, "trials": 1})
+
+
+def _run(
+    folder: Path, trials: int, seeds: int, workers: int, threads: int, say: Callable[[str], None]
+) -> dict[str, Any]:
+    from robo_rl.experiments.worker import Worker
+
+    worker = Worker(folder, threads, say)
+    with ExitStack() as stack:
+        for _ in range(workers - 1):
+            stack.enter_context(_helper([str(folder), *map(str, (threads, trials, seeds))], say))
+        worker.search(trials)
+        best = worker.best()
+        say(f"trial {best.number} is the best. Training it and the untuned settings on {seeds} fresh seeds")
+        groups = worker.confirm(seeds)
+    plan, chosen = worker.plan, worker.settings_of(best)
+    ended = [trial for trial in worker.trials() if trial.value is not None]
+    fresh = compared(groups)
+    sign = 1 if fresh["higher_is_better"] else -1
+    report = {
+        "format": 1,
+        "task": plan.task,
+        "metric": plan.metric,
+        "best": {"trial": best.number, "settings": chosen},
+        "trials": [
+            {
+                "trial": t.number,
+                "settings": worker.settings_of(t),
+                "value": sign * t.value if t.value is not None and math.isfinite(t.value) else None,
+            }
+            for t in ended
+        ],
+        "fresh_seeds": fresh,
+        "config": str(folder / "best.yaml"),
+    }
+    content = {"format": CONFIG_FORMAT, "task": plan.task} | plan.settings | chosen
+    write_atomically(folder / "best.yaml", yaml.safe_dump(content, sort_keys=False, default_flow_style=False))
+    write_atomically(folder / "report.json", json.dumps(report, indent=2, allow_nan=False))
+    return report
+
+
+@contextmanager
+def _helper(arguments: list[str], say: Callable[[str], None]) -> Iterator[None]:
+    """It ends when its input closes, and so with this process."""
+    command = [sys.executable, "-m", "robo_rl.experiments.worker", *arguments]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
+        assert process.stdin
+
+        def pass_on() -> None:
+            for line in process.stdout or ():
+                say(line.rstrip())
+
+        relay = threading.Thread(target=pass_on, daemon=True)
+        relay.start()
+        try:
+            yield
+        finally:
+            process.stdin.close()
+            relay.join()
