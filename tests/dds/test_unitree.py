@@ -14,7 +14,8 @@ from robo_rl.control.bring_up import BringUp
 from robo_rl.drivers import unitree_wire as wire
 from robo_rl.drivers.unitree_network import Network
 
-ROBOT_VENV = Path(__file__).parents[2] / ".venv-robot"
+ROOT = Path(__file__).parents[2]
+ROBOT_VENV = ROOT / ".venv-robot"
 RELEASED = ["--built-in-controller", "false"]
 
 
