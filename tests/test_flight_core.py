@@ -228,6 +228,6 @@ def test_a_craft_falls_if_its_chip_does_not_arm(project, throws_only, monkeypatc
 
 
 @pytest.mark.long
-def test_the_emulated_chip_passes_all_twenty_flights(project):
+def test_the_emulated_chip_passes_all_its_flights(project):
     report = robo_rl.check("fly-crazyflie", mcu=True)
-    assert report.passed and (report.trials, report.metrics["recovered"].value) == (20, 1)
+    assert report.passed and (report.trials, report.metrics["recovered"].value) == (36, 1)
