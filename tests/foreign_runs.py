@@ -105,7 +105,7 @@ def deploy_config(observations, **more):
 
 
 def env_config(terms, **group):
-    actuator = {"joint_names_expr": [".*_joint"], "stiffness": KP, "damping": 0.5}
+    actuator = {"joint_names_expr": [".*_joint"], "stiffness": KP, "damping": 0.5, "effort_limit": 30, "armature": 0.02}
     pose = {".*L_hip_joint": 0.1, ".*R_hip_joint": -0.1, ".*_thigh_joint": 0.8, ".*_calf_joint": -1.5}
     action = {"class_type": "isaaclab.envs.mdp.actions.joint_actions:JointPositionAction", "joint_names": [".*"]}
     action |= {"scale": 0.25, "offset": 0.0, "use_default_offset": True, "clip": {".*_calf_joint": (-1.55, -1.45)}}

@@ -74,7 +74,10 @@ def test_swapped_joints_fail(tmp_path):
         metadata["joints"][:6] = metadata["joints"][3:6] + metadata["joints"][:3]
 
     swapped = rewritten(shipped_policies()["walk-go2"], tmp_path / "p.onnx", swap)
-    assert not robo_rl.check(swapped, engine="native", trials=4).passed
+    whole, broken = (
+        robo_rl.check(policy, engine="native", trials=4).rates["nominal"] for policy in ("walk-go2", swapped)
+    )
+    assert (whole.successes, broken.successes) == (4, 0)
 
 
 def test_joints_are_matched_by_name_and_rotors_by_place(tmp_path):

@@ -64,7 +64,7 @@ def test_policy_is_judged_on_the_ground_that_it_trained_on(flat_policy, tmp_path
     assert courses(flat_policy) == []
     policy = rewritten(shipped_policies()["walk-go2"], tmp_path / "p.onnx", claim_slopes)
     report = robo_rl.check(policy, engine="native", trials=2, max_slope=55)
-    assert report.metrics["slopes_crossed"].value == 0 and not report.passed
+    assert report.metrics["slopes_crossed"].value == 0 and "slopes_crossed" in report.verdict
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,7 @@ def test_three_seeds_each_settle_nothing_and_six_can():
     (enough,) = (found := compared(groups_of(False, a=range(6), b=range(10, 16))))["pairs"]
     assert (enough["first"], enough["settled"], found["more_seeds_needed"]) == ("a", True, False)
     assert found["groups"]["b"]["interquartile_mean"] == 12.5
+    assert compared(groups_of(a=[0] * 3, b=[1] * 3))["pairs"][0]["p_value"] == pytest.approx(0.1)
     assert compared(groups_of(a=[1] * 5, b=[1] * 5))["pairs"][0]["seeds_needed"] is None
 
 
@@ -109,6 +110,8 @@ def test_runs_are_grouped_by_their_settings_or_their_folder(cli, tuned):
     quick = ("--engine", "native", "--trials", 2, "--metric")
     code, output, _ = cli("compare", final, "walk-go2", *quick, "speed_error")
     assert (code, f"A run of 'walk-go2' beats one of '{final}'" in output, "More seeds" in output) == (0, True, True)
+    assert "no run can pass" in output
+    assert "different tests, as their robots and command" in cli("compare", "walk-go2", "walk-g1", *quick, "falls")[1]
     assert "Did you mean 'speed_error'" in cli("compare", "walk-go2", *quick, "speed_eror")[2]
     assert "several tasks" in cli("compare", "walk-go2", "fly-crazyflie")[2]
 
@@ -122,6 +125,7 @@ def test_runs_are_grouped_by_their_settings_or_their_folder(cli, tuned):
         ({"resume": True, "search": {"ppo.clip": "0.3:0.1"}}, "low then high"),
         ({"resume": True, "search": {"ppo.clip": "0.1:3"}}, "at most 1"),
         ({"resume": True, "search": {"ppo.clipp": "0.1:0.3"}}, "Did you mean 'ppo.clip'"),
+        ({"resume": True, "search": {"max_forward": "0.1:1"}}, "changes the test too"),
         ({"seed": 1}, "own seeds"),
         ({"workers": 0}, "--workers is 0"),
     ],
@@ -129,6 +133,14 @@ def test_runs_are_grouped_by_their_settings_or_their_folder(cli, tuned):
 def test_a_tuning_is_never_overwritten_or_changed(tuned, arguments, message):
     with pytest.raises(robo_rl.InputError, match=message):
         robo_rl.tune("walk", out=tuned[1], **arguments)
+
+
+def test_a_runs_whole_config_tunes_and_a_bad_plan_or_search_says_why(tiny_run, tmp_path):
+    arguments = {"out": tmp_path, "config": tiny_run / "config.yaml", "trials": 3, "final_seeds": 1}
+    with pytest.raises(robo_rl.InputError, match="unknown engine 'mujco'"):
+        robo_rl.tune("walk", check_engine="mujco", **arguments)
+    with pytest.raises(robo_rl.InputError, match="every trial's settings were refused: unknown engine"):
+        robo_rl.tune("walk", search={"engine": ["mujco", "nativ"]}, metric="reward", **arguments)
 
 
 def test_a_stored_tuning_goes_on_after_a_torn_line(tmp_path):

@@ -54,7 +54,11 @@ def test_flawless_trials_pass_only_if_there_are_enough(cli):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [({"threshold": 1}, "0.999"), ({"threshold": math.nan}, "0.999"), ({"waive": ["success_bound"]}, "limit to waive")],
+    [
+        ({"threshold": 1}, "0.999"),
+        ({"threshold": math.nan}, "0.999"),
+        ({"waive": ["success_bound"]}, "cannot be waived"),
+    ],
 )
 def test_a_gate_that_could_not_pass_or_fail_is_refused(arguments, message):
     with pytest.raises(robo_rl.InputError, match=message):
@@ -91,7 +95,7 @@ DEFINITIONS = {
     "eventually height >= 0.9 m": lambda z, v: max(z) - 0.9,
     "within 0.5 s height < 0.3": lambda z, v: 0.3 - min(z[:6]),
     "within 400 ms height < 0.3": lambda z, v: 0.3 - min(z[:5]),
-    "after 1 always speed < 0.8": lambda z, v: 0.8 - max(v[10:]),
+    "after 1 speed < 0.8": lambda z, v: 0.8 - max(v[10:]),
     "always within 0.3 s height > 0.5": lambda z, v: min(max(z[t : t + 4]) for t in range(len(z) - 3)) - 0.5,
     "Always height > 0.1 and speed < 0.9 or speed < 0.2": lambda z, v: min(
         max(min(a - 0.1, 0.9 - b), 0.2 - b) for a, b in zip(z, v, strict=True)
@@ -112,14 +116,19 @@ def test_a_requirements_margin_is_that_of_its_definition(tmp_path, go2, text):
     assert parsed.judged({"nominal": scenario}).value == pytest.approx(min(expected))
 
 
-def test_joints_degrees_and_scenarios_in_a_requirement(tmp_path, go2):
-    positions = np.zeros((5, 2, 12))
-    positions[2, 1, 4], positions[3, 0, 0] = 0.3, -0.5
-    scenarios = {"stress": scenario_of(go2, joint_pos=positions)}
-    one = requirement(tmp_path, "in stress always joint_pos[FR_thigh_joint] < 20 deg", go2).judged(scenarios)
-    any_joint = requirement(tmp_path, "in stress always joint_pos < 20 deg", go2).judged(scenarios)
-    assert (one.value, any_joint.value) == pytest.approx((math.radians(20) - 0.3, math.radians(20) - 0.5))
-    assert (one.passed, any_joint.passed, "1 of 2" in any_joint.meaning) == (True, False, True)
+def test_joints_degrees_scenarios_and_equality_in_a_requirement(tmp_path, go2):
+    values = np.zeros((5, 2, 12))
+    values[2, 1, 4], values[3, 0, 0] = 0.3, -0.5
+
+    def judged(text):
+        scenario = scenario_of(go2, joint_pos=values, joint_vel=values)
+        return requirement(tmp_path, f"in stress {text}", go2).judged({"stress": scenario})
+
+    texts = ["joint_pos[FR_thigh_joint] < 20 deg", "joint_pos[FL_hip_joint] > -0.6", "joint_vel[FL_hip_joint] < 0.4"]
+    margins = [judged(f"always {text}").value for text in [*texts, "joint_vel < 20 deg/s"]]
+    assert margins == pytest.approx([math.radians(20) - 0.3, 0.1, -0.1, math.radians(20) - 0.5])
+    assert "1 of 2 trials of 'stress'" in judged("always joint_vel < 0.4").meaning
+    assert [judged(f"eventually joint_vel[RR_hip_joint] {sign} 0").passed for sign in (">", ">=")] == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -143,6 +152,9 @@ def test_a_requirement_that_was_never_put_to_the_test_fails(tmp_path, go2, text,
         ("always torque[knee] < 1", "unknown joint 'knee'"),
         ("in rain always tilt < 1", "unknown scenario"),
         ("always if tilt < 1 tilt < 2", "no 'then'"),
+        ("eventually if tilt < 1 then tilt < 2", "can hardly fail"),
+        ("always joint_pos > 0", "of one joint"),
+        ("always torque > -8", "never under zero"),
         ("[1, 2]", "one line of text"),
         ("always " * 200, "over 100 words"),
     ],

@@ -56,7 +56,7 @@ def test_a_craft_is_recovered_from_its_flight_alone_and_trains(tmp_path):
     assert found["inertia"][:2] == pytest.approx(HIDDEN_CRAFT["inertia"][:2], rel=0.05)
     assert found["torque_per_thrust"] / found["inertia"][2] == pytest.approx(0.005 / 2.8e-5, rel=0.05)
     ((_, start, end),) = [stretch.values() for stretch in found["stretches"]]
-    assert (23 < start < 24.5, 38 < end < 39, found["undetermined"]) == (True, True, ["inertia_zz"])
+    assert (23 < start < 24.5, 38 < end < 39, found["undetermined"]) == (True, True, ["max_thrust", "inertia_zz"])
     assert all(error["after"] < error["before"] / 2 for error in found["held_out"].values())
     metadata = robo_rl.load_policy(robo_rl.train("fly", found["written"][0], tmp_path / "run", **TINY).policy).metadata
     ranges = yaml.safe_load((tmp_path / "my craft.yaml").read_text())["fly"]["randomize"]
@@ -69,9 +69,14 @@ def test_a_craft_is_recovered_from_its_flight_alone_and_trains(tmp_path):
 
 def test_what_a_flight_does_not_show_is_said_and_keeps_the_models_value(tmp_path):
     found = fitted_craft(tmp_path / "log", flight(tilts=False))
-    assert found["undetermined"] == ["inertia_xx", "inertia_yy", "inertia_zz", "torque_per_thrust"]
+    assert found["undetermined"] == ["max_thrust", "inertia_xx", "inertia_yy", "inertia_zz", "torque_per_thrust"]
     assert found["inertia"][0] == pytest.approx(9.4e-6 * 0.033 / 0.0306, rel=1e-3)
-    assert "max_thrust" in fitted_craft(tmp_path / "log", flight(climbs=False))["undetermined"]
+    assert "too little" in fitted_craft(tmp_path / "log", flight(climbs=False))["estimates"]["max_thrust"]["doubt"]
+    in_radians = fitted_craft(tmp_path / "log", flight() * [*[1] * 4, *[np.pi / 180] * 3, *[1] * 4])
+    assert ("gyro's unit" in in_radians["estimates"]["inertia_xx"]["doubt"], in_radians["inertia"]) == (
+        True,
+        found["inertia"],
+    )
     reversed_motors = fitted_craft(tmp_path / "log", flight()[:, [*range(7), 9, 10, 7, 8]])
     assert "order of the motors" in reversed_motors["estimates"]["inertia_xx"]["doubt"]
     with pytest.raises(robo_rl.InputError, match=r"[0-7] s of free flight"):
@@ -107,6 +112,9 @@ FORMS = {
     "quotes": lambda text: "".join('"' + '","'.join(line.split(",")) + '"\n' for line in text.splitlines()),
     "spaces and a comment": lambda text: "# " + text.replace(",", "  ") + "# end\n",
     "a column of text": lambda text: text.replace("\n", ",up\n"),
+    "a row of units and a footer": lambda text: (
+        text.replace("Time", "Elapsed time").replace("\n", "\ns,g,g,g,,,,,,,\n", 1) + "End of log"
+    ),
     "no last line end": str.rstrip,
 }
 
@@ -132,6 +140,12 @@ def test_csv_in_other_units_and_cut_off_gives_the_same_fit(tmp_path):
         [*usual["thrust_curve"], *usual["inertia"]], rel=0.01
     )
     assert "cut off" in found["warnings"][0]
+    assert (
+        "cut off"
+        in read_table(
+            saved(tmp_path / "log.csv", as_csv(["t", *"ab"], [[0, 1, 5000], [0.1, 1, 5000], [0.2, 1, 5000]])[:-3])
+        ).warnings[0]
+    )
 
 
 @pytest.mark.parametrize(
@@ -184,6 +198,8 @@ def test_an_arms_hidden_parameters_are_recovered_or_called_undetermined(cli, rou
     hidden = load_robot(saved(tmp_path / "hidden.yaml", yaml.safe_dump({"file": "so101", "joints": HIDDEN_JOINTS})))
     headings, log = swayed(robo_rl.load_policy(routine.policy), hidden, 30, DELAY)
     log[:, 6], log[:, 12] = 0.5, 0.5  # nobody moved the gripper
+    log[:, 7] *= -1  # the base is wired the wrong way round
+    log[:, 9] += 0.02  # and the elbow's zero is off
     saved(tmp_path / "sway.csv", as_csv(headings, log))
     saved(tmp_path / "own.yaml", "file: so101\njoints: {gripper: {torque_limit: 2}}\nreach: {tool_speed: 0.1}\n")
     arguments = ("--robot", tmp_path / "own.yaml", "--out", tmp_path / "fitted" / "arm.yaml", "--json")
@@ -191,10 +207,14 @@ def test_an_arms_hidden_parameters_are_recovered_or_called_undetermined(cli, rou
     for joint in ("shoulder_lift", "elbow_flex", "wrist_flex"):
         assert found["joints"][joint] == pytest.approx(HIDDEN_JOINTS[joint] | {"delay": DELAY}, rel=0.1)
     unknown = {f"{joint}.{key}" for joint in ("shoulder_pan", "wrist_roll", "gripper") for key in HIDDEN_JOINTS[joint]}
-    assert {*found["undetermined"]} == unknown | {"gripper.delay"}
+    assert {*found["undetermined"]} == unknown | {"gripper.delay", "shoulder_pan.delay"}
+    assert (found["joints"]["shoulder_pan"]["armature"], "'elbow_flex' rests -0.02" in found["notes"][-1]) == (
+        0.028,
+        True,
+    )
     roll = found["joints"]["wrist_roll"]
     assert (roll["kp"], roll["damping"] / roll["kp"]) == pytest.approx((17.8, 0.45 / 14), rel=0.05)
-    assert [error["after"] < error["before"] / 2 for error in found["held_out"].values()] == [True] * 5
+    assert [error["after"] < error["before"] / 2 for error in found["held_out"].values()] == [False] + [True] * 4
 
     fitted = load_robot(tmp_path / "fitted" / "arm.yaml")
     elbow = fitted.joints[2]
@@ -248,6 +268,17 @@ def test_the_routine_shrinks_for_a_weak_joint_and_is_refused_if_that_does_not_he
         with_limit(0.01)
 
 
+def test_the_routine_sees_a_collision_of_links_that_have_no_shape_or_are_set_not_to_collide(tmp_path):
+    arm = '<body pos="0 0 1"><joint name="j" axis="0 0 1" range="-90 90" damping="1"/>'
+    hub = '<inertial mass="0.001" pos="0 0 0" diaginertia="1e-6 1e-6 1e-6"/>'
+    bar = '<inertial mass="1" pos="0.2 0 0" diaginertia="0.0002 0.0134 0.0134"/>'
+    tip = f'<body name="bar"><joint name="k" axis="1 0 0" range="-1 1" damping="1"/>{bar}</body>'
+    posts = "".join(f'<geom size="0.02" pos="0.35 {y} 1" contype="2" conaffinity="2"/>' for y in (0.11, -0.11))
+    saved(tmp_path / "arm.xml", f"<mujoco><worldbody><body>{posts}{arm}{hub}{tip}</body></body></worldbody></mujoco>")
+    routine = robo_rl.excite(tmp_path / "arm.xml", tmp_path / "sway.onnx", seconds=20)
+    assert (0.05 < routine.sway["j"] < 0.22, routine.guessed_shapes) == (True, ["bar"])
+
+
 def test_a_legged_robot_sways_only_once_it_is_said_to_hang(tmp_path):
     policy = robo_rl.load_policy(robo_rl.excite("go2", tmp_path / "sway.onnx", seconds=5).policy)
     assert [np.ptp(targets_of(policy, 100, command=[[hung]]), axis=0).min() > 0 for hung in (0, 0.9, 1)] == [
@@ -267,5 +298,6 @@ def test_a_driver_runs_the_routine_and_its_recording_is_a_log(routine, tmp_path)
         "servo",
         True,
     )
+    assert whole.gains["gripper"] == (17.8, 0)
     cut = read_table(saved(tmp_path / "cut.mcap", outcome.recording.read_bytes()[:-1500]))
     assert ("cut off" in cut.warnings[0], 0 < len(cut.time) <= len(whole.time)) == (True, True)

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import random
+import re
 import shutil
 import subprocess
 
@@ -22,7 +23,7 @@ from robo_rl.embedded.c_source import CSource
 from robo_rl.importing.answers import Unanswered
 from robo_rl.importing.joint_orders import physx_order
 from robo_rl.judge.simulation import Simulation, robot_for
-from robo_rl.robots.load import load_robot
+from robo_rl.robots.load import builtin_robots, load_robot
 from test_g1 import UnitreePolicy
 
 CORE = ["base_ang_vel", "projected_gravity", "generated_commands", "joint_pos_rel", "joint_vel_rel", "last_action"]
@@ -148,6 +149,7 @@ def test_isaac_lab_asks_for_the_joint_order_and_reads_the_rest(isaac):
         np.array([[-2, -1], [0, -1], [2, -1], [-2, 1]]) / 10
     )
     assert policy.metadata.provenance["randomization"] == {"push": [-0.5, 0.5]}
+    assert (policy.metadata.torque_limits[:3], robot_for(policy, None).joints[0].armature) == ([23.7, 23.7, 30], 0.02)
 
 
 def test_isaac_labs_descriptors_settle_the_order_with_or_without_its_config(isaac):
@@ -204,6 +206,13 @@ def test_mjlab_from_its_one_file_and_with_its_config(tmp_path):
     config |= {"actions": {"joint_pos": {"actuator_names": (".*",), "scale": 0.25, "use_default_offset": True}}}
     save_yaml(config | {"commands": like["commands"], "viewer": os.getcwd}, tmp_path / "params" / "env.yaml")
     assert_acts_as(imported(tmp_path), SDK, network, observe)
+    for pose in (None, {".*_thigh": 0.8, ".*": 0.3}):  # the keyframe's, and patterns that only begin the names
+        robot["init_state"]["joint_pos"] = pose
+        config["actions"]["joint_pos"] = {"actuator_names": ("R.*", "F.*"), "preserve_order": True, "scale": 0.25}
+        save_yaml(config | {"commands": like["commands"]}, tmp_path / "params" / "env.yaml")
+        metadata = imported(tmp_path).metadata
+        assert (metadata.default_pos, metadata.provenance["layout"]["joint_order"]) == ([*POSE.values()], SDK)
+        assert "added to the measured position" in metadata.provenance["imported"]["notes"][0]
 
 
 def test_legged_gym_needs_trust_and_answers(gym):
@@ -295,6 +304,12 @@ def test_joints_that_the_policy_lacks_are_held_only_when_asked_for(isaac):
     policy, robot = imported(isaac, joint_order="physx", other_joints="default"), load_robot("go2")
     assert policy.metadata.examples[-1]["outputs"]["joint_target"][9:] == pytest.approx(robot.default_pos[9:])
     assert policy.metadata.kp == [*KP.values()][:9] + robot.kp[9:].tolist()
+
+
+def test_a_robot_with_unitrees_names_in_another_order_is_not_given_its_numbering(unitree, tmp_path):
+    text = builtin_robots()["go2"].read_text().replace("_hip_joint", "_x").replace("_thigh_joint", "_hip_joint")
+    (tmp_path / "other.xml").write_text(re.sub(r'(?<=[FR][LR])_x"', '_thigh_joint"', text))
+    assert questions(unitree, tmp_path / "other.xml") == ["joint_order"]
 
 
 def test_the_command_lists_its_questions_asks_them_in_a_terminal_and_keeps_a_file(cli, isaac, tmp_path):

@@ -19,12 +19,13 @@ def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
     add("--metric", default="score", metavar="NAME", help=METRIC_HELP)
     add("--robot", metavar="NAME|FILE", help="to check them on (default: the model in each policy file)")
     add("--engine", default="mujoco", metavar="NAME", help="of the checks (default: %(default)s)")
+    add("--terrain", metavar="KIND|FILE", help="to check them all on (default: the kind that each trained on)")
     add("--seed", type=int, default=0, metavar="N", help="of the checks' trials (default: 0)")
     add("--trials", type=int, metavar="N", help="per scenario (default: as for check)")
 
 
 def compare(options: argparse.Namespace) -> int:
-    plain = {name: getattr(options, name) for name in ("metric", "robot", "engine", "seed", "trials")}
+    plain = {name: getattr(options, name) for name in ("metric", "robot", "engine", "seed", "trials", "terrain")}
     with share_bar("checking") as on_progress:
         found = robo_rl.compare(options.runs, on_progress=on_progress, **plain)
     if options.json:
@@ -71,9 +72,9 @@ def add_tune_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]
         metavar="NAME=LOW:HIGH|A,B",
         help="a setting and its range or choices; give it again for more (default: five of PPO's)",
     )
-    add("--trials", type=int, default=20, metavar="N", help="settings to try, in all (default: %(default)s)")
+    add("--trials", type=int, metavar="N", help="settings to try, in all (default: 20, or as before a --resume)")
     add("--seeds", type=int, metavar="N", help="to train each on (default: 1)")
-    add("--final-seeds", type=int, default=5, metavar="N", help="fresh ones, for the report (default: %(default)s)")
+    add("--final-seeds", type=int, metavar="N", help="fresh ones, for the report (default: 5, likewise)")
     add("--workers", type=int, default=1, metavar="N", help="trainings at once (default: %(default)s)")
     add("--metric", metavar="NAME", help=METRIC_HELP)
     add("--check-engine", metavar="NAME", help="in which policies are judged (default: mujoco)")

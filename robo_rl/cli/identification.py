@@ -6,6 +6,7 @@ import shlex
 import robo_rl
 from robo_rl.cli import flags
 from robo_rl.cli.printing import cell, say, show, show_json, show_table
+from robo_rl.robots.wording import listed
 
 
 def add_identify_arguments(parser: argparse.ArgumentParser, robot_help: str) -> None:
@@ -71,6 +72,9 @@ def excite(options: argparse.Namespace) -> int:
     routine = robo_rl.excite(options.robot, options.out, **plain, **flags.reading(options))
     show_table(("joint", "largest sway, rad or m"), routine.sway.items())
     show(f"Wrote {routine.policy}. In MuJoCo it touches nothing, but it knows nothing of what stands around the robot.")
+    if routine.guessed_shapes:
+        show(f"Some links have no shape, and were taken as boxes of their inertia: {listed(routine.guessed_shapes)}.")
+        show("So a real collision can be missed. Begin with --amplitude 0.3, and watch.")
     hung = " --command hung=1" * routine.must_hang
     show("Hang the robot up, with its feet off the ground. Then:" if hung else "Clear the space around the arm. Then:")
     policy = shlex.quote(str(routine.policy))

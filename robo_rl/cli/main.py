@@ -69,7 +69,10 @@ def build_parser(arguments: Sequence[str]) -> Parser:
     check.add_argument("--harden", metavar="FILE", help="--full, and write a config that trains on that combination")
     check.add_argument("--seed", type=int, default=0, metavar="N", help="of the trials (default: 0)")
     check.add_argument(
-        "--trials", type=int, metavar="N", help="per scenario (default: 50 for walk, 500 for fly, 200 for an arm)"
+        "--trials",
+        type=int,
+        metavar="N",
+        help="per scenario (default: 50 for walk, 100 on terrain, 500 for fly, 200 for an arm)",
     )
     check.add_argument(
         "--randomize",

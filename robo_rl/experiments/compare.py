@@ -16,6 +16,7 @@ from robo_rl.errors import InputError
 from robo_rl.experiments import statistics
 from robo_rl.experiments.scores import Score, score_of
 from robo_rl.files import PathLike
+from robo_rl.judge.confidence import THRESHOLD, fewest_trials
 from robo_rl.policy.runtime import load_policy
 from robo_rl.settings import flattened
 
@@ -30,6 +31,8 @@ class Run:
     folder: str  # of runs, through which it was given; or empty
     task: str
     settings: dict[str, Any]  # keys with a space are not the config's, and mostly follow from it
+    test: dict[str, str]  # what its check depends on
+    stopped: bool
 
 
 def compare(
@@ -40,11 +43,12 @@ def compare(
     engine: str = "mujoco",
     seed: int = 0,
     trials: int | None = None,
+    terrain: PathLike | None = None,
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> dict[str, Any]:
     """Each of `runs` is a run, a policy or a folder of runs. Those that differ only in their seed form a group.
 
-    `metric` is `score`, `reward` or one of `check`, whose arguments the next four are. The result is in JSON types.
+    `metric` is `score`, `reward` or one of `check`, whose arguments the next five are. The result is in JSON types.
     """
     found, notes = _runs_in([runs] if isinstance(runs, str | os.PathLike) else runs)
     if len(tasks := {run.task for run in found}) > 1:
@@ -52,10 +56,20 @@ def compare(
     groups: dict[str, dict[str, Score]] = {}
     for done, (run, label) in enumerate(zip(found, _labels(found), strict=True)):
         on_progress(done / len(found))
-        trial_settings = {"robot": robot, "engine": engine, "seed": seed, "trials": trials}
+        trial_settings = {"robot": robot, "engine": engine, "seed": seed, "trials": trials, "terrain": terrain}
         groups.setdefault(label, {})[run.source] = score_of(run.source, metric, trial_settings)
     if metric == "reward":
         notes.append("the reward is from training, and means the same only under the same reward weights")
+    else:
+        given = {"robots": robot, "terrains": terrain}
+        if apart := [key for key in found[0].test if not given.get(key) and len({run.test[key] for run in found}) > 1]:
+            notes.append(
+                f"the runs took different tests, as their {' and '.join(apart)} differ. See --robot and --terrain"
+            )
+        if trials and trials < (needed := fewest_trials(THRESHOLD)):
+            notes.append(f"no run can pass its check on fewer than {needed} trials")
+    if any(run.stopped for run in found):
+        notes.append("some runs were stopped early, and are grouped by their settings all the same")
     return {"task": tasks.pop(), "metric": metric, **compared(groups), "notes": notes}
 
 
@@ -77,8 +91,10 @@ def _runs_in(sources: Sequence[PathLike]) -> tuple[list[Run], list[str]]:
             settings = flattened(stated["config"]) if isinstance(stated.get("config"), dict) else {"policy": str(path)}
             settings = {key: value for key, value in settings.items() if key not in NO_SETTINGS}
             settings |= {"version": stated.get("version"), "reward terms": stated.get("reward_terms")}
-            settings |= {"iterations done": stated.get("iterations")}
-            runs.append(Run(str(path), str(source) * holds_runs, policy.metadata.task, settings))
+            metadata, stopped = policy.metadata, stated.get("iterations") != settings.get("ppo.iterations")
+            test = {"robots": metadata.robot, "command ranges": str(metadata.command)}
+            test |= {"terrains": str([settings.get("terrain", "flat"), "height_scan" in policy.inputs])}
+            runs.append(Run(str(path), str(source) * holds_runs, metadata.task, settings, test, stopped))
     if not runs:
         raise InputError("there are no runs to compare. Give at least one")
     return runs, notes

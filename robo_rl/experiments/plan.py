@@ -6,14 +6,32 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from robo_rl.config import Config
 from robo_rl.errors import InputError, first_line, unknown
 from robo_rl.files import read_text, write_atomically
+from robo_rl.learn.run_folder import CONFIG_FORMAT
 from robo_rl.settings import settings, updated
 
 FORMAT = 1
 WIDE = 10  # a range whose ends differ by this factor or more is searched in logarithms
 FIXED = ("seed", "robot", "threads", "device")
+# These change what `check` asks of a policy, so a search could win by making its own test easier.
+OF_THE_TEST = (
+    "terrain",
+    "height_scan",
+    "max_forward",
+    "max_sideways",
+    "max_yaw_rate",
+    "camera",
+    "area_x",
+    "area_y",
+    "object_size",
+    "tool",
+    "map_cell",
+    "map_height",
+)
 
 
 @dataclass(frozen=True)
@@ -26,6 +44,14 @@ class Plan:
     seeds: int  # on which each trial trains
     engine: str  # of the checks
     check_trials: int | None
+    trials: int = 20
+    final_seeds: int = 5
+
+    def write_config(self, path: Path, chosen: Mapping[str, Any] | None = None) -> Path:
+        """For `train`. A file may hold settings that would be refused as flags, as a run's whole config does."""
+        content = {"format": CONFIG_FORMAT, "task": self.task, **self.settings, **(chosen or {})}
+        write_atomically(path, yaml.safe_dump(json.loads(json.dumps(content)), sort_keys=False))
+        return path
 
     def write(self, path: Path) -> None:
         write_atomically(path, json.dumps({"format": FORMAT, **asdict(self)}, indent=2))
@@ -59,6 +85,8 @@ def search_space(search: Mapping[str, Any], config: Config) -> tuple[dict[str, d
     for written, given in search.items():
         if (name := written.strip().replace("-", "_")) not in known:
             raise unknown("setting to search", written, known)
+        if name in OF_THE_TEST:
+            raise InputError(f"'{name}' changes the test too, so scores would not compare. Give it one value")
         is_range = isinstance(given, tuple) or (isinstance(given, str) and ":" in given)
         words = given.split(":" if is_range else ",") if isinstance(given, str) else given
         if not isinstance(words, list | tuple) or len(words) < 2 or (is_range and len(words) != 2):

@@ -40,7 +40,9 @@ def headroom(report: Report) -> float:
 def score_of(run: Path | str, metric: str, trial_settings: Mapping[str, Any]) -> Score:
     """`metric` is `score`, `reward`, or one of the check's."""
     if metric == "reward":
-        if not (history := RunFolder(run if Path(run).is_dir() else Path(run).parent).load().history):
+        if not (folder := Path(run).parent if Path(run).name == "policy.onnx" else Path(run)).is_dir():
+            raise InputError(f"{run} is a policy alone, and the reward is in a run's folder. Give another --metric")
+        if not (history := RunFolder(folder).load().history):
             raise InputError(f"{run} has not trained. Leave it out")
         return Score(
             float(np.mean([row["reward"] for row in history[-math.ceil(LAST_SHARE * len(history)) :]])), True, None

@@ -43,7 +43,12 @@ def bootstrapped(statistic: Callable[..., Array], *samples: Array) -> Interval:
 
 def p_value(scores: Array, others: Array) -> float:
     """Of the two-sided Mann-Whitney test, which unlike the bootstrap stays honest with few seeds."""
-    found = float(stats.mannwhitneyu(scores, others).pvalue)
+    both = np.r_[scores, others]
+    # With ties SciPy takes the normal approximation, which calls three seeds against three significant.
+    permutes = len({*both}) < len(both) <= 40 and min(len(scores), len(others)) > 1
+    found = float(
+        stats.mannwhitneyu(scores, others, method=stats.PermutationMethod(rng=0) if permutes else "auto").pvalue
+    )
     return found if math.isfinite(found) else 1.0
 
 

@@ -13,17 +13,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from robo_rl.errors import InputError
 from robo_rl.experiments.compare import compared
 from robo_rl.experiments.plan import Plan, search_space, usual_search
 from robo_rl.experiments.scores import score_of
 from robo_rl.files import PathLike, output_file, write_atomically
-from robo_rl.learn.run_folder import CONFIG_FORMAT, read_config
-from robo_rl.learn.session import resolve, thread_count
+from robo_rl.learn.run_folder import read_config
+from robo_rl.learn.session import is_dated, require_ground, resolve, thread_count
 from robo_rl.learn.train import train
-from robo_rl.physics import engine_class
 from robo_rl.settings import flattened, settings
 from robo_rl.tasks import task_class
 
@@ -34,9 +31,9 @@ def tune(
     out: PathLike | None = None,
     *,
     search: Mapping[str, Any] | None = None,
-    trials: int = 20,
+    trials: int | None = None,
     seeds: int | None = None,
-    final_seeds: int = 5,
+    final_seeds: int | None = None,
     workers: int = 1,
     metric: str | None = None,
     check_engine: str | None = None,
@@ -49,8 +46,8 @@ def tune(
     """Writes `best.yaml`, a config for `train`, and `report.json` to the folder `out`, and returns the report.
 
     `search` maps settings to a range as a tuple, or to a list of choices. `fixed` and `config` are as for `train`.
-    Each of `trials` trains on `seeds` seeds (1), and is judged by `metric` as in `compare`. With `resume`, only
-    `trials`, `final_seeds` and `workers` may differ from before.
+    Each of `trials` (20) trains on `seeds` seeds (1), and is judged by `metric` as in `compare`. The report is on
+    `final_seeds` (5). With `resume`, only `trials`, `final_seeds`, `workers` and `threads` may differ from before.
     """
     if find_spec("optuna") is None:
         raise InputError("tuning needs Optuna. Run: pip install optuna")
@@ -62,10 +59,12 @@ def tune(
         "check-trials": check_trials,
     }
     for name, count in counts.items():
-        if count is not None and not 1 <= count <= (most := {"trials": 10_000, "check-trials": 5000}.get(name, 250)):
+        most = {"trials": 10_000, "check-trials": 5000}.get(name, 250)
+        if count is not None and not 1 <= count <= most:
             raise InputError(f"--{name} is {count}. Give it from 1 to {most}")
     kind = task_class(task)
-    changes = flattened(read_config(config, task) if config else {}) | flattened(fixed)
+    in_file = flattened(read_config(config, task) if config else {})
+    changes = in_file | flattened(fixed)
     changes |= {} if robot is None else {"robot": str(robot)}
     if "seed" in flattened(fixed):
         raise InputError("tuning chooses its own seeds. Leave --seed out, or give --seeds for how many")
@@ -76,10 +75,12 @@ def tune(
         raise InputError(f"{folder} is not empty. Continue its tuning with --resume, or choose another --out")
     if earlier and earlier.task != task:
         raise InputError(f"{folder} tunes the task '{earlier.task}'. Give that task")
-    resolved, _ = resolve(kind, None, (earlier.settings if earlier else {}) | changes, resume=False)
+    before = earlier.settings if earlier else {}
+    resolved, _ = resolve(kind, None, before | changes, resume=False, dated=is_dated(kind, before or in_file))
+    require_ground(resolved, in_file, flattened(fixed))
     values = {setting.name: setting.value for setting in settings(resolved)}  # checked, and with whole paths
-    stated = (earlier.settings if earlier else {}) | json.loads(
-        json.dumps({k: values[k] for k in changes if k in values})
+    stated = before | json.loads(
+        json.dumps({key: values[key] for key in changes if key in values and key != "threads"})
     )
     usual = {name: span for name, span in usual_search(resolved).items() if name not in flattened(fixed)}
     space, start = (earlier.space, earlier.start) if earlier and not search else search_space(search or usual, resolved)
@@ -90,34 +91,37 @@ def tune(
     plan = replace(base, settings=stated, space=space, **{key: value for key, value in asked.items() if value})
     if earlier and (differ := [key for key, value in vars(plan).items() if value != getattr(earlier, key)]):
         raise InputError(f"--resume cannot change the tuning's {differ[0]}. Leave that out, or choose another --out")
+    plan = replace(plan, trials=trials or plan.trials, final_seeds=final_seeds or plan.final_seeds)
     if not earlier:
         _rehearse(plan)
-        plan.write(output_file(folder / "plan.json"))
-    return _run(folder, trials, final_seeds, workers, thread_count(resolved, workers), say)
+    plan.write(output_file(folder / "plan.json"))
+    plan.write_config(folder / "fixed.yaml")
+    return _run(folder, workers, thread_count(resolved, workers), say)
 
 
 def _rehearse(plan: Plan) -> None:
-    """A plan cannot be changed later, so a wrong metric or engine must show before it is stored."""
-    engine_class(plan.engine)
-    if plan.metric not in ("score", "reward"):
-        with tempfile.TemporaryDirectory() as run:
-            train(plan.task, out=run, stop_after=1, **plan.settings)
+    """A plan cannot be changed later, so a wrong setting, metric or engine must show before it is stored."""
+    with tempfile.TemporaryDirectory() as folder:
+        train(
+            plan.task, out=(run := Path(folder, "run")), config=plan.write_config(Path(folder, "a.yaml")), stop_after=1
+        )
+        try:
             score_of(run, plan.metric, {"engine": plan.engine, "trials": 1})
+        except InputError as error:
+            raise InputError(str(error).replace("--engine", "--check-engine")) from None
 
 
-def _run(
-    folder: Path, trials: int, seeds: int, workers: int, threads: int, say: Callable[[str], None]
-) -> dict[str, Any]:
+def _run(folder: Path, workers: int, threads: int, say: Callable[[str], None]) -> dict[str, Any]:
     from robo_rl.experiments.worker import Worker
 
     worker = Worker(folder, threads, say)
     with ExitStack() as stack:
         for _ in range(workers - 1):
-            stack.enter_context(_helper([str(folder), *map(str, (threads, trials, seeds))], say))
-        worker.search(trials)
+            stack.enter_context(_helper([str(folder), str(threads)], say))
+        worker.search()
         best = worker.best()
-        say(f"trial {best.number} is the best. Training it and the untuned settings on {seeds} fresh seeds")
-        groups = worker.confirm(seeds)
+        say(f"trial {best.number} is the best. Training it and the untuned settings on fresh seeds")
+        groups = worker.confirm()
     plan, chosen = worker.plan, worker.settings_of(best)
     ended = [trial for trial in worker.trials() if trial.value is not None]
     fresh = compared(groups)
@@ -131,6 +135,7 @@ def _run(
             {
                 "trial": t.number,
                 "settings": worker.settings_of(t),
+                "refused": t.user_attrs.get("refused"),
                 "value": sign * t.value if t.value is not None and math.isfinite(t.value) else None,
             }
             for t in ended
@@ -138,8 +143,7 @@ def _run(
         "fresh_seeds": fresh,
         "config": str(folder / "best.yaml"),
     }
-    content = {"format": CONFIG_FORMAT, "task": plan.task} | plan.settings | chosen
-    write_atomically(folder / "best.yaml", yaml.safe_dump(content, sort_keys=False, default_flow_style=False))
+    plan.write_config(folder / "best.yaml", chosen)
     write_atomically(folder / "report.json", json.dumps(report, indent=2, allow_nan=False))
     return report
 

@@ -38,9 +38,10 @@ class Worker:
         try:
             with self._turn:
                 _drop_torn_line(self._journal)
-                storage = JournalStorage(JournalFileBackend(str(self._journal), _NoLock()))  # type: ignore[arg-type]
+                backend = JournalFileBackend(str(self._journal), _NoLock())  # type: ignore[arg-type]
+                self._storage = JournalStorage(backend)
                 self._shared = optuna.create_study(
-                    storage=storage, study_name="tune", direction="maximize", load_if_exists=True
+                    storage=self._storage, study_name="tune", direction="maximize", load_if_exists=True
                 )
         except (ValueError, TypeError, LookupError, AssertionError) as error:
             raise InputError(f"{self._journal} is damaged. Restore it, or tune anew ({first_line(error)})") from None
@@ -64,42 +65,50 @@ class Worker:
             for name, value in trial.params.items()
         }
 
-    def search(self, count: int) -> None:
-        """Until `count` trials have ended. It takes over those of workers that die."""
+    def search(self) -> None:
+        """Until the plan's trials have ended. It takes over those of workers that die."""
         while True:
             with self._study() as study:
-                trial, lock = self._next(study, count)
+                trial, lock = self._next(study)
                 if not lock and not study.get_trials(states=[TrialState.RUNNING]):
+                    reasons = [trial.user_attrs.get("refused") for trial in study.trials[1:]]
+                    if reasons and all(reasons):
+                        raise InputError(f"every trial's settings were refused: {reasons[0]}. Give another --search")
                     return
             if not (trial and lock):
                 time.sleep(0.5)
                 continue
             try:
-                chosen, seeds = self.settings_of(trial), range(TUNING_SEED, TUNING_SEED + self.plan.seeds)
-                try:
-                    scores = [
-                        self.scored(Path("trials", str(trial.number)), chosen, seed, TUNING_SEED) for seed in seeds
-                    ]
-                except InputError as error:
-                    if trial.number == 0 or not isinstance(error, _Refused):
-                        raise
-                    scores = [Score(float("nan"), True, False)]
-                merit = sum(score.merit for score in scores) / len(scores)
-                with self._study() as study:
-                    study.tell(trial.number, merit)
-                value = sum(score.value for score in scores) / len(scores)
-                self.say(f"trial {trial.number}: {self.plan.metric} {value:.4g}, with {json.dumps(chosen)}")
+                self._judge(trial)
             finally:
                 lock.release()
 
-    def _next(self, study: optuna.Study, count: int) -> tuple[FrozenTrial | None, FileLock | None]:
+    def _judge(self, trial: FrozenTrial) -> None:
+        chosen, seeds = self.settings_of(trial), range(TUNING_SEED, TUNING_SEED + self.plan.seeds)
+        # Choices come up again, and the same seed would only give the same score.
+        twins = (t for t in self.trials() if t.value is not None and self.settings_of(t) == chosen)
+        place, refusal = Path("trials", str(next(twins, trial).number)), None
+        try:
+            scores = [self.scored(place, chosen, seed, TUNING_SEED) for seed in seeds]
+        except _Refused as error:
+            if trial.number == 0:
+                raise
+            scores, refusal = [Score(float("nan"), True, False)], str(error)
+        with self._study() as study:
+            if refusal:
+                self._storage.set_trial_user_attr(trial.number, "refused", refusal)
+            study.tell(trial.number, sum(score.merit for score in scores) / len(scores))
+        outcome = f"{self.plan.metric} {sum(score.value for score in scores) / len(scores):.4g}"
+        self.say(f"trial {trial.number}, with {json.dumps(chosen)}: {refusal or outcome}")
+
+    def _next(self, study: optuna.Study) -> tuple[FrozenTrial | None, FileLock | None]:
         for trial in study.get_trials(states=[TrialState.RUNNING]):
             if lock := self._claimed(Path("trials", str(trial.number))):
                 if trial.number == 0 or trial.params.keys() == self.plan.space.keys():
                     return trial, lock
                 study.tell(trial.number, state=TrialState.FAIL)  # its worker died while it drew the settings
                 lock.release()
-        if len(study.get_trials(states=[TrialState.RUNNING, TrialState.COMPLETE])) >= count:
+        if len(study.get_trials(states=[TrialState.RUNNING, TrialState.COMPLETE])) >= self.plan.trials:
             return None, None
         # Seeded by the trial's number, so that neither a second worker nor a resume repeats the same draws.
         study.sampler = TPESampler(seed=len(study.trials), n_startup_trials=RANDOM_TRIALS, constant_liar=True)
@@ -121,13 +130,13 @@ class Worker:
         with self._study() as study:
             return study.best_trial
 
-    def confirm(self, seeds: int) -> dict[str, dict[str, Score]]:
+    def confirm(self) -> dict[str, dict[str, Score]]:
         """Trains the best and the untuned settings on fresh seeds. The second pass waits for the other workers."""
         best, found = self.best(), dict[str, dict[str, Score]]()
         rivals = {"untuned": self.plan.start} | (
             {f"trial-{best.number}": self.settings_of(best)} if best.number else {}
         )
-        jobs = [(label, seed) for seed in range(FRESH_SEED, FRESH_SEED + seeds) for label in rivals]
+        jobs = [(label, seed) for seed in range(FRESH_SEED, FRESH_SEED + self.plan.final_seeds) for label in rivals]
         while jobs:
             label, seed = jobs.pop(0)
             if not (lock := self._claimed(run := Path("final", label, f"seed-{seed}"))):
@@ -145,14 +154,13 @@ class Worker:
         run, plan = RunFolder(self.folder / place / f"seed-{seed}"), self.plan
         if (stored := run.path / "score.json").is_file():
             return Score(*json.loads(stored.read_text()))
-        settings: dict[str, Any] = (
-            plan.settings | chosen | {"seed": seed, "threads": plan.settings.get("threads") or self.threads}
-        )
+        settings: dict[str, Any] = chosen | {"seed": seed, "threads": self.threads}
         started = threading.Event()
         try:
             result = train(
                 plan.task,
                 out=run.path,
+                config=self.folder / "fixed.yaml",
                 resume=run.checkpoint.is_file(),
                 on_start=lambda task: started.set(),
                 **settings,
@@ -202,7 +210,7 @@ def _distribution(spec: dict[str, Any]) -> Any:
 
 
 def main() -> int:
-    folder, threads, count, seeds = sys.argv[1], *map(int, sys.argv[2:])
+    folder, threads = sys.argv[1], int(sys.argv[2])
 
     def end_with_parent() -> None:
         while os.read(0, 1):
@@ -212,8 +220,8 @@ def main() -> int:
     threading.Thread(target=end_with_parent, daemon=True).start()
     try:
         worker = Worker(Path(folder), threads, lambda line: print(line, flush=True))
-        worker.search(count)
-        worker.confirm(seeds)
+        worker.search()
+        worker.confirm()
     except (InputError, TrainingError, OSError, KeyboardInterrupt):
         return 1  # the first worker takes the job over, meets the same fault, and reports it
     return 0

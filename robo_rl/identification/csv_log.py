@@ -10,7 +10,7 @@ import numpy as np
 
 from robo_rl.errors import InputError
 from robo_rl.files import decoded
-from robo_rl.identification.table import Table
+from robo_rl.identification.table import Table, words_of
 
 TIME_NAMES = ("time", "t", "timestamp", "stamp", "seconds")
 TIME_UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ns": 1e-9, "sec": 1.0, "seconds": 1.0}
@@ -37,8 +37,10 @@ def read_csv(path: Path, content: bytes) -> Table:
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise InputError(f"log {path} has two columns '{twice[0]}'. Rename or remove one")
     warnings = []
-    if lines[-1].strip() and len(_cells(lines[-1], separator)) < len(names):
-        warnings.append(f"log {path} was cut off within its last line. The lines before it are used")
+    if _is_cut_off(lines[start + 1 :] or [""], separator, len(names)) or (
+        content.endswith(b"\0\0") and lines[-1].strip()
+    ):
+        warnings.append(f"log {path} may have been cut off within its last line. The lines before it are used")
         lines.pop()
     rows = []
     for number, line in enumerate(lines[start + 1 :], start + 2):
@@ -50,11 +52,13 @@ def read_csv(path: Path, content: bytes) -> Table:
             )
         if any(cells) and cells[: len(names)] != headings:
             rows.append((number, [*cells, *[""] * len(names)][: len(names)]))
+    if rows and not any(re.match(r"[-+.,]?\d", cell) for cell in rows[0][1]):  # a row of units
+        units = tuple(unit or cell.strip("[]()") for unit, cell in zip(units, rows.pop(0)[1], strict=True))
+    while rows and sum(bool(re.match(r"[-+.,]?\d", cell)) for cell in rows[-1][1]) < 2:  # a footer
+        rows.pop()
     columns = {name: _numbers(path, name, [(n, cells[i]) for n, cells in rows]) for i, name in enumerate(names) if name}
     stated = {name: unit for name, unit in zip(names, units, strict=True) if unit}
-    clock = min(
-        (name for name in columns if name.lower() in TIME_NAMES), key=lambda name: TIME_NAMES.index(name.lower())
-    )
+    clock = min(columns, key=_clock_rank)
     time = Table(path, "CSV", columns[clock], columns, stated).converted(clock, TIME_UNITS, "s")
     if (known := time[np.isfinite(time)]).size < 2:
         raise InputError(f"log {path} has no rows with a number under '{clock}'. Give the time in seconds")
@@ -65,6 +69,23 @@ def read_csv(path: Path, content: bytes) -> Table:
         )
     del columns[clock]
     return Table(path, "CSV", time, columns, stated, tuple(warnings))
+
+
+def _clock_rank(name: str) -> float:
+    """How surely it names the time: 0 is the surest, and infinite means that it does not."""
+    if name.lower() in TIME_NAMES:
+        return TIME_NAMES.index(name.lower())
+    return len(TIME_NAMES) if "time" in (words := words_of(name)) and len(words) == 2 else math.inf
+
+
+def _is_cut_off(lines: list[str], separator: str, width: int) -> bool:
+    """Without its line end, a last line has lost values if it has fewer, or its last is shorter than those above."""
+    *above, last = (_cells(line, separator) for line in lines[-21:])
+    if not lines[-1].strip() or not re.match(r'[ "]*[-+.,]?\d', lines[-1]):
+        return False
+    return len(last) < width or len(last[-1]) < min(
+        (len(cells[-1]) for cells in above if len(cells) >= width), default=0
+    )
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -82,9 +103,11 @@ def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
     """The line that names a time and at least two more columns. Among several, the one that names the most."""
     found = []
     for start, line in enumerate(lines[:TITLE_LINES]):
-        for separator in SEPARATORS:
+        for separator in SEPARATORS[: -1 if sum(map(line.count, SEPARATORS[:-1])) > 1 else None]:
             cells = _cells(line.lstrip("#% ") if separator == " " else line, separator)
-            if 2 < len(cells) <= MOST_COLUMNS and any(_name_and_unit(cell)[0].lower() in TIME_NAMES for cell in cells):
+            if 2 < len(cells) <= MOST_COLUMNS and any(
+                _clock_rank(_name_and_unit(cell)[0]) < math.inf for cell in cells
+            ):
                 found.append((start, separator, cells))
                 break
     if not found:

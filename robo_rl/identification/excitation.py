@@ -3,9 +3,9 @@
 import math
 import os
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from robo_rl.emulators.plant import Plant
 from robo_rl.errors import InputError
 from robo_rl.files import PathLike, output_file, write_atomically
+from robo_rl.physics.mujoco_scene import scene
 from robo_rl.policy.metadata import CommandField, Metadata
 from robo_rl.policy.runtime import Policy
 from robo_rl.policy_builder import Builder
@@ -25,9 +26,10 @@ from robo_rl.version import __version__
 FREQUENCIES = np.array([0.06, 0.17, 0.45, 1.0, 2.0, 3.5])  # Hz
 SPEEDS = np.array([0.14, 0.2, 0.22, 0.25, 0.3, 0.35])  # rad/s at each one's peak
 FADE = 2.0  # s
-ROOM, TORQUE_SHARE, CLEARANCE = 0.7, 0.7, 0.02  # of the way to a joint's limit; of its torque limit; m
+ROOM, TORQUE_SHARE, CLEARANCE = 0.7, 0.7, 0.01  # of the way to a joint's limit; of its torque limit; m
+NEIGHBOURS = 2  # joints apart
 SLIDER = 0.1  # m for each rad of a hinge's waves
-SHRINK, TRIES = 0.75, 8
+SHRINK, SMALLEST = 0.7, 0.02  # of the sway of the joints that are to blame
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Routine:
     seconds: float
     sway: dict[str, float]  # the most that each joint leaves its default pose, rad or m
     must_hang: bool
+    guessed_shapes: list[str]  # links that have no collision shape
 
 
 def excite(
@@ -66,19 +69,19 @@ def excite(
     model, path = load_robot(robot, read_options(repair, package_path, xacro_args)), output_file(out)
     if model.rotors or not model.driven or (model.floating and not model.feet):
         raise InputError(f"robot '{model.name}' is neither an arm nor legged. Log a multirotor while you fly it")
-    for attempt in range(TRIES):
-        policy = _routine(
-            model, seconds, amplitude * SHRINK**attempt, control_hz, drive or ("pd" if model.floating else "servo")
-        )
-        if isinstance(outcome := _rehearsed(policy, model, seconds), np.ndarray):
-            write_atomically(path, policy.content)
-            return Routine(
-                path, seconds, dict(zip(model.driven_names, outcome.round(3).tolist(), strict=True)), model.floating
+    shares, drive = np.full(len(model.driven), amplitude), drive or ("pd" if model.floating else "servo")
+    while fault := _fault(policy := _routine(model, seconds, shares, control_hz, drive), model, sway := 0 * shares):
+        if shares[fault.joints].max(initial=0) < SMALLEST:
+            raise InputError(
+                f"even in a small routine, {fault.text}. Give --robot a YAML file with another default_pos"
             )
-    raise InputError(f"even in a small routine, {outcome}. Give --robot a YAML file with another default_pos")
+        shares[fault.joints] *= SHRINK
+    write_atomically(path, policy.content)
+    by_joint = dict(zip(model.driven_names, sway.round(3).tolist(), strict=True))
+    return Routine(path, seconds, by_joint, model.floating, [model.links[i].name for i in _shapeless(model)])
 
 
-def _routine(robot: Robot, seconds: float, amplitude: float, rate: float, drive: str) -> Policy:
+def _routine(robot: Robot, seconds: float, shares: Array, rate: float, drive: str) -> Policy:
     joints, pose, rng = (
         [robot.joints[i] for i in robot.driven],
         robot.default_pos[robot.driven],
@@ -89,7 +92,7 @@ def _routine(robot: Robot, seconds: float, amplitude: float, rate: float, drive:
     low, high = np.array([joint.limits for joint in joints]).T
     # A joint that rests near a limit sways about a centre further in.
     half = np.minimum(sizes.sum(1), ROOM * (high - low) / 2)
-    sizes *= amplitude * (half / sizes.sum(1))[:, None]
+    sizes *= (shares * half / sizes.sum(1))[:, None]
     centre = pose.clip(low + sizes.sum(1) / ROOM, high - sizes.sum(1) / ROOM)
 
     builder = Builder()
@@ -112,17 +115,47 @@ def _routine(robot: Robot, seconds: float, amplitude: float, rate: float, drive:
         drive=drive,
         command=[CommandField("hung", 0.0, 1.0)] * robot.floating,
         robot_model=for_policy_file(robot),
-        provenance={"version": __version__, "seconds": seconds, "amplitude": amplitude},
+        provenance={"version": __version__, "seconds": seconds, "amplitudes": shares.tolist()},
     )
     return builder.policy(outputs, metadata)
 
 
-def _rehearsed(policy: Policy, robot: Robot, seconds: float) -> Array | str:
-    """Each joint's largest sway, or what is wrong."""
+def _shapeless(robot: Robot) -> list[int]:
+    """The links that nothing could be seen to hit. An arm's base is left out, as it stands in the table."""
+    shaped, fixed = {shape.link for shape in robot.shapes}, [] if robot.floating else robot.trunk
+    return [i for i, link in enumerate(robot.links) if link.mass > 0.005 * robot.mass and i not in {*shaped, *fixed}]
+
+
+def _probe_model(robot: Robot) -> mujoco.MjModel:
+    """Every shape meets every other, whatever its file says. A link without one is a box of the same inertia."""
+    spec = scene(robot)
+    for geom in spec.geoms:
+        if geom.contype or geom.conaffinity:
+            geom.contype, geom.conaffinity, geom.margin = 1, 1, 2 * CLEARANCE
+    for body in (robot.model.body(index + 1) for index in _shapeless(robot)):
+        size = np.sqrt(1.5 * (body.inertia.sum() - 2 * body.inertia).clip(min=1e-12) / body.mass)
+        box = spec.body(body.name).add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=size, pos=body.ipos, quat=body.iquat)
+        box.density, box.contype, box.conaffinity, box.margin = 0, 1, 1, 2 * CLEARANCE
+    return spec.compile()
+
+
+class _Fault(NamedTuple):
+    text: str
+    joints: list[int]  # to blame, among the driven ones
+
+
+def _moving(robot: Robot, link: int) -> set[int]:
+    """The driven joints that move a link. The ground's index is -1."""
+    own = {place for place, index in enumerate(robot.driven) if robot.joints[index].link == link}
+    return own | _moving(robot, robot.links[link].parent) if link >= 0 else set()
+
+
+def _fault(policy: Policy, robot: Robot, sway: Array) -> _Fault | None:
+    """Plays the routine, and raises `sway` to each joint's largest."""
     plant, state = Plant(robot, hung=True), policy.initial_state(1)
     plant.command.kp[:], plant.command.kd[:] = policy.metadata.kp, policy.metadata.kd
-    padded, sway = copy(plant.model), np.zeros(len(robot.driven))
-    padded.geom_margin[:] = CLEARANCE / 2
+    plant.step(round(FADE / plant.model.opt.timestep))  # it sags into its resting pose
+    plant.data.time, padded = 0.0, _probe_model(robot)
     probe, rate = mujoco.MjData(padded), policy.metadata.control_hz
 
     def distances() -> dict[tuple[int, ...], float]:
@@ -134,17 +167,26 @@ def _rehearsed(policy: Policy, robot: Robot, seconds: float) -> Array | str:
         )
         return {tuple(bodies): distance for bodies, distance in sorted(pairs, reverse=True)}
 
-    at_rest = distances()  # what is close in the default pose may come to half of that distance
-    for tick in range(round(seconds * rate)):
+    def between(bodies: tuple[int, ...]) -> list[int]:
+        return sorted(_moving(robot, bodies[0] - 1) ^ _moving(robot, bodies[1] - 1))
+
+    # What is close in the default pose may come to half of that distance. But links that overlap there are drawn too
+    # large, and those of one hip or shoulder are built to clear each other within their limits.
+    at_rest = {
+        bodies: -math.inf if bodies[0] and (gap <= 0 or len(between(bodies)) <= NEIGHBOURS) else gap
+        for bodies, gap in distances().items()
+    }
+    for tick in range(round(policy.metadata.provenance["seconds"] * rate)):
         outputs = policy.step(state | {"command": [[1.0]]})
         state, plant.command.joint_target[:] = {"state": outputs["next_state"]}, outputs["joint_target"][0]
         plant.step(round((tick + 1) / rate / plant.model.opt.timestep - plant.data.time / plant.model.opt.timestep))
-        sway = np.maximum(sway, np.abs(plant.command.joint_target - policy.metadata.default_pos))
+        sway[:] = np.maximum(sway, np.abs(plant.command.joint_target - policy.metadata.default_pos))
         if not (share := np.abs(plant.implied_torque()) / plant.torque_limits).max() < TORQUE_SHARE:
-            return f"'{robot.driven_names[share.argmax()]}' needs over {TORQUE_SHARE:.0%} of its torque"
+            weakest = int(share.argmax())
+            loading = [place for place, i in enumerate(robot.driven) if weakest in _moving(robot, robot.joints[i].link)]
+            return _Fault(f"'{robot.driven_names[weakest]}' needs over {TORQUE_SHARE:.0%} of its torque", loading)
         for bodies, distance in distances().items():
-            if distance < min(at_rest.get(bodies, math.inf) / 2, at_rest.get(bodies, math.inf) - 1e-3):
-                return " comes close to ".join(
-                    f"'{padded.body(body).name}'" if body else "the ground" for body in bodies[::-1]
-                )
-    return sway
+            if distance < min(CLEARANCE, (gap := at_rest.get(bodies, math.inf)) / 2, gap - 1e-3):
+                names = (f"'{padded.body(body).name}'" if body else "the ground" for body in bodies[::-1])
+                return _Fault(" comes close to ".join(names), between(bodies))
+    return None

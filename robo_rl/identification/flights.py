@@ -68,8 +68,7 @@ def _in_si(table: Table, rotors: int) -> Array:
     unstated += ["deg/s" if name in wanted else None for name in names[3:6]]
     unstated += ["share" if top <= 1 else "pwm" if 2500 < top <= 65536 else None] * rotors
     factors = [ACCELERATIONS] * 3 + [RATES] * 3 + [THROTTLES] * rotors
-    with np.errstate(over="ignore"):
-        values = np.column_stack([table.converted(*entry) for entry in zip(names, factors, unstated, strict=True)])
+    values = np.column_stack([table.converted(*entry) for entry in zip(names, factors, unstated, strict=True)])
     values[(np.abs(values[:, :6]) > 1e3).any(1) | (np.abs(values[:, 6:] - 0.5) > 0.51).any(1)] = np.nan
     return values
 

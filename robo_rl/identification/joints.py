@@ -5,10 +5,12 @@ only ratios to the gain. The gain itself shows where that load, which the robot'
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from robo_rl.errors import InputError
 from robo_rl.identification.estimates import HELD_OUT_EVERY, Comparison, Estimate, Fit, joined, rounded, spread
 from robo_rl.identification.motions import DT, LONGEST_DELAY, SAMPLE, STEPS, STRIDE, Motions, motions_in
 from robo_rl.identification.table import Table
@@ -16,17 +18,18 @@ from robo_rl.robots.description import Array, Robot
 from robo_rl.tasks import ARM_TASKS
 
 PARAMETERS = {"delay": "s", "kp": "N m/rad", "damping": "N m s/rad", "friction": "N m", "armature": "kg m^2"}
-DELAY, KP, DAMPING, FRICTION, ARMATURE = range(5)
+DELAY, KP, DAMPING, FRICTION, ARMATURE, OFFSET = range(COUNT := 6)  # the last is between target and position
 ROUNDS, NUDGE, SETTLED = 25, 0.01, 1e-3
-DELAY_UNIT = 0.02  # s. The fit's variables are the delay in this unit, and the others' logarithms
+UNIT = 0.02  # s or rad. The fit's variables are the delay and the offset in this unit, and the others' logarithms
 DETERMINED, DELAY_RESOLUTION = 0.1, 0.002  # half of an interval: as a share of the value, and in s
-LOAD_OVER_NOISE = 3.0  # the load must bend a joint by this many times the fit's error, to show its gain
 FEWEST_BLOCKS = 5
+UNEXPLAINED = 0.15  # of a joint's motion: with a larger error, no value is taken from its fit
+LARGE_OFFSET = 0.005  # rad
 
 
 def simulated(motions: Motions, values: Array, strengths: Array) -> Array:
     """`values` is (..., joint, parameter). Returns (step, ..., block, joint)."""
-    delay, kp, damping, friction, armature = np.moveaxis(values[..., None, :, :], -1, 0)
+    delay, kp, damping, friction, armature, offset = np.moveaxis(values[..., None, :, :], -1, 0)
     shape = np.broadcast_shapes(delay.shape, motions.start_pos.shape)
     back = (LONGEST_DELAY - delay) / DT
     rows = np.floor(back).astype(int) + np.arange(STEPS).reshape(-1, *[1] * back.ndim)
@@ -41,7 +44,7 @@ def simulated(motions: Motions, values: Array, strengths: Array) -> Array:
         early, late = held[rows[step], blocks, joints], held[rows[step] + 1, blocks, joints]
         path[step] = pos
         momentum = inertia * vel + DT * (
-            (kp * (early + later * (late - early) - pos)).clip(-strengths, strengths) - load
+            (kp * (early + later * (late - early) + offset - pos)).clip(-strengths, strengths) - load
         )
         vel = (momentum - momentum.clip(-grip, grip)) / sluggishness
         pos = pos + DT * vel
@@ -58,16 +61,18 @@ def _errors(motions: Motions, values: Array, strengths: Array) -> Array:
 
 
 def _values(variables: Array) -> Array:
-    return np.concatenate([variables[..., :1] * DELAY_UNIT, np.exp(variables[..., 1:])], -1)
+    return np.concatenate(
+        [variables[..., :1] * UNIT, np.exp(variables[..., 1:OFFSET]), variables[..., OFFSET:] * UNIT], -1
+    )
 
 
 def _fitted(motions: Motions, start: Array, strengths: Array, fixed_gain: np.ndarray) -> tuple[Array, Array, Array]:
     """Levenberg-Marquardt, for all joints side by side. Returns the variables, their deviations and the error."""
-    nudges = np.vstack([np.zeros(5), NUDGE * np.eye(5)])[:, None]
+    nudges = np.vstack([np.zeros(COUNT), NUDGE * np.eye(COUNT)])[:, None]
     low, high = start - 7, start + 7
-    low[:, DELAY], high[:, DELAY] = 0, LONGEST_DELAY / DELAY_UNIT - 2 * NUDGE
+    low[:, DELAY], high[:, DELAY] = 0, LONGEST_DELAY / UNIT - 2 * NUDGE
     best, trial, caution = start, start, np.full(len(start), 1e-3)
-    cost, found = np.full(len(start), np.inf), np.zeros((6, *motions.measured.shape))
+    cost, found = np.full(len(start), np.inf), np.zeros((1 + COUNT, *motions.measured.shape))
     for _ in range(ROUNDS):
         with np.errstate(all="ignore"):
             errors = _errors(motions, _values(trial + nudges), strengths)
@@ -82,10 +87,10 @@ def _fitted(motions: Motions, start: Array, strengths: Array, fixed_gain: np.nda
         slopes = (found[1:] - found[0]) / NUDGE
         slopes[KP] *= ~fixed_gain
         curvature, pulls = np.einsum("psbj,qsbj->jpq", slopes, slopes), np.einsum("psbj,sbj->jbp", slopes, found[0])
-        floor = (1e-9 * curvature.max((1, 2)) + 1e-20)[:, None, None] * np.eye(5)
+        floor = (1e-9 * curvature.max((1, 2)) + 1e-20)[:, None, None] * np.eye(COUNT)
         if ((gain < SETTLED) & better | (caution > 1e3)).all():
             break
-        damped = curvature + caution[:, None, None] * curvature * np.eye(5) + floor
+        damped = curvature + caution[:, None, None] * curvature * np.eye(COUNT) + floor
         step = np.linalg.solve(damped, pulls.sum(1)[..., None])[..., 0]
         trial = (best - step / np.maximum(np.abs(step).max(1, keepdims=True), 1)).clip(low, high)
     # Errors within a block go together, so each block counts as one observation.
@@ -96,29 +101,39 @@ def _fitted(motions: Motions, start: Array, strengths: Array, fixed_gain: np.nda
 
 
 def fit_joints(tables: Sequence[Table], robot: Robot, hung: bool) -> Fit:
+    drive = tables[0].drive or ("pd" if robot.floating else "servo")
+    notes = ["gains rest on the links' masses in the robot's file. Damping is the motor's and the joint's together"]
     motions, stretches = motions_in(tables, robot, hung)
+    robot = _as_driven(tables, robot, notes) if drive == "pd" else robot
     held_out = np.arange(len(motions.moved)) % HELD_OUT_EVERY == HELD_OUT_EVERY - 1
     used, joints = motions.chosen(~held_out), [robot.joints[index] for index in robot.driven]
     kp, kd = robot.kp[robot.driven], robot.kd[robot.driven]
-    model = np.column_stack([0 * kp, kp, *np.array([[j.damping, j.friction, j.armature] for j in joints]).T])
+    model = np.column_stack([0 * kp, kp, *np.array([[j.damping, j.friction, j.armature, 0] for j in joints]).T])
     model[:, DAMPING] += kd
     strengths = np.array([joint.torque_limit for joint in joints])
-    start = np.column_stack([0 * kp + 1, np.log(np.maximum(model[:, 1:], np.outer(kp, [1, 5e-3, 1e-3, 1e-4]) + 1e-9))])
+    least = np.outer(kp, [1, 5e-3, 1e-3, 1e-4]) + 1e-9
+    start = np.column_stack([0 * kp + 1, np.log(np.maximum(model[:, 1:OFFSET], least)), 0 * kp])
     variables, deviations, error = _fitted(used, start, strengths, np.zeros(len(kp), bool))
-    load = np.sqrt((np.square(used.load).mean(0) * used.moved).sum(0) / np.maximum(used.moved.sum(0), 1))
-    no_gain = (load < LOAD_OVER_NOISE * error * np.exp(variables[:, KP])) | ~(2 * deviations[:, KP] < DETERMINED)
-    if no_gain.any():
-        variables[:, 1:] -= (no_gain * (variables[:, KP] - start[:, KP]))[:, None]
-        variables, deviations, _ = _fitted(used, variables, strengths, no_gain)
-    found = {
-        joint.name: _estimates(
-            variables[i], deviations[i], model[i], no_gain[i], used.moved[:, i].sum() >= FEWEST_BLOCKS
-        )
-        for i, joint in enumerate(joints)
-    }
-    values = np.array([[estimate.value for estimate in own.values()] for own in found.values()])
-    drive = tables[0].drive or ("pd" if robot.floating else "servo")
-    notes = ["gains rest on the links' masses in the robot's file. Damping is the motor's and the joint's together"]
+    # To show a gain, the load must bend its joint by more than the fit's error. A steady one could be an offset.
+    no_gain = used.load.std((0, 1)) < error * np.exp(variables[:, KP])
+    if (no_gain := no_gain | ~(2 * deviations[:, KP] < DETERMINED)).any():
+        variables[:, 1:OFFSET] -= (no_gain * (variables[:, KP] - start[:, KP]))[:, None]
+        variables, deviations, error = _fitted(used, variables, strengths, no_gain)
+    values, found = _values(variables), {}
+    for index, joint in enumerate(joints):
+        if fault := _fault(used, index, error[index], values[index]):
+            own = zip(PARAMETERS.items(), model[index], strict=False)
+            found[joint.name] = {name: Estimate(value, unit, value, doubt=fault) for (name, unit), value in own}
+        else:
+            found[joint.name] = _estimates(variables[index], deviations[index], model[index], no_gain[index])
+        values[index] = [
+            *(estimate.value for estimate in found[joint.name].values()),
+            values[index, OFFSET] * (not fault),
+        ]
+        if abs(values[index, OFFSET]) > LARGE_OFFSET:
+            notes.append(
+                f"'{joint.name}' rests {values[index, OFFSET]:.3f} off its target. Check its zero, and the masses"
+            )
     return Fit(
         {f"{joint}.{name}": estimate for joint, own in found.items() for name, estimate in own.items()},
         _compared(motions.chosen(held_out), robot, model, values, strengths),
@@ -129,21 +144,40 @@ def fit_joints(tables: Sequence[Table], robot: Robot, hung: bool) -> Fit:
     )
 
 
-def _estimates(variables: Array, deviations: Array, model: Array, no_gain: bool, moved: bool) -> dict[str, Estimate]:
+def _as_driven(tables: Sequence[Table], robot: Robot, notes: list[str]) -> Robot:
+    """With the gains that its PD drives were sent."""
+    if any(table.gains != tables[0].gains for table in tables):
+        raise InputError("the logs were made with different gains. Fit those of one set of gains")
+    if not {*robot.driven_names} <= tables[0].gains.keys():
+        notes.append("the logs do not say which gains were sent. They are taken to be those of the robot's file")
+        return robot
+    kp, kd = robot.kp.copy(), robot.kd.copy()
+    kp[robot.driven], kd[robot.driven] = np.array([tables[0].gains[name] for name in robot.driven_names]).T
+    return replace(robot, kp=kp, kd=kd)
+
+
+def _fault(motions: Motions, joint: int, error: float, values: Array) -> str | None:
+    if (moved := motions.moved[:, joint]).sum() < FEWEST_BLOCKS:
+        return "the joint was hardly moved"
+    motion = np.nanstd(motions.measured[:, moved, joint], axis=0).mean()
+    if motion < 0.1 * np.diff(motions.travelled[:, moved, joint], axis=0).std(0).mean() / DT:
+        return "the joint does not follow its target. Check that it is free"
+    if values[DELAY] > 0.98 * LONGEST_DELAY:
+        return f"its delay is over {LONGEST_DELAY:g} s. Check that targets and positions share a clock"
+    return None if error < UNEXPLAINED * motion else "no values explain its motion. Check its sign, and that it is free"
+
+
+def _estimates(variables: Array, deviations: Array, model: Array, no_gain: bool) -> dict[str, Estimate]:
     reach = np.minimum(2 * deviations, 20)
     values, lows, highs = (_values(variables + sign * reach).tolist() for sign in (0, -1, 1))
     found = {}
     for index, (name, unit) in enumerate(PARAMETERS.items()):
-        value, interval = values[index], (max(lows[index], 0.0), highs[index])
-        allowed = max(DETERMINED * value, DELAY_RESOLUTION * (index == DELAY))
-        if not moved:
-            found[name] = Estimate(model[index], unit, model[index], doubt="the joint was hardly moved")
-        elif no_gain and index == KP:
-            found[name] = Estimate(
-                value, unit, model[index], doubt="too little known load acts on it. The model's stays"
-            )
-        elif interval[1] - interval[0] > 2 * allowed:
-            found[name] = Estimate(value, unit, model[index], interval, "its interval is too wide")
+        value, (low, high) = values[index], (interval := (max(lows[index], 0.0), highs[index]))
+        if no_gain and index == KP:
+            found[name] = Estimate(value, unit, model[index], doubt="too little known load acts on it")
+        elif high - low > 2 * max(DETERMINED * value, DELAY_RESOLUTION * (index == DELAY)):
+            kept = model[index] if low <= model[index] <= high else value  # unless the data rules it out
+            found[name] = Estimate(kept, unit, model[index], interval, "its interval is too wide")
         else:
             doubt = "only its ratio to kp is known" if no_gain and index != DELAY else None
             found[name] = Estimate(value, unit, model[index], interval, doubt)

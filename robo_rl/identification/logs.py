@@ -39,8 +39,10 @@ def _recording(path: Path) -> Table:
             for part, names in parts.items()
             for name, values in zip(names, ticks[part].T, strict=True)
         }
+        sent = np.stack([ticks[key][running][-1:].ravel() for key in ("kp", "kd")], 1).tolist()
+        gains = {name: (kp, kd) for name, (kp, kd) in zip(log.hardware.joints, sent, strict=False) if kp > 0 <= kd}
         time = ticks["time"].reshape(len(running))
     except (KeyError, ValueError, TypeError, IndexError):
         raise InputError(f"recording {path} holds no joint positions and targets. Record 'robo-rl excite'") from None
     warnings = () if log.whole else (f"recording {path} was cut off. Its first {len(time):,} ticks are used",)
-    return Table(path, "recording", time, columns, warnings=warnings, drive=log.hardware.drive)
+    return Table(path, "recording", time, columns, warnings=warnings, drive=log.hardware.drive, gains=gains)

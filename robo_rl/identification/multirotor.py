@@ -20,6 +20,7 @@ BLOCK = round(1.0 / DT)  # steps
 LAGS = np.geomspace(0.005, 0.5, 140)  # s
 BAND = (0.5, 10.0)  # Hz. Below it are trim and uneven motors, above it vibration
 RESAMPLES, DETERMINED = 200, 0.2  # the second is half of an interval, as a share of the value
+IMPLAUSIBLE = 8.0  # times the model's inertia. Degrees for radians would be 57
 LEAST_SWING = 0.02  # standard deviation of the collective throttle, under which no curve can be told
 
 
@@ -59,7 +60,7 @@ def fit_multirotor(tables: Sequence[Table], robot: Robot, mass: float) -> Fit:
     if (blocks := sum((len(flight.time) - flight.lead) // BLOCK for flight in flights)) < 2 * HELD_OUT_EVERY:
         raise InputError(
             f"the logs hold {blocks} s of free flight, and at least {2 * HELD_OUT_EVERY} s are needed. Fly for longer, "
-            "with climbs, descents and quick tilts"
+            "with climbs, descents and quick tilts; and check that acc.z reads +1 g at rest"
         )
     data, wrenches, first = _Data(flights), mixer(robot), robot.rotors[0]
     curve, found = _thrust_and_lag(data, robot, mass, wrenches[0])
@@ -68,19 +69,26 @@ def fit_multirotor(tables: Sequence[Table], robot: Robot, mass: float) -> Fit:
     moments = whole_body(robot)[1].diagonal() * mass / robot.mass
     torques = data.blocks([_in_band(thrust @ wrenches[1:].T) for thrust in thrusts])
     for axis, name in enumerate(("inertia_xx", "inertia_yy")):
-        found[name] = _inertia(data, torques, axis, moments[axis])
+        found[name] = own = _inertia(data, torques, axis, moments[axis])
+        if not 1 / IMPLAUSIBLE < own.value / own.model < IMPLAUSIBLE:
+            found[name] = replace(own, value=own.model, doubt="it is far from the model's. Check the gyro's unit")
     inertia = np.array([found["inertia_xx"].value, found["inertia_yy"].value, moments[2]])
     inertia[2] *= inertia[:2].sum() / moments[:2].sum()
     inertia[2] = np.clip(inertia[2], 1.01 * abs(inertia[0] - inertia[1]), 0.99 * inertia[:2].sum())
     reason = "flights show only its ratio to the rotors' drag torque. It keeps the model's ratio to the other two"
     found["inertia_zz"] = Estimate(inertia[2], "kg m^2", moments[2], doubt=reason)
     yaw = _inertia(data, torques, 2, inertia[2])  # as it would be with the model's drag torque
+    if not 1 / IMPLAUSIBLE < yaw.value / yaw.model < IMPLAUSIBLE:
+        yaw = replace(yaw, value=yaw.model, doubt="it is far from the model's. Check the gyro's unit")
     twist, twisted = first.torque_per_thrust, inertia[2] / yaw.value
     ends = yaw.interval and (twist * inertia[2] / yaw.interval[1], twist * inertia[2] / yaw.interval[0])
     found["torque_per_thrust"] = Estimate(twist * twisted, "m", twist, ends, yaw.doubt)
 
     before = [np.polyval(first.thrust_curve[::-1], speeds) for speeds in _modelled_speeds(flights, robot)]
     held_out = _compared(data, wrenches, mass, (before, moments), (thrusts, inertia / [1, 1, twisted]))
+    ranges, (low, high) = _ranges(found), np.percentile(data.blocks(data.speeds(lag)), [1, 99])
+    if high < 0.95 and not found["max_thrust"].doubt:
+        found["max_thrust"] = replace(found["max_thrust"], doubt=f"it is extrapolated from {high:.0%} of the throttle")
     summary: dict[str, Any] = {"mass": mass, "thrust_curve": [*map(rounded, curve)]}
     summary |= {"motor_time_constant": rounded(lag), "inertia": [*map(rounded, inertia)]}
     summary |= {"torque_per_thrust": rounded(twist * twisted)}
@@ -89,10 +97,10 @@ def fit_multirotor(tables: Sequence[Table], robot: Robot, mass: float) -> Fit:
         {key: rotor[key] for key in ("name", "pos", "spin", "axis") if key in rotor} for rotor in settings.pop("rotors")
     ]
     settings.pop("max_thrust", None)
-    file = settings | stated | {"rotors": rotors, "fly": {"randomize": _ranges(found)}}
+    file = settings | stated | {"rotors": rotors, "fly": {"randomize": ranges}}
     stretches = [{"log": f.log, "start": round(f.time[f.lead], 2), "end": round(f.time[-1], 2)} for f in flights]
-    low, high = np.percentile(data.blocks(data.speeds(lag)), [1, 99])
     notes = [f"the rotors ran at {low:.0%} to {high:.0%}. Beyond that the thrust curve is extrapolated"]
+    notes += [f"the gyro of {t.path} is taken to be in deg/s" for t in tables if "gyro.x" in t.columns.keys() - t.units]
     return Fit(
         found, held_out, stretches, summary, file, [*notes, f"thrust and inertia scale with the mass, {mass:g} kg"]
     )

@@ -27,6 +27,7 @@ class Table:
     units: dict[str, str] = field(default_factory=dict)  # of the columns that state one
     warnings: tuple[str, ...] = ()
     drive: str | None = None  # pd or servo, if the log says
+    gains: dict[str, tuple[float, float]] = field(default_factory=dict)  # kp and kd that each joint was sent
 
     def find(self, *names: str) -> str | None:
         wanted = [words_of(name) for name in names]
@@ -37,9 +38,13 @@ class Table:
         unit = self.units.get(column, unstated)
         if unit is None or unit.lower() not in factors:
             found = "has no unit" if unit is None else f"is in '{unit}'"
-            choices = " or ".join(f"'{column} [{choice}]'" for choice in [*factors][:2])
-            raise InputError(f"log {self.path}: the column '{column}' {found}. Name it {choices}")
-        return self.columns[column] * factors[unit.lower()]
+            choices = " or ".join(f"'{column} [{choice}]'" for choice in [*factors][:3])
+            raise InputError(
+                f"log {self.path}: the column '{column}' {found}. Name it {choices}, and save its numbers without "
+                "thousands separators"
+            )
+        with np.errstate(all="ignore"):  # a damaged log holds any number
+            return self.columns[column] * factors[unit.lower()]
 
 
 def unbroken(time: Array, values: Array, shortest: float) -> Iterator[tuple[Array, Array]]:

@@ -13,12 +13,14 @@ from robo_rl.policy.runtime import Policy
 from robo_rl.policy_builder import Builder, Row
 from robo_rl.robots.derive import with_stance
 from robo_rl.robots.description import Robot
+from robo_rl.robots.load import robot_from_text
 from robo_rl.robots.mjcf import for_policy_file
+from robo_rl.robots.profile import JointChoices, Profile
 
 
 def assembled(recipe: Recipe, network: Any, robot: Robot, provenance: dict[str, Any]) -> Policy:
     _require_fit(recipe, network)
-    names = robot.driven_names
+    robot, names = _with_motors(robot, recipe), robot.driven_names
     robot = with_stance(
         robot, names, *([part[name] for name in names] for part in (recipe.default_pos, recipe.kp, recipe.kd))
     )
@@ -35,6 +37,18 @@ def assembled(recipe: Recipe, network: Any, robot: Robot, provenance: dict[str, 
     return controller.builder.policy(
         outputs, replace(metadata, command=command, sensors=sensors, provenance=provenance)
     )
+
+
+def _with_motors(robot: Robot, recipe: Recipe) -> Robot:
+    """With the training's armature, and the lower of its torque limits and the robot's."""
+    chosen = {}
+    for joint in robot.joints:
+        if stated := recipe.motors.get(joint.name):
+            limit = stated.get("torque_limit", math.inf)
+            chosen[joint.name] = JointChoices(
+                armature=stated.get("armature"), torque_limit=limit if limit < joint.torque_limit else None
+            )
+    return robot_from_text(for_policy_file(robot), "the robot", profile=Profile(joints=chosen)) if chosen else robot
 
 
 def _require_fit(recipe: Recipe, network: Any) -> None:

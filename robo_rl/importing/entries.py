@@ -104,14 +104,17 @@ class Entry:
             raise self.refusal(f"patterns for some of the joints {', '.join(names[:3])} and so on; or check --robot")
         return [*dict.fromkeys(found)] if keep_order else [name for name in names if name in found]
 
-    def by_joint(self, names: Sequence[str]) -> dict[str, "Entry"]:
-        """This entry is one value for all, or maps patterns to values. Names that none matches are left out."""
+    def by_joint(self, names: Sequence[str], by_prefix: bool = False) -> dict[str, "Entry"]:
+        """This entry is one value for all, or maps patterns to values. Names that none matches are left out.
+
+        With `by_prefix` a pattern need only begin a name, and the first to do so wins.
+        """
         if not isinstance(self.value, dict):
             return dict.fromkeys(names, self) if self else {}
         found: dict[str, Entry] = {}
         for pattern, entry in self.items():
-            for name in self._matches(pattern, names):
-                if found.setdefault(name, entry).value != entry.value:
+            for name in self._matches(f"(?:{pattern}).*" if by_prefix else pattern, names):
+                if found.setdefault(name, entry).value != entry.value and not by_prefix:
                     raise self.refusal(f"patterns of which only one matches '{name}'")
         return found
 

@@ -1,5 +1,6 @@
 """Finds the network and its configs in what another stack left behind."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,10 @@ class RunFiles:
     descriptors: Entry = NOTHING
     gym: Entry = NOTHING
 
+    @property
+    def raw_limit(self) -> float:
+        return self.agent["clip_actions"].number(1e-6, absent=math.inf)
+
 
 def find_files(path: Path, network: Path | None) -> RunFiles:
     """`path` is a run's folder, or a file in it."""
@@ -37,8 +42,10 @@ def find_files(path: Path, network: Path | None) -> RunFiles:
     configs = {key: Entry.read(file) for key, file in found.items() if file}
     if path.is_file() and path.suffix.lower() in YAML:
         given = Entry.read(path)
-        configs[_kind(given)] = given if given["sim"] or not given["env"] else given["env"]  # as Hydra nests it
-    elif path.is_file():
+        if (kind := _kind(given)) in ("env", "descriptors"):  # which it would otherwise come before
+            configs.pop("deploy", None)
+        configs[kind] = given if given["sim"] or not given["env"] else given["env"]  # as Hydra nests it
+    elif path.is_file() and not path.match("model_*.pt"):
         network = network or path
     if not {"env", "descriptors", "gym"} & configs.keys() and not configs.get("deploy", NOTHING)["observations"]:
         configs |= _gym_config(folder)
@@ -88,6 +95,8 @@ def _network_in(folder: Path) -> Path:
             raise InputError(f"there are several networks. Give one as --network: {', '.join(map(str, files[:12]))}")
         if files:
             return files[0]
+    if runs := sorted(str(run.parent) for run in folder.glob("*/params")):
+        raise InputError(f"{folder} holds several runs' folders. Give one of them, such as {runs[-1]}")
     raise InputError(
         f"{folder} holds no exported network. Export one with that stack's play script, or name it with --network. "
         "A model_*.pt checkpoint is a pickle, and is not read"

@@ -8,21 +8,30 @@ from robo_rl.robots.description import Robot
 
 
 def sdk_order(robot: Robot) -> list[str] | None:
-    """The numbering of Unitree's motors, if `robot` has some or all of the joints of one of that maker's robots."""
-    return next((model.joints for model in MODELS.values() if {*robot.driven_names} <= {*model.joints}), None)
+    """The numbering of Unitree's motors, if `robot` has some or all of the joints of a Go2 or G1.
+
+    Other robots have the same names in another order along the limb, as the H1-2 does.
+    """
+    for model in MODELS.values():
+        if {*robot.driven_names} <= {*model.joints}:
+            chains = (_chain(robot, name, robot.driven_names) for name in robot.driven_names)
+            if all(chain == sorted(chain, key=model.joints.index) for chain in chains):
+                return model.joints
+    return None
+
+
+def _chain(robot: Robot, name: str, among: Sequence[str]) -> list[str]:
+    """The joints from the base out to `name`."""
+    link, chain = next(joint.link for joint in robot.joints if joint.name == name), list[str]()
+    while link >= 0:
+        chain[:0] = [joint.name for joint in robot.joints if joint.link == link and joint.name in among]
+        link = robot.links[link].parent
+    return chain[: chain.index(name) + 1]
 
 
 def physx_order(robot: Robot, names: Sequence[str]) -> list[str]:
     """Breadth first, and siblings by name. Joints that are not among `names` count as fixed."""
-
-    def path(name: str) -> tuple[int, list[str]]:
-        link, chain = next(joint.link for joint in robot.joints if joint.name == name), list[str]()
-        while link >= 0:
-            chain[:0] = [joint.name for joint in robot.joints if joint.link == link and joint.name in names]
-            link = robot.links[link].parent
-        return chain.index(name), chain
-
-    return sorted(names, key=path)
+    return sorted(names, key=lambda name: (len(chain := _chain(robot, name, names)), chain))
 
 
 def ordered(answer: str, robot: Robot, names: Sequence[str]) -> list[str]:

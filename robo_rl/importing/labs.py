@@ -1,5 +1,6 @@
 """Isaac Lab and mjlab: `env.yaml` where there is one, and else what each exports beside the network."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -72,9 +73,8 @@ def _from_descriptors(files: RunFiles, robot: Robot, interview: Interview) -> Re
         frames = max(stated["history_length"].whole(0, MAX_FRAMES, 0), 1)
         scale, clip = stated["scale"].numbers(width, 1.0), stated["clip"].bounds()
         terms.append(Term(kind, joints, scale, clip, frames=frames, offset=robot.links[0].com))
-    limit = files.agent["clip_actions"].number(1e-6, absent=np.inf)
     rate = 1 / config["scene.dt"].number(1e-4, 1)
-    return Recipe(rate, terms, actions, pose, kp, kd, command_ranges(None, interview), raw_limit=limit)
+    return Recipe(rate, terms, actions, pose, kp, kd, command_ranges(None, interview), raw_limit=files.raw_limit)
 
 
 def read_mjlab(files: RunFiles, network: Any, robot: Robot, interview: Interview) -> Recipe:
@@ -91,7 +91,11 @@ def read_mjlab(files: RunFiles, network: Any, robot: Robot, interview: Interview
         text = "the order of the joints in mjlab's model: model, if it is that of --robot, or names with commas"
         names = ordered(interview.ask("joint_order", text, "model"), robot, robot.driven_names)
     order = _answered(names, robot, interview)
-    recipe = read_env(files, order, robot, interview) if files.env else _from_metadata(stated, names, order, interview)
+    if files.env:
+        exported = stated["default_joint_pos"].numbers(len(names)).tolist() if stated["default_joint_pos"] else []
+        recipe = read_env(files, order, robot, interview, dict(zip(names, exported, strict=False)))
+    else:
+        recipe = replace(_from_metadata(stated, names, order, interview), raw_limit=files.raw_limit)
     if any(term.kind == "base_lin_vel" for term in recipe.terms):
         interview.notes.append(AT_THE_IMU)
     return recipe
@@ -112,7 +116,8 @@ def _from_metadata(stated: Entry, names: list[str], order: list[str], interview:
         kp, kd = {}, {}
     elif not stated["observation_terms_scale"] and len({*kp.values()}) > 1:
         text = "early versions list the gains by actuator. If they follow the joints, say so; else give --kp and --kd"
-        _ = interview.answers.kp or interview.ask("gain_order", text, "policy")
+        if interview.answers.kp or interview.answers.kd or interview.ask("gain_order", text, "policy") != "policy":
+            kp, kd = {}, {}
     labels = stated["observation_names"].texts()
 
     def column(key: str) -> list[Entry]:

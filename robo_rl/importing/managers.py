@@ -10,6 +10,7 @@ from robo_rl.importing.entries import UNBOUNDED, Entry
 from robo_rl.importing.files import RunFiles
 from robo_rl.importing.recipe import MAX_FRAMES, OVER_JOINTS, Action, Recipe, Term, command_ranges, kind_of
 from robo_rl.robots.description import Array, Robot
+from robo_rl.robots.feet import posed
 
 KNOWN_PACKAGES = ("isaaclab", "mjlab", "omni.isaac.lab", "unitree_rl_lab")
 BUILTIN_SENSORS = {"imu_lin_vel": "base_lin_vel", "imu_ang_vel": "base_ang_vel"}
@@ -46,12 +47,17 @@ def _group(env: Entry) -> tuple[Entry, list[Entry]]:
     return group, [entry for entry in (group["terms"] or group).entries() if entry["func"]]
 
 
-def read_env(files: RunFiles, order: list[str], robot: Robot, interview: Interview) -> Recipe:
-    """`order` is that of the articulation's joints."""
+def read_env(
+    files: RunFiles, order: list[str], robot: Robot, interview: Interview, exported_pose: dict[str, float] | None = None
+) -> Recipe:
+    """`order` is that of the articulation's joints. `exported_pose` is the one that training had, but rounded."""
     env = files.env
     group, entries = _group(env)
-    stated = _robot(env)["init_state.joint_pos"].by_joint(order)
+    if not (start := _robot(env)["init_state.joint_pos"]) and is_mjlab(env) and not exported_pose:
+        raise InputError(f"{env.file} leaves the default pose to the model's keyframe. Give mjlab's own ONNX export")
+    stated = start.by_joint(order, by_prefix=is_mjlab(env))
     pose = {name: stated[name].number(-1e3, 1e3) if name in stated else 0.0 for name in order}
+    pose |= {name: value for name, value in (exported_pose or {}).items() if abs(value - pose.get(name, value)) > 6e-4}
     gains: dict[str, dict[str, float]] = {"stiffness": {}, "damping": {}}
     for actuator, joints in actuated(env, order):
         if "ActuatorNet" in str(actuator["class_type"].value):
@@ -62,6 +68,10 @@ def read_env(files: RunFiles, order: list[str], robot: Robot, interview: Intervi
         key: _action(entry, order, pose, [*gains["stiffness"]]) for key, entry in env["actions"].items() if entry
     }
     terms = [_term(entry, group, env, order, actions, robot, interview) for entry in entries]
+    if any(action.is_relative for action in actions.values()):
+        interview.notes.append("targets are added to the measured position: here once a tick, in training at each step")
+    if any(entry["delay_max_lag"].value for entry in [*entries, *(actuator for actuator, _ in actuated(env, order))]):
+        interview.notes.append("it trained with delays, which are left to the robot and are not in the policy file")
     if named := {
         entry["params.command_name"].value
         for entry, term in zip(entries, terms, strict=True)
@@ -74,7 +84,6 @@ def read_env(files: RunFiles, order: list[str], robot: Robot, interview: Intervi
     else:
         raise InputError(f"{env.file}: the policy sees no command, and only those that follow a velocity are imported")
     step = _patterns(env["sim"], "dt", "mujoco.timestep").number(1e-6, 1) * env["decimation"].whole(1, 1000)
-    limit = files.agent["clip_actions"].number(1e-6, absent=np.inf)
     return Recipe(
         1 / step,
         terms,
@@ -83,19 +92,39 @@ def read_env(files: RunFiles, order: list[str], robot: Robot, interview: Intervi
         gains["stiffness"],
         gains["damping"],
         command_ranges(ranges, interview),
-        raw_limit=limit,
+        raw_limit=files.raw_limit,
+        motors=motors_of(env, order),
         randomization=randomization_of(env),
     )
 
 
+def motors_of(env: Entry, names: list[str]) -> dict[str, dict[str, float]]:
+    """By joint, the `armature` and `torque_limit` that training had, where it states them."""
+    found: dict[str, dict[str, float]] = {}
+    for actuator, joints in actuated(env, names) if env else ():
+        for key, ours in (
+            ("armature", "armature"),
+            ("effort_limit", "torque_limit"),
+            ("effort_limit_sim", "torque_limit"),
+        ):
+            for name, entry in actuator[key].by_joint(joints).items():
+                if entry and 1e-6 <= (value := entry.number(0, np.inf)) < 1e4:
+                    found.setdefault(name, {})[ours] = min(value, found.get(name, {}).get(ours, value))
+    return found
+
+
 def _action(entry: Entry, order: list[str], pose: dict[str, float], driven: list[str]) -> Action:
     kind = str(entry["class_type"].value or "").replace(":", ".").rpartition(".")[2]
-    is_relative = kind == "RelativeJointPositionAction"
-    # mjlab's dump has no class. Its velocity and effort actions are told by their names.
-    if not is_relative and kind != "JointPositionAction" and (kind or "pos" not in entry.place.lower()):
+    # mjlab's dump has no class. Its position actions are told by their names, and a relative one by a missing key.
+    if not kind and "pos" in entry.place.lower():
+        kind = "Relative" * (entry["use_default_offset"].value is None) + "JointPositionAction"
+    if kind.removeprefix("Relative") != "JointPositionAction":
         raise InputError(f"{entry.file}: '{entry.place}' is no joint position action, and only those are imported")
-    among = order if entry["joint_names"] else [name for name in order if name in driven]
-    joints = _patterns(entry, "joint_names", "actuator_names").matching(among, entry["preserve_order"].value is True)
+    is_relative = kind.startswith("Relative")
+    if entry["joint_names"]:
+        joints = entry["joint_names"].matching(order, entry["preserve_order"].value is True)
+    else:  # mjlab has that switch too, and ignores it
+        joints = entry["actuator_names"].matching([name for name in order if name in driven])
 
     def values(key: str, absent: float) -> Array:
         stated = entry[key].by_joint(joints)
@@ -135,7 +164,8 @@ def _term(
     elif kind == "gait_phase":
         own["period"] = params["period"].number(0.01, 100) if params["period"] else None
     elif kind == "height_scan":
-        own = {"points": _scan_points(env, params), "offset": params["offset"].number(absent=0.5 * (not is_mjlab(env)))}
+        points, mount = _scan_points(env, params, robot, interview)
+        own = {"points": points, "offset": params["offset"].number(absent=0.5 * (not is_mjlab(env))) - mount}
     elif kind == "base_lin_vel" and not is_mjlab(env):
         own["offset"] = robot.links[0].com
     if not (width := Term(kind, joints, **own).width):
@@ -144,7 +174,8 @@ def _term(
     return Term(kind, joints, entry["scale"].numbers(width, 1.0), entry["clip"].bounds(), frames=max(frames, 1), **own)
 
 
-def _scan_points(env: Entry, params: Entry) -> Array:
+def _scan_points(env: Entry, params: Entry, robot: Robot, interview: Interview) -> tuple[Array, float]:
+    """And the height of the scanner's link over the base."""
     if is_mjlab(env):
         sensors = [
             entry for entry in env["scene.sensors"].entries() if entry["name"].value == params["sensor_name"].value
@@ -160,7 +191,16 @@ def _scan_points(env: Entry, params: Entry) -> Array:
         raise pattern.refusal(f"a grid of up to {MOST_POINTS:,} points")
     axes = [np.arange(-side / 2, side / 2 + (cell / 2 if is_mjlab(env) else 1e-9), cell) for side in size]
     grids = np.meshgrid(*axes, indexing="ij" if pattern["ordering"].value == "yx" else "xy")
-    return np.column_stack([grid.ravel() for grid in grids]) + scanner["offset.pos"].numbers(3, 0.0)[:2]
+    link, links = (
+        str(_patterns(scanner, "prim_path", "frame.name").value).rpartition("/")[2],
+        [x.name for x in robot.links],
+    )
+    mount = posed(robot.model, robot.default_pos).xpos[1 + links.index(link)] if link in links else np.zeros(3)
+    if link != links[0]:
+        place = "where that is in the robot's default pose" if link in links else "at the base"
+        interview.notes.append(f"its height scan is on '{link[:60]}', and is taken {place}")
+    shift = mount[:2] + scanner["offset.pos"].numbers(3, 0.0)[:2]
+    return np.column_stack([grid.ravel() for grid in grids]) + shift, float(mount[2])
 
 
 def randomization_of(env: Entry) -> dict[str, tuple[float, float]]:

@@ -67,6 +67,7 @@ class Recipe:
     history_order: str = "oldest_first"
     history_fill: str = "first"
     quaternion: str = "wxyz"
+    motors: dict[str, dict[str, float]] = field(default_factory=dict)  # by joint: armature and torque_limit
     randomization: dict[str, tuple[float, float]] = field(default_factory=dict)  # what is known of the training's
 
     @property

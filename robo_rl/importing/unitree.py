@@ -9,7 +9,7 @@ from robo_rl.importing.answers import Interview
 from robo_rl.importing.entries import UNBOUNDED, Entry
 from robo_rl.importing.files import RunFiles
 from robo_rl.importing.joint_orders import ordered, sdk_order
-from robo_rl.importing.managers import randomization_of
+from robo_rl.importing.managers import motors_of, randomization_of
 from robo_rl.importing.recipe import (
     COMMAND_KEYS,
     KINDS,
@@ -34,7 +34,7 @@ def _joints_at(motors: list[int], sdk: list[str] | None, robot: Robot, interview
     """The policy's joints, from the motor that each has in the maker's numbering `sdk`."""
     answer = interview.answers.joint_order
     if sdk is None or max(motors) >= len(sdk):
-        text = f"the joints of motors {', '.join(map(str, motors))}, as names with commas"
+        text = f"the joints of motors {', '.join(map(str, motors))} in the maker's numbering, as names with commas"
         return ordered(interview.ask("joint_order", text), robot, robot.driven_names[: len(motors)])
     names = [sdk[motor] for motor in motors]
     return names if answer is None else ordered(answer, robot, names)
@@ -71,6 +71,8 @@ def read_deploy(files: RunFiles, network: Any, robot: Robot, interview: Intervie
         gains["kd"],
         command_ranges(config["commands.base_velocity.ranges"], interview),
         clamps_command=True,
+        raw_limit=files.raw_limit,
+        motors=motors_of(files.env, robot.driven_names),
         history="by_frame" if layouts.pop() else "by_term",
         randomization=randomization_of(files.env),
     )

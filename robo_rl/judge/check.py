@@ -38,6 +38,7 @@ from robo_rl.tasks.height_map import GENERATED
 JUDGES: dict[str, Any] = {"walk": walk, "fly": fly, **dict.fromkeys(ARM_TASKS, arm)}
 MAX_TRIALS = 5000
 REPORT_KINDS = {".json": Report.as_json, ".html": Report.as_html}
+COURSE_TRIALS = 100  # of 50, a single miss would put the interval under 0.9
 FULL_STAGES = 6  # the margins take about as long as this many sets of trials
 
 
@@ -78,6 +79,8 @@ def check(
     emulated STM32F405, which flies a multirotor's trials itself.
     """
     _require_sense(trials, seed, threshold, report, harden)
+    if "success_bound" in (waive := [waive] if isinstance(waive, str) else waive):
+        raise InputError("'success_bound' cannot be waived. Give a lower --threshold")
     loaded = load_policy(policy)
     judge = judge_of(task := loaded.metadata.task)
     if randomize and task not in ARM_TASKS:
@@ -104,7 +107,9 @@ def check(
         watched = replace(ground, policy=chip or loaded)
         metrics, scenarios = judge.judge(watched, np.random.default_rng(seed), progress(0))
         for stage, course in enumerate(courses, 1):
-            with watched.simulation(terrain=course.terrain) as simulation:
+            with replace(watched, count=trials or max(COURSE_TRIALS, enough)).simulation(
+                terrain=course.terrain
+            ) as simulation:
                 found = Crossing(simulation, course).judge(layouts, progress(stage))
             metrics[f"{course.name}_crossed"], scenarios[course.name] = found
         metrics |= chip.metrics() if chip else {}
@@ -118,8 +123,9 @@ def check(
         metrics |= {f"requirement:{name}": requirement.judged(scenarios) for name, requirement in own.items()}
         stress = hardware_stress(scenarios[names[0]])
     for name in dict.fromkeys(waive):
-        if name == "success_bound" or name not in metrics:
-            raise unknown("limit to waive", name, [other for other in metrics if other != "success_bound"])
+        if name not in metrics:  # which limits there are shows only now, and the trials should not be lost
+            notes.append(f"nothing was waived for an {unknown('limit', name, metrics)}")
+            continue
         waived = metrics.pop(name)
         notes.append(f"'{name}' was waived. It is {waived.value:.3g}, and its limit is {waived.limit:g} {waived.unit}")
     result = Report(task, model.name, engine, seed, ground.count, metrics, tuple(notes), threshold, rates, stress)

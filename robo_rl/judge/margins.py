@@ -39,6 +39,7 @@ class Explorer:
 
     def margins(self, threshold: float) -> dict[str, Margin]:
         """Empty if the policy fails on the nominal robot. All factors climb their levels side by side."""
+        threshold = max(threshold, BROKEN)
         plain = self._try(np.tile(self.nominal, (self.per_level, 1))).rate
         if plain.value < threshold:
             return {}

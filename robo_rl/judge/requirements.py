@@ -19,6 +19,9 @@ from robo_rl.settings import read_yaml
 FORMAT, MAX_REQUIREMENTS, MAX_WORDS = 1, 200, 100
 EXAMPLE = "'level: always tilt < 0.3'"
 WORD = re.compile(r"\[[^\]]*\]|[<>]=?|[-+]?[\d.,]+(?:[eE][-+]?\d+)?|[\w/-]+|\S")
+WHEN = ("always", "eventually", "within", "after")
+SIGNED = ("joint_pos", "height", "tool_height", "object_height")  # the others are magnitudes
+HAIR = 1e-12  # by which equality misses a strict comparison
 DEGREES = {"rad": "deg", "rad/s": "deg/s"}
 # (step, trial): by how much it holds from that step on. It ends early where it would need steps beyond the trial.
 Margin = Callable[[Scenario], Array]
@@ -36,8 +39,8 @@ class Requirement:
         if not len(margins):
             return Metric(math.nan, "min", 0, self.unit, f"{self.text}; the trials are too short for it")
         if (margins[0] == math.inf).all():
-            return Metric(math.nan, "min", 0, self.unit, f"{self.text}; its 'if' never held")
-        holds = f"holds in {(margins[0] >= 0).sum()} of {margins.shape[1]}"
+            return Metric(math.nan, "min", 0, self.unit, f"{self.text}; its 'if' never held in time to test it")
+        holds = f"holds in {(margins[0] >= 0).sum()} of {margins.shape[1]} trials of '{self.scenario}'"
         return Metric(float(margins[0].min()), "min", 0, self.unit, f"least margin of: {self.text}; {holds}")
 
 
@@ -65,6 +68,7 @@ class _Parser:
         self.text, self.signals, self.joints = " ".join(text.split()), signals, joints
         self.words: list[str] = WORD.findall(self.text.replace("≤", "<=").replace("≥", ">="))
         self.units: list[str] = []
+        self._hoped = False
         if len(self.words) > MAX_WORDS:
             raise InputError(f"it has over {MAX_WORDS} words. Split it")
 
@@ -72,7 +76,7 @@ class _Parser:
         scenario = self._next("a scenario") if self._take("in") else scenarios[0]
         if scenario not in scenarios:
             raise unknown("scenario", scenario, scenarios)
-        if (self.words or [""])[0].lower() not in ("always", "eventually", "within", "after"):
+        if (self.words or [""])[0].lower() not in WHEN:
             raise InputError("it does not say when. Begin with 'always', 'eventually', 'within 2 s' or 'after 2 s'")
         margin = self._formula()
         if self.words:
@@ -98,15 +102,21 @@ class _Parser:
 
     def _formula(self) -> Margin:
         if word := self._take("always", "eventually"):
+            self._hoped |= word == "eventually"
             inner, extreme = self._formula(), np.minimum if word == "always" else np.maximum
             return lambda scenario: extreme.accumulate(inner(scenario)[::-1])[::-1]
         if word := self._take("within", "after"):
             seconds = self._number() * (1e-3 if self._take("s", "ms", "second", "seconds") == "ms" else 1)
             if not 0 <= seconds < 1e6:
                 raise InputError(f"'{word}' takes a time of zero or more seconds")
+            self._hoped |= word == "within"
+            if word == "after" and (self.words or [""])[0].lower() not in WHEN:
+                self.words.insert(0, "always")
             inner, shifted = self._formula(), _best_within if word == "within" else lambda values, steps: values[steps:]
             return lambda scenario: shifted(inner(scenario), round(seconds / scenario.dt))
         if self._take("if"):
+            if self._hoped:  # any moment at which its condition is false would meet it
+                raise InputError("an 'if' after 'eventually' or 'within' can hardly fail. Use 'and', or 'always if'")
             condition, self.units = self._joined("or"), []
             if not self._take("then"):
                 raise InputError("its 'if' has no 'then'")
@@ -131,7 +141,10 @@ class _Parser:
             raise unknown("joint", joint, self.joints)
         if not (sign := self._take("<", "<=", ">", ">=")):
             raise InputError(f"'{name}' is not compared. Follow it with < or >, and a number in {signal.unit}")
-        bound = self._number()
+        if name == "joint_pos" and not joint:
+            raise InputError(f"'joint_pos' is of one joint. Write it like joint_pos[{self.joints[0]}]")
+        if (bound := self._number()) < 0 and name not in SIGNED:
+            raise InputError(f"'{name}' is a magnitude, and never under zero. Compare it with a positive number")
         if signal.unit in DEGREES and self._take(DEGREES[signal.unit]):
             bound = math.radians(bound)
         for part in signal.unit.lower().split():
@@ -140,8 +153,9 @@ class _Parser:
 
         def margin(scenario: Scenario) -> Array:
             values = signal.of(scenario)[..., self.joints.index(joint)] if joint else signal.overall(scenario)
-            excess = values.astype(float) - bound
-            return np.where(np.isnan(excess), -math.inf, excess if ">" in sign else -excess)
+            excess = (values if name in SIGNED else np.abs(values)).astype(float) - bound
+            kept = np.where(np.isnan(excess), -math.inf, excess if ">" in sign else -excess)
+            return kept if "=" in sign else np.where(kept == 0, -HAIR, kept)
 
         return margin
 
