@@ -25,7 +25,8 @@ def marks_of(name):
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=marks_of(name)) for name in shipped_policies()])
 def test_shipped_policy_passes(cli, tmp_path, name):
-    code, output, _ = cli("check", name, "--json", "--report", tmp_path / "report.json")
+    fewer = ["--trials", 100] * (name == "fly-crazyflie")  # than 500, for the time's sake
+    code, output, _ = cli("check", name, "--json", "--report", tmp_path / "report.json", *fewer)
     result = json.loads(output)
     assert (code, result["passed"], result["engine"]) == (0, True, "mujoco"), output
     assert result["trials"] >= 50

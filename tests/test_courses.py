@@ -31,7 +31,7 @@ def courses(policy, seed=0, **asked):
 def crossed(policy, engine, **asked):
     (course,) = courses(policy, **asked)
     simulation = Simulation(policy, robot_for(policy, None), engine, 3, terrain=course.terrain)
-    return Crossing(simulation, course).judge(np.random.default_rng(0), lambda share: None)
+    return Crossing(simulation, course).judge(np.random.default_rng(0), lambda share: None)[0]
 
 
 def test_flat_ground_policy_crosses_low_stairs_but_not_high_ones(flat_policy, engine_name):

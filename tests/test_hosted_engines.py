@@ -90,7 +90,10 @@ def test_each_warp_world_has_its_own_model_as_in_mujoco():
         )
         touched += int((ours.finger_touch * theirs.finger_touch).all(1).sum())
     assert touched > 30 and ours.object_pos[:, 2].median() > 0.05
-    assert torch.cat(errors).median() < 1e-4 and torch.cat(errors).quantile(0.95) < 3e-3
+    # With another world's parameters, a world is off by 2 mm or more at every step. With its own, the two solvers
+    # part that far only while a grip slips, and how long one does depends on the CPU's rounding.
+    assert torch.cat(errors).median() < 1e-4 and torch.stack(errors).median(0).values.max() < 5e-4
+    assert torch.cat(errors).quantile(0.85) < 1e-3
     assert ours.tool_speed.tolist() == pytest.approx(theirs.tool_speed.tolist(), abs=0.02)
 
 

@@ -8,7 +8,6 @@ import pytest
 
 import robo_rl
 from robo_rl.errors import InputError
-from robo_rl.judge import walk
 from robo_rl.judge.simulation import robot_for
 from robo_rl.learn.export import describe
 from robo_rl.robots.derive import with_stance
@@ -75,12 +74,11 @@ def test_legs_that_cross_in_the_default_pose_still_collide(tmp_path):
     assert warned(robot, "legs touch", "front_left_shin and front_right_shin")
 
 
-def test_check_names_the_links_that_cannot_touch(tmp_path, tiny_run, monkeypatch):
-    monkeypatch.setattr(walk, "judge", lambda *_: {"self_contacts": None})
+def test_check_names_the_links_that_cannot_touch(tmp_path, tiny_run):
     model = robo_rl.load_policy(tiny_run).metadata.robot_model
     exclusion = '<contact><exclude body1="FL_calf" body2="FR_calf"/></contact></mujoco>'
     path = write(tmp_path / "go2.xml", model.replace("</mujoco>", exclusion))
-    assert any("FL_calf and FR_calf" in note for note in robo_rl.check(tiny_run, path).notes)
+    assert any("FL_calf and FR_calf" in note for note in robo_rl.check(tiny_run, path, trials=1).notes)
 
 
 def test_a_robot_in_another_frame_than_the_trained_one_is_refused(tmp_path):
