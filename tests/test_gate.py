@@ -22,7 +22,7 @@ from robo_rl.judge.simulation import robot_for
 from robo_rl.judge.strain import Strain
 from robo_rl.judge.stress import hardware_stress
 from robo_rl.robots.load import load_robot
-from support import TINY
+from support import ROOT, TINY
 
 DT = 0.1
 
@@ -208,7 +208,8 @@ def test_the_search_finds_the_factors_that_fail_together():
 @pytest.fixture(scope="module")
 def full(tmp_path_factory):
     folder = tmp_path_factory.mktemp("full")
-    (folder / "own.yaml").write_text("<i>level: always tilt < 0.5\nflat: always height < 0.1\n")
+    stored = (ROOT / "tests/samples/requirements-format-1.yaml").read_text()
+    (folder / "own.yaml").write_text(stored + "<i>level: always tilt < 0.5\nflat: always height < 0.1\n")
     outputs = {"report": folder / "report.html", "harden": folder / "harden.yaml"}
     return robo_rl.check("walk-go2", engine="native", trials=6, requirements=folder / "own.yaml", **outputs), folder
 
@@ -238,6 +239,7 @@ def test_margins_lie_beyond_training_and_their_worst_combination_trains(full, tm
 def test_requirements_are_part_of_the_verdict(full):
     metrics = full[0].metrics
     assert (metrics["requirement:<i>level"].passed, "requirement:flat" in full[0].verdict) == (True, True)
+    assert all(math.isfinite(metrics[f"requirement:{name}"].value) for name in ("level", "stops", "knee"))
 
 
 def test_the_page_stands_alone_and_replays_the_worst_trial(full, program):

@@ -83,7 +83,8 @@ def test_the_g1_walks_and_is_damped_when_the_policys_process_is_killed(domain, g
         assert mean_twist(robot, 3) == pytest.approx([0.5, 0, 0], abs=0.1)
         process.kill()
         state = eventually(lambda: (state := robot.status())["kp"] == 0 and state)
-    assert (state["kd"], state["rejected"], state["conflicts"]) == (8, 0, 0)
+    damping = max(8, *robo_rl.load_policy(g1_policy).metadata.kd)
+    assert (state["kd"], state["rejected"], state["conflicts"]) == (damping, 0, 0)
 
 
 def test_each_fault_of_the_robot_trips_with_its_cause(domain):
