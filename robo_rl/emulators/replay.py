@@ -11,6 +11,7 @@ from robo_rl.emulators.plant import Plant
 from robo_rl.robots.load import robot_from_text
 
 WINDOW = 0.1  # s
+MEASURED = ("joint_pos", "joint_vel", "base_quat", "base_ang_vel", "base_lin_vel")
 LONGEST = 120.0  # s of the run that are replayed
 
 
@@ -18,11 +19,11 @@ def replay(log: Log) -> Array:
     """(tick, joint): the simulated positions, NaN outside the replayed ticks.
 
     Fixed commands would topple a legged robot within a second, and a slight difference would swamp all later ones.
-    So the joints and the base's attitude are set back to what was measured after every `WINDOW`.
+    So all that was measured of the joints and the base's motion is set back after every `WINDOW`.
     """
     ticks, plant = log.ticks, Plant(robot_from_text(log.robot_model, "the recording's robot model"))
     plant.gantry, order = None, places(plant.robot.driven_names, log.hardware.joints)
-    measured: list[str] = [name for name in ("joint_pos", "joint_vel", "base_quat", "base_ang_vel") if name in ticks]
+    measured: list[str] = [name for name in MEASURED if name in ticks]
     sound = np.isfinite(np.hstack([ticks[name] for name in measured])).all(1)
     running = (ticks["mode"] == Mode.RUN) & sound
     spans = np.diff(ticks["time"])

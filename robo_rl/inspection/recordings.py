@@ -14,7 +14,7 @@ from robo_rl.errors import InputError, first_line
 from robo_rl.files import output_file
 
 STANDS_OUT = 2.5  # times the median joint's difference from the simulator
-NOTICEABLE = 0.02  # rad
+NOTICEABLE = 0.02  # rad, in half of the ticks. A footfall that the replay mistimes is large too, but brief
 
 
 def inspect_recording(path: Path, out: Path | None) -> dict[str, Any]:
@@ -104,11 +104,13 @@ def _replayed(log: Log, found: dict[str, Any]) -> Array | None:
     for joint, size in sizes.items():
         found["joints"][joint]["replay_error"] = size
     tick, worst = divmod(int(np.nanargmax(differences)), len(sizes))
-    bar = max(STANDS_OUT * float(np.median([*sizes.values()])), NOTICEABLE)
+    bar = STANDS_OUT * float(np.median([*sizes.values()]))
+    usual = dict(zip(sizes, np.nanmedian(differences, 0), strict=True))
+    apart = [name for name, size in sizes.items() if size > bar and usual[name] > NOTICEABLE]
     found["replay"] = {
         "seconds": _plain(np.isfinite(differences).any(1).sum() / log.terms.control_hz),
         "error": _rms(differences),
-        "stand_out": sorted((name for name, size in sizes.items() if size > bar), key=lambda name: -sizes[name]),
+        "stand_out": sorted(apart, key=lambda name: -sizes[name]),
         "largest": {
             "joint": log.hardware.joints[worst],
             "time": _plain(log.ticks["time"][tick] - log.ticks["time"][0]),
