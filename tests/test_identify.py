@@ -10,6 +10,7 @@ import yaml
 import robo_rl
 from made_up_logs import FLIGHT_COLUMNS, HIDDEN_CRAFT, HIDDEN_JOINTS, as_csv, flight, sd_card, swayed
 from processes import QUICK
+from robo_rl.errors import InputError
 from robo_rl.identification.logs import read_table
 from robo_rl.robots.load import load_robot
 from support import ROOT, TINY
@@ -86,6 +87,11 @@ def test_what_a_flight_does_not_show_is_said_and_keeps_the_models_value(tmp_path
 @pytest.fixture(scope="module")
 def rows():
     return flight(seconds=0.2, dt=0.02)
+
+
+def test_an_sd_cards_log_of_an_unknown_version_is_not_called_damaged(tmp_path, rows):
+    with pytest.raises(InputError, match="of version 3, and 1 and 2 are read"):
+        read_table(saved(tmp_path / "log00", b"\xbc\x03" + sd_card(rows, 2)[2:]))
 
 
 @pytest.mark.parametrize("version", [1, 2])

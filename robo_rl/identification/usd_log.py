@@ -24,6 +24,8 @@ def read_usd(path: Path, content: bytes) -> Table:
         if version not in STAMPS:
             raise InputError(f"log {path} is an SD-card log of version {version}, and 1 and 2 are read. Check the file")
         layouts, at = _layouts(content, version, count)
+    except InputError:
+        raise
     except (struct.error, ValueError, KeyError, TypeError):
         raise InputError(f"log {path} ends or is damaged within its header. Copy it again from the card") from None
     whole = zlib.crc32(content[:-4]) == int.from_bytes(content[-4:], "little")
