@@ -76,6 +76,11 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
+def require_new(path: PathLike, overwrite: bool) -> None:
+    if os.path.lexists(path) and not overwrite:
+        raise InputError(f"{path} exists already. Choose another --out, or give --overwrite")
+
+
 def output_file(path: PathLike) -> Path:
     """Makes sure, before any long work, that a file can be written at `path`."""
     path = Path(path)

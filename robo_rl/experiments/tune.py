@@ -18,6 +18,7 @@ from robo_rl.experiments.compare import compared
 from robo_rl.experiments.plan import Plan, search_space, usual_search
 from robo_rl.experiments.scores import score_of
 from robo_rl.files import PathLike, output_file, write_atomically
+from robo_rl.judge.check import MAX_TRIALS
 from robo_rl.learn.run_folder import read_config
 from robo_rl.learn.session import is_dated, require_ground, resolve, thread_count
 from robo_rl.learn.train import train
@@ -59,14 +60,14 @@ def tune(
         "check-trials": check_trials,
     }
     for name, count in counts.items():
-        most = {"trials": 10_000, "check-trials": 5000}.get(name, 250)
+        most = {"trials": 10_000, "check-trials": MAX_TRIALS}.get(name, 250)
         if count is not None and not 1 <= count <= most:
             raise InputError(f"--{name} is {count}. Give it from 1 to {most}")
     kind = task_class(task)
-    in_file = flattened(read_config(config, task) if config else {})
-    changes = in_file | flattened(fixed)
+    in_file, given = flattened(read_config(config, task) if config else {}), flattened(fixed)
+    changes = in_file | given
     changes |= {} if robot is None else {"robot": str(robot)}
-    if "seed" in flattened(fixed):
+    if "seed" in given:
         raise InputError("tuning chooses its own seeds. Leave --seed out, or give --seeds for how many")
     changes.pop("seed", None)
     folder = Path(out or Path("runs", f"tune-{task}-{Path(str(changes.get('robot', kind.defaults.robot))).stem}"))
@@ -77,12 +78,12 @@ def tune(
         raise InputError(f"{folder} tunes the task '{earlier.task}'. Give that task")
     before = earlier.settings if earlier else {}
     resolved, _ = resolve(kind, None, before | changes, resume=False, dated=is_dated(kind, before or in_file))
-    require_ground(resolved, in_file, flattened(fixed))
+    require_ground(resolved, in_file, given)
     values = {setting.name: setting.value for setting in settings(resolved)}  # checked, and with whole paths
     stated = before | json.loads(
         json.dumps({key: values[key] for key in changes if key in values and key != "threads"})
     )
-    usual = {name: span for name, span in usual_search(resolved).items() if name not in flattened(fixed)}
+    usual = {name: span for name, span in usual_search(resolved).items() if name not in given}
     space, start = (earlier.space, earlier.start) if earlier and not search else search_space(search or usual, resolved)
     if not space:
         raise InputError("every setting of the usual search is fixed. Say what to try with --search")

@@ -65,28 +65,25 @@ def fit_multirotor(tables: Sequence[Table], robot: Robot, mass: float) -> Fit:
     data, wrenches, first = _Data(flights), mixer(robot), robot.rotors[0]
     curve, found = _thrust_and_lag(data, robot, mass, wrenches[0])
     lag = found["motor_time_constant"].value
-    thrusts: list[Any] = [np.polyval(curve[::-1], speeds) for speeds in data.speeds(lag)]
+    lagged = data.speeds(lag)
+    thrusts: list[Any] = [np.polyval(curve[::-1], speeds) for speeds in lagged]
     moments = whole_body(robot)[1].diagonal() * mass / robot.mass
     torques = data.blocks([_in_band(thrust @ wrenches[1:].T) for thrust in thrusts])
     for axis, name in enumerate(("inertia_xx", "inertia_yy")):
-        found[name] = own = _inertia(data, torques, axis, moments[axis])
-        if not 1 / IMPLAUSIBLE < own.value / own.model < IMPLAUSIBLE:
-            found[name] = replace(own, value=own.model, doubt="it is far from the model's. Check the gyro's unit")
+        found[name] = _inertia(data, torques, axis, moments[axis])
     inertia = np.array([found["inertia_xx"].value, found["inertia_yy"].value, moments[2]])
     inertia[2] *= inertia[:2].sum() / moments[:2].sum()
     inertia[2] = np.clip(inertia[2], 1.01 * abs(inertia[0] - inertia[1]), 0.99 * inertia[:2].sum())
     reason = "flights show only its ratio to the rotors' drag torque. It keeps the model's ratio to the other two"
     found["inertia_zz"] = Estimate(inertia[2], "kg m^2", moments[2], doubt=reason)
     yaw = _inertia(data, torques, 2, inertia[2])  # as it would be with the model's drag torque
-    if not 1 / IMPLAUSIBLE < yaw.value / yaw.model < IMPLAUSIBLE:
-        yaw = replace(yaw, value=yaw.model, doubt="it is far from the model's. Check the gyro's unit")
     twist, twisted = first.torque_per_thrust, inertia[2] / yaw.value
     ends = yaw.interval and (twist * inertia[2] / yaw.interval[1], twist * inertia[2] / yaw.interval[0])
     found["torque_per_thrust"] = Estimate(twist * twisted, "m", twist, ends, yaw.doubt)
 
     before = [np.polyval(first.thrust_curve[::-1], speeds) for speeds in _modelled_speeds(flights, robot)]
     held_out = _compared(data, wrenches, mass, (before, moments), (thrusts, inertia / [1, 1, twisted]))
-    ranges, (low, high) = _ranges(found), np.percentile(data.blocks(data.speeds(lag)), [1, 99])
+    ranges, (low, high) = _ranges(found), np.percentile(data.blocks(lagged), [1, 99])
     if high < 0.95 and not found["max_thrust"].doubt:
         found["max_thrust"] = replace(found["max_thrust"], doubt=f"it is extrapolated from {high:.0%} of the throttle")
     summary: dict[str, Any] = {"mass": mass, "thrust_curve": [*map(rounded, curve)]}
@@ -167,7 +164,10 @@ def _inertia(data: _Data, torques: Array, axis: int, model: float) -> Estimate:
     )
     with np.errstate(all="ignore"):
         middle = np.sqrt(torque_squared / turning_squared)
-        return _estimate(middle, "kg m^2", model, both / turning_squared, torque_squared / both)
+        found = _estimate(middle, "kg m^2", model, both / turning_squared, torque_squared / both)
+    if not 1 / IMPLAUSIBLE < found.value / model < IMPLAUSIBLE:
+        return replace(found, value=model, doubt="it is far from the model's. Check the gyro's unit")
+    return found
 
 
 def _modelled_speeds(flights: list[Flight], robot: Robot) -> list[Array]:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from robo_rl.errors import InputError
 from robo_rl.importing.entries import Entry
+from robo_rl.robots.profile import SUFFIXES
 
 PARTS = ("exported", "params", "io_descriptors")  # of a run's folder
 GYM_ROOT = "{LEGGED_GYM_ROOT_DIR}"
-YAML = (".yaml", ".yml")
 CONFIGS = {"deploy": "deploy.yaml", "env": "env.yaml", "agent": "agent.yaml", "descriptors": "IO_descriptors.yaml"}
 NOTHING = Entry(None, "no file")
 
@@ -40,7 +40,7 @@ def find_files(path: Path, network: Path | None) -> RunFiles:
     places = [folder, *(folder / part for part in PARTS)]
     found = {key: next((p / name for p in places if (p / name).is_file()), None) for key, name in CONFIGS.items()}
     configs = {key: Entry.read(file) for key, file in found.items() if file}
-    if path.is_file() and path.suffix.lower() in YAML:
+    if path.is_file() and path.suffix.lower() in SUFFIXES:
         given = Entry.read(path)
         if (kind := _kind(given)) in ("env", "descriptors"):  # which it would otherwise come before
             configs.pop("deploy", None)
@@ -65,7 +65,7 @@ def _gym_config(folder: Path) -> dict[str, Entry]:
     def fitting() -> Iterator[Entry]:
         for pattern in ("*", "configs/*", "*/configs/*", "deploy/*/configs/*"):
             for file in sorted(folder.glob(pattern)):
-                if file.suffix.lower() in YAML and file.is_file() and (config := Entry.read(file))["num_obs"]:
+                if file.suffix.lower() in SUFFIXES and file.is_file() and (config := Entry.read(file))["num_obs"]:
                     yield config
 
     if len(configs := [*fitting()]) > 1:

@@ -1,13 +1,12 @@
 """`import`: from another stack's run to a policy file."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from robo_rl.errors import InputError
-from robo_rl.files import PathLike, output_file, write_atomically
+from robo_rl.files import PathLike, output_file, require_new, write_atomically
 from robo_rl.importing.answers import Answers, Question, Unanswered
 from robo_rl.importing.source import Source
 from robo_rl.robots.load import load_robot, read_options
@@ -48,8 +47,8 @@ def import_policy(
     """
     if out is None and not diagnose:
         raise InputError("there is nowhere to write the policy file. Give --out, or only --diagnose")
-    if out is not None and os.path.lexists(out) and not overwrite:
-        raise InputError(f"{out} exists already. Choose another --out, or give --overwrite")
+    if out is not None:
+        require_new(out, overwrite)
     given = updated(Answers(), answers)
     source = Source(Path(path), None if network is None else Path(network), trust_torchscript, given.format)
     if out is not None and Path(out).resolve() == source.files.network.resolve():

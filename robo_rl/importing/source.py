@@ -27,6 +27,7 @@ class Source:
     def __init__(self, path: Path, network: Path | None, trust_torchscript: bool, format: str | None) -> None:
         self.files = files = find_files(path, network)
         self.network = _read_network(files.network, trust_torchscript)
+        self._digest = hashlib.sha256(files.network.read_bytes()).hexdigest()
         self.format = _format_of(files, self.network, format)
         if not self.network.normalises and (key := next((k for k in NORMALISED if files.agent[k].value is True), None)):
             raise InputError(
@@ -51,8 +52,7 @@ class Source:
     def policy(self, robot: Robot, answers: Answers) -> tuple[Policy, list[str]]:
         recipe, notes = self.recipe(robot, answers)
         given = {name: value for name, value in asdict(answers).items() if value != getattr(Answers(), name)}
-        digest = hashlib.sha256(self.files.network.read_bytes()).hexdigest()
-        origin = {"format": self.format, "network_sha256": digest, "answers": given, "notes": notes}
+        origin = {"format": self.format, "network_sha256": self._digest, "answers": given, "notes": notes}
         provenance = {"version": __version__, "engine": ENGINES.get(self.format), "imported": origin}
         return assembled(recipe, self.network, robot, provenance), notes
 
