@@ -42,7 +42,8 @@ class Randomization:
     position_noise: Annotated[Range, Doc("of the base, m")] = ZERO
     velocity_noise: Annotated[Range, Doc("of the base, m/s")] = ZERO
     velocity_bias: Annotated[Range, Doc("of the base, m/s")] = ZERO
-    scan_noise: Annotated[Range, Doc("of each point of a height scan, m")] = ZERO
+    scan_noise: Annotated[Range, Doc("of each point of a height scan, or each beam of a lidar, m")] = ZERO
+    scan_delay: Annotated[Range, Doc("age of a lidar's scan, s", 0, 1)] = ZERO
     scan_offset: Annotated[Range, Doc("of a whole height scan along each axis, m")] = ZERO
     push: Annotated[Range, Doc("sudden change of the base's velocity along x and y, m/s")] = ZERO
     push_interval: Annotated[float, Doc("mean time between pushes, s", 0.01)] = 4.0

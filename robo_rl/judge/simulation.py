@@ -17,7 +17,9 @@ from robo_rl.robots.derive import with_stance
 from robo_rl.robots.description import GRAVITY, Array, Robot
 from robo_rl.robots.load import load_robot, robot_from_text
 from robo_rl.robots.read import ReadOptions
+from robo_rl.robots.wheels import rolling
 from robo_rl.tasks import ARM_TASKS
+from robo_rl.tasks.wiring import Wiring, require_same_motors, wiring
 from robo_rl.tasks.world import SENSORS, World
 
 HOVER_HEIGHT = 1.0
@@ -36,14 +38,9 @@ def robot_for(policy: Policy, source: PathLike | None, options: ReadOptions | No
     )
     if source and robot.links[0].name == BASE and robot.name == metadata.robot and BASE not in metadata.robot_model:
         robot = load_robot(source, replace(options or ReadOptions(), keep_base=True))
-    advice = f"Give --robot a description of '{metadata.robot}'"
-    if odd := set(metadata.joints) ^ set(robot.driven_names):
-        side = "has no driven" if min(odd) in metadata.joints else "has an extra driven"
-        raise InputError(f"robot '{robot.name}' does not fit the policy: it {side} joint '{min(odd)}'. {advice}")
-    if len(metadata.rotors) != len(robot.rotors):
-        raise InputError(
-            f"the policy drives {len(metadata.rotors)} rotors, and the robot has {len(robot.rotors)}. {advice}"
-        )
+    if "base_twist" in policy.outputs:  # any differential drive takes a twist
+        return rolling(robot)
+    require_same_motors(policy, robot, f"Give --robot a description of '{metadata.robot}'")
     if not robot.floating and metadata.task not in ARM_TASKS:
         raise InputError(f"robot '{robot.name}' has a fixed base. Give it a <freejoint/>")
     if source is not None and robot.feet:
@@ -61,20 +58,6 @@ def _require_same_frame(robot: Robot, trained_model: str) -> None:
             f"the base of robot '{robot.name}' is turned by {turn:.0f} degrees from the one that the policy trained "
             "with. Give --robot a YAML file with the training's 'forward' and 'up', or leave --robot out"
         )
-
-
-def _rotor_order(policy: Policy, robot: Robot) -> list[int]:
-    """For each of the robot's rotors, the policy's rotor in that place."""
-    if not robot.rotors:
-        return []
-    theirs = np.array([rotor["pos"] for rotor in policy.metadata.rotors])
-    order = [int(np.linalg.norm(theirs - rotor.pos, axis=1).argmin()) for rotor in robot.rotors]
-    for rotor, index in zip(robot.rotors, order, strict=True):
-        if order.count(index) > 1 or policy.metadata.rotors[index]["spin"] != rotor.spin:
-            raise InputError(
-                f"the policy has no rotor with the place and spin of '{rotor.name}'. Train one for this robot"
-            )
-    return order
 
 
 class Simulation:
@@ -96,19 +79,17 @@ class Simulation:
         metadata = policy.metadata
         if unserved := {*policy.inputs, *policy.outputs} - self.served:
             raise InputError(f"the policy uses '{min(unserved)}', which this simulation cannot serve. Upgrade robo-rl")
-        self.output = "rotor_thrust" if robot.rotors else "joint_target"
-        if self.output not in policy.outputs or (robot.rotors and robot.driven):
-            raise InputError(f"robot '{robot.name}' takes '{self.output}' alone, which is not what the policy gives")
         self.policy, self.robot, self.count, self.dt = policy, robot, count, 1 / metadata.control_hz
+        self.output, self._joints_in, self._controls_out = self._wire()
         self.world = self._make_world(engine, conditions or Randomization(), seed, terrain)
         self.engine = self.world.engine
         self.command = np.zeros((count, len(metadata.command)), np.float32)
-        # Joints are matched by name, rotors by place.
-        self._joints_in = [robot.driven_names.index(name) for name in metadata.joints]
-        self._controls_out = [metadata.joints.index(name) for name in robot.driven_names] + _rotor_order(policy, robot)
         self._initial = self.engine.data.clone()
         self.place()
         self.start()
+
+    def _wire(self) -> Wiring:
+        return wiring(self.policy, self.robot)
 
     def _make_world(self, engine: str, conditions: Randomization, seed: int, terrain: Terrain | None) -> World:
         physics = engine_class(engine)(self.robot, self.count, self.dt, terrain=terrain)

@@ -151,6 +151,7 @@ def describe(task: Task, provenance: Mapping[str, Any]) -> Metadata:
         **robot.actuation(),
         drive=getattr(task.config, "drive", "pd"),
         command=list(task.controller.command),
+        command_out=list(task.controller.command_out),
         sensors=sensors | task.sensor_notes(),
         robot_model=for_policy_file(robot),
         provenance=dict(provenance),

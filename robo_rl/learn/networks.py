@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from robo_rl.config import PPOConfig
+from robo_rl.learn.attention import ATTENDED, Attention
 from robo_rl.learn.memory import Cell, make_cell
 from robo_rl.learn.team import ALONE, Team
 from robo_rl.robots.symmetry import SCALAR, Mirror
 from robo_rl.tasks.stateful import Stateful
-from robo_rl.tasks.task import Mirrors
+from robo_rl.tasks.task import Members, Mirrors
 
 OBSERVATION_LIMIT = 8.0  # standard deviations
 
@@ -46,9 +47,11 @@ class Normalizer(Stateful):
         self.mean.lerp_(mean, share)
 
 
-def _mlp(sizes: list[int]) -> nn.Sequential:
+def _mlp(sizes: list[int], members: Members | None = None) -> nn.Sequential:
+    front = [Attention(sizes[0], members)] if members else []
+    sizes = [front[0].outputs, *sizes[1:]] if front else sizes
     layers = [layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), nn.ReLU(inplace=True))]
-    return nn.Sequential(*layers[:-1])
+    return nn.Sequential(*front, *layers[:-1])
 
 
 def _hidden_mirror(width: int) -> Mirror:
@@ -70,20 +73,23 @@ class ActorCritic(Stateful):
         config: PPOConfig,
         generator: torch.Generator,
         mirrors: Mirrors | None,
+        members: Members | None = None,
     ) -> None:
         device, self.observed = generator.device, observed
         self.normalizer = Normalizer(total, device, mirrors and mirrors.observation)
         self.cell = make_cell(config.memory, observed, config.memory_width)
-        self.actor = _mlp([observed + (self.cell.width if self.cell else 0), *config.actor, actions]).to(device)
-        self.critic = _mlp([total, *config.critic, 1]).to(device)
+        self.actor = _mlp([observed + (self.cell.width if self.cell else 0), *config.actor, actions], members).to(
+            device
+        )
+        self.critic = _mlp([total, *config.critic, 1], members).to(device)
         self.log_std = nn.Parameter(torch.full((actions,), math.log(config.initial_noise), device=device))
         self.parameters = [*self.actor.parameters(), *self.critic.parameters(), self.log_std]
         self.parameters += self.cell.to(device).parameters() if self.cell else []
-        self.ties = None if mirrors is None else self._ties(config, mirrors)
+        self.ties = None if mirrors is None else self._ties(config, mirrors, members)
 
         with torch.no_grad():
             for network, last_scale in ((self.actor, 0.01), (self.critic, 1.0), (self.cell or nn.Identity(), 0.5)):
-                for layer in (layers := [part for part in network.children() if isinstance(part, nn.Linear)]):
+                for layer in (layers := [part for part in network.modules() if isinstance(part, nn.Linear)]):
                     bound = (last_scale if layer is layers[-1] else 1.0) * math.sqrt(
                         (2 if mirrors else 1) / layer.weight.shape[1]
                     )
@@ -96,15 +102,19 @@ class ActorCritic(Stateful):
     def memory_size(self) -> int:
         return self.cell.state_size if self.cell else 0
 
-    def _ties(self, config: PPOConfig, mirrors: Mirrors) -> tuple[Tensor, Tensor]:
+    def _ties(self, config: PPOConfig, mirrors: Mirrors, members: Members | None) -> tuple[Tensor, Tensor]:
         """For each weight, the index and the sign of its mirror image."""
         seen = Mirror(*(part[: self.observed] for part in (mirrors.observation.sources, mirrors.observation.signs)))
         remembered = _hidden_mirror(self.cell.width if self.cell else 0)
         actor = [seen + remembered, *map(_hidden_mirror, config.actor), mirrors.action]
         critic = [mirrors.observation, *map(_hidden_mirror, config.critic), SCALAR]
-        blocks = [
-            (out, columns) for chain in (actor, critic) for into, out in pairwise(chain) for columns in (into, SCALAR)
-        ]
+        layers = []
+        for chain in (actor, critic):
+            if members:
+                own, chain[0] = Attention.mirrored(chain[0], members, _hidden_mirror(ATTENDED))
+                layers += own
+            layers += pairwise(chain)
+        blocks = [(out, columns) for into, out in layers for columns in (into, SCALAR)]
         blocks.append((Mirror(mirrors.action.sources, (1,) * len(self.log_std)), SCALAR))
         if self.cell:
             gates = sum([remembered] * (self.cell.gates - 1), remembered)

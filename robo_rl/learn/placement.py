@@ -36,7 +36,7 @@ def placed(
     gpu = f"cuda:{team.local_rank}" if team.size > 1 else "cuda"
     if team.size > 1 and config.device.startswith("cuda:"):
         raise InputError("each worker takes a GPU of its own. Give --device cuda, and choose by CUDA_VISIBLE_DEVICES")
-    if getattr(config, "camera", False) and config.device.startswith("cuda"):
+    if _sees(kind, config) and config.device.startswith("cuda"):
         raise InputError("a camera policy trains on the CPU only. Give --device cpu")
     if config.device != "auto":
         return on(gpu if config.device == "cuda" else config.device)
@@ -64,8 +64,12 @@ def _try_out(task: Task) -> None:
     task.load_state_dict(task.state_dict() | before)  # a term may have put something of its own on the task
 
 
+def _sees(kind: type[Task], config: Config) -> bool:
+    return kind.has_eyes or getattr(config, "camera", False)
+
+
 def _gpu_suits(kind: type[Task], config: Config, robot: Robot) -> bool:
     """Warp takes MuJoCo's place only when asked."""
-    if getattr(config, "camera", False) or not torch.cuda.is_available():
+    if _sees(kind, config) or not torch.cuda.is_available():
         return False
     return "cuda" in engine_class(kind.engine_name(config, robot, "cpu")).devices

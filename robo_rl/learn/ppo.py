@@ -80,7 +80,8 @@ class PPO(Stateful):
             raise InputError(
                 "the task's mirrors() does not cover its observation. Extend it, or set ppo.symmetry false"
             )
-        self.networks = ActorCritic(observed, total, task.controller.action_size, config, self.generator, mirrors)
+        actions, members = task.controller.action_size, task.controller.members
+        self.networks = ActorCritic(observed, total, actions, config, self.generator, mirrors, members)
         self.optimizer = Adam(self.networks.weights)
         size = self.networks.memory_size
         self.memory = torch.zeros(task.num_envs, size, device=task.device) if size else None

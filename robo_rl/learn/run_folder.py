@@ -21,7 +21,7 @@ from robo_rl.policy.runtime import load_policy
 from robo_rl.settings import read_yaml
 
 CONFIG_FORMAT, CHECKPOINT_FORMAT = 1, 2
-PATH_SETTINGS = ("robot", "terrain", "teacher", "residual")  # each may name a file
+PATH_SETTINGS = ("robot", "terrain", "teacher", "residual", "inner", "map")  # each may name a file
 STANCE = ("default_pos", "kp", "kd")
 Metrics = dict[str, float]
 

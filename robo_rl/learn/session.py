@@ -18,6 +18,7 @@ from robo_rl.learn.placement import placed
 from robo_rl.learn.ppo import PPO
 from robo_rl.learn.residual import Residual
 from robo_rl.learn.run_folder import PATH_SETTINGS, STANCE, Checkpoint, Metrics, config_as_dict, settings_in
+from robo_rl.learn.sighted import Sighted
 from robo_rl.learn.team import Team
 from robo_rl.policy.runtime import shipped_policies
 from robo_rl.robots.base_frame import BASE
@@ -89,7 +90,8 @@ def require_ground(config: Config, stated: Mapping[str, Any], flags: Mapping[str
 
 def _is_file(setting: str, value: Any) -> bool:
     return value is not None and (
-        setting in ("teacher", "residual") or (setting == "terrain" and value not in ("flat", *GENERATED))
+        setting in ("teacher", "residual", "inner", "map")
+        or (setting == "terrain" and value not in ("flat", *GENERATED))
     )
 
 
@@ -108,7 +110,8 @@ def _with_full_paths(config: Config) -> Config:
     names = {
         "robot": builtin_robots(),
         "terrain": ("flat", *GENERATED),
-        **dict.fromkeys(("teacher", "residual"), shipped_policies()),
+        "map": (),
+        **dict.fromkeys(("teacher", "residual", "inner"), shipped_policies()),
     }
     given = {key: getattr(config, key, None) for key in PATH_SETTINGS}
     files = {key: value for key, value in given.items() if value and value not in names[key] and os.path.exists(value)}  # noqa: PTH110
@@ -147,9 +150,13 @@ def thread_count(config: Config, neighbours: int = 1) -> int:
     return config.threads or min(max(cores // neighbours, 1), MAX_THREADS)
 
 
-def _learner_for(config: Config) -> Any:
+def _learner_for(kind: type[Task], config: Config) -> Any:
     if config.teacher and config.residual:
         raise InputError("--teacher learns a new policy and --residual corrects one. Give one of them")
+    if kind.has_eyes:
+        if config.teacher or config.residual:
+            raise InputError(f"the task '{kind.name}' learns from scratch. Leave --teacher and --residual out")
+        return Sighted
     if not getattr(config, "camera", False):
         return Distillation if config.teacher else Residual if config.residual else PPO
     if not config.teacher:
@@ -167,8 +174,8 @@ class Session:
         self, kind: type[Task], config: Config, robot: Robot, rewards: Sequence[Reward], team: Team, may_grow: bool
     ) -> None:
         """With `may_grow`, nothing has set `num_envs`, and it is raised to suit a GPU."""
-        learner, self.team, self._robot_digest = _learner_for(config), team, _digest(robot)
-        if team.size > 1 and learner is CameraDistillation:
+        learner, self.team, self._robot_digest = _learner_for(kind, config), team, _digest(robot)
+        if team.size > 1 and learner in (CameraDistillation, Sighted):
             raise InputError("a camera policy trains in one process only. Leave torchrun out")
         plans = team.facts([shareable(kind.name, replace(config, threads=0)), self._robot_digest])
         if any(plan != plans[0] for plan in plans):
@@ -177,8 +184,7 @@ class Session:
         self.learner: PPO = learner(self.task, config.ppo, self.task.config.seed)
         self.learner.join(team)
         self.history: list[Metrics] = []
-        ground = self.task.make_terrain() if _is_file("terrain", getattr(config, "terrain", None)) else None
-        self._map_digest = hashlib.sha256(ground.heights.tobytes()).hexdigest() if ground else None
+        self._map_digest = self.task.map_digest()
 
     def checkpoint(self) -> Checkpoint:
         """All workers must ask for it together."""
@@ -203,7 +209,8 @@ class Session:
         if earlier.robot not in (None, self._robot_digest) or earlier.joints != self.task.robot.driven_names:
             raise InputError(f"robot {self.config.robot} is not as it was in this run. Restore it, or use --from")
         if earlier.height_map not in (None, self._map_digest):
-            raise InputError("the height map is not as it was in this run. Give that map as --terrain, or use --from")
+            kind, flag = ("map", "--map") if hasattr(self.config, "map") else ("height map", "--terrain")
+            raise InputError(f"the {kind} is not as it was in this run. Give that map as {flag}, or use --from")
         if earlier.reward_terms != self.task.reward_weights:
             raise InputError("this run had other reward terms. Resume it from the script that began it, or use --from")
         if self.config.ppo.iterations < len(earlier.history):

@@ -11,6 +11,7 @@ from robo_rl.errors import InputError
 from robo_rl.physics.devices import usable_device
 from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import GRAVITY, Robot
+from robo_rl.robots.wheels import rest_height
 
 CACHE_LINE = 16  # floats
 
@@ -60,7 +61,7 @@ class Engine(ABC):
     joint_vel: Tensor
     rotor_speed: Tensor  # 0 to 1
 
-    # Control: a target position for each driven joint, then a thrust in newtons for each rotor.
+    # Control: a target for each driven joint (a speed if it `takes_speed`), then a thrust in newtons for each rotor.
     control: Tensor
     held_control: Tensor  # acts in place of `control` for the first `control_delay` seconds of a step
     control_delay: Tensor
@@ -141,7 +142,7 @@ class Engine(ABC):
             **dict.fromkeys(scales, 1.0),
             "control": control,
             "held_control": control,
-            "base_pos": [0.0, 0.0, (robot.stand_height if robot.feet else robot.size) * robot.floating],
+            "base_pos": [0.0, 0.0, rest_height(robot)],
             "base_quat": [1.0, 0.0, 0.0, 0.0],
             "joint_pos": robot.default_pos,
             "gravity": [0.0, 0.0, -GRAVITY],

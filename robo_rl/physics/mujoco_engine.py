@@ -46,8 +46,9 @@ class MujocoEngine(Engine):
             sameframe[:] = mujoco.mjtSameFrame.mjSAMEFRAME_NONE
         self.batch = Batch(self.model, num_envs, min(torch.get_num_threads(), num_envs))
         self._bind()
-        self._applied = np.full_like(self._group("parameters"), np.nan)
+        self._applied = np.array(np.nan)
         self._driven = np.array(robot.driven, int)
+        self._by_speed = np.array([robot.joints[index].takes_speed for index in robot.driven], bool)
 
     def _scene(self) -> mujoco.MjSpec:
         return scene(self.robot, self.terrain)
@@ -76,9 +77,13 @@ class MujocoEngine(Engine):
             with suppress(mujoco.batch.SimulationError):  # read from `status` below
                 batch.step(sound, stage=mujoco.mjtStage.mjSTAGE_VEL if last else mujoco.mjtStage.mjSTAGE_NONE)
             sound &= self._is_stable()
+            self._substepped(sound)
         self._store_state()
         self._store_outputs()
         self._group("state")[:, ~sound] = np.nan
+
+    def _substepped(self, stepped: np.ndarray) -> None:
+        """For a scene that changes between substeps."""
 
     def refresh(self) -> None:
         sound = self._load()
@@ -92,8 +97,8 @@ class MujocoEngine(Engine):
         return torch.tensor(self.batch.sensordata[:, -1])
 
     def update_models(self) -> None:
-        """Brings each environment's model in `batch` up to date with its parameters."""
-        parameters = self._group("parameters")
+        """Brings each environment's model in `batch` up to date with its parameters. The rotors' are not in it."""
+        parameters = self._group("parameters")[: self.rows["rotor_strength"].start - self.rows["all_parameters"].start]
         if (changed := (parameters != self._applied).any(0)).any():
             self._apply_parameters()
             self.batch.set_const(changed)
@@ -127,7 +132,7 @@ class MujocoEngine(Engine):
 
         if len(self._driven):
             kp, kd = ((gain * self.motor_strength).numpy()[:, self._driven] for gain in (self.kp, self.kd))
-            field("actuator_gainprm")[..., 0] = kp
+            field("actuator_gainprm")[..., 0] = np.where(self._by_speed, kd, kp)
             field("actuator_biasprm")[..., 1:3] = -np.stack([kp, kd], -1)
 
     def _apply_friction(self) -> None:
@@ -183,8 +188,9 @@ class MujocoEngine(Engine):
         self._put(body_lin_vel=np.einsum("ni,nij->nj", self.base_lin_vel.numpy(), base), body_up=base[:, 2])
 
         driven, limits = self._driven, self._torque_range()
-        error = self.control[:, : len(driven)] - self.joint_pos[:, driven]
-        wanted = (self.kp[:, driven] * error - (self.kd * self.joint_vel)[:, driven]) * self.motor_strength[:, driven]
+        target, kd = self.control[:, : len(driven)], self.kd[:, driven]
+        pull = self.kp[:, driven] * (target - self.joint_pos[:, driven]) + kd * target * torch.tensor(self._by_speed)
+        wanted = (pull - kd * self.joint_vel[:, driven]) * self.motor_strength[:, driven]
         self.joint_torque.numpy()[:, driven] = wanted.numpy().clip(limits[..., 0], limits[..., 1])
 
         pressed = np.abs(batch.sensordata[:, 2:-1:3])

@@ -40,6 +40,7 @@ def scene(robot: Robot, terrain: "Terrain | None" = None) -> mujoco.MjSpec:
     for index, shape in enumerate(robot.shapes):
         geom = geoms[shape.geom]
         geom.name, geom.condim = geom.name or f"robo_rl_shape_{index}", max(geom.condim, 3)
+        geom.friction[0] *= shape.grip
         contact_sensor(spec, (kinds.mjOBJ_BODY, "world"), (kinds.mjOBJ_GEOM, geom.name), FORCE, NET_FORCE)
     whole = (kinds.mjOBJ_XBODY, robot.links[0].name)
     contact_sensor(spec, whole, whole, FOUND, 0)

@@ -18,3 +18,11 @@ def rotated(quat: Tensor, vector: Tensor) -> Tensor:
     axis, vector = torch.broadcast_tensors(quat[..., 1:], vector)
     twice = 2 * torch.linalg.cross(axis, vector)
     return vector + quat[..., :1] * twice + torch.linalg.cross(axis, twice)
+
+
+def heading(quat: Tensor) -> tuple[Tensor, Tensor]:
+    """The cosine and sine of the yaw of quaternions (N, 4)."""
+    w, x, y, z = quat.T
+    along, across = 0.5 - y * y - z * z, x * y + w * z
+    scale = (along * along + across * across + 1e-12).rsqrt()
+    return along * scale, across * scale

@@ -43,6 +43,7 @@ class Joint:
     stiffness: float
     spring_rest: float
     driven: bool
+    takes_speed: bool = False  # its control is a speed, which kd alone follows
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Shape:
     pos: Array  # in the link's frame
     rotation: Array
     geom: int  # its index in the robot's MuJoCo model
+    grip: float = 1.0  # scales its friction against the ground
 
 
 @dataclass(frozen=True)

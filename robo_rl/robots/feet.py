@@ -22,6 +22,16 @@ def posed(model: mujoco.MjModel, joint_pos: Array, data: mujoco.MjData | None = 
     return data
 
 
+def bounds(robot: Robot) -> tuple[Array, Array]:
+    """The lowest and highest corner of a box around the robot in its default pose; base frame."""
+    model, data = robot.model, posed(robot.model, robot.default_pos)
+    axes = data.geom_xmat.reshape(-1, 3, 3)
+    centres = data.geom_xpos + np.einsum("gij,gj->gi", axes, model.geom_aabb[:, :3])
+    reach = np.einsum("gij,gj->gi", np.abs(axes), model.geom_aabb[:, 3:])
+    corners = np.vstack([centres - reach, centres + reach, data.xipos[1:]])
+    return corners.min(0), corners.max(0)
+
+
 def _axes(data: mujoco.MjData, link: int) -> Array:
     return data.xmat[link + 1].reshape(3, 3)
 
@@ -44,7 +54,7 @@ def _placed(data: mujoco.MjData, shape: Shape, down: Array) -> tuple[Array, floa
     return centre, float(reach)
 
 
-def _chain(model: mujoco.MjModel, link: int) -> tuple[int, ...]:
+def chain_to(model: mujoco.MjModel, link: int) -> tuple[int, ...]:
     """The robot's joints between the base and a link, from the base outward."""
     chain, dof = [], model.body_dofadr[weld := model.body_weldid[link + 1]] + model.body_dofnum[weld] - 1
     while dof >= 6:
@@ -55,7 +65,7 @@ def _chain(model: mujoco.MjModel, link: int) -> tuple[int, ...]:
 
 def limb_ends(model: mujoco.MjModel, shapes: Sequence[Shape]) -> list[list[int]]:
     """For each limb of two joints or more, the shapes past its last joint."""
-    chains = [_chain(model, shape.link) for shape in shapes] if is_floating(model) else []
+    chains = [chain_to(model, shape.link) for shape in shapes] if is_floating(model) else []
     inner = {joint for chain in chains for joint in chain[:-1]}
     lasts = sorted({chain[-1] for chain in chains if len(chain) >= 2} - inner)
     return [[index for index, chain in enumerate(chains) if chain[-1:] == (last,)] for last in lasts]
@@ -70,7 +80,7 @@ def foot_at(
     furthest = max(reach for _, reach in placed.values())
     sole = tuple(index for index, (_, reach) in placed.items() if reach >= furthest - 0.01 * abs(furthest))
     first, centre = shapes[sole[0]], np.mean([placed[index][0] for index in sole], 0)
-    joints, radius = _chain(model, first.link), float(furthest - centre @ down)
+    joints, radius = chain_to(model, first.link), float(furthest - centre @ down)
 
     # The knee is the joint nearest the leg's middle. Offsets along its axis add nothing to the leg's reach.
     path = np.array([*data.xanchor[np.add(joints, 1)], centre])
@@ -98,13 +108,20 @@ def foot_centre(data: mujoco.MjData, foot: Foot) -> Array:
 def find_feet(model: mujoco.MjModel, shapes: Sequence[Shape], joint_pos: Array) -> tuple[Foot, ...]:
     """The lowest shapes at the ends of those limbs that reach down about equally far."""
     ends, data = limb_ends(model, shapes), posed(model, joint_pos)
-    depth = max((_placed(data, shape, np.array([0, 0, -1.0]))[1] for shape in shapes), default=0.0)
+    deepest = max((depth(data, shape) for shape in shapes), default=0.0)
     feet = [foot_at(model, data, shapes, end) for end in ends]
     # The base's origin can be anywhere, even at ground level, so the tolerance goes by the leg's length too.
     feet = [
-        foot for foot in feet if -foot.stance[2] > depth - 0.2 * max(min(depth, foot.leg_length), 0.3 * foot.leg_length)
+        foot
+        for foot in feet
+        if -foot.stance[2] > deepest - 0.2 * max(min(deepest, foot.leg_length), 0.3 * foot.leg_length)
     ]
     return tuple(feet) if len(feet) >= 2 else ()
+
+
+def depth(data: mujoco.MjData, shape: Shape) -> float:
+    """How far a shape reaches under the base's origin."""
+    return _placed(data, shape, np.array([0, 0, -1.0]))[1]
 
 
 def _own_joints(robot: Robot) -> list[list[int]]:
@@ -115,7 +132,7 @@ def _own_joints(robot: Robot) -> list[list[int]]:
 
 def leg_of(robot: Robot, link: int) -> int | None:
     """The index of the foot whose leg a link is part of."""
-    chain = set(_chain(robot.model, link))
+    chain = set(chain_to(robot.model, link))
     return next((index for index, own in enumerate(_own_joints(robot)) if chain.intersection(own)), None)
 
 
@@ -148,6 +165,6 @@ def stands(robot: Robot) -> bool:
     if ((weight < soles.min(0) - slack) | (weight > soles.max(0) + slack))[:2].any():
         return False
     shared = {joint for foot in robot.feet for joint in foot.joints}.difference(*_own_joints(robot))
-    trunk = [shape for shape in robot.shapes if shared.issuperset(_chain(robot.model, shape.link))]
-    belly = min((-_placed(data, shape, np.array([0, 0, -1.0]))[1] for shape in trunk), default=math.inf)
+    trunk = [shape for shape in robot.shapes if shared.issuperset(chain_to(robot.model, shape.link))]
+    belly = min((-depth(data, shape) for shape in trunk), default=math.inf)
     return bool(belly + robot.stand_height > CLEARANCE * (hips(robot)[:, 2].mean() + robot.stand_height))

@@ -20,6 +20,7 @@ from robo_rl.robots.multirotor_file import spec_from_settings
 from robo_rl.robots.overlaps import without_overlaps
 from robo_rl.robots.profile import SUFFIXES, Profile, parse_profile, path_from, without_format
 from robo_rl.robots.read import ReadOptions, read_spec
+from robo_rl.robots.wheels import find_wheels
 from robo_rl.robots.xml_tree import MAX_MEGABYTES
 from robo_rl.settings import read_yaml
 
@@ -97,7 +98,7 @@ def robot_from_text(
 
 
 def _walker(spec: mujoco.MjSpec, profile: Profile, warnings: list[str], keep_base: bool) -> Robot | None:
-    """URDF says neither whether the base moves nor which way is up. It moves if the robot then stands."""
+    """URDF says neither whether the base moves nor which way is up. It moves if the robot then stands or rolls."""
     choices, free = profile.choices, spec.copy()
     declared = parts.is_floating(spec.compile())
     if choices.floating is False or (spec.worldbody.first_body().joints and not declared):
@@ -124,7 +125,7 @@ def _walker(spec: mujoco.MjSpec, profile: Profile, warnings: list[str], keep_bas
     ups = [up for up in ups if up[1] not in (choices.forward or "")] or ups
     tries = (seen(choices.forward or ("+y" if up[1] == "x" else "+x"), up) for up in ups)
     first = next(tries)
-    robot = first if stands(first) else next(filter(stands, tries), None)
+    robot = first if stands(first) or find_wheels(first) else next(filter(stands, tries), None)
     if not (robot := robot or (first if declared or choices.floating or profile.feet else None)) or not robot.feet:
         return robot
     forward, up = robot.file_axes

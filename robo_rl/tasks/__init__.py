@@ -15,8 +15,12 @@ TASKS = {
     "reach": "an arm brings its tool to a point",
     "lift": "an arm grasps a cube and holds it up",
     "push": "an arm pushes a block to a place and a yaw",
+    "navigate": "a wheeled or walking robot reaches a goal among obstacles, by lidar",
+    "swarm": "multirotors that share one policy reach their goals among pillars and each other",
+    "dodge": "a multirotor flies along corridors by one camera, steering a fly policy",
 }
 ARM_TASKS = ("reach", "lift", "push")
+ROOM_TASKS = ("navigate", "swarm", "dodge")
 
 
 def task_class(name: str) -> "type[Task]":

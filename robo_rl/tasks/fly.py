@@ -124,7 +124,7 @@ class FlyController(Controller):
         command, state, rotation = inputs["command"], inputs["state"], self.rotation(inputs["base_quat"])
         shift, predicted, started, filtered = state[:, :3], state[:, 3:9], state[:, 9:10], state[:, 10:]
         error = command[:, :3] - inputs["base_pos"]
-        shift = (shift + at_most(error, TRIM_ERROR) * (self.dt * TRIM_RATE)).clamp(-TRIM_LIMIT, TRIM_LIMIT)
+        shift = (shift + self.trimmed(error) * (self.dt * TRIM_RATE)).clamp(-TRIM_LIMIT, TRIM_LIMIT)
 
         measured = join([inputs["base_lin_vel"], inputs["base_ang_vel"]])
         miss = (measured - predicted) * started
@@ -143,6 +143,10 @@ class FlyController(Controller):
             memory.append(inputs["base_ang_vel"][:, :2] + driven[:, 1:3] * self.lag)
         return observation, join(memory)
 
+    def trimmed(self, error: Tensor) -> Tensor:
+        """The part of the position error that shifts the aim."""
+        return at_most(error, TRIM_ERROR)
+
     def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         collective = action[:, :1].clamp(LEAST_COLLECTIVE, self.most_collective)
         turns = action[:, 1:]
@@ -160,6 +164,10 @@ class FlyController(Controller):
     def corrected(self, output: Tensor, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         thrust, state = super().corrected(output, action, memory)
         return between(thrust, *(self.hover * (1 + end * ACTION_SCALE) for end in (self.lowest, self.highest))), state
+
+
+def hover_speeds(robot: Robot) -> list[float]:
+    return [rotor_setpoint(np, rotor, thrust) for rotor, thrust in zip(robot.rotors, hover_thrust(robot), strict=True)]
 
 
 class Foresight(NamedTuple):
@@ -234,8 +242,7 @@ class Fly(Task):
         super().__init__(config, robot, rewards)
         # Along each axis the setpoint swings like a spring: acceleration = -stiffness * offset.
         self.offset, self.stiffness = self.zeros(3), self.zeros(3)
-        hover = zip(robot.rotors, hover_thrust(robot), strict=True)
-        self.hover_speed = self.command.new_tensor([rotor_setpoint(np, rotor, thrust) for rotor, thrust in hover])
+        self.hover_speed = self.command.new_tensor(hover_speeds(robot))
         self.foresight = Foresight.of(self.controller)
 
     def make_controller(self) -> FlyController:
@@ -284,9 +291,8 @@ class Fly(Task):
         ]
 
     def mirrors(self, symmetry: Symmetry) -> Mirrors:
-        rotors = symmetry.rotors
-        observed = sum([VECTOR] * 5, Mirror.of_signs()) + ROTATION + ROTATION + rotors + rotors
-        return Mirrors(observed + rotors + rotors + SCALAR + SCALAR, SCALAR + ROTATION)
+        observed, action = flight_mirror(symmetry)
+        return Mirrors(observed + symmetry.rotors + symmetry.rotors + SCALAR + SCALAR, action)
 
     def has_failed(self) -> Tensor:
         return squares(self.command[:, :3] - self.engine.base_pos) > LOST_BEYOND**2
@@ -301,26 +307,40 @@ class Fly(Task):
         return (acceleration + jerk * (seconds / 2)) * seconds
 
     def reward_terms(self) -> dict[str, Tensor]:
-        engine, controller = self.engine, self.controller
+        engine = self.engine
         # To the shifted aim, which has moved on while the physics did.
         error = self.command[:, :3] + self.command[:, 3:6] * self.dt + self.state[:, :3] - engine.base_pos
         distance = squares(error).sqrt()
         wanted = self.command[:, 3:6] + error.clamp(-ERROR_SEEN, ERROR_SEEN) * APPROACH_RATE
         if self.foresight.course:
             wanted = wanted - self._drift(self.foresight.course)
-        off_course = squares(wanted - engine.base_lin_vel).sqrt()
-        half_yaw = (self.command[:, 9] - engine.base_ang_vel[:, 2] * self.foresight.heading) / 2
-        yaw_error = engine.base_quat[:, 3] * half_yaw.cos() - engine.base_quat[:, 0] * half_yaw.sin()
-        asked = linear(self.action, controller.mix)
-        possible = between(asked, controller.lowest, controller.highest)
-        return {
-            "alive": torch.ones_like(distance),
-            "distance": distance,
-            "closeness": (distance * (-1 / 0.1)).exp(),
-            "off_course": off_course,
-            "on_course": (off_course * (-1 / 0.3)).exp(),
-            "heading": 2 * yaw_error.abs(),
-            "spin": squares(engine.base_ang_vel).sqrt(),
-            "action_rate": squares(self.action - self.last_action) / controller.action_size,
-            "saturation": squares(asked - possible) / controller.rotors,
-        }
+        yaw = self.command[:, 9] - engine.base_ang_vel[:, 2] * self.foresight.heading
+        return flight_terms(self, self.controller, distance, wanted, yaw)
+
+
+def flight_mirror(symmetry: Symmetry) -> Mirrors:
+    """Of `FlyController`'s observation and action."""
+    observed = sum([VECTOR] * 5, Mirror.of_signs()) + ROTATION + ROTATION + symmetry.rotors + symmetry.rotors
+    return Mirrors(observed, SCALAR + ROTATION)
+
+
+def flight_terms(
+    task: Task, controller: FlyController, distance: Tensor, wanted: Tensor, yaw: Tensor
+) -> dict[str, Tensor]:
+    """Those of `FlyRewards`, for a craft this far from its aim that should have this velocity and yaw."""
+    engine, half_yaw = task.engine, yaw / 2
+    off_course = squares(wanted - engine.base_lin_vel).sqrt()
+    yaw_error = engine.base_quat[:, 3] * half_yaw.cos() - engine.base_quat[:, 0] * half_yaw.sin()
+    asked = linear(task.action, controller.mix)
+    possible = between(asked, controller.lowest, controller.highest)
+    return {
+        "alive": torch.ones_like(distance),
+        "distance": distance,
+        "closeness": (distance * (-1 / 0.1)).exp(),
+        "off_course": off_course,
+        "on_course": (off_course * (-1 / 0.3)).exp(),
+        "heading": 2 * yaw_error.abs(),
+        "spin": squares(engine.base_ang_vel).sqrt(),
+        "action_rate": squares(task.action - task.last_action) / controller.action_size,
+        "saturation": squares(asked - possible) / controller.rotors,
+    }

@@ -13,14 +13,6 @@ def quat_from_turn(turn: Tensor) -> Tensor:
     return torch.cat([(angle / 2).cos(), turn * 0.5 * torch.sinc(angle / (2 * torch.pi))], -1)
 
 
-def heading(quat: Tensor) -> tuple[Tensor, Tensor]:
-    """The cosine and sine of the yaw of quaternions (N, 4)."""
-    w, x, y, z = quat.T
-    along, across = 0.5 - y * y - z * z, x * y + w * z
-    scale = (along * along + across * across + 1e-12).rsqrt()
-    return along * scale, across * scale
-
-
 class RotationMatrix(nn.Module):
     """Unit quaternions (N, 4) to matrices (N, 3, 3). Each entry is a quadratic form, so q and -q agree."""
 

@@ -27,6 +27,14 @@ from robo_rl.tasks.world import World
 DIVERGED = 1e6  # no sound state, observation or reward comes near this
 
 
+class Members(NamedTuple):
+    """Columns of an observation that hold a set of like things, which the networks read through attention."""
+
+    start: int
+    number: int
+    width: int  # of each
+
+
 class Controller(nn.Module, ABC):
     """All that stands between raw sensors and the network, and between the network and the motors.
 
@@ -37,10 +45,12 @@ class Controller(nn.Module, ABC):
     sensors: tuple[str, ...]  # the policy file's inputs, besides `command` and `state`
     output: str  # its output, besides `next_state`
     command: tuple[CommandField, ...]
+    command_out: tuple[CommandField, ...] = ()  # if its output is `command_out`
     state_size: int
     action_size: int
     action_limit = 8.0  # no useful action is larger
     scan_points: Array | None = None  # of its `height_scan`, if it takes one
+    members: Members | None = None
 
     @abstractmethod
     def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
@@ -101,6 +111,7 @@ class Task(Stateful, ABC):
 
     name: ClassVar[str]
     has_objects: ClassVar[bool] = False
+    has_eyes: ClassVar[bool] = False  # its policy finds its `scan` in a camera's image
     defaults: ClassVar[Config]  # its class has a `rewards` section, with a weight for each of `reward_terms`
     unstated: ClassVar[
         Mapping[str, Any]
@@ -181,6 +192,10 @@ class Task(Stateful, ABC):
         kind = engine_class(self.engine_name(config, robot, device))
         engine = kind(robot, self.num_envs, self.dt, config.physics_dt, device, self.make_terrain())
         return World(engine, config.randomize, config.seed, self.controller.scan_points)
+
+    def map_digest(self) -> str | None:
+        """Of what it read from a map's file, by which a resumed run knows that map."""
+        return None
 
     def sensor_notes(self) -> dict[str, Any]:
         """What the policy file's `sensors` says, beyond the mounting of the base's."""

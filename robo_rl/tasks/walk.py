@@ -3,6 +3,7 @@
 Lengths, times and forces are in the robot's own `units`, so the numbers here fit any size.
 """
 
+import hashlib
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robo_rl.physics.quats import heading
 from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import Array, Robot
 from robo_rl.robots.feet import posed
@@ -18,7 +20,7 @@ from robo_rl.robots.overlaps import free_travel
 from robo_rl.robots.symmetry import ROTATION, SCALAR, VECTOR, Mirror, Symmetry
 from robo_rl.tasks.grounds import PracticeGround, generated_ground
 from robo_rl.tasks.height_map import GENERATED, read_height_map
-from robo_rl.tasks.rotations import heading, quat_from_turn
+from robo_rl.tasks.rotations import quat_from_turn
 from robo_rl.tasks.task import Mirrors, Reward, Task
 from robo_rl.tasks.tensors import between, chosen, join, linear, squares
 from robo_rl.tasks.walk_config import DEFAULTS, UNSTATED, WalkConfig, require_walker, suited_settings, units
@@ -79,6 +81,10 @@ class Walk(Task):
     def make_terrain(self) -> Terrain | None:
         return self.ground.terrain if self.ground else None
 
+    def map_digest(self) -> str | None:
+        is_map = self.ground and self.config.terrain not in GENERATED
+        return hashlib.sha256(self.ground.terrain.heights.tobytes()).hexdigest() if self.ground and is_map else None
+
     def varied(self) -> tuple[str, ...]:
         return ("terrain_kind", "terrain_level") * (self.config.terrain in GENERATED) + (
             "friction",
@@ -105,7 +111,10 @@ class Walk(Task):
         """Straight lines, turns on the spot, standing and the range's very edges all come up often."""
         draw = self.world.uniform
         used = (draw((0, 1), n, 3) < 0.85) & (draw((0, 1), n, 1) < 1 - self.config.standing_share)
-        return draw((-1.1, 1.1), n, 3).clamp(-1, 1) * self.controller.limits * used
+        twist = draw((-1.1, 1.1), n, 3).clamp(-1, 1) * self.controller.limits * used
+        if not self.config.max_crouch:
+            return twist
+        return torch.cat([twist, draw((-1.7, 1.0), n, 1).clamp(-1, 0) * self.config.max_crouch], 1)
 
     def advance(self) -> None:
         self.world.push_scale.copy_(self._scratch["level"])
@@ -139,6 +148,8 @@ class Walk(Task):
             *[-1 if shifts == {0.5} else 1] * 2
         )  # the mirrored gait is half a stride on, or the same
         observed = joints + joints + joints + VECTOR + ROTATION + twist + clock + twist
+        if self.config.max_crouch:
+            observed += SCALAR
         if self.ground or self.config.height_scan:
             observed += SCAN_MIRROR
         return Mirrors(observed + VECTOR + twist + symmetry.feet + SCALAR, joints)
@@ -166,7 +177,11 @@ class Walk(Task):
         learned = engine.joint_pos
         if joints < learned.shape[1]:
             learned = learned.T[chosen(self.controller.joints, learned)].T
-        bent = (learned - self.controller.default_pos).square()
+        offsets, height_error = learned - self.controller.default_pos, footing.base - self.robot.stand_height
+        if self.config.max_crouch:
+            offsets = offsets - self.controller.of_learned(self.controller.folded(self.state))
+            height_error = height_error - self.controller.crouch(self.state)[:, 0]
+        bent = offsets.square()
         tolerated = self.config.speed_tolerance * speed
         terms = {
             "velocity": (squares(error[:, :2]) * (-1 / (0.22 * tolerated) ** 2)).exp(),
@@ -180,7 +195,7 @@ class Walk(Task):
             "bounce": (engine.body_lin_vel[:, 2] / speed).square(),
             "wobble": squares(engine.base_ang_vel[:, :2]) * time**2,
             "tilt": squares(engine.body_up[:, :2] - footing.lean),
-            "height": ((footing.base - self.robot.stand_height) / length).square(),
+            "height": (height_error / length).square(),
             "pose": bent.sum(1) / joints,
             "feet_close": (0.5 - apart).clamp(min=0).sum(1),
             "body_contact": engine.link_force.sign().sum(1),
@@ -201,6 +216,8 @@ class Walk(Task):
             terms["trunk_low"] = (0.6 - share).clamp(min=0).sum(1)
         if "stillness" in self.reward_weights:
             terms["stillness"] = squares(error[:, :2]).sqrt() * (squares(gait.command) == 0) / tolerated
+        if "crouch" in self.reward_weights:
+            terms["crouch"] = (height_error.abs() * (-1 / (0.06 * length))).exp()
         if "swerve" in self.reward_weights:
             terms["swerve"] = error[:, 2].abs() * time
         if self.last_gyro is not None:

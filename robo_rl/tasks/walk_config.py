@@ -39,6 +39,7 @@ class WalkRewards:
     )
     stillness: Annotated[float | None, Doc("speed of the base on a zero command")] = -3.0
     swerve: Annotated[float | None, Doc("error in the yaw rate, however large")] = None
+    crouch: Annotated[float | None, Doc("follow the commanded height, closely")] = None
     shake: Annotated[float | None, Doc("change of the base's angular velocity in one tick")] = -1.0
 
 
@@ -47,6 +48,7 @@ class WalkConfig(Config):
     max_forward: Annotated[float, Doc("largest command forward and back, m/s", 0.01)] = 1.0
     max_sideways: Annotated[float, Doc("largest command sideways, m/s", 0.01)] = 0.5
     max_yaw_rate: Annotated[float, Doc("largest turn command, rad/s", 0.01)] = 1.0
+    max_crouch: Annotated[float, Doc("adds the command 'height', down to this far under standing, m", 0, 10)] = 0.0
     command_interval: Annotated[float, Doc("mean time between new commands, s", 0.01)] = 3.0
     standing_share: Annotated[float, Doc("of the commands that are zero", 0, 1)] = 0.08
     gait_hz: Annotated[float | None, Doc("strides per second; null to suit the robot's height", 0.1, 20)] = None
@@ -280,7 +282,10 @@ def suited_settings(robot: Robot, config: WalkConfig) -> dict[str, Any]:
         settings |= {"max_slope": 1.3 * climbable_slope(robot), "foot_lift": round(settings["foot_lift"] * lift, 3)}
     elif biped:
         settings |= {"curriculum": "uniform"}  # with the other, the G1 is less sure to stand still
-    return settings | (TWO_LEGS if biped else {})
+    settings |= TWO_LEGS if biped else {}
+    if config.max_crouch:
+        settings |= {"rewards.crouch": 1.0, "ppo.iterations": max(settings.get("ppo.iterations", 0), 450)}
+    return settings
 
 
 def climbable_step(robot: Robot, sees: bool) -> float:

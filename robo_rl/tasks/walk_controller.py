@@ -23,6 +23,7 @@ from robo_rl.tasks.walk_config import WalkConfig, alternating_phases, natural_ga
 
 STANDS_BELOW = 0.02  # the sum of the command's magnitudes
 RAMP_TIME = 0.3  # s from zero to the largest command
+CROUCH_TIME, DEEPEST_CROUCH = 0.6, 0.4  # s from standing to the lowest height; and that, of the standing height
 DRIFT_TIME = 0.5  # s over which drift is remembered
 SWAY_TIME = 0.15  # s over which a standing robot's speed is averaged
 SETTLING_STRIDES = 0.3  # after the last step, in which sway is ignored
@@ -54,7 +55,8 @@ class GaitState(NamedTuple):
 class WalkController(Controller):
     """The network sees and moves the `learned` joints only.
 
-    The state is the last action, then what `_sway` carries if the robot catches itself, then the `GaitState`.
+    The state is the last action, then the ramped height if it can crouch, then what `_sway` carries if the robot
+    catches itself, then the `GaitState`.
     """
 
     output = "joint_target"
@@ -67,6 +69,7 @@ class WalkController(Controller):
     odometry: Tensor
     standing_odometry: Tensor
     guide: Tensor
+    folding: Tensor
 
     def __init__(self, config: WalkConfig, robot: Robot) -> None:
         super().__init__()
@@ -79,6 +82,9 @@ class WalkController(Controller):
         self.learned = [robot.driven.index(joint) for joint in self.joints]
         self.holds_some = len(self.learned) < len(robot.driven)
         self.action_size, self.state_size = len(self.learned), len(self.learned) + (10 if config.catch_speed else 8)
+        self.max_crouch = config.max_crouch
+        if self.max_crouch:
+            self._add_crouch(robot)
         self.stopping_strides = config.stopping_half_strides / 2
         self.catch_speed, self.smoothing = config.catch_speed, config.smoothing
         self.dt, self.action_scale, self.height = 1 / config.control_hz, config.action_scale, robot.stand_height
@@ -105,25 +111,50 @@ class WalkController(Controller):
             sweep = sweeps(robot).swapaxes(0, 1) * (-config.guided_stride / (4 * self.gait_hz))
             self.constant("guide", np.vstack([lift, *sweep])[:, robot.driven])
 
+    def _add_crouch(self, robot: Robot) -> None:
+        if self.max_crouch > (deepest := DEEPEST_CROUCH * robot.stand_height):
+            raise InputError(f"max_crouch is {self.max_crouch:g} m. For this robot, give at most {deepest:.2g}")
+        self.command, self.state_size = (
+            (*self.command, CommandField("height", -self.max_crouch, 0.0)),
+            self.state_size + 1,
+        )
+        half, whole = (lifts(robot, share * self.max_crouch).sum(0)[robot.driven] for share in (0.5, 1.0))
+        self.constant("folding", np.array([4 * half - whole, 2 * whole - 4 * half]))  # a parabola through both
+
+    def crouch(self, state: Tensor) -> Tensor:
+        """(N, 1): the commanded height after its ramp, as an offset from standing."""
+        return state[:, self.action_size : self.action_size + 1]
+
+    def folded(self, state: Tensor) -> Tensor:
+        """The change of the driven joints that lowers the body by `crouch`."""
+        share = self.crouch(state) * (-1 / self.max_crouch)
+        return linear(join([share, share * share]), self.folding)
+
     def gait(self, state: Tensor) -> GaitState:
         return GaitState(state[:, -8:-7], state[:, -7:-6], state[:, -6:-3], state[:, -3:])
 
-    def _of_learned(self, values: Tensor) -> Tensor:
+    def of_learned(self, values: Tensor) -> Tensor:
         return values.T[chosen(self.learned, values)].T if self.holds_some else values
 
     def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         last_action, gyro = inputs["state"][:, : self.action_size], inputs["base_ang_vel"]
-        joint_pos, joint_vel = self._of_learned(inputs["joint_pos"]), self._of_learned(inputs["joint_vel"])
+        joint_pos, joint_vel = self.of_learned(inputs["joint_pos"]), self.of_learned(inputs["joint_vel"])
         phase, strides_left, command, drift = self.gait(inputs["state"])
         up = self.rotation(inputs["base_quat"])[:, 2]
         # A sudden reversal would throw the feet into each other, so commands take effect on a ramp.
-        asked = between(_nan_to_zero(inputs["command"]), -self.limits, self.limits)
+        given = _nan_to_zero(inputs["command"])
+        asked = between(given[:, :3] if self.max_crouch else given, -self.limits, self.limits)
         ramp = self.limits * (self.dt / RAMP_TIME)
         command = command + between(asked - command, -ramp, ramp)
         # Stopping dead would topple it. So the gait runs on, to a moment with all feet down.
         commanded = asked.abs().sum(1, keepdim=True) > STANDS_BELOW
         to_finish = self.stopping_strides + 0.5 * (phase >= 0.5).float() - phase
-        carried = [last_action]
+        carried, height = [last_action], []
+        if self.max_crouch:
+            before, most = self.crouch(inputs["state"]), self.max_crouch * self.dt / CROUCH_TIME
+            height = [before + (given[:, 3:].clamp(-self.max_crouch, 0.0) - before).clamp(-most, most)]
+            joint_pos = joint_pos - self.of_learned(self.folded(inputs["state"]))
+            carried += height
         if self.catch_speed:
             settled = strides_left < -SETTLING_STRIDES
             sway, anchor = self._sway(inputs["state"][:, -10:-8], joint_pos, gyro, settled)
@@ -141,7 +172,7 @@ class WalkController(Controller):
         by_foot = linear(join([gyro, joint_vel]), self.odometry).reshape(-1, 2, len(self.foot_phases))
         twist = join([(by_foot * planted[:, None]).sum(2), gyro[:, 2:]])
         drift = (drift * (1 - self.dt / DRIFT_TIME) + (twist - command) * self.dt).clamp(-0.3, 0.3)
-        observed = [joint_pos - self.default_pos, joint_vel, last_action, up, gyro, command, clock, drift]
+        observed = [joint_pos - self.default_pos, joint_vel, last_action, up, gyro, command, clock, drift, *height]
         if self.scan_points is not None:
             observed.append(self.relief(inputs["height_scan"]))
         phase = phase + self.gait_hz * self.dt
@@ -167,15 +198,16 @@ class WalkController(Controller):
         return self._unlearned_target(memory) + offsets, join([action, memory[:, self.action_size :]])
 
     def _unlearned_target(self, memory: Tensor) -> Tensor:
+        rest = self.rest_target + self.folded(memory) if self.max_crouch else self.rest_target
         if not self.is_guided:
-            return self.rest_target
+            return rest
         phase, strides_left, command, _ = self.gait(memory)
         angle = phase * (2 * math.pi) + self.foot_phases
         reach = angle.cos()
         parts = [angle.sin().clamp(min=0), *(reach * command[:, axis : axis + 1] for axis in range(3))]
-        return self.rest_target + linear(join(parts), self.guide) * (strides_left > 0)
+        return rest + linear(join(parts), self.guide) * (strides_left > 0)
 
     def action_for(self, output: Tensor, memory: Tensor) -> Tensor:
-        smoothed = self._of_learned(output - self._unlearned_target(memory)) / self.action_scale
+        smoothed = self.of_learned(output - self._unlearned_target(memory)) / self.action_scale
         # Undoing the smoothing in full would make the actions ring.
         return smoothed + (smoothed - memory[:, : self.action_size]) * self.smoothing

@@ -13,8 +13,9 @@ from torch import Tensor
 from robo_rl.config import Randomization
 from robo_rl.errors import InputError
 from robo_rl.physics.engine import Engine
+from robo_rl.physics.quats import heading
 from robo_rl.settings import Range
-from robo_rl.tasks.rotations import RotationMatrix, heading, quat_from_turn, quat_product
+from robo_rl.tasks.rotations import RotationMatrix, quat_from_turn, quat_product
 from robo_rl.tasks.stateful import Stateful
 from robo_rl.tasks.tensors import chosen, columns
 
@@ -116,7 +117,7 @@ class World(Stateful):
         """Draws new parameters, always from the nominal ones. Set the environments' state and control first."""
         self._draw_body(ids)
         self._draw_motors(ids)
-        self._draw_signals(ids)
+        self.draw_signals(ids)
         self.engine.refresh()
 
     def _draw_body(self, ids: Tensor) -> None:
@@ -158,7 +159,7 @@ class World(Stateful):
             "joint_pos": ("encoder_offset", ranges.encoder_offset),
         }
 
-    def _draw_signals(self, ids: Tensor) -> None:
+    def draw_signals(self, ids: Tensor) -> None:
         engine, ranges, n = self.engine, self.ranges, len(ids)
         for sensor, (_, bounds) in self._biases().items():
             rows = engine.rows[sensor]

@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from robo_rl.physics.rendering import Renderer
 from robo_rl.robots.description import Array, Robot, Rotor
-from robo_rl.robots.feet import posed
-from robo_rl.viewer.stage import INK, bounds, drawable, lay_ground, light
+from robo_rl.robots.feet import bounds, posed
+from robo_rl.viewer.stage import INK, drawable, lay_ground, light
 
 WIDTH, HEIGHT, LEGEND, LINE = 560, 460, 400, 26
 FIELD_OF_VIEW = 18.0  # degrees: narrow, so that lengths can be compared

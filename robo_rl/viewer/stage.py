@@ -5,8 +5,7 @@ import numpy as np
 
 from robo_rl.physics.mujoco_ground import add_ground
 from robo_rl.physics.terrain import Terrain
-from robo_rl.robots.description import Array, Robot
-from robo_rl.robots.feet import posed
+from robo_rl.robots.description import Robot
 from robo_rl.robots.mjcf import self_contained
 
 INK = (25, 30, 40)
@@ -21,16 +20,6 @@ def drawable(robot: Robot) -> mujoco.MjSpec:
                 stick = body.add_geom(type=mujoco.mjtGeom.mjGEOM_CAPSULE, fromto=[0, 0, 0, *child.pos], density=0)
                 stick.size[0], stick.contype, stick.conaffinity = 0.02 * robot.size, 0, 0
     return spec
-
-
-def bounds(robot: Robot) -> tuple[Array, Array]:
-    """The lowest and highest corner of a box around the robot in its default pose; base frame."""
-    model, data = robot.model, posed(robot.model, robot.default_pos)
-    axes = data.geom_xmat.reshape(-1, 3, 3)
-    centres = data.geom_xpos + np.einsum("gij,gj->gi", axes, model.geom_aabb[:, :3])
-    reach = np.einsum("gij,gj->gi", np.abs(axes), model.geom_aabb[:, 3:])
-    corners = np.vstack([centres - reach, centres + reach, data.xipos[1:]])
-    return corners.min(0), corners.max(0)
 
 
 def light(spec: mujoco.MjSpec, size: float) -> None:

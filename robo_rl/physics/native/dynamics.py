@@ -135,7 +135,8 @@ class Dynamics:
         """A PD drive's torque, and its damping while it is not saturated."""
         joint, fields = self.robot.joints[index], self.fields
         velocity, kd, strength = fields["joint_vel"][index], fields["kd"][index], fields["motor_strength"][index]
-        wanted = fields["kp"][index] * (target - fields["joint_pos"][index]) - kd * velocity
+        pull = kd * target if joint.takes_speed else fields["kp"][index] * (target - fields["joint_pos"][index])
+        wanted = pull - kd * velocity
         torque = clip(wanted, *actuators.torque_range(trace, joint.torque_limit, joint.velocity_limit, velocity))
         return torque * strength, where(abs(wanted - torque) > 0.0, 0.0, kd * strength)
 
@@ -165,8 +166,10 @@ class Dynamics:
             return inertia, bias
         ground = replace(self.ground, rolling=0.0) if robot.feet else self.ground
         touches, touching = contacts.clearance(shapes, self.links, frame, self.terrain) < 0.0, (inertia, bias)
-        for point in self._points(shapes):
-            touching = contacts.with_contact(*touching, point, frame, ground, self.dt)
+        for shape in shapes:
+            under = replace(ground, friction=ground.friction * shape.grip)
+            for point in self._points([shape]):
+                touching = contacts.with_contact(*touching, point, frame, under, self.dt)
         choose = np.frompyfunc(lambda fallen, upright: rarely(touches, fallen, upright), 2, 1)
         return choose(touching[0], inertia), choose(touching[1], bias)
 

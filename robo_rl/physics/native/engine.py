@@ -1,6 +1,7 @@
 """The native engine behind the common interface."""
 
 import json
+from collections.abc import Callable
 
 import torch
 
@@ -17,6 +18,10 @@ from robo_rl.robots.description import Robot
 PHYSICS_DT = 0.005
 # The GPU's kernel is tried against the CPU's. Rounding may tip a contact on or off, so a few robots may differ.
 TRIED_ROBOTS, TRIED_STEPS, TOLERANCE, MAY_DIFFER = 80, 4, 1e-3, 0.05
+
+
+def kernel_on(device: torch.device, identity: str, make_program: Callable[[], Program]) -> CpuKernel | CudaKernel:
+    return CudaKernel(identity, make_program, device) if device.type == "cuda" else CpuKernel(identity, make_program)
 
 
 class NativeEngine(Engine):
@@ -44,12 +49,9 @@ class NativeEngine(Engine):
             [parts, robot.floating, robot.contact_stiffness, self.physics_dt, grid],
             default=lambda array: array.tolist(),
         )
-        self.kernel: CpuKernel | CudaKernel
+        self.kernel = kernel_on(self.device, identity, self.program)
         if self.device.type == "cuda":
-            self.kernel = CudaKernel(identity, self.program, self.device)
             self._require_agreement(NativeEngine(robot, TRIED_ROBOTS, self.physics_dt, self.physics_dt, "cpu", terrain))
-        else:
-            self.kernel = CpuKernel(identity, self.program)
 
     def program(self) -> Program:
         return trace_robot(self.robot, self.physics_dt, self.rows, self.terrain)

@@ -74,8 +74,8 @@ class TableWorld(World):
             engine.object_density[ids] = draw(ranges.object_density, n) * DENSITY
             engine.object_pos[ids, 2] = engine.object_size[ids, 2] / 2
 
-    def _draw_signals(self, ids: Tensor) -> None:
-        super()._draw_signals(ids)
+    def draw_signals(self, ids: Tensor) -> None:
+        super().draw_signals(ids)
         engine, ranges, draw, n = self.engine, self.ranges, self.uniform, len(ids)
         if not (self._per_radian == 1).all():  # a slider's errors are given as if in radians
             self.bias[ids[:, None], engine.rows["joint_pos"].start + ids.new_tensor(self.robot.driven)] *= (

@@ -1,0 +1,89 @@
+"""A grid planner, whose waypoints feed a `navigate` policy."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from robo_rl.errors import InputError
+from robo_rl.maps.floor import Floor
+from robo_rl.maps.outline import Outline
+from robo_rl.maps.ros_map import Map
+from robo_rl.maps.solids import Array, distances, fields
+
+LOOK_AHEAD = 0.7  # m along the route, for a robot of scale 1
+SPARE_WIDTH = 1.15  # a passage must be this much wider than the robot
+SPARE_HEIGHT, BOB = 0.02, 0.05  # m over its back: the least, and what it ducks for if it can
+DUCKS_WITHIN = 0.7  # m between the robot and an overhang
+MAX_POINTS = 1_000_000  # of the grid that is searched
+
+
+class Planner:
+    def __init__(self, chart: Map, outline: Outline, crouch: float = 0.0) -> None:
+        """The robot can lower itself by `crouch`."""
+        self.chart, self.outline, self.crouch = chart, outline, crouch
+        self.height = outline.base_height + outline.top
+        self.radius = SPARE_WIDTH * outline.side
+        floor = chart.floor(self.height - crouch + SPARE_HEIGHT)
+        rows, columns = (np.flatnonzero((floor.clearance > 0).any(axis)) for axis in (1, 0))
+        if not len(rows):
+            raise InputError("all of the map is under overhangs that are too low for the robot. Check their clearance")
+        free = floor.clearance[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        skip = math.ceil(math.sqrt(free.size / MAX_POINTS))
+        if skip * floor.cell > 1.4 * self.radius and skip > 1:  # a step could then cross a thin wall
+            raise InputError("the map is too large to plan on for a robot of this size. Crop it")
+        origin = floor.origin + np.array([rows[0], columns[0]]) * floor.cell
+        self.floor = Floor(free[::skip, ::skip], skip * floor.cell, origin)
+
+    def route(self, start: ArrayLike, goal: ArrayLike) -> "Route":
+        """Both are an x and a y in the map's frame. Raises InputError if there is no way."""
+        first, last = self._near(start, "robot", 2 * self.outline.reach), self._near(goal, "goal", 0.0)
+        costs, onward = self.floor.ways_to(last, self.radius, 2 * self.outline.reach, math.inf)
+        if costs[0, first] == math.inf:
+            raise InputError(
+                f"the map has no way to the goal at {_shown(goal)} that is {2 * self.radius:.2g} m wide and "
+                f"{self.height - self.crouch + SPARE_HEIGHT:.2g} m high. Choose another goal"
+            )
+        steps = [first]
+        while steps[-1] != last:
+            steps.append(int(onward[0, steps[-1]]))
+        return Route(self, np.vstack([self.floor.point(steps[:-1] or steps), np.asarray(goal, float)]))
+
+    def _near(self, point: ArrayLike, name: str, slack: float) -> int:
+        """The nearest grid point at which the robot fits."""
+        fits = np.flatnonzero(self.floor.clearance > self.radius)
+        gaps = np.linalg.norm(self.floor.point(fits) - np.asarray(point), axis=1)
+        if not gaps.min(initial=math.inf) <= slack + self.floor.cell:
+            where = "off the map's free space" if self.floor.index(point) is None else "in or against an obstacle"
+            fix = "Choose another goal" if name == "goal" else "Check the map, and the robot's localization"
+            raise InputError(f"the {name} at {_shown(point)} is {where}. {fix}")
+        return int(fits[gaps.argmin()])
+
+    def ducking(self, position: Array) -> float:
+        """The `height` command there."""
+        overhangs = self.chart.overhangs
+        near = distances(overhangs, position[None])[:, 0] < self.outline.reach + DUCKS_WITHIN
+        return max(min(fields(overhangs).low[near].min(initial=math.inf) - BOB - self.height, 0.0), -self.crouch)
+
+
+class Route:
+    def __init__(self, planner: Planner, points: Array) -> None:
+        self.planner, self.points = planner, points
+        self.along = np.r_[0, np.linalg.norm(np.diff(points, axis=0), axis=1).cumsum()]
+        self._passed = 0
+
+    @property
+    def remaining(self) -> float:
+        return float(self.along[-1] - self.along[self._passed])
+
+    def command(self, position: Array) -> dict[str, float]:
+        """For a robot at this x and y. What it has passed of the route stays passed."""
+        ahead = LOOK_AHEAD * self.planner.outline.scale
+        window = self.points[self._passed : self.along.searchsorted(self.along[self._passed] + ahead) + 1]
+        self._passed += int(np.linalg.norm(window - position, axis=1).argmin())
+        x, y = (np.interp(self.along[self._passed] + ahead, self.along, axis) for axis in self.points.T)
+        return {"x": float(x), "y": float(y), "height": self.planner.ducking(position)}
+
+
+def _shown(point: ArrayLike) -> str:
+    return "({:.4g}, {:.4g})".format(*np.asarray(point, float))

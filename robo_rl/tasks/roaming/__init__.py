@@ -1,0 +1,1 @@
+"""What the tasks among obstacles share: their worlds, a policy under the policy, and the way to a goal."""
