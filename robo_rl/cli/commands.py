@@ -21,7 +21,7 @@ def check(options: argparse.Namespace) -> int:
     with share_bar("checking") as on_progress:
         plain = ("engine", "seed", "trials", "report", "mcu", "threshold", "requirements", "full", "harden")
         trial_settings = {name: getattr(options, name) for name in plain}
-        trial_settings |= flags.ground(options) | flags.reading(options)
+        trial_settings |= flags.ground(options) | flags.surroundings(options) | flags.reading(options)
         trial_settings["waive"] = [name.strip() for text in options.waive for name in text.split(",")]
         pairs = (text.partition("=") for text in options.randomize)
         trial_settings["randomize"] = {name: values.split(",") for name, _, values in pairs}
@@ -49,6 +49,7 @@ def play(options: argparse.Namespace) -> int:
         on_ready=lambda url: show(f"Open {url} in a browser. Ctrl-C ends it."),
         **settings,
         **flags.ground(options),
+        **flags.surroundings(options),
         **flags.reading(options),
     )
     if options.video:

@@ -18,6 +18,12 @@ GROUND = {  # the defaults differ from training's, so the help does too
     "map_cell": "distance between a height map's points, m (default: as in training)",
     "map_height": "of white in a height map that is an image, m (default: as in training)",
 }
+SURROUNDINGS = {
+    "inner": (str, "POLICY", "the one that this policy commands (default: the shipped one that it trained with)"),
+    "map": (str, "FILE", "a ROS map's YAML file, across which a planner leads 'navigate' (default: generated ones)"),
+    "moving": (int, "N", "obstacles that pace to and fro in each generated room (default: 0)"),
+    "crowd": (int, "N", "craft that fly together in a swarm (default: 8)"),
+}
 
 
 def flag(name: str) -> str:
@@ -71,6 +77,16 @@ def add_ground(parser: argparse.ArgumentParser) -> None:
     for name, text in GROUND.items():
         kind, metavar = (str, "KIND|FILE") if name == "terrain" else (float, "X")
         group.add_argument(flag(name), type=kind, metavar=metavar, help=text)
+
+
+def add_surroundings(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("among obstacles")
+    for name, (kind, metavar, text) in SURROUNDINGS.items():
+        group.add_argument(flag(name), type=kind, metavar=metavar, help=text)
+
+
+def surroundings(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in SURROUNDINGS}
 
 
 def ground(options: argparse.Namespace) -> dict[str, Any]:

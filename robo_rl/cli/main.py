@@ -54,6 +54,7 @@ def build_parser(arguments: Sequence[str]) -> Parser:
         sub.add_argument("--robot", metavar="NAME|FILE", help=f"{ROBOT_HELP} (default: the model in the policy file)")
         sub.add_argument("--engine", default="mujoco", metavar="NAME", help=f"{', '.join(ENGINES)} (default: mujoco)")
         flags.add_ground(sub)
+        flags.add_surroundings(sub)
         flags.add_reading(sub)
     check.add_argument("--report", metavar="FILE", help="also write the result to this .json or .html file")
     check.add_argument(
@@ -72,7 +73,7 @@ def build_parser(arguments: Sequence[str]) -> Parser:
         "--trials",
         type=int,
         metavar="N",
-        help="per scenario (default: 50 for walk, 100 on terrain, 500 for fly, 200 for an arm)",
+        help="per scenario (default: 50 for walk, 100 on terrain, 500 for fly, 200 for an arm, 100 to 512 among obstacles)",
     )
     check.add_argument(
         "--randomize",

@@ -25,6 +25,7 @@ def add_deploy_arguments(parser: argparse.ArgumentParser, arguments: Sequence[st
     add = parser.add_argument
     add("--driver", required=True, metavar="NAME", help="sim, unitree, feetech, ros, or another from 'robo-rl list'")
     add("--inner", metavar="POLICY", help="a policy that takes this one's command_out, and drives the robot")
+    add("--map", metavar="FILE", help="a ROS map's YAML file, across which a planner leads a 'navigate' policy")
     add("--arm", action="store_true", help="move real hardware without waiting for a key: ramp, hold, then run")
     add("--input", metavar="KIND", help="keyboard, gamepad, remote or none (default: the keyboard, in a terminal)")
     add("--gamepad", metavar="DEVICE", help="the one that steers (default: /dev/input/js0, with --input gamepad)")
@@ -92,7 +93,7 @@ def _report(outcome: "Outcome", as_json: bool) -> None:
 
 
 def deploy(options: argparse.Namespace) -> int:
-    plain = ("inner", "arm", "input", "gamepad", "seconds", "dry_run", "bring_up", "record", "cpu")
+    plain = ("inner", "map", "arm", "input", "gamepad", "seconds", "dry_run", "bring_up", "record", "cpu")
     outcome = robo_rl.deploy(
         options.policy,
         options.driver,

@@ -35,6 +35,7 @@ class Outcome:
     seconds: float  # for which the policy ran
     interrupted: bool
     findings: list[Finding]  # of a bring-up
+    goal: str = ""  # how it stood with the goal of a policy that avoids obstacles
 
 
 def deploy(
@@ -86,7 +87,10 @@ def deploy(
         if bring_up:
             run.prepare_bring_up(asks=has_keyboard)
         elif deployment.commands.missing:
-            raise InputError(f"the policy needs a goal. Give it as --command {deployment.commands.missing[0]}=...")
+            hints = "".join(f" ({note})" for note in deployment.notes if "goal" in note)
+            raise InputError(
+                f"the policy needs a goal. Give it as --command {deployment.commands.missing[0]}=...{hints}"
+            )
         interrupted = False
         try:
             run.until_it_ends(seconds or math.inf, watch)
@@ -95,7 +99,8 @@ def deploy(
     findings = run.bring_up.findings if run.bring_up else []
     if run.bring_up and not run.bring_up.finished:
         findings.append(Finding("bring-up", False, "it was not finished"))
-    return Outcome(deployment.status, deployment.recording, run.seconds, interrupted, findings)
+    goal = deployment.journey.news if deployment.journey else ""
+    return Outcome(deployment.status, deployment.recording, run.seconds, interrupted, findings, goal)
 
 
 def _in_terminal() -> bool:
@@ -161,6 +166,7 @@ class _Run:
     def until_it_ends(self, seconds: float, watch: Callable[[Deployment], None]) -> None:
         deployment, shown, since, last, watched = self.deployment, "", 0.0, time.monotonic(), 0.0
         self._greet()
+        news = ""
         while (mode := deployment.status.mode) != "safe":
             now = time.monotonic()
             if mode != shown:
@@ -171,6 +177,8 @@ class _Run:
                 watched = self.seconds + 1
                 self._watch(watch)
             asked = self._poll_pilots()
+            if deployment.journey and news != (news := deployment.journey.news):
+                self.say(f"goal: {news}")
             self.automatic &= "hold" not in asked
             self._ending |= "end" in asked or self.seconds >= seconds or bool(self.bring_up and self.bring_up.finished)
             if self._ending and (mode != "run" or self.bring_up):

@@ -19,15 +19,18 @@ from robo_rl.control import links, recorder
 from robo_rl.control.commands import Commands
 from robo_rl.control.fit import Limits, unchecked
 from robo_rl.control.frame import ERRORS, GAPS, LATENCY, MISSED, MODE, STARTS, TICKS, TIME, Frame, Mode
+from robo_rl.control.guard import Guard, avoids_obstacles
+from robo_rl.control.journey import Journey
 from robo_rl.control.realtime import POLICY_PRIORITY, Collector, hasten
 from robo_rl.control.runner import Cascade, Runner, terms_of
 from robo_rl.control.safety import Safety
 from robo_rl.control.sight import Sight, SightOptions
 from robo_rl.control.watchdog_link import EXIT_TIMEOUT, REQUEST_TIMEOUT, WatchdogLink
 from robo_rl.drivers import driver_class
-from robo_rl.drivers.driver import Hardware
+from robo_rl.drivers.driver import Hardware, Reading
 from robo_rl.errors import InputError, first_line
 from robo_rl.files import PathLike
+from robo_rl.maps.outline import Lidar
 from robo_rl.policy.metadata import OBJECT_POSE
 from robo_rl.policy.runtime import Policy, load_policy
 from robo_rl.settings import flattened, take_section, updated
@@ -59,6 +62,7 @@ class Deployment:
 
     `settings` are the driver's options, and the supervisor's as `safety={...}`. A refused step raises `InputError`.
     Cameras are `sight={...}`. If `unfed`, the policy only describes the robot, and cannot be started.
+    A policy that avoids obstacles has a `journey`, which leads it across a ROS `map` if one is given.
     Use it in a `with` block: leaving that makes the robot safe.
     """
 
@@ -74,6 +78,7 @@ class Deployment:
         cpu: int | None = None,
         on_change: Callable[[Status], None] = lambda status: None,
         unfed: bool = False,
+        map: PathLike | None = None,
         **settings: Any,
     ) -> None:
         if sys.platform != "linux":
@@ -85,15 +90,21 @@ class Deployment:
         self.safety, cameras = updated(Safety(), take_section(options, "safety")), take_section(options, "sight")
         self.real, self.recording = kind.real and not dry_run, recorder.new_path(record)
         self.commands = Commands(self.policy.metadata.command, self.safety.command_timeout)
+        if map is not None and hasattr(kind.Options(), "obstacles"):  # a simulator's are the map's, unless it is told
+            options.setdefault("obstacles", str(map))
         setup: links.Message = {"driver": driver, "options": asdict(updated(kind.Options(), options))}
         setup |= {"dry_run": dry_run, "safety": asdict(self.safety), "realtime": realtime, "cpu": cpu}
         self._on_change, self._resting, self._run_options = on_change, False, RunOptions()
         with ExitStack() as undo:
-            self.sight = undo.enter_context(closing(Sight(updated(SightOptions(), cameras), self.policy.metadata)))
+            self.journey = self._journey_across(map)
+            undo.callback(self.journey.close if self.journey else lambda: None)
+            sight, self._newest = updated(SightOptions(), cameras), b""
+            own = None if sight.wrist or unfed else kind.camera(self.policy.metadata, self._reading)
+            self.sight = undo.enter_context(closing(Sight(sight, self.policy.metadata, own)))
             self._own = ("image", *OBJECT_POSE) if unfed else self.sight.inputs
             self.terms = terms_of(self.policy, self._inner, self._own)
             described = {"terms": asdict(self.terms), "robot_model": self.robot_model}
-            self._log, log_end = map(undo.enter_context, links.pair())
+            self._log, log_end = (undo.enter_context(end) for end in links.pair())
             self._link = link = WatchdogLink(setup | described, self._log)
             undo.enter_context(link.ticks)
             undo.callback(link.close)
@@ -111,6 +122,21 @@ class Deployment:
         self._thread = threading.Thread(target=self._serve, args=(realtime, cpu), name="robo-rl control", daemon=True)
         self._thread.start()
         link.listen(self._changed, (lambda: self.snapshot().values.tolist()) if self.real else None)
+
+    def _journey_across(self, map: PathLike | None) -> Journey | None:
+        metadata, inputs = self.policy.metadata, self.policy.inputs
+        on_floor = {*self.commands.names} - {"height"} == {*"xy"} and {"scan", "base_pos"} <= {*inputs}
+        if not (on_floor and avoids_obstacles(metadata.sensors)):
+            if map is not None:
+                raise InputError(
+                    f"a map is for a 'navigate' policy, and this one is for '{metadata.task}'. Leave it out"
+                )
+            return None
+        outline = Lidar.stated(metadata.sensors["scan"], math.prod(inputs["scan"])).outline
+        return Journey(outline, metadata.crouch, self.safety.patience, map)
+
+    def _reading(self) -> Reading | None:
+        return self.snapshot().reading if self._newest else None
 
     def __enter__(self) -> Self:
         return self
@@ -135,8 +161,16 @@ class Deployment:
         return self.frame.filled(self._newest)
 
     def set_command(self, **values: float) -> None:
-        """By the policy's field names. Repeat it within `safety.command_timeout`, or its velocities go to zero."""
-        self.commands.set(values, time.monotonic())
+        """By the policy's field names. Repeat it within `safety.command_timeout`, or its velocities go to zero.
+
+        A goal to which the map has no way is refused, and the robot then stays where it is.
+        """
+        self.commands.set(values, now := time.monotonic())
+        if self.journey and {*"xy"} & {*values} and not self.commands.missing:
+            while not self.snapshot().head[TIME] and time.monotonic() < now + REQUEST_TIMEOUT:
+                time.sleep(0.005)  # for the first reading
+            goal = dict(zip(self.commands.names, self.commands.at(now).tolist(), strict=True))
+            self.journey.aim(self.snapshot().reading.base_pos, goal["x"], goal["y"])
 
     def arm(self, in_place: bool = False) -> None:
         """Takes the motors over, and begins the ramp to the default pose. With `in_place` it holds the measured one."""
@@ -144,7 +178,7 @@ class Deployment:
 
     def start(self, *, needs_object: bool = True) -> None:
         """From hold, with the policy's memory cleared. Without `needs_object`, its markers may be hidden."""
-        if missing := self.commands.missing:
+        if (missing := self.commands.missing) and not self.journey:
             raise InputError(f"cannot start the policy: it has no goal yet. Give the command '{missing[0]}'")
         if self.controller is None:
             raise InputError("cannot start the policy: it was loaded only to describe the robot")
@@ -213,7 +247,8 @@ class Deployment:
 
     def _controller_for(self, policy: Policy) -> Controller:
         if self._inner:
-            return Cascade(policy, self._inner, self.frame, self.hardware, self._run_options, self.sight)
+            guard = Guard.of(self.terms, self.safety)
+            return Cascade(policy, self._inner, self.frame, self.hardware, self._run_options, self.sight, guard)
         return Runner(policy, self.frame, self.hardware, self._run_options, sight=self.sight)
 
     def _serve(self, realtime: bool, cpu: int | None) -> None:
@@ -226,6 +261,8 @@ class Deployment:
             while self._take_newest_frame():
                 now = frame.head[TIME]
                 frame["command"][:] = self.commands.at(math.inf if self._resting else now)
+                if self.journey:
+                    self._lead(self.journey, frame.head[MODE] == Mode.RUN)
                 if frame.head[MODE] == Mode.RUN and self.controller:
                     try:
                         if frame.head[STARTS] != starts:
@@ -242,6 +279,14 @@ class Deployment:
         finally:
             collector.close()
             sys.setswitchinterval(interval)
+
+    def _lead(self, journey: Journey, is_running: bool) -> None:
+        waypoint, command = (
+            journey.command(self.frame.reading.base_pos, is_running / self.terms.control_hz),
+            self.frame["command"],
+        )
+        for index, name in enumerate(self.commands.names):
+            command[index] = waypoint[name] if name in "xy" else min(command[index], waypoint.get(name, math.inf))
 
     def _take_newest_frame(self) -> bool:
         ticks = self._link.ticks

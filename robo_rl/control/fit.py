@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -38,16 +38,22 @@ class Terms:
     inputs: dict[str, int]  # from the robot, with their sizes
     outputs: list[str]  # to the robot
     command: list[str]  # the operator's fields
+    rotors: list[dict[str, Any]] = field(default_factory=list)
 
     @staticmethod
     def of(metadata: Metadata, inputs: dict[str, int], outputs: list[str], **changes: Any) -> "Terms":
         stated: dict[str, Any] = {key.name: getattr(metadata, key.name, None) for key in fields(Terms)}
-        stated |= {"inputs": inputs, "outputs": outputs, "command": [field.name for field in metadata.command]}
+        stated |= {"inputs": inputs, "outputs": outputs, "command": [each.name for each in metadata.command]}
         stated["mass"] = Body(metadata.robot_model).mass if metadata.robot_model else None
         return Terms(**stated | changes)
 
+    def without_joints(self) -> "Terms":
+        """A base that takes a twist keeps its wheels to itself."""
+        names = ("joints", "kp", "kd", "default_pos", "pos_limits", "vel_limits", "torque_limits")
+        return replace(self, **dict[str, Any].fromkeys(names, []))
+
     def wanted(self, robot_model: str) -> Wanted:
-        return Wanted(self.joints, self.drive, self.inputs, self.outputs, self.sensors, robot_model)
+        return Wanted(self.joints, self.drive, self.inputs, self.outputs, self.sensors, robot_model, self.rotors)
 
 
 def unchecked(policy: Policy, terms: Terms) -> list[str]:

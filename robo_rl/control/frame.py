@@ -32,8 +32,13 @@ class Frame:
         sensors = {"joint_pos": joints, "joint_vel": joints, "joint_torque": joints, "base_quat": 4}
         sensors |= {"base_ang_vel": 3, "base_pos": 3, "base_lin_vel": 3}
         sensors |= {name: terms.inputs.get(name, 0) for name in ("scan", "height_scan", "object_pos", "object_quat")}
-        sensors |= {"sticks": 3}
-        outputs = {"joint_target": joints, "joint_vel_target": joints, "base_twist": 2}
+        sensors |= {"neighbors": terms.inputs.get("neighbors", 0), "sticks": 3}
+        outputs = {
+            "joint_target": joints,
+            "joint_vel_target": joints,
+            "base_twist": 2,
+            "rotor_thrust": len(terms.rotors),
+        }
         answer = {"echo": 2, **{ASKED + name: size for name, size in outputs.items()}, "command": len(terms.command)}
         sizes = {"head": len(HEAD), **sensors, "heard": len(hardware.sources), **outputs, "kp": joints, "kd": joints}
         sizes |= answer

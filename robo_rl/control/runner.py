@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from onnxruntime import RunOptions
 
-from robo_rl.control.commands import command_range
+from robo_rl.control.commands import RATES, TWIST, command_range
 from robo_rl.control.fit import OWN_INPUTS, Terms, places
 from robo_rl.control.frame import ASKED, Frame
+from robo_rl.control.guard import Guard
 from robo_rl.control.sight import Sight
 from robo_rl.drivers.driver import Hardware
 from robo_rl.errors import InputError
@@ -47,7 +48,8 @@ def terms_of(policy: Policy, inner: Policy | None = None, own: Collection[str] =
     }
     sensors = {name: mounting for each in chain for name, mounting in each.metadata.sensors.items()}
     command = [field.name for field in policy.metadata.command]
-    return Terms.of(driving.metadata, inputs, outputs, command=command, sensors=sensors)
+    terms = Terms.of(driving.metadata, inputs, outputs, command=command, sensors=sensors)
+    return terms.without_joints() if outputs == ["base_twist"] and not {*PER_JOINT} & {*inputs} else terms
 
 
 def _buffer(shapes: Mapping[str, tuple[int, ...]]) -> tuple[NDArray[np.float32], Views]:
@@ -70,7 +72,8 @@ class Runner:
         sight: Sight | None = None,
     ) -> None:
         self.policy, self.frame, self.options = policy, frame, options
-        order = places(policy.metadata.joints, hardware.joints)
+        has_joints = {*PER_JOINT} & {*policy.inputs, *policy.outputs}
+        order = places(policy.metadata.joints, hardware.joints) if has_joints else []
 
         def indices(names: Mapping[str, str]) -> NDArray[np.intp]:
             spans = {name: np.arange(len(frame.values))[frame.spans[source]] for name, source in names.items()}
@@ -123,6 +126,7 @@ class Cascade:
         hardware: Hardware,
         options: RunOptions = None,
         sight: Sight | None = None,
+        guard: Guard | None = None,
     ) -> None:
         self.outer = Runner(outer, frame, hardware, options, sight=sight)
         self.inner = Runner(inner, frame, hardware, options, is_inner=True, sight=sight)
@@ -131,6 +135,9 @@ class Cascade:
         self._range = command_range([inner.metadata.command[index] for index in self._fields])
         self._rates, self._due = (outer.metadata.control_hz, inner.metadata.control_hz), 0.0
         self.resting = False  # while true, the inner policy is told to stand
+        names = [field.name for field in outer.metadata.command_out]
+        self._lasting, self._guard = np.array([name not in RATES for name in names]), guard
+        self._twist = np.array([[name == part for part in TWIST] for name in names], np.float32)
 
     def restart(self) -> None:
         self.outer.restart()
@@ -143,5 +150,7 @@ class Cascade:
             self._due += self._rates[1]
         self._due -= self._rates[0]
         given = self.outer.outputs["command_out"][0].clip(*self._range)
-        self.inner.inputs["command"][0, self._fields] = 0.0 if self.resting else given
+        if self._guard and (asked := given @ self._twist).any():
+            given += self._twist @ (self._guard.allowed(self.outer.frame.reading.scan, *asked.tolist()) - asked)
+        self.inner.inputs["command"][0, self._fields] = given * self._lasting if self.resting else given
         self.inner.step()

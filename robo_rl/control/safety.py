@@ -19,5 +19,9 @@ class Safety:
     overload: Annotated[float, Doc("multiple of a joint's speed or torque limit that trips", 0.1, 3)] = 1.2
     dwell: Annotated[float, Doc("for which tilt, position, speed or torque must stay too high to trip, s", 0, 2)] = 0.06
     torque_share: Annotated[float, Doc("of each torque limit that commands may imply", 0.01, 1)] = 1.0
+    stop_distance: Annotated[float, Doc("that a robot with a lidar keeps from what it sees, m", 0, 5)] = 0.015
+    reaction_time: Annotated[float, Doc("from a scan to braking, which that guard allows for, s", 0.05, 5)] = 0.3
+    braking: Annotated[float, Doc("that the guard counts on, m/s^2", 0.05, 20)] = 1.5
+    patience: Annotated[float, Doc("without coming nearer, after which a goal is given up, s", 0.1, 1e6)] = 30.0
     ramp_time: Annotated[float, Doc("from the measured pose to the default one, s", 0.1, 60)] = 2.0
     blend_time: Annotated[float, Doc("from the held pose to the policy's targets, s", 0.02, 10)] = 0.3

@@ -40,11 +40,12 @@ def marked_box(metadata: Metadata) -> MarkedBox:
 class Sight:
     """Cameras run in the policy's process, on threads of their own. `read` never waits for them."""
 
-    def __init__(self, options: SightOptions, metadata: Metadata) -> None:
+    def __init__(self, options: SightOptions, metadata: Metadata, own: Source | None = None) -> None:
+        """`own` gives `image`, in place of a camera on the wrist."""
         if bool(options.table) != bool(options.calibration):
             raise InputError("--sight.table and --sight.calibration go together. Give both")
         self.options = options
-        self.inputs = ("image",) * bool(options.wrist) + OBJECT_POSE * bool(options.table)
+        self.inputs = ("image",) * bool(options.wrist or own) + OBJECT_POSE * bool(options.table)
         self._object: tuple[float, Any] = (-np.inf, None)
         self._closed, self._failure = threading.Event(), ""
         with ExitStack() as undo:
@@ -53,6 +54,8 @@ class Sight:
             self.cameras: dict[str, Source] = {
                 name: undo.enter_context(closing(Camera(source))) for name, source in sources.items() if source
             }
+            if own:
+                self.cameras["wrist"] = undo.enter_context(closing(own))
             if pinhole:
                 if (shape := self.cameras["table"].latest[1].shape[1::-1]) != (pinhole.width, pinhole.height):
                     raise InputError(

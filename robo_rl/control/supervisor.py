@@ -11,6 +11,7 @@ import numpy as np
 
 from robo_rl.control.fit import Limits, Terms
 from robo_rl.control.frame import ASKED, MODE, STARTS, Frame, Mode
+from robo_rl.control.guard import Guard
 from robo_rl.control.monitor import HUGE, Monitor
 from robo_rl.control.safety import Safety
 from robo_rl.drivers.driver import STOP, Command, Hardware
@@ -33,6 +34,7 @@ class Supervisor:
         self._start, self._goal, self._planned = np.zeros((3, 3, count))
         self._began, self._duration = 0.0, 1.0
         self._vel_goal, self._twist_goal = np.zeros(count), np.zeros(2)
+        self._thrust_goal = np.zeros(len(terms.rotors))
         self._pos, self._vel, self._sound_pos, self._scratch, self._reach = np.zeros((5, count))
         self._grips = np.isin(hardware.joints, hardware.grippers)
         self._twist_limits = np.array(hardware.twist_limits, float)
@@ -43,7 +45,7 @@ class Supervisor:
         self.limits = limits = Limits(terms, self.hardware)
         self.monitor = Monitor(self.frame, self.hardware, limits, self.safety)
         self._by_position, self._by_speed = ("joint_target" in terms.outputs), ("joint_vel_target" in terms.outputs)
-        self._by_twist = "base_twist" in terms.outputs
+        self._by_twist, self._guard = "base_twist" in terms.outputs, Guard.of(terms, self.safety)
         self._gains = np.array([limits.kp * self._by_position, limits.kd])
         if self.hardware.stiffness is not None:
             self._gains[:] = [[self.hardware.stiffness], [0.0]]
@@ -140,6 +142,8 @@ class Supervisor:
             frame[ASKED + "joint_vel_target"].clip(-self.limits.speed, self.limits.speed, out=self._vel_goal)
         if self._by_twist:
             frame[ASKED + "base_twist"].clip(-self._twist_limits, self._twist_limits, out=self._twist_goal)
+        if len(self._thrust_goal):
+            frame[ASKED + "rotor_thrust"].clip(min=0, out=self._thrust_goal)
 
     def decide(self, now: float) -> None:
         command, share = self.frame.command, 0.0
@@ -152,6 +156,11 @@ class Supervisor:
         if self._by_speed or self._by_twist:
             np.multiply(self._vel_goal, share, out=command.joint_vel_target)
             np.multiply(self._twist_goal, share, out=command.base_twist)
+        if self._guard and command.base_twist.any():
+            vx, yaw_rate = command.base_twist.tolist()
+            command.base_twist[:] = self._guard.allowed(self.frame.reading.scan, vx, 0.0, yaw_rate)[::2]
+        if len(self._thrust_goal):  # a blend would drop the craft
+            np.multiply(self._thrust_goal, self.mode is Mode.RUN, out=command.rotor_thrust)
         self._clamp()
 
     def _clamp(self) -> None:
@@ -173,7 +182,7 @@ class Supervisor:
 
     def _begin(self, now: float, duration: float) -> None:
         self._start[:], self._began, self._duration = self._planned, now, duration
-        self._vel_goal[:] = self._twist_goal[:] = 0.0
+        self._vel_goal[:] = self._twist_goal[:] = self._thrust_goal[:] = 0.0
 
     def _enter(self, mode: Mode) -> None:
         self.mode = self.frame.head[MODE] = mode

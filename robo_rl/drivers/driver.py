@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robo_rl.errors import unknown
+from robo_rl.policy.metadata import Metadata
+from robo_rl.vision.cameras import Source
 
 Array = NDArray[np.float64]
 ARM, RUN, HOLD, STOP = 1, 2, 4, 8  # bits of `Reading.buttons`
@@ -25,6 +27,7 @@ class Wanted:
     outputs: Sequence[str]
     sensors: Mapping[str, Any]
     robot_model: str
+    rotors: Sequence[Mapping[str, Any]] = ()
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,7 @@ class Reading:
     errors: int = 0  # messages that were lost or damaged, so far
     object_pos: Array = field(default_factory=lambda: np.zeros(0))  # in the base frame; empty unless it is wanted
     object_quat: Array = field(default_factory=lambda: np.zeros(0))
+    neighbors: Array = field(default_factory=lambda: np.zeros(0))  # flattened
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,7 @@ class Command:
     kp: Array
     kd: Array
     base_twist: Array  # forward m/s, yaw rad/s
+    rotor_thrust: Array = field(default_factory=lambda: np.zeros(0))  # N, in the policy's order; zero unless it runs
 
 
 @dataclass(frozen=True)
@@ -108,6 +113,11 @@ class Driver(ABC):
     wanted: Wanted
     notes: list[str] = field(default_factory=list)  # for the user, shown after `connect`
     wait: Callable[[float], None] = time.sleep  # for `enable`. It goes on reading, and raises after a stop
+
+    @classmethod
+    def camera(cls, metadata: Metadata, reading: Callable[[], Reading | None]) -> Source | None:
+        """For a robot whose `image` comes from no device. It alone is called in the policy's process."""
+        return None
 
     @abstractmethod
     def connect(self) -> Hardware:

@@ -35,6 +35,8 @@ class RosOptions:
     imu: Annotated[str, Doc("the Imu topic")] = "imu"
     odom: Annotated[str, Doc("the Odometry topic")] = "odom"
     scan: Annotated[str, Doc("the LaserScan topic")] = "scan"
+    scan_yaw: Annotated[float, Doc("of the lidar's zero angle on the base, rad", -7, 7)] = 0.0
+    scan_blank: Annotated[Literal["blocked", "clear"], Doc("what wide sectors of NaN or 0 in a scan mean")] = "blocked"
     cmd_vel: Annotated[str, Doc("where a twist goes, as the Twist or TwistStamped that its subscriber takes")] = (
         "cmd_vel"
     )
@@ -143,7 +145,8 @@ class RosDriver(Driver):
         if inputs & {*(odometry := ros_sensors.Odometry(with_attitude=not by_imu)).fills}:
             sensors[options.odom] = odometry
         if "scan" in inputs:
-            sensors[options.scan] = ros_sensors.Scan(wanted.sensors.get("scan"), wanted.inputs["scan"])
+            mounting = options.scan_yaw, options.scan_blank == "clear"
+            sensors[options.scan] = ros_sensors.Scan(wanted.sensors.get("scan"), wanted.inputs["scan"], *mounting)
         subscribed = {}
         for topic, sensor in sensors.items():
             package, kind = sensor.kind.split("/")

@@ -8,6 +8,8 @@ import numpy as np
 
 from robo_rl.drivers.driver import Array, Reading
 from robo_rl.errors import InputError
+from robo_rl.maps.outline import Lidar
+from robo_rl.maps.scans import Sweep, resampled
 from robo_rl.quaternions import from_euler, inverse, product, rotated
 
 
@@ -101,27 +103,16 @@ class Scan(Sensor):
 
     kind, fills, interval = "sensor_msgs/LaserScan", ("scan",), 0.25
 
-    def __init__(self, layout: Any, size: int) -> None:
-        try:
-            self.angles, self.max_range = np.array(layout["angles"], np.float64), float(layout["max_range"])
-            if self.angles.shape != (size,) or not np.isfinite([*self.angles, self.max_range]).all():
-                raise ValueError
-        except (KeyError, TypeError, ValueError):
-            raise InputError("the policy lists no 'angles' and 'max_range' for its scan. Export it again") from None
+    def __init__(self, layout: Any, size: int, yaw: float = 0.0, blank_is_clear: bool = False) -> None:
+        """`yaw` is the lidar's on the base."""
+        lidar = Lidar.stated(layout, size)
+        self.layout = np.array(lidar.angles) - yaw, lidar.max_range, "outline" in layout, blank_is_clear
 
     def take(self, message: Any, reading: Reading, now: float) -> float:
-        ranges, step = np.array(message.ranges, float), message.angle_increment
-        if not (len(ranges) and step and math.isfinite(step + message.angle_min)):
-            self.complaint = "Its scans have no beams"
+        try:
+            reading.scan[:] = resampled(Sweep(*(getattr(message, name) for name in Sweep._fields)), *self.layout)
+        except InputError as error:
+            self.complaint, reading.fault = str(error), f"the lidar is of no use. {error}"
             return 0.0
-        # Measured from half a beam before the first, so that the nearest beam is the one that an angle falls in.
-        around = (np.sign(step) * (self.angles - message.angle_min) + abs(step) / 2) % math.tau
-        beams = (around / abs(step)).astype(int)
-        if beams.max() > len(ranges) + 2:
-            self.complaint = "Its scans do not cover the angles that the policy looks at"
-            return 0.0
-        seen = ranges[beams.clip(max=len(ranges) - 1)]
-        valid = (seen > 0) & (seen >= message.range_min) & (seen <= message.range_max)
-        too_close = np.where(seen == -math.inf, message.range_min, self.max_range)
-        reading.scan[:] = np.where(valid, seen, too_close).clip(max=self.max_range)
+        self.complaint = reading.fault = ""
         return now

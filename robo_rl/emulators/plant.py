@@ -2,18 +2,21 @@
 
 import math
 import time
+from functools import cached_property
 
 import mujoco
 import numpy as np
 
 from robo_rl.drivers.driver import Array, Command
-from robo_rl.errors import InputError
+from robo_rl.emulators.surroundings import FLIGHT_LEVEL, Surroundings
 from robo_rl.physics import actuators
 from robo_rl.physics.mujoco_scene import scene
+from robo_rl.physics.mujoco_solids import add_solids, rays
 from robo_rl.physics.table import Table, table_scene
-from robo_rl.quaternions import from_euler
+from robo_rl.quaternions import from_euler, to_euler
 from robo_rl.robots.arm import find_arm
 from robo_rl.robots.description import GRAVITY, Robot
+from robo_rl.robots.wheels import Wheels, require_wheels, rest_height
 from robo_rl.settings import Doc
 
 MOST_BEHIND = 0.02  # s. Time beyond it is dropped: catching up would only make the next tick late too
@@ -26,16 +29,22 @@ HUNG = Doc("hang a legged robot up with its feet off the ground, as for a bring-
 class Plant:
     """Arrays over joints are in the order of `robot.driven_names`. Write to `command` in place."""
 
-    def __init__(self, robot: Robot, hung: bool = False, box: tuple[Array, Array] | None = None) -> None:
+    def __init__(
+        self,
+        robot: Robot,
+        hung: bool = False,
+        box: tuple[Array, Array] | None = None,
+        around: Surroundings | None = None,
+    ) -> None:
         """If `hung`, a gantry keeps its feet off the ground. `box` is the size and place of an object for an arm."""
-        if robot.rotors:
-            raise InputError(f"robot '{robot.name}' has rotors, which only 'check' and 'play' simulate")
         spec = (
             scene(robot) if box is None else table_scene(robot, Table(arm := find_arm(robot), arm.tip, tuple(box[0])))
         )
         for sensor in list(spec.sensors):
             spec.delete(sensor)
-        self.robot, self.model = robot, spec.compile()
+        if around:
+            add_solids(spec, around.solids)
+        self.robot, self.model, self.lidar = robot, spec.compile(), around and around.lidar
         self.model.opt.timestep = min(self.model.opt.timestep, 0.002)
         self.model.actuator_gainprm[:, 0] = 1.0
         self.data, count = mujoco.MjData(self.model), len(robot.driven)
@@ -44,11 +53,14 @@ class Plant:
         if box is not None:
             self.data.qpos[-7:-4] = box[1]
         if robot.floating:
-            self.data.qpos[:7] = [0, 0, robot.stand_height if robot.feet else robot.size, 1, 0, 0, 0]
+            self.data.qpos[:7] = [0, 0, FLIGHT_LEVEL if robot.rotors else rest_height(robot), 1, 0, 0, 0]
         joints = [robot.joints[index] for index in robot.driven]
         limits = np.array([[joint.torque_limit, joint.velocity_limit] for joint in joints]).reshape(-1, 2)
         self.torque_limits, self.speed_limits = limits.clip(max=1e9).T
-        self.command = Command(self.joint_pos, np.zeros(count), np.zeros(count), np.zeros(count), np.zeros(2))
+        self.command = Command(self.joint_pos, *np.zeros((3, count)), np.zeros(2), np.zeros(len(robot.rotors)))  # type: ignore[call-arg]
+        self._rotor_speeds = [
+            actuators.rotor_setpoint(np, each, robot.mass * GRAVITY / len(robot.rotors)) for each in robot.rotors
+        ]
         self.extra_torque = np.zeros(count)  # asked of each motor beyond the PD law
         self.gantry = Gantry(self, hung) if len(robot.feet) == 2 or (hung and robot.feet) else None
         self._clock: float | None = None
@@ -78,6 +90,40 @@ class Plant:
         """What an accelerometer at the base's origin reads, in the body frame."""
         return (self.data.qacc[:3] - self.model.opt.gravity) @ self.data.xmat[1].reshape(3, 3)
 
+    def scan(self) -> Array:
+        assert self.lidar
+        (x, y, z), turn = self.lidar.pos, np.exp(1j * to_euler(self.data.qpos[3:7])[2])
+        mount, beams = complex(x, y) * turn, np.exp(1j * np.array(self.lidar.angles)) * turn
+        origin, directions = (
+            self.data.qpos[:3] + np.array([mount.real, mount.imag, z]),
+            np.c_[beams.real, beams.imag, 0 * beams.real],
+        )
+        return rays(self.model, self.data, origin, directions, self.lidar.max_range)
+
+    def drive(self, twist: Array) -> None:
+        """Sets `command` as a wheeled base's own controller would, for a robot that is `rolling`."""
+        wheels, driven, command = self._wheels, self.robot.driven, self.command
+        speeds = twist @ wheels.speeds
+        speeds /= max(np.abs(speeds * wheels.radii).max() / wheels.top_speed, 1.0)
+        command.joint_vel_target[[driven.index(joint) for joint in wheels.joints]] = speeds
+        command.kp[:], command.kd[:] = self.robot.kp[driven], self.robot.kd[driven]
+
+    @cached_property
+    def _wheels(self) -> Wheels:
+        return require_wheels(self.robot)
+
+    def _spin_rotors(self) -> None:
+        rotors, data, dt = self.robot.rotors, self.data, self.model.opt.timestep
+        for index, (rotor, thrust) in enumerate(zip(rotors, self.command.rotor_thrust.tolist(), strict=True)):
+            setpoint = actuators.rotor_setpoint(np, rotor, thrust)
+            self._rotor_speeds[index] = actuators.rotor_lagged(
+                np, rotor, self._rotor_speeds[index], setpoint, 1.0, 1.0, dt
+            )
+        turn = data.xmat[1].reshape(3, 3)
+        air = (data.qvel[:3] @ turn).tolist()
+        torque, force = actuators.rotor_wrench(rotors, self._rotor_speeds, [1.0] * len(rotors), [0.0, 1.0, 1.0], air)
+        data.qfrc_applied[:3], data.qfrc_applied[3:6] = turn @ force, torque
+
     def set_joints(self, pos: Array, vel: Array) -> None:
         self.data.qpos[self._pos], self.data.qvel[self._vel] = pos, vel
 
@@ -96,6 +142,9 @@ class Plant:
 
     def step(self, steps: int) -> None:
         command, model = self.command, self.model
+        if self.robot.rotors and not command.rotor_thrust.any():  # a stand holds a craft whose motors are off
+            self.data.qvel[:] = 0.0
+            return
         self.data.ctrl[:] = (
             command.kp * command.joint_target + command.kd * command.joint_vel_target + self.extra_torque
         )
@@ -105,6 +154,8 @@ class Plant:
             model.actuator_forcerange.T[:] = np.multiply(shares, self.torque_limits)
             if self.gantry:
                 self.gantry.pull(model.opt.timestep)
+            if self.robot.rotors:
+                self._spin_rotors()
             mujoco.mj_step(model, self.data)
 
 

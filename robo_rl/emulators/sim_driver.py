@@ -1,6 +1,7 @@
 """The `sim` driver: MuJoCo in real time, in the watchdog's process."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Annotated
 
@@ -9,10 +10,16 @@ import numpy as np
 from robo_rl.drivers.driver import Array, Command, Driver, Hardware, Reading
 from robo_rl.drivers.generic import GRIPPERS, grippers_among
 from robo_rl.emulators.plant import HUNG, Plant
+from robo_rl.emulators.surroundings import CorridorCamera, surroundings
 from robo_rl.errors import InputError
-from robo_rl.policy.metadata import OBJECT_POSE
+from robo_rl.policy.metadata import OBJECT_POSE, Metadata
 from robo_rl.robots.load import load_robot, robot_from_text
+from robo_rl.robots.multirotor import rotor_order
+from robo_rl.robots.wheels import require_wheels, rolling
 from robo_rl.settings import Doc
+from robo_rl.vision.cameras import Source
+
+SCAN_INTERVAL = 0.025  # s
 
 
 @dataclass(frozen=True)
@@ -22,11 +29,17 @@ class SimOptions:
     )
     hung: Annotated[bool, HUNG] = False
     grippers: Annotated[tuple[str, ...] | None, GRIPPERS] = None
+    obstacles: Annotated[str | None, Doc("a ROS map's YAML file; null for that of --map, or generated ones")] = None
 
 
 class SimDriver(Driver):
     Options, real = SimOptions, False
     _enabled = False
+
+    @classmethod
+    def camera(cls, metadata: Metadata, reading: Callable[[], Reading | None]) -> Source | None:
+        is_flying = metadata.rotors and "image" in metadata.sensors
+        return CorridorCamera(metadata.sensors["image"], reading) if is_flying else None
 
     def connect(self) -> Hardware:
         if not (self.options.robot or self.wanted.robot_model):
@@ -34,11 +47,18 @@ class SimDriver(Driver):
         given = self.options.robot
         robot = load_robot(given) if given else robot_from_text(self.wanted.robot_model, "the policy's robot model")
         box = self._box() if {*OBJECT_POSE} & {*self.wanted.inputs} and not robot.floating else None
-        self.plant, stated = Plant(robot, self.options.hung, box), robot.actuation()
+        inputs, self.rolls = self.wanted.inputs, "base_twist" in self.wanted.outputs
+        robot = rolling(robot) if self.rolls else robot
+        around = surroundings(robot, self.wanted.sensors, inputs.get("scan", 0), self.options.obstacles)
+        self.notes += [around.note] if around else []
+        self.plant, self.rotors = Plant(robot, self.options.hung, box, around), rotor_order(self.wanted.rotors, robot)
+        self.crowd = self._nobody(inputs["neighbors"]) if "neighbors" in inputs else None
+        self.has_joints, self._scanned = bool(self.wanted.joints) or not self.rolls, 0.0
+        stated, wheels = robot.actuation(), require_wheels(robot) if self.rolls else None
         stands = len(robot.feet) > 2  # without a policy
         return Hardware(
             f"the simulated '{robot.name}'",
-            robot.driven_names,
+            robot.driven_names if self.has_joints else [],
             "damp" if robot.feet else "stop" if robot.floating else "hold",
             self.wanted.drive,
             inputs=[
@@ -48,16 +68,31 @@ class SimDriver(Driver):
                 *self.plant.base,
                 *["height_scan"] * robot.floating,
                 *OBJECT_POSE * bool(box),
+                *["scan"] * bool(self.plant.lidar),
+                *["neighbors"] * (self.crowd is not None),
             ],
-            outputs=["joint_target", "joint_vel_target"],
+            outputs=["base_twist"]
+            if wheels
+            else ["rotor_thrust"]
+            if robot.rotors
+            else ["joint_target", "joint_vel_target"],
+            twist_limits=(wheels.top_speed, wheels.top_yaw_rate) if wheels else (0.0, 0.0),
             sources=["the simulator"],
             rate_hz=500,
             mass=robot.mass,
             damping=6 * float(robot.kd.max(initial=0)) * stands,
             standing_kp=2.4 * float(robot.kp.max(initial=0)) * stands,
             grippers=grippers_among(robot.driven_names, self.options.grippers),
-            **{key: stated[key] for key in ("pos_limits", "vel_limits", "torque_limits") if given},
+            **{key: stated[key] for key in ("pos_limits", "vel_limits", "torque_limits") if given and self.has_joints},
         )
+
+    def _nobody(self, size: int) -> Array:
+        try:
+            pad = np.array(self.wanted.sensors["neighbors"]["pad"], float).reshape(6)
+        except (KeyError, TypeError, ValueError):
+            raise InputError("the policy lists no 'pad' of six numbers for its neighbors. Export it again") from None
+        self.notes.append("the simulated craft flies alone")
+        return np.resize(pad, size)
 
     def _box(self) -> tuple[Array, Array]:
         try:
@@ -74,8 +109,13 @@ class SimDriver(Driver):
         plant = self.plant
         if self._enabled:  # until then it waits as it was set down
             plant.catch_up()
-        reading.joint_pos[:], reading.joint_vel[:] = plant.joint_pos, plant.joint_vel
-        reading.joint_torque[:] = plant.joint_torque
+        if self.has_joints:
+            reading.joint_pos[:], reading.joint_vel[:] = plant.joint_pos, plant.joint_vel
+            reading.joint_torque[:] = plant.joint_torque
+        if plant.lidar and time.monotonic() - self._scanned > SCAN_INTERVAL:
+            reading.scan[:], self._scanned = plant.scan(), time.monotonic()
+        if self.crowd is not None:
+            reading.neighbors[:] = self.crowd
         for name, values in plant.base.items():
             getattr(reading, name)[:] = values
         for values, start in ((reading.object_pos, -7), (reading.object_quat, -4)):
@@ -86,5 +126,10 @@ class SimDriver(Driver):
         self._enabled = True
 
     def write(self, command: Command) -> None:
-        for key in fields(command):
-            getattr(self.plant.command, key.name)[:] = getattr(command, key.name)
+        if self.rolls:
+            self.plant.drive(command.base_twist)
+        elif self.rotors:
+            self.plant.command.rotor_thrust[:] = command.rotor_thrust[self.rotors]
+        else:
+            for key in fields(command):
+                getattr(self.plant.command, key.name)[:] = getattr(command, key.name)

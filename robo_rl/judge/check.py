@@ -12,7 +12,7 @@ import yaml
 
 from robo_rl.errors import InputError, unknown
 from robo_rl.files import PathLike, output_file, write_atomically
-from robo_rl.judge import arm, fly, walk
+from robo_rl.judge import arm, fly, roaming, walk
 from robo_rl.judge.confidence import THRESHOLD, fewest_trials
 from robo_rl.judge.courses import Crossing, courses_for, trained_ground
 from robo_rl.judge.margins import Explorer
@@ -21,7 +21,8 @@ from robo_rl.judge.proving_ground import ProvingGround
 from robo_rl.judge.recording import Scenario
 from robo_rl.judge.report import Combination, Metric, Report
 from robo_rl.judge.requirements import read_requirements
-from robo_rl.judge.simulation import robot_for
+from robo_rl.judge.scenes import Surroundings
+from robo_rl.judge.simulation import inner_for, robot_for
 from robo_rl.judge.stress import hardware_stress
 from robo_rl.judge.table import arm_task
 from robo_rl.judge.worst_trial import worst_trial
@@ -32,10 +33,15 @@ from robo_rl.robots.load import builtin_robots, read_options
 from robo_rl.robots.overlaps import excluded_pairs
 from robo_rl.robots.wording import listed
 from robo_rl.settings import updated
-from robo_rl.tasks import ARM_TASKS
+from robo_rl.tasks import ARM_TASKS, ROOM_TASKS
 from robo_rl.tasks.height_map import GENERATED
 
-JUDGES: dict[str, Any] = {"walk": walk, "fly": fly, **dict.fromkeys(ARM_TASKS, arm)}
+JUDGES: dict[str, Any] = {
+    "walk": walk,
+    "fly": fly,
+    **dict.fromkeys(ARM_TASKS, arm),
+    **dict.fromkeys(ROOM_TASKS, roaming),
+}
 MAX_TRIALS = 5000
 REPORT_KINDS = {".json": Report.as_json, ".html": Report.as_html}
 COURSE_TRIALS = 100  # of 50, a single miss would put the interval under 0.9
@@ -66,6 +72,10 @@ def check(
     xacro_args: Sequence[str] | None = None,
     randomize: Mapping[str, Any] | None = None,
     mcu: bool = False,
+    inner: PathLike | None = None,
+    map: PathLike | None = None,
+    moving: int | None = None,
+    crowd: int | None = None,
 ) -> Report:
     """Judges a policy file on `robot`, or on the model inside the file. `on_progress` gets the share done.
 
@@ -77,6 +87,8 @@ def check(
     on flat ground, and then on `terrain`, which by default is the kind that it trained on. An arm is tried under
     its task's default randomization, of which `randomize` changes ranges. With `mcu`, the policy's C also runs on an
     emulated STM32F405, which flies a multirotor's trials itself.
+    `inner` is the policy that this one commands. `navigate` is tried on a ROS `map`, or among so many `moving`
+    obstacles; `swarm` with so many craft in a `crowd`.
     """
     _require_sense(trials, seed, threshold, report, harden)
     if "success_bound" in (waive := [waive] if isinstance(waive, str) else waive):
@@ -86,10 +98,12 @@ def check(
     if randomize and task not in ARM_TASKS:
         raise InputError(f"the trials of '{task}' set their own conditions. Leave --randomize out")
     conditions = updated(arm_task(task).defaults.randomize, randomize or {}) if task in ARM_TASKS else None
-    model = robot_for(loaded, robot, read_options(repair, package_path, xacro_args))
+    around, commanded = Surroundings.asked(task, map, moving, crowd), inner_for(loaded, inner)
+    model = robot_for(loaded, robot, read_options(repair, package_path, xacro_args), commanded)
     enough = min(fewest_trials(threshold), MAX_TRIALS)
-    usual = min(max(enough, 20), MAX_FLIGHTS) if mcu and judge is fly else max(judge.TRIALS, enough)
-    ground = ProvingGround(loaded, model, engine, trials or usual, seed, conditions)
+    usual = max(roaming.usual_trials(task, model, engine) if judge is roaming else judge.TRIALS, enough)
+    usual = min(max(enough, 20), MAX_FLIGHTS) if mcu and judge is fly else usual
+    ground = ProvingGround(loaded, model, engine, trials or usual, seed, conditions, commanded, around)
     report_path, harden_path = (None if path is None else output_file(path) for path in (report, harden))
     asked = {"terrain": terrain, "step_height": step_height, "max_slope": max_slope, "map_cell": map_cell}
     layouts = np.random.default_rng([seed, 1])
@@ -121,7 +135,7 @@ def check(
     notes = [*(chip.notes() if chip else []), *_notes(ground, metrics, threshold, terrain is None)]
     with np.errstate(all="ignore"):  # a diverged trial is NaN
         metrics |= {f"requirement:{name}": requirement.judged(scenarios) for name, requirement in own.items()}
-        stress = hardware_stress(scenarios[names[0]])
+        stress = {} if {"base_twist", "command_out"} & {*loaded.outputs} else hardware_stress(scenarios[names[0]])
     for name in dict.fromkeys(waive):
         if name not in metrics:  # which limits there are shows only now, and the trials should not be lost
             notes.append(f"nothing was waived for an {unknown('limit', name, metrics)}")
@@ -173,7 +187,9 @@ def _notes(ground: ProvingGround, metrics: Mapping[str, Metric], threshold: floa
         yield f"the policy trained on the {trainer} engine, whose solver {engine} shares: this is weak evidence"
     if not policy.metadata.examples:
         yield "the file holds no examples, so damage to it cannot be detected"
-    if robot.feet and "self_contacts" not in metrics:
+    if ground.inner:
+        yield "the inner policy is judged only as far as this one commands it. Check it on its own too"
+    elif robot.feet and "self_contacts" not in metrics:
         yield f"the {engine} engine does not see limbs touch each other"
     elif robot.feet and (unseen := excluded_pairs(robot)):
         yield f"self_contacts does not cover links that are set not to collide: {listed(unseen, 12)}"

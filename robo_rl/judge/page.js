@@ -1,7 +1,7 @@
 // Replays `motion`, which worst_trial.py describes, in a parallel projection that follows the robot's base.
 const [canvas, button, slider, clock] = ["canvas", "button", "input", "output"].map((tag) => document.querySelector(tag));
 const pen = canvas.getContext("2d");
-const view = { turn: 0.5, rise: 0.3, zoom: 1, time: 0, playing: true, last: null };
+const view = { turn: 0.5, rise: motion.rise ?? 0.3, zoom: 1, time: 0, playing: true, last: null };
 slider.max = motion.frames.length - 1;
 
 const cross = (a, b) => [a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]];

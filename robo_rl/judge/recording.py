@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robo_rl.judge.confidence import Rate
+from robo_rl.judge.scenes import Scene
 from robo_rl.judge.simulation import Simulation
 from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import Array, Robot
@@ -29,6 +30,7 @@ class Scenario:
     robot: Robot
     dt: float
     terrain: Terrain | None
+    scene: Scene | None = None  # among obstacles
 
     @property
     def rate(self) -> Rate:

@@ -11,7 +11,7 @@ from robo_rl.files import PathLike
 from robo_rl.judge.strain import Strain, level_vectors
 from robo_rl.physics import actuators, engine_class
 from robo_rl.physics.terrain import Terrain
-from robo_rl.policy.runtime import Policy
+from robo_rl.policy.runtime import Policy, load_policy, shipped_policies
 from robo_rl.robots.base_frame import BASE, turn_between
 from robo_rl.robots.derive import with_stance
 from robo_rl.robots.description import GRAVITY, Array, Robot
@@ -26,8 +26,14 @@ HOVER_HEIGHT = 1.0
 PLAINLY_TURNED = 45.0  # degrees: halfway to the nearest other choice of axes
 
 
-def robot_for(policy: Policy, source: PathLike | None, options: ReadOptions | None = None) -> Robot:
-    """The given robot, or the file's own, set to the policy's gains and default pose."""
+def robot_for(
+    policy: Policy, source: PathLike | None, options: ReadOptions | None = None, inner: Policy | None = None
+) -> Robot:
+    """The given robot, or the file's own, set to the gains and default pose of the policy that drives it."""
+    if inner:
+        robot = robot_for(inner, source, options)
+        require_same_motors(policy, robot, f"Give --inner a policy that was trained for '{policy.metadata.robot}'")
+        return robot
     metadata = policy.metadata
     if source is None and not metadata.robot_model:
         raise InputError("the policy file holds no robot model. Name one with --robot")
@@ -46,6 +52,19 @@ def robot_for(policy: Policy, source: PathLike | None, options: ReadOptions | No
     if source is not None and robot.feet:
         _require_same_frame(robot, metadata.robot_model)
     return with_stance(robot, metadata.joints, metadata.default_pos, metadata.kp, metadata.kd)
+
+
+def inner_for(policy: Policy, source: PathLike | None) -> Policy | None:
+    """The policy that this one commands: the given one, or else the shipped one that it trained with."""
+    if "command_out" not in policy.outputs:
+        if source is not None:
+            raise InputError("the policy has no 'command_out'. Leave --inner out")
+        return None
+    config = policy.metadata.provenance.get("config")
+    trained = str(config.get("inner") if isinstance(config, dict) else None)
+    if source is None and trained not in shipped_policies():
+        raise InputError(f"the policy commands another one, and trained with '{trained}'. Give that as --inner")
+    return load_policy(shipped_policies()[trained] if source is None else source)
 
 
 def _require_same_frame(robot: Robot, trained_model: str) -> None:

@@ -13,7 +13,7 @@ from robo_rl.tasks.world import DelayLine, World
 
 NOISY_READINGS = {"joint_pos_noise": "joint_pos", "joint_vel_noise": "joint_vel", "gyro_noise": "base_ang_vel"}
 NOISY_READINGS |= {"position_noise": "base_pos", "velocity_noise": "base_lin_vel", "tilt_noise": "base_quat"}
-NOISY_READINGS |= {"object_noise": "object_pos", "object_turn_noise": "object_quat"}
+NOISY_READINGS |= {"object_noise": "object_pos", "object_turn_noise": "object_quat", "scan_noise": "scan"}
 ENGINE_FIELDS = {"mass": "mass_scale", "thrust": "rotor_strength"}  # where they are not named as the setting is
 BOTH_WAYS = ("push", "wind", *NOISY_READINGS)
 
@@ -99,6 +99,8 @@ class Strain:
             if name.endswith("quat"):  # a small turn moves a quaternion by half of its angle
                 turned = readings[name] + error / 2
                 readings[name] = turned / np.linalg.norm(turned, axis=1, keepdims=True)
+            elif name == "scan":
+                readings[name] = (readings[name] + error).clip(min=1e-3)
             else:
                 readings[name] = readings[name] + error
         return readings

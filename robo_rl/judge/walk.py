@@ -139,6 +139,9 @@ def _metrics(
             "15% more mass, 16 ms delay, noise, 0.5 m/s shoves",
         ),
     }
+    if crouch := simulation.policy.metadata.crouch:
+        off = np.abs(run["base_pos"][walking, :, 2] - height - run["command:height"][walking])
+        metrics["height_error"] = Metric(mean_or_nan(off), "max", 0.015, "m", f"of the base, down to {crouch:g} lower")
     if "self_contacts" in run:
         metrics["self_contacts"] = posture.self_contacts(robot, run)
     if biped:
@@ -170,8 +173,11 @@ def run_trials(
     shoves: np.random.Generator | None = None,
 ) -> Scenario:
     recording = Recording(simulation, RECORDED, tick)
-    for command, seconds in [*((command, COMMAND_SECONDS) for command in commands), (commands[0] * 0, STAND_SECONDS)]:
+    turns = [*((command, COMMAND_SECONDS) for command in commands), (commands[0] * 0, STAND_SECONDS)]
+    for turn, (command, seconds) in enumerate(turns):
+        crouches = (np.arange(simulation.count) + turn) % 3 / 2  # each trial stands tall, half down and right down
         simulation.set_command(**dict(zip(FIELDS, command.T, strict=True)))
+        simulation.set_command(height=-simulation.policy.metadata.crouch * crouches)
         for second in range(seconds):
             if shoves and second == seconds // 2:
                 simulation.shove(SHOVE, shoves)

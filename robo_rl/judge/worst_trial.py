@@ -11,6 +11,8 @@ import torch
 
 from robo_rl.judge.recording import Scenario
 from robo_rl.judge.signals import Signal
+from robo_rl.maps.solids import Solid, centres
+from robo_rl.physics.mujoco_solids import geom_fields
 from robo_rl.robots.description import Array
 from robo_rl.robots.mjcf import PRIMITIVES, primitive
 
@@ -61,8 +63,28 @@ def _motion(scenario: Scenario, trial: int) -> dict[str, Any]:
         goal = np.array([run.get(f"command:{axis}", 0 * run["command:x"]) for axis in "xyz"]).T
         add(goal, frames[:, 0, 3:], np.zeros((1, 3)), (0.2 if robot.floating else 0.02) * robot.size, [0.1, 0.7, 0.35])
     reach = 8 * robot.size if robot.rotors else 1.5 * robot.size if robot.floating else 0.7 * robot.size
+    if scene := scenario.scene:
+        level, upright, reach = float(frames[0, 1, 2]), frames[:, 0, 3:], 2.5 if robot.rotors else 4 * robot.size
+        times = (np.arange(len(frames)) * stride + 1) * scenario.dt
+        for solid in scene.solids_of(trial):
+            look, points = _listed(geom_fields(solid)["rgba"][:3]), _outline(Solid(*solid), level, robot.size)
+            if Solid(*solid).rate:
+                add(centres(solid, times) * [1, 1, 0], upright, points, 0.0, look)
+            else:
+                shapes.append({"body": 0, "points": _listed(points + np.r_[solid[:2], 0]), "radius": 0, "colour": look})
+        for mate in {*np.flatnonzero(scene.layout == scene.layout[trial])} - {trial} if scene.crowd > 1 else ():
+            path = np.nan_to_num(scenario.run["base_pos"][::stride, mate]).clip(-1e4, 1e4)
+            add(path, upright, np.zeros((1, 3)), robot.size / 2, [0.2, 0.4, 0.9])
     ground = _ground(scenario, frames[:, 1, :2], reach)
-    return {"dt": stride * scenario.dt, "reach": reach, "shapes": shapes, "frames": _listed(frames), "ground": ground}
+    motion = {"dt": stride * scenario.dt, "reach": reach, "shapes": shapes, "frames": _listed(frames), "ground": ground}
+    return motion | ({"rise": 1.1} if scene else {})
+
+
+def _outline(solid: Solid, level: float, size: float) -> Array:
+    """About its own x and y. Only a slice at the robot's level is drawn, which hides little."""
+    points = (RIM if solid.is_round else CORNERS) * [solid.half_x, solid.half_y, 1.0]
+    turned, low = (points[:, 0] + 1j * points[:, 1]) * np.exp(1j * solid.yaw), max(solid.low, level - size)
+    return np.c_[turned.real, turned.imag, np.where(points[:, 2] < 0, low, max(level, low + 0.1 * size))]
 
 
 def _shapes(model: mujoco.MjModel, size: float) -> list[dict[str, Any]]:

@@ -36,7 +36,9 @@ class RangeEyes(nn.Module):
         super().__init__()
         self.rotation = RotationMatrix()
         self.edges = nn.Sequential(nn.Conv2d(3, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 1), nn.ReLU())
-        self.rows = nn.Sequential(nn.Conv2d(32, 32, 3, (2, 1), 1), nn.ReLU(), nn.Conv2d(32, 32, 3, (2, 1), 1), nn.ReLU())
+        self.rows = nn.Sequential(
+            nn.Conv2d(32, 32, 3, (2, 1), 1), nn.ReLU(), nn.Conv2d(32, 32, 3, (2, 1), 1), nn.ReLU()
+        )
         self.column, self.posed = nn.Conv2d(32, 96, (4, 1)), nn.Linear(4, 96)
         self.across = nn.Sequential(
             *(nn.ReLU(), nn.Conv2d(96, 64, (1, 3), padding=(0, 1)), nn.ReLU()),

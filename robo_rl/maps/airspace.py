@@ -1,6 +1,7 @@
 """Layouts for multirotors: a field of pillars for a swarm, and corridors. In metres."""
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -90,7 +91,7 @@ def corridor(rng: np.random.Generator) -> Corridor:
             continue
         left, right = (np.c_[xs, ys + side * halves] for side in (1, -1))
         corners = np.vstack([left, right[::-1], left[:1]])
-        solids = [wall(start, end, 0.1) for start, end in zip(corners, corners[1:], strict=False)]
+        solids = [wall(start, end, 0.1) for start, end in pairwise(corners)]
         solids = [solid._replace(half_x=solid.half_x + 0.05) for solid in solids]  # no chinks at the bends
         places = 1.0 + rng.uniform(*SPACING, 12).cumsum()
         for x in places[places < CORRIDOR_LENGTH - 0.5]:

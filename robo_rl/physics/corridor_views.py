@@ -89,7 +89,10 @@ class CorridorView:
         model.geom_matid[used.stop :] = -1
         model.light_dir[0] = decor.rays / np.linalg.norm(decor.rays)
         model.light_diffuse[0], model.vis.headlight.ambient, model.vis.headlight.diffuse = decor.light
-        model.cam_pos[0], model.cam_quat[0] = pos + rotation_matrix(quat) @ self.mount.pos, product(quat, self.mount.quat)
+        model.cam_pos[0], model.cam_quat[0] = (
+            pos + rotation_matrix(quat) @ self.mount.pos,
+            product(quat, self.mount.quat),
+        )
         mujoco.mj_kinematics(model, self.renderer.data)
         self.renderer.data.geom_xpos[:] = model.geom_pos  # MuJoCo does not place the world's own geoms anew
         for matrix, turn in zip(self.renderer.data.geom_xmat[used], model.geom_quat[used], strict=True):

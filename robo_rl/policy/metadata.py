@@ -42,6 +42,11 @@ class Metadata:
     provenance: dict[str, Any] = field(default_factory=dict)
     command_out: list[CommandField] = field(default_factory=list)
 
+    @property
+    def crouch(self) -> float:
+        """How far the command `height` can lower the robot, m."""
+        return next((max(-(each.min or 0.0), 0.0) for each in self.command if each.name == "height"), 0.0)
+
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, allow_nan=False)
 

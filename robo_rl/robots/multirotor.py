@@ -1,5 +1,8 @@
 """How a robot's rotors move it as a whole."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import numpy as np
 
 from robo_rl.errors import InputError
@@ -102,3 +105,21 @@ def _hover_fault(robot: Robot, thrust: Array) -> str | None:
                 f"under {MIN_THRUST_TO_WEIGHT - 1:.0%} to spare. Raise its thrust, or move the centre of mass from it"
             )
     return None
+
+
+def rotor_order(stated: Sequence[Mapping[str, Any]], robot: Robot) -> list[int]:
+    """For each of the robot's rotors, which of a policy file's `rotors` is in that place."""
+    if not robot.rotors:
+        return []
+    if len(stated) != len(robot.rotors):
+        raise InputError(
+            f"the policy drives {len(stated)} rotors, and the robot has {len(robot.rotors)}. Train one for it"
+        )
+    theirs = np.array([rotor["pos"] for rotor in stated])
+    order = [int(np.linalg.norm(theirs - rotor.pos, axis=1).argmin()) for rotor in robot.rotors]
+    for rotor, index in zip(robot.rotors, order, strict=True):
+        if order.count(index) > 1 or stated[index]["spin"] != rotor.spin:
+            raise InputError(
+                f"the policy has no rotor with the place and spin of '{rotor.name}'. Train one for this robot"
+            )
+    return order

@@ -38,7 +38,7 @@ class DodgeConfig(Config):
     inner: Annotated[str, Doc("the fly policy that this one will command")] = "fly-crazyflie"
     max_speed: Annotated[float, Doc("m/s", 0.1, 3)] = 1.0
     field_of_view: Annotated[float, Doc("of the camera's square image, degrees", 50, 120)] = 90.0
-    rewards: RoamingRewards = RoamingRewards()
+    rewards: RoamingRewards = RoamingRewards()  # noqa: RUF009
 
 
 class DodgeController(Controller):

@@ -62,7 +62,7 @@ class NavigateConfig(Config):
     beams: Annotated[int, Doc("that the policy reads; a lidar's are resampled to these", 8, 360)] = 64
     field_of_view: Annotated[float, Doc("of the lidar, degrees; with under 360 it never backs", 90, 360)] = 360.0
     max_range: Annotated[float | None, Doc("of the lidar, m; null for 3.5, or more on a larger robot", 0.2, 100)] = None
-    rewards: RoamingRewards = RoamingRewards()
+    rewards: RoamingRewards = RoamingRewards()  # noqa: RUF009
 
 
 class NavigateController(Controller):
@@ -183,9 +183,7 @@ class Navigate(Roaming):
         self._scratch["stops"] = self.way.new_tensor(np.concatenate([room.stops for room in rooms]))
 
     def make_controller(self) -> NavigateController:
-        fields = self.inner.metadata.command if self.inner else ()
-        crouch = next((-(field.min or 0) for field in fields if field.name == "height"), 0.0)
-        return NavigateController(self.config, self.lidar, self.tops, max(crouch, 0.0))
+        return NavigateController(self.config, self.lidar, self.tops, self.inner.metadata.crouch if self.inner else 0.0)
 
     def map_digest(self) -> str | None:
         return None if self.map is None else hashlib.sha256(self.map.tobytes()).hexdigest()

@@ -84,7 +84,7 @@ class SwarmController(FlyController):
         return NEAR / ((nearest + self.grid_squares).clamp(min=1e-6).sqrt() + NEAR)
 
     def crowding(self, neighbors: Tensor, rotation: Tensor) -> Tensor:
-        """For each, in the body's axes: its direction and velocity, how fast it leaves, and 1; all times its nearness."""
+        """In the body's axes, each one's direction, velocity and speed of leaving, times its nearness; and that."""
         tracing = torch.jit.is_tracing()
         # In training the robots are the last axis, which is several times faster.
         pairs = neighbors.reshape(-1, self.count, 2, 3) if tracing else neighbors.permute(1, 2, 0).unflatten(1, (2, 3))
@@ -191,7 +191,9 @@ class Swarm(Task):
         wanted = at_most(self.command[:, :3] + self.state[:, :3] - engine.base_pos, ERROR_SEEN).T * (speed / ERROR_SEEN)
         full = wanted.square().sum(0).sqrt()
         for last in (False, True):
-            wanted = wanted - (to_mates * ((to_mates * wanted[:, None]).sum(0) - toward_mates).clamp(min=0)).sum(1) * 0.7
+            wanted = (
+                wanted - (to_mates * ((to_mates * wanted[:, None]).sum(0) - toward_mates).clamp(min=0)).sum(1) * 0.7
+            )
             level = torch.stack([wanted[0] * cos + wanted[1] * sin, wanted[1] * cos - wanted[0] * sin])
             excess = torch.addmm(toward_pillars, beams, level, beta=-1).clamp_(min=0)
             weights = excess.square()

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from robo_rl.errors import InputError
 from robo_rl.policy.runtime import Policy
 from robo_rl.robots.description import Robot
+from robo_rl.robots.multirotor import rotor_order
 
 
 def require_same_motors(policy: Policy, robot: Robot, advice: str) -> None:
@@ -20,20 +19,6 @@ def require_same_motors(policy: Policy, robot: Robot, advice: str) -> None:
         )
 
 
-def _rotor_order(policy: Policy, robot: Robot) -> list[int]:
-    """For each of the robot's rotors, the policy's rotor in that place."""
-    if not robot.rotors:
-        return []
-    theirs = np.array([rotor["pos"] for rotor in policy.metadata.rotors])
-    order = [int(np.linalg.norm(theirs - rotor.pos, axis=1).argmin()) for rotor in robot.rotors]
-    for rotor, index in zip(robot.rotors, order, strict=True):
-        if order.count(index) > 1 or policy.metadata.rotors[index]["spin"] != rotor.spin:
-            raise InputError(
-                f"the policy has no rotor with the place and spin of '{rotor.name}'. Train one for this robot"
-            )
-    return order
-
-
 class Wiring(NamedTuple):
     output: str
     joints_in: list[int]  # the robot's index of each of the policy's joints
@@ -45,5 +30,5 @@ def wiring(policy: Policy, robot: Robot) -> Wiring:
     output, joints = "rotor_thrust" if robot.rotors else "joint_target", policy.metadata.joints
     if output not in policy.outputs or (robot.rotors and robot.driven):
         raise InputError(f"robot '{robot.name}' takes '{output}' alone, which is not what the policy gives")
-    controls = [joints.index(name) for name in robot.driven_names] + _rotor_order(policy, robot)
+    controls = [joints.index(name) for name in robot.driven_names] + rotor_order(policy.metadata.rotors, robot)
     return Wiring(output, [robot.driven_names.index(name) for name in joints], controls)

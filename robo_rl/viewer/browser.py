@@ -44,11 +44,11 @@ def _run(view: "_View", player: Player, seconds: float | None) -> None:
     due = time.monotonic()
     while seconds is None or player.time < seconds:
         view.apply_input()
-        ticks = player.simulation.ticks(FRAME_SECONDS)
+        ticks = max(round(FRAME_SECONDS / player.dt), 1)
         for _ in range(ticks):
             player.step()
         view.draw()
-        due = max(due + ticks * player.simulation.dt, time.monotonic())  # a slow machine plays slowly
+        due = max(due + ticks * player.dt, time.monotonic())  # a slow machine plays slowly
         time.sleep(max(due - time.monotonic(), 0))
 
 
@@ -109,6 +109,8 @@ class _View:
         height = player.robot.stand_height if player.robot.feet else 0.0
         distance = 7 * size if player.follows_point else max(1.6 * size, 2 * height)
         server.initial_camera.position = (distance, -1.3 * distance, height + 0.5 * distance)
+        if player.overview:
+            server.initial_camera.position = (-0.5 * player.overview, -0.3 * player.overview, player.overview)
         server.initial_camera.look_at = (0.0, 0.0, 0.6 * height)
 
         server.gui.configure_theme(show_logo=False, show_share_button=False, control_width="large")
@@ -156,7 +158,7 @@ class _View:
     def apply_input(self) -> None:
         while not self.requests.empty():
             self.requests.get()()
-        self.player.simulation.set_command(**{name: slider.value for name, slider in self.sliders.items()})
+        self.player.steer({name: slider.value for name, slider in self.sliders.items()})
 
     def draw(self) -> None:
         player, data = self.player, self.data

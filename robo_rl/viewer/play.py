@@ -9,11 +9,13 @@ import numpy as np
 from robo_rl.errors import InputError
 from robo_rl.files import PathLike, output_file
 from robo_rl.judge.courses import courses_for
-from robo_rl.judge.simulation import robot_for
+from robo_rl.judge.scenes import Surroundings
+from robo_rl.judge.simulation import inner_for, robot_for
 from robo_rl.policy.runtime import load_policy
 from robo_rl.robots.load import read_options
-from robo_rl.tasks import ARM_TASKS
+from robo_rl.tasks import ARM_TASKS, ROOM_TASKS
 from robo_rl.viewer.player import Player
+from robo_rl.viewer.room_player import RoomPlayer
 from robo_rl.viewer.table_player import TablePlayer
 from robo_rl.viewer.video import SUFFIXES, record
 
@@ -38,6 +40,10 @@ def play(
     repair: bool = False,
     package_path: Sequence[PathLike] | None = None,
     xacro_args: Sequence[str] | None = None,
+    inner: PathLike | None = None,
+    map: PathLike | None = None,
+    moving: int | None = None,
+    crowd: int | None = None,
 ) -> None:
     """Serves a live view, whose address goes to `on_ready`; or, with `video`, records a scripted tour.
 
@@ -50,10 +56,16 @@ def play(
     ground = {"terrain": terrain, "step_height": step_height, "max_slope": max_slope}
     ground |= {"map_cell": map_cell, "map_height": map_height}
     options, loaded = read_options(repair, package_path, xacro_args), load_policy(policy)
-    if loaded.metadata.task in ARM_TASKS:
-        model = robot_for(loaded, robot, options)
+    task = loaded.metadata.task
+    around, commanded = Surroundings.asked(task, map, moving, crowd), inner_for(loaded, inner)
+    if task in (*ARM_TASKS, *ROOM_TASKS):
+        model = robot_for(loaded, robot, options, commanded)
         courses_for(loaded, model, ground, np.random.default_rng(0))  # it refuses a terrain
-        player: Player = TablePlayer(loaded, model, engine)
+        player: Player = (
+            TablePlayer(loaded, model, engine)
+            if task in ARM_TASKS
+            else RoomPlayer(loaded, model, engine, around, commanded)
+        )
     else:
         player = Player(policy, robot, engine, ground, options)
     with closing(player):

@@ -39,6 +39,7 @@ class Control:
 class Player:
     push_hint = "Shove the robot at 0.5 m/s, in a random direction"
     centre: Array | None = None  # x and y to look at, if not the base
+    overview: float | None = None  # m from which to look down on the robot's surroundings
 
     def __init__(
         self, policy: PathLike, robot: PathLike | None, engine: str, ground: Mapping[str, Any], options: ReadOptions
@@ -83,6 +84,15 @@ class Player:
     def crossing_seconds(self) -> float | None:
         """About how long the scripted operator takes over the course; None on flat ground."""
         return 1.1 * self.crossing.course.length / max(self.crossing.speed, 0.05) if self.crossing else None
+
+    @property
+    def dt(self) -> float:
+        """Of a `step`."""
+        return self.simulation.dt
+
+    def steer(self, values: dict[str, float]) -> None:
+        """With a value for each of `controls`."""
+        self.simulation.set_command(**values)
 
     def push(self) -> None:
         angle = self._rng.uniform(0, 2 * math.pi)

@@ -43,7 +43,7 @@ def record(player: Player, path: Path, seconds: float) -> None:
 def _strip_times(player: Player, seconds: float) -> Array:
     """The whole of a course, or of an arm's work; or else about one stride, or one lap, once the robot is under way."""
     count = STRIP_COLUMNS * STRIP_ROWS
-    if player.crossing or player.centre is not None:
+    if player.crossing_seconds or player.centre is not None:
         return np.linspace(0, seconds, count + 2)[1:-1]
     cycle = 1 / natural_gait_hz(player.robot) if player.robot.feet else 5.0
     return min(seconds / 2, 3.0) + np.linspace(0, min(seconds / 2, cycle), count, endpoint=False)
@@ -52,7 +52,7 @@ def _strip_times(player: Player, seconds: float) -> Array:
 class _Camera:
     def __init__(self, player: Player) -> None:
         self.player, spec, size = player, player.spec.copy(), player.robot.size
-        light(spec, size)
+        light(spec, max(size, (player.overview or 0) / 3))
         lay_ground(spec, player.terrain)
         if player.follows_point:
             spec.worldbody.add_body(mocap=True).add_geom(size=[0.15 * size, 0, 0], rgba=[0.15, 0.67, 0.35, 1])
@@ -63,6 +63,8 @@ class _Camera:
         view.distance = 9 * size if player.follows_point else max(2.3 * size, 1.8 * self.height)
         if player.centre is not None:
             view.azimuth, view.elevation, view.distance = 130, -28, 1.7 * size
+        if player.overview:
+            view.azimuth, view.elevation, view.distance = 25, -58, player.overview
         if player.crossing:  # from the side and further off, to show the ground's profile
             view.azimuth, view.distance = 100 + math.degrees(player.crossing.starts[0, 2]), 1.25 * view.distance
 
@@ -81,6 +83,10 @@ class _Camera:
         player.pose(self.renderer.model, data)
         base = data.xpos[1] if player.centre is None else player.centre
         self.renderer.view.lookat = base if player.follows_point else [*base[:2], player.floor + 0.55 * self.height]
+        if player.overview and not player.controls:  # a crowd, all of whose field is shown
+            self.renderer.view.lookat = [-0.8, -0.4, 1.5]
+        elif player.overview:
+            self.renderer.view.lookat = base
         image = self.renderer.draw()
         asked = ", ".join(f"{control.name} {player.command[control.name]:+.2f}" for control in player.controls)
         caption = f"{player.time:.2f} s    {'command: ' * bool(asked)}{asked}\n{player.status()}"

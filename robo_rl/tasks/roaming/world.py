@@ -1,5 +1,6 @@
 """A `World` among obstacles: it has a `scan`, and may take a twist or an inner policy's command for its control."""
 
+from collections import deque
 from collections.abc import Sequence
 
 import torch
@@ -23,6 +24,7 @@ from robo_rl.tasks.world import SENSORS, DelayLine, World
 class RoomWorld(World):
     sensors: tuple[str, ...] = (*SENSORS, "scan")
     engine: RoomEngine
+    trail: deque[Tensor] | None = None  # for a viewer: gets `sensed` after each of the engine's steps
 
     def __init__(self, engine: RoomEngine, ranges: Randomization, seed: int) -> None:
         super().__init__(engine, ranges, seed)
@@ -54,6 +56,8 @@ class RoomWorld(World):
     def step(self, control: Tensor) -> None:
         super().step(control)
         self.poses.push(self.sensed[:, :7])
+        if self.trail is not None:
+            self.trail.append(self.sensed.clone())
         self._scans.clear()
 
     def true_scan(self) -> Tensor:
