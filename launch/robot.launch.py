@@ -16,6 +16,8 @@ ARGUMENTS = {  # name to type, default and meaning
     "arm": (bool, "false", "move at once, without a call of the arm service"),
     "enable_stamped_cmd_vel": (bool, "false", "cmd_vel is a TwistStamped, not a Twist"),
     "goal_frame": (str, "odom", "the frame of the robot's position, and so of a goal"),
+    "map": (str, "", "a ROS map's YAML file, across which a navigating policy is led"),
+    "map_frame": (str, "map", "that map's frame"),
     "patience": (float, "0.0", "seconds for which to try again while the robot is silent"),
     "use_sim_time": (bool, "false", "stamp messages by /clock"),
 }

@@ -15,13 +15,14 @@ PREFIX = "simulated_"
 
 def generate_launch_description() -> LaunchDescription:
     over_topics = EqualsSubstitution(LaunchConfiguration("driver"), "ros")
-    simulated = {name: ParameterValue(LaunchConfiguration(name), value_type=str) for name in ("policy", "robot")}
+    simulated = {name: ParameterValue(LaunchConfiguration(name), value_type=str) for name in ("policy", "robot", "map")}
     drivers = "ros for the simulator node; sim for MuJoCo inside the policy node"
     return LaunchDescription(
         [
             DeclareLaunchArgument("policy", default_value="walk-go2", description="a file, or a shipped policy"),
             DeclareLaunchArgument("driver", default_value="ros", choices=["ros", "sim"], description=drivers),
             DeclareLaunchArgument("robot", default_value="", description="to simulate in place of the policy's own"),
+            DeclareLaunchArgument("map", default_value="", description="a ROS map's YAML file, for 'navigate'"),
             DeclareLaunchArgument("arm", default_value="true", description="move without a call of the arm service"),
             Node(
                 package="robo_rl_ros",

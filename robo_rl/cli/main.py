@@ -73,7 +73,7 @@ def build_parser(arguments: Sequence[str]) -> Parser:
         "--trials",
         type=int,
         metavar="N",
-        help="per scenario (default: 50 for walk, 100 on terrain, 500 for fly, 200 for an arm, 100 to 512 among obstacles)",
+        help="per scenario (default: 50 for walk, 100 on terrain, 500 for fly, 200 for an arm, else 100 to 512)",
     )
     check.add_argument(
         "--randomize",

@@ -85,6 +85,6 @@ def run(options: argparse.Namespace) -> int:
     if result.ending != "finished":
         show(f"Training {result.ending} at iteration {last['iteration']}")
         show(f"Go on with: robo-rl train {options.task} --out {folder} --resume")
-    inner = flags.given_settings(options).get("inner")
+    inner = given_settings(options).get("inner")
     show(f"Judge it: robo-rl check {shlex.join([str(result.policy), *['--inner', inner] * bool(inner)])}")
     return 130 if result.ending == "interrupted" else 0

@@ -67,8 +67,13 @@ class Journey:
         self._asked, self._leg, self.news = None, None, news
 
     def renew(self) -> None:
-        """So that the last goal, if it is given again, is tried again."""
-        self._asked = None
+        """So that a goal that was reached or given up, if it is given again, is tried again."""
+        if not self.is_under_way:
+            self._asked = None
+
+    @property
+    def is_under_way(self) -> bool:
+        return (leg := self._leg) is not None and not leg.ended
 
     def command(self, position: Array, seconds: float) -> dict[str, float]:
         """For a robot that has run for `seconds` since the last call. Without a goal, it stays where it is."""

@@ -13,11 +13,11 @@ from robo_rl.maps.scans import Sweep, resampled
 from robo_rl.quaternions import from_euler, inverse, product, rotated
 
 
-def _vector(message: Any) -> Array:
+def vector_of(message: Any) -> Array:
     return np.array([message.x, message.y, message.z])
 
 
-def _quat(message: Any) -> Array:
+def quat_of(message: Any) -> Array:
     """ROS keeps w last, and we keep it first."""
     return np.array([message.w, message.x, message.y, message.z])
 
@@ -72,7 +72,7 @@ class Imu(Sensor):
         if -1 in (message.orientation_covariance[0], message.angular_velocity_covariance[0]):
             self.complaint = "It marks its orientation or angular velocity as absent. Run a filter that adds them"
             return 0.0
-        quat, gyro = _quat(message.orientation), _vector(message.angular_velocity)
+        quat, gyro = quat_of(message.orientation), vector_of(message.angular_velocity)
         if self.in_world:
             gyro = rotated(inverse(quat), gyro)
         if self.mounting is not None:
@@ -92,9 +92,9 @@ class Odometry(Sensor):
     def take(self, message: Any, reading: Reading, now: float) -> float:
         pose, twist = message.pose.pose, message.twist.twist
         if "base_quat" in self.fills:
-            reading.base_quat[:], reading.base_ang_vel[:] = _quat(pose.orientation), _vector(twist.angular)
-        reading.base_pos[:] = _vector(pose.position)
-        reading.base_lin_vel[:] = rotated(_quat(pose.orientation), _vector(twist.linear))
+            reading.base_quat[:], reading.base_ang_vel[:] = quat_of(pose.orientation), vector_of(twist.angular)
+        reading.base_pos[:] = vector_of(pose.position)
+        reading.base_lin_vel[:] = rotated(quat_of(pose.orientation), vector_of(twist.linear))
         return now
 
 

@@ -65,6 +65,13 @@ ENGINES = {
         install="make isaaclab, in a clone of robo-rl, and then use .venv-isaaclab/bin/robo-rl",
         is_mujoco=True,
     ),
+    "gazebo": Entry(
+        None,
+        "Gazebo, with its own lidar and drive: a judge of 'navigate' on wheels",
+        rooms="gazebo.engine:GazeboRooms",
+        program="gz",
+        install="make gazebo, in a clone of robo-rl, and then put 'micromamba run -p ./.gazebo' before the command",
+    ),
 }
 
 

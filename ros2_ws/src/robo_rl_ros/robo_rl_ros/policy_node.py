@@ -26,11 +26,12 @@ from robo_rl.control.commands import TWIST
 from robo_rl.control.deploy import HOLD_TIME
 from robo_rl.drivers.ros import RosOptions, listen
 from robo_rl_ros.model_publisher import ModelPublisher
+from robo_rl_ros.navigator import Navigator
 from robo_rl_ros.running import run
 
 # The first are read when the node is configured, and the second when it starts.
 PARAMETERS = {"policy": "", "driver": "sim", "inner": "", "options": "", "record": "", "dry_run": False}
-PARAMETERS |= {"enable_stamped_cmd_vel": False, "goal_frame": "odom"}
+PARAMETERS |= {"enable_stamped_cmd_vel": False, "goal_frame": "odom", "map": "", "map_frame": "map"}
 START_UP = {"autostart": False, "arm": False, "patience": 0.0}
 Step = Callable[[Deployment], None]
 SUCCESS, FAILURE = TransitionCallbackReturn.SUCCESS, TransitionCallbackReturn.FAILURE
@@ -61,6 +62,7 @@ class PolicyNode(LifecycleNode):
         self.declare_parameters("", [*(PARAMETERS | START_UP).items()])
         self.deployment: Deployment | None = None
         self.model: ModelPublisher | None = None
+        self.navigator: Navigator | None = None
         self.active, self._busy, self.refusal, self._reported = False, False, "", ("", 0.0)
         self.steps, self.spinner = ThreadPoolExecutor(1), SingleThreadedExecutor()
         self.spinner.add_node(self)
@@ -105,7 +107,7 @@ class PolicyNode(LifecycleNode):
         if not self._value("policy"):
             raise InputError("no policy is given. Set the parameter 'policy' to a file, or a shipped policy's name")
         settings, driver, dry_run = settings_in(self._value("options")), self._value("driver"), self._value("dry_run")
-        settings |= {name: self._value(name) or None for name in ("inner", "record")}
+        settings |= {name: self._value(name) or None for name in ("inner", "record", "map")}
         if driver == "ros":
             settings = {"namespace": self.get_namespace()} | settings
         self.deployment = deployment = Deployment(self._value("policy"), driver, dry_run=dry_run, **settings)
@@ -116,6 +118,8 @@ class PolicyNode(LifecycleNode):
             self.cmd_vel = listen(self, kind, "cmd_vel", callback=self._on_twist)
             if driver == "ros" and "base_twist" in terms.outputs:
                 self._refuse_loop(settings)
+        if journey := deployment.journey:
+            self.navigator = Navigator(self, deployment, journey, self._value("goal_frame"), self._value("map_frame"))
         if driver != "ros":  # there, the robot's own stack publishes these
             joints = [*deployment.hardware.joints]
             self.model = ModelPublisher(self, terms.robot, deployment.robot_model, asdict(terms), joints)
@@ -144,12 +148,12 @@ class PolicyNode(LifecycleNode):
 
     def on_cleanup(self, state: Any) -> Any:
         self.active = False
-        for part in (self.deployment, self.model):
+        for part in (self.deployment, self.navigator, self.model):
             if part:
                 part.close()
         if self.cmd_vel:
             self.destroy_subscription(self.cmd_vel)
-        self.deployment = self.model = self.cmd_vel = None
+        self.deployment = self.navigator = self.model = self.cmd_vel = None
         return SUCCESS
 
     on_shutdown = on_error = on_cleanup
@@ -231,6 +235,9 @@ class PolicyNode(LifecycleNode):
         self._command(vx=message.linear.x, vy=message.linear.y, yaw_rate=message.angular.z)
 
     def _on_goal(self, message: Any) -> None:
+        if self.navigator:
+            self.navigator.take(message.header.frame_id, message.point)
+            return
         if (frame := message.header.frame_id) not in ("", wanted := self._value("goal_frame")):
             self.get_logger().warning(f"a goal in '{frame}' is ignored. Give it in '{wanted}'", throttle_duration_sec=5)
             return
@@ -253,6 +260,8 @@ class PolicyNode(LifecycleNode):
             base = Pose(reading.base_pos, reading.base_quat) if "base_pos" in inputs else None
             self.model.publish_joints(stamp, reading.joint_pos, reading.joint_vel, torque)
             self.model.publish_frames(stamp, reading.joint_pos, base)
+        if self.navigator:
+            self.navigator.follow()
         summary = f"{status.mode}: {status.cause}" if status.cause else status.mode
         if summary != self._reported[0] and status.tripped:
             self.get_logger().error(summary)
@@ -262,7 +271,8 @@ class PolicyNode(LifecycleNode):
             self._reported = summary, now
             report = DiagnosticStatus(name=self.get_name(), message=summary, hardware_id=deployment.hardware.name)
             report.level = DiagnosticStatus.ERROR if status.tripped else DiagnosticStatus.OK
-            report.values = [KeyValue(key=key, value=str(value)) for key, value in asdict(status).items()]
+            values = asdict(status) | ({"goal": deployment.journey.news} if deployment.journey else {})
+            report.values = [KeyValue(key=key, value=str(value)) for key, value in values.items()]
             array = DiagnosticArray(status=[report])
             array.header.stamp = stamp
             self.diagnostics.publish(array)

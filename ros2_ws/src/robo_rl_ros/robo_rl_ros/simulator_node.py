@@ -1,13 +1,18 @@
 """A policy's robot in MuJoCo, in real time, behind the topics and forward controllers of a ros2_control stack."""
 
+import math
+from dataclasses import replace
+
 import numpy as np
 import rclpy
+from geometry_msgs.msg import TwistStamped
 from nav_msgs.msg import Odometry
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
+from rclpy.qos import qos_profile_sensor_data
 from rclpy.time import Time
 from rosgraph_msgs.msg import Clock
-from sensor_msgs.msg import Imu
+from sensor_msgs.msg import Imu, LaserScan
 from std_msgs.msg import Float64MultiArray
 
 from robo_rl import InputError, load_policy
@@ -16,24 +21,37 @@ from robo_rl.control.realtime import Collector, Pace, hasten
 from robo_rl.drivers.ros import listen, waiting
 from robo_rl.emulators.emulate import PRIORITY
 from robo_rl.emulators.plant import Plant
+from robo_rl.emulators.surroundings import surroundings
 from robo_rl.quaternions import inverse, rotated
 from robo_rl.robots.load import load_robot, robot_from_text
 from robo_rl.robots.mjcf import self_contained
+from robo_rl.robots.wheels import rolling
 from robo_rl_ros.model_publisher import ModelPublisher, set_quat, set_vector
 from robo_rl_ros.running import run
 
 PERIOD, SLOW_EVERY = 0.004, 10  # s; odometry, frames and services come at every tenth tick
+BEAMS, SCAN_EVERY = 360, 25  # ticks
 
 
 class SimulatorNode(Node):
     def __init__(self) -> None:
         super().__init__("robo_rl_simulator")
-        policy, given, prefix = (self.declare_parameter(name, "").value for name in ("policy", "robot", "prefix"))
+        names = ("policy", "robot", "prefix", "map")
+        policy, given, prefix, chart = (self.declare_parameter(name, "").value for name in names)
         if not (policy or given):
             raise InputError("there is nothing to simulate. Set the parameter 'policy' or 'robot'")
-        model = "" if given else load_policy(policy).metadata.robot_model
+        loaded = load_policy(policy) if policy else None
+        model = loaded.metadata.robot_model if loaded else ""
         robot = load_robot(given) if given else robot_from_text(model, "the policy's robot model")
-        self.plant, joints = Plant(robot), robot.driven_names
+        if robot.rotors:
+            raise InputError("no topic carries rotor thrusts. Simulate a multirotor with driver:=sim")
+        rolls = loaded is not None and "base_twist" in loaded.outputs
+        robot, beams = rolling(robot) if rolls else robot, loaded.inputs.get("scan", (0,))[0] if loaded else 0
+        if around := surroundings(robot, loaded.metadata.sensors if loaded else {}, beams, chart or None):
+            self.get_logger().info(around.note)
+            angles = tuple(np.linspace(0, math.tau, BEAMS, endpoint=False).tolist())
+            around = around._replace(lidar=around.lidar and replace(around.lidar, angles=angles))
+        self.plant, joints = Plant(robot, around=around), robot.driven_names
         self.model = ModelPublisher(self, robot.name, self_contained(robot.spec), robot.actuation(), joints)
         command = self.plant.command
         self.servo_gains = robot.kp[robot.driven], robot.kd[robot.driven]
@@ -42,7 +60,9 @@ class SimulatorNode(Node):
         self.spinner, self.inlets = SingleThreadedExecutor(), {}
         self.spinner.add_node(self)
         self.listener = rclpy.create_node("robo_rl_motors", namespace=self.get_namespace(), use_global_arguments=False)
-        for what, values in fields.items():
+        self.cmd_vel = listen(self.listener, TwistStamped, f"{prefix}cmd_vel") if rolls else None
+        self.scan = self.create_publisher(LaserScan, "scan", qos_profile_sensor_data) if around else None
+        for what, values in ({} if rolls else fields).items():
             name = f"{prefix}forward_{what}_controller"
             controller = rclpy.create_node(name, namespace=self.get_namespace(), use_global_arguments=False)
             controller.declare_parameter("joints", joints)
@@ -74,6 +94,8 @@ class SimulatorNode(Node):
         self.turns += 1
         if self.turns % 2 == 0:
             self.clock_out.publish(Clock(clock=stamp))
+        if self.turns % SCAN_EVERY == 3:
+            self._publish_scan(stamp)
         if self.turns % SLOW_EVERY == 1:
             self._publish_pose(stamp)
         elif self.turns % SLOW_EVERY == 5:
@@ -81,6 +103,10 @@ class SimulatorNode(Node):
             self.collector.tidy(self.pace.deadline)
 
     def _take_commands(self) -> None:
+        for message in waiting(self.cmd_vel) if self.cmd_vel else ():
+            if np.isfinite(twist := np.array([message.twist.linear.x, message.twist.angular.z])).all():
+                self.plant.drive(twist)
+                self.commanded.add("twist")
         for what, (subscription, values) in self.inlets.items():
             for message in waiting(subscription):
                 if len(message.data) == len(values) and np.isfinite(message.data).all():
@@ -90,6 +116,14 @@ class SimulatorNode(Node):
             self.plant.command.kd[:] = self.servo_gains[1]
         if "kp" not in self.commanded and "position" in self.commanded:
             self.plant.command.kp[:] = self.servo_gains[0]
+
+    def _publish_scan(self, stamp: object) -> None:
+        if self.scan and (lidar := self.plant.lidar):
+            ranges, step = self.plant.scan(), math.tau / BEAMS
+            scan = LaserScan(angle_max=math.tau - step, angle_increment=step, range_max=lidar.max_range)
+            scan.header.stamp, scan.header.frame_id = stamp, self.model.root
+            scan.ranges = np.where(ranges < lidar.max_range, ranges, math.inf).tolist()
+            self.scan.publish(scan)
 
     def _publish_pose(self, stamp: object) -> None:
         base = self.plant.base
