@@ -3,10 +3,11 @@ PYTHON312 ?= python3.12
 BIN := .venv/bin
 # Each `make run` gets a folder of its own, as a run is never overwritten.
 OUT := runs/go2-$(shell date +%Y%m%d-%H%M%S)
+WITH_GAZEBO := micromamba run --prefix ./.gazebo
 SYSTEM_PACKAGES := chromium libosmesa6 qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross iproute2 \
 	gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
 
-.PHONY: run robot isaaclab test test-dds test-long test-gpu test-isaaclab lint bench bench-kernel bench-engines bench-deploy bench-teach bench-c bench-identify bench-mistakes policies system-packages
+.PHONY: run robot isaaclab gazebo test test-dds test-long test-gpu test-isaaclab test-gazebo lint bench bench-kernel bench-engines bench-deploy bench-teach bench-c bench-identify bench-mistakes bench-navigate bench-gazebo policies system-packages
 
 run: .venv/installed
 	$(BIN)/robo-rl train walk --out "$(OUT)"
@@ -18,6 +19,9 @@ robot: .venv-robot/installed
 
 isaaclab: .venv-isaaclab/installed
 	@echo "Ready: .venv-isaaclab/bin/robo-rl train walk --engine isaaclab"
+
+gazebo: .venv/installed .gazebo/installed
+	@echo "Ready: $(WITH_GAZEBO) $(BIN)/robo-rl check navigate-turtlebot3 --engine gazebo"
 
 # Tests run side by side, so idle threads must not spin.
 test:
@@ -42,6 +46,10 @@ test-gpu: .venv/installed
 test-isaaclab: .venv-isaaclab/installed
 	.venv-isaaclab/bin/pip install --quiet --constraint constraints.txt pytest opencv-python-headless
 	.venv-isaaclab/bin/pytest -m isaaclab tests/test_engine_contract.py tests/test_terrain.py tests/test_hosted_engines.py
+
+test-gazebo: .venv/installed-dev .venv-ros/installed .gazebo/installed
+	tests/loopback $(WITH_GAZEBO) $(BIN)/pytest -m gazebo tests/test_gazebo.py
+	tests/loopback $(WITH_GAZEBO) .venv-ros/bin/pytest -m gazebo --confcutdir tests/dds tests/dds/test_gazebo_ros.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -81,6 +89,14 @@ bench-identify: .venv/installed-dev
 
 bench-mistakes: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/mistakes.py "$(RUN)"
+
+# About 15 minutes each.
+bench-navigate: .venv/installed
+	$(BIN)/python benchmarks/dynamic_window.py
+
+bench-gazebo: export PYTHONPATH = $(CURDIR)/tests:$(CURDIR)/tests/dds
+bench-gazebo: .venv-ros/installed .gazebo/installed
+	tests/loopback $(WITH_GAZEBO) .venv-ros/bin/python benchmarks/gazebo_goals.py
 
 # Trains the shipped policies anew. One that fails its check is not copied.
 policies: .venv/installed
@@ -134,6 +150,12 @@ system-packages:
 	$(PYTHON312) -m venv .venv-isaaclab
 	.venv-isaaclab/bin/pip install --quiet --requirement requirements-isaaclab.txt
 	.venv-isaaclab/bin/pip install --quiet --no-deps isaaclab==3.0.0 --editable .
+	touch $@
+
+# Gazebo Ionic, with a Python of its own. About 3 GB. Its lidar needs EGL, such as Debian's libegl-mesa0.
+.gazebo/installed:
+	micromamba create --yes --quiet --prefix ./.gazebo --channel conda-forge python=3.11 \
+		gz-sim9-python gz-transport14-python gz-msgs11-python gz-math8-python
 	touch $@
 
 # The C export's peer, apart so that it can have its own ONNX.

@@ -18,6 +18,7 @@ from robo_rl.settings import flattened
 from robo_rl.tasks import ARM_TASKS, TASKS, task_class
 
 ROOT = Path(__file__).parents[1]
+OFFICE = ROOT / "tests" / "samples" / "map" / "office.yaml"
 PROGRAM = [sys.executable, "-m", "robo_rl"]
 TINY = {"num_envs": 8, "threads": 1, "ppo.iterations": 3, "ppo.horizon": 8, "ppo.minibatches": 2}
 TINY |= {"ppo.actor": [16], "ppo.critic": [16]}

@@ -85,6 +85,6 @@ def run(options: argparse.Namespace) -> int:
     if result.ending != "finished":
         show(f"Training {result.ending} at iteration {last['iteration']}")
         show(f"Go on with: robo-rl train {options.task} --out {folder} --resume")
-    inner = given_settings(options).get("inner")
-    show(f"Judge it: robo-rl check {shlex.join([str(result.policy), *['--inner', inner] * bool(inner)])}")
+    inner = ["--inner", str(given)] if (given := given_settings(options).get("inner")) else []
+    show(f"Judge it: robo-rl check {shlex.join([str(result.policy), *inner])}")
     return 130 if result.ending == "interrupted" else 0

@@ -50,7 +50,8 @@ class Terms:
     def without_joints(self) -> "Terms":
         """A base that takes a twist keeps its wheels to itself."""
         names = ("joints", "kp", "kd", "default_pos", "pos_limits", "vel_limits", "torque_limits")
-        return replace(self, **dict[str, Any].fromkeys(names, []))
+        emptied: dict[str, Any] = {name: [] for name in names}
+        return replace(self, **emptied)
 
     def wanted(self, robot_model: str) -> Wanted:
         return Wanted(self.joints, self.drive, self.inputs, self.outputs, self.sensors, robot_model, self.rotors)

@@ -29,6 +29,7 @@ class RoomSimulation(Simulation):
     served = (Simulation.served | {"scan", "neighbors", "image", "base_twist", "command_out"}) - {"height_scan"}
     world: RoomWorld
     engine: RoomEngine
+    view: CorridorView | None = None
 
     def __init__(
         self,
@@ -42,7 +43,7 @@ class RoomSimulation(Simulation):
     ) -> None:
         if not {*"xy"} <= {field.name for field in policy.metadata.command}:
             raise InputError("the policy has no command fields x and y, for its goal. Export it again")
-        self.scene, self.inner, self.view = scene, inner, None
+        self.scene, self.inner = scene, inner
         self.lidar = replace(lidar_of(policy, robot), outline=outline_of(robot))
         super().__init__(policy, robot, engine, len(scene.layout), seed, conditions)
         if "image" in policy.inputs:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -70,10 +70,10 @@ class Builder:
             f"{2 * self.passable:.2g} m width between them. Check its 'resolution', or give a larger map"
         )
 
-    def stops(self, rng: np.random.Generator, floor: Floor, count: int, inside: Array | bool = True) -> Array | None:
+    def stops(self, rng: np.random.Generator, floor: Floor, count: int, inside: Any = True) -> Array | None:
         """Indices into the floor."""
         regions, roomy = floor.regions(self.passable), floor.clearance.ravel() > 1.3 * self.outline.reach + floor.cell
-        options, chosen = np.flatnonzero(roomy & inside), []
+        options, chosen = np.flatnonzero(roomy & inside), list[int]()
         while len(options) and len(chosen) < count:
             chosen.append(stop := rng.choice(options))
             far = np.linalg.norm(floor.point(options) - floor.point(stop), axis=1) > NEAREST_GOAL * self.outline.scale
@@ -81,7 +81,7 @@ class Builder:
         return np.array(chosen) if len(chosen) == count else None
 
     def movers(
-        self, rng: np.random.Generator, floor: Floor, stops: Array, count: int, inside: Array | bool = True
+        self, rng: np.random.Generator, floor: Floor, stops: Array, count: int, inside: Any = True
     ) -> list[Solid]:
         """Cylinders that pace a straight line, and give way to nobody. None comes near a stop."""
         scale, found = self.outline.scale, []
@@ -107,7 +107,8 @@ class Builder:
         half = rng.uniform(*SIDES, 2) * scale / 2
         solids = enclosure(-half, half, THICKNESS * scale, high=self.wall_height)
         if rng.random() < 0.7:
-            doors = rng.uniform(self.narrowest_door, 2 * self.narrowest_door + 0.5, rng.integers(1, 3)) * width
+            least = self.narrowest_door  # a robot that must pass tight ones needs to meet them often
+            doors = rng.uniform(least, min(2 * least + 0.5, 3.7 * least - 3.2), rng.integers(1, 3)) * width
             solids += self._partition(rng, rng.uniform(-0.4, 0.4) * half[0], half[1], doors)[0]
         count = round(rng.uniform(*CLUTTER) * 4 * half.prod() / scale**2)
         return np.array(solids + [self._clutter(rng, -half, half) for _ in range(count)]), half

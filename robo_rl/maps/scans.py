@@ -57,5 +57,5 @@ def resampled(sweep: Sweep, angles: Array, max_range: float, avoids: bool, blank
         known[np.isinf(known)] = 0.0
     if avoids and len(angles) > 1:
         sector = min(abs(angles[1] - angles[0]), WIDEST_SECTOR)
-        known = _least_within(known, int(sector / 2 / abs(step)), wraps)
+        known = _least_within(known, int(sector / 2 / abs(step) + 0.499), wraps)
     return np.asarray(known[beams.clip(max=len(ranges) - 1)])

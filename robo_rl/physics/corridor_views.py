@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import mujoco
 import numpy as np
+from numpy.typing import NDArray
 
 from robo_rl.maps.airspace import MOST_SOLIDS, WALLS, Corridor
 from robo_rl.physics.looks import TEXTURE_SIZE, Pattern
@@ -22,7 +23,7 @@ LOOKS_AHEAD = np.array([0.5, 0.5, -0.5, -0.5])
 class Decor(NamedTuple):
     """Rows: the floor, the ceiling, and each solid."""
 
-    materials: Array
+    materials: NDArray[np.int64]
     tints: Array
     rays: Array  # the direction of the lamp's light
     light: Array  # rows: the lamp's colour, the ambient light's, and that of a light at the camera
@@ -68,7 +69,7 @@ class CorridorView:
         spec: mujoco.MjSpec, name: str, is_level: bool, patterns: Sequence[Pattern], rng: np.random.Generator
     ) -> None:
         first, second = _colour(rng, 0.7, 0.2), _colour(rng, 0.7, 0.2)
-        pattern = np.tile(np.rot90(patterns[rng.integers(len(patterns))](rng), rng.integers(2)), (2, 2))
+        pattern = np.tile(np.rot90(patterns[int(rng.integers(len(patterns)))](rng), int(rng.integers(2))), (2, 2))
         side = TEXTURE_SIZE * rng.integers(1, 3)
         pixels = first + pattern[:side, :side, None] * (second - first) * rng.random() ** 0.5
         kind = mujoco.mjtTexture.mjTEXTURE_2D if is_level else mujoco.mjtTexture.mjTEXTURE_CUBE

@@ -34,7 +34,7 @@ class Wheels:
 def find_wheels(robot: Robot) -> Wheels | None:
     if not robot.floating or robot.feet or robot.rotors or not robot.shapes:
         return None
-    data, depths = posed(robot.model, robot.default_pos), {}
+    data, depths = posed(robot.model, robot.default_pos), dict[tuple[int, ...], float]()
     for shape in robot.shapes:
         chain = chain_to(robot.model, shape.link)
         depths[chain] = max(depths.get(chain, -math.inf), depth(data, shape))

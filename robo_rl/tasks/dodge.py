@@ -107,9 +107,9 @@ class Dodge(Roaming):
         ways, starts = [], []
         for each in self.corridors:
             floor = each.floor
-            ways.append(floor.ways_to(floor.index(each.goal), 2 * outline.reach, PASSAGE)[0][0])
+            ways.append(floor.ways_to(goal := floor.index(each.goal) or 0, 2 * outline.reach, PASSAGE)[0][0])
             regions, places = floor.regions(PASSAGE / 2), floor.point(np.arange(floor.clearance.size))
-            inside = (regions == regions[floor.index(each.goal)]) & (places[:, 0] < CORRIDOR_LENGTH - 3)
+            inside = (regions == regions[goal]) & (places[:, 0] < CORRIDOR_LENGTH - 3)
             starts.append(rng.choice(places[inside], STARTS))
         self.ways = Ways(np.reshape(ways, (-1, *floor.clearance.shape)), floor, self.device)
         self._scratch["starts"] = self.way.new_tensor(np.concatenate(starts))

@@ -70,7 +70,7 @@ class FlyController(Controller):
     - 2 per rotor: its command filtered at its shortest lag, and then as the rotor follows it.
     """
 
-    sensors = ("base_pos", "base_quat", "base_lin_vel", "base_ang_vel")
+    sensors: tuple[str, ...] = ("base_pos", "base_quat", "base_lin_vel", "base_ang_vel")
     output = "rotor_thrust"
     hover: Tensor
     mix: Tensor

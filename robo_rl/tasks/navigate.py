@@ -37,7 +37,9 @@ STOPS_WITHIN = 0.7  # of the outline's tolerance
 BACKWARD = 0.3  # of the top speed
 NEAR, GOAL_SEEN, MARGIN = 0.3, 3.0, 0.1  # m, at scale 1: nearness is half at the first; a farther goal looks so far
 ON_LEGS = {
-    "narrowest_door": 1.7,
+    "narrowest_door": 1.6,
+    "rewards.alive": 0.8,
+    "rewards.grazing": -0.5,
     "num_envs": 512,
     "episode_seconds": 60.0,
     "ppo.iterations": 300,

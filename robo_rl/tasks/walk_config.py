@@ -284,7 +284,7 @@ def suited_settings(robot: Robot, config: WalkConfig) -> dict[str, Any]:
         settings |= {"curriculum": "uniform"}  # with the other, the G1 is less sure to stand still
     settings |= TWO_LEGS if biped else {}
     if config.max_crouch:
-        settings |= {"rewards.crouch": 1.0, "ppo.iterations": max(settings.get("ppo.iterations", 0), 450)}
+        settings |= {"rewards.crouch": 1.0, "ppo.iterations": max(settings.get("ppo.iterations", 0), 600)}
     return settings
 
 

@@ -23,6 +23,7 @@ GREEN, BLUE = [0.15, 0.67, 0.35, 1], [0.2, 0.4, 0.9, 1]
 
 class RoomPlayer(Player):
     simulation: RoomSimulation
+    overview: float
 
     def __init__(self, policy: Policy, robot: Robot, engine: str, around: Surroundings, inner: Policy | None) -> None:
         self.robot, self.terrain, self.crossing, self.follows_point, self.floor = robot, None, None, False, 0.0

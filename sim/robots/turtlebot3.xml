@@ -43,6 +43,10 @@
     <position name="wheel_right" joint="wheel_right_joint" kp="1" kv="0.05" forcerange="-1.4 1.4"/>
   </actuator>
 
+  <keyframe>
+    <key name="home" qpos="0 0 0 1 0 0 0 0 0"/>
+  </keyframe>
+
   <!-- 61 rpm, at which the firmware clamps. -->
   <custom>
     <numeric name="velocity_limit:wheel_left_joint" data="6.39"/>

@@ -1,5 +1,6 @@
 """Builds the workspace with colcon, and runs the installed nodes."""
 
+import math
 import signal
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
-from geometry_msgs.msg import PointStamped, Twist, TwistStamped, Vector3
+from geometry_msgs.msg import PointStamped, PoseStamped, Quaternion, TransformStamped, Twist, TwistStamped, Vector3
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState
 from nav_msgs.msg import Odometry
@@ -17,7 +18,7 @@ from rcl_interfaces.srv import SetParameters
 from rclpy.parameter import Parameter
 from rclpy.time import Time
 from rosgraph_msgs.msg import Clock
-from sensor_msgs.msg import JointState
+from sensor_msgs.msg import JointState, LaserScan
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
@@ -27,6 +28,7 @@ from processes import QUICK, eventually, read_until, started
 from robo_rl.drivers.ros import LATCHED
 
 ROOT, NODE = Path(__file__).parents[2], "/robo_rl_policy"
+OFFICE = ROOT / "tests" / "samples" / "map" / "office.yaml"
 OPTIONS = " ".join(f"safety.{name}={value}" for name, value in QUICK.items())
 
 
@@ -65,7 +67,8 @@ def swap(peer, policy):
 def test_the_launch_files_are_installed(install):
     installed = install / "robo_rl_ros" / "share" / "robo_rl_ros" / "launch"
     assert {path.name: path.read_text() for path in installed.iterdir()} == {
-        name: (ROOT / "launch" / name).read_text() for name in ("sim.launch.py", "robot.launch.py")
+        name: (ROOT / "launch" / name).read_text()
+        for name in ("sim.launch.py", "robot.launch.py", "navigate.launch.py")
     }
 
 
@@ -113,6 +116,73 @@ def test_a_base_is_not_steered_by_its_own_twist_nor_by_a_goal_in_another_frame(i
         goal.header.frame_id = "odom"
         eventually(lambda: call(peer, "arm")[0])
         eventually(lambda: sent and sent[-1].twist.linear.x == 0.25)
+
+
+def goal_in(frame, x, y):
+    goal = PoseStamped()
+    goal.header.frame_id, goal.pose.position.x, goal.pose.position.y = frame, x, y
+    return goal
+
+
+def test_the_turtlebot_drives_to_a_pose_through_both_nodes_and_says_why_it_refuses_one(install, peer):
+    odometry, goals = peer.collect(Odometry, "odom"), peer.node.create_publisher(PoseStamped, "goal_pose", 1)
+    shared = {"policy": "navigate-turtlebot3", "map": OFFICE}
+    settings = {"driver": "ros", "autostart": "true", "arm": "true", "patience": 30.0}
+    with (
+        node(install, "simulator", prefix="simulated_", **shared),
+        node(install, "policy", options=f"{OPTIONS} prefix=simulated_", **shared, **settings) as policy,
+    ):
+        read_until(policy.stderr, ": run")
+        eventually(goals.get_subscription_count)
+        for goal, news in (
+            (goal_in("mars", 1.0, 0.0), "no transform leads from 'mars' to 'odom'"),
+            (goal_in("odom", math.nan, 0.0), "not finite"),
+            (goal_in("odom", 3.4, -1.0), "no way to the goal"),
+            (goal_in("odom", 0.5, 0.2), "it has reached"),
+        ):
+            assert abs(odometry[-1].pose.pose.position.x) < 0.02
+            goals.publish(goal)
+            read_until(policy.stderr, news)
+        place = odometry[-1].pose.pose.position
+        assert math.hypot(place.x - 0.5, place.y - 0.2) < 0.15
+
+
+def test_a_goal_is_transformed_and_stale_localization_stops_the_robot(peer, monkeypatch):
+    """tf2_msgs is stood in for, as below."""
+    monkeypatch.syspath_prepend(ROOT / "ros2_ws" / "src" / "robo_rl_ros")
+    from robo_rl_ros.navigator import Navigator
+
+    located = TransformStamped(child_frame_id="odom")
+    located.header.frame_id, located.transform.translation.x = "map", 0.5
+    located.transform.rotation = Quaternion(z=math.sqrt(0.5), w=math.sqrt(0.5))
+    with robo_rl.Deployment("navigate-turtlebot3", "sim", map=OFFICE, safety=QUICK) as robot:
+        navigator = Navigator(peer.node, robot, robot.journey, "odom", "map")
+        navigator.on_transforms(types.SimpleNamespace(transforms=[located]))
+        navigator.take("map", goal_in("map", 3.0, 0.5).pose.position)
+        eventually(lambda: "(3.00, 0.50) of the map" in robot.journey.news)
+        assert robot.commands.at(0) == pytest.approx([0.5, -2.5])
+        eventually(lambda: navigator.follow() or "s old" in robot.journey.news)
+        assert not robot.journey.is_under_way
+        navigator.close()
+
+
+@pytest.mark.parametrize("fault", ["silence", math.nan, 0.0, math.inf])
+def test_a_failing_lidar_stops_the_base(peer, fault):
+    sent = peer.collect(TwistStamped, "cmd_vel", 10)
+    peer.repeat("odom", Odometry())
+    timer = peer.repeat("scan", scan := LaserScan(angle_increment=math.tau / 217, range_max=8.0, ranges=[2.0] * 217))
+    with robo_rl.Deployment("navigate-turtlebot3", "ros", safety=QUICK, discovery=10) as robot:
+        robot.arm()
+        robot.wait_for("hold")
+        robot.start()
+        robot.set_command(x=1.0, y=0.0)
+        eventually(lambda: sent and sent[-1].twist.linear.x > 0.1)
+        if fault == "silence":
+            timer.cancel()
+        else:
+            scan.ranges = [fault] * 217
+        assert robot.wait_for("safe", 20) and ("/scan" if fault == "silence" else "lidar") in robot.status.cause
+        eventually(lambda: sent[-1].twist == Twist())
 
 
 def test_ctrl_c_ends_a_node_that_waits_for_its_robot(install, peer):

@@ -1,0 +1,144 @@
+"""`navigate` beside a dynamic-window planner: the same rooms, scan, speeds and rate, with and without a map.
+
+make bench-navigate
+"""
+
+import argparse
+from contextlib import closing
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import torch
+
+from robo_rl import load_policy
+from robo_rl.control.guard import Guard
+from robo_rl.control.safety import Safety
+from robo_rl.judge.roaming import SENSED, run_trials
+from robo_rl.judge.rooms import RoomSimulation
+from robo_rl.judge.scenes import Surroundings, lidar_of, scene_for
+from robo_rl.judge.simulation import robot_for
+from robo_rl.maps.planner import Planner
+from robo_rl.maps.ros_map import Map
+from robo_rl.physics.quats import heading
+from robo_rl.robots.wheels import require_wheels
+
+YAW_ACCELERATION, TOP_YAW_RATE = 3.2, 1.5  # rad/s^2, as ROBOTIS sets Nav2 up; and the policy's rad/s
+SPEEDS, TURNS, ALONG = (-0.3, 0.0, 0.3, 0.65, 1.0), torch.linspace(-1, 1, 9), torch.linspace(0.2, 1, 5)
+# What the search draws from, evenly in the logarithm. The distance left to the goal has the weight 1.
+RANGES = {
+    "horizon": (0.6, 4.0),
+    "margin": (0.005, 0.06),
+    "roomy": (0.05, 0.6),
+    "clearance": (0.02, 3.0),
+    "heading": (0.01, 1.0),
+    "speed": (0.02, 3.0),
+}
+TUNING_SEED, TUNING_TRIALS, MOVING = 100, 100, 2
+
+
+class InPlaceOf:
+    """Passes for the policy, so that the same trials run it."""
+
+    def __init__(self, policy, robot):
+        self.policy, self.lidar, self.top_speed = policy, lidar_of(policy, robot), require_wheels(robot).top_speed
+
+    def __getattr__(self, name):
+        return getattr(self.policy, name)
+
+
+class Guarded(InPlaceOf):
+    def step(self, inputs):
+        outputs, guard = self.policy.step(inputs), Guard(self.lidar, Safety())
+        for twist, scan in zip(outputs["base_twist"], inputs["scan"], strict=True):
+            twist[:] = guard.allowed(scan, twist[0], 0.0, twist[1])[::2]
+        return outputs
+
+
+class DynamicWindow(InPlaceOf):
+    """Fox, Burgard and Thrun (1997), with the robot's true outline, and the goal-distance term of ROS's planners."""
+
+    def __init__(self, policy, robot, **weights):
+        super().__init__(policy, robot)
+        self.__dict__.update(weights)
+
+    def step(self, inputs):
+        given = {name: torch.tensor(inputs[name]) for name in ("scan", "command", "base_pos", "base_quat", "state")}
+        active = given["scan"].amin(1) < self.lidar.max_range  # the others' trials have ended
+        twists = torch.zeros(len(active), 2)
+        twists[active] = self._best(*(values[active] for values in given.values()))
+        return {"base_twist": twists.numpy(), "next_state": twists.numpy()}
+
+    def _best(self, scan, command, pos, quat, last):
+        lidar, box, change = self.lidar, self.lidar.outline, YAW_ACCELERATION / self.metadata.control_hz
+        goal = torch.complex(*(command - pos[:, :2]).T) * torch.complex(*heading(quat)).conj()
+        speed, turn = torch.cartesian_prod(torch.tensor(SPEEDS) * self.top_speed, TURNS * change).T
+        turn = (last[:, 1:] + turn).clamp(-TOP_YAW_RATE, TOP_YAW_RATE)  # (robot, arc)
+        yaw = turn[..., None] * ALONG * self.horizon
+        chord = speed[:, None] * ALONG * self.horizon * torch.sinc(yaw / (2 * torch.pi))
+        x, y, cos, sin = chord * (yaw / 2).cos(), chord * (yaw / 2).sin(), yaw.cos(), yaw.sin()
+        returns = scan[..., None] * torch.tensor(lidar.directions).float() + torch.tensor(lidar.pos[:2])
+        returns = torch.cat([returns, torch.ones_like(scan)[..., None]], 2).mT[:, None]
+        along = torch.stack([cos, sin, -x * cos - y * sin - (box.front - box.back) / 2], 3) @ returns
+        across = torch.stack([-sin, cos, x * sin - y * cos], 3) @ returns
+        along, across = along.abs_().sub_((box.front + box.back) / 2).relu_(), across.abs_().sub_(box.side).relu_()
+        gap = along.square_().addcmul_(across, across).amin((2, 3)).sqrt()
+        left = goal[:, None, None] - torch.complex(x, y)
+        askew = (left * torch.complex(cos, -sin))[..., -1].angle().abs()
+        cost = (
+            left.abs().amin(2) + self.heading * askew - self.speed * speed - self.clearance * gap.clamp(max=self.roomy)
+        )
+        # If no arc keeps the margin, the one that comes closest to doing so wins.
+        best = (cost + (gap < self.margin) * (100 - 1e3 * gap)).argmin(1)
+        return torch.stack([speed[best], turn[torch.arange(len(best)), best]], 1)
+
+
+def scene_of(policy, robot, count, seed, moving, mapped):
+    scene = scene_for(policy, robot, count, seed, Surroundings(moving=moving))
+    outline, none = lidar_of(policy, robot).outline, scene.solids[0, :0]
+    charts = (Map.drawn(scene.solids_of(trial), np.full(2, 6.0), 0.04, none) for trial in range(count * mapped))
+    return replace(scene, planners=tuple(Planner(chart, outline) for chart in charts))
+
+
+def outcome_of(driver, robot, engine, scene, seed):
+    with np.errstate(all="ignore"), closing(RoomSimulation(driver, robot, engine, seed, SENSED, scene, None)) as trials:
+        return run_trials(trials)[1]
+
+
+def tuned(policy, robot, scene, tries):
+    """Half of the tries are random, and half are near the best so far."""
+    rng, (low, high), best = np.random.default_rng(0), np.log([*RANGES.values()]).T, (-np.inf, None, None)
+    for attempt in range(tries):
+        drawn = rng.uniform(low, high) if attempt < tries / 2 else best[1] + rng.normal(0, 0.1 * (high - low))
+        planner = DynamicWindow(policy, robot, **dict(zip(RANGES, np.exp(drawn).tolist(), strict=True)))
+        reached, collided, seconds = outcome_of(planner, robot, "native", scene, TUNING_SEED)
+        score = reached.mean() - collided.mean() - 1e-3 * seconds.clip(max=100).mean()
+        best = max(best, (score, drawn, planner), key=lambda entry: entry[0])
+    return best[2]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("policy", nargs="?", default="navigate-turtlebot3")
+    for flag, default in (("--trials", 500), ("--tries", 40), ("--seed", 1)):
+        parser.add_argument(flag, type=int, default=default)
+    options = parser.parse_args()
+    robot = robot_for(policy := load_policy(options.policy), None)
+    for moving, mapped in product((0, MOVING), (False, True)):
+        practice = scene_of(policy, robot, TUNING_TRIALS, TUNING_SEED, moving, mapped)
+        planner = tuned(policy, robot, practice, options.tries)
+        scene = scene_of(policy, robot, options.trials, options.seed, moving, mapped)
+        drivers = {"policy": policy, "policy and guard": Guarded(policy, robot), "dynamic window": planner}
+        outcomes = {name: outcome_of(each, robot, "mujoco", scene, options.seed) for name, each in drivers.items()}
+        by_all = np.all([outcome.reached for outcome in outcomes.values()], 0)
+        weights = ", ".join(f"{name} {getattr(planner, name):.2g}" for name in RANGES)
+        print(f"{moving} moving, {'a' if mapped else 'no'} map; {by_all.sum()} reached by all; {weights}")
+        for name, (reached, collided, seconds) in outcomes.items():
+            print(
+                f"  {name:17} {reached.sum()} reached, {collided.sum()} collided, {seconds[by_all].mean():.1f} s",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,182 @@
+"""Obstacles and lidars in the engines, and the tasks among them."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import robo_rl
+from made_up import linear_policy
+from processes import QUICK, eventually
+from robo_rl.config import Randomization
+from robo_rl.maps.outline import Lidar
+from robo_rl.maps.rooms import Builder
+from robo_rl.maps.solids import Solid, stacked
+from robo_rl.physics import room_engine_class
+from robo_rl.physics.rooms import Rooms, lidar_place, outline_of
+from robo_rl.robots.load import load_robot
+from robo_rl.robots.wheels import rolling
+from robo_rl.tasks.roaming.world import room_world
+from support import OFFICE, TINY, make_task
+
+NAVIGATE, SWARM, DODGE = "navigate-turtlebot3", "swarm-crazyflie", "dodge-crazyflie"
+
+
+@pytest.fixture(scope="module")
+def turtle():
+    robot = rolling(load_robot("turtlebot3"))
+    return robot, Lidar.fan(lidar_place(robot), 64, 360, 3.5, outline_of(robot))
+
+
+def test_the_compiled_rays_are_mujocos_also_among_moving_obstacles(turtle):
+    (robot, lidar), rng = turtle, np.random.default_rng(0)
+    layouts = [Builder(lidar.outline, 0.2).room(rng, 2, moving=2) for _ in range(6)]
+    rooms, yaw = Rooms(stacked([room.solids for room in layouts]), lidar), torch.linspace(-3, 3, 6)
+    places, scans = torch.tensor([[*room.stops[0], 0.0] for room in layouts]).float(), []
+    for name in ("native", "mujoco"):
+        engine = room_engine_class(name)(robot, 6, 0.2, None, "cpu", rooms)
+        engine.layout[:], engine.clock[:] = torch.arange(6), 3.0
+        scans.append(engine.scan(places, yaw.cos(), yaw.sin()).numpy())
+    assert scans[0] == pytest.approx(scans[1], abs=1e-3) and (scans[0] < 3.5).mean() > 0.8
+
+
+def test_wheels_follow_a_twist_and_a_wall_is_felt_but_an_overhang_is_not(turtle, engine_name):
+    robot, lidar = turtle
+    layouts = np.array([[Solid(0.4, 0, 0.05, 1.0, low=low)] for low in (0.0, 0.3, 0.3)])
+    world = room_world(engine_name, robot, 3, Rooms(layouts, lidar), 5.0, Randomization(), 0)
+    world.put(ids := torch.arange(3), ids, torch.zeros(3, 2), torch.zeros(3))
+    world.reset(ids)
+    assert world.sense()["scan"][:2, 32].tolist() == pytest.approx([0.382, 3.5], abs=0.002)
+    for _ in range(12):
+        world.step(torch.tensor([[0.2, 0.0], [0.2, 0.0], [0.0, 1.0]]))
+    assert world.engine.touched.tolist() == [1, 0, 0]
+    assert world.engine.base_pos[1, 0] == pytest.approx(0.47, abs=0.03)
+    assert world.engine.base_ang_vel[2, 2] == pytest.approx(1.0, abs=0.1)
+
+
+def test_navigate_trains_in_a_users_map(tmp_path):
+    trained = robo_rl.train("navigate", out=tmp_path, map=str(OFFICE), **TINY)
+    assert not robo_rl.check(trained.policy, map=OFFICE, trials=2, engine="native").passed
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        (NAVIGATE, {"trials": 6}),
+        (NAVIGATE, {"trials": 4, "map": OFFICE}),
+        ("navigate-go2", {"trials": 3}),
+        (SWARM, {"trials": 8, "engine": "native"}),
+        (DODGE, {"trials": 2}),
+    ],
+)
+def test_a_shipped_policy_reaches_its_goals(name, options):
+    assert robo_rl.check(name, **options).metrics["reached"].value == 1
+
+
+def seen(name, **given):
+    policy = robo_rl.load_policy(name)
+    inputs = {key: np.zeros((1, *shape), np.float32) for key, shape in policy.inputs.items()}
+    inputs["base_quat"][0, 0], inputs["command"][0, 0] = 1, 2
+    for key, values in given.items():
+        inputs[key][0] = values
+    return next(values[0] for key, values in policy.step(inputs).items() if key != "next_state")
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf, 0.0])
+def test_the_file_itself_stands_still_on_a_scan_that_holds_no_range(value):
+    assert seen(NAVIGATE, scan=3.0)[0] > 0.1
+    assert seen(NAVIGATE, scan=value).tolist() == [0, 0]
+    assert np.isfinite(seen(NAVIGATE, scan=np.r_[[value] * 5, [3.0] * 59])).all()
+
+
+@pytest.mark.parametrize("value", [0.0, 1.0, math.nan])
+def test_a_blank_image_makes_the_craft_hover(value):
+    assert seen(DODGE, image=value).tolist() == [0] * 6
+
+
+def test_neighbours_count_in_any_order():
+    neighbors = np.random.default_rng(0).uniform(-0.6, 0.6, (4, 6))
+    thrusts = [seen(SWARM, scan=2.0, neighbors=each) for each in (neighbors, neighbors[::-1], neighbors + 5)]
+    assert thrusts[0] == pytest.approx(thrusts[1], abs=1e-6) and thrusts[0] != pytest.approx(thrusts[2], abs=1e-3)
+
+
+def crowd_at(places):
+    task = make_task("swarm", crowd=2, density=0.0, replay=0.9)
+    task.reset_ended()
+    task.engine.base_pos[:] = task.command[:, :3] = torch.tensor(places * 4)
+    task.engine.base_lin_vel[:] = 0.0
+    task.world.draw_signals(torch.arange(8))
+    return task
+
+
+def test_a_craft_loses_thrust_under_another_but_not_beside_it():
+    below, above = crowd_at([[0, 0, 1.0], [0, 0, 1.3]]).world.wake().mean(1)[:2]
+    assert below > 0.1 and above == 0
+    assert crowd_at([[0, 0, 1.0], [0.5, 0, 1.3]]).world.wake().max() < 0.01
+
+
+def test_a_collision_is_flown_again_from_before_it():
+    task = crowd_at([[0, 0, 1.0], [0.05, 0, 1.0]])
+    earlier = task.snapshots[1, :3].T.clone()
+    assert task.step(torch.zeros(8, 4)).failed.all()
+    task.reset_ended()
+    again = (task.engine.base_pos == earlier).all(1).view(4, 2)
+    assert again.any() and (again[:, 0] == again[:, 1]).all()
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("train navigate --robot go2", "Give a walk policy"),
+        ("train navigate --robot so101", "no differential drive"),
+        ("train navigate --robot go2 --inner fly-crazyflie", "Give --inner a 'walk' policy"),
+        ("train swarm --robot go2", "rotors"),
+        ("train navigate --engine pybullet", "has no obstacles"),
+        ("check walk-go2 --engine gazebo", "only judges 'navigate'"),
+        (f"check {NAVIGATE} --crowd 3", "--crowd is for a 'swarm'"),
+        (f"check {NAVIGATE} --map gone.yaml", "gone.yaml"),
+        ("deploy walk-go2 --driver sim --map gone.yaml", "a map is for a 'navigate'"),
+    ],
+)
+def test_what_does_not_fit_is_refused(cli, tmp_path, monkeypatch, words, cause):
+    monkeypatch.chdir(tmp_path)
+    code, _, errors = cli(*words.split())
+    assert code == 2 and cause in " ".join(errors.split())
+
+
+def test_a_video_shows_the_room_and_the_robot_moving(cli, tmp_path):
+    assert cli("play", NAVIGATE, "--video", tmp_path / "room.png", "--seconds", 4)[0] == 0
+    strip = np.array(Image.open(tmp_path / "room.png").convert("L"), float)
+    first, last = strip[: len(strip) // 2, : strip.shape[1] // 4], strip[len(strip) // 2 :, -strip.shape[1] // 4 :]
+    assert first.std() > 10 and np.abs(first - last).mean() > 1
+
+
+def test_a_deployed_robot_follows_its_map_and_stops_at_an_unreachable_goal(tmp_path):
+    with robo_rl.Deployment(NAVIGATE, "sim", map=OFFICE, safety=QUICK, record=tmp_path / "run.mcap") as robot:
+        robot.arm()
+        robot.wait_for("hold")
+        robot.start()
+        robot.set_command(x=3.0, y=0.0)
+        eventually(lambda: robot.snapshot().reading.base_pos[0] > 0.2)
+        with pytest.raises(robo_rl.InputError, match="no way to the goal"):
+            robot.set_command(x=3.4, y=-1.0)
+        eventually(lambda: not robot.snapshot().command.base_twist.any())
+        assert robot.status.mode == "run"
+    assert robo_rl.inspect(tmp_path / "run.mcap")["events"]
+
+
+def test_the_guard_overrides_a_policy_that_drives_at_a_wall(tmp_path, turtle):
+    stated = robo_rl.load_policy(NAVIGATE).metadata
+    reckless = {"sensors": stated.sensors, "robot_model": stated.robot_model, "control_hz": 10}
+    policy = linear_policy(tmp_path / "p.onnx", {"scan": 64, "base_pos": 3}, {"base_twist": [-0.2, 0]}, **reckless)
+    safety = QUICK | {"stop_distance": 0.6}
+    with robo_rl.Deployment(policy, "sim", obstacles=str(OFFICE), safety=safety, record=tmp_path / "r.mcap") as robot:
+        robot.arm()
+        robot.wait_for("hold")
+        robot.start()
+        eventually(lambda: robot.snapshot().reading.base_pos[0] < -0.1)
+        eventually(lambda: not robot.snapshot().command.base_twist.any())
+        gap = robot.snapshot().reading.base_pos[0] + 0.95 - turtle[1].outline.back
+        assert robot.status.mode == "run" and 0.58 < gap < 0.66
