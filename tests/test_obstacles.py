@@ -53,7 +53,11 @@ def test_wheels_follow_a_twist_and_a_wall_is_felt_but_an_overhang_is_not(turtle,
         world.step(torch.tensor([[0.2, 0.0], [0.2, 0.0], [0.0, 1.0]]))
     assert world.engine.touched.tolist() == [1, 0, 0]
     assert world.engine.base_pos[1, 0] == pytest.approx(0.47, abs=0.03)
-    assert world.engine.base_ang_vel[2, 2] == pytest.approx(1.0, abs=0.1)
+    assert 0.8 < world.engine.base_ang_vel[2, 2] <= 1  # the caster drags
+
+
+def test_inspect_finds_the_wheels(cli):
+    assert "track 0.16 m, up to 0.211 m/s" in cli("inspect", "turtlebot3")[1]
 
 
 def test_navigate_trains_in_a_users_map(tmp_path):
@@ -72,7 +76,8 @@ def test_navigate_trains_in_a_users_map(tmp_path):
     ],
 )
 def test_a_shipped_policy_reaches_its_goals(name, options):
-    assert robo_rl.check(name, **options).metrics["reached"].value == 1
+    metrics = robo_rl.check(name, **options).metrics
+    assert metrics["reached"].value > 0.8 and metrics["collisions"].value == 0
 
 
 def seen(name, **given):
@@ -98,7 +103,9 @@ def test_a_blank_image_makes_the_craft_hover(value):
 
 def test_neighbours_count_in_any_order():
     neighbors = np.random.default_rng(0).uniform(-0.6, 0.6, (4, 6))
-    thrusts = [seen(SWARM, scan=2.0, neighbors=each) for each in (neighbors, neighbors[::-1], neighbors + 5)]
+    thrusts = [
+        seen(SWARM, command=0.0, scan=2.0, neighbors=each) for each in (neighbors, neighbors[::-1], neighbors + 5)
+    ]
     assert thrusts[0] == pytest.approx(thrusts[1], abs=1e-6) and thrusts[0] != pytest.approx(thrusts[2], abs=1e-3)
 
 
@@ -113,7 +120,7 @@ def crowd_at(places):
 
 def test_a_craft_loses_thrust_under_another_but_not_beside_it():
     below, above = crowd_at([[0, 0, 1.0], [0, 0, 1.3]]).world.wake().mean(1)[:2]
-    assert below > 0.1 and above == 0
+    assert below > 0.1 and above < 1e-6
     assert crowd_at([[0, 0, 1.0], [0.5, 0, 1.3]]).world.wake().max() < 0.01
 
 

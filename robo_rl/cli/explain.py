@@ -26,7 +26,10 @@ def show_robot(found: dict[str, Any]) -> None:
         _show_flying(found)
     if found["arm"]:
         _show_arm(found["arm"])
-    if fault := found["cannot_fly" if found["rotors"] else "cannot_walk"]:
+    if wheels := found["wheels"]:
+        show_table(("wheel", "radius"), zip(wheels["joints"], wheels["radii"], strict=True))
+        show(f"A differential drive for 'navigate': track {wheels['track']:.3g} m, up to {wheels['top_speed']:.3g} m/s")
+    elif fault := found["cannot_fly" if found["rotors"] else "cannot_walk"]:
         show(f"note: {fault}")
     if found["needs_mujoco"]:
         show(f"note: it trains on the mujoco engine, as it has {cell(found['needs_mujoco'])}")

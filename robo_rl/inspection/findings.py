@@ -11,6 +11,7 @@ from robo_rl.robots.description import GRAVITY, Robot
 from robo_rl.robots.multirotor import hover_thrust, thrust_to_weight, whole_body
 from robo_rl.robots.symmetry import Mirror, find_symmetry
 from robo_rl.robots.wording import about
+from robo_rl.robots.wheels import find_wheels
 from robo_rl.settings import flattened, settings, updated
 from robo_rl.tasks import walk_config
 
@@ -42,6 +43,7 @@ def findings(robot: Robot) -> dict[str, Any]:
         **_walking(robot),
         **_flying(robot),
         "arm": _arm(robot),
+        "wheels": _wheels(robot),
         "needs_mujoco": [*robot.needs_mujoco],
         "links": {link.name: {"mass": link.mass, "inertia": link.inertia.tolist()} for link in robot.links},
         "warnings": [*robot.warnings],
@@ -82,6 +84,13 @@ def _arm(robot: Robot) -> dict[str, Any] | None:
         "points_along": (-arm.axes[:, 2]).tolist(),
         "gripper": gripper,
     }
+
+
+def _wheels(robot: Robot) -> dict[str, Any] | None:
+    if not (wheels := find_wheels(robot)):
+        return None
+    sizes = {"radii": np.abs(wheels.radii).tolist(), "track": float(np.ptp(wheels.offsets))}
+    return {"joints": [robot.joints[joint].name for joint in wheels.joints], **sizes, "top_speed": wheels.top_speed}
 
 
 def _walking(robot: Robot) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from robo_rl.maps.outline import Lidar
 from robo_rl.maps.rooms import Builder
 from robo_rl.maps.ros_map import read_map
 from robo_rl.maps.solids import stacked
+from robo_rl.physics import room_engine_class
 from robo_rl.physics.rooms import Rooms, lidar_place, outline_of
 from robo_rl.policy.metadata import CommandField
 from robo_rl.policy.runtime import Policy
@@ -170,6 +171,7 @@ class Navigate(Roaming):
                 f"robot '{robot.name}' " + ("has rotors. Try 'swarm' or 'dodge'" if robot.rotors else cause)
             )
         self.inner, robot = inner_policy(config.inner, robot, "walk") if config.inner else (None, rolling(robot))
+        room_engine_class(self.engine_name(config, robot, "cpu"))  # refuses before the rooms take their time
         self.tops, outline = top_speeds(config, robot, self.inner), outline_of(robot)
         reach = config.max_range or round(3.5 * max(outline.scale, 1.0) ** 0.5, 1)
         lidar = Lidar.fan(lidar_place(robot), config.beams, config.field_of_view, reach, outline)

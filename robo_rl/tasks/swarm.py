@@ -108,7 +108,7 @@ class Swarm(Task):
         num_envs=1024,
         randomize=replace(Fly.defaults.randomize, scan_noise=(-0.02, 0.02), scan_delay=(0.0, 0.03)),
         ppo=PPOConfig(
-            iterations=500,
+            iterations=1400,
             horizon=32,
             learning_rate=4e-3,
             discount=0.988,

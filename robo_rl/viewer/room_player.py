@@ -17,8 +17,9 @@ from robo_rl.viewer.player import Control, Player
 from robo_rl.viewer.stage import drawable
 
 FRAME_TIME = 0.02  # s. A policy's tick may be ten times that, so poses in between are shown
+SEED = 2  # of the layout
 RESTS_FOR = 1.5  # s at the goal, or after a mishap
-GREEN, BLUE = [0.15, 0.67, 0.35, 1], [0.2, 0.4, 0.9, 1]
+GREEN, BLUE = [0.15, 0.67, 0.35, 1], [0.1, 0.3, 0.9, 0.7]
 
 
 class RoomPlayer(Player):
@@ -27,7 +28,9 @@ class RoomPlayer(Player):
 
     def __init__(self, policy: Policy, robot: Robot, engine: str, around: Surroundings, inner: Policy | None) -> None:
         self.robot, self.terrain, self.crossing, self.follows_point, self.floor = robot, None, None, False, 0.0
-        self.scene = scene = scene_for(policy, robot, around.crowd if policy.metadata.task == "swarm" else 1, 0, around)
+        self.scene = scene = scene_for(
+            policy, robot, around.crowd if policy.metadata.task == "swarm" else 1, SEED, around
+        )
         self.simulation = RoomSimulation(policy, robot, engine, 0, None, scene, inner)
         self.title, self.fields = f"{policy.metadata.task} on {robot.name}", policy.metadata.command
         self.time, self._rng, self.solids = 0.0, np.random.default_rng(0), scene.solids_of(0)
@@ -40,10 +43,11 @@ class RoomPlayer(Player):
         self.reset()
 
     def _furnish(self) -> None:
-        """Bodies that `pose` moves: the goals, the other craft, and the solids that swing."""
-        world, size, shown = self.spec.worldbody, self.robot.size, self.solids.copy()
+        """Bodies that `pose` moves: the goals, a ball around each craft of a crowd, and the solids that swing."""
+        world, shown = self.spec.worldbody, self.solids.copy()
+        self._balls = self.scene.crowd * (self.scene.crowd > 1)
         marker = self.overview / 150
-        for colour, radius in [(GREEN, marker)] * len(self.scene.goals) + [(BLUE, size / 2)] * (self.scene.crowd - 1):
+        for colour, radius in [(GREEN, marker)] * len(self.scene.goals) + [(BLUE, 1.5 * marker)] * self._balls:
             world.add_body(mocap=True).add_geom(size=[radius, 0, 0], rgba=colour)
         top = self.scene.goals[:, 2].max() + 0.1 if self.robot.rotors else math.inf  # so that one can look in
         shown[:, 7] = np.minimum(fields(shown).high, top)
@@ -114,7 +118,7 @@ class RoomPlayer(Player):
         shown, rows, goals = self._shown(), self.simulation.engine.rows, self.simulation.goals
         data.qpos[:] = np.r_[shown[0, :7], shown[0, rows["joint_pos"]]]
         swinging = np.c_[centres(self.solids, self._clock)[:, :2], self._heights][fields(self.solids).rate != 0]
-        data.mocap_pos[:] = np.vstack([np.c_[goals, np.zeros(len(goals))][:, :3], shown[1:, :3], swinging])
+        data.mocap_pos[:] = np.vstack([np.c_[goals, np.zeros(len(goals))][:, :3], shown[: self._balls, :3], swinging])
         mujoco.mj_kinematics(model, data)
 
     def close(self) -> None:

@@ -39,6 +39,7 @@ class GazeboRooms(RoomEngine):
         self._to_twist[[robot.driven.index(joint) for joint in wheels.joints]] = np.linalg.pinv(wheels.speeds)
         self._nominal, self._known = self.data[:, :1].clone(), torch.zeros(0)
         self._server: Server | None = None
+        self._members, self._scan_hz = list[int](), 1 / control_dt  # the environment of each of the server's robots
 
     def _setting(self) -> Tensor:
         """All that a new world is needed for, if it is written."""
@@ -46,7 +47,9 @@ class GazeboRooms(RoomEngine):
         return torch.cat([*groups])
 
     def _running(self) -> Server:
-        if self._server and torch.equal(self._known, self._setting()):
+        """Parked robots still cost time, so a smaller world takes over once they are most. It begins at rest."""
+        active = np.flatnonzero(self.paused.numpy() == 0).tolist()
+        if self._server and torch.equal(self._known, self._setting()) and not 0 < 3 * len(active) < len(self._members):
             return self._server
         for name in {*self.parameter_names} - {"mass_scale"}:
             if (self.data[self.rows[name], : self.num_envs] != self._nominal[self.rows[name]]).any():
@@ -54,13 +57,15 @@ class GazeboRooms(RoomEngine):
         self.close()
         starts = (field.double().numpy() for field in (self.base_pos, self.base_quat, self.mass_scale))
         berths = [*map(Berth, self.rooms.solids[self.layout.long().numpy()], *starts)]
-        self._server = Server(self.robot, self.rooms.lidar, berths, 1 / (STEP * self.substeps))
+        self._members = active or [0]
+        self._server = Server(self.robot, self.rooms.lidar, [berths[each] for each in self._members], self._scan_hz)
         self._take(self._server.run(self.substeps, {}))  # it settles, and scans
         return self._server
 
     def _take(self, reports: dict[int, Report]) -> None:
         self._reports = reports
-        for index, report in reports.items():
+        for number, report in reports.items():
+            index = self._members[number]
             pos, quat, lin_vel, ang_vel = (torch.tensor(values, dtype=torch.float32) for values in report[:4])
             self.base_pos[index], self.base_quat[index], self.base_lin_vel[index] = pos, quat, lin_vel
             self.base_ang_vel[index] = rotated(inverse(quat), ang_vel)
@@ -68,13 +73,15 @@ class GazeboRooms(RoomEngine):
         self.refresh()
 
     def step(self) -> None:
-        server, delays = self._running(), (self.control_delay / STEP).round().long().clamp(0, self.substeps - 1).numpy()
+        server = self._running()
+        delays = (self.control_delay[self._members] / STEP).round().long().clamp(0, self.substeps - 1).tolist()
         held, new = (
-            (field.nan_to_num().numpy() @ self._to_twist).tolist() for field in (self.held_control, self.control)
+            (field[self._members].nan_to_num().numpy() @ self._to_twist).tolist()
+            for field in (self.held_control, self.control)
         )
-        parked, starts = self.paused.nonzero()[:, 0].tolist(), sorted({0, *delays.tolist()})
+        parked, starts = self.paused[self._members].nonzero()[:, 0].tolist(), sorted({0, *delays})
         for start, end in zip(starts, [*starts[1:], self.substeps], strict=True):
-            twists = {index: (new if delays[index] <= start else held)[index] for index in self._reports}
+            twists = {number: (new if delays[number] <= start else held)[number] for number in self._reports}
             reports = server.run(end - start, twists, parked)
         self._take(reports)
         self.clock += STEP * self.substeps
@@ -89,9 +96,11 @@ class GazeboRooms(RoomEngine):
         self._running()
         lidar = self.rooms.lidar
         ranges = np.zeros((self.num_envs, len(lidar.angles)))
-        for index, report in self._reports.items():
+        for number, report in self._reports.items():
             with suppress(InputError):
-                ranges[index] = resampled(report.sweep, np.array(lidar.angles), lidar.max_range, avoids=True)
+                ranges[self._members[number]] = resampled(
+                    report.sweep, np.array(lidar.angles), lidar.max_range, avoids=True
+                )
         return torch.tensor(ranges, dtype=torch.float32)
 
     def close(self) -> None:
