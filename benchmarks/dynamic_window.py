@@ -18,23 +18,25 @@ from robo_rl.judge.roaming import SENSED, run_trials
 from robo_rl.judge.rooms import RoomSimulation
 from robo_rl.judge.scenes import Surroundings, lidar_of, scene_for
 from robo_rl.judge.simulation import robot_for
-from robo_rl.maps.planner import Planner
+from robo_rl.maps.planner import LOOK_AHEAD, Planner
 from robo_rl.maps.ros_map import Map
 from robo_rl.physics.quats import heading
 from robo_rl.robots.wheels import require_wheels
 
-YAW_ACCELERATION, TOP_YAW_RATE = 3.2, 1.5  # rad/s^2, as ROBOTIS sets Nav2 up; and the policy's rad/s
+TOP_YAW_RATE = 1.5  # rad/s, the policy's
 SPEEDS, TURNS, ALONG = (-0.3, 0.0, 0.3, 0.65, 1.0), torch.linspace(-1, 1, 9), torch.linspace(0.2, 1, 5)
 # What the search draws from, evenly in the logarithm. The distance left to the goal has the weight 1.
 RANGES = {
     "horizon": (0.6, 4.0),
+    "window": (0.4, 3.0),  # rad/s by which the yaw rate may change in a tick
+    "look_ahead": (0.2, 1.0),  # along the route, if there is a map
     "margin": (0.005, 0.06),
     "roomy": (0.05, 0.6),
     "clearance": (0.02, 3.0),
     "heading": (0.01, 1.0),
     "speed": (0.02, 3.0),
 }
-TUNING_SEED, TUNING_TRIALS, MOVING = 100, 100, 2
+TUNING_SEED, TUNING_TRIALS, MOVING = 100, 60, 2
 
 
 class InPlaceOf:
@@ -70,9 +72,9 @@ class DynamicWindow(InPlaceOf):
         return {"base_twist": twists.numpy(), "next_state": twists.numpy()}
 
     def _best(self, scan, command, pos, quat, last):
-        lidar, box, change = self.lidar, self.lidar.outline, YAW_ACCELERATION / self.metadata.control_hz
+        lidar, box = self.lidar, self.lidar.outline
         goal = torch.complex(*(command - pos[:, :2]).T) * torch.complex(*heading(quat)).conj()
-        speed, turn = torch.cartesian_prod(torch.tensor(SPEEDS) * self.top_speed, TURNS * change).T
+        speed, turn = torch.cartesian_prod(torch.tensor(SPEEDS) * self.top_speed, TURNS * self.window).T
         turn = (last[:, 1:] + turn).clamp(-TOP_YAW_RATE, TOP_YAW_RATE)  # (robot, arc)
         yaw = turn[..., None] * ALONG * self.horizon
         chord = speed[:, None] * ALONG * self.horizon * torch.sinc(yaw / (2 * torch.pi))
@@ -101,19 +103,23 @@ def scene_of(policy, robot, count, seed, moving, mapped):
 
 
 def outcome_of(driver, robot, engine, scene, seed):
+    for planner in scene.planners:
+        planner.look_ahead = getattr(driver, "look_ahead", LOOK_AHEAD * planner.outline.scale)
     with np.errstate(all="ignore"), closing(RoomSimulation(driver, robot, engine, seed, SENSED, scene, None)) as trials:
         return run_trials(trials)[1]
 
 
-def tuned(policy, robot, scene, tries):
-    """Half of the tries are random, and half are near the best so far."""
-    rng, (low, high), best = np.random.default_rng(0), np.log([*RANGES.values()]).T, (-np.inf, None, None)
+def tuned(policy, robot, scene, tries, earlier):
+    """It tries what was best in `earlier` settings, then at random, and for the last two thirds near the best so far."""
+    rng, (low, high), best = np.random.default_rng(len(earlier)), np.log([*RANGES.values()]).T, (-np.inf, None, None)
     for attempt in range(tries):
-        drawn = rng.uniform(low, high) if attempt < tries / 2 else best[1] + rng.normal(0, 0.1 * (high - low))
+        drawn = rng.uniform(low, high) if attempt < tries / 3 else best[1] + rng.normal(0, 0.12 * (high - low))
+        drawn = earlier[attempt] if attempt < len(earlier) else drawn
         planner = DynamicWindow(policy, robot, **dict(zip(RANGES, np.exp(drawn).tolist(), strict=True)))
         reached, collided, seconds = outcome_of(planner, robot, "native", scene, TUNING_SEED)
         score = reached.mean() - collided.mean() - 1e-3 * seconds.clip(max=100).mean()
         best = max(best, (score, drawn, planner), key=lambda entry: entry[0])
+    earlier.append(best[1])
     return best[2]
 
 
@@ -123,10 +129,10 @@ def main():
     for flag, default in (("--trials", 500), ("--tries", 40), ("--seed", 1)):
         parser.add_argument(flag, type=int, default=default)
     options = parser.parse_args()
-    robot = robot_for(policy := load_policy(options.policy), None)
+    robot, earlier = robot_for(policy := load_policy(options.policy), None), []
     for moving, mapped in product((0, MOVING), (False, True)):
         practice = scene_of(policy, robot, TUNING_TRIALS, TUNING_SEED, moving, mapped)
-        planner = tuned(policy, robot, practice, options.tries)
+        planner = tuned(policy, robot, practice, options.tries, earlier)
         scene = scene_of(policy, robot, options.trials, options.seed, moving, mapped)
         drivers = {"policy": policy, "policy and guard": Guarded(policy, robot), "dynamic window": planner}
         outcomes = {name: outcome_of(each, robot, "mujoco", scene, options.seed) for name, each in drivers.items()}

@@ -6,9 +6,8 @@ import torch
 
 import robo_rl
 from robo_rl.config import Randomization
-from robo_rl.maps.outline import Lidar
 from robo_rl.maps.solids import Solid
-from robo_rl.physics.rooms import Rooms, lidar_place, outline_of
+from robo_rl.physics.rooms import Rooms, mounted_lidar
 from robo_rl.robots.load import load_robot
 from robo_rl.robots.wheels import rolling
 from robo_rl.tasks.roaming.world import room_world
@@ -18,7 +17,7 @@ pytestmark = pytest.mark.gazebo
 
 def test_its_lidar_and_drive_agree_with_mujocos_and_a_wall_stops_the_robot():
     robot, ids, found = rolling(load_robot("turtlebot3")), torch.arange(2), []
-    lidar = Lidar.fan(lidar_place(robot), 64, 360, 3.5, outline_of(robot))
+    lidar = mounted_lidar(robot, 64, 360, 3.5)
     layouts = np.array([[Solid(x, 0, 0.05, 2.0), Solid(0, 1, 0.3, 0.3, is_round=1.0)] for x in (0.3, 1.5)])
     for engine in ("gazebo", "mujoco"):
         world = room_world(engine, robot, 2, Rooms(layouts, lidar), 5.0, Randomization(action_delay=(0.1, 0.1)), 0)

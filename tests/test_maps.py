@@ -142,7 +142,7 @@ def test_blank_beams_are_bridged_if_few_and_blocked_if_many(blank):
     scan = resampled(sweep(ranges), np.radians([0, 90, -90]), 3.5, avoids=True)
     assert scan.tolist() == [2, 0, 3.5]
     assert resampled(sweep(ranges), np.radians([90]), 3.5, True, blank_is_clear=True).tolist() == [3.5]
-    ranges[:250] = blank
+    ranges[np.arange(360) % 13 > 0] = blank
     with pytest.raises(InputError, match="Over half"):
         resampled(sweep(ranges), ANGLES, 3.5, avoids=True)
 
@@ -151,6 +151,12 @@ def test_blank_beams_are_bridged_if_few_and_blocked_if_many(blank):
 def test_a_scan_without_a_return_is_refused(value):
     with pytest.raises(InputError, match="no return at all"):
         resampled(sweep([value] * 360), ANGLES, 3.5, True, blank_is_clear=True)
+
+
+@pytest.mark.parametrize("too_near", [-math.inf, 0.11])
+def test_what_is_inside_the_lidars_least_range_stops_the_robot(too_near):
+    scan = resampled(sweep([too_near] * 9 + [2.0] * 351), ANGLES, 3.5, avoids=True)
+    assert Guard(LIDAR, Safety()).allowed(scan, 0.05, 0, 0) == (0, 0, 0)
 
 
 def wall_ahead(gap):

@@ -1,6 +1,8 @@
 """Obstacles and lidars in the engines, and the tasks among them."""
 
 import math
+from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,13 +13,15 @@ import robo_rl
 from made_up import linear_policy
 from processes import QUICK, eventually
 from robo_rl.config import Randomization
-from robo_rl.maps.outline import Lidar
+from robo_rl.drivers.ros_sensors import Scan
 from robo_rl.maps.rooms import Builder
+from robo_rl.maps.scans import Sweep
 from robo_rl.maps.solids import Solid, stacked
 from robo_rl.physics import room_engine_class
-from robo_rl.physics.rooms import Rooms, lidar_place, outline_of
+from robo_rl.physics.rooms import Rooms, mounted_lidar
 from robo_rl.robots.load import load_robot
 from robo_rl.robots.wheels import rolling
+from robo_rl.tasks.roaming.crowd import NOBODY
 from robo_rl.tasks.roaming.world import room_world
 from support import OFFICE, TINY, make_task
 
@@ -27,7 +31,7 @@ NAVIGATE, SWARM, DODGE = "navigate-turtlebot3", "swarm-crazyflie", "dodge-crazyf
 @pytest.fixture(scope="module")
 def turtle():
     robot = rolling(load_robot("turtlebot3"))
-    return robot, Lidar.fan(lidar_place(robot), 64, 360, 3.5, outline_of(robot))
+    return robot, mounted_lidar(robot, 64, 360, 3.5)
 
 
 def test_the_compiled_rays_are_mujocos_also_among_moving_obstacles(turtle):
@@ -54,6 +58,36 @@ def test_wheels_follow_a_twist_and_a_wall_is_felt_but_an_overhang_is_not(turtle,
     assert world.engine.touched.tolist() == [1, 0, 0]
     assert world.engine.base_pos[1, 0] == pytest.approx(0.47, abs=0.03)
     assert 0.8 < world.engine.base_ang_vel[2, 2] <= 1  # the caster drags
+
+
+def rover(folder, axles):
+    """Its left wheels' axes are reversed, and its lidar hangs upside down, facing left."""
+    link = (
+        '<link name="{}"><inertial><mass value="{}"/><inertia ixx="{i}" iyy="{i}" izz="{i}" ixy="0" ixz="0" iyz="0"/>'
+    )
+    link += '</inertial><collision><origin rpy="1.5708 0 0"/><geometry>{}</geometry></collision></link>'
+    joint = '<joint name="{0}_joint" type="{1}"><parent link="base"/><child link="{0}"/><origin {2}/>{3}</joint>'
+    parts = [link.format("base", 8, '<box size="0.4 0.06 0.24"/>', i=0.1), '<link name="laser"/>']
+    parts.append(joint.format("laser", "fixed", 'xyz="0.1 0 0.1" rpy="3.14159 0 1.5708"', ""))
+    for index, (x, side) in enumerate(product(axles, (1, -1))):
+        parts.append(link.format(f"wheel{index}", 0.4, '<cylinder radius="0.07" length="0.03"/>', i=0.001))
+        motor = f'<axis xyz="0 {-side} 0"/><limit effort="8" velocity="8"/>'
+        parts.append(joint.format(f"wheel{index}", "continuous", f'xyz="{x} {0.17 * side} 0"', motor))
+    (folder / "rover.urdf").write_text(f'<robot name="rover">{"".join(parts)}</robot>')
+    return rolling(load_robot(folder / "rover.urdf"))
+
+
+def test_a_users_skid_steered_base_turns_and_its_lidars_mounting_is_undone(tmp_path, engine_name):
+    lidar = mounted_lidar(robot := rover(tmp_path, (0.12, -0.12)), 4, 360, 3.5)
+    world = room_world(engine_name, robot, 1, Rooms(stacked([np.zeros((0, 12))]), lidar), 5.0, Randomization(), 0)
+    world.put(ids := torch.arange(1), ids, torch.zeros(1, 2), torch.zeros(1))
+    world.reset(ids)
+    for _ in range(5):
+        world.step(torch.tensor([[0.2, 1.0]]))
+    assert world.engine.base_ang_vel[0, 2] > 0.5 and world.engine.body_lin_vel[0, 0] == pytest.approx(0.2, abs=0.03)
+    reading = SimpleNamespace(scan=np.zeros(4))
+    Scan(lidar.as_sensor("base"), 4).take(Sweep([1.0, 2.0, 3.0, 3.2], math.pi / 4, math.pi / 2, 0.1, 9.0), reading, 1.0)
+    assert reading.scan.tolist() == [3, 2, 1, 3.2]  # from back right, by the front, to back left
 
 
 def test_inspect_finds_the_wheels(cli):
@@ -101,12 +135,11 @@ def test_a_blank_image_makes_the_craft_hover(value):
     assert seen(DODGE, image=value).tolist() == [0] * 6
 
 
-def test_neighbours_count_in_any_order():
-    neighbors = np.random.default_rng(0).uniform(-0.6, 0.6, (4, 6))
-    thrusts = [
-        seen(SWARM, command=0.0, scan=2.0, neighbors=each) for each in (neighbors, neighbors[::-1], neighbors + 5)
-    ]
-    assert thrusts[0] == pytest.approx(thrusts[1], abs=1e-6) and thrusts[0] != pytest.approx(thrusts[2], abs=1e-3)
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_craft_banks_away_from_a_neighbour_that_closes_in(side):
+    neighbors = [(0, 0.3 * side, 0, 0, -0.8 * side, 0), *[NOBODY] * 3]
+    lefts = np.array([rotor["pos"][1] for rotor in robo_rl.inspect(SWARM)["rotors"]])
+    assert side * np.sign(lefts) @ seen(SWARM, command=0.0, scan=2.0, neighbors=neighbors) > 0.01
 
 
 def crowd_at(places):
@@ -171,6 +204,11 @@ def test_a_deployed_robot_follows_its_map_and_stops_at_an_unreachable_goal(tmp_p
             robot.set_command(x=3.4, y=-1.0)
         eventually(lambda: not robot.snapshot().command.base_twist.any())
         assert robot.status.mode == "run"
+        robot.set_command(x=3.0, y=0.0)
+        robot.stop()
+        robot.wait_for("safe")
+        robot.reset()
+        assert not robot.journey.is_under_way
     assert robo_rl.inspect(tmp_path / "run.mcap")["events"]
 
 

@@ -20,7 +20,7 @@ from robo_rl.control.commands import Commands
 from robo_rl.control.fit import Limits, unchecked
 from robo_rl.control.frame import ERRORS, GAPS, LATENCY, MISSED, MODE, STARTS, TICKS, TIME, Frame, Mode
 from robo_rl.control.guard import Guard, avoids_obstacles
-from robo_rl.control.journey import Journey
+from robo_rl.control.journey import NO_GOAL, Journey
 from robo_rl.control.realtime import POLICY_PRIORITY, Collector, hasten
 from robo_rl.control.runner import Cascade, Runner, terms_of
 from robo_rl.control.safety import Safety
@@ -201,8 +201,13 @@ class Deployment:
         self._link.tell("stop", cause=cause)
 
     def reset(self) -> None:
-        """From safe back to passive, if the fault is gone."""
+        """From safe back to passive, if the fault is gone. A journey's goal is forgotten, as it is by `swap`."""
         self._link.request("reset")
+        self._forget_goal()
+
+    def _forget_goal(self) -> None:
+        if self.journey:
+            self.journey.cancel(NO_GOAL)
 
     def swap(self, policy: PathLike) -> None:
         """While passive or holding. With an inner policy, it is the outer one that is swapped."""
@@ -220,6 +225,7 @@ class Deployment:
         self._link.request("swap", terms=asdict(terms))
         self.policy, self.terms, self.controller, self.commands = new, terms, controller, commands
         self._link.setup["terms"] = asdict(terms)
+        self._forget_goal()
         links.tell(self._log, {"time": time.monotonic(), "swap": Path(policy).name})
 
     def wait_for(self, mode: str, timeout: float = math.inf) -> bool:

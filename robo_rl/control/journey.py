@@ -14,6 +14,7 @@ from robo_rl.files import PathLike
 from robo_rl.maps.outline import Outline
 from robo_rl.maps.planner import Route
 
+NO_GOAL = "it has no goal yet"
 PROGRESS = 0.1  # m nearer to the goal, that count as getting on
 
 
@@ -34,7 +35,7 @@ class Journey:
     def __init__(self, outline: Outline, crouch: float, patience: float, map: PathLike | None) -> None:
         self.outline, self.patience = outline, patience
         self.router = None if map is None else Router(Path(map), outline, crouch)
-        self.news = "it has no goal yet"
+        self.news = NO_GOAL
         self._map_in_odometry = 0j, 1 + 0j  # a shift and a turn
         self._leg: _Leg | None = None
         self._asked: complex | None = None
@@ -61,7 +62,8 @@ class Journey:
         except InputError as error:
             self._asked, self.news = None, str(error)
             raise
-        self._leg, self.news = _Leg(complex(*end), route), f"on the way to {_shown(complex(*end))} of the map"
+        if self._asked == goal:  # or it was cancelled during the search
+            self._leg, self.news = _Leg(complex(*end), route), f"on the way to {_shown(complex(*end))} of the map"
 
     def cancel(self, news: str) -> None:
         self._asked, self._leg, self.news = None, None, news

@@ -35,8 +35,12 @@ class RosOptions:
     imu: Annotated[str, Doc("the Imu topic")] = "imu"
     odom: Annotated[str, Doc("the Odometry topic")] = "odom"
     scan: Annotated[str, Doc("the LaserScan topic")] = "scan"
-    scan_yaw: Annotated[float, Doc("of the lidar's zero angle on the base, rad", -7, 7)] = 0.0
-    scan_blank: Annotated[Literal["blocked", "clear"], Doc("what wide sectors of NaN or 0 in a scan mean")] = "blocked"
+    scan_yaw: Annotated[float | None, Doc("of the lidar's x on the base, rad; null for the policy's", -7, 7)] = None
+    scan_upside_down: Annotated[bool | None, Doc("the lidar's z points down; null as the policy has it")] = None
+    scan_blank: Annotated[
+        Literal["blocked", "clear"] | None,
+        Doc("what NaN or 0 in a scan means; null for blocked if the policy states its outline, as ours do"),
+    ] = None
     cmd_vel: Annotated[str, Doc("where a twist goes, as the Twist or TwistStamped that its subscriber takes")] = (
         "cmd_vel"
     )
@@ -145,7 +149,7 @@ class RosDriver(Driver):
         if inputs & {*(odometry := ros_sensors.Odometry(with_attitude=not by_imu)).fills}:
             sensors[options.odom] = odometry
         if "scan" in inputs:
-            mounting = options.scan_yaw, options.scan_blank == "clear"
+            mounting = options.scan_yaw, options.scan_upside_down, options.scan_blank
             sensors[options.scan] = ros_sensors.Scan(wanted.sensors.get("scan"), wanted.inputs["scan"], *mounting)
         subscribed = {}
         for topic, sensor in sensors.items():

@@ -103,10 +103,20 @@ class Scan(Sensor):
 
     kind, fills, interval = "sensor_msgs/LaserScan", ("scan",), 0.25
 
-    def __init__(self, layout: Any, size: int, yaw: float = 0.0, blank_is_clear: bool = False) -> None:
-        """`yaw` is the lidar's on the base."""
+    def __init__(
+        self,
+        layout: Any,
+        size: int,
+        yaw: float | None = None,
+        upside_down: bool | None = None,
+        blank: str | None = None,
+    ) -> None:
+        """`yaw` and `upside_down` say how the lidar is mounted, if not as the `layout` has it."""
         lidar = Lidar.stated(layout, size)
-        self.layout = np.array(lidar.angles) - yaw, lidar.max_range, "outline" in layout, blank_is_clear
+        blank_is_clear = blank == "clear" if blank else "outline" not in layout
+        angles = np.array(lidar.angles) - (lidar.yaw if yaw is None else yaw)
+        angles *= -1 if (lidar.upside_down if upside_down is None else upside_down) else 1
+        self.layout = angles, lidar.max_range, "outline" in layout, blank_is_clear
 
     def take(self, message: Any, reading: Reading, now: float) -> float:
         try:

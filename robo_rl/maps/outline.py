@@ -53,6 +53,9 @@ class Lidar:
     angles: tuple[float, ...]
     max_range: float
     outline: Outline = Outline()
+    # How the real one is mounted, and so how a driver must turn its scans.
+    yaw: float = 0.0
+    upside_down: bool = False
 
     @staticmethod
     def fan(pos: Any, beams: int, field_of_view: float, max_range: float, outline: Outline) -> "Lidar":
@@ -65,8 +68,11 @@ class Lidar:
         try:
             pos, angles = np.array(sensor.get("pos", (0, 0, 0)), float).reshape(3), np.array(sensor["angles"], float)
             box = {name: float(value) for name, value in sensor.get("outline", {}).items() if hasattr(Outline, name)}
-            lidar = Lidar(tuple(pos.tolist()), tuple(angles.tolist()), float(sensor["max_range"]), Outline(**box))
-            numbers, outline = [*pos, *angles, lidar.max_range, *box.values()], lidar.outline
+            turn = float(sensor.get("yaw", 0.0)), sensor.get("upside_down") is True
+            lidar = Lidar(
+                tuple(pos.tolist()), tuple(angles.tolist()), float(sensor["max_range"]), Outline(**box), *turn
+            )
+            numbers, outline = [*pos, *angles, lidar.max_range, lidar.yaw, *box.values()], lidar.outline
             sizes = lidar.max_range, outline.side, outline.front + outline.back
             if angles.shape == (beams,) and np.isfinite(numbers).all() and min(sizes) > 0:
                 return lidar

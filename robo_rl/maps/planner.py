@@ -23,7 +23,7 @@ class Planner:
         """The robot can lower itself by `crouch`."""
         self.chart, self.outline, self.crouch = chart, outline, crouch
         self.height = outline.base_height + outline.top
-        self.radius = SPARE_WIDTH * outline.side
+        self.radius, self.look_ahead = SPARE_WIDTH * outline.side, LOOK_AHEAD * outline.scale
         floor = chart.floor(self.height - crouch + SPARE_HEIGHT)
         rows, columns = (np.flatnonzero((floor.clearance > 0).any(axis)) for axis in (1, 0))
         if not len(rows):
@@ -78,7 +78,7 @@ class Route:
 
     def command(self, position: Array) -> dict[str, float]:
         """For a robot at this x and y. What it has passed of the route stays passed."""
-        ahead = LOOK_AHEAD * self.planner.outline.scale
+        ahead = self.planner.look_ahead
         window = self.points[self._passed : self.along.searchsorted(self.along[self._passed] + ahead) + 1]
         self._passed += int(np.linalg.norm(window - position, axis=1).argmin())
         x, y = (np.interp(self.along[self._passed] + ahead, self.along, axis) for axis in self.points.T)

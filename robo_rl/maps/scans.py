@@ -45,11 +45,12 @@ def resampled(sweep: Sweep, angles: Array, max_range: float, avoids: bool, blank
     returns = ~blank & (ranges <= sweep.range_max) & (ranges < math.inf)
     if avoids and not returns.any():
         raise InputError("Its scan has no return at all, as that of a covered or broken lidar. Check the lidar")
-    known = np.where(returns, np.fmax(ranges, max(sweep.range_min, 0.0)).clip(0, max_range), max_range)
+    known = np.where(returns, ranges.clip(0, max_range), max_range)
+    known[returns & (ranges < sweep.range_min)] = 0.0 if avoids else sweep.range_min  # it may be touching
     if not blank_is_clear:
         known[blank] = math.inf
         known = np.where(blank, _least_within(known, int(BRIDGED / abs(step)), wraps), known)
-        if np.isinf(known).mean() > 0.5:
+        if blank.mean() > 0.5:
             raise InputError(
                 "Over half of its scan is NaN or 0. Check the lidar; if that is how it reports open space, "
                 "give --scan-blank clear"

@@ -1,8 +1,9 @@
 """The form of an engine whose robots move among obstacles, and see them with a level range sensor."""
 
+import math
 import re
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -28,13 +29,16 @@ def outline_of(robot: Robot) -> Outline:
     return Outline(high[0], -low[0], max(high[1], -low[1]), high[2], 0.0 if robot.rotors else rest_height(robot))
 
 
-def lidar_place(robot: Robot) -> Array:
-    """In the base's frame: of the site or link that is named like a lidar; else over the base's origin."""
-    model, data = robot.model, posed(robot.model, robot.default_pos)
-    places = [(model.site(index).name, data.site_xpos[index]) for index in range(model.nsite)]
-    places += [(model.body(index).name, data.xpos[index]) for index in range(model.nbody)]
-    above = np.array([0, 0, 0.0 if robot.feet or robot.rotors else 0.8 * outline_of(robot).top])
-    return next((pos for name, pos in places if re.search("scan|lidar|laser", name, re.IGNORECASE)), above)
+def mounted_lidar(robot: Robot, beams: int, field_of_view: float, max_range: float) -> Lidar:
+    """At the last site or link that is named like a lidar, as its bracket comes before; else over the base."""
+    model, data, outline = robot.model, posed(robot.model, robot.default_pos), outline_of(robot)
+    frames = [(model.body(index).name, data.xpos[index], data.xmat[index]) for index in range(model.nbody)]
+    frames += [(model.site(index).name, data.site_xpos[index], data.site_xmat[index]) for index in range(model.nsite)]
+    named = [frame for frame in frames if re.search("scan|lidar|laser", frame[0], re.IGNORECASE)]
+    above = np.array([0, 0, 0.0 if robot.feet or robot.rotors else 0.8 * outline.top])
+    _, pos, axes = named[-1] if named else ("", above, np.eye(3).ravel())
+    fan = Lidar.fan(pos, beams, field_of_view, max_range, outline)
+    return replace(fan, yaw=round(math.atan2(axes[3], axes[0]), 5), upside_down=bool(axes[8] < 0))
 
 
 class RoomEngine(Engine):

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from robo_rl.errors import InputError
-from robo_rl.robots.description import Array, Robot
+from robo_rl.robots.description import GRAVITY, Array, Robot
 from robo_rl.robots.feet import chain_to, depth, posed
 
 RESPONSE_TIME = 0.07  # s in which a wheel's speed loop closes most of an error
 CASTER_GRIP = 0.05  # a caster that is drawn as a plain shape glides
+SKIDS_AT = 0.02  # m/s
 USUAL_SPEED = 0.5  # m/s, where the file states no limit
 
 
@@ -67,11 +68,18 @@ def rolling(robot: Robot) -> Robot:
         if index in wheels.joints:
             load = joint.armature + robot.mass * wheels.radii[wheels.joints.index(index)] ** 2 / len(wheels.joints)
             kp[index], kd[index] = 0.0, max(load / RESPONSE_TIME, 30 * joint.damping, 5 * joint.friction)
+            kd[index] = max(kd[index], _against_scrub(robot, wheels))
             joints[index] = replace(joint, takes_speed=True)
         elif math.isinf(joint.limits[0]) and not joint.slides:
             kp[index], kd[index], joints[index] = 0.0, 0.0, replace(joint, driven=False)
     shapes = [replace(shape, grip=CASTER_GRIP) if shape.link in robot.trunk else shape for shape in robot.shapes]
     return replace(robot, joints=tuple(joints), shapes=tuple(shapes), kp=kp, kd=kd)
+
+
+def _against_scrub(robot: Robot, wheels: Wheels) -> float:
+    """The gain with which a wheel skids at a small error of speed, as it must if several axles are to turn."""
+    radius, count = float(np.abs(wheels.radii).mean()), len(wheels.joints)
+    return (count > 2) * robot.friction * robot.mass * GRAVITY / count * radius**2 / SKIDS_AT
 
 
 def rest_height(robot: Robot) -> float:

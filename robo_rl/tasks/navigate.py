@@ -17,7 +17,7 @@ from robo_rl.maps.rooms import Builder
 from robo_rl.maps.ros_map import read_map
 from robo_rl.maps.solids import stacked
 from robo_rl.physics import room_engine_class
-from robo_rl.physics.rooms import Rooms, lidar_place, outline_of
+from robo_rl.physics.rooms import Rooms, mounted_lidar, outline_of
 from robo_rl.policy.metadata import CommandField
 from robo_rl.policy.runtime import Policy
 from robo_rl.robots.description import Robot
@@ -43,7 +43,9 @@ ON_LEGS = {
     "rewards.grazing": -0.5,
     "num_envs": 512,
     "episode_seconds": 60.0,
-    "ppo.iterations": 300,
+    "ppo.iterations": 800,
+    "ppo.actor": (128, 128),
+    "ppo.critic": (128, 128),
     "randomize.mass": (0.95, 1.15),
     "randomize.friction": (0.5, 1.1),
     "randomize.action_delay": (0.0, 0.016),
@@ -154,6 +156,8 @@ class Navigate(Roaming):
             gae_lambda=0.9,
             initial_noise=0.8,
             entropy=0.005,
+            actor=(128, 64),
+            critic=(96, 64),
         ),
     )
     config: NavigateConfig
@@ -161,7 +165,7 @@ class Navigate(Roaming):
 
     @classmethod
     def suited_settings(cls, robot: Robot, config: Any) -> dict[str, Any]:
-        return ON_LEGS if robot.feet else {}
+        return ON_LEGS if robot.feet else {"physics_dt": 0.01}
 
     def __init__(self, config: NavigateConfig, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
         if robot.rotors or bool(robot.feet) != bool(config.inner):
@@ -174,7 +178,7 @@ class Navigate(Roaming):
         room_engine_class(self.engine_name(config, robot, "cpu"))  # refuses before the rooms take their time
         self.tops, outline = top_speeds(config, robot, self.inner), outline_of(robot)
         reach = config.max_range or round(3.5 * max(outline.scale, 1.0) ** 0.5, 1)
-        lidar = Lidar.fan(lidar_place(robot), config.beams, config.field_of_view, reach, outline)
+        lidar = mounted_lidar(robot, config.beams, config.field_of_view, reach)
         builder, rng = Builder(outline, self.tops["vx"], config.narrowest_door), np.random.default_rng([config.seed, 9])
         self.map = read_map(config.map).solids(builder.wall_height) if config.map else None
         count = min(2 * config.num_envs, MOST_WINDOWS if config.map else MOST_ROOMS)

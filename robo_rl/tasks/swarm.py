@@ -16,7 +16,7 @@ from robo_rl.maps.outline import Lidar
 from robo_rl.maps.solids import stacked
 from robo_rl.physics import room_engine_class
 from robo_rl.physics.quats import heading
-from robo_rl.physics.rooms import RoomEngine, Rooms, lidar_place, outline_of
+from robo_rl.physics.rooms import RoomEngine, Rooms, mounted_lidar, outline_of
 from robo_rl.robots.description import Robot
 from robo_rl.robots.symmetry import SCALAR, VECTOR, Mirror, Symmetry
 from robo_rl.settings import Doc
@@ -128,7 +128,7 @@ class Swarm(Task):
         outline, rng = outline_of(robot), np.random.default_rng([config.seed, 9])
         require_room(robot.name, len(robot.rotors), outline, PILLAR_GAP)
         layouts = [pillars(rng, config.density * rng.uniform(0.6, 1.4)) for _ in range(min(LAYOUTS, config.num_envs))]
-        self.rooms = Rooms(stacked(layouts), Lidar.fan(lidar_place(robot), BEAMS, 360, MAX_RANGE, outline))
+        self.rooms = Rooms(stacked(layouts), mounted_lidar(robot, BEAMS, 360, MAX_RANGE))
         super().__init__(config, robot, rewards)
         ends = np.array([np.hstack(crossing(rng, solids, config.crowd)) for solids in layouts])
         self._scratch["ends"] = self.command.new_tensor(ends)  # layout, craft, start and goal

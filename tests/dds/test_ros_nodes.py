@@ -157,7 +157,11 @@ def test_a_goal_is_transformed_and_stale_localization_stops_the_robot(peer, monk
     located.transform.rotation = Quaternion(z=math.sqrt(0.5), w=math.sqrt(0.5))
     with robo_rl.Deployment("navigate-turtlebot3", "sim", map=OFFICE, safety=QUICK) as robot:
         navigator = Navigator(peer.node, robot, robot.journey, "odom", "map")
+        navigator.take("odom", goal_in("odom", 0.5, 0.0).pose.position)
+        eventually(lambda: robot.journey.is_under_way)
         navigator.on_transforms(types.SimpleNamespace(transforms=[located]))
+        navigator.follow()
+        assert "has just placed the map" in robot.journey.news
         navigator.take("map", goal_in("map", 3.0, 0.5).pose.position)
         eventually(lambda: "(3.00, 0.50) of the map" in robot.journey.news)
         assert robot.commands.at(0) == pytest.approx([0.5, -2.5])

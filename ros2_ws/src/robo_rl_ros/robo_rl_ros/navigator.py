@@ -29,6 +29,7 @@ class Navigator:
         self.odom_frame, self.map_frame, self.frames = odom_frame, map_frame, FrameTree()
         self._planning, self._newest = ThreadPoolExecutor(1), deque[Any](maxlen=1)  # a search must not delay a stop
         self._told, self._lacks = "", ""
+        self._is_guessing = False  # a goal was taken with the map's frame unknown
         self.subscriptions = [node.create_subscription(PoseStamped, "goal_pose", self._on_pose, 1)]
         try:
             from tf2_msgs.msg import TFMessage
@@ -58,6 +59,9 @@ class Navigator:
         except InputError as error:
             self._pass_on(f"the goal is refused: {error}{self._lacks}. Give one in '{self.odom_frame}', or mend /tf")
         else:
+            if self.journey.router and not self.frames.connects(self.map_frame, self.odom_frame):
+                self._is_guessing, names = True, f"'{self.map_frame}' to '{self.odom_frame}'"
+                self.node.get_logger().warning(f"no transform joins {names}, so the two are taken as one", once=True)
             self._pass_on(goal)
 
     def _pass_on(self, goal_or_refusal: Any) -> None:
@@ -78,6 +82,9 @@ class Navigator:
         if self.journey.router and self.frames.connects(self.map_frame, self.odom_frame):
             pose = self.frames.pose(self.map_frame, self.odom_frame, time.monotonic())
             self.journey.place_map(pose.pos[0], pose.pos[1], to_euler(pose.quat)[2])
+            if self._is_guessing:
+                self._is_guessing = False
+                self.journey.cancel("it has stopped, as localization has just placed the map. Give the goal again")
 
     def follow(self) -> None:
         """Call it often: it moves the map as localization does, and logs how the journey goes."""
