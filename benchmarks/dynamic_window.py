@@ -110,7 +110,7 @@ def outcome_of(driver, robot, engine, scene, seed):
 
 
 def tuned(policy, robot, scene, tries, earlier):
-    """It tries what was best in `earlier` settings, then at random, and for the last two thirds near the best so far."""
+    """It tries what was best in `earlier` settings, then at random, and for two thirds near the best so far."""
     rng, (low, high), best = np.random.default_rng(len(earlier)), np.log([*RANGES.values()]).T, (-np.inf, None, None)
     for attempt in range(tries):
         drawn = rng.uniform(low, high) if attempt < tries / 3 else best[1] + rng.normal(0, 0.12 * (high - low))
