@@ -102,19 +102,21 @@ def run_trials(simulation: Any, on_progress: Callable[[float], None] = lambda sh
     engine, scene, together = simulation.engine, simulation.scene, simulation.output == "rotor_thrust"
     limits = SWARM_SECONDS if together else PATIENCE * scene.lengths / _speed(simulation) + SPARE_SECONDS
     recording, seconds = Recording(simulation, []), np.full(simulation.count, np.inf)
+    arrived, collided, ended = np.zeros((3, simulation.count), bool)
     for tick in range(1, simulation.ticks(np.max(limits)) + 1):
         recording.run(simulation.dt)
         recording.add(distance=simulation.distances, clearance=engine.clearance().clamp(max=2.0).numpy())
-        (arrived, meaning), now = _has_arrived(simulation), tick * simulation.dt
+        (is_there, meaning), now = _has_arrived(simulation), tick * simulation.dt
+        arrived, collided = np.where(ended, [arrived, collided], [is_there, simulation.mishaps])
         seconds = np.where(arrived, np.minimum(seconds, now), seconds)
         resting = length(engine.base_lin_vel.numpy()) < SETTLED if together else True
-        over = (arrived & resting) | simulation.mishaps | (now >= limits)
+        over = (arrived & resting) | collided | (now >= limits)
         if not together:
-            engine.paused[:] = torch.tensor(over)
+            engine.paused[:] = torch.tensor(ended := over)
         on_progress(max(over.mean(), now / np.max(limits)))
         if over.all():
             break
-    reached, collided = arrived & ~simulation.mishaps, simulation.mishaps
+    reached = arrived & ~collided
     badness = np.where(collided, 1e3, -recording.arrays()["clearance"].min(0))
     scenario = recording.scenario(f"{meaning} in time, and touched nothing", reached, badness)
     return replace(scenario, scene=scene), Outcome(reached, collided, seconds)

@@ -9,7 +9,7 @@ from robo_rl.errors import InputError
 from robo_rl.maps.solids import Array
 
 BRIDGED = math.radians(6)  # a beam without a range takes the nearest one within this angle
-WIDEST_SECTOR = math.radians(6)
+WIDEST_SECTOR, STANDS_OUT = math.radians(6), 0.95
 
 
 class Sweep(NamedTuple):
@@ -30,8 +30,8 @@ def _least_within(values: Array, beams: int, wraps: bool) -> Array:
 def resampled(sweep: Sweep, angles: Array, max_range: float, avoids: bool, blank_is_clear: bool = False) -> Array:
     """At `angles`. No return reads as `max_range`, and a direction of which nothing is known as 0.
 
-    For a policy that `avoids` obstacles by it, each beam is the nearest return in its sector, so that a chair's leg
-    can't slip between two; and a scan without any return is refused. Raises InputError for an unusable scan.
+    For a policy that `avoids` obstacles by it, a beam takes the nearest return in its sector if its neighbours miss
+    that too, so that a chair's leg can't slip between two; and a scan without any return is refused. Raises InputError for an unusable scan.
     """
     ranges, step = np.array(sweep.ranges, float), sweep.angle_increment
     if not (len(ranges) and abs(step) > 1e-6 and math.isfinite(step + sweep.angle_min)):
@@ -56,7 +56,10 @@ def resampled(sweep: Sweep, angles: Array, max_range: float, avoids: bool, blank
                 "give --scan-blank clear"
             )
         known[np.isinf(known)] = 0.0
+    scan = known[beams := beams.clip(max=len(ranges) - 1)]
     if avoids and len(angles) > 1:
         sector = min(abs(angles[1] - angles[0]), WIDEST_SECTOR)
-        known = _least_within(known, int(sector / 2 / abs(step) + 0.499), wraps)
-    return np.asarray(known[beams.clip(max=len(ranges) - 1)])
+        nearest = _least_within(known, int(sector / 2 / abs(step) + 0.499), wraps)[beams]
+        # Not always the nearest: every door would look narrower than in training.
+        scan = np.where(nearest < STANDS_OUT * _least_within(scan, 1, False), nearest, scan)
+    return np.asarray(scan)
