@@ -90,13 +90,14 @@ bench-identify: .venv/installed-dev
 bench-mistakes: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python benchmarks/mistakes.py "$(RUN)"
 
-# About 15 minutes each.
+# About 20 minutes each.
 bench-navigate: .venv/installed
 	$(BIN)/python benchmarks/dynamic_window.py
 
 bench-gazebo: export PYTHONPATH = $(CURDIR)/tests:$(CURDIR)/tests/dds
 bench-gazebo: .venv-ros/installed .gazebo/installed
 	tests/loopback $(WITH_GAZEBO) .venv-ros/bin/python benchmarks/gazebo_goals.py
+	tests/loopback $(WITH_GAZEBO) .venv-ros/bin/python benchmarks/gazebo_goals.py --localized
 
 # Trains the shipped policies anew. One that fails its check is not copied.
 policies: .venv/installed

@@ -65,6 +65,11 @@ class Journey:
         if self._asked == goal:  # or it was cancelled during the search
             self._leg, self.news = _Leg(complex(*end), route), f"on the way to {_shown(complex(*end))} of the map"
 
+    def correct(self, x: float, y: float) -> None:
+        """Moves a goal that has no route, as the odometry drifts. Its patience goes on running."""
+        if (leg := self._leg) and not leg.route:
+            leg.goal = complex(x, y)
+
     def cancel(self, news: str) -> None:
         self._asked, self._leg, self.news = None, None, news
 

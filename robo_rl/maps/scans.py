@@ -31,7 +31,8 @@ def resampled(sweep: Sweep, angles: Array, max_range: float, avoids: bool, blank
     """At `angles`. No return reads as `max_range`, and a direction of which nothing is known as 0.
 
     For a policy that `avoids` obstacles by it, a beam takes the nearest return in its sector if its neighbours miss
-    that too, so that a chair's leg can't slip between two; and a scan without any return is refused. Raises InputError for an unusable scan.
+    that too, so that a chair's leg can't slip between two; and a scan without any return is refused.
+    Raises InputError for an unusable scan.
     """
     ranges, step = np.array(sweep.ranges, float), sweep.angle_increment
     if not (len(ranges) and abs(step) > 1e-6 and math.isfinite(step + sweep.angle_min)):

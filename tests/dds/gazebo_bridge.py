@@ -25,7 +25,7 @@ from robo_rl.robots.wheels import require_wheels, rolling
 
 PACKAGE = Path(__file__).parents[2] / "ros2_ws" / "src" / "robo_rl_ros"
 NODE = f"import sys; sys.path.insert(0, {str(PACKAGE)!r}); from robo_rl_ros.policy_node import main; sys.exit(main())"
-PERIOD, SCAN_HZ = 0.05, 5
+PERIOD, SCAN_HZ, DRIFT = 0.05, 5, 0.02  # s, Hz and m
 PATIENCE, SPARE_SECONDS, TOUCHING = 3.0, 15.0, 0.002  # as in `check`
 
 
@@ -36,7 +36,8 @@ def heading(w, z):
 class Trip:
     """One robot, which is sent to each of its room's stops in turn. Places are x + iy."""
 
-    def __init__(self, peer, name, room, outline, top_speed):
+    def __init__(self, peer, name, room, outline, top_speed, localized):
+        self.localized, self.sent = localized, None
         self.room, self.outline, self.top_speed, node = room, outline, top_speed, peer.node
         self.twists = peer.collect(TwistStamped, f"{name}/cmd_vel", 1)
         self.odom = node.create_publisher(Odometry, f"{name}/odom", 1)
@@ -71,26 +72,32 @@ class Trip:
         return False
 
     def judge(self, report, now):
-        """A goal is sent once, in the odometry's frame as that then lies. Reaching it is judged on the true pose."""
+        """A goal is sent in the odometry's frame as that then lies. If `localized`, it is sent anew as that drifts.
+
+        Reaching it is judged on the true pose.
+        """
         place, ahead, stop = complex(*report.pos[:2]), heading(*report.quat[::3]), len(self.outcomes) + 1
         goal = complex(*self.room.stops[stop])
-        if self.since is None:
-            sent = complex(*report.odometry[:2]) + (goal - place) / ahead * heading(*report.odometry[2:4])
-            message = PoseStamped()
+        sent = (believed := complex(*report.odometry[:2])) + (goal - place) / ahead * heading(*report.odometry[2:4])
+        if self.since is None or (self.localized and abs(sent - self.sent) > DRIFT):
+            message, self.sent = PoseStamped(), sent
             message.header.frame_id, message.pose.position.x, message.pose.position.y = "odom", sent.real, sent.imag
             self.goal.publish(message)
+        if self.since is None:
             self.since, self.way = now, self.room.ways[stop].flat[self.room.floor.index(report.pos[:2])]
         centres, radius = self.outline.discs()
         discs = place + centres @ [1, 1j] * ahead
         touched = distances(self.room.solids, np.c_[discs.real, discs.imag]).min() - radius < TOUCHING
         is_late = now - self.since > PATIENCE * self.way / self.top_speed + SPARE_SECONDS
-        if touched or is_late or abs(goal - place) < self.outline.tolerance:
-            self.outcomes.append(("collided" if touched else "late" if is_late else "reached", now - self.since))
+        has_stopped = abs(self.sent - believed) < 0.8 * self.outline.tolerance and self.twist == (0, 0)
+        endings = {"collided": touched, "late": is_late, "reached": abs(goal - place) < self.outline.tolerance}
+        if ending := next((name for name, is_so in (endings | {"drifted": has_stopped}).items() if is_so), None):
+            self.outcomes.append((ending, now - self.since, abs(goal - place)))
             self.since = None
 
 
-def drive(peer, policy, rng, robots, goals, options=""):
-    """Returns each goal's outcome and seconds, and the simulated seconds that passed in each real one."""
+def drive(peer, policy, rng, robots, goals, options, localized):
+    """Returns each goal's ending, seconds and last true distance; and the simulated seconds in each real one."""
     loaded = load_policy(policy)
     robot = rolling(robot_from_text(loaded.metadata.robot_model, "the policy's robot"))
     lidar, top_speed = (
@@ -106,7 +113,9 @@ def drive(peer, policy, rng, robots, goals, options=""):
     with ExitStack() as stack:
         stack.callback((server := Server(robot, lidar, berths, SCAN_HZ)).close)
         server.run(round(1 / SCAN_HZ / STEP), {})
-        trips = [Trip(peer, f"/robot_{index}", room, lidar.outline, top_speed) for index, room in enumerate(rooms)]
+        trips = [
+            Trip(peer, f"/robot_{index}", room, lidar.outline, top_speed, localized) for index, room in enumerate(rooms)
+        ]
         for index in range(robots):
             settings = [f"policy:={policy}", "driver:=ros", "autostart:=true", "patience:=60.0"]
             words = [word for each in [*settings, f"options:=discovery=20 {options}"] for word in ("-p", each)]

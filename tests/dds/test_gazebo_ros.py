@@ -11,5 +11,5 @@ pytestmark = pytest.mark.gazebo
 
 def test_the_node_drives_gazebos_turtlebot_to_its_goals(peer):
     options = " ".join(f"safety.{name}={value}" for name, value in QUICK.items())
-    outcomes, _ = drive(peer, "navigate-turtlebot3", np.random.default_rng(0), 1, 2, options)
-    assert [kind for kind, _ in outcomes] == ["reached"] * 2
+    outcomes, _ = drive(peer, "navigate-turtlebot3", np.random.default_rng(0), 1, 2, options, localized=True)
+    assert [kind for kind, *_ in outcomes] == ["reached"] * 2

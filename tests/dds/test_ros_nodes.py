@@ -170,6 +170,22 @@ def test_a_goal_is_transformed_and_stale_localization_stops_the_robot(peer, monk
         navigator.close()
 
 
+def test_a_goal_in_the_maps_frame_follows_localization(peer, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "ros2_ws" / "src" / "robo_rl_ros")
+    from robo_rl_ros.navigator import Navigator
+
+    located = TransformStamped(child_frame_id="odom")
+    located.header.frame_id = "map"
+    with robo_rl.Deployment("navigate-turtlebot3", "sim", safety=QUICK) as robot:
+        navigator = Navigator(peer.node, robot, robot.journey, "odom", "map")
+        for shift in (0.0, 0.25):
+            located.transform.translation.y = shift
+            navigator.on_transforms(types.SimpleNamespace(transforms=[located]), static=True)
+            navigator.follow() if shift else navigator.take("map", goal_in("map", 3.0, 1.0).pose.position)
+            eventually(lambda shift=shift: [*robot.snapshot()["command"]] == [3, 1 - shift])
+        navigator.close()
+
+
 @pytest.mark.parametrize("fault", ["silence", math.nan, 0.0, math.inf])
 def test_a_failing_lidar_stops_the_base(peer, fault):
     sent = peer.collect(TwistStamped, "cmd_vel", 10)

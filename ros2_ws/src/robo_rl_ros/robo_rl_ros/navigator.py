@@ -29,6 +29,7 @@ class Navigator:
         self.odom_frame, self.map_frame, self.frames = odom_frame, map_frame, FrameTree()
         self._planning, self._newest = ThreadPoolExecutor(1), deque[Any](maxlen=1)  # a search must not delay a stop
         self._told, self._lacks = "", ""
+        self._followed: Pose | None = None  # a goal in the map's frame, where there is no route that would follow it
         self._is_guessing = False  # a goal was taken with the map's frame unknown
         self.subscriptions = [node.create_subscription(PoseStamped, "goal_pose", self._on_pose, 1)]
         try:
@@ -51,6 +52,7 @@ class Navigator:
 
     def take(self, frame: str, point: Any) -> None:
         """A goal that is refused also ends the one before it."""
+        self._followed = None
         try:
             if not np.isfinite(place := vector_of(point)).all():
                 raise InputError("it is not finite")
@@ -59,6 +61,8 @@ class Navigator:
         except InputError as error:
             self._pass_on(f"the goal is refused: {error}{self._lacks}. Give one in '{self.odom_frame}', or mend /tf")
         else:
+            if frame.lstrip("/") == self.map_frame and not self.journey.router:
+                self._followed = Pose(place)
             if self.journey.router and not self.frames.connects(self.map_frame, self.odom_frame):
                 self._is_guessing, names = True, f"'{self.map_frame}' to '{self.odom_frame}'"
                 self.node.get_logger().warning(f"no transform joins {names}, so the two are taken as one", once=True)
@@ -87,9 +91,12 @@ class Navigator:
                 self.journey.cancel("it has stopped, as localization has just placed the map. Give the goal again")
 
     def follow(self) -> None:
-        """Call it often: it moves the map as localization does, and logs how the journey goes."""
+        """Call it often: it moves the map, or a goal on it, as localization does, and logs the news."""
         try:
             self._place_map()
+            if self._followed and self.journey.is_under_way:
+                goal = self.frames.pose(self.map_frame, self.odom_frame, time.monotonic()).then(self._followed).pos
+                self.journey.correct(goal[0], goal[1])
         except InputError as error:
             if self.journey.is_under_way:
                 self._pass_on(f"it has stopped, as {error}. Mend the localization, and give the goal again")
