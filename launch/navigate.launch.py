@@ -10,6 +10,7 @@ from launch.substitutions import LaunchConfiguration
 
 def generate_launch_description() -> LaunchDescription:
     simulated, folder = LaunchConfiguration("simulated"), Path(__file__).parent
+    chosen = [(name, LaunchConfiguration(name)) for name in ("policy", "driver")]  # launch wants required ones passed
     return LaunchDescription(
         [
             DeclareLaunchArgument(
@@ -19,7 +20,9 @@ def generate_launch_description() -> LaunchDescription:
             DeclareLaunchArgument(
                 "simulated", default_value="false", description="simulate the robot, and arm at once"
             ),
-            IncludeLaunchDescription(str(folder / "robot.launch.py"), condition=UnlessCondition(simulated)),
+            IncludeLaunchDescription(
+                str(folder / "robot.launch.py"), launch_arguments=chosen, condition=UnlessCondition(simulated)
+            ),
             IncludeLaunchDescription(str(folder / "sim.launch.py"), condition=IfCondition(simulated)),
         ]
     )

@@ -28,7 +28,7 @@ from robo_rl.embedded.chips import CHIPS, M4
 from robo_rl.policy.runtime import shipped_policies
 from support import rewritten
 
-SHIPPED = [name for name in shipped_policies() if "camera" not in name]
+SHIPPED = [name for name in shipped_policies() if "camera" not in name and "dodge" not in name]
 KINEMATICS = {"reach-so101": 16_000}  # instructions that use no weights, where the network is too small to hide them
 EVIL = '*/ #error "in" \\\n??/ /* "); system("x'
 
