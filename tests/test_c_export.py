@@ -29,7 +29,8 @@ from robo_rl.policy.runtime import shipped_policies
 from support import rewritten
 
 SHIPPED = [name for name in shipped_policies() if "camera" not in name and "dodge" not in name]
-KINEMATICS = {"reach-so101": 16_000}  # instructions that use no weights, where the network is too small to hide them
+# Instructions beyond one use of each weight, where the network is too small to hide them.
+OVERHEAD = {"reach-so101": 16_000, "swarm-crazyflie": 8000}
 EVIL = '*/ #error "in" \\\n??/ /* "); system("x'
 
 
@@ -81,7 +82,7 @@ def test_shipped_policy_matches_onnx_runtime_on_the_host_and_in_qemu(cc, cross, 
     qemu.build(source, tmp_path, flies=False)
     chip = qemu.replay(source, tmp_path, steps)
     assert chip.selftest_passed and chip.error < limits["next_state"]
-    assert 2 < (chip.instructions - KINEMATICS.get(name, 0)) / source.program.weights <= 3.5
+    assert 2 < (chip.instructions - OVERHEAD.get(name, 0)) / source.program.weights <= 3.5
     assert (
         0
         < chip.stack

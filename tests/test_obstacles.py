@@ -46,6 +46,19 @@ def test_the_compiled_rays_are_mujocos_also_among_moving_obstacles(turtle):
     assert scans[0] == pytest.approx(scans[1], abs=1e-3) and (scans[0] < 3.5).mean() > 0.8
 
 
+def test_a_late_scan_shows_a_wall_where_it_was(turtle):
+    robot, lidar = turtle
+    rooms, ranges = Rooms(np.array([[Solid(1.0, 0, 0.05, 1.0)]]), lidar), []
+    for delay in (0.0, 0.3):
+        world = room_world("native", robot, 1, rooms, 5.0, Randomization(scan_delay=(delay, delay)), 0)
+        world.put(ids := torch.arange(1), ids, torch.zeros(1, 2), torch.zeros(1))
+        world.reset(ids)
+        for _ in range(6):
+            world.step(torch.tensor([[0.2, 0.0]]))
+        ranges.append(world.sense()["scan"][0, 32])
+    assert ranges[1] - ranges[0] == pytest.approx(0.3 * 0.2, abs=0.005)
+
+
 def test_wheels_follow_a_twist_and_a_wall_is_felt_but_an_overhang_is_not(turtle, engine_name):
     robot, lidar = turtle
     layouts = np.array([[Solid(0.4, 0, 0.05, 1.0, low=low)] for low in (0.0, 0.3, 0.3)])
@@ -102,7 +115,7 @@ def test_navigate_trains_in_a_users_map(tmp_path):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        (NAVIGATE, {"trials": 6}),
+        (NAVIGATE, {"trials": 16}),
         (NAVIGATE, {"trials": 4, "map": OFFICE}),
         ("navigate-go2", {"trials": 3}),
         (SWARM, {"trials": 8, "engine": "native"}),

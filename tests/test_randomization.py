@@ -21,7 +21,8 @@ ROTOR_RANGES = (
     "battery_sag",
     "wind",
 )
-RANGES = [field.name for field in fields(Randomization) if field.name not in ("com_links", "push_interval")]
+ELSEWHERE = ("com_links", "push_interval", "scan_delay")
+RANGES = [field.name for field in fields(Randomization) if field.name not in ELSEWHERE]
 SCAN_POINTS = np.array([[0.3, 0.0]])
 
 

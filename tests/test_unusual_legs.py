@@ -34,7 +34,7 @@ def coupled(multiplier):
 
 
 def policy_for(path):
-    return SimpleNamespace(metadata=describe(make_task("walk", robot=str(path), engine="mujoco"), {}))
+    return SimpleNamespace(metadata=describe(make_task("walk", robot=str(path), engine="mujoco"), {}), outputs={})
 
 
 def test_the_policy_file_keeps_what_the_yaml_file_chose(tmp_path):

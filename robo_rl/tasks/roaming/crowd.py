@@ -41,7 +41,7 @@ class CrowdWorld(RoomWorld):
         self.mates = torch.where(self.absent, own, mates)
         self.pad = self.sensed.new_tensor(crowd.pad)[:, None, None]
         self.arms = self.sensed.new_tensor([rotor.pos[:2].tolist() for rotor in engine.robot.rotors])
-        self._around: list[Tensor] = []
+        self._around: dict[int, tuple[Tensor, Tensor]] = {}  # by tick
 
     def _relative(self, pos: Tensor, velocity: Tensor) -> Tensor:
         """(position and velocity along x, y and z; mate; N)."""
@@ -49,12 +49,12 @@ class CrowdWorld(RoomWorld):
         others = motion.index_select(1, self.mates.flatten()).unflatten(1, self.mates.shape)
         return torch.where(self.absent, self.pad, others - motion[:, None])
 
-    def around(self) -> list[Tensor]:
+    def around(self) -> tuple[Tensor, Tensor]:
         """The truth about each mate, as `_relative` gives it; and its distance (mate, N)."""
-        if not self._around:
+        if self.tick not in self._around:
             relative = self._relative(self.engine.base_pos, self.engine.base_lin_vel)
-            self._around += [relative, relative[:3].square().sum(0).sqrt_().clamp_(min=1e-6)]
-        return self._around
+            self._around[self.tick] = relative, relative[:3].square().sum(0).sqrt_().clamp_(min=1e-6)
+        return self._around[self.tick]
 
     def draw_signals(self, ids: Tensor) -> None:
         super().draw_signals(ids)

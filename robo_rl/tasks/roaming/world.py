@@ -33,7 +33,7 @@ class RoomWorld(World):
         rest = [robot.default_pos, hover_speeds(robot), hover_thrust(robot)] if robot.rotors else [robot.default_pos]
         self._rest = [self.sensed.new_tensor(values) for values in rest]
         self.height = rest_height(robot)
-        self._scans: list[Tensor] = []
+        self._scans: dict[int, Tensor] = {}  # by tick, or a resumed run would begin with a stale one
 
     def put(self, ids: Tensor, layout: Tensor, places: Tensor, yaw: Tensor) -> None:
         """At rest, before a `reset`. `places` is x and y, and for a multirotor z too."""
@@ -62,11 +62,11 @@ class RoomWorld(World):
 
     def true_scan(self) -> Tensor:
         """Late, but without noise. It is cast once for each state."""
-        if not self._scans:
+        if self.tick not in self._scans:
             pose = torch.lerp(*self.poses.around(), self.poses.fraction)
             quat = pose[:, 3:] * pose[:, 3:].square().sum(1, keepdim=True).rsqrt()
-            self._scans.append(self.engine.scan(pose[:, :3], *heading(quat)))
-        return self._scans[0]
+            self._scans[self.tick] = self.engine.scan(pose[:, :3], *heading(quat))
+        return self._scans[self.tick]
 
     def sense(self, noisy: bool = True) -> dict[str, Tensor]:
         scan = self.true_scan()
