@@ -43,7 +43,7 @@ class Trip:
         self.odom = node.create_publisher(Odometry, f"{name}/odom", 1)
         self.scan = node.create_publisher(LaserScan, f"{name}/scan", qos_profile_sensor_data)
         self.goal = node.create_publisher(PoseStamped, f"{name}/goal_pose", 1)
-        self.arm = node.create_client(Trigger, f"{name}/robo_rl_policy/arm")
+        self.arm, self.reset = (node.create_client(Trigger, f"{name}/robo_rl_policy/{to}") for to in ("arm", "reset"))
         self.arming, self.scanned, self.since, self.outcomes = None, 0.0, None, []
 
     @property
@@ -68,6 +68,8 @@ class Trip:
         if self.arming and self.arming.done() and self.arming.result().success:
             return True
         if self.arm.service_is_ready() and (not self.arming or self.arming.done()):
+            if self.arming:  # the nodes, as they start, may starve Gazebo for long enough to trip one
+                self.reset.call_async(Trigger.Request())
             self.arming = self.arm.call_async(Trigger.Request())
         return False
 
