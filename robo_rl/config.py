@@ -74,7 +74,9 @@ class PPOConfig:
     memory: Annotated[Literal["none", "gru", "lstm"], Doc("a recurrent layer that the actor also reads")] = "none"
     memory_width: Annotated[int, Doc("of that layer", 2, 1024)] = 32
     symmetry: Annotated[bool, Doc("tie the networks' left and right, if the robot is symmetric")] = True
-    precision: Annotated[Literal["auto", "bf16", "fp32"], Doc("auto takes bf16 where the device has it")] = "auto"
+    precision: Annotated[Literal["auto", "bf16", "fp32"], Doc("auto takes compiled fp32, or else bf16 if it can")] = (
+        "auto"
+    )
 
 
 @dataclass(frozen=True)

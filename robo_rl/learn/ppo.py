@@ -1,6 +1,7 @@
 """Proximal policy optimization: roll out, estimate advantages, update."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
@@ -8,14 +9,17 @@ from torch import Tensor
 
 from robo_rl.config import PPOConfig
 from robo_rl.errors import InputError
+from robo_rl.learn.compiled import METRICS, MOST_LOG_RATIO, CompiledNetworks
 from robo_rl.learn.graphs import Graph
 from robo_rl.learn.networks import ActorCritic, act
 from robo_rl.learn.team import ALONE, Team
+from robo_rl.tasks.fusing.step import fused
 from robo_rl.tasks.stateful import Stateful
 from robo_rl.tasks.task import Task
 
 MAX_GRADIENT_NORM = 1.0
 MAX_ROLLOUT_GIGABYTES = 16
+COMPILED_FROM = 128  # environments. Fewer would not repay the compiling
 
 
 class Rollout(NamedTuple):
@@ -85,6 +89,10 @@ class PPO(Stateful):
         self.optimizer = Adam(self.networks.weights)
         size = self.networks.memory_size
         self.memory = torch.zeros(task.num_envs, size, device=task.device) if size else None
+        compiles = task.device.type == "cpu" and task.num_envs >= COMPILED_FROM and config.precision != "bf16"
+        suits = compiles and CompiledNetworks.suits(self.networks)
+        self.compiled = CompiledNetworks(self.networks, config) if suits else None
+        self.fused = fused(task) if compiles and type(self) is PPO else None  # other learners read the task as it steps
 
     def join(self, team: Team) -> None:
         """From here on the workers keep the same networks, normaliser and curriculum."""
@@ -192,15 +200,19 @@ class PPO(Stateful):
         noise = first.new_empty(horizon, task.num_envs, len(networks.log_std)).normal_(generator=self.generator)
         log_probs = -0.5 * noise.square().sum(2) - networks.log_std.sum()
         actions, outcomes, raw = noise * networks.log_std.exp(), [], []
-        for index in range(horizon):
-            mean, memory = self._act(observations[index], memory)
-            action = actions[index] + mean
-            actions[index] = self._aims(action)
-            step = task.step(*self._applied(action, actions[index]))
-            observations[index + 1] = networks.normalizer(step.observation)
-            outcomes.append(step[1:])
-            if (horizon - 1 - index) % 8 == 0:
-                raw.append((step.observation, step.valid))
+        if compiled := self.compiled:
+            compiled.refresh()
+        with self.fused.stepping() if self.fused and self.fused.is_current else nullcontext() as fused_step:
+            for index in range(horizon):
+                observation = observations[index]
+                mean, memory = (compiled.actor(observation), memory) if compiled else self._act(observation, memory)
+                action = actions[index] + mean
+                actions[index] = self._aims(action)
+                step = fused_step(action) if fused_step else task.step(*self._applied(action, actions[index]))
+                observations[index + 1] = networks.normalizer(step.observation)
+                outcomes.append(step[1:])
+                if (horizon - 1 - index) % 8 == 0:
+                    raw.append((step.observation, step.valid))
         if self.memory is not None:
             self.memory.copy_(memory)
         return Rollout(
@@ -209,15 +221,22 @@ class PPO(Stateful):
 
     def _update(self, rollout: Rollout, rate: float) -> dict[str, float]:
         """Returns the last minibatch's metrics."""
-        config = self.config
+        config, compiled, seen = self.config, self.compiled, rollout.observations
         with torch.no_grad():
-            values = torch.stack([self._value(step) for step in rollout.observations])
+            values = compiled.critic(seen)[..., 0] if compiled else torch.stack([*map(self._value, seen)])
             rewards = rollout.rewards * (3 * (1 - config.discount))  # keeps values of a size for any discount
             advantage = advantages(rewards, values, rollout.failed, rollout.valid, config.discount, config.gae_lambda)
             weight = rollout.valid / rollout.valid.float().mean().clamp(min=1e-6)
             centred = advantage - (advantage * weight).mean()
             scaled = centred * weight / ((centred.square() * weight).mean().sqrt() + 1e-8)
             scalars = torch.stack([rollout.log_probs, scaled, advantage + values[:-1], weight], 2)
+
+        if compiled and type(self)._actor_loss is PPO._actor_loss:
+            labels = torch.cat([rollout.aims, scalars], 2)
+            for chosen in self._batches(weight.numel()):
+                gradient, means = compiled.gradient(chosen, seen, labels)
+                self._apply(gradient, rate)
+            return dict(zip(METRICS, means.tolist(), strict=True))
 
         for observation, aim, rest, memory in self._minibatches(rollout, scalars):
             old_log_prob, gain, target, counts = rest.flatten(0, -2).T.contiguous()
@@ -231,11 +250,14 @@ class PPO(Stateful):
         """Single steps; or, for an actor with memory, whole sequences with the memory that they began from."""
         samples, axis = [rollout.observations[:-1], rollout.aims, scalars], int(self.memory is not None)
         samples = samples if axis else [tensor.flatten(0, 1) for tensor in samples]
+        for chosen in self._batches(samples[0].shape[axis]):
+            memory = rollout.memory[chosen] if axis else rollout.memory
+            yield [*(tensor.index_select(axis, chosen) for tensor in samples), memory]
+
+    def _batches(self, count: int) -> Iterator[Tensor]:
         for _ in range(self.config.epochs):
-            order = torch.randperm(samples[0].shape[axis], generator=self.generator, device=self.task.device)
-            for chosen in order.chunk(self.config.minibatches):
-                memory = rollout.memory[chosen] if axis else rollout.memory
-                yield [*(tensor.index_select(axis, chosen) for tensor in samples), memory]
+            order = torch.randperm(count, generator=self.generator, device=self.task.device)
+            yield from order.chunk(self.config.minibatches)
 
     def _actor_loss(
         self, mean: Tensor, aim: Tensor, old_log_prob: Tensor, gain: Tensor, counts: Tensor
@@ -243,7 +265,7 @@ class PPO(Stateful):
         """The clipped surrogate, and metrics."""
         config, log_std = self.config, self.networks.log_std
         log_ratio = -0.5 * ((aim - mean) * (-log_std).exp()).square().sum(1) - log_std.sum() - old_log_prob
-        ratio = log_ratio.clamp(max=10).exp()
+        ratio = log_ratio.clamp(max=MOST_LOG_RATIO).exp()
         surrogate = torch.minimum(ratio * gain, ratio.clamp(1 - config.clip, 1 + config.clip) * gain).mean()
         with torch.no_grad():
             metrics = {
@@ -253,8 +275,10 @@ class PPO(Stateful):
         return -surrogate - config.entropy * log_std.sum(), metrics
 
     def _descend(self, loss: Tensor, rate: float) -> None:
+        self._apply(torch.cat([part.flatten() for part in torch.autograd.grad(loss, self.networks.parameters)]), rate)
+
+    def _apply(self, own: Tensor, rate: float) -> None:
         networks = self.networks
-        own = torch.cat([part.flatten() for part in torch.autograd.grad(loss, networks.parameters)])
         gradient = networks.tied(self.team.mean(own))
         gradient *= (MAX_GRADIENT_NORM / gradient.norm()).clamp(max=1.0)
         self.optimizer.step(networks.weights, gradient, rate)

@@ -189,7 +189,7 @@ class Foresight(NamedTuple):
 
 
 class Fly(Task):
-    name = "fly"
+    name, fuses = "fly", True
     defaults = FlyConfig(
         robot="crazyflie",
         control_hz=100.0,

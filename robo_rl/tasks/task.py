@@ -111,6 +111,9 @@ class Task(Stateful, ABC):
 
     name: ClassVar[str]
     has_objects: ClassVar[bool] = False
+    # Its step treats each environment apart, and changes tensors only, in place. It is then compiled where that can be
+    # done. A subclass must say so again.
+    fuses: ClassVar[bool] = False
     has_eyes: ClassVar[bool] = False  # its policy finds its `scan` in a camera's image
     defaults: ClassVar[Config]  # its class has a `rewards` section, with a weight for each of `reward_terms`
     unstated: ClassVar[
@@ -256,11 +259,25 @@ class Task(Stateful, ABC):
         return {name: readings[name] for name in self.controller.sensors} | command | {"state": self.state}
 
     def _observe(self) -> Tensor:
-        observation, self._scratch["memory"] = self.controller.observe(self.inputs())
+        observation, memory = self.controller.observe(self.inputs())
+        if self.fuses and "memory" in self._scratch:
+            self._scratch["memory"].copy_(memory)
+        else:
+            self._scratch["memory"] = memory
         return join([observation, *self.privileged()])
 
     def step(self, action: Tensor, base_output: Tensor | None = None) -> Step:
         """With `base_output`, the action corrects that motor command."""
+        step, terms, faulty = self.step_each(action, base_output)
+        self.account(terms.sum(1), faulty.sum())
+        return step
+
+    def account(self, term_sums: Tensor, faults: Tensor) -> None:
+        self._term_sums += term_sums
+        self.faults += faults
+
+    def step_each(self, action: Tensor, base_output: Tensor | None = None) -> tuple[Step, Tensor, Tensor]:
+        """Also gives the valid reward terms (term, N), and where an environment has just diverged."""
         controller, memory = self.controller, self._scratch["memory"]
         self.last_action.copy_(self.action)
         self.action.copy_(action)
@@ -281,18 +298,17 @@ class Task(Stateful, ABC):
 
         # A sum is finite and small only if all of its parts are.
         sound = observation.abs().sum(1) + self.world.sensed.abs().sum(1) + reward.abs() < DIVERGED
-        valid = self.running & sound
-        self.faults += (self.running & ~sound).sum()
+        valid, faulty = self.running & sound, self.running & ~sound
         self.steps_left -= 1
         failed = failed & valid
         timed_out = (self.steps_left <= 0) & valid & ~failed
         self.running.copy_(valid & ~failed & ~timed_out)
-        self._term_sums += torch.where(valid, stacked, 0.0).sum(1)
         # No reward is below that of failing, or ending the episode would be a way out of penalties.
         reward = torch.where(valid & ~failed, reward.clamp(min=0), 0.0)
         if self.episodes:
             self.episodes.returns += reward
-        return Step(torch.where(sound[:, None], observation, 0.0), reward, failed, timed_out, valid)
+        step = Step(torch.where(sound[:, None], observation, 0.0), reward, failed, timed_out, valid)
+        return step, torch.where(valid, stacked, 0.0), faulty
 
     def action_for(self, output: Tensor) -> Tensor:
         """The action with which the next `step` would give the motors this command."""

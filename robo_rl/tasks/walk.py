@@ -38,7 +38,7 @@ class Footing(NamedTuple):
 
 
 class Walk(Task):
-    name = "walk"
+    name, fuses = "walk", True
     defaults, unstated = DEFAULTS, UNSTATED
     config: WalkConfig
     controller: WalkController

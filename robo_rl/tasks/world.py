@@ -52,6 +52,7 @@ class DelayLine(Stateful):
 
 class World(Stateful):
     sensors: tuple[str, ...] = SENSORS
+    steps_alike = False  # a kernel needs that, as does a CUDA graph
 
     def __init__(self, engine: Engine, ranges: Randomization, seed: int, scan_points: np.ndarray | None = None) -> None:
         """With `scan_points`, the readings include a `height_scan`."""
@@ -108,7 +109,7 @@ class World(Stateful):
 
     def happens(self, interval: float) -> Tensor | None:
         """A mask (N, 1) of where an event with this mean interval occurs now; None on ticks that draw none."""
-        ticks = EVENT_TICKS if self.engine.device.type == "cpu" else 1  # a CUDA graph needs all steps alike
+        ticks = 1 if self.steps_alike or self.engine.device.type != "cpu" else EVENT_TICKS
         if self.tick % ticks:
             return None
         return self.uniform((0, 1), self.engine.num_envs, 1) < ticks * self.dt / interval

@@ -50,30 +50,29 @@ class Target:
 
     def compile(self, program: Program) -> bytes:
         """An object file that defines `run`."""
-        module = llvm.parse_assembly(write_ir(program, self.lanes))
+        return self.assemble(write_ir(program, self.lanes))
+
+    def assemble(self, text: str) -> bytes:
+        module = llvm.parse_assembly(text)
         module.triple = self.triple
         module.verify()
         return self.machine().emit_object(module)
 
 
-class CpuKernel:
-    def __init__(self, identity: str, make_program: Callable[[], Program], target: Target | None = None) -> None:
-        """`identity` is any text that differs when the program does."""
+class MachineCode:
+    def __init__(self, identity: str, build: Callable[[Target], bytes], target: Target | None = None) -> None:
+        """`identity` is any text that differs when the object file that `build` gives does."""
         target = target or Target.host()
-        code = cached(f"{identity} {target} {llvmlite.__version__}", lambda: target.compile(make_program()))
+        code = cached(f"{identity} {target} {llvmlite.__version__}", lambda: build(target))
         # LLVM's own allocator may put the code over 2 GB from its constants, and then aborts the process.
         self._jit = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.machine(), use_lmm=True)
         self._jit.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._jit.finalize_object()
         self._entry = _Entry(self._jit.get_function_address("run"))
 
-    def run(self, data: torch.Tensor, num_envs: int, substeps: int, table: torch.Tensor) -> None:
-        """Uses as many threads as torch does. The result does not depend on their number."""
-        threads = min(torch.get_num_threads(), math.ceil(num_envs / CACHE_LINE))
-        chunk = min(math.ceil(num_envs / (threads * CHUNKS_PER_THREAD * CACHE_LINE)) * CACHE_LINE, MAX_CHUNK)
-        job = (ctypes.c_int64 * 8)(
-            data.data_ptr(), data.stride(0), num_envs, substeps, chunk, 0, table.data_ptr(), table.numel() - 1
-        )
+    def run(self, job: ctypes.Array[ctypes.c_int64], most_threads: int) -> None:
+        """Calls it on as many threads as torch uses, all at once."""
+        threads = min(torch.get_num_threads(), most_threads)
         if threads == 1:
             self._entry(job)
         elif parallel := _openmp():
@@ -83,6 +82,21 @@ class CpuKernel:
             self._entry(job)
             for helper in helpers:
                 helper.result()
+
+
+class CpuKernel:
+    def __init__(self, identity: str, make_program: Callable[[], Program], target: Target | None = None) -> None:
+        """`identity` is any text that differs when the program does."""
+        self.code = MachineCode(identity, lambda target: target.compile(make_program()), target)
+
+    def run(self, data: torch.Tensor, num_envs: int, substeps: int, table: torch.Tensor) -> None:
+        """Uses as many threads as torch does. The result does not depend on their number."""
+        threads = min(torch.get_num_threads(), math.ceil(num_envs / CACHE_LINE))
+        chunk = min(math.ceil(num_envs / (threads * CHUNKS_PER_THREAD * CACHE_LINE)) * CACHE_LINE, MAX_CHUNK)
+        job = (ctypes.c_int64 * 8)(
+            data.data_ptr(), data.stride(0), num_envs, substeps, chunk, 0, table.data_ptr(), table.numel() - 1
+        )
+        self.code.run(job, threads)
 
 
 @cache

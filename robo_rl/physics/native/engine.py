@@ -57,7 +57,11 @@ class NativeEngine(Engine):
         return trace_robot(self.robot, self.physics_dt, self.rows, self.terrain)
 
     def step(self) -> None:
-        self.kernel.run(self.data, self.num_envs, self.substeps, self._table)
+        self.step_on(self.data)
+
+    def step_on(self, data: torch.Tensor) -> None:
+        """Steps a copy of its data, which may have more rows."""
+        self.kernel.run(data, self.num_envs, self.substeps, self._table)
 
     def refresh(self) -> None:
         self.kernel.run(self.data, self.num_envs, 0, self._table)

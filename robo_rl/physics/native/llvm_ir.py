@@ -17,19 +17,23 @@ PREFETCH_AHEAD = 32  # floats. There are too many rows for the hardware's own pr
 
 
 def write_ir(program: Program, lanes: int) -> str:
-    return _Writer(lanes).module(program)
+    return Writer(lanes).module(program)
 
 
-class _Writer:
-    def __init__(self, lanes: int) -> None:
+class Writer:
+    def __init__(self, lanes: int, lines: list[str] | None = None) -> None:
+        """It may add to another writer's `lines`, with vectors of its own width."""
         self.lanes, self.vector, self.mask = lanes, f"<{lanes} x float>", f"<{lanes} x i1>"
         self.indices = f"<{lanes} x i32>"
-        self.lines: list[str] = []
+        self.lines = [] if lines is None else lines
         self.names: dict[Symbol, str] = {}
         self.block = ""
 
-    def module(self, program: Program) -> str:
+    def begin(self) -> None:
+        """The declarations, and the head of `run`."""
         vector, lanes, add = self.vector, self.lanes, self.lines.append
+        for intrinsic in INTRINSICS.values():
+            add(f"declare <1 x float> @llvm.{intrinsic}.v1f32(<1 x float>)")
         for intrinsic in INTRINSICS.values():
             add(f"declare {vector} @llvm.{intrinsic}.v{lanes}f32({vector})")
         add(f"declare i1 @llvm.vector.reduce.or.v{lanes}i1({self.mask})")
@@ -41,7 +45,11 @@ class _Writer:
         add(
             f'define void @run(ptr %job) nounwind "probe-stack"="inline-asm" "min-legal-vector-width"="{32 * lanes}" {{'
         )
-        self._label("entry")
+        self.label("entry")
+
+    def module(self, program: Program) -> str:
+        lanes, add = self.lanes, self.lines.append
+        self.begin()
         add("%data = load ptr, ptr %job")
         for word, name in enumerate(("stride", "count", "substeps", "chunk", "counter", "table", "last"), 1):
             add(f"%{name}.at = getelementptr i64, ptr %job, i64 {word}")
@@ -49,29 +57,27 @@ class _Writer:
             add(f"%{name} = load i64, ptr %{name}.at")
         add("%table = load ptr, ptr %table.at")
         add("%last.wide = load i64, ptr %last.at")
-        add(
-            f"%last.first = insertelement {self.indices} poison, i32 {self._emit('trunc i64 %last.wide to i32')}, i32 0"
-        )
+        add(f"%last.first = insertelement {self.indices} poison, i32 {self.emit('trunc i64 %last.wide to i32')}, i32 0")
         add(f"%last = shufflevector {self.indices} %last.first, {self.indices} poison, {self.indices} zeroinitializer")
         add("br label %claim")
 
-        self._label("claim")
+        self.label("claim")
         add("%first = atomicrmw add ptr %counter.at, i64 %chunk monotonic")
         add("%past = add i64 %first, %chunk")
         add("%end = call i64 @llvm.smin.i64(i64 %past, i64 %count)")
         add("%any = icmp slt i64 %first, %count")
         add("br i1 %any, label %group, label %exit")
 
-        self._label("group")
+        self.label("group")
         add("%env = phi i64 [%first, %claim], [%env.next, %stored]")
         add("%column = getelementptr float, ptr %data, i64 %env")
         self._group(program)
         add("br label %stored")
-        self._label("stored")
+        self.label("stored")
         add(f"%env.next = add i64 %env, {lanes}")
         add("%more = icmp slt i64 %env.next, %end")
         add("br i1 %more, label %group, label %claim")
-        self._label("exit")
+        self.label("exit")
         add("ret void\n}")
         add('!0 = !{!"branch_weights", i32 1, i32 200}')
         return "\n".join(self.lines)
@@ -83,7 +89,7 @@ class _Writer:
         loads = sorted({symbol for symbol in step + outputs if symbol.op == "load"}, key=lambda load: load.args[0])
         addresses = self._addresses([load.args[0] for load in loads])
         for load in loads:
-            self.names[load] = self._emit(f"load {vector}, ptr {addresses[load.args[0]]}, align 4")
+            self.names[load] = self.load(addresses[load.args[0]])
         state = [load for load in loads if load.args[0] in program.step]
         changing = set(state)
         for symbol in step:
@@ -93,7 +99,7 @@ class _Writer:
         before = self.block
         add("br label %head")
 
-        self._label("head")
+        self.label("head")
         add(f"%substep = phi i64 [0, %{before}], [%substep.next, %tail]")
         for load in state:
             row = load.args[0]
@@ -103,31 +109,31 @@ class _Writer:
         add("%go = icmp slt i64 %substep, %substeps")
         add("br i1 %go, label %body, label %done")
 
-        self._label("body")
+        self.label("body")
         self._compute([*program.step.values()])
         add("br label %tail")
-        self._label("tail")
+        self.label("tail")
         for row, value in program.step.items():
             add(f"%next{row} = bitcast {vector} {self._value(value)} to {vector}")
         add("%substep.next = add i64 %substep, 1")
         add("br label %head")
 
-        self._label("done")
+        self.label("done")
         self.names = at_head
         self._compute([*program.outputs.values()])
         results = {load.args[0]: load for load in state} | program.outputs
         for row, address in self._addresses(sorted(results)).items():
-            add(f"store {vector} {self._value(results[row])}, ptr {address}, align 4")
+            self.store(self._value(results[row]), address)
 
     def _addresses(self, rows: list[int]) -> dict[int, str]:
         # Volatile, or hundreds of row offsets are computed ahead and kept on the stack.
-        stride = self._emit("load volatile i64, ptr %stride.at")
+        stride = self.emit("load volatile i64, ptr %stride.at")
         addresses: dict[int, str] = {}
         for row in rows:
             before, count = (addresses[row - 1], 1) if row - 1 in addresses else ("%column", row)
-            offset = self._emit(f"mul i64 {stride}, {count}") if count != 1 else stride
-            addresses[row] = self._emit(f"getelementptr float, ptr {before}, i64 {offset}")
-            ahead = self._emit(f"getelementptr float, ptr {addresses[row]}, i64 {PREFETCH_AHEAD}")
+            offset = self.emit(f"mul i64 {stride}, {count}") if count != 1 else stride
+            addresses[row] = self.emit(f"getelementptr float, ptr {before}, i64 {offset}")
+            ahead = self.emit(f"getelementptr float, ptr {addresses[row]}, i64 {PREFETCH_AHEAD}")
             self.lines.append(f"call void @llvm.prefetch.p0(ptr {ahead}, i32 0, i32 2, i32 1)")
         return addresses
 
@@ -151,18 +157,18 @@ class _Writer:
         inside = needed([arg for choice in choices for arg in choice.args])
         self._define([symbol for symbol in inside if symbol in shared])
         mask, before, name = self._value(choices[0].args[0]), self.block, f"rare{len(self.lines)}"
-        wanted = self._emit(f"call i1 @llvm.vector.reduce.or.v{self.lanes}i1({self.mask} {mask})")
+        wanted = self.emit(f"call i1 @llvm.vector.reduce.or.v{self.lanes}i1({self.mask} {mask})")
         self.lines.append(f"br i1 {wanted}, label %{name}, label %{name}.end, !prof !0")
-        self._label(name)
+        self.label(name)
         outside = dict(self.names)
         self._define(inside)
         chosen = [self._operation(choice) for choice in choices]
         self.names = outside
         self.lines.append(f"br label %{name}.end")
-        self._label(f"{name}.end")
+        self.label(f"{name}.end")
         for choice, value in zip(choices, chosen, strict=True):
             otherwise = self._value(choice.args[2])
-            self.names[choice] = self._emit(f"phi {self.vector} [{value}, %{name}], [{otherwise}, %{before}]")
+            self.names[choice] = self.emit(f"phi {self.vector} [{value}, %{name}], [{otherwise}, %{before}]")
 
     def _define(self, symbols: list[Symbol]) -> None:
         for symbol in symbols:
@@ -172,31 +178,28 @@ class _Writer:
     def _operation(self, symbol: Symbol) -> str:
         op, vector, args = symbol.op, self.vector, [self._value(arg) for arg in symbol.args]
         if op in ARITHMETIC:
-            return self._emit(f"{ARITHMETIC[op]} contract nsz {vector} {args[0]}, {args[1]}")
+            return self.emit(f"{ARITHMETIC[op]} contract nsz {vector} {args[0]}, {args[1]}")
         if op in INTRINSICS:
-            return self._emit(f"call {vector} @llvm.{INTRINSICS[op]}.v{self.lanes}f32({vector} {args[0]})")
+            return self.emit(f"call {vector} @llvm.{INTRINSICS[op]}.v{self.lanes}f32({vector} {args[0]})")
         if op == "neg":
-            return self._emit(f"fneg contract nsz {vector} {args[0]}")
+            return self.emit(f"fneg contract nsz {vector} {args[0]}")
         if op == "less":
-            return self._emit(f"fcmp olt {vector} {args[0]}, {args[1]}")
+            return self.emit(f"fcmp olt {vector} {args[0]}, {args[1]}")
         if op == "lookup":
             return self._lookup(args[0])
         if op == "substep":
-            first = self._emit(
-                f"insertelement {vector} poison, float {self._emit('sitofp i64 %substep to float')}, i32 0"
-            )
-            return self._emit(f"shufflevector {vector} {first}, {vector} poison, <{self.lanes} x i32> zeroinitializer")
+            return self.splat(self.emit("sitofp i64 %substep to float"))
         if op in COMPARISONS:
-            args.insert(0, self._emit(f"fcmp {COMPARISONS[op]} {vector} {args[0]}, {args[1]}"))
-        return self._emit(f"select {self.mask} {args[0]}, {vector} {args[1]}, {vector} {args[2]}")
+            args.insert(0, self.emit(f"fcmp {COMPARISONS[op]} {vector} {args[0]}, {args[1]}"))
+        return self.emit(f"select {self.mask} {args[0]}, {vector} {args[1]}, {vector} {args[2]}")
 
     def _lookup(self, index: str) -> str:
         lanes, indices = self.lanes, self.indices
-        whole = self._emit(f"freeze {indices} {self._emit(f'fptosi {self.vector} {index} to {indices}')}")
-        inside = self._emit(f"call {indices} @llvm.umin.v{lanes}i32({indices} {whole}, {indices} %last)")
-        places = self._emit(f"getelementptr float, ptr %table, {indices} {inside}")
+        whole = self.emit(f"freeze {indices} {self.emit(f'fptosi {self.vector} {index} to {indices}')}")
+        inside = self.emit(f"call {indices} @llvm.umin.v{lanes}i32({indices} {whole}, {indices} %last)")
+        places = self.emit(f"getelementptr float, ptr %table, {indices} {inside}")
         arguments = f"<{lanes} x ptr> {places}, i32 4, {self.mask} splat (i1 true), {self.vector} poison"
-        return self._emit(f"call {self.vector} @llvm.masked.gather.v{lanes}f32.v{lanes}p0({arguments})")
+        return self.emit(f"call {self.vector} @llvm.masked.gather.v{lanes}f32.v{lanes}p0({arguments})")
 
     def _value(self, value: Scalar) -> str:
         if isinstance(value, Symbol):
@@ -204,11 +207,26 @@ class _Writer:
         (single,) = struct.unpack("f", struct.pack("f", value))
         return f"splat (float 0x{struct.pack('>d', single).hex()})"
 
-    def _emit(self, instruction: str) -> str:
+    def computed(self, value: Scalar) -> str:
+        """Its loads must be among the `names` already."""
+        self._compute([value])
+        return self._value(value)
+
+    def load(self, address: str) -> str:
+        return self.emit(f"load {self.vector}, ptr {address}, align 4")
+
+    def store(self, value: str, address: str) -> None:
+        self.lines.append(f"store {self.vector} {value}, ptr {address}, align 4")
+
+    def splat(self, value: str) -> str:
+        first = self.emit(f"insertelement {self.vector} poison, float {value}, i32 0")
+        return self.emit(f"shufflevector {self.vector} {first}, {self.vector} poison, {self.indices} zeroinitializer")
+
+    def emit(self, instruction: str) -> str:
         name = f"%v{len(self.lines)}"
         self.lines.append(f"{name} = {instruction}")
         return name
 
-    def _label(self, name: str) -> None:
+    def label(self, name: str) -> None:
         self.lines.append(f"{name}:")
         self.block = name

@@ -171,6 +171,15 @@ def sincos(angle: Symbol) -> tuple[Scalar, Scalar]:
     return sin * twice_cos, 1.0 - 2.0 * (sin * sin)
 
 
+def exp(x: Scalar) -> Scalar:
+    """Good to float32's rounding of 1, or of the result if that is larger: a series at x / 64, squared six times."""
+    small = minimum(40.0, maximum(-20.0, x)) * (1 / 64)  # in this order NaN passes through
+    excess = small * polynomial(small, *(1 / math.factorial(power) for power in range(1, 9)))
+    for _ in range(6):
+        excess = excess * (excess + 2.0)
+    return excess + 1.0
+
+
 @dataclass(frozen=True)
 class Program:
     """Rows of the engine's data, and what to put in them.

@@ -1,0 +1,132 @@
+"""The compiled networks, gradient and task step, each against torch's."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+
+import pytest
+import torch
+
+import robo_rl
+from robo_rl.learn.compiled import CompiledNetworks
+from robo_rl.learn.ppo import COMPILED_FROM, PPO
+from robo_rl.learn.train import torch_threads
+from robo_rl.tasks.fly import Fly
+from robo_rl.tasks.fusing.step import FusedStep, fused
+from support import TINY, make_task
+
+
+def gradients_of(learner, rollout):
+    found = []
+    learner._apply = lambda gradient, rate: found.append(gradient)
+    learner.generator.manual_seed(0)
+    return learner._update(rollout, 0.0), torch.stack(found)
+
+
+@pytest.mark.parametrize(
+    ("name", "actor", "critic", "lanes"),
+    [("walk", [96, 96], [64, 64], 8), ("fly", [22], [6, 70, 2], 16), ("fly", [18, 10], [34], 4)],
+)
+def test_the_gradient_is_autograds_on_any_number_of_threads(name, actor, critic, lanes):
+    shape = {"ppo.actor": actor, "ppo.critic": critic, "ppo.precision": "fp32", "ppo.horizon": 10}
+    task = make_task(name, num_envs=101, episode_seconds=0.3, **shape)
+    learner = PPO(task, task.config.ppo, 0)
+    learner.iterate()
+    rollout, networks = learner._roll_out()[0], learner.networks
+    networks.weights.add_(0.02 * torch.randn(len(networks.weights), generator=learner.generator))
+    metrics, wanted = gradients_of(learner, rollout)
+    assert 0.02 < metrics["clip_fraction"] < 0.9 and not rollout.valid.all()
+
+    learner.compiled = CompiledNetworks(networks, task.config.ppo, lanes)
+    learner.compiled.refresh()
+    means = networks.actor(rollout.observations[..., : networks.observed])
+    assert torch.allclose(learner.compiled.actor(rollout.observations), means, atol=1e-5)
+    with torch_threads(1):
+        own_metrics, found = gradients_of(learner, rollout)
+    assert own_metrics == pytest.approx(metrics, rel=1e-3)
+    assert torch.allclose(found, wanted, atol=1e-5 * float(wanted.abs().max()), rtol=1e-4)
+    with torch_threads(3):
+        assert torch.equal(gradients_of(learner, rollout)[1], found)
+
+
+QUIET = {
+    f"randomize.{name}_noise": (0, 0) for name in ("position", "velocity", "tilt", "gyro", "joint_pos", "joint_vel")
+}
+QUIET |= {"randomize.push": (0, 0), "episode_seconds": 0.4, "num_envs": 37}
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("walk", {"command_interval": 1e9, "max_crouch": 0.05}),
+        ("fly", {}),
+        pytest.param("walk", {"command_interval": 1e9, "robot": "g1"}, marks=pytest.mark.long),
+    ],
+)
+def test_a_fused_step_is_the_tasks_own(name, settings):
+    task, generator = make_task(name, **QUIET, **settings), torch.Generator().manual_seed(0)
+    task.reset_ended()
+    fused = FusedStep(task)
+    for tick in range(40):
+        task.level = tick / 40
+        if tick % 8 == 0:
+            task.reset_ended()
+        if tick == 20:
+            task.engine.base_ang_vel[:4] = torch.nan
+        action = 2 * torch.randn(task.action.shape, generator=generator)
+        before, memory = task.state_dict(), task._scratch["memory"].clone()
+        with fused.stepping() as step:
+            found = step(action)
+        after = task.state_dict()
+        task.load_state_dict(before)
+        task._scratch["memory"].copy_(memory)
+        wanted = task.step(action)
+        assert fused.is_current
+        for own, theirs in zip(found, wanted, strict=True):
+            torch.testing.assert_close(own, theirs, atol=2e-3, rtol=1e-3)
+        for key, value in task.state_dict().items():
+            if key == "world.engine_data":  # without its padding
+                value, after[key] = value[:, : task.num_envs], after[key][:, : task.num_envs]
+            if not key.endswith("generator") and not 20 <= tick < 24:
+                torch.testing.assert_close(after[key], value, atol=0.05, rtol=1e-3, msg=key)
+    assert 0 < task.faults <= 4
+
+
+def test_a_fused_step_draws_noise_pushes_and_commands_as_the_task_does():
+    spreads = []
+    for fuses in (False, True):
+        task = make_task(
+            "walk", num_envs=2048, max_crouch=0.05, command_interval=0.3, **{"randomize.push_interval": 0.3}
+        )
+        task.level, task.world.steps_alike = 1.0, True
+        task.reset_ended()
+        first = task.command.clone()
+        with FusedStep(task).stepping() if fuses else nullcontext(task.step) as step:
+            seen = [step(torch.zeros_like(task.action)).observation for _ in range(5)]
+        spreads.append(torch.cat([seen[-1].std(0), (task.command != first).any(1).float().mean()[None]]))
+    torch.testing.assert_close(*spreads, atol=0.01, rtol=0.15)
+
+
+def test_a_task_that_is_changed_or_extended_steps_in_torch():
+    task = make_task("fly")
+    task.reset_ended()
+    step = fused(task)
+    task.controller.limits *= 2
+    assert not step.is_current
+    task.controller.limits /= 2
+    assert step.is_current
+    task.config = replace(task.config, max_speed=1.0)
+    assert not step.is_current
+
+    late = make_task("fly", **{"randomize.sensor_delay": (0, 0.05)})
+    rewarded = make_task("fly", [robo_rl.Reward("own", lambda task: task.steps_left, 1.0)])
+    for other in (late, rewarded, type("Own", (Fly,), {})(task.config, task.robot)):
+        other.reset_ended()
+        assert fused(other) is None
+
+
+def test_a_compiled_run_resumes_exactly(tmp_path):
+    settings = TINY | {"num_envs": COMPILED_FROM, "ppo.iterations": 6, "episode_seconds": 0.2}
+    robo_rl.train("fly", out=tmp_path / "whole", **settings)
+    robo_rl.train("fly", out=tmp_path / "split", stop_after=3, **settings)
+    robo_rl.train("fly", out=tmp_path / "split", resume=True)
+    assert (tmp_path / "whole" / "policy.onnx").read_bytes() == (tmp_path / "split" / "policy.onnx").read_bytes()
