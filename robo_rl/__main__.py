@@ -1,5 +1,5 @@
 import sys
 
-from robo_rl.cli.main import main
+from robo_rl.cli.main import program
 
-sys.exit(main())
+sys.exit(program())

@@ -1,6 +1,7 @@
 """The `robo-rl` program."""
 
 import argparse
+import gc
 import os
 import re
 import sys
@@ -169,3 +170,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         say(f"robo-rl: error: {error}")
         return FAILED
+
+
+def program() -> int:
+    """`main`, in a process of its own."""
+    if sys.argv[1:2] != ["train"]:
+        return main()
+    # Searching torch's modules for garbage, as they load and again at the exit, would take a second.
+    gc.set_threshold(100_000)
+    code = main()
+    gc.freeze()
+    return code
