@@ -137,7 +137,13 @@ UNSTATED = {
 TUNED_HEIGHTS = (0.28, 0.35)
 OTHER_BUILD = {"ppo.iterations": 400, "randomize.push": (-0.8, 0.8), "rewards.near_limits": -8.0}
 # On flat ground such a robot has few iterations, and these keep its seeds close together.
-AS_TUNED = {"ppo.learning_rate": 2.7e-3, "randomize.push": (-0.9, 0.9)}
+AS_TUNED = {
+    "ppo.iterations": 210,
+    "ppo.learning_rate": 2.7e-3,
+    "randomize.push": (-1.0, 1.0),
+    "rewards.mean_velocity": 1.6,
+    "rewards.swerve": -3.5,
+}
 CLOSER_TRACKING = 0.75
 # Balancing takes longer to learn, a longer view, and more practice at standing.
 TWO_LEGS = {
