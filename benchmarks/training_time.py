@@ -1,6 +1,6 @@
 """Times whole `robo-rl train` commands, in turns with a reference command, and checks each policy in MuJoCo.
 
-python benchmarks/training_time.py [--robot GO2_FILE] [--reference 'COMMAND ... {seed}']
+python benchmarks/training_time.py [--robot GO2_FILE] [--g1 G1_FILE] [--reference 'COMMAND ... {seed}']
 """
 
 import argparse
@@ -27,19 +27,18 @@ def timed(command: list[str]) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--robot", default="go2", help="the Go2 to train and judge on")
+    parser.add_argument("--g1", default="g1", help="the G1 to judge on; the built-in one trains")
     parser.add_argument("--reference", help="a command to compare with; {seed} is filled in")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--tasks", nargs="+", choices=["walk", "fly"], default=["walk", "fly"])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[20, 21, 22, 23, 24])
+    parser.add_argument("--tasks", nargs="+", choices=["walk", "fly", "g1"], default=["walk", "fly", "g1"])
     options = parser.parse_args()
-    robots = {task: options.robot if task == "walk" else "crazyflie" for task in options.tasks}
+    robots = {task: {"walk": options.robot, "fly": "crazyflie", "g1": "g1"}[task] for task in options.tasks}
 
     with tempfile.TemporaryDirectory() as folder:
 
         def train(task: str, name: object, *flags: str) -> tuple[float, float]:
-            out = f"{folder}/{task}-{name}"
-            return timed(
-                [sys.executable, "-m", "robo_rl", "train", task, "--robot", robots[task], "--out", out, *flags]
-            )
+            what = ["fly" if task == "fly" else "walk", "--robot", robots[task], "--out", f"{folder}/{task}-{name}"]
+            return timed([sys.executable, "-m", "robo_rl", "train", *what, *flags])
 
         for task in robots:
             train(task, "warm-up", "--stop-after", "1")  # fills the kernel cache
@@ -48,7 +47,7 @@ def main() -> None:
             reference = timed(shlex.split(options.reference.format(seed=seed)))[0] if options.reference else None
             timings |= {(task, seed): (*train(task, seed, "--seed", str(seed)), reference) for task in robots}
         for (task, seed), (seconds, memory, reference) in sorted(timings.items()):
-            report = robo_rl.check(f"{folder}/{task}-{seed}", robots[task])
+            report = robo_rl.check(f"{folder}/{task}-{seed}", options.g1 if task == "g1" else robots[task])
             ratio = f", {seconds / reference:.2f} of the reference's {reference:.1f} s" if reference else ""
             print(f"{task}, seed {seed}: {seconds:.1f} s{ratio}, {memory:.2f} GB, {report.verdict}")
             print("   ", ", ".join(f"{name} {metric.value:.3g}" for name, metric in report.metrics.items()), flush=True)
