@@ -123,7 +123,7 @@ class Tracer(TorchDispatchMode):
         if func.is_view or name in ("_unsafe_view", "squeeze", "unsqueeze", *SHAPE_ONLY):
             return func(*args, **kwargs)
         if name == "uniform":
-            low, high = (*args[1:], *(0.0, 1.0)[len(args) - 1 :])
+            low, high = list(args[1:]) + [0.0, 1.0][len(args) - 1 :]  # torch leaves out what is the default
             values = np.array([low + self.draw() * (high - low) for _ in range(args[0].numel())]).reshape(args[0].shape)
         elif torch.Tag.nondeterministic_seeded not in func.tags and not any(map(self.is_traced, tensors)):
             return func(*args, **kwargs)
