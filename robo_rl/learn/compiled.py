@@ -35,11 +35,8 @@ class Kernel:
         self.layout = layout = Layout(sizes, width, lanes or Target.host().lanes)
         writer = MlpWriter(layout, *loss)
         self.code = MachineCode(text := writer.text(), lambda target: target.assemble(text))
-        self.weights, self.outputs, self.sums = (
-            weights,
-            sizes[0][-1],
-            slice(layout.sums, layout.sums + len(writer.sums)),
-        )
+        self.weights, self.outputs = weights, sizes[0][-1]
+        self.sums = slice(layout.sums, layout.sums + len(writer.sums))
         self.scratch, self.totals = torch.zeros(PARTS, layout.scratch), torch.zeros(PARTS, writer.results)
         self.sources = torch.zeros(layout.weights, dtype=torch.int32)  # among `weights`; padding is never used
         self.places = torch.zeros(len(weights), dtype=torch.int32)  # of each weight's gradient among the totals

@@ -30,7 +30,7 @@ class Job(NamedTuple):
     shared: int
     weights: int
     scratch: int  # (thread, `Layout.scratch`)
-    results: int  # with a loss (PARTS, `Layout.results`), and otherwise (samples, outputs)
+    results: int  # with a loss (PARTS, `MlpWriter.results`), and otherwise (samples, outputs)
 
 
 class Layer(NamedTuple):
@@ -85,7 +85,9 @@ class MlpWriter(Writer):
         self.begin()
         for word, name in enumerate(Job._fields):
             add(f"%{name}.at = getelementptr i64, ptr %job, i64 {word}")
-            add(f"%{name} = load {'i64' if word < 3 else 'ptr'}, ptr %{name}.at" * (word > 1))
+        add("%samples = load i64, ptr %samples.at")
+        for name in Job._fields[3:]:
+            add(f"%{name} = load ptr, ptr %{name}.at")
         thread = self.emit("atomicrmw add ptr %threads_started.at, i64 1 monotonic")
         self.own = self._at("%scratch", (thread, self.layout.scratch))
         add("br label %claim")

@@ -33,9 +33,8 @@ class Writer:
         """The declarations, and the head of `run`."""
         vector, lanes, add = self.vector, self.lanes, self.lines.append
         for intrinsic in INTRINSICS.values():
-            add(f"declare <1 x float> @llvm.{intrinsic}.v1f32(<1 x float>)")
-        for intrinsic in INTRINSICS.values():
-            add(f"declare {vector} @llvm.{intrinsic}.v{lanes}f32({vector})")
+            for width in (1, lanes):
+                add(f"declare <{width} x float> @llvm.{intrinsic}.v{width}f32(<{width} x float>)")
         add(f"declare i1 @llvm.vector.reduce.or.v{lanes}i1({self.mask})")
         add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
         add(f"declare {self.indices} @llvm.umin.v{lanes}i32({self.indices}, {self.indices})")

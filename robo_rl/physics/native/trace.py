@@ -162,7 +162,7 @@ _HALF_SINE = _fitted(lambda turns: np.pi * np.sinc(turns))  # over turns
 _TWICE_HALF_COSINE = _fitted(lambda turns: 2 * np.cos(np.pi * turns))
 
 
-def sincos(angle: Symbol) -> tuple[Scalar, Scalar]:
+def sincos(angle: Scalar) -> tuple[Scalar, Scalar]:
     """Good to float32, for any number of turns: polynomials at half of the wrapped angle."""
     turns = angle * (0.5 / math.pi)
     turns = turns - nearest(turns)

@@ -4,7 +4,6 @@ They are traced from a twin of the task that has one environment. So a tensor wi
 column for each environment; those, and single numbers, become rows of one matrix. All else is compiled in.
 """
 
-import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -143,6 +142,8 @@ def fused(task: Task) -> FusedStep | None:
     promised = vars(type(task)).get("fuses") and not task.extra_rewards
     if not promised or type(task.engine) is not NativeEngine or task.device.type != "cpu" or task.num_envs < 2:
         return None
+    if task.engine.terrain:  # no kernel here can read it, and a twin would build it again to find that out
+        return None
     try:
         return FusedStep(task)
     except UntraceableError:
@@ -173,5 +174,5 @@ def _kernel(outputs: dict[int, Scalar]) -> CpuKernel:
         return [value.index] if isinstance(value, Symbol) else value
 
     steps = [(symbol.index, symbol.op, *map(named, symbol.args)) for symbol in needed([*outputs.values()])]
-    identity = hashlib.sha256(repr([steps, [(row, named(value)) for row, value in outputs.items()]]).encode())
-    return CpuKernel(identity.hexdigest(), lambda: Program({}, outputs))
+    identity = repr([steps, [(row, named(value)) for row, value in outputs.items()]])
+    return CpuKernel(identity, lambda: Program({}, outputs))

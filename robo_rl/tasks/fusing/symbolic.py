@@ -3,7 +3,6 @@
 Truth values are the floats 0 and 1. Tensors that no symbol has reached count as constants.
 """
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -28,10 +27,6 @@ def _less(a: Scalar, b: Scalar) -> Scalar:
 
 def _floor(x: Scalar) -> Scalar:
     return trace.nearest(x) - _less(x, trace.nearest(x))
-
-
-def _sincos(angle: Scalar) -> tuple[Scalar, Scalar]:
-    return trace.sincos(angle) if isinstance(angle, trace.Symbol) else (math.sin(angle), math.cos(angle))
 
 
 def _clamp(x: Scalar, low: Scalar = None, high: Scalar = None) -> Scalar:
@@ -61,8 +56,8 @@ ELEMENTWISE: dict[str, Callable[..., Scalar]] = {
     "sqrt": trace.sqrt,
     "rsqrt": lambda x: 1.0 / trace.sqrt(x),
     "exp": trace.exp,
-    "sin": lambda x: _sincos(x)[0],
-    "cos": lambda x: _sincos(x)[1],
+    "sin": lambda x: trace.sincos(x)[0],
+    "cos": lambda x: trace.sincos(x)[1],
     "floor": _floor,
     "sign": lambda x: _less(0.0, x) - _less(x, 0.0),
     "clamp": _clamp,
