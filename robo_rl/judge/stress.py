@@ -7,7 +7,7 @@ import numpy as np
 from robo_rl.judge.recording import Scenario
 from robo_rl.judge.report import Metric
 from robo_rl.judge.signals import torque
-from robo_rl.physics.actuators import torque_range
+from robo_rl.physics.actuators import motor_limits, torque_ranges
 from robo_rl.robots.description import GRAVITY, Array
 
 SATURATED = 0.98  # of what a motor can give
@@ -43,10 +43,8 @@ def _of_joints(scenario: Scenario, run: dict[str, Array], torques: Array) -> dic
     pos, vel = (run[name][..., robot.driven] for name in ("joint_pos", "joint_vel"))
     strengths, speeds = np.array([[joint.torque_limit, joint.velocity_limit] for joint in joints]).T
     lows, highs = np.array([joint.limits for joint in joints]).T
-    saturated = np.zeros(len(joints))
-    for index, joint in enumerate(joints):
-        low, high = torque_range(np, joint.torque_limit, joint.velocity_limit, vel[..., index])
-        saturated[index] = ((torques[..., index] <= SATURATED * low) | (torques[..., index] >= SATURATED * high)).mean()
+    low, high = np.moveaxis(SATURATED * torque_ranges(np, motor_limits(robot), vel), -1, 0)
+    saturated = ((torques <= low) | (torques >= high)).mean((0, 1))
     near = np.nan_to_num(NEAR_STOP * (highs - lows), posinf=0.0)
     at_stop = (pos < lows + near) | (pos > highs - near)
     hits = (at_stop[1:] & ~at_stop[:-1]).mean((0, 1)) * 60 / scenario.dt

@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
-from robo_rl.robots.description import Rotor
+import numpy as np
 
+from robo_rl.robots.description import Array, Robot, Rotor
+
+NO_LIMIT = 1e9  # N m; simulators take no infinite range
 Value = Any  # a float, an array over environments, or a traced scalar
 
 
@@ -24,6 +27,18 @@ def torque_range(xp: ModuleType, torque_limit: float, velocity_limit: float, vel
         xp.clip(-2.0 * torque_limit - back_emf, -torque_limit, 0.0),
         xp.clip(2.0 * torque_limit - back_emf, 0.0, torque_limit),
     )
+
+
+def motor_limits(robot: Robot) -> Array:
+    """(2, driven joint), for `torque_ranges`: the torque limits, and the top speeds at which they bind."""
+    joints = [robot.joints[index] for index in robot.driven]
+    torques, speeds = np.reshape([(joint.torque_limit, joint.velocity_limit) for joint in joints], (-1, 2)).T
+    return np.array([torques.clip(max=NO_LIMIT), np.where(np.isinf(torques), np.inf, speeds)])
+
+
+def torque_ranges(xp: ModuleType, limits: Value, velocities: Value) -> Value:
+    """(..., driven joint, low or high): `torque_range` of all joints at once, with numpy or torch as `xp`."""
+    return xp.stack(torque_range(xp, 1.0, 1.0, velocities / limits[1]), -1) * limits[0][:, None]
 
 
 def rotor_thrust(rotor: Rotor, speed: Value) -> Value:

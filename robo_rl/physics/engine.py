@@ -4,13 +4,14 @@ import math
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from robo_rl.errors import InputError
 from robo_rl.physics.devices import usable_device
 from robo_rl.physics.terrain import Terrain
-from robo_rl.robots.description import GRAVITY, Robot
+from robo_rl.robots.description import GRAVITY, Array, Robot
 from robo_rl.robots.wheels import rest_height
 
 CACHE_LINE = 16  # floats
@@ -38,6 +39,20 @@ def field_shapes(robot: Robot) -> dict[str, dict[str, tuple[int, ...]]]:
             **{"foot_pos": (feet, 3), "foot_vel": (feet, 3), "foot_force": (feet,)},
         },
     }
+
+
+def sole_offsets(robot: Robot) -> Array:
+    """(2, foot, axis): from each foot's link to its centre, in the link's axes; and on to its sole, in the world's."""
+    return np.reshape([(foot.centre, (0, 0, -foot.radius)) for foot in robot.feet], (-1, 2, 3)).swapaxes(0, 1)
+
+
+def shape_owners(robot: Robot) -> Array:
+    """The matrix from the forces on the robot's shapes to `link_force` and then `foot_force`."""
+    owners = np.zeros((len(robot.shapes), len(robot.links) + len(robot.feet)))
+    owners[robot.body_shapes, [robot.shapes[shape].link for shape in robot.body_shapes]] = 1
+    for index, foot in enumerate(robot.feet):
+        owners[list(foot.shapes), len(robot.links) + index] = 1
+    return owners
 
 
 class Engine(ABC):
@@ -152,7 +167,13 @@ class Engine(ABC):
             "kd": robot.kd,
         }
 
-    def _coordinates(self) -> tuple[list[Tensor], list[Tensor]]:
+    def put_at_rest(self, ids: Tensor) -> None:
+        """Gives these environments the state and control that they began with."""
+        initial, groups = self._initial_values(), self._field_shapes()
+        for name in (*groups["state"], *groups["control"]):
+            getattr(self, name)[ids] = self.data.new_tensor(initial.get(name, 0.0))
+
+    def coordinates(self) -> tuple[list[Tensor], list[Tensor]]:
         """The fields that make up MuJoCo's qpos, and its qvel."""
         base = self.robot.floating
         positions = [self.base_pos, self.base_quat] * base + [self.joint_pos]

@@ -3,19 +3,17 @@
 from abc import abstractmethod
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from robo_rl.errors import InputError
 from robo_rl.physics import actuators
-from robo_rl.physics.engine import Engine
+from robo_rl.physics.engine import Engine, shape_owners, sole_offsets
 from robo_rl.physics.quats import inverse, rotated
 from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import Robot
 
 DIVERGED = 1e10
-NO_LIMIT = 1e9
 
 
 class Effort(NamedTuple):
@@ -60,16 +58,10 @@ class HostedEngine(Engine):
         self._applied = torch.full_like(self._group("parameters"), torch.nan)
         tensor = self.data.new_tensor
         self._driven = tensor(robot.driven, dtype=torch.long)
-        self._centres = tensor(np.reshape([foot.centre for foot in robot.feet], (-1, 3)))
-        self._to_soles = tensor(np.reshape([(0, 0, -foot.radius) for foot in robot.feet], (-1, 3)))
+        self._centres, self._to_soles = map(tensor, sole_offsets(robot))
+        self._limits, self._owners = tensor(actuators.motor_limits(robot)), tensor(shape_owners(robot))
         self._up = tensor([0.0, 0.0, 1.0])
         self._passive = tensor([[j.damping, j.stiffness, j.spring_rest] for j in robot.joints]).view(-1, 3).T
-        # From each shape's force to those of `_pressed`.
-        owners = np.zeros((len(robot.shapes), len(robot.links) + len(robot.feet)))
-        owners[robot.body_shapes, [robot.shapes[shape].link for shape in robot.body_shapes]] = 1
-        for index, foot in enumerate(robot.feet):
-            owners[list(foot.shapes), len(robot.links) + index] = 1
-        self._owners = tensor(owners)
 
     @abstractmethod
     def _apply_parameters(self, changed: Tensor) -> None:
@@ -142,14 +134,8 @@ class HostedEngine(Engine):
             self.foot_vel[:] = feet.lin_vel + torch.linalg.cross(feet.ang_vel, arms)
 
     def _torque_range(self) -> Tensor:
-        limits = self.data.new_empty(self.num_envs, len(self._driven), 2)
-        for column, index in enumerate(self.robot.driven):
-            joint = self.robot.joints[index]
-            low, high = actuators.torque_range(
-                torch, joint.torque_limit, joint.velocity_limit, self.joint_vel[:, index]
-            )
-            limits[:, column, 0], limits[:, column, 1] = low, high
-        return limits.clamp(-NO_LIMIT, NO_LIMIT) * self.motor_strength[:, self._driven, None]
+        ranges = actuators.torque_ranges(torch, self._limits, self.joint_vel[:, self._driven])
+        return ranges * self.motor_strength[:, self._driven, None]
 
     def _drive_torque(self, target: Tensor, limits: Tensor) -> Tensor:
         """(N, joint), and zero for those without a drive."""

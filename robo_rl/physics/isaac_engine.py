@@ -21,7 +21,8 @@ from isaaclab_newton.physics import MJWarpSolverCfg, NewtonCfg, NewtonShapeCfg
 from newton import ModelFlags
 from torch import Tensor
 
-from robo_rl.physics.hosted import NO_LIMIT, Effort, HostedEngine, Motion, require_plain_tree
+from robo_rl.physics.actuators import NO_LIMIT
+from robo_rl.physics.hosted import Effort, HostedEngine, Motion, require_plain_tree
 from robo_rl.physics.isaac_usd import LIGHTEST, write_ground, write_robot
 from robo_rl.physics.quats import inverse, rotated
 from robo_rl.physics.terrain import Terrain

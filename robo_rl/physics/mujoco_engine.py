@@ -8,13 +8,13 @@ import torch
 
 from robo_rl.errors import InputError
 from robo_rl.physics import actuators
-from robo_rl.physics.engine import Engine
+from robo_rl.physics.engine import Engine, shape_owners, sole_offsets
 from robo_rl.physics.mujoco_scene import scene
 from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import Array, Robot
 
 _UNSTABLE = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC", "CTRL")]
-_NO_LIMIT = 1e9
+_NEXT, _LAST = np.array([[1, 2, 0], [2, 0, 1]])
 
 
 class MujocoEngine(Engine):
@@ -48,6 +48,10 @@ class MujocoEngine(Engine):
         self._bind()
         self._applied = np.array(np.nan)
         self._driven = np.array(robot.driven, int)
+        self._limits = actuators.motor_limits(robot)
+        self._feet = np.array([foot.link + 1 for foot in robot.feet], int)
+        self._centres, self._to_soles = sole_offsets(robot)
+        self._owners = shape_owners(robot)
         self._by_speed = np.array([robot.joints[index].takes_speed for index in robot.driven], bool)
 
     def _scene(self) -> mujoco.MjSpec:
@@ -108,7 +112,7 @@ class MujocoEngine(Engine):
         """Copies the fields into MuJoCo. Returns which environments are fit to step."""
         self.update_models()
         batch = self.batch
-        batch.qpos[:], batch.qvel[:] = (torch.cat(fields, 1).numpy() for fields in self._coordinates())
+        batch.qpos[:], batch.qvel[:] = (torch.cat(fields, 1).numpy() for fields in self.coordinates())
         batch.qacc_warmstart[:] = batch.warning[:] = 0
         return (np.abs(self._group("state")) < mujoco.mjMAXVAL).all(0) & np.isfinite(self._group("control")).all(0)
 
@@ -150,12 +154,8 @@ class MujocoEngine(Engine):
 
     def _torque_range(self) -> Array:
         """(environment, driven joint, low or high), at the joints' present speeds."""
-        limits = np.empty((self.num_envs, len(self._driven), 2))
-        for column, index in enumerate(self._driven):
-            joint, speed = self.robot.joints[index], self.batch.qvel[:, 6 * self.robot.floating + index]
-            low, high = actuators.torque_range(np, joint.torque_limit, joint.velocity_limit, speed)
-            limits[:, column, 0], limits[:, column, 1] = low, high
-        return limits.clip(-_NO_LIMIT, _NO_LIMIT) * self.motor_strength.numpy()[:, self._driven, None]
+        speeds = self.batch.qvel[:, 6 * self.robot.floating + self._driven]
+        return actuators.torque_ranges(np, self._limits, speeds) * self.motor_strength.numpy()[:, self._driven, None]
 
     def _limit_torque(self) -> None:
         if len(self._driven):
@@ -193,17 +193,12 @@ class MujocoEngine(Engine):
         wanted = (pull - kd * self.joint_vel[:, driven]) * self.motor_strength[:, driven]
         self.joint_torque.numpy()[:, driven] = wanted.numpy().clip(limits[..., 0], limits[..., 1])
 
-        pressed = np.abs(batch.sensordata[:, 2:-1:3])
-        self.link_force.zero_()
-        for index in robot.body_shapes:
-            self.link_force.numpy()[:, robot.shapes[index].link] += pressed[:, index]
-        for index, foot in enumerate(robot.feet):
-            body = foot.link + 1
-            sole = batch.xpos[:, body] + rotations[:, body] @ foot.centre - [0, 0, foot.radius]
-            turn, shift = batch.cvel[:, body, :3], batch.cvel[:, body, 3:]  # about the robot's centre of mass
-            self.foot_pos.numpy()[:, index] = sole
-            self.foot_vel.numpy()[:, index] = shift + np.cross(turn, sole - batch.subtree_com[:, 1])
-            self.foot_force.numpy()[:, index] = pressed[:, foot.shapes].sum(1)
+        forces, links, feet = np.abs(batch.sensordata[:, 2:-1:3]) @ self._owners, len(robot.links), self._feet
+        self._put(link_force=forces[:, :links], foot_force=forces[:, links:])
+        if robot.feet:
+            soles = batch.xpos[:, feet] + (rotations[:, feet] @ self._centres[..., None])[..., 0] + self._to_soles
+            turn, shift = batch.cvel[:, feet, :3], batch.cvel[:, feet, 3:]  # about the robot's centre of mass
+            self._put(foot_pos=soles, foot_vel=shift + _cross(turn, soles - batch.subtree_com[:, 1:2]))
 
     def _put(self, **fields: Array) -> None:
         with np.errstate(over="ignore"):
@@ -212,5 +207,10 @@ class MujocoEngine(Engine):
 
 
 def _rotated(quat: Array, vector: Array) -> Array:
-    twice = 2 * np.cross(quat[:, 1:], vector)
-    return vector + quat[:, :1] * twice + np.cross(quat[:, 1:], twice)
+    twice = 2 * _cross(quat[:, 1:], vector)
+    return vector + quat[:, :1] * twice + _cross(quat[:, 1:], twice)
+
+
+def _cross(a: Array, b: Array) -> Array:
+    """On few rows, np.cross takes five times as long."""
+    return a[..., _NEXT] * b[..., _LAST] - a[..., _LAST] * b[..., _NEXT]

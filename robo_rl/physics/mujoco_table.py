@@ -65,8 +65,7 @@ class TableEngine(TableFields, MujocoEngine):
     def _apply_parameters(self) -> None:
         super()._apply_parameters()
         field, gripper = self.batch.expand, self.table.arm.gripper
-        limits = np.array([self.robot.joints[index].torque_limit for index in self._driven]).clip(max=1e9)
-        limits = limits * self.motor_strength.numpy()[:, self._driven]
+        limits = self._limits[0] * self.motor_strength.numpy()[:, self._driven]
         limits[:, np.isin(self._driven, gripper.joints if gripper else ())] *= self.grip_torque.numpy()[:, None]
         field("actuator_forcerange")[:] = limits[..., None] * [-1, 1]
         field("geom_friction")[:, self.model.geom_priority == 1, 0] = self.finger_friction.numpy()[:, None]

@@ -71,7 +71,7 @@ class TableFields(Engine):
             "grip_torque": 1.0,
         }
 
-    def _coordinates(self) -> tuple[list[Tensor], list[Tensor]]:
+    def coordinates(self) -> tuple[list[Tensor], list[Tensor]]:
         if not self.table.object_size:
             return [self.joint_pos], [self.joint_vel]
         return [self.joint_pos, self.object_pos, self.object_quat], [self.joint_vel, self.object_vel]

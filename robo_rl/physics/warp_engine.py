@@ -108,7 +108,7 @@ class WarpEngine(HostedEngine):
         self.view("geom_friction")[..., 1:] *= torch.stack([wanted > 3, wanted > 4], 2)
 
     def _write_state(self) -> None:
-        for name, fields in zip(("qpos", "qvel"), self._coordinates(), strict=True):
+        for name, fields in zip(("qpos", "qvel"), self.coordinates(), strict=True):
             self.view(name)[:] = torch.cat(fields, 1)
         self.view("qacc_warmstart").zero_()
         self.view("overflow").zero_()
@@ -124,7 +124,7 @@ class WarpEngine(HostedEngine):
     def _read_state(self) -> None:
         """A world that ran out of room for its constraints counts as diverged."""
         lost = (self.view("overflow") & _LOST != 0)[:, None]
-        for name, fields in zip(("qpos", "qvel"), self._coordinates(), strict=True):
+        for name, fields in zip(("qpos", "qvel"), self.coordinates(), strict=True):
             parts = self.view(name).masked_fill(lost, torch.nan).split([field.shape[1] for field in fields], 1)
             for field, part in zip(fields, parts, strict=True):
                 field.copy_(part)
