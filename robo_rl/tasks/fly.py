@@ -34,6 +34,8 @@ TOP_RATE, EASING = 1.1, 0.05  # its fastest tilt, over the root of its authority
 NIMBLE_TILT, NIMBLE_TURN = 0.11, 0.2  # s: a little over the Crazyflie's, on which the rewards were tuned
 MOST_COURSE, MOST_HEADING = 0.2, 0.5  # s of foresight
 LOST_BEYOND = 2.5  # m
+# A nimble craft can right itself so fast that it overshoots. Without these, one seed in five learns to.
+NIMBLE = {"throw_tilt": 112.0, "throw_speed": 1.2, "rewards.spin": -0.03, "ppo.learning_rate": 5e-3}
 
 
 @dataclass(frozen=True)
@@ -235,8 +237,10 @@ class Fly(Task):
     @classmethod
     def suited_settings(cls, robot: Robot, config: Any) -> dict[str, Any]:
         """A craft that is slow to tilt has little height to spare after a throw, and needs more practice."""
-        slow = Foresight.of(FlyController(config, robot)).course == MOST_COURSE
-        return {"ppo.iterations": 2 * cls.defaults.ppo.iterations} if slow else {}
+        course = Foresight.of(FlyController(config, robot)).course
+        if course == MOST_COURSE:
+            return {"ppo.iterations": 2 * cls.defaults.ppo.iterations}
+        return {} if course else dict(NIMBLE)
 
     def __init__(self, config: FlyConfig, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
         super().__init__(config, robot, rewards)

@@ -141,6 +141,7 @@ AS_TUNED = {
     "ppo.iterations": 210,
     "ppo.learning_rate": 2.7e-3,
     "randomize.push": (-1.0, 1.0),
+    "rewards.alive": 2.0,
     "rewards.mean_velocity": 1.6,
     "rewards.swerve": -3.5,
 }
@@ -174,6 +175,8 @@ TWO_LEGS = {
     "rewards.legs_cross": -4.0,
     "rewards.twist": -2.0,
 }
+# Without these, some seeds of the G1 go on swaying after a stop, or buzz at every tick.
+STANDING_STILL = {"curriculum": "uniform", "smoothing": 0.5, "rewards.stillness": -25.0}
 ON_TERRAIN = {
     "ppo.iterations": 750,
     "ppo.horizon": 16,
@@ -286,9 +289,8 @@ def suited_settings(robot: Robot, config: WalkConfig) -> dict[str, Any]:
         settings |= {"catch_speed": round(0.1 * units(robot).speed, 2)}  # a needless step on an edge has its own risk
         lift = 1.4 if config.height_scan else 1.55  # a blind foot must clear a stair that it doesn't expect
         settings |= {"max_slope": 1.3 * climbable_slope(robot), "foot_lift": round(settings["foot_lift"] * lift, 3)}
-    elif biped:
-        settings |= {"curriculum": "uniform"}  # with the other, the G1 is less sure to stand still
-    settings |= TWO_LEGS if biped else {}
+    if biped:
+        settings |= TWO_LEGS | (STANDING_STILL if config.terrain == "flat" else {})
     if config.max_crouch:
         settings |= {"rewards.crouch": 1.0, "ppo.iterations": max(settings.get("ppo.iterations", 0), 600)}
     return settings
