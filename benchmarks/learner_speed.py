@@ -9,7 +9,7 @@ import time
 import torch
 
 from robo_rl.learn.ppo import PPO
-from robo_rl.learn.session import resolve
+from robo_rl.learn.resolving import resolve
 from robo_rl.tasks import task_class
 
 SIDE, TURNS = 2048, 15

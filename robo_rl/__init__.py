@@ -1,13 +1,13 @@
 """From a robot's description file to a learned controller.
 
-The names in `__all__`, here and in `drivers` and `envs`, are the public API; all else may change.
+The names in `__all__`, here and in `tasks`, `drivers` and `envs`, are the public API; all else may change.
 They load on first use, so that importing the package, or reading a policy, does not import torch.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from robo_rl.errors import InputError, TrainingError
+from robo_rl.lazy import on_first_use
 from robo_rl.version import __version__
 
 if TYPE_CHECKING:
@@ -34,30 +34,30 @@ if TYPE_CHECKING:
     from robo_rl.viewer.play import play
 
 _HOMES = {
-    "train": "learn.train:train",
-    "check": "judge.check:check",
-    "play": "viewer.play:play",
-    "inspect": "inspection:inspect",
-    "export": "embedded.export:export",
-    "import_policy": "importing.import_policy:import_policy",
-    "identify": "identification.identify:identify",
-    "excite": "identification.excitation:excite",
-    "compare": "experiments.compare:compare",
-    "tune": "experiments.tune:tune",
+    "train": "learn.train",
+    "check": "judge.check",
+    "play": "viewer.play",
+    "inspect": "inspection",
+    "export": "embedded.export",
+    "import_policy": "importing.import_policy",
+    "identify": "identification.identify",
+    "excite": "identification.excitation",
+    "compare": "experiments.compare",
+    "tune": "experiments.tune",
     "list": "catalog:list_all",
-    "bench": "benchmark:bench",
-    "deploy": "control.deploy:deploy",
-    "Deployment": "control.deployment:Deployment",
-    "calibrate": "drivers.feetech_calibrate:calibrate",
-    "load_policy": "policy.runtime:load_policy",
-    "Reward": "tasks.task:Reward",
-    "teach": "teaching.teach:teach",
-    "imitate": "teaching.teach:imitate",
-    "calibrate_camera": "control.camera_calibration:calibrate_camera",
-    "print_markers": "control.camera_calibration:print_markers",
-    "export_dataset": "datasets.exchange:export_dataset",
-    "import_dataset": "datasets.exchange:import_dataset",
-    "Dataset": "datasets.dataset:Dataset",
+    "bench": "benchmark",
+    "deploy": "control.deploy",
+    "Deployment": "control.deployment",
+    "calibrate": "drivers.feetech_calibrate",
+    "load_policy": "policy.runtime",
+    "Reward": "tasks.task",
+    "teach": "teaching.teach",
+    "imitate": "teaching.teach",
+    "calibrate_camera": "control.camera_calibration",
+    "print_markers": "control.camera_calibration",
+    "export_dataset": "datasets.exchange",
+    "import_dataset": "datasets.exchange",
+    "Dataset": "datasets.dataset",
 }
 __all__ = [
     "Dataset",
@@ -88,10 +88,4 @@ __all__ = [
     "train",
     "tune",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'robo_rl' has no attribute '{name}'")
-    module, attribute = _HOMES[name].split(":")
-    return getattr(import_module(f"robo_rl.{module}"), attribute)
+__getattr__ = on_first_use(__name__, _HOMES)

@@ -10,7 +10,7 @@ from robo_rl.drivers import all_drivers
 from robo_rl.embedded.toolchain import PROGRAMS
 from robo_rl.files import bundled
 from robo_rl.physics import ENGINES
-from robo_rl.tasks import TASKS
+from robo_rl.tasks import all_tasks
 
 PACKAGES = {  # module to its package and what needs it
     "torch": ("torch", "train, check, play"),
@@ -53,7 +53,7 @@ def list_all() -> dict[str, dict[str, str]]:
         missing["ROS 2"] = "for the ros driver and the nodes: install Jazzy or later, and source its setup file"
     robots, policies = (bundled("sim") / "robots").glob("*.xml"), bundled("policies").glob("*.onnx")
     return {
-        "tasks": dict(TASKS),
+        "tasks": all_tasks(),
         "robots": {path.stem: str(path) for path in sorted(robots)},
         "engines": {name: entry.summary for name, entry in ENGINES.items()},
         "drivers": {name: summary for name, (_, summary) in all_drivers().items()},

@@ -11,7 +11,7 @@ import onnx
 import pytest
 import torch
 
-from robo_rl.learn.session import resolve
+from robo_rl.learn.resolving import resolve
 from robo_rl.physics import engine_class
 from robo_rl.robots.load import robot_from_text
 from robo_rl.settings import flattened

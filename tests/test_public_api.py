@@ -5,11 +5,19 @@ import inspect
 import json
 
 import robo_rl
-from robo_rl import drivers, envs
+from robo_rl import drivers, envs, tasks
 from robo_rl.cli.main import build_parser
 from support import ROOT
 
 PINNED = ROOT / "tests" / "samples" / "public-api.json"
+# Of these classes, only what the manual names is public.
+DOCUMENTED = {
+    "Controller": ("__init__", "observe", "act", "constant"),
+    "Task": (
+        *("__init__", "make_controller", "reward_terms", "start", "advance"),
+        *("has_failed", "has_succeeded", "privileged"),
+    ),
+}
 
 
 def arguments(function):
@@ -29,12 +37,12 @@ def commands(parser):
 
 def offered():
     found = dict(commands(build_parser([])))
-    for module in (robo_rl, drivers, envs):
+    for module in (robo_rl, drivers, envs, tasks):
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             found[path] = arguments(value) if inspect.isfunction(value) else []
             for member, part in vars(value).items() if inspect.isclass(value) else ():
-                if member == "__init__" or not member.startswith("_"):
+                if member in DOCUMENTED.get(name, ["__init__", *[member] * (not member.startswith("_"))]):
                     found[f"{path}.{member}"] = arguments(part) if inspect.isfunction(part) else []
     return found
 

@@ -8,7 +8,7 @@ import yaml
 
 import robo_rl
 from robo_rl.errors import InputError
-from robo_rl.learn.session import is_dated, resolve
+from robo_rl.learn.resolving import is_dated, resolve
 from robo_rl.settings import flattened
 from robo_rl.tasks import task_class
 from robot_files import write

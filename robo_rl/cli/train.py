@@ -11,7 +11,7 @@ from robo_rl.cli.flags import add_setting, given_settings
 from robo_rl.cli.printing import progress_bar, say, show
 from robo_rl.errors import unknown
 from robo_rl.settings import settings
-from robo_rl.tasks import TASKS, task_class
+from robo_rl.tasks import TASKS, all_tasks, task_class
 
 
 def add_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
@@ -27,10 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> 
 
 def add_task(parser: argparse.ArgumentParser, arguments: Sequence[str], command: str) -> None:
     """And the settings of the one that `arguments` name."""
-    parser.add_argument(
-        "task", metavar="TASK", type=_task, help="; ".join(f"{name}: {text}" for name, text in TASKS.items())
-    )
-    task = next((word for word in arguments if word in TASKS), None) if command in arguments[:1] else None
+    is_run = command in arguments[:1]
+    tasks = all_tasks() if is_run and TASKS.keys().isdisjoint(arguments[1:2]) else TASKS  # the search takes time
+    summaries = "; ".join(f"{name}: {text}" for name, text in tasks.items())
+    parser.add_argument("task", metavar="TASK", type=_task, help=summaries.replace("%", "%%"))
+    task = next((word for word in arguments if word in tasks), None) if is_run else None
     if task is None:
         parser.epilog = f"Each task adds --robot, --engine and its other settings: see 'robo-rl {command} walk --help'."
         return
@@ -43,8 +44,8 @@ def add_task(parser: argparse.ArgumentParser, arguments: Sequence[str], command:
 
 
 def _task(name: str) -> str:
-    if name not in TASKS:
-        raise argparse.ArgumentTypeError(str(unknown("task", name, TASKS)))
+    if name not in TASKS and name not in all_tasks():
+        raise argparse.ArgumentTypeError(str(unknown("task", name, all_tasks())))
     return name
 
 

@@ -3,10 +3,10 @@
 The names in `__all__` are public.
 """
 
-from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from robo_rl.lazy import on_first_use
 from robo_rl.tasks import TASKS
 
 if TYPE_CHECKING:
@@ -14,14 +14,8 @@ if TYPE_CHECKING:
     from robo_rl.envs.for_rsl_rl import RslRlEnv
 
 __all__ = ["GymEnv", "GymVectorEnv", "RslRlEnv"]
-_HOMES = {"GymEnv": "for_gymnasium", "GymVectorEnv": "for_gymnasium", "RslRlEnv": "for_rsl_rl"}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
+_HOMES = {"GymEnv": "envs.for_gymnasium", "GymVectorEnv": "envs.for_gymnasium", "RslRlEnv": "envs.for_rsl_rl"}
+__getattr__ = on_first_use(__name__, _HOMES)
 
 if find_spec("gymnasium"):
     import gymnasium

@@ -12,7 +12,8 @@ from robo_rl.errors import InputError, first_line
 from robo_rl.files import PathLike, output_file
 from robo_rl.learn.export import export_policy
 from robo_rl.learn.placement import placed
-from robo_rl.learn.session import provenance_of, resolve
+from robo_rl.learn.resolving import resolve
+from robo_rl.learn.session import provenance_of
 from robo_rl.learn.team import ALONE
 from robo_rl.settings import flattened
 from robo_rl.tasks import task_class

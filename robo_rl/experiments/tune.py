@@ -19,8 +19,9 @@ from robo_rl.experiments.plan import Plan, search_space, usual_search
 from robo_rl.experiments.scores import score_of
 from robo_rl.files import PathLike, output_file, write_atomically
 from robo_rl.judge.check import MAX_TRIALS
+from robo_rl.learn.resolving import is_dated, require_ground, resolve
 from robo_rl.learn.run_folder import read_config
-from robo_rl.learn.session import is_dated, require_ground, resolve, thread_count
+from robo_rl.learn.session import thread_count
 from robo_rl.learn.train import train
 from robo_rl.settings import flattened, settings
 from robo_rl.tasks import task_class

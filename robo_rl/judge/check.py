@@ -12,7 +12,7 @@ import yaml
 
 from robo_rl.errors import InputError, unknown
 from robo_rl.files import PathLike, output_file, write_atomically
-from robo_rl.judge import arm, fly, roaming, walk
+from robo_rl.judge import arm, fly, own, roaming, walk
 from robo_rl.judge.confidence import THRESHOLD, fewest_trials
 from robo_rl.judge.courses import Crossing, courses_for, trained_ground
 from robo_rl.judge.margins import Explorer
@@ -33,7 +33,7 @@ from robo_rl.robots.load import builtin_robots, read_options
 from robo_rl.robots.overlaps import excluded_pairs
 from robo_rl.robots.wording import listed
 from robo_rl.settings import updated
-from robo_rl.tasks import ARM_TASKS, ROOM_TASKS
+from robo_rl.tasks import ARM_TASKS, ROOM_TASKS, all_tasks
 from robo_rl.tasks.height_map import GENERATED
 
 JUDGES: dict[str, Any] = {
@@ -109,7 +109,7 @@ def check(
     layouts = np.random.default_rng([seed, 1])
     courses = courses_for(loaded, model, asked | {"map_height": map_height}, layouts)
     names, signals = [*judge.SCENARIOS, *(course.name for course in courses)], judge.signals(task)
-    own = {} if requirements is None else read_requirements(Path(requirements), signals, names, model.driven_names)
+    required = {} if requirements is None else read_requirements(Path(requirements), signals, names, model.driven_names)
     full = full or harden is not None
 
     def progress(stage: int, stages: int = 1) -> Callable[[float], None]:
@@ -134,7 +134,7 @@ def check(
     )
     notes = [*(chip.notes() if chip else []), *_notes(ground, metrics, threshold, terrain is None)]
     with np.errstate(all="ignore"):  # a diverged trial is NaN
-        metrics |= {f"requirement:{name}": requirement.judged(scenarios) for name, requirement in own.items()}
+        metrics |= {f"requirement:{name}": requirement.judged(scenarios) for name, requirement in required.items()}
         stress = {} if {"base_twist", "command_out"} & {*loaded.outputs} else hardware_stress(scenarios[names[0]])
     for name in dict.fromkeys(waive):
         if name not in metrics:  # which limits there are shows only now, and the trials should not be lost
@@ -155,11 +155,12 @@ def check(
 
 
 def judge_of(task: str) -> Any:
-    if task not in JUDGES:
+    if task not in JUDGES and task not in all_tasks():
         raise InputError(
-            f"the policy is for the task '{task}', and trials exist for: {', '.join(JUDGES)}. Upgrade robo-rl"
+            f"the policy is for the task '{task}', and trials exist for: {', '.join(all_tasks())}. "
+            "Install the package that has the task, or upgrade robo-rl"
         )
-    return JUDGES[task]
+    return JUDGES.get(task, own)
 
 
 def _require_sense(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from robo_rl.judge.episodes import EpisodeSimulation
 from robo_rl.judge.rooms import RoomSimulation
 from robo_rl.judge.scenes import Surroundings, scene_for
 from robo_rl.judge.simulation import Simulation
@@ -14,7 +15,7 @@ from robo_rl.judge.table import TableSimulation
 from robo_rl.physics.terrain import Terrain
 from robo_rl.policy.runtime import Policy
 from robo_rl.robots.description import Robot
-from robo_rl.tasks import ARM_TASKS, ROOM_TASKS
+from robo_rl.tasks import ARM_TASKS, ROOM_TASKS, TASKS
 
 
 @dataclass(frozen=True)
@@ -44,4 +45,4 @@ class ProvingGround:
                 with closing(RoomSimulation(*arguments[:3], self.seed, conditions, scene, self.inner)) as among:
                     yield among
             else:
-                yield Simulation(*arguments, terrain)
+                yield (Simulation if self.policy.metadata.task in TASKS else EpisodeSimulation)(*arguments, terrain)

@@ -16,7 +16,7 @@ class Signal(NamedTuple):
 
     def overall(self, scenario: Scenario) -> Array:
         """Among joints, the largest either way."""
-        return np.abs(self.of(scenario)).max(2) if self.by_joint else self.of(scenario)
+        return np.abs(self.of(scenario)).max(2, initial=0) if self.by_joint else self.of(scenario)
 
 
 def length(vectors: Array) -> Array:

@@ -18,7 +18,7 @@ from robo_rl.robots.description import GRAVITY, Array, Robot
 from robo_rl.robots.load import load_robot, robot_from_text
 from robo_rl.robots.read import ReadOptions
 from robo_rl.robots.wheels import rolling
-from robo_rl.tasks import ARM_TASKS
+from robo_rl.tasks import ARM_TASKS, TASKS
 from robo_rl.tasks.wiring import Wiring, require_same_motors, wiring
 from robo_rl.tasks.world import SENSORS, World
 
@@ -47,7 +47,7 @@ def robot_for(
     if "base_twist" in policy.outputs:  # any differential drive takes a twist
         return rolling(robot)
     require_same_motors(policy, robot, f"Give --robot a description of '{metadata.robot}'")
-    if not robot.floating and metadata.task not in ARM_TASKS:
+    if not robot.floating and metadata.task in TASKS and metadata.task not in ARM_TASKS:
         raise InputError(f"robot '{robot.name}' has a fixed base. Give it a <freejoint/>")
     if source is not None and robot.feet:
         _require_same_frame(robot, metadata.robot_model)

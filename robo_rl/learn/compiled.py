@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor, nn
@@ -114,7 +114,12 @@ class CompiledNetworks:
         kernel = partial(Kernel, weights=networks.weights, width=len(networks.normalizer.mean), lanes=lanes)
         self.actor, self.critic = kernel([networks.actor]), kernel([networks.critic])
         loss = partial(_ppo_loss, config.clip), actions + 4, actions + 1
-        self.both = kernel([networks.actor, networks.critic], loss=loss)
+        self._build_both = partial(kernel, [networks.actor, networks.critic], loss=loss)
+
+    @cached_property
+    def both(self) -> Kernel:
+        """A learner with a loss of its own never needs it."""
+        return self._build_both()
 
     def refresh(self) -> None:
         """Before `actor` or `critic` are called with new weights."""

@@ -1,6 +1,5 @@
-"""Sets a training up: resolves its config, builds task and learner, and restores an earlier run."""
+"""Sets a training up: builds task and learner, and restores an earlier run."""
 
-import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -17,110 +16,17 @@ from robo_rl.learn.distillation import Distillation
 from robo_rl.learn.placement import placed
 from robo_rl.learn.ppo import PPO
 from robo_rl.learn.residual import Residual
-from robo_rl.learn.run_folder import PATH_SETTINGS, STANCE, Checkpoint, Metrics, config_as_dict, settings_in
+from robo_rl.learn.resolving import digest
+from robo_rl.learn.run_folder import PATH_SETTINGS, STANCE, Checkpoint, Metrics, config_as_dict
 from robo_rl.learn.sighted import Sighted
 from robo_rl.learn.team import Team
-from robo_rl.policy.runtime import shipped_policies
-from robo_rl.robots.base_frame import BASE
-from robo_rl.robots.derive import with_stance
 from robo_rl.robots.description import Robot
-from robo_rl.robots.load import builtin_robots, load_robot, read_options
-from robo_rl.robots.mjcf import self_contained
-from robo_rl.settings import flattened, settings, updated
-from robo_rl.tasks.height_map import GENERATED
+from robo_rl.settings import flattened
 from robo_rl.tasks.task import Reward, Task
 from robo_rl.version import __version__
 
-MAY_CHANGE_ON_RESUME = ("ppo.iterations", "ppo.precision", "threads", "device", "robot", "package_path")
-GROUND_SETTINGS = ("step_height", "max_slope", "map_cell", "map_height")
 SHARED_STATE = ("networks.", "optimizer.", "iteration", "steps", "task.level", "task.episodes.sampler.")
 MAX_THREADS = 8  # the networks are too small to keep more busy
-
-
-def resolve(
-    kind: type[Task], earlier: Checkpoint | None, changes: Mapping[str, Any], resume: bool, dated: bool = False
-) -> tuple[Config, Robot]:
-    """The task's defaults, then an earlier run's settings or else those that suit the robot, then `changes`.
-
-    `dated` changes hold a whole config from before some settings existed, which must train as it did then.
-    """
-    stored = updated(kind.defaults, kind.unstated) if dated else kind.defaults
-    if earlier:
-        stored = updated(updated(stored, kind.unstated), settings_in(earlier.config, kind.name, "the earlier run"))
-    if not resume:  # a teacher is for one run only
-        stored = replace(stored, teacher=None)
-    config = _with_full_paths(updated(stored, changes))
-    if resume:
-        for old, new in zip(settings(stored), settings(config), strict=True):
-            moved = _is_file(old.name, old.value) and _is_file(new.name, new.value)
-            if old.value != new.value and old.name not in MAY_CHANGE_ON_RESUME and not moved:
-                raise InputError(
-                    f"--resume cannot change '{old.name}' from {old.value} to {new.value}. "
-                    "Leave it out, or fine-tune with --from and a new --out"
-                )
-    robot = _robot_of(config, earlier)
-    if earlier is None:
-        own = flattened(robot.task_settings.get(kind.name, {}))
-        try:
-            asked = updated(updated(stored, own), changes)
-        except InputError as error:
-            raise InputError(f"robot file {config.robot}, under '{kind.name}': {error}") from None
-        suited = {} if dated else kind.suited_settings(robot, asked)
-        config = _with_full_paths(updated(stored, suited | own | dict(changes)))
-    elif earlier.stance and earlier.joints == robot.driven_names:
-        same = earlier.robot == _digest(robot) if earlier.robot else resume or config.robot == stored.robot
-        if same:  # the rules that work a stance out may have changed since
-            robot = with_stance(robot, earlier.joints, **earlier.stance)
-    return config, robot
-
-
-def is_dated(kind: type[Task], stated: Mapping[str, Any]) -> bool:
-    """Whether a config file is an early run's whole one: it states most settings, but none of the `unstated`."""
-    is_whole = 2 * len(stated) > len([*settings(kind.defaults)])
-    return is_whole and bool(kind.unstated) and stated.keys().isdisjoint(kind.unstated)
-
-
-def require_ground(config: Config, stated: Mapping[str, Any], flags: Mapping[str, Any]) -> None:
-    """Refuses settings that flat ground would ignore. A file that names its terrain, as a run's does, may hold them."""
-    given = {**({} if "terrain" in stated else stated), **flags}
-    idle = [name for name in GROUND_SETTINGS if given.get(name) is not None]
-    if idle and getattr(config, "terrain", None) == "flat":
-        raise InputError(f"the ground is flat, so '{idle[0]}' would do nothing. Say which ground with --terrain")
-
-
-def _is_file(setting: str, value: Any) -> bool:
-    return value is not None and (
-        setting in ("teacher", "residual", "inner", "map")
-        or (setting == "terrain" and value not in ("flat", *GENERATED))
-    )
-
-
-def _robot_of(config: Config, earlier: Checkpoint | None) -> Robot:
-    """A run that began with its URDF's own root as the base keeps that."""
-    options = read_options(config.repair, config.package_path, config.xacro_args)
-    robot = load_robot(config.robot, options)
-    if earlier and robot.links[0].name == BASE and earlier.robot != _digest(robot):
-        drawn = load_robot(config.robot, replace(options, keep_base=True))
-        return drawn if earlier.robot in (None, _digest(drawn)) else robot
-    return robot
-
-
-def _with_full_paths(config: Config) -> Config:
-    """So that a resume finds its files from any folder."""
-    names = {
-        "robot": builtin_robots(),
-        "terrain": ("flat", *GENERATED),
-        "map": (),
-        **dict.fromkeys(("teacher", "residual", "inner"), shipped_policies()),
-    }
-    given = {key: getattr(config, key, None) for key in PATH_SETTINGS}
-    files = {key: value for key, value in given.items() if value and value not in names[key] and os.path.exists(value)}  # noqa: PTH110
-    packages = config.package_path and tuple(str(Path(folder).resolve()) for folder in config.package_path)
-    return updated(config, {key: Path(value).resolve() for key, value in files.items()} | {"package_path": packages})
-
-
-def _digest(robot: Robot) -> str:
-    return hashlib.sha256((self_contained(robot.spec) + robot.overrides).encode()).hexdigest()
 
 
 def shareable(task: str, config: Config) -> dict[str, Any]:
@@ -174,7 +80,7 @@ class Session:
         self, kind: type[Task], config: Config, robot: Robot, rewards: Sequence[Reward], team: Team, may_grow: bool
     ) -> None:
         """With `may_grow`, nothing has set `num_envs`, and it is raised to suit a GPU."""
-        learner, self.team, self._robot_digest = _learner_for(kind, config), team, _digest(robot)
+        learner, self.team, self._robot_digest = _learner_for(kind, config), team, digest(robot)
         if team.size > 1 and learner in (CameraDistillation, Sighted):
             raise InputError("a camera policy trains in one process only. Leave torchrun out")
         plans = team.facts([shareable(kind.name, replace(config, threads=0)), self._robot_digest])

@@ -15,14 +15,17 @@ import torch
 
 from robo_rl.errors import InputError, TrainingError
 from robo_rl.files import PathLike, write_atomically
-from robo_rl.learn.curves import TensorBoardLog, draw_learning_curve
+from robo_rl.learn.curves import draw_learning_curve
 from robo_rl.learn.export import export_policy
+from robo_rl.learn.resolving import is_dated, require_ground, resolve
 from robo_rl.learn.run_folder import Checkpoint, Metrics, RunFolder, read_config
-from robo_rl.learn.session import Session, is_dated, require_ground, resolve, thread_count
+from robo_rl.learn.session import Session, thread_count
 from robo_rl.learn.team import Team, joined
+from robo_rl.learn.tensorboard_log import TensorBoardLog
 from robo_rl.settings import flattened
-from robo_rl.tasks import task_class
+from robo_rl.tasks import TASKS, task_class
 from robo_rl.tasks.task import Reward, Task
+from robo_rl.tasks.vetting import require_declared, vet
 
 CHECKPOINT_SECONDS = 10.0
 FAULTY_SHARE, FAULTY_ITERATIONS = 0.1, 5  # of the environments, this many iterations in a row, stops the run
@@ -62,6 +65,7 @@ def train(
     """
     started = time.monotonic()
     kind = task_class(task) if isinstance(task, str) else task
+    require_declared(kind)
     for flag, path in (("--robot", robot), ("--out", out), ("--config", config), ("--from", from_run)):
         if path == "":
             raise InputError(f"{flag} is empty. Give it a value, or leave it out")
@@ -88,6 +92,8 @@ def train(
         earlier = _shared(folder, team) if resume else _shared(RunFolder(from_run), team) if from_run else None
         resolved, model = resolve(kind, earlier, changes, resume, is_dated(kind, stated))
         require_ground(resolved, stated, flags)
+        if kind.name not in TASKS:
+            vet(kind, resolved, model)
         stack.enter_context(torch_threads(thread_count(resolved, team.local_size)))
         may_grow = not earlier and "num_envs" not in {*changes, *model.task_settings.get(kind.name, {})}
         session = Session(kind, resolved, model, rewards, team, may_grow)

@@ -19,6 +19,7 @@ from robo_rl.policy.metadata import CommandField
 from robo_rl.robots.description import Array, Robot
 from robo_rl.robots.symmetry import Mirror, Symmetry, find_symmetry
 from robo_rl.settings import settings
+from robo_rl.tasks import DEFINED
 from robo_rl.tasks.curriculum import Episodes
 from robo_rl.tasks.stateful import Stateful
 from robo_rl.tasks.tensors import columns, join
@@ -44,7 +45,7 @@ class Controller(nn.Module, ABC):
 
     sensors: tuple[str, ...]  # the policy file's inputs, besides `command` and `state`
     output: str  # its output, besides `next_state`
-    command: tuple[CommandField, ...]
+    command: tuple[CommandField, ...] = ()
     command_out: tuple[CommandField, ...] = ()  # if its output is `command_out`
     state_size: int
     action_size: int
@@ -120,6 +121,10 @@ class Task(Stateful, ABC):
         Mapping[str, Any]
     ] = {}  # what a run had whose config predates these settings, if not the default
 
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            DEFINED[cls.name] = cls
+
     @classmethod
     def suited_settings(cls, robot: Robot, config: Any) -> dict[str, Any]:
         """Changes to `defaults` for this robot. `config` has the user's settings, which will override them."""
@@ -171,24 +176,27 @@ class Task(Stateful, ABC):
     def make_controller(self) -> Controller:
         """Raises InputError if the robot does not fit the task."""
 
-    @abstractmethod
     def start(self, ids: Tensor) -> None:
-        """Sets the engine's state and control, and the command, for new episodes."""
+        """Sets the engine's state and control, and the command, for new episodes. This one gives the default pose."""
+        self.engine.put_at_rest(ids)
 
-    @abstractmethod
     def advance(self) -> None:
         """Moves the command on by one tick, after the reward."""
 
-    @abstractmethod
     def privileged(self) -> list[Tensor]:
         """What the critic sees beyond the actor; each (N, k)."""
+        return []
 
     @abstractmethod
     def reward_terms(self) -> dict[str, Tensor]:
         """Unweighted terms, each (N,), under the names of the config's weights."""
 
-    @abstractmethod
-    def has_failed(self) -> Tensor: ...
+    def has_failed(self) -> Tensor:
+        return torch.zeros_like(self.running)
+
+    def has_succeeded(self) -> Tensor:
+        """(N,): what `check` asks at an episode's end, of a task that has no trials in `judge`."""
+        raise NotImplementedError
 
     def make_world(self, device: str) -> World:
         config, robot = self.config, self.robot
@@ -260,10 +268,10 @@ class Task(Stateful, ABC):
 
     def _observe(self) -> Tensor:
         observation, memory = self.controller.observe(self.inputs())
-        if self.fuses and "memory" in self._scratch:
+        if "memory" in self._scratch:
             self._scratch["memory"].copy_(memory)
-        else:
-            self._scratch["memory"] = memory
+        else:  # a copy, as it may be the state itself
+            self._scratch["memory"] = memory.clone()
         return join([observation, *self.privileged()])
 
     def step(self, action: Tensor, base_output: Tensor | None = None) -> Step:

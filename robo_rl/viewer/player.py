@@ -143,6 +143,5 @@ class Player:
 
     def pose(self, model: mujoco.MjModel, data: mujoco.MjData) -> None:
         """Puts the robot's present pose into `data`, for a model compiled from `spec`."""
-        engine = self.simulation.engine
-        data.qpos[:] = torch.cat([engine.base_pos[0], engine.base_quat[0], engine.joint_pos[0]]).numpy()
+        data.qpos[:] = torch.cat(self.simulation.engine.coordinates()[0], 1)[0].numpy()
         mujoco.mj_kinematics(model, data)

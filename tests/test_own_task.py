@@ -1,0 +1,87 @@
+"""The manual's task, from a package of its own."""
+
+import sys
+
+import pytest
+
+import manual
+import robo_rl
+from processes import QUICK, safety_flags
+from robo_rl.tasks import DEFINED
+from support import TINY
+
+PAGE = "docs/own-task.md"
+(SOURCE,) = manual.blocks(PAGE, "python")
+POLE = """<mujoco><worldbody><body pos="0 0 1"><joint name="j" axis="0 1 0" damping="0.1"/>
+<geom type="capsule" fromto="0 0 0 0 0 -0.3" size="0.02"/></body></worldbody>
+<actuator><position joint="j" kp="5"/></actuator></mujoco>"""
+
+
+@pytest.fixture(autouse=True)
+def forgotten():
+    yield
+    DEFINED.pop("lean", None), sys.modules.pop("lean", None)
+
+
+def defined(old="", new=""):
+    assert old in SOURCE
+    exec(SOURCE.replace(old, new), scope := {"__name__": __name__})
+    return scope["Lean"]
+
+
+def test_it_is_installed_trained_and_judged_and_its_file_needs_no_code(cli, tmp_path, monkeypatch):
+    manual.install(PAGE, tmp_path, "lean")
+    monkeypatch.syspath_prepend(tmp_path), monkeypatch.chdir(tmp_path)
+    assert "from lean:Lean" in cli("list")[1]
+    train, check, *others = manual.commands(PAGE)
+    assert cli(*train, "--threads", 1, "--ppo.iterations", 60)[0] == 0
+    assert robo_rl.load_policy("runs/lean").metadata.command[0].max == 0.15
+    code, output, _ = cli(*check, "--trials", 36)
+    assert code == 0, output
+    monkeypatch.undo(), monkeypatch.chdir(tmp_path), DEFINED.pop("lean")
+    assert "Install the package" in cli(*check)[2]
+    for words in others:
+        brief = {"play": ["--seconds", 0.1, "--port", 0], "deploy": ["--seconds", 0.2, "--input", "none"]}
+        assert cli(*words, *brief.get(words[0], []), *safety_flags(QUICK) * (words[0] == "deploy"))[0] == 0
+
+
+def test_an_untrained_one_fails_and_its_run_resumes(tmp_path):
+    defined()
+    robo_rl.train("lean", out=tmp_path, stop_after=1, **TINY)
+    assert len(robo_rl.train("lean", out=tmp_path, resume=True).history) == 3
+    assert robo_rl.check(tmp_path, engine="native").rates["nominal"].value < 0.3
+
+
+def test_a_fixed_base_has_margins_and_a_page(tmp_path):
+    (tmp_path / "pole.xml").write_text(POLE)
+    task = defined("self.engine.foot_vel.norm(dim=2).mean(1)", "self.engine.joint_vel.norm(dim=1)")
+    robo_rl.train(task, tmp_path / "pole.xml", tmp_path, max_lean=0.01, episode_seconds=0.2, **TINY)
+    report = robo_rl.check(tmp_path, engine="native", trials=4, full=True, report=tmp_path / "page.html")
+    assert report.margins.keys() == {"delay", "mass", "motor_strength", "noise"}
+    robo_rl.play(tmp_path, video=tmp_path / "pole.gif", seconds=0.1)
+
+
+def test_a_task_that_cannot_fail_is_not_judged(tmp_path):
+    robo_rl.train(defined("has_succeeded", "other"), out=tmp_path, **TINY)
+    with pytest.raises(robo_rl.InputError, match="has_succeeded"):
+        robo_rl.check(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('name = "lean"', "", "has no name"),
+        ("    rewards: Rewards = Rewards()", "", "dataclass of weights"),
+        ("def reward_terms", "def rewards", "lacks the method reward_terms"),
+        ('"base_ang_vel")\n', '"gyro")\n', "unknown sensor 'gyro'"),
+        ('"joint_target"', '"torque"', "takes 'joint_target'"),
+        ("0.2 * action, action", "0.2 * action, action[:, :3]", r"next state from act has the shape \(7, 3\)"),
+        ('"alive": torch', '"living": torch', "'alive' must be both"),
+        ("norm(dim=2).mean(1)", "norm(dim=2)", r"'foot_speed' has the shape \(7, 4\)"),
+        ("self.engine.link_force.sum(1) > 0", "False", r"has_failed\(\) is a bool"),
+    ],
+)
+def test_a_slip_is_named_before_training(tmp_path, old, new, message):
+    with pytest.raises(robo_rl.InputError, match=message):
+        robo_rl.train(defined(old, new), out=tmp_path / "run", **TINY)
+    assert not (tmp_path / "run").exists()
