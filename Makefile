@@ -7,7 +7,7 @@ WITH_GAZEBO := micromamba run --prefix ./.gazebo
 SYSTEM_PACKAGES := chromium libosmesa6 qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross iproute2 \
 	gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
 
-.PHONY: run robot isaaclab gazebo test test-dds test-long test-gpu test-isaaclab test-gazebo lint bench bench-kernel bench-engines bench-deploy bench-teach bench-c bench-identify bench-mistakes bench-navigate bench-gazebo policies system-packages
+.PHONY: run robot isaaclab gazebo test test-dds test-long test-gpu test-isaaclab test-gazebo lint bench bench-kernel bench-engines bench-deploy bench-teach bench-c bench-identify bench-mistakes bench-navigate bench-gazebo policies animation system-packages
 
 run: .venv/installed
 	$(BIN)/robo-rl train walk --out "$(OUT)"
@@ -121,6 +121,15 @@ policies: .venv/installed
 ship = run=$$(mktemp -d) && $(BIN)/robo-rl train $(2) --out $$run \
 	&& $(BIN)/robo-rl check $$run --seed 1 --report $$run/check.json \
 	&& cp $$run/policy.onnx policies/$(1).onnx && cp $$run/check.json policies/$(1).check.json
+
+# The README's picture: three by two videos, without their captions.
+SHOWN := walk-go2-scan walk-g1 fly-crazyflie lift-so101 navigate-turtlebot3 swarm-crazyflie
+TILE := crop=544:340:48:60,scale=272:170,fps=12.5
+animation: .venv/installed system-packages
+	videos=$$(mktemp -d) && for name in $(SHOWN); do $(BIN)/robo-rl play $$name --seconds 7 --video $$videos/$$name.mp4; done \
+		&& $$($(BIN)/python -c "import imageio_ffmpeg as f; print(f.get_ffmpeg_exe())") -y -loglevel error \
+		$(SHOWN:%=-i $$videos/%.mp4) -filter_complex "$(foreach n,0 1 2 3 4 5,[$(n)]$(TILE)[t$(n)];) \
+		[t0][t1][t2][t3][t4][t5]xstack=grid=3x2" -loop 0 -quality 55 docs/policies.webp
 
 # Installs what the tests drive, where that needs no password. Elsewhere it says what to install.
 system-packages:

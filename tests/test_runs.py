@@ -38,13 +38,13 @@ def test_run_folder_holds_metrics_and_a_picture(tiny_run):
     assert len(Image.open(tiny_run / "learning_curve.png").getcolors(1 << 20)) > 100
 
 
-def resumes(name, engine):
-    """`dodge` keeps no frames in a checkpoint. The arms, and the tasks among obstacles, share most of their state."""
-    is_typical = name not in ("reach", "lift") and (engine == "native" or name not in ("navigate", "swarm"))
-    return [pytest.param(name, engine, marks=[pytest.mark.long] * (not is_typical))] * (name != "dodge")
+# The others share most of their state with one of these. `dodge` keeps no frames in a checkpoint, and so is not exact.
+TYPICAL = [("walk", "native"), ("walk", "mujoco"), ("fly", "native"), ("push", "mujoco")]
+TYPICAL += [("navigate", "native"), ("swarm", "native")]
+EXACT = [pytest.param(*pair, marks=[pytest.mark.long] * (pair not in TYPICAL)) for pair in TASKS_ON_ENGINES]
 
 
-@pytest.mark.parametrize(("name", "engine_name"), [case for pair in TASKS_ON_ENGINES for case in resumes(*pair)])
+@pytest.mark.parametrize(("name", "engine_name"), [case for case in EXACT if case.values[0] != "dodge"])
 def test_resume_in_a_new_process_is_exact(name, engine_name, tmp_path):
     settings = TINY | {
         "engine": engine_name,
