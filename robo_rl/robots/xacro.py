@@ -1,33 +1,20 @@
 """Expands xacro. ROS's own package hands expressions to `eval` and has no limits, so it serves only in our tests."""
 
-import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
 
-import yaml
-
-from robo_rl.errors import InputError, first_line, unknown
-from robo_rl.files import MEGABYTE, read_text
+from robo_rl.errors import InputError, unknown
 from robo_rl.robots.expressions import Evaluator
 from robo_rl.robots.packages import Locator
-from robo_rl.robots.xml_tree import MAX_MEGABYTES, MAX_NESTING, parse_xml
+from robo_rl.robots.xacro_files import Files
+from robo_rl.robots.xml_tree import MAX_NESTING, parse_xml
 
-MAX_FILES, MAX_YAML_CHARACTERS = 1000, 500_000
 PREFIX = "xacro:"
 NOT_NEEDED = ("gazebo", "transmission", "ros2_control")  # often the only users of missing arguments and packages
-YAML_UNITS = {
-    "radians": 1,
-    "degrees": math.pi / 180,
-    "meters": 1,
-    "millimeters": 1e-3,
-    "foot": 0.3048,
-    "inches": 0.0254,
-}
 _SUBSTITUTION = re.compile(r"(?<!\$)\$(\$+[{(])|\$\{([^}]*)(\}?)|\$\(([^)]*)(\)?)")
 _PARAMETER = re.compile(r"""([^\s:=]+)(?:\s*:?=\s*(\^\|?)?((?:\$\{[^}]*\}|\$\([^)]*\)|'[^']*'|"[^"]*"|[^\s'"])*))?""")
 
@@ -103,18 +90,17 @@ class _Scope(Mapping[str, Any]):
 
 class _Expander:
     def __init__(self, locator: Locator | None, arguments: Mapping[str, str], warnings: list[str]) -> None:
-        self.locator, self.arguments, self.warnings = locator, dict(arguments), warnings
+        self.arguments, self.warnings = dict(arguments), warnings
         self.asked: set[str] = set()
         self.trail: list[str] = []  # the macros and files being expanded. An error leaves it as it was
-        self.files = [locator.file] if locator else []
-        self.depth = self.files_read = self.characters_read = self.yaml_characters = 0
-        self.yaml_files: dict[Path, Any] = {}
+        self.depth, self.top = 0, _Scope(self, None)
         functions = dict.fromkeys(("message", "warning", "error", "print_location"), lambda *_, **__: "")
-        self.evaluator = Evaluator(
-            {**functions, "load_yaml": self._load_yaml, "arg": self._argument, "fatal": _fatal}
-            | {"abs_filename": lambda written: str(self._find(written))}
-        )
-        self.top = _Scope(self, None)
+        reading = {
+            "load_yaml": lambda written: self.files.load_yaml(written),  # late: the files need the evaluator
+            "abs_filename": lambda written: str(self.files.find(written)),
+        }
+        self.evaluator = Evaluator({**functions, **reading, "arg": self._argument, "fatal": _fatal})
+        self.files: Files = Files(locator, self.evaluator, self.top.__getitem__)
 
     def text(self, text: str, scope: _Scope) -> Any:
         """A lone `${...}` keeps its type."""
@@ -154,8 +140,8 @@ class _Expander:
                     self.warnings.append(f"the environment is not read; to set {name}, pass --xacro-args {name}:=VALUE")
                 self.asked.add(name)
                 return self.arguments.get(name, " ".join(default))
-            case ["dirname"] if self.files:
-                return str(self.files[-1].parent)
+            case ["dirname"] if self.files.chain:
+                return str(self.files.chain[-1].parent)
         raise InputError(f"$({command[:60]}) is not supported. Use $(find), $(arg), $(env), $(optenv) or $(dirname)")
 
     def _argument(self, name: str) -> str:
@@ -286,68 +272,19 @@ class _Expander:
     def _include(self, element: Element, target: Element, scope: _Scope) -> None:
         written = self._attribute(element, "filename", scope)
         optional = "optional" in element.attrib and self._flag(element, "optional", scope)
-        if (path := self._find(written, optional)) is None:
+        if (path := self.files.find(written, optional)) is None:
             return
-        if path in self.files:
+        if path in self.files.chain:
             raise InputError(f"{path} includes itself, directly or not. Remove that <xacro:include>")
-        root = parse_xml(self._read(path), f"the included file {path}")
+        root = parse_xml(self.files.read(path), f"the included file {path}")
         if "ns" in element.attrib:
             inner = scope.properties[self._attribute(element, "ns", scope)] = _Scope(self, scope)
             inner.is_namespace, scope = True, inner
-        self.files.append(path)
+        self.files.chain.append(path)
         self.trail.append(path.name)
         self._children(root, target, scope)
         self.trail.pop()
-        self.files.pop()
-
-    def _find(self, written: str, optional: bool = False) -> Path | None:
-        if self.locator is None:
-            raise InputError(f"it refers to {written}, but must be self-contained. Pass the robot with --robot")
-        self.evaluator.spend(100)
-        folders = [self.files[-1].parent]
-        if (path := self.locator.find(str(written), folders)) is None and not optional:
-            raise InputError(
-                f"{written} is missing. Searched {self.locator.searched(str(written), folders)}. "
-                "Put the file there, or give the folder that holds its package with --package-path"
-            )
-        return path and path.resolve()
-
-    def _read(self, path: Path) -> str:
-        text = read_text(path, "included file", MAX_MEGABYTES)
-        self.files_read, self.characters_read = self.files_read + 1, self.characters_read + len(text)
-        if self.files_read > MAX_FILES or self.characters_read > MAX_MEGABYTES * MEGABYTE:
-            raise InputError(f"it includes over {MAX_FILES} files or {MAX_MEGABYTES} MB. Merge or trim them")
-        return text
-
-    def _load_yaml(self, written: str) -> Any:
-        path = self._find(written)
-        assert path is not None
-        if path not in self.yaml_files:
-            text = self._read(path)
-            self.yaml_characters += len(text)
-            if self.yaml_characters > MAX_YAML_CHARACTERS:
-                raise InputError(f"with {path}, its YAML files are over {MAX_YAML_CHARACTERS:,} characters. Trim them")
-            try:
-                self.yaml_files[path] = yaml.load(text, _yaml_loader(self.evaluator, self.top))
-            except yaml.YAMLError as error:
-                raise InputError(f"{path} is not plain YAML: {first_line(error)}. Correct it") from None
-        return self.yaml_files[path]
-
-
-def _yaml_loader(evaluator: Evaluator, scope: _Scope) -> type[yaml.SafeLoader]:
-    """Plain data, and xacro's unit tags, such as `!degrees 90`."""
-
-    class Loader(yaml.SafeLoader):
-        def flatten_mapping(self, node: yaml.MappingNode) -> None:
-            super().flatten_mapping(node)
-            evaluator.spend(len(node.value))  # merge keys copy, and so can multiply
-
-    def in_si_units(loader: Loader, node: Any) -> float:
-        return float(evaluator.evaluate(loader.construct_scalar(node), scope.__getitem__)) * YAML_UNITS[node.tag[1:]]
-
-    for unit in YAML_UNITS:
-        Loader.add_constructor(f"!{unit}", in_si_units)
-    return Loader
+        self.files.chain.pop()
 
 
 def _required(element: Element, key: str) -> str:
