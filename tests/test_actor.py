@@ -21,7 +21,7 @@ from robo_rl.teaching.controls import SILENCE, Controls
 from robo_rl.teaching.learner import Learner
 from robo_rl.teaching.lesson import Lesson
 from robo_rl.teaching.logbook import Logbook
-from robo_rl.teaching.rigs import SimRig
+from robo_rl.teaching.sim_rig import SimRig
 
 UP = [0, 0, 1, 0, 0]
 

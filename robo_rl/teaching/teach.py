@@ -19,12 +19,14 @@ from robo_rl.settings import settings as settings_of
 from robo_rl.teaching.actor import Actor
 from robo_rl.teaching.console import Console
 from robo_rl.teaching.controls import Controls
+from robo_rl.teaching.driver_rig import DriverRig
 from robo_rl.teaching.leader import Leader
 from robo_rl.teaching.learner import ARMS, Learner
 from robo_rl.teaching.lesson import Lesson
 from robo_rl.teaching.logbook import Logbook
-from robo_rl.teaching.rigs import DriverRig, Rig, SimRig
+from robo_rl.teaching.rigs import Rig
 from robo_rl.teaching.server import Server, listening
+from robo_rl.teaching.sim_rig import SimRig
 from robo_rl.teaching.views import Views
 
 OPERATOR_TIMEOUT = 2.0  # s for which a simulator in lockstep waits for a script's answer
