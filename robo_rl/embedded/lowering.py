@@ -56,9 +56,12 @@ def lowered(policy: Policy) -> Program:
 _ADVICE = "Run this policy with 'robo-rl deploy' instead"
 
 
+def operators_in(graph: onnx.GraphProto) -> set[str]:
+    return {node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}" for node in graph.node}
+
+
 def _require_supported(policy: Policy, graph: onnx.GraphProto, opset: int) -> None:
-    kinds = {node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}" for node in graph.node}
-    if unknown := sorted(kinds - SUPPORTED):
+    if unknown := sorted(operators_in(graph) - SUPPORTED):
         camera = ", which the policy's camera needs" if "image" in policy.inputs else ""
         noun = "operator" if len(unknown) == 1 else "operators"
         raise InputError(f"C export does not support the {noun} {', '.join(unknown)}{camera}. {_ADVICE}")

@@ -10,7 +10,7 @@ import numpy as np
 from robo_rl.errors import InputError
 from robo_rl.importing.answers import Answers, as_flags
 from robo_rl.importing.joint_orders import ordered
-from robo_rl.importing.recipe import Recipe
+from robo_rl.importing.recipe import USUAL_ORDER, Recipe
 from robo_rl.importing.source import Source
 from robo_rl.judge.simulation import Simulation, robot_for
 from robo_rl.judge.walk import FIELDS
@@ -37,15 +37,6 @@ SCALES = {
     "projected_gravity": ("1", "-1", "9.81"),
 }
 GYM_SCALES = {"base_ang_vel": "0.25", "joint_vel": "0.05", "base_lin_vel": "2", "command": "2:2:0.25"}
-USUAL_ORDER = (
-    "base_lin_vel",
-    "base_ang_vel",
-    "projected_gravity",
-    "command",
-    "joint_pos_rel",
-    "joint_vel",
-    "last_action",
-)
 
 
 @dataclass(frozen=True)

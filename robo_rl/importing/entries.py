@@ -83,6 +83,10 @@ class Entry:
             raise self.refusal(f"{count or 'some'} numbers, not {len(self.value)}")
         return np.array([entry.number(low) for entry in self.entries()])
 
+    def by_name(self, names: Sequence[str], low: float = -LARGEST) -> dict[str, float]:
+        """This entry lists a number for each of `names`, or is one for all."""
+        return dict(zip(names, self.numbers(len(names), low=low).tolist(), strict=True))
+
     def indices(self, count: int) -> list[int]:
         indices = [entry.whole(0, count - 1) for entry in self.entries()]
         if not 0 < len(indices) == len({*indices}):

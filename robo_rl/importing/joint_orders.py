@@ -34,12 +34,15 @@ def physx_order(robot: Robot, names: Sequence[str]) -> list[str]:
     return sorted(names, key=lambda name: (len(chain := _chain(robot, name, names)), chain))
 
 
+def require_driven(robot: Robot, names: Sequence[str]) -> None:
+    for name in names:
+        if name not in robot.driven_names:
+            raise InputError(f"robot '{robot.name}' has no driven joint '{name[:80]}'. Give --robot the policy's robot")
+
+
 def ordered(answer: str, robot: Robot, names: Sequence[str]) -> list[str]:
     """`names`, which are the policy's joints, in the order that `answer` calls for. A list may name other joints."""
-    if missing := [name for name in names if name not in robot.driven_names]:
-        raise InputError(
-            f"robot '{robot.name}' has no driven joint '{missing[0][:80]}'. Give --robot the policy's robot"
-        )
+    require_driven(robot, names)
     if answer == "physx":
         return physx_order(robot, names)
     if answer in ("model", "sdk"):

@@ -11,7 +11,16 @@ from robo_rl.importing.entries import UNBOUNDED, Entry
 from robo_rl.importing.files import RunFiles
 from robo_rl.importing.joint_orders import ordered
 from robo_rl.importing.managers import actuated, read_env
-from robo_rl.importing.recipe import MAX_FRAMES, OVER_JOINTS, Action, Recipe, Term, command_ranges, kind_of
+from robo_rl.importing.recipe import (
+    OVER_JOINTS,
+    Action,
+    Recipe,
+    Term,
+    command_ranges,
+    frames_of,
+    kind_of,
+    listed_action,
+)
 from robo_rl.robots.description import Robot
 
 MJLAB_LABELS = {"joint_pos": "joint_pos_rel", "actions": "last_action"}
@@ -41,7 +50,7 @@ def _from_descriptors(files: RunFiles, robot: Robot, interview: Interview) -> Re
     names = body["joint_names"].texts()
     moved = dict(zip(names, _answered(names, robot, interview), strict=True))
     pose, kp, kd = (
-        dict(zip(names, body[f"default_joint_{key}"].numbers(len(names), low=low).tolist(), strict=True))
+        body[f"default_joint_{key}"].by_name(names, low)
         for key, low in (("pos", -1e3), ("stiffness", 0), ("damping", 0))
     )
     if not all(kp.values()):  # the motors' torque was computed outside the simulator
@@ -56,13 +65,7 @@ def _from_descriptors(files: RunFiles, robot: Robot, interview: Interview) -> Re
     for entry in config["actions"].entries():
         if not entry["full_path"].text().endswith(".JointPositionAction"):
             raise InputError(f"{entry.file}: '{entry.place}' is no joint position action, and only those are imported")
-        count = len(joints := joints_of(entry))
-        clips = [pair.bounds() for pair in entry["clip"].entries()] if entry["clip"] else [UNBOUNDED] * count
-        if len(clips) != count:
-            raise entry["clip"].refusal(f"{count} pairs")
-        actions.append(
-            Action(joints, entry["scale"].numbers(count, 1.0), entry["offset"].numbers(count, 0.0), np.array(clips))
-        )
+        actions.append(listed_action(entry, joints_of(entry)))
     terms = []
     for entry in config["observations.policy"].entries():
         if (kind := kind_of(entry["full_path"].text(), entry)) == "height_scan" or entry["extras.modifiers"]:
@@ -70,7 +73,7 @@ def _from_descriptors(files: RunFiles, robot: Robot, interview: Interview) -> Re
         acted = [name for action in actions for name in action.joints]
         joints = acted if kind == "last_action" else joints_of(entry) if kind in OVER_JOINTS else []
         stated, width = entry["overloads"], Term(kind, joints).width
-        frames = max(stated["history_length"].whole(0, MAX_FRAMES, 0), 1)
+        frames = frames_of(stated["history_length"])
         scale, clip = stated["scale"].numbers(width, 1.0), stated["clip"].bounds()
         terms.append(Term(kind, joints, scale, clip, frames=frames, offset=robot.links[0].com))
     rate = 1 / config["scene.dt"].number(1e-4, 1)
@@ -92,8 +95,8 @@ def read_mjlab(files: RunFiles, network: Any, robot: Robot, interview: Interview
         names = ordered(interview.ask("joint_order", text, "model"), robot, robot.driven_names)
     order = _answered(names, robot, interview)
     if files.env:
-        exported = stated["default_joint_pos"].numbers(len(names)).tolist() if stated["default_joint_pos"] else []
-        recipe = read_env(files, order, robot, interview, dict(zip(names, exported, strict=False)))
+        exported = stated["default_joint_pos"].by_name(names) if stated["default_joint_pos"] else {}
+        recipe = read_env(files, order, robot, interview, exported)
     else:
         recipe = replace(_from_metadata(stated, names, order, interview), raw_limit=files.raw_limit)
     if any(term.kind == "base_lin_vel" for term in recipe.terms):
@@ -103,15 +106,12 @@ def read_mjlab(files: RunFiles, network: Any, robot: Robot, interview: Interview
 
 def _from_metadata(stated: Entry, names: list[str], order: list[str], interview: Interview) -> Recipe:
     """`stated` lists its values in the order of `names`, and the network has `order`."""
-
-    def by_name(key: str, low: float) -> dict[str, float]:
-        return dict(zip(names, stated[key].numbers(len(names), low=low).tolist(), strict=True))
-
     if len({*names}) < len(names) or {*names} != {*order}:
         raise stated["joint_names"].refusal("each of the policy's joints once")
     if len(stated["joint_stiffness"].numbers()) != len(names):
         raise InputError(f"{stated.file} does not say which joints have motors. Keep params/env.yaml beside it")
-    pose, kp, kd = by_name("default_joint_pos", -1e3), by_name("joint_stiffness", 0), by_name("joint_damping", 0)
+    pose = stated["default_joint_pos"].by_name(names, -1e3)
+    kp, kd = stated["joint_stiffness"].by_name(names, 0), stated["joint_damping"].by_name(names, 0)
     if {*kp.values()} == {1} and {*kd.values()} == {0}:  # how a PD law that is computed in Python shows
         kp, kd = {}, {}
     elif not stated["observation_terms_scale"] and len({*kp.values()}) > 1:
@@ -131,13 +131,14 @@ def _from_metadata(stated: Entry, names: list[str], order: list[str], interview:
         if (kind := kind_of(MJLAB_LABELS.get(label, label), Entry(label, stated.file, label))) == "height_scan":
             raise InputError(f"{stated.file} does not say where its height scan is. Keep params/env.yaml beside it")
         joints = order * (kind in OVER_JOINTS)
-        width, count = Term(kind, joints).width, max(frames.whole(0, MAX_FRAMES, 0), 1)
+        width, count = Term(kind, joints).width, frames_of(frames)
         terms.append(Term(kind, joints, scale.numbers(width, 1.0), clip.bounds(), frames=count))
     interview.notes.append(
         "without params/env.yaml, terms are taken by their labels to be the velocity task's, and actions to be "
         "unclipped offsets from the default pose" + ". Terms are taken to be unscaled" * (not column("scale")[0])
     )
-    scale, offset = (np.array([part[name] for name in order]) for part in (by_name("action_scale", -1e3), pose))
+    scales = stated["action_scale"].by_name(names, -1e3)
+    scale, offset = (np.array([part[name] for name in order]) for part in (scales, pose))
     action = Action(order, scale, offset, np.tile(UNBOUNDED, (len(order), 1)))
     rate = interview.ask("control_hz", "the policy's rate. mjlab's velocity task has 50 Hz", 50.0)
     return Recipe(rate, terms, [action], pose, kp, kd, command_ranges(None, interview))

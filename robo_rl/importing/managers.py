@@ -8,7 +8,7 @@ from robo_rl.errors import InputError
 from robo_rl.importing.answers import Interview
 from robo_rl.importing.entries import UNBOUNDED, Entry
 from robo_rl.importing.files import RunFiles
-from robo_rl.importing.recipe import MAX_FRAMES, OVER_JOINTS, Action, Recipe, Term, command_ranges, kind_of
+from robo_rl.importing.recipe import OVER_JOINTS, Action, Recipe, Term, command_ranges, frames_of, kind_of
 from robo_rl.robots.description import Array, Robot
 from robo_rl.robots.feet import posed
 
@@ -170,8 +170,8 @@ def _term(
         own["offset"] = robot.links[0].com
     if not (width := Term(kind, joints, **own).width):
         raise entry.refusal("a term with some joints")
-    frames = (group if group["history_length"] else entry)["history_length"].whole(0, MAX_FRAMES, 0)
-    return Term(kind, joints, entry["scale"].numbers(width, 1.0), entry["clip"].bounds(), frames=max(frames, 1), **own)
+    frames = frames_of(group["history_length"] or entry["history_length"])
+    return Term(kind, joints, entry["scale"].numbers(width, 1.0), entry["clip"].bounds(), frames=frames, **own)
 
 
 def _scan_points(env: Entry, params: Entry, robot: Robot, interview: Interview) -> tuple[Array, float]:

@@ -5,6 +5,7 @@ Only operators that are known here pass, so a file can neither loop nor load any
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from robo_rl.embedded.lowering import operators_in
 from robo_rl.errors import InputError, first_line
 from robo_rl.files import read_bytes
 from robo_rl.importing.operators import LAYERS, MAX_WIDTH, OPERATORS, Changing, most_values, results
@@ -33,10 +35,7 @@ class Network:
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
         if KEY in self.metadata:
             raise InputError("it is a policy file already. Use it as it is")
-        kinds = {
-            node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}" for node in graph.node
-        }
-        if odd := sorted(kinds - OPERATORS):
+        if odd := sorted(operators_in(graph) - OPERATORS):
             raise InputError(
                 f"it has the operator {odd[0][:60]}. Give an MLP, with or without an LSTM or GRU before it"
             )
@@ -116,8 +115,7 @@ def read_onnx(path: Path) -> Network:
     content = read_bytes(path, "network", MAX_MEGABYTES)
     try:
         model = onnx.load_from_string(content)
-        for tensor in model.graph.initializer:
-            _load_beside(tensor, path.parent)
+        _load_weights_beside(model, path.parent)
         if any(
             attribute.t.external_data or attribute.HasField("g")
             for node in model.graph.node
@@ -131,12 +129,14 @@ def read_onnx(path: Path) -> Network:
         raise InputError(f"network {path} is not a whole ONNX network. Export it again ({first_line(error)})") from None
 
 
-def _load_beside(tensor: onnx.TensorProto, folder: Path) -> None:
-    if tensor.data_location == onnx.TensorProto.EXTERNAL:
-        stated = {entry.key: entry.value for entry in tensor.external_data}
-        if Path(stated["location"]).name != stated["location"]:
-            raise InputError("its weights are not in a file beside it. Export it as one file")
-        content = read_bytes(folder / stated["location"], "its weights' file", MAX_MEGABYTES)
-        tensor.raw_data = content[int(stated.get("offset", 0)) :][: int(stated.get("length", len(content)))]
-        tensor.data_location = onnx.TensorProto.DEFAULT
-        del tensor.external_data[:]
+def _load_weights_beside(model: onnx.ModelProto, folder: Path) -> None:
+    read = lru_cache(1)(read_bytes)  # the tensors mostly share one file
+    for tensor in model.graph.initializer:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            stated = {entry.key: entry.value for entry in tensor.external_data}
+            if Path(stated["location"]).name != stated["location"]:
+                raise InputError("its weights are not in a file beside it. Export it as one file")
+            content = read(folder / stated["location"], "its weights' file", MAX_MEGABYTES)
+            tensor.raw_data = content[int(stated.get("offset", 0)) :][: int(stated.get("length", len(content)))]
+            tensor.data_location = onnx.TensorProto.DEFAULT
+            del tensor.external_data[:]

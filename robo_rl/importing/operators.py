@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from onnx import helper
 
 from robo_rl.embedded.lowering import evaluated
+from robo_rl.embedded.program import places
 from robo_rl.errors import InputError
 from robo_rl.policy_builder import Row
 
@@ -56,14 +57,12 @@ def results(node: onnx.NodeProto, inputs: Sequence[Any], opset: int) -> Sequence
     if kind == "Concat":
         whole = builder.join([x.row if isinstance(x, Changing) else changing[0].row.filled(x.ravel()) for x in inputs])
         ends = np.cumsum([value.size for value in inputs])
-        places = [
-            np.arange(end - value.size, end).reshape(value.shape) for value, end in zip(inputs, ends, strict=True)
-        ]
-        return [_picked(whole, np.concatenate(places, attributes["axis"]))]
+        parts = [places(value.shape) + end - value.size for value, end in zip(inputs, ends, strict=True)]
+        return [_picked(whole, np.concatenate(parts, attributes["axis"]))]
     if kind in ARITHMETIC:
         shape = np.broadcast_shapes(*(value.shape for value in inputs))
         operands = [
-            _picked(x.row, np.broadcast_to(_places(x), shape)).row
+            _picked(x.row, np.broadcast_to(places(x.shape), shape)).row
             if isinstance(x, Changing)
             else np.broadcast_to(x, shape).ravel()
             for x in inputs
@@ -74,8 +73,8 @@ def results(node: onnx.NodeProto, inputs: Sequence[Any], opset: int) -> Sequence
     if len(changing) > 1 or first is not changing[0]:
         raise InputError(f"its {kind} has weights or indices that change. Give an MLP, LSTM or GRU")
     if kind in MOVES | {"Shape"}:
-        moved = evaluated(node, [_places(first), *inputs[1:]], opset)
-        return moved if kind == "Shape" else [_picked(first.row, places) for places in moved]
+        moved = evaluated(node, [places(first.shape), *inputs[1:]], opset)
+        return moved if kind == "Shape" else [_picked(first.row, chosen) for chosen in moved]
     if kind in FUNCTIONS:
         return [Changing(first.row.apply(kind, **attributes), first.shape)]
     if kind == "Clip":
@@ -95,14 +94,10 @@ def results(node: onnx.NodeProto, inputs: Sequence[Any], opset: int) -> Sequence
     raise InputError(f"its use of {kind} is not supported. Give an MLP, with or without an LSTM or GRU before it")
 
 
-def _places(value: Changing) -> np.ndarray:
-    return np.arange(value.size).reshape(value.shape)
-
-
-def _picked(row: Row, places: np.ndarray) -> Changing:
-    if places.size > MAX_WIDTH:
+def _picked(row: Row, chosen: np.ndarray) -> Changing:
+    if chosen.size > MAX_WIDTH:
         raise InputError(f"it has a layer of over {MAX_WIDTH:,} values. Check that it is the right file")
-    return Changing(row[places.ravel()], places.shape)
+    return Changing(row[chosen.ravel()], chosen.shape)
 
 
 def _recurrent(kind: str, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> list[Changing]:

@@ -9,12 +9,15 @@ import numpy as np
 from robo_rl.errors import InputError, unknown
 from robo_rl.importing.answers import Interview
 from robo_rl.importing.entries import UNBOUNDED, Entry
+from robo_rl.importing.joint_orders import require_driven
 from robo_rl.robots.description import Array, Robot
 
 WIDTHS = {"base_lin_vel": 3, "base_ang_vel": 3, "projected_gravity": 3, "command": 3, "base_quat": 4}
 WIDTHS |= {"base_height": 1, "gait_phase": 2}
 OVER_JOINTS = ("joint_pos_rel", "joint_pos", "joint_vel", "last_action")
 KINDS = (*WIDTHS, *OVER_JOINTS, "height_scan")
+USUAL_ORDER = ["base_lin_vel", "base_ang_vel", "projected_gravity", "command"]
+USUAL_ORDER += ["joint_pos_rel", "joint_vel", "last_action"]
 FUNCTIONS = {kind: kind for kind in KINDS} | {"joint_vel_rel": "joint_vel", "base_pos_z": "base_height"}
 FUNCTIONS |= {"generated_commands": "command", "velocity_commands": "command", "root_quat_w": "base_quat"}
 COMMAND_KEYS = {"vx": "lin_vel_x", "vy": "lin_vel_y", "yaw_rate": "ang_vel_z"}
@@ -85,6 +88,20 @@ def kind_of(function: str, where: Entry) -> str:
     return FUNCTIONS[name]
 
 
+def frames_of(history_length: Entry) -> int:
+    """Stacks write no history as 0, 1 or nothing."""
+    return max(history_length.whole(0, MAX_FRAMES, 0), 1)
+
+
+def listed_action(entry: Entry, joints: list[str]) -> Action:
+    """From an entry that lists its scale, offset and clip in the order of `joints`."""
+    count = len(joints)
+    clips = [pair.bounds() for pair in entry["clip"].entries()] if entry["clip"] else [UNBOUNDED] * count
+    if len(clips) != count:
+        raise entry["clip"].refusal(f"{count} pairs")
+    return Action(joints, entry["scale"].numbers(count, 1.0), entry["offset"].numbers(count, 0.0), np.array(clips))
+
+
 def command_ranges(stated: Entry | None, interview: Interview) -> dict[str, tuple[float, float]]:
     ranges = {}
     for name, key in COMMAND_KEYS.items():
@@ -98,9 +115,7 @@ def command_ranges(stated: Entry | None, interview: Interview) -> dict[str, tupl
 def completed(recipe: Recipe, robot: Robot, interview: Interview) -> Recipe:
     """With the answers that override any source, and with every driven joint of `robot`."""
     answers, acted = interview.answers, recipe.joints
-    for name in [*acted, *(name for term in recipe.terms for name in term.joints)]:
-        if name not in robot.driven_names:
-            raise InputError(f"robot '{robot.name}' has no driven joint '{name[:80]}'. Give --robot the policy's robot")
+    require_driven(robot, [*acted, *(name for term in recipe.terms for name in term.joints)])
     if len({*acted}) < len(acted):
         raise InputError(f"two actions drive the joint '{max(acted, key=acted.count)}'. Train with one for each")
     gains = {}
@@ -108,7 +123,7 @@ def completed(recipe: Recipe, robot: Robot, interview: Interview) -> Recipe:
         stated = dict(getattr(recipe, key))
         if getattr(answers, key) is not None or not {*acted} <= stated.keys():
             text = interview.ask(key, f"one {key}, or with commas one for each of: {', '.join(acted)}")
-            stated |= zip(acted, _listed(key, text, ",").numbers(len(acted), low=0).tolist(), strict=True)
+            stated |= _listed(key, text, ",").by_name(acted, low=0)
         gains[key] = {name: scale * gain for name, gain in stated.items()}
     own = {
         key: dict(zip(robot.driven_names, values, strict=True))

@@ -13,21 +13,22 @@ from robo_rl.importing.managers import motors_of, randomization_of
 from robo_rl.importing.recipe import (
     COMMAND_KEYS,
     KINDS,
-    MAX_FRAMES,
     OVER_JOINTS,
+    USUAL_ORDER,
     Action,
     Recipe,
     Term,
     command_ranges,
+    frames_of,
     kind_of,
+    listed_action,
 )
 from robo_rl.robots.description import Robot
 
 MOST_MOTORS = 200
 SWITCHES = ("use_gym_history", "scale_first")
 GYM_LIMIT = 100.0  # on observations and actions, in training
-GYM_CORE = ["base_ang_vel", "projected_gravity", "command", "joint_pos_rel", "joint_vel", "last_action"]
-GYM_LAYOUTS = ([*GYM_CORE, "gait_phase"], ["base_lin_vel", *GYM_CORE], GYM_CORE)
+GYM_LAYOUTS = ([*USUAL_ORDER[1:], "gait_phase"], USUAL_ORDER, USUAL_ORDER[1:])  # [1:] lacks base_lin_vel
 
 
 def _joints_at(motors: list[int], sdk: list[str] | None, robot: Robot, interview: Interview) -> list[str]:
@@ -40,10 +41,6 @@ def _joints_at(motors: list[int], sdk: list[str] | None, robot: Robot, interview
     return names if answer is None else ordered(answer, robot, names)
 
 
-def _by_name(names: list[str], values: Any) -> dict[str, float]:
-    return dict(zip(names, np.asarray(values).tolist(), strict=True))
-
-
 def read_deploy(files: RunFiles, network: Any, robot: Robot, interview: Interview) -> Recipe:
     config, stated_sdk = files.deploy, files.env["scene.robot.joint_sdk_names"]
     motors, sdk = config["joint_ids_map"].indices(MOST_MOTORS), stated_sdk.texts() if stated_sdk else sdk_order(robot)
@@ -54,7 +51,7 @@ def read_deploy(files: RunFiles, network: Any, robot: Robot, interview: Intervie
         places = [*range(len(names))] if interview.answers.gain_order == "policy" else slots
         if len(values := entry.numbers(low=0)) <= max(places):
             raise entry.refusal(f"a list of at least {max(places) + 1} numbers")
-        gains[key] = _by_name(names, values[places])
+        gains[key] = dict(zip(names, values[places].tolist(), strict=True))
     actions = [_action(kind, entry, names) for kind, entry in config["actions"].items()]
     acted = [name for action in actions for name in action.joints]
     observations = config["observations"]
@@ -66,7 +63,7 @@ def read_deploy(files: RunFiles, network: Any, robot: Robot, interview: Intervie
         1 / config["step_dt"].number(1e-4, 1),
         terms,
         actions,
-        _by_name(names, config["default_joint_pos"].numbers(len(names))),
+        config["default_joint_pos"].by_name(names),
         gains["kp"],
         gains["kd"],
         command_ranges(config["commands.base_velocity.ranges"], interview),
@@ -87,12 +84,7 @@ def _action(kind: str, entry: Entry, names: list[str]) -> Action:
         raise InputError(
             f"{entry.file}: its action '{kind[:60]}' gives no joint positions, and only those are imported"
         )
-    joints = _subset(entry["joint_ids"], names)
-    clips = [pair.bounds() for pair in entry["clip"].entries()] if entry["clip"] else [UNBOUNDED] * len(joints)
-    if len(clips) != len(joints):
-        raise entry["clip"].refusal(f"{len(joints)} pairs")
-    scale, offset = entry["scale"].numbers(len(joints), 1.0), entry["offset"].numbers(len(joints), 0.0)
-    return Action(joints, scale, offset, np.array(clips))
+    return listed_action(entry, _subset(entry["joint_ids"], names))
 
 
 def _terms(group: Entry, index: int, names: list[str], acted: list[str]) -> list[Term]:
@@ -105,10 +97,7 @@ def _terms(group: Entry, index: int, names: list[str], acted: list[str]) -> list
             raise InputError(f"{entry.file} does not say where its height scan is. Import it with --format isaaclab")
         joints = acted if kind == "last_action" else _subset(entry["params.asset_cfg.joint_ids"], names)
         plain = Term(kind, joints if kind in OVER_JOINTS else ())
-        scale, frames = (
-            entry["scale"].numbers(plain.width, 1.0),
-            max(entry["history_length"].whole(0, MAX_FRAMES, 1), 1),
-        )
+        scale, frames = entry["scale"].numbers(plain.width, 1.0), frames_of(entry["history_length"])
         period = entry["params.period"].number(0.01, 100) if kind == "gait_phase" else None
         terms.append(Term(kind, plain.joints, scale, entry["clip"].bounds(), scale_first, frames, index, period))
     return terms
@@ -126,17 +115,14 @@ def read_gym(files: RunFiles, network: Any, robot: Robot, interview: Interview) 
         raise InputError(
             f"the policy drives {count} joints, and {len(names)} are there. Give --robot the policy's robot"
         )
-    pose, kp, kd = (
-        _by_name(names, config[key].numbers(count, low=low))
-        for key, low in (("default_angles", -1e3), ("kps", 0), ("kds", 0))
-    )
+    pose, kp, kd = (config[key].by_name(names, low) for key, low in (("default_angles", -1e3), ("kps", 0), ("kds", 0)))
     action = Action(
         names, config["action_scale"].numbers(count), np.array([*pose.values()]), np.tile(UNBOUNDED, (count, 1))
     )
     if sdk and (held := config["arm_waist_joint2motor_idx"]):
         others = [sdk[motor] for motor in held.indices(len(sdk))]
         pose, kp, kd = (
-            _by_name(others, config[f"arm_waist_{key}"].numbers(len(others), low=low)) | own
+            config[f"arm_waist_{key}"].by_name(others, low) | own
             for key, low, own in (("target", -1e3, pose), ("kps", 0, kp), ("kds", 0, kd))
         )
     if config["imu_type"].value == "torso":
