@@ -68,14 +68,14 @@ def excite(
     if model.rotors or not model.driven or (model.floating and not model.feet):
         raise InputError(f"robot '{model.name}' is neither an arm nor legged. Log a multirotor while you fly it")
     shares, drive = np.full(len(model.driven), amplitude), drive or ("pd" if model.floating else "servo")
-    while fault := _fault(policy := _routine(model, seconds, shares, control_hz, drive), model, sway := 0 * shares):
-        if shares[fault.joints].max(initial=0) < SMALLEST:
+    while isinstance(found := _played(policy := _routine(model, seconds, shares, control_hz, drive), model), _Fault):
+        if shares[found.joints].max(initial=0) < SMALLEST:
             raise InputError(
-                f"even in a small routine, {fault.text}. Give --robot a YAML file with another default_pos"
+                f"even in a small routine, {found.text}. Give --robot a YAML file with another default_pos"
             )
-        shares[fault.joints] *= SHRINK
+        shares[found.joints] *= SHRINK
     write_atomically(path, policy.content)
-    by_joint = dict(zip(model.driven_names, sway.round(3).tolist(), strict=True))
+    by_joint = dict(zip(model.driven_names, found.round(3).tolist(), strict=True))
     return Routine(path, seconds, by_joint, model.floating, [model.links[i].name for i in _shapeless(model)])
 
 
@@ -148,9 +148,9 @@ def _moving(robot: Robot, link: int) -> set[int]:
     return own | _moving(robot, robot.links[link].parent) if link >= 0 else set()
 
 
-def _fault(policy: Policy, robot: Robot, sway: Array) -> _Fault | None:
-    """Plays the routine, and raises `sway` to each joint's largest."""
-    plant, state = Plant(robot, hung=True), policy.initial_state(1)
+def _played(policy: Policy, robot: Robot) -> _Fault | Array:
+    """The routine's first fault, or else each joint's largest sway."""
+    plant, state, sway = Plant(robot, hung=True), policy.initial_state(1), np.zeros(len(robot.driven))
     plant.command.kp[:], plant.command.kd[:] = policy.metadata.kp, policy.metadata.kd
     plant.step(round(FADE / plant.model.opt.timestep))  # it sags into its resting pose
     plant.data.time, padded = 0.0, _probe_model(robot)
@@ -178,7 +178,7 @@ def _fault(policy: Policy, robot: Robot, sway: Array) -> _Fault | None:
         outputs = policy.step(state | {"command": [[1.0]]})
         state, plant.command.joint_target[:] = {"state": outputs["next_state"]}, outputs["joint_target"][0]
         plant.step(round((tick + 1) / rate / plant.model.opt.timestep - plant.data.time / plant.model.opt.timestep))
-        sway[:] = np.maximum(sway, np.abs(plant.command.joint_target - policy.metadata.default_pos))
+        sway = np.maximum(sway, np.abs(plant.command.joint_target - policy.metadata.default_pos))
         if not (share := np.abs(plant.implied_torque()) / plant.torque_limits).max() < TORQUE_SHARE:
             weakest = int(share.argmax())
             loading = [place for place, i in enumerate(robot.driven) if weakest in _moving(robot, robot.joints[i].link)]
@@ -187,4 +187,4 @@ def _fault(policy: Policy, robot: Robot, sway: Array) -> _Fault | None:
             if distance < min(CLEARANCE, (gap := at_rest.get(bodies, math.inf)) / 2, gap - 1e-3):
                 names = (f"'{padded.body(body).name}'" if body else "the ground" for body in bodies[::-1])
                 return _Fault(" comes close to ".join(names), between(bodies))
-    return None
+    return sway

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import mujoco
@@ -52,17 +53,12 @@ def motions_in(tables: Sequence[Table], robot: Robot, hung: bool) -> tuple[Motio
                 raise InputError(
                     f"log {table.path} has under 20 rows a second, which is too few. Record 'robo-rl excite'"
                 )
-            for start, block in _blocks(time, values, robot):
-                if len(blocks) < MOST_BLOCKS:
-                    blocks.append(block)
-                    begin = round(start - table.time[np.isfinite(table.time)][0], 2)
-                    if not (
-                        stretches
-                        and stretches[-1]["log"] == str(table.path)
-                        and abs(stretches[-1]["end"] - begin) < 0.02
-                    ):
-                        stretches.append({"log": str(table.path), "start": begin})
-                    stretches[-1]["end"] = round(begin + BLOCK, 2)
+            for start, block in islice(_blocks(time, values, robot), MOST_BLOCKS - len(blocks)):
+                blocks.append(block)
+                log, begin = str(table.path), round(start - table.time[np.isfinite(table.time)][0], 2)
+                if not (stretches and stretches[-1]["log"] == log and abs(stretches[-1]["end"] - begin) < 0.02):
+                    stretches.append({"log": log, "start": begin})
+                stretches[-1]["end"] = round(begin + BLOCK, 2)
     if len(blocks) < 8:
         raise InputError(
             f"the logs hold {len(blocks) * BLOCK:g} s of unbroken motion, and at least {8 * BLOCK:g} s are needed. "
