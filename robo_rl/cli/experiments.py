@@ -7,7 +7,7 @@ from typing import Any
 
 import robo_rl
 from robo_rl.cli import flags, train
-from robo_rl.cli.printing import cell, say, share_bar, show, show_json, show_table
+from robo_rl.cli.printing import say, share_bar, show, show_json, show_table, span
 from robo_rl.errors import InputError
 
 METRIC_HELP = "score (headroom under all limits of check), one metric of check, or reward (default: score)"
@@ -37,20 +37,16 @@ def compare(options: argparse.Namespace) -> int:
     return 0
 
 
-def _span(interval: Sequence[float] | None) -> str:
-    return " to ".join(map(cell, interval)) if interval else "-"
-
-
 def _show_comparison(found: dict[str, Any], metric: str) -> None:
     show(f"{metric}, of which {'more' if found['higher_is_better'] else 'less'} is better:")
     rows = []
     for label, group in found["groups"].items():
         values, verdicts = ([run[key] for run in group["runs"].values()] for key in ("value", "passed"))
         passed = "-" if None in verdicts else f"{sum(verdicts)} of {len(verdicts)}"
-        rows.append((label, group["interquartile_mean"], _span(group["interval"]), passed, values))
+        rows.append((label, group["interquartile_mean"], span(group["interval"]), passed, values))
     show_table(("group", "interquartile mean", "95% interval", "pass check", "each run"), rows)
     for pair in found["pairs"]:
-        chance = f"{pair['probability_of_improvement']:.2f} ({_span(pair['interval'])})"
+        chance = f"{pair['probability_of_improvement']:.2f} ({span(pair['interval'])})"
         show(f"A run of '{pair['first']}' beats one of '{pair['second']}' with probability {chance}.")
         if pair["settled"]:
             show(f"  That is no accident of the seeds (p = {pair['p_value']:.2g}).")

@@ -5,7 +5,7 @@ import shlex
 
 import robo_rl
 from robo_rl.cli import flags
-from robo_rl.cli.printing import cell, say, show, show_json, show_table
+from robo_rl.cli.printing import say, show, show_json, show_table, span
 from robo_rl.robots.wording import listed
 
 
@@ -31,14 +31,7 @@ def identify(options: argparse.Namespace) -> int:
     for stretch in found["stretches"]:
         show("Used {log}, from {start:g} to {end:g} s".format(**stretch))
     rows = [
-        (
-            name,
-            e["value"],
-            e["interval"] and " to ".join(map(cell, e["interval"])),
-            e["model"],
-            e["unit"],
-            e["doubt"] or "",
-        )
+        (name, e["value"], span(e["interval"]), e["model"], e["unit"], e["doubt"] or "")
         for name, e in found["estimates"].items()
     ]
     show_table(("parameter", "value", "95% interval", "the file's", "unit", "not determined, as"), rows)

@@ -37,6 +37,10 @@ def cell(value: Any) -> str:
     return "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
+def span(interval: Sequence[float] | None) -> str:
+    return " to ".join(map(cell, interval)) if interval else "-"
+
+
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     table = Table(box=box.SIMPLE_HEAD)
     for heading in headings:
