@@ -60,8 +60,9 @@ def export(
         notes.append(f"the sizes are estimates. To measure them, {error}")
     if chip:
         footprint.require_fit(needs, source.program.weights, chip, target)
-    paths = {name: output_file(Path(out) / name) for name in generated | templates(to)}
-    for name, text in (generated | templates(to)).items():
+    texts = generated | templates(to)
+    paths = {name: output_file(Path(out) / name) for name in texts}
+    for name, text in texts.items():
         if name == USERS_SETTINGS and paths[name].exists():
             continue
         if name in generated or overwrite or not paths[name].exists():

@@ -31,7 +31,7 @@ RANDOM_TRIALS = 6
 
 
 class Worker:
-    def __init__(self, folder: Path, threads: int, say: Callable[[str], None] = lambda line: None) -> None:
+    def __init__(self, folder: Path, threads: int, say: Callable[[str], None]) -> None:
         self.folder, self.plan, self.threads, self.say = folder, Plan.read(folder / "plan.json"), threads, say
         self._turn, self._journal = FileLock(folder / ".lock"), folder / "journal.log"
         optuna.logging.set_verbosity(optuna.logging.ERROR)

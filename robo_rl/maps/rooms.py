@@ -111,7 +111,7 @@ class Builder:
             doors = rng.uniform(least, min(2 * least + 0.5, 3.7 * least - 3.2), rng.integers(1, 3)) * width
             solids += self._partition(rng, rng.uniform(-0.4, 0.4) * half[0], half[1], doors)[0]
         count = round(rng.uniform(*CLUTTER) * 4 * half.prod() / scale**2)
-        return np.array(solids + [self._clutter(rng, -half, half) for _ in range(count)]), half
+        return np.array(solids + [self._clutter(rng, half) for _ in range(count)]), half
 
     def _partition(self, rng: np.random.Generator, x: float, half: float, doors: Array) -> tuple[list[Solid], Array]:
         """A wall along y, and the y of each door's middle."""
@@ -121,8 +121,8 @@ class Builder:
         walls = [wall((x, start), (x, end + 1e-3), thickness, high=self.wall_height) for start, end in spans]
         return walls, spans[:-1, 1] + doors / 2
 
-    def _clutter(self, rng: np.random.Generator, low: Array, high: Array) -> Solid:
-        (x, y), (long, short) = rng.uniform(low, high), rng.uniform(*CLUTTER_HALF, 2) * self.outline.scale
+    def _clutter(self, rng: np.random.Generator, half: Array) -> Solid:
+        (x, y), (long, short) = rng.uniform(-half, half), rng.uniform(*CLUTTER_HALF, 2) * self.outline.scale
         if rng.random() < 0.45:
             return Solid(x, y, 0.8 * long, 0.8 * long, is_round=1.0, high=self.wall_height)
         return Solid(x, y, 1.3 * long, 0.7 * short, rng.uniform(0, math.pi), high=self.wall_height)
@@ -153,7 +153,7 @@ class Builder:
         )
         kept_clear, cell = np.array([start, goal, (xs[0], gap), (xs[1], door)]), 0.02 * outline.scale
         while True:
-            clutter = np.array([self._clutter(rng, -half, half) for _ in range(12)])
+            clutter = np.array([self._clutter(rng, half) for _ in range(12)])
             clutter = clutter[distances(clutter, kept_clear).min(1) > 2 * outline.reach][:6]
             solids = np.vstack([walls, *clutter, *slabs])
             floor = Floor.among(solids, -half, 2 * cell, tuple(np.ceil(half / cell).astype(int)))

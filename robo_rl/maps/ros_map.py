@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 import warnings
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -105,20 +106,13 @@ def _parsed(content: dict[str, Any], folder: Path) -> Map:
         raise unknown("mode", mode, MODES)
     # Savers write the path that the image had on their own machine.
     paths = [folder / name, folder / name.replace("\\", "/"), folder / PureWindowsPath(name).name]
-    grey, clear = _pixels(next((path for path in paths if _is_file(path)), paths[0]))
+    grey, clear = _pixels(next(filter(os.path.isfile, paths), paths[0]))
     negated = bool(_numbers(content, "negate", 0, 0, 1))
     occupancy = grey / 100 if mode == "raw" else grey / 255 if negated else 1 - grey / 255
     blocked = clear | (occupancy > free) | ((grey == UNEXPLORED) & (mode == "trinary"))
     if blocked.all():
         raise InputError("it has no free cell. Check 'negate' and 'free_thresh'")
     return Map(blocked[::-1].T.copy(), cell, np.add(corner, cell / 2), _overhangs(content.get("overhangs") or []))
-
-
-def _is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:
-        return False
 
 
 def _pixels(path: Path) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:

@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 
 from robo_rl.errors import InputError
-from robo_rl.robots.description import Array, Axis, Robot
+from robo_rl.robots.description import Array, Axis, Robot, rotation_quat
 from robo_rl.robots.feet import foot_centre, hips, posed
 from robo_rl.robots.stance import ANKLED
 
@@ -66,8 +66,7 @@ def turn_between(robot: Robot, other: Robot) -> float:
 
 def rebased(original: mujoco.MjSpec, origin: Array, axes: Array) -> mujoco.MjSpec:
     """A URDF's spec under a new, massless base at `origin` with `axes`. Every link keeps its own frame."""
-    spec, turn = original.copy(), np.zeros(4)
-    mujoco.mju_mat2Quat(turn, axes.ravel())
+    spec, turn = original.copy(), rotation_quat(axes)
     base = spec.worldbody.first_body()
     name, base.name = base.name, BASE
     root = base.add_body(name=name, explicitinertial=True)

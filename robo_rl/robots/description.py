@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import mujoco
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+from robo_rl.quaternions import Array
+
 ShapeKind = Literal["sphere", "capsule", "box", "cylinder"]
 Axis = Literal["+x", "-x", "+y", "-y", "+z", "-z"]
 GRAVITY = 9.81

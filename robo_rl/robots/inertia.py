@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from robo_rl.errors import InputError
-from robo_rl.robots.description import Array
+from robo_rl.robots.description import Array, rotation_quat
 from robo_rl.robots.wording import Notes
 
 DENSITY = 1000.0  # kg/m^3
@@ -153,7 +153,7 @@ def _matrix(body: mujoco.MjsBody) -> Array:
 def _set(body: mujoco.MjsBody, moments: Array, axes: Array | None = None) -> None:
     body.fullinertia, body.inertia = [np.nan, 0, 0, 0, 0, 0], moments
     if axes is not None:
-        mujoco.mju_mat2Quat(body.iquat, (axes * np.linalg.det(axes)).ravel())
+        body.iquat = rotation_quat(axes * np.linalg.det(axes))
 
 
 def _shown(moments: Array) -> str:

@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 
 from robo_rl.errors import InputError
-from robo_rl.robots.description import Robot, ShapeKind, rotation_matrix
+from robo_rl.robots.description import Robot, ShapeKind, rotation_matrix, rotation_quat
 from robo_rl.robots.fitting import Primitive
 from robo_rl.robots.meshes import fitted
 
@@ -80,13 +80,12 @@ def self_contained(original: mujoco.MjSpec) -> str:
     _state_inertias(spec, model)
     for geom, index in [(geom, geom.id) for geom in spec.geoms if geom.meshname]:
         if geom.contype or geom.conaffinity:
-            shape, quat = primitive(model, index), np.zeros(4)
-            mujoco.mju_mat2Quat(quat, shape.rotation.ravel())
+            shape = primitive(model, index)
             contact = ("contype", "conaffinity", "condim", "friction", "priority", "solref", "solimp", "group", "name")
             settings = {name: np.copy(getattr(geom, name)).tolist() for name in contact}
             body, kind = geom.parent, getattr(mujoco.mjtGeom, f"mjGEOM_{shape.kind.upper()}")
             spec.delete(geom)
-            body.add_geom(type=kind, pos=shape.pos, size=shape.size, quat=quat, **settings)
+            body.add_geom(type=kind, pos=shape.pos, size=shape.size, quat=rotation_quat(shape.rotation), **settings)
         else:
             spec.delete(geom)
     spec.compile()

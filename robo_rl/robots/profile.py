@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from robo_rl.errors import InputError, unknown
 from robo_rl.robots.description import Axis, Robot
 from robo_rl.robots.read import ReadOptions
+from robo_rl.robots.wording import about
 from robo_rl.settings import Doc, updated
 
 FORMAT = 1
@@ -77,12 +78,10 @@ def parse_profile(content: Mapping[str, Any], folder: Path, given: ReadOptions) 
         raise InputError("it has neither 'file' nor 'rotors'. Start from what `robo-rl inspect ROBOT --out DIR` writes")
     by_joint = {}
     for name, values in joints.items():
-        try:
+        with about(f"joint '{name}'"):
             if not isinstance(values, dict):
                 raise InputError("write its values like {default_pos: 0.5, kp: 30}")
             by_joint[str(name)] = updated(JointChoices(), values)
-        except InputError as error:
-            raise InputError(f"joint '{name}': {error}") from None
     texts = {
         str(key): str(value).lower() if isinstance(value, bool) else str(value)
         for key, value in (arguments or {}).items()

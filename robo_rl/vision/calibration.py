@@ -20,11 +20,15 @@ class View(NamedTuple):
     pixels: Array
 
 
+def _hand_poses(views: Sequence[View]) -> tuple[Array, Array]:
+    return np.array([view.hand_pos for view in views]), np.array([view.hand_axes for view in views])
+
+
 def lacking(views: Sequence[View]) -> str | None:
     """Why these views would not settle the camera, and the fix."""
     if len(views) < LEAST_VIEWS:
         return f"the markers were seen in {len(views)} poses, and {LEAST_VIEWS} are needed. Show more"
-    places, turns = np.array([view.hand_pos for view in views]), np.array([view.hand_axes for view in views])
+    places, turns = _hand_poses(views)
     if np.linalg.svd(places - places.mean(0))[1][-1] < LEAST_SPREAD * len(views) ** 0.5:
         return "the poses lie nearly in one plane. Move the hand further: sideways, in and out, and up"
     if np.linalg.svd(turns.mean(0))[1][0] > np.cos(LEAST_TURN):
@@ -36,7 +40,7 @@ def fit_camera(views: Sequence[View], width: int, height: int) -> tuple[Pinhole,
     """The camera, and the corners' typical error in metres. How the box sits in the hand is found along with it."""
     if lack := lacking(views):
         raise InputError(lack)
-    places, turns = np.array([view.hand_pos for view in views]), np.array([view.hand_axes for view in views])
+    places, turns = _hand_poses(views)
     owners = np.concatenate([np.full(len(view.points), index) for index, view in enumerate(views)])
     points, pixels = (np.vstack([getattr(view, name) for view in views]) for name in ("points", "pixels"))
     tries = []
@@ -71,7 +75,7 @@ def _rough(views: Sequence[View], lens: Pinhole) -> tuple[Pinhole, Array, Array]
     matrix = np.array([[lens.focal, 0, (lens.width - 1) / 2], [0, lens.focal, (lens.height - 1) / 2], [0, 0, 1]])
     poses = [cv2.solvePnP(v.points, v.pixels, matrix, np.zeros(4), flags=cv2.SOLVEPNP_SQPNP)[1:] for v in views]
     seen_at = np.array([np.ravel(shift) for _, shift in poses])
-    places, turns = np.array([view.hand_pos for view in views]), np.array([view.hand_axes for view in views])
+    places, turns = _hand_poses(views)
     held_at = np.zeros(3)
     for _ in range(200):  # the camera from the box's places, and those from the camera, in turn
         at = places + turns @ held_at
