@@ -1,7 +1,8 @@
 """The errors that users are meant to see. Anything else is a bug."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -14,6 +15,15 @@ class DeviceError(InputError):
 
 class TrainingError(RuntimeError):
     """Training or export went wrong on valid input; the command line exits 1."""
+
+
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Starts any refusal with what is at fault."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from None
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:

@@ -18,11 +18,13 @@ import robo_rl
 from made_up import abc_policy, arm_policy, install_driver
 from processes import PATIENT, PROGRAM, QUICK, eventually, read_until, safety_flags, started
 from robo_rl.control.bring_up import BringUp, Puppet
+from robo_rl.control.commands import Commands
 from robo_rl.control.fit import Terms
 from robo_rl.control.frame import TIME, Frame
 from robo_rl.control.log import read_log
 from robo_rl.control.realtime import Pace
 from robo_rl.drivers.driver import Hardware
+from robo_rl.policy.metadata import CommandField
 from robo_rl.quaternions import from_euler
 
 
@@ -324,3 +326,10 @@ def test_deadlines_are_absolute_and_late_ticks_are_skipped(monkeypatch):
         clock[0] += work
         woke.append((pace.wait(), round(clock[0], 6)))
     assert woke == [(0, 0.011), (0, 0.021), (2, 0.056), (0, 0.061)]
+
+
+def test_a_command_that_is_never_given_is_within_its_range():
+    commands = Commands([CommandField("height", 0.3, 1.0), CommandField("vx", 0.2, 1.0)], timeout=1.0)
+    assert commands.at(0.0).tolist() == [0.3, 0.0]
+    commands.set({"vx": 0.5}, 0.0)
+    assert (commands.at(0.5).tolist(), commands.at(2.0).tolist()) == ([0.3, 0.5], [0.3, 0.0])

@@ -20,7 +20,7 @@ POLE = """<mujoco><worldbody><body pos="0 0 1"><joint name="j" axis="0 1 0" damp
 @pytest.fixture(autouse=True)
 def forgotten():
     yield
-    DEFINED.pop("lean", None), sys.modules.pop("lean", None)
+    DEFINED.pop("lean", None), DEFINED.pop("reach", None), sys.modules.pop("lean", None)
 
 
 def defined(old="", new=""):
@@ -61,6 +61,26 @@ def test_a_fixed_base_has_margins_and_a_page(tmp_path):
     robo_rl.play(tmp_path, video=tmp_path / "pole.gif", seconds=0.1)
 
 
+def test_a_servo_that_reads_no_state_is_exported(tmp_path):
+    task = defined(', "command", "state")', ', "command")')
+    task.make_controller.__globals__["LeanController"].drive = "servo"
+    policy = robo_rl.load_policy(robo_rl.train(task, out=tmp_path / "run", **TINY).policy)
+    assert (policy.metadata.drive, "state" in policy.inputs) == ("servo", True)
+    robo_rl.export(tmp_path / "run", out=tmp_path / "c")
+
+
+def test_a_subclass_is_not_taken_for_its_parent(tmp_path):
+    with pytest.raises(robo_rl.InputError, match="no name of its own"):
+        robo_rl.train(type("Easier", (defined(),), {}), out=tmp_path, **TINY)
+
+
+def test_a_robot_under_the_floor_is_noted(tmp_path, caplog):
+    (tmp_path / "pole.xml").write_text(POLE.replace("0 0 1", "0 0 0"))
+    task = defined("self.engine.foot_vel.norm(dim=2).mean(1)", "self.engine.joint_vel.norm(dim=1)")
+    robo_rl.train(task, tmp_path / "pole.xml", tmp_path, **TINY)
+    assert "0.32 m under the floor" in caplog.text
+
+
 def test_a_task_that_cannot_fail_is_not_judged(tmp_path):
     robo_rl.train(defined("has_succeeded", "other"), out=tmp_path, **TINY)
     with pytest.raises(robo_rl.InputError, match="has_succeeded"):
@@ -79,6 +99,16 @@ def test_a_task_that_cannot_fail_is_not_judged(tmp_path):
         ('"alive": torch', '"living": torch', "'alive' must be both"),
         ("norm(dim=2).mean(1)", "norm(dim=2)", r"'foot_speed' has the shape \(7, 4\)"),
         ("self.engine.link_force.sum(1) > 0", "False", r"has_failed\(\) is a bool"),
+        ("self.error() < 0.05", "self.error()", r"has_succeeded\(\) is torch.float32"),
+        ("(-self.error() / 0.1).exp()", "self.error().double()", "'aligned' is torch.float64"),
+        ('name = "lean"', 'name = "reach"', "no name of its own"),
+        ("    def error", "    def __init__(self, config, robot): ...\n\n    def error", "must take config, robot and"),
+        ("    rewards: Rewards =", "    out: str = ''\n    rewards: Rewards =", "named like an argument"),
+        ("0.5)] = 0.2", "0.5)] = 2.0", "at most 0.5"),
+        ('"joint_pos", "joint_vel", "base_quat"', '"joint_pos", "base_quat"', "observe reads 'joint_vel'"),
+        ("0.2 * action, action", "0.2 * action", "Return two tensors"),
+        ("[up, *given]", "[torch.hypot(up, up), *given]", "cannot go into a policy file.*hypot"),
+        ("[up, *given]", "[torch.ones(len(up), 1), *given]", "cannot go into a policy file"),
     ],
 )
 def test_a_slip_is_named_before_training(tmp_path, old, new, message):

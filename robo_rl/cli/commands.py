@@ -11,10 +11,13 @@ from robo_rl.cli.printing import share_bar, show, show_json, show_table
 from robo_rl.errors import InputError
 
 
-def unknown_argument(word: str, parser: argparse.ArgumentParser) -> InputError:
+def unknown_argument(word: str, options: argparse.Namespace) -> InputError:
+    parser = options.parser
     close = difflib.get_close_matches(word.partition("=")[0], re.findall(r"--[\w.-]+", parser.format_help()), n=1)
     hint = f"Did you mean {close[0]}? " if close and word.startswith("-") else ""
-    return InputError(f"unknown argument '{word}'. {hint}See '{parser.prog} --help'")
+    if not word.startswith("-") and "--robot" in parser.format_help():
+        hint = "A robot goes after --robot. "
+    return InputError(f"unknown argument '{word}'. {hint}See '{getattr(options, 'help_of', parser.prog)} --help'")
 
 
 def check(options: argparse.Namespace) -> int:
@@ -83,7 +86,7 @@ def list_all(options: argparse.Namespace) -> int:
     for section, entries in sections.items():
         show(f"{section}:{'' if entries else ' none'}")
         for name, text in entries.items():
-            show(f"  {name:19}{text}")
+            show(f"  {name:19} {text}")
     return 0
 
 

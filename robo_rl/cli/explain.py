@@ -98,7 +98,8 @@ def _show_files(found: dict[str, Any]) -> None:
     if written["picture"]:
         show(f"Wrote {written['picture']}")
     if written["yaml"]:
-        task = "fly" if found["rotors"] else "reach" if found["arm"] else "walk"
+        task = "fly" if found["rotors"] else "reach" if found["arm"] else "navigate" if found["wheels"] else "walk"
+        task = "YOUR_TASK" if task == "walk" and found["cannot_walk"] else task
         show(f"Wrote {written['yaml']}")
         show(f"Edit it, then: robo-rl train {task} --robot {shlex.quote(written['yaml'])}")
 

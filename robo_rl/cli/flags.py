@@ -3,7 +3,7 @@
 import argparse
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 from robo_rl.cli.printing import cell
 from robo_rl.config import Config
@@ -34,6 +34,8 @@ def value_form(setting: Setting) -> dict[str, Any]:
     """How argparse takes a setting's value. It stays text, for `updated` to check."""
     if setting.kind is bool:
         return {"nargs": "?", "const": "true", "metavar": "true|false"}
+    if get_origin(setting.kind) is Literal:
+        return {"metavar": "|".join(get_args(setting.kind))}
     return {"nargs": "+" if is_list(setting.kind) else None, "metavar": {str: "TEXT", int: "N"}.get(setting.kind, "X")}
 
 

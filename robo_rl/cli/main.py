@@ -153,7 +153,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         options, extra = build_parser(arguments).parse_known_args(arguments or ["--help"])
         if extra:
-            raise commands.unknown_argument(extra[0], options.parser)
+            raise commands.unknown_argument(extra[0], options)
         return int(options.run(options))
     except (InputError, TrainingError) as error:
         say(f"robo-rl: error: {error}")

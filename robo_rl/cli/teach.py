@@ -20,13 +20,14 @@ EYES_HELP = "a camera policy, whose network finds the object in the wrist camera
 
 
 def _add_lesson_settings(parser: argparse.ArgumentParser, task: str, live: bool) -> None:
-    from robo_rl.settings import settings
+    from robo_rl.settings import settings, updated
     from robo_rl.teaching.config import TeachConfig, task_settings
 
     groups = {
         name: parser.add_argument_group(f"{name} settings") for name in ("teaching", "learner", "task", "randomize")
     }
-    for plain, listed in (("teaching", settings(TeachConfig())), ("task", task_settings(task_class(task).defaults))):
+    defaults = updated(TeachConfig(), {} if live else {"learner.method": "bc"})
+    for plain, listed in (("teaching", settings(defaults)), ("task", task_settings(task_class(task).defaults))):
         for setting in listed:
             section = setting.name.rpartition(".")[0] or plain
             if live or section in ("learner", "task"):
@@ -98,7 +99,7 @@ def add_imitate_arguments(parser: argparse.ArgumentParser, arguments: Sequence[s
     add("--eyes", metavar="FILE", help=EYES_HELP)
     add("--updates", type=int, default=10_000, metavar="N", help="to make (default: %(default)s)")
     parser.usage = "%(prog)s DATASET --out DIR [--learner.method bc|iql] [options]"
-    parser.epilog = "Here the method is bc unless it is given, and the rate is the dataset's."
+    parser.epilog = "The control rate is the dataset's."
     if "imitate" in arguments[:1]:
         _add_lesson_settings(parser, "lift", live=False)
 

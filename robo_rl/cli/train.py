@@ -37,7 +37,13 @@ def add_task(parser: argparse.ArgumentParser, arguments: Sequence[str], command:
         return
     parser.epilog = "Defaults that are not given are adjusted to the robot and the terrain: see a run's config.yaml."
     groups: dict[str, Any] = {}
-    for setting in settings(task_class(task).defaults):
+    kind = task_class(task)
+    if task not in TASKS:
+        from robo_rl.learn.vetting import require_declared
+
+        require_declared(kind)
+    parser.set_defaults(help_of=f"{parser.prog} {task}")
+    for setting in settings(kind.defaults):
         section = setting.name.rpartition(".")[0] or task
         groups[section] = groups.get(section) or parser.add_argument_group(f"{section} settings")
         add_setting(groups[section], setting)

@@ -30,8 +30,8 @@ class Commands:
         self.low, self.high = command_range(fields)
         self.missing = [name for name in self.names if name in GOAL]
         self._lasting = np.array([name not in RATES for name in self.names], bool)
-        zeros = np.zeros(len(fields))
-        self._latest = (-math.inf, zeros, zeros)  # when it expires, the command, and what is left of it then
+        rest = np.zeros(len(fields)).clip(self.low, self.high)
+        self._latest = (-math.inf, rest, rest)  # when it expires, the command, and what is left of it then
 
     def set(self, values: Mapping[str, float], now: float) -> None:
         """Velocities that are left out are zero; other fields stay. Values are clipped to the policy's range."""

@@ -126,7 +126,9 @@ def _require_same_signals(terms: Terms, hardware: Hardware) -> None:
     if terms.control_hz > hardware.rate_hz:
         raise InputError(f"it runs at {terms.control_hz:g} Hz, and the driver at {hardware.rate_hz:g} at most")
     if terms.joints and terms.drive != hardware.drive:
-        raise InputError(f"its drive is '{terms.drive}', and the robot's is '{hardware.drive}'")
+        raise InputError(
+            f"its drive is '{terms.drive}', and the robot's is '{hardware.drive}' (see 'drive' in the task)"
+        )
 
 
 def _require_same_build(terms: Terms, hardware: Hardware, file: list[Array], robot: list[Array]) -> None:

@@ -24,7 +24,7 @@ from robo_rl.control.realtime import WATCHDOG_PRIORITY, Collector, Pace, hasten
 from robo_rl.control.safety import Safety
 from robo_rl.control.supervisor import Supervisor
 from robo_rl.drivers import driver_class
-from robo_rl.drivers.driver import Driver
+from robo_rl.drivers.driver import Driver, Hardware
 from robo_rl.errors import InputError, first_line
 from robo_rl.settings import updated
 
@@ -38,7 +38,8 @@ class Watchdog:
         self.driver, self.dry_run = driver, setup["dry_run"]
         self.talk, self.ticks, self.log = sockets["talk"], sockets["ticks"], sockets["log"]
         terms, self.safety = Terms(**setup["terms"]), Safety(**setup["safety"])
-        hardware = driver.connect()
+        if not isinstance(hardware := driver.connect(), Hardware):
+            raise InputError("the driver's connect() gave no Hardware. Return one")
         self.supervisor = Supervisor(terms, hardware, self.safety, self._announce)
         self.frame = self.supervisor.frame
         self.every = max(int(hardware.rate_hz / terms.control_hz + 1e-6), 1)  # ticks to each of the policy's

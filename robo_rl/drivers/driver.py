@@ -136,7 +136,7 @@ class Driver(ABC):
 
     def silence(self, source: str) -> str:
         """Why nothing may have come from `source`, and the fix."""
-        return "Check that the robot is on and connected"
+        return "Check that the robot is on and connected, and that the driver's read() sets 'heard'"
 
     def close(self) -> None:  # noqa: B027
         """Closes the link, however far `connect` got, and leaves the last command in force."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from robo_rl.errors import InputError, unknown
+from robo_rl.errors import InputError, about, unknown
 from robo_rl.robots.xml_tree import number, parse_xml
 from robo_rl.settings import Doc
 
@@ -20,7 +20,7 @@ def grippers_among(joints: Sequence[str], chosen: Sequence[str] | None) -> list[
 
 def stated_in_urdf(text: str, joints: Sequence[str]) -> dict[str, Any]:
     """The mass and limits of a robot's own description, as fields of `Hardware`."""
-    try:
+    with about("the robot's robot_description does not fit the policy"):
         root = parse_xml(text, "it")
         stated, rows = {joint.get("name"): joint for joint in root.findall("joint")}, []
         for name in joints:
@@ -31,7 +31,5 @@ def stated_in_urdf(text: str, joints: Sequence[str]) -> dict[str, Any]:
             # Exporters write zero for a limit that they don't know.
             rows.append(([None, None] if endless or low >= high else [low, high], speed or None, torque or None))
         mass = sum(number(mass, "value", 0) for mass in root.findall("link/inertial/mass"))
-    except InputError as error:
-        raise InputError(f"the robot's robot_description does not fit the policy: {error}") from None
     keys = ("pos_limits", "vel_limits", "torque_limits")
     return {"mass": mass or None} | {key: [row[place] for row in rows] for place, key in enumerate(keys)}

@@ -50,3 +50,4 @@ class EpisodeSimulation(Simulation):
     def step(self) -> None:
         super().step()
         self.task.measure()
+        self.task.reward_terms()  # a task may keep count of something there

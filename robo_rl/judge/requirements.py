@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 
-from robo_rl.errors import InputError, unknown
+from robo_rl.errors import InputError, about, unknown
 from robo_rl.judge.recording import Scenario
 from robo_rl.judge.report import Metric
 from robo_rl.judge.signals import Signal
@@ -54,12 +54,10 @@ def read_requirements(
         raise InputError(f"requirements file {path} must hold 1 to {MAX_REQUIREMENTS} lines such as {EXAMPLE}")
     found = {}
     for name, text in content.items():
-        try:
+        with about(f"requirements file {path}, '{name}'"):
             if not isinstance(text, str):
                 raise InputError(f"it is not one line of text. Write it like {EXAMPLE}")
             found[str(name)] = _Parser(text, signals, joints).requirement(scenarios)
-        except InputError as error:
-            raise InputError(f"requirements file {path}, '{name}': {error}") from None
     return found
 
 

@@ -149,7 +149,7 @@ def describe(task: Task, provenance: Mapping[str, Any]) -> Metadata:
         robot=robot.name,
         control_hz=task.config.control_hz,
         **robot.actuation(),
-        drive=getattr(task.config, "drive", "pd"),
+        drive=getattr(task.config, "drive", task.controller.drive),
         command=list(task.controller.command),
         command_out=list(task.controller.command_out),
         sensors=sensors | task.sensor_notes(),

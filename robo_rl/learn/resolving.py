@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from robo_rl.config import Config
-from robo_rl.errors import InputError
+from robo_rl.errors import InputError, about
 from robo_rl.learn.run_folder import PATH_SETTINGS, Checkpoint, settings_in
 from robo_rl.policy.runtime import shipped_policies
 from robo_rl.robots.base_frame import BASE
@@ -48,10 +48,8 @@ def resolve(
     robot = _robot_of(config, earlier)
     if earlier is None:
         own = flattened(robot.task_settings.get(kind.name, {}))
-        try:
+        with about(f"robot file {config.robot}, under '{kind.name}'"):
             asked = updated(updated(stored, own), changes)
-        except InputError as error:
-            raise InputError(f"robot file {config.robot}, under '{kind.name}': {error}") from None
         suited = {} if dated else kind.suited_settings(robot, asked)
         config = _with_full_paths(updated(stored, suited | own | dict(changes)))
     elif earlier.stance and earlier.joints == robot.driven_names:

@@ -34,6 +34,8 @@ def config_as_dict(task: str, config: Config) -> dict[str, Any]:
 def read_config(path: PathLike, task: str) -> dict[str, Any]:
     """The settings in a config file: a run's whole `config.yaml`, or any part of one."""
     settings = settings_in(read_yaml(Path(path), "config file"), task, f"config file {path}")
+    if {"file", "rotors"} & {*settings}:
+        raise InputError(f"{path} describes a robot, and is no config file. Give it as --robot")
     for name in PATH_SETTINGS:
         if os.path.isfile(beside := Path(path).parent / str(settings.get(name))):  # noqa: PTH113 (it never raises)
             settings[name] = str(beside)

@@ -22,10 +22,10 @@ from robo_rl.learn.run_folder import Checkpoint, Metrics, RunFolder, read_config
 from robo_rl.learn.session import Session, thread_count
 from robo_rl.learn.team import Team, joined
 from robo_rl.learn.tensorboard_log import TensorBoardLog
+from robo_rl.learn.vetting import require_declared, vet
 from robo_rl.settings import flattened
 from robo_rl.tasks import TASKS, task_class
 from robo_rl.tasks.task import Reward, Task
-from robo_rl.tasks.vetting import require_declared, vet
 
 CHECKPOINT_SECONDS = 10.0
 FAULTY_SHARE, FAULTY_ITERATIONS = 0.1, 5  # of the environments, this many iterations in a row, stops the run

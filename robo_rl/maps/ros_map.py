@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robo_rl.errors import InputError, first_line, unknown
+from robo_rl.errors import InputError, about, first_line, unknown
 from robo_rl.files import PathLike, read_bytes
 from robo_rl.maps.floor import Floor, grid_points
 from robo_rl.maps.solids import Array, Solid, distances, enclosure, standing
@@ -72,10 +72,8 @@ def read_map(source: PathLike) -> Map:
     if path.suffix.lower() in (".pgm", ".png", ".bmp"):
         raise InputError(f"map {path} is an image, which has no scale. Give the YAML file that names it")
     content = read_yaml(path, "map", "lines such as 'image: map.pgm'")
-    try:
+    with about(f"map {path}"):
         return _parsed(content, path.parent)
-    except InputError as error:
-        raise InputError(f"map {path}: {error}") from None
 
 
 def _numbers(content: Any, key: str, example: Any, low: float = -1e7, high: float = 1e7) -> Array:
@@ -141,11 +139,9 @@ def _overhangs(entries: Any) -> Array:
         raise InputError(f"'overhangs' must list at most {MAX_OVERHANGS}. Write it like 'overhangs: {example}'")
     solids = []
     for number, entry in enumerate(entries, 1):
-        try:
+        with about(f"overhang {number}"):
             x, y = (_numbers(entry, axis, [1.0, 2.0]) for axis in "xy")
             low = float(_numbers(entry, "clearance", 0.33, 1e-3, 100))
-        except InputError as error:
-            raise InputError(f"overhang {number}: {error}") from None
         halves = (max(np.ptp(ends) / 2, 0.005) for ends in (x, y))
         solids.append(Solid(x.mean(), y.mean(), next(halves), next(halves), low=low, high=low + SLAB))
     return np.array(solids).reshape(-1, len(Solid._fields))

@@ -7,13 +7,14 @@ import numpy as np
 import onnxruntime
 from numpy.typing import ArrayLike, NDArray
 
-from robo_rl.errors import InputError, first_line, unknown
+from robo_rl.errors import InputError, about, first_line, unknown
 from robo_rl.files import PathLike, bundled, read_bytes
 from robo_rl.policy.metadata import KEY, Metadata
 
 MAX_MEGABYTES = 500
 MAX_VALUES = 10_000_000  # in one input or output, for one robot
 EXAMPLE_TOLERANCE = 1e-4
+OTHER_FILES = (".urdf", ".xacro", ".xml", ".yaml", ".safetensors", ".mcap")
 Tensors = dict[str, NDArray[np.float32]]
 
 
@@ -31,10 +32,10 @@ def load_policy(source: PathLike) -> "Policy":
     if path.is_dir():
         path /= "policy.onnx"
     content = read_bytes(path, "policy file", MAX_MEGABYTES)
-    try:
+    if path.suffix.lower() in OTHER_FILES:
+        raise InputError(f"{path} is not a policy file. Give a run's folder, or the policy.onnx that 'train' wrote")
+    with about(f"policy file {path}"):
         return Policy(content)
-    except InputError as error:
-        raise InputError(f"policy file {path}: {error}") from None
 
 
 def session_for(content: bytes) -> onnxruntime.InferenceSession:

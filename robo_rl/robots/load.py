@@ -49,6 +49,8 @@ def load_robot(source: PathLike, options: ReadOptions | None = None, mass: float
     if path.suffix.lower() in SUFFIXES:
         content = read_yaml(path, "robot file")
         with _blamed_on(label):
+            if "task" in content:
+                raise InputError("it is a training's config, which goes after --config. Give a robot's file")
             content = without_format(content)
             if "rotors" in content:
                 warnings: list[str] = []

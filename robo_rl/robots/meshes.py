@@ -8,12 +8,12 @@ from pathlib import Path, PureWindowsPath
 import mujoco
 import numpy as np
 
-from robo_rl.errors import InputError
+from robo_rl.errors import InputError, about
 from robo_rl.robots.description import Array, rotation_matrix
 from robo_rl.robots.fitting import Primitive, best_primitive, hull_points
 from robo_rl.robots.mesh_files import read_triangles
 from robo_rl.robots.packages import Locator
-from robo_rl.robots.wording import about, listed
+from robo_rl.robots.wording import listed
 
 MAX_TRIANGLES_IN_ALL = 10_000_000
 

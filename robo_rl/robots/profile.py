@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
-from robo_rl.errors import InputError, unknown
+from robo_rl.errors import InputError, about, unknown
 from robo_rl.robots.description import Axis, Robot
 from robo_rl.robots.read import ReadOptions
-from robo_rl.robots.wording import about
 from robo_rl.settings import Doc, updated
 
 FORMAT = 1

@@ -8,12 +8,12 @@ from xml.etree.ElementTree import Element, tostring
 import mujoco
 import numpy as np
 
-from robo_rl.errors import InputError, unknown
+from robo_rl.errors import InputError, about, unknown
 from robo_rl.robots import urdf_joints
 from robo_rl.robots.description import Array, rotation_matrix
 from robo_rl.robots.meshes import MeshReader, MeshUse, locate, set_hull
 from robo_rl.robots.packages import Locator
-from robo_rl.robots.wording import Notes, about, listed, no_such
+from robo_rl.robots.wording import Notes, listed, no_such
 from robo_rl.robots.xml_tree import MAX_NESTING, number, numbers
 
 MAX_LINKS, MAX_SHAPES = 2000, 5000

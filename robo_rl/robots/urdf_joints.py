@@ -6,10 +6,10 @@ from xml.etree.ElementTree import Element
 import mujoco
 import numpy as np
 
-from robo_rl.errors import InputError, unknown
+from robo_rl.errors import InputError, about, unknown
 from robo_rl.robots.description import Array
 from robo_rl.robots.mjcf import VELOCITY_LIMIT
-from robo_rl.robots.wording import Notes, about, no_such
+from robo_rl.robots.wording import Notes, no_such
 from robo_rl.robots.xml_tree import number, numbers
 
 KINDS = ("revolute", "continuous", "prismatic", "fixed", "floating")

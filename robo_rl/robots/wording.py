@@ -1,19 +1,9 @@
 """Puts the names of links and joints into messages."""
 
 import difflib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 from robo_rl.errors import InputError
-
-
-@contextmanager
-def about(subject: str) -> Iterator[None]:
-    """Starts any refusal with the part of the file that is at fault."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{subject}: {error}") from None
 
 
 def listed(names: Iterable[str], most: int | None = None) -> str:

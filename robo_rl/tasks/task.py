@@ -49,6 +49,7 @@ class Controller(nn.Module, ABC):
     command_out: tuple[CommandField, ...] = ()  # if its output is `command_out`
     state_size: int
     action_size: int
+    drive = "pd"  # or servo, if the motors close their own position loop
     action_limit = 8.0  # no useful action is larger
     scan_points: Array | None = None  # of its `height_scan`, if it takes one
     members: Members | None = None

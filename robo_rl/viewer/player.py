@@ -52,7 +52,7 @@ class Player:
         self.simulation = Simulation(loaded, self.robot, engine, 1, terrain=self.terrain)
         self.crossing = Crossing(self.simulation, course) if course else None
         self.title, self.fields = f"{loaded.metadata.task} on {self.robot.name}", loaded.metadata.command
-        self.follows_point = {*POSITION_RANGES} <= {field.name for field in self.fields}
+        self.follows_point = bool(self.robot.rotors) and {*POSITION_RANGES} <= {field.name for field in self.fields}
         self.controls = self._controls()
         self.time, self._rng = 0.0, np.random.default_rng(0)
         self.spec = drawable(self.robot)
@@ -135,6 +135,8 @@ class Player:
         engine = self.simulation.engine
         if self.follows_point:
             return f"{np.linalg.norm(self.setpoint - engine.base_pos[0].numpy()):.2f} m from the setpoint"
+        if not self.robot.floating:
+            return f"joints at {', '.join(f'{angle:+.2f}' for angle in engine.joint_pos[0].tolist())}"
         vx, vy, _ = engine.body_lin_vel[0].tolist()
         return f"vx {vx:+.2f} m/s, vy {vy:+.2f} m/s, yaw {engine.base_ang_vel[0, 2]:+.2f} rad/s"
 

@@ -58,9 +58,9 @@ class _Camera:
             spec.worldbody.add_body(mocap=True).add_geom(size=[0.15 * size, 0, 0], rgba=[0.15, 0.67, 0.35, 1])
         self.renderer = Renderer(spec, WIDTH, HEIGHT)
         low, high = bounds(player.robot)
-        self.height, view = high[2] - low[2], self.renderer.view
+        self.middle, self.height, view = (low + high) / 2, high[2] - low[2], self.renderer.view
         view.azimuth, view.elevation = 115, -14
-        view.distance = 9 * size if player.follows_point else max(2.3 * size, 1.8 * self.height)
+        view.distance = 9 * size if player.robot.rotors else max(2.3 * size, 1.8 * self.height)
         if player.centre is not None:
             view.azimuth, view.elevation, view.distance = 130, -28, 1.7 * size
         if player.overview:
@@ -82,7 +82,11 @@ class _Camera:
             data.mocap_pos[0] = player.setpoint
         player.pose(self.renderer.model, data)
         base = data.xpos[1] if player.centre is None else player.centre
-        self.renderer.view.lookat = base if player.follows_point else [*base[:2], player.floor + 0.55 * self.height]
+        self.renderer.view.lookat = [*base[:2], player.floor + 0.55 * self.height]
+        if player.robot.rotors:
+            self.renderer.view.lookat = base
+        elif not player.robot.floating and player.centre is None:  # a user's own task
+            self.renderer.view.lookat = self.middle
         if player.overview and not player.controls:  # a crowd, all of whose field is shown
             self.renderer.view.lookat = [-0.8, -0.4, 1.5]
         elif player.overview:
