@@ -52,7 +52,7 @@ class Graph:
             )
         model = onnx.load_from_string(buffer.getvalue())
         if "next_state" in outputs and "state" not in [value.name for value in model.graph.input]:  # as it is unread
-            shape = ["batch", inputs["state"].shape[1]]
+            shape = ("batch", inputs["state"].shape[1])
             model.graph.input.append(onnx.helper.make_tensor_value_info("state", onnx.TensorProto.FLOAT, shape))
         for output, values in zip(model.graph.output, module(*inputs.values()), strict=True):
             output.type.tensor_type.shape.dim[1].dim_value = values.shape[1]  # the exporter can lose track of a width

@@ -111,7 +111,10 @@ class Walk(Task):
         """Straight lines, turns on the spot, standing and the range's very edges all come up often."""
         draw = self.world.uniform
         used = (draw((0, 1), n, 3) < 0.85) & (draw((0, 1), n, 1) < 1 - self.config.standing_share)
-        twist = draw((-1.1, 1.1), n, 3).clamp(-1, 1) * self.controller.limits * used
+        shares = draw((-1.1, 1.1), n, 3)
+        if self.config.corner_share:
+            shares = torch.where(draw((0, 1), n, 1) < self.config.corner_share, shares * 8, shares)
+        twist = shares.clamp(-1, 1) * self.controller.limits * used
         if not self.config.max_crouch:
             return twist
         return torch.cat([twist, draw((-1.7, 1.0), n, 1).clamp(-1, 0) * self.config.max_crouch], 1)

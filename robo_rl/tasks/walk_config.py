@@ -51,6 +51,7 @@ class WalkConfig(Config):
     max_crouch: Annotated[float, Doc("adds the command 'height', down to this far under standing, m", 0, 10)] = 0.0
     command_interval: Annotated[float, Doc("mean time between new commands, s", 0.01)] = 3.0
     standing_share: Annotated[float, Doc("of the commands that are zero", 0, 1)] = 0.08
+    corner_share: Annotated[float, Doc("of the commands that are pushed out to the range's corners", 0, 1)] = 0.0
     gait_hz: Annotated[float | None, Doc("strides per second; null to suit the robot's height", 0.1, 20)] = None
     gait_phases: Annotated[
         tuple[float, ...] | None, Doc("of each foot, in strides; null for neighbours that alternate", 0, 1)
@@ -140,9 +141,13 @@ OTHER_BUILD = {"ppo.iterations": 400, "randomize.push": (-0.8, 0.8), "rewards.ne
 AS_TUNED = {
     "ppo.iterations": 210,
     "ppo.learning_rate": 2.7e-3,
+    "corner_share": 0.2,  # most falls come with all three fields at their largest
     "randomize.push": (-1.0, 1.0),
+    "randomize.contact_stiffness": (0.5, 3.0),  # softer ground speeds a trot up, and a policy then falls short on firm
     "rewards.alive": 2.0,
-    "rewards.mean_velocity": 1.6,
+    "rewards.velocity": 1.8,
+    "rewards.mean_velocity": 2.0,
+    "rewards.foot_slip": -1.0,
     "rewards.swerve": -3.5,
 }
 CLOSER_TRACKING = 0.75
