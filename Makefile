@@ -23,10 +23,10 @@ isaaclab: .venv-isaaclab/installed
 gazebo: .venv/installed .gazebo/installed
 	@echo "Ready: $(WITH_GAZEBO) $(BIN)/robo-rl check navigate-turtlebot3 --engine gazebo"
 
-# Tests run side by side, so idle threads must not spin.
+# Tests run side by side, so each takes one thread, and idle threads must not spin.
 test:
 	$(MAKE) -j 3 lint system-packages .venv-ros/installed .venv-robot/installed .venv-lerobot/installed
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 	$(MAKE) test-dds
 
 # The tests that speak DDS, in a network namespace that has only loopback.

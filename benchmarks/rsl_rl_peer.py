@@ -45,12 +45,7 @@ RECIPES = {
 STEPS_BETWEEN_CHECKS = 245_760
 
 
-def peer_seconds(robot: str, seed: int, recipe: dict, limit: float, policy: Path) -> tuple[float, int, bool]:
-    """Training seconds and steps until the first policy that passes, or until `limit`; and whether one did."""
-    torch.manual_seed(seed)
-    settings = {"engine": "mujoco", "physics_dt": 0.005, "seed": seed, "curriculum": Walk.defaults.curriculum}
-    env = RslRlEnv("walk", robot, level=0.0, reward_scale=0.09, **settings)
-    task = env.task
+def runner_for(env: RslRlEnv, recipe: dict) -> OnPolicyRunner:
     model = {"class_name": "MLPModel", "activation": recipe["activation"], "obs_normalization": True}
     noise = {"class_name": "GaussianDistribution", "init_std": 1.0}
     config = {
@@ -61,7 +56,16 @@ def peer_seconds(robot: str, seed: int, recipe: dict, limit: float, policy: Path
         "critic": model | {"hidden_dims": recipe["critic"]},
     }
     with contextlib.redirect_stdout(io.StringIO()):
-        runner = OnPolicyRunner(env, config)
+        return OnPolicyRunner(env, config)
+
+
+def peer_seconds(robot: str, seed: int, recipe: dict, limit: float, policy: Path) -> tuple[float, int, bool]:
+    """Training seconds and steps until the first policy that passes, or until `limit`; and whether one did."""
+    torch.manual_seed(seed)
+    settings = {"engine": "mujoco", "physics_dt": 0.005, "seed": seed, "curriculum": Walk.defaults.curriculum}
+    env = RslRlEnv("walk", robot, level=0.0, reward_scale=0.09, **settings)
+    task = env.task
+    runner = runner_for(env, recipe)
     seconds, steps = 0.0, 0
     while seconds < limit:
         started = time.perf_counter()

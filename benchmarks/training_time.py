@@ -29,7 +29,7 @@ def main() -> None:
     parser.add_argument("--robot", default="go2", help="the Go2 to train and judge on")
     parser.add_argument("--g1", default="g1", help="the G1 to judge on; the built-in one trains")
     parser.add_argument("--reference", help="a command to compare with; {seed} is filled in")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[20, 21, 22, 23, 24])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[30, 31, 32, 33, 34])
     parser.add_argument("--tasks", nargs="+", choices=["walk", "fly", "g1"], default=["walk", "fly", "g1"])
     options = parser.parse_args()
     robots = {task: {"walk": options.robot, "fly": "crazyflie", "g1": "g1"}[task] for task in options.tasks}

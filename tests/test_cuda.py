@@ -174,6 +174,7 @@ def test_the_batch_suits_the_device_unless_it_is_given(gpu, tmp_path):
     assert sizes == [4096, 1024, 100] and "num_envs: 4096" in (tmp_path / "0" / "config.yaml").read_text()
 
 
+@pytest.mark.long
 def test_the_kernels_source_trains_a_policy_as_the_cpus_does(pretence, tmp_path):
     def rewards(device):
         settings = {"device": device, "num_envs": 512, "threads": 1, "ppo.iterations": 40}

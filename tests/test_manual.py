@@ -18,10 +18,10 @@ from support import OFFICE, ROOT, TINY, flags
 
 SAMPLES = ROOT / "tests" / "samples"
 WRITTEN_FOR_USERS = [page for page in manual.PAGES if page not in ("docs/own-task.md", "docs/benchmarks.md")]
-# These need a robot, an operator, a GPU, or someone else's files. Other tests run them on stand-ins.
+# These need a robot, an operator, a GPU, someone else's files, or a minute. Other tests run them on stand-ins.
 ONLY_PARSED = re.compile(
     r"^(emulate|calibrate|teach|import|identify log|dataset import)|--driver (unitree|feetech|ros)|cuda|gazebo"
-    r"|craft.yaml|sway.mcap|runs/dog-\*"
+    r"|--mcu|g1.onnx|craft.yaml|sway.mcap|runs/dog-\*"
 )
 BUDGETS = {
     "train": flags(TINY),
@@ -38,7 +38,8 @@ EXITS = {"check": (0, 1), "deploy": (0, 3)}  # so short a training may fail its 
 @pytest.mark.parametrize("page", WRITTEN_FOR_USERS)
 def test_every_flag_exists(page):
     for words in manual.commands(page):
-        assert build_parser(words).parse_known_args(words)[1] == [], words
+        if "--driver ros" not in " ".join(words):  # its flags need ROS, which the tests in dds/ have
+            assert build_parser(words).parse_known_args(words)[1] == [], words
 
 
 @pytest.mark.parametrize("page", manual.PAGES)
@@ -52,6 +53,11 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_readme_leads_to_every_page():
     assert [page for page in manual.PAGES[1:] if f"]({page})" not in (ROOT / "README.md").read_text()] == []
+
+
+def budget(words):
+    is_walk_or_fly = re.search(r"runs/(dog|drone|blind)", " ".join(words))
+    return [*BUDGETS.get(words[0], []), *["--engine", "native"] * (words[0] == "check" and bool(is_walk_or_fly))]
 
 
 def runnable(page):
@@ -70,6 +76,7 @@ def lay_out(page, tiny_run):
             robo_rl.train("fly", out=path / str(seed), seed=seed, **TINY)
 
     urdf = partial(shutil.copy, SAMPLES / "format-1-urdf" / "dog.urdf")
+    walker = shipped_policies()["walk-go2"]
     taught = partial(shutil.copytree, SAMPLES / "teaching-format-1")
     makers = {
         "my_dog.urdf": urdf,
@@ -78,7 +85,7 @@ def lay_out(page, tiny_run):
         "office.yaml": lambda path: shutil.copytree(OFFICE.parent, ".", dirs_exist_ok=True),
         "yard.png": lambda path: Image.linear_gradient("L").save(path),
         "ours.yaml": lambda path: path.write_text(manual.blocks(page, "yaml")[0]),
-        "runs/dog": partial(shutil.copytree, tiny_run),
+        "runs/dog": lambda path: (shutil.copytree(tiny_run, path), shutil.copy(walker, path / "policy.onnx")),
         "runs/drone": policy("fly-crazyflie"),
         "runs/lift": taught,
         "runs/teach-lift": taught,
@@ -95,7 +102,7 @@ def test_the_commands_run(page, tiny_run, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     lay_out(page, tiny_run)
     for words in runnable(page):
-        code, _, errors = cli(*(word.replace("~", str(tmp_path)) for word in words), *BUDGETS.get(words[0], []))
+        code, _, errors = cli(*(word.replace("~", str(tmp_path)) for word in words), *budget(words))
         assert code in EXITS.get(words[0], (0,)), (words, errors)
 
 
@@ -106,5 +113,6 @@ def test_the_python_runs(page, tmp_path, monkeypatch):
     train = robo_rl.train
     monkeypatch.setattr(robo_rl, "train", lambda *given, ppo, **named: train(*given, **named, **TINY))
     monkeypatch.setattr(robo_rl, "check", partial(robo_rl.check, trials=2, engine="native"))
-    monkeypatch.setattr(robo_rl, "Deployment", partial(robo_rl.Deployment, input="none"))
+    deployment = robo_rl.Deployment
+    monkeypatch.setattr(robo_rl, "Deployment", lambda *given, safety: deployment(*given, safety=safety | QUICK))
     exec(manual.blocks(page, "python")[0], {})

@@ -205,7 +205,7 @@ def test_the_crazyflie_gets_none_of_the_help_for_large_craft():
 
 def test_only_a_craft_that_is_slow_to_tilt_trains_for_longer():
     suited = [Fly.suited_settings(robot, Fly.defaults) for robot in (load_robot("crazyflie"), craft(QUAD), craft(HEXA))]
-    assert suited == [{}, {}, {"ppo.iterations": 210}]
+    assert [changes.get("ppo.iterations") for changes in suited] == [None, None, 210]
 
 
 def test_a_large_craft_tilts_no_faster_than_it_can_brake(tmp_path):

@@ -146,14 +146,17 @@ def test_bad_metadata_is_refused(tiny_run, tmp_path, change, cause):
         robo_rl.load_policy(rewritten(tiny_run / "policy.onnx", tmp_path / "bad.onnx", change))
 
 
+FUZZED = shipped_policies() | {path.parent.name: path for path in SAMPLES}
+
+
 def slow_unless_typical(name, path):
     """In the usual run, one file stands for those with metadata like its own."""
-    typical = "walk-go2", "fly-crazyflie", "lift-so101-camera", "navigate-turtlebot3"
+    typical = "walk-go2", "fly-crazyflie", "lift-so101-camera", "navigate-turtlebot3", "format-1-walk"
     return pytest.param(path, id=name, marks=[pytest.mark.long] * (name not in typical))
 
 
 @pytest.mark.parametrize("key", KEYS.split())
-@pytest.mark.parametrize("path", [*starmap(slow_unless_typical, shipped_policies().items()), *SAMPLES])
+@pytest.mark.parametrize("path", starmap(slow_unless_typical, FUZZED.items()))
 def test_any_wrong_type_in_the_metadata_is_harmless_or_refused(path, tmp_path, cli, key):
     for value in (None, "x", -1, [], [None], [[1]], {"a": 1}, [{"a": 1}]):
         changed = rewritten(path, tmp_path / "odd.onnx", lambda metadata, value=value: metadata.update({key: value}))

@@ -39,7 +39,7 @@ def test_run_folder_holds_metrics_and_a_picture(tiny_run):
 
 
 # The others share most of their state with one of these. `dodge` keeps no frames in a checkpoint, and so is not exact.
-TYPICAL = [("walk", "native"), ("walk", "mujoco"), ("fly", "native"), ("push", "mujoco")]
+TYPICAL = [("walk", "native"), ("walk", "mujoco"), ("fly", "native"), ("lift", "mujoco")]
 TYPICAL += [("navigate", "native"), ("swarm", "native")]
 EXACT = [pytest.param(*pair, marks=[pytest.mark.long] * (pair not in TYPICAL)) for pair in TASKS_ON_ENGINES]
 

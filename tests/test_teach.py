@@ -167,6 +167,7 @@ def test_either_process_can_die_with_nothing_lost(tmp_path):
     assert robo_rl.load_policy(out).metadata.provenance["episodes"] == len(after)
 
 
+@pytest.mark.long
 def test_the_scripted_operators_demonstrations_are_cloned(tmp_path):
     with teaching(tmp_path / "shown", "--lockstep", "--learner.updates-per-step", 0.01) as process:
         history = operate(process.url, demonstrations=100, minutes=1.5)
