@@ -48,10 +48,21 @@ def test_the_gradient_is_autograds_on_any_number_of_threads(name, actor, critic,
         assert torch.equal(gradients_of(learner, rollout)[1], found)
 
 
-QUIET = {
-    f"randomize.{name}_noise": (0, 0) for name in ("position", "velocity", "tilt", "gyro", "joint_pos", "joint_vel")
-}
+NOISES = ("position", "velocity", "tilt", "gyro", "joint_pos", "joint_vel", "scan")
+QUIET = {f"randomize.{name}_noise": (0, 0) for name in NOISES}
 QUIET |= {"randomize.push": (0, 0), "episode_seconds": 0.4, "num_envs": 37}
+
+
+def fused_and_undone(fused, action):
+    """The step, and the state that it led to."""
+    task = fused.task
+    before, memory = task.state_dict(), task._scratch["memory"].clone()
+    with fused.stepping() as step:
+        found = step(action)
+    after = task.state_dict()
+    task.load_state_dict(before)
+    task._scratch["memory"].copy_(memory)
+    return found, after
 
 
 @pytest.mark.parametrize(
@@ -73,12 +84,7 @@ def test_a_fused_step_is_the_tasks_own(name, settings):
         if tick == 20:
             task.engine.base_ang_vel[:4] = torch.nan
         action = 2 * torch.randn(task.action.shape, generator=generator)
-        before, memory = task.state_dict(), task._scratch["memory"].clone()
-        with fused.stepping() as step:
-            found = step(action)
-        after = task.state_dict()
-        task.load_state_dict(before)
-        task._scratch["memory"].copy_(memory)
+        found, after = fused_and_undone(fused, action)
         wanted = task.step(action)
         assert fused.is_current
         for own, theirs in zip(found, wanted, strict=True):
@@ -89,6 +95,21 @@ def test_a_fused_step_is_the_tasks_own(name, settings):
             if not key.endswith("generator") and not 20 <= tick < 24:
                 torch.testing.assert_close(after[key], value, atol=0.05, rtol=1e-3, msg=key)
     assert 0 < task.faults <= 4
+
+
+@pytest.mark.parametrize("height_scan", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_a_fused_step_reads_the_terrain_as_the_task_does(height_scan):
+    task = make_task("walk", **QUIET, command_interval=1e9, terrain="rough", height_scan=height_scan)
+    task.reset_ended()
+    fused, generator, alike = FusedStep(task), torch.Generator().manual_seed(0), []
+    for _ in range(20):
+        task.reset_ended()
+        action = torch.randn(task.action.shape, generator=generator)
+        found, _ = fused_and_undone(fused, action)
+        wanted = task.step(action)
+        alike.append(torch.isclose(torch.column_stack(found), torch.column_stack(wanted), 1e-3, 2e-3).all(1))
+    assert task.engine.ground_height(*task.engine.base_pos[:, :2].T).std() > 0.02
+    assert torch.cat(alike).float().mean() > 0.99  # a point midway between two of the grid's may round either way
 
 
 def test_a_fused_step_draws_noise_pushes_and_commands_as_the_task_does():

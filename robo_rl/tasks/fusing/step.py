@@ -16,12 +16,12 @@ from torch import Tensor, nn
 
 from robo_rl.physics.native.cpu import CpuKernel
 from robo_rl.physics.native.engine import NativeEngine
+from robo_rl.physics.native.ground import rough_height
 from robo_rl.physics.native.trace import Graph, Program, Scalar, Symbol, needed
 from robo_rl.tasks.fusing.symbolic import Tracer, UntraceableError
 from robo_rl.tasks.stateful import Stateful
 from robo_rl.tasks.task import Step, Task
 
-NO_TABLE = torch.zeros(1)
 # Attributes that change between rollouts, and that no kernel reads.
 UNREAD = ("level", "tick", "chosen", "sampler", "held", "footing", "faults", "_term_sums")
 
@@ -43,6 +43,7 @@ class FusedStep:
                 last = own[name].movedim(differing[0], -1) if differing else own[name][None]
                 self.carried.append((last, self._bind(tensor)))
         self.action = self._bind(action := torch.zeros_like(twin.action))
+        self.heights = torch.from_numpy(terrain.heights) if (terrain := task.engine.terrain) else torch.zeros(1)
         self.programs: list[dict[int, Scalar]] = []
         self._trace(twin, action)
         self.kernels = [_kernel(outputs) for outputs in self.programs]
@@ -83,7 +84,14 @@ class FusedStep:
             end_kernel()
             begin_kernel()
 
+        def ground_height(x: Tensor, y: Tensor) -> Tensor:
+            places = zip(tracer.elements(x).flat, tracer.elements(y).flat, strict=True)
+            heights = torch.zeros_like(x)
+            tracer.elements(heights).flat = [rough_height(self.engine.terrain, np.array(place)) for place in places]
+            return heights
+
         twin.engine.step = between_kernels  # type: ignore[method-assign]
+        twin.engine.ground_height = ground_height  # type: ignore[method-assign]
         begin_kernel()
         with tracer:
             step, terms, faulty = twin.step_each(action)
@@ -122,9 +130,9 @@ class FusedStep:
         def step(given: Tensor) -> Step:
             action.copy_(given)
             random.uniform_(generator=task.world.generator)
-            before.run(self.data, task.num_envs, 0, NO_TABLE)
+            before.run(self.data, task.num_envs, 0, self.heights)
             engine.step_on(self.data)
-            after.run(self.data, task.num_envs, 0, NO_TABLE)
+            after.run(self.data, task.num_envs, 0, self.heights)
             task.world.tick += 1
             return Step(observation.clone(), outcome[0].clone(), *(outcome[1:] > 0.5))
 
@@ -141,8 +149,6 @@ def fused(task: Task) -> FusedStep | None:
     """None unless the task's own class says that it `fuses`, and it is on the CPU's native engine."""
     promised = vars(type(task)).get("fuses") and not task.extra_rewards
     if not promised or type(task.engine) is not NativeEngine or task.device.type != "cpu" or task.num_envs < 2:
-        return None
-    if task.engine.terrain:  # no kernel here can read it, and a twin would build it again to find that out
         return None
     try:
         return FusedStep(task)

@@ -77,6 +77,7 @@ WHOLE: dict[str, Callable[..., Any]] = {
     "cat": lambda parts, axis=0: np.concatenate(parts, axis),
     "stack": np.stack,
     "sum": lambda x, axes=None, keepdim=False: x.sum(tuple(axes) if axes else None, keepdims=keepdim),
+    "mean": lambda x, axes=None, keepdim=False: x.mean(tuple(axes) if axes else None, keepdims=keepdim),
     **dict.fromkeys(("mm", "mv", "bmm"), np.matmul),
     "addmm": lambda start, left, right: start + left @ right,
     "index": lambda x, indices: x[tuple(slice(None) if index is None else index.astype(int) for index in indices)],
