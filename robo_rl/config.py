@@ -77,6 +77,7 @@ class PPOConfig:
     precision: Annotated[Literal["auto", "bf16", "fp32"], Doc("auto takes compiled fp32, or else bf16 if it can")] = (
         "auto"
     )
+    optimizer: Annotated[Literal["adam", "soap"], Doc("soap costs more per step, and needs fewer epochs")] = "adam"
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,11 @@ import pytest
 import torch
 
 import robo_rl
-from robo_rl.config import Randomization
-from robo_rl.learn.networks import Normalizer
-from robo_rl.learn.ppo import PPO, Adam, advantages
+from robo_rl.config import PPOConfig, Randomization
+from robo_rl.learn.networks import ActorCritic, Normalizer
+from robo_rl.learn.optimizers import FIT_EVERY, Adam, optimizer_for
+from robo_rl.learn.ppo import PPO, advantages
+from robo_rl.learn.run_folder import RunFolder
 from robo_rl.robots.symmetry import ROTATION, VECTOR, Mirror, find_symmetry
 from robo_rl.settings import settings
 from robo_rl.tasks.walk_config import WalkConfig
@@ -123,6 +125,41 @@ def test_adam_matches_torchs():
         reference.step()
         adam.step(ours, gradient, 0.01)
     assert torch.allclose(ours, theirs, atol=1e-6)
+
+
+def regression_loss(optimizer, **ppo):
+    """After fitting a critic to a linear function of inputs that move together."""
+    generator = torch.Generator().manual_seed(0)
+    networks = ActorCritic(16, 16, 2, PPOConfig(**{"actor": (4,), "critic": (32,)} | ppo), generator, None)
+    hidden, mixing = (torch.randn(rows, 16, generator=generator) for rows in (4096, 16))
+    inputs, optimizer = (hidden * torch.logspace(0, -2, 16)) @ mixing, optimizer_for(networks, optimizer)
+    for rows in torch.randint(4096, (300, 256), generator=generator):
+        loss = (networks.critic(inputs[rows])[:, 0] - hidden[rows].mean(1)).square().mean()
+        parts = torch.autograd.grad(loss, networks.parameters, materialize_grads=True)
+        optimizer.step(networks.weights, torch.cat([part.flatten() for part in parts]), 0.01)
+    return float(loss.detach())
+
+
+def test_soap_learns_from_inputs_that_move_together_where_adam_crawls():
+    assert regression_loss("soap") < 0.2 * regression_loss("adam")
+
+
+def test_soap_is_much_like_adam_on_layers_too_wide_to_turn():
+    wide = {"actor": (600,), "critic": (600,)}
+    assert regression_loss("soap", **wide) == pytest.approx(regression_loss("adam", **wide), rel=0.5)
+
+
+@pytest.mark.parametrize("memory", ["none", "gru"])
+def test_soap_keeps_the_weights_tied_and_resumes_exactly(memory, tmp_path):
+    given = TINY | {"ppo.iterations": 10, "ppo.optimizer": "soap", "ppo.memory": memory}
+    robo_rl.train("walk", out=tmp_path / "whole", **given)
+    robo_rl.train("walk", out=tmp_path / "parts", stop_after=5, **given)
+    robo_rl.train("walk", out=tmp_path / "parts", resume=True)
+    whole, parts = (RunFolder(tmp_path / name).load().state for name in ("whole", "parts"))
+    assert whole["optimizer.steps"] > FIT_EVERY and whole["optimizer.sides"].any()
+    assert torch.equal(weights := whole["networks.weights"], parts["networks.weights"])
+    task = make_task("walk", **given)
+    assert torch.equal(PPO(task, task.config.ppo, 0).networks.tied(weights), weights)
 
 
 @pytest.mark.parametrize("name", ["walk", "fly"])

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from robo_rl.config import PPOConfig
 from robo_rl.errors import InputError
+from robo_rl.learn.optimizers import optimizer_for
 from robo_rl.learn.other_policy import output_of, require_fit
-from robo_rl.learn.ppo import PPO, Adam
+from robo_rl.learn.ppo import PPO
 from robo_rl.policy.runtime import load_policy
 from robo_rl.tasks.task import Controller, Task
 
@@ -45,7 +46,7 @@ class Distillation(PPO):
     def iterate(self) -> dict[str, float]:
         # Imitation's gradients are far smaller than PPO's. Scaled by them, PPO's first steps would wreck the student.
         if self._since_imitation == 0:
-            self.optimizer = Adam(self.networks.weights)
+            self.optimizer = optimizer_for(self.networks, self.config.optimizer)
         return super().iterate()
 
     def _forget(self, ended: Tensor) -> None:

@@ -12,6 +12,7 @@ from robo_rl.errors import InputError
 from robo_rl.learn.compiled import METRICS, MOST_LOG_RATIO, CompiledNetworks
 from robo_rl.learn.graphs import Graph
 from robo_rl.learn.networks import ActorCritic, act
+from robo_rl.learn.optimizers import Soap, optimizer_for
 from robo_rl.learn.team import ALONE, Team
 from robo_rl.tasks.fusing.step import fused
 from robo_rl.tasks.stateful import Stateful
@@ -55,20 +56,6 @@ def uses_bf16(precision: str, device: torch.device) -> bool:
     return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
 
 
-class Adam(Stateful):
-    """On one flat vector. Importing torch.optim's would add over a second to every run."""
-
-    def __init__(self, weights: Tensor) -> None:
-        self.first, self.second, self.steps = torch.zeros_like(weights), torch.zeros_like(weights), 0
-
-    def step(self, weights: Tensor, gradient: Tensor, rate: float) -> None:
-        self.steps += 1
-        self.first.lerp_(gradient, 0.1)
-        self.second.lerp_(gradient.square(), 0.001)
-        spread = (self.second / (1 - 0.999**self.steps)).sqrt_().add_(1e-8)
-        weights.addcdiv_(self.first, spread, value=-rate / (1 - 0.9**self.steps))
-
-
 class PPO(Stateful):
     team = ALONE
 
@@ -86,7 +73,7 @@ class PPO(Stateful):
             )
         actions, members = task.controller.action_size, task.controller.members
         self.networks = ActorCritic(observed, total, actions, config, self.generator, mirrors, members)
-        self.optimizer = Adam(self.networks.weights)
+        self.optimizer = optimizer_for(self.networks, config.optimizer)
         size = self.networks.memory_size
         self.memory = torch.zeros(task.num_envs, size, device=task.device) if size else None
         compiles = task.device.type == "cpu" and task.num_envs >= COMPILED_FROM and config.precision != "bf16"
@@ -282,3 +269,5 @@ class PPO(Stateful):
         gradient = networks.tied(self.team.mean(own))
         gradient *= (MAX_GRADIENT_NORM / gradient.norm()).clamp(max=1.0)
         self.optimizer.step(networks.weights, gradient, rate)
+        if isinstance(self.optimizer, Soap):  # on two kinds of CPU, the same gradients may give other eigenvectors
+            self.team.follow(networks.weights)

@@ -22,6 +22,7 @@ from robo_rl.tasks.task import Task
 
 MAY_CHANGE_ON_RESUME = ("ppo.iterations", "ppo.precision", "threads", "device", "robot", "package_path")
 GROUND_SETTINGS = ("step_height", "max_slope", "map_cell", "map_height")
+ADDED_LATER = ("ppo.optimizer", "corner_share")  # a whole config without one is from a run that had its plain default
 
 
 def resolve(
@@ -51,6 +52,8 @@ def resolve(
         with about(f"robot file {config.robot}, under '{kind.name}'"):
             asked = updated(updated(stored, own), changes)
         suited = {} if dated else kind.suited_settings(robot, asked)
+        if _is_whole(kind, changes):
+            suited = {name: value for name, value in suited.items() if name not in ADDED_LATER}
         config = _with_full_paths(updated(stored, suited | own | dict(changes)))
     elif earlier.stance and earlier.joints == robot.driven_names:
         same = earlier.robot == digest(robot) if earlier.robot else resume or config.robot == stored.robot
@@ -61,8 +64,11 @@ def resolve(
 
 def is_dated(kind: type[Task], stated: Mapping[str, Any]) -> bool:
     """Whether a config file is an early run's whole one: it states most settings, but none of the `unstated`."""
-    is_whole = 2 * len(stated) > len([*settings(kind.defaults)])
-    return is_whole and bool(kind.unstated) and stated.keys().isdisjoint(kind.unstated)
+    return _is_whole(kind, stated) and bool(kind.unstated) and stated.keys().isdisjoint(kind.unstated)
+
+
+def _is_whole(kind: type[Task], stated: Mapping[str, Any]) -> bool:
+    return 2 * len(stated) > len([*settings(kind.defaults)])
 
 
 def require_ground(config: Config, stated: Mapping[str, Any], flags: Mapping[str, Any]) -> None:

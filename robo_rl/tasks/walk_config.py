@@ -140,14 +140,17 @@ OTHER_BUILD = {"ppo.iterations": 400, "randomize.push": (-0.8, 0.8), "rewards.ne
 # On flat ground such a robot has few iterations, and these keep its seeds close together.
 AS_TUNED = {
     "ppo.iterations": 210,
-    "ppo.learning_rate": 2.7e-3,
+    "ppo.optimizer": "soap",
+    "ppo.epochs": 1,
+    "ppo.minibatches": 8,
+    "ppo.learning_rate": 3.2e-3,
     "corner_share": 0.2,  # most falls come with all three fields at their largest
-    "randomize.push": (-1.0, 1.0),
+    "randomize.push": (-1.3, 1.3),
     "randomize.contact_stiffness": (0.5, 3.0),  # softer ground speeds a trot up, and a policy then falls short on firm
     "rewards.alive": 2.0,
     "rewards.velocity": 1.8,
     "rewards.mean_velocity": 2.0,
-    "rewards.foot_slip": -1.0,
+    "rewards.foot_slip": -1.3,
     "rewards.swerve": -3.5,
 }
 CLOSER_TRACKING = 0.75
