@@ -87,7 +87,7 @@ class FusedStep:
         def ground_height(x: Tensor, y: Tensor) -> Tensor:
             places = zip(tracer.elements(x).flat, tracer.elements(y).flat, strict=True)
             heights = torch.zeros_like(x)
-            tracer.elements(heights).flat = [rough_height(self.engine.terrain, np.array(place)) for place in places]
+            tracer.elements(heights).flat[:] = [rough_height(self.engine.terrain, np.array(place)) for place in places]
             return heights
 
         twin.engine.step = between_kernels  # type: ignore[method-assign]
