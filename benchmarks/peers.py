@@ -33,7 +33,7 @@ ROUNDS = 3
 
 def ours(engine: str):
     config, robot = resolve(Walk, None, SETTINGS | {"engine": engine}, resume=False)
-    return PPO(Walk(config, robot), config.ppo, seed=0).iterate
+    return PPO(Walk(config, robot), OURS, seed=0).iterate
 
 
 def rsl_rl(engine: str):

@@ -66,6 +66,10 @@ def test_a_users_term_replaces_an_optional_one_of_its_name():
         make_task("walk", terms * 2, engine="mujoco")
 
 
+def test_rewards_given_as_a_mapping_are_weights(tmp_path):
+    assert started(out=tmp_path / "run", rewards={"alive": 0.25}, engine="mujoco").reward_weights["alive"] == 0.25
+
+
 def test_a_whole_config_from_before_the_guide_trains_without_it(tmp_path, tiny_run):
     path = ROOT / "tests" / "samples" / "format-1-walk" / "config.yaml"
     config = started(out=tmp_path / "run", config=path, engine="mujoco").config

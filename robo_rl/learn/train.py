@@ -46,7 +46,7 @@ def train(
     out: PathLike | None = None,
     *,
     config: PathLike | None = None,
-    rewards: Sequence[Reward] = (),
+    rewards: Sequence[Reward] | Mapping[str, float | None] = (),
     resume: bool = False,
     from_run: PathLike | None = None,
     max_seconds: float | None = None,
@@ -59,7 +59,8 @@ def train(
     """Trains a policy, and writes it with its checkpoint, config and metrics to the folder `out`.
 
     `settings` are config fields, such as `seed=1` or `ppo={"iterations": 50}`; they override the `config` file.
-    `rewards` adds terms to the task's own. `stop_after` pauses at that iteration, for `resume` to go on from.
+    `rewards` adds terms to the task's own; a mapping sets the weights of those instead.
+    `stop_after` pauses at that iteration, for `resume` to go on from.
     `on_iteration` gets the task and the latest metrics, and may change the task, as a curriculum does.
     With `distributed`, the processes that `torchrun` started train together, and the first writes the folder.
     """
@@ -74,6 +75,8 @@ def train(
     for flag, value in (("--max-seconds", max_seconds), ("--stop-after", stop_after)):
         if value is not None and not value > 0:
             raise InputError(f"{flag} must be above zero")
+    if isinstance(rewards, Mapping):
+        settings, rewards = settings | {"rewards": rewards}, ()
     stated, flags = flattened(read_config(config, kind.name) if config else {}), flattened(settings)
     changes = stated | flags | ({} if robot is None else {"robot": str(robot)})
     folder = RunFolder(out or Path("runs", f"{kind.name}-{Path(str(changes.get('robot', kind.defaults.robot))).stem}"))

@@ -35,7 +35,8 @@ NIMBLE_TILT, NIMBLE_TURN = 0.11, 0.2  # s: a little over the Crazyflie's, on whi
 MOST_COURSE, MOST_HEADING = 0.2, 0.5  # s of foresight
 LOST_BEYOND = 2.5  # m
 # A nimble craft can right itself so fast that it overshoots. Without these, one seed in five learns to.
-NIMBLE = {"throw_tilt": 112.0, "throw_speed": 1.2, "rewards.spin": -0.03, "ppo.learning_rate": 5e-3}
+NIMBLE: dict[str, Any] = {"throw_tilt": 112.0, "throw_speed": 1.2, "rewards.spin": -0.03, "ppo.learning_rate": 5e-3}
+NIMBLE |= {"ppo.optimizer": "soap", "ppo.epochs": 1, "ppo.minibatches": 12}
 
 
 @dataclass(frozen=True)
