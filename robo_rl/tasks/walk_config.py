@@ -183,8 +183,19 @@ TWO_LEGS = {
     "rewards.legs_cross": -4.0,
     "rewards.twist": -2.0,
 }
-# Without these, some seeds of the G1 go on swaying after a stop, or buzz at every tick.
-STANDING_STILL = {"curriculum": "uniform", "smoothing": 0.5, "rewards.stillness": -25.0}
+TWO_LEGS_ON_FLAT = {
+    "ppo.optimizer": "soap",
+    "ppo.epochs": 1,
+    "ppo.minibatches": 12,
+    "randomize.push": (-0.8, 0.8),
+    "foot_lift": 0.155,  # harder pushes teach lower steps
+    "rewards.mean_velocity": 2.4,
+    "rewards.swerve": -2.0,
+    # Without the rest, some seeds of the G1 go on swaying after a stop, or buzz at every tick.
+    "curriculum": "uniform",
+    "smoothing": 0.5,
+    "rewards.stillness": -25.0,
+}
 ON_TERRAIN = {
     "ppo.iterations": 750,
     "ppo.horizon": 16,
@@ -298,7 +309,7 @@ def suited_settings(robot: Robot, config: WalkConfig) -> dict[str, Any]:
         lift = 1.4 if config.height_scan else 1.55  # a blind foot must clear a stair that it doesn't expect
         settings |= {"max_slope": 1.3 * climbable_slope(robot), "foot_lift": round(settings["foot_lift"] * lift, 3)}
     if biped:
-        settings |= TWO_LEGS | (STANDING_STILL if config.terrain == "flat" else {})
+        settings |= TWO_LEGS | (TWO_LEGS_ON_FLAT if config.terrain == "flat" else {})
     if config.max_crouch:
         settings |= {"rewards.crouch": 1.0, "ppo.iterations": max(settings.get("ppo.iterations", 0), 600)}
     return settings
