@@ -10,8 +10,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import robo_rl
+
+# Python runs this at the start of each timed command, the reference too.
+AS_AN_OLDER_CPU = """
+import llvmlite.binding as llvm, torch
+features = llvm.get_host_cpu_features()
+features.update({name: False for name in features if name.startswith(("avx512", "avx10", "amx", "evex"))})
+llvm.get_host_cpu_features, llvm.get_host_cpu_name = lambda: features, lambda: "haswell"
+torch.cpu._is_avx512_bf16_supported = lambda: False
+"""
+AVX2_ONLY = {"ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
 
 
 def timed(command: list[str]) -> tuple[float, float]:
@@ -29,12 +40,16 @@ def main() -> None:
     parser.add_argument("--robot", default="go2", help="the Go2 to train and judge on")
     parser.add_argument("--g1", default="g1", help="the G1 to judge on; the built-in one trains")
     parser.add_argument("--reference", help="a command to compare with; {seed} is filled in")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[30, 31, 32, 33, 34])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[40, 41, 42, 43, 44])
     parser.add_argument("--tasks", nargs="+", choices=["walk", "fly", "g1"], default=["walk", "fly", "g1"])
+    parser.add_argument("--no-avx512", action="store_true", help="train without AVX-512 and bf16")
     options = parser.parse_args()
     robots = {task: {"walk": options.robot, "fly": "crazyflie", "g1": "g1"}[task] for task in options.tasks}
 
     with tempfile.TemporaryDirectory() as folder:
+        if options.no_avx512:
+            Path(folder, "sitecustomize.py").write_text(AS_AN_OLDER_CPU)
+            os.environ.update(AVX2_ONLY, PYTHONPATH=folder)
 
         def train(task: str, name: object, *flags: str) -> tuple[float, float]:
             what = ["fly" if task == "fly" else "walk", "--robot", robots[task], "--out", f"{folder}/{task}-{name}"]

@@ -139,18 +139,18 @@ TUNED_HEIGHTS = (0.28, 0.35)
 OTHER_BUILD = {"ppo.iterations": 400, "randomize.push": (-0.8, 0.8), "rewards.near_limits": -8.0}
 # On flat ground such a robot has few iterations, and these keep its seeds close together.
 AS_TUNED = {
-    "ppo.iterations": 210,
+    "ppo.iterations": 190,
     "ppo.optimizer": "soap",
     "ppo.epochs": 1,
     "ppo.minibatches": 8,
-    "ppo.learning_rate": 3.2e-3,
+    "ppo.learning_rate": 3.6e-3,
     "corner_share": 0.2,  # most falls come with all three fields at their largest
     "randomize.push": (-1.3, 1.3),
     "randomize.contact_stiffness": (0.5, 3.0),  # softer ground speeds a trot up, and a policy then falls short on firm
     "rewards.alive": 2.0,
     "rewards.velocity": 1.8,
     "rewards.mean_velocity": 2.0,
-    "rewards.foot_slip": -1.3,
+    "rewards.foot_slip": -1.6,
     "rewards.swerve": -3.5,
 }
 CLOSER_TRACKING = 0.75
