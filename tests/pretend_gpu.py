@@ -159,7 +159,7 @@ class PretendGpu:
 
     @contextmanager
     def present(self):
-        compile_, load = Nvrtc.compile, cuda.Gpu.load
+        compile_, load, cached = Nvrtc.compile, cuda.Gpu.load, cuda.cached
 
         def compile_and_note(compiler, source, architecture):
             self.sources[(compiled := compile_(compiler, source, architecture)).image] = source
@@ -180,6 +180,8 @@ class PretendGpu:
             patch.setattr(cuda, "DRIVER", str(self.path))
             patch.setattr(Nvrtc, "compile", compile_and_note)
             patch.setattr(cuda.Gpu, "load", load_both)
+            # Test workers share the cache, and each knows only the sources of the images that it compiled.
+            patch.setattr(cuda, "cached", lambda identity, make: cached(f"{self.folder} {identity}", make))
             try:
                 yield self
             finally:

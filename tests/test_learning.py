@@ -151,7 +151,7 @@ def test_soap_is_much_like_adam_on_layers_too_wide_to_turn():
 
 @pytest.mark.parametrize("memory", ["none", "gru"])
 def test_soap_keeps_the_weights_tied_and_resumes_exactly(memory, tmp_path):
-    given = TINY | {"ppo.iterations": 10, "ppo.optimizer": "soap", "ppo.memory": memory}
+    given = TINY | {"ppo.iterations": 10, "ppo.epochs": 2, "ppo.optimizer": "soap", "ppo.memory": memory}
     robo_rl.train("walk", out=tmp_path / "whole", **given)
     robo_rl.train("walk", out=tmp_path / "parts", stop_after=5, **given)
     robo_rl.train("walk", out=tmp_path / "parts", resume=True)
