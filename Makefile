@@ -102,7 +102,7 @@ bench-gazebo: .venv-ros/installed .gazebo/installed
 # Trains the shipped policies anew. One that fails its check is not copied.
 policies: .venv/installed
 	$(call ship,fly-crazyflie,fly --threads 2)
-	$(call ship,walk-go2,walk --threads 1 --seed 1 --ppo.iterations 400)
+	$(call ship,walk-go2,walk --threads 1 --seed 2 --ppo.iterations 400)
 	$(call ship,walk-g1,walk --threads 1 --seed 4 --robot g1)
 	$(call ship,walk-go2-blind,walk --threads 1 --seed 5 --terrain rough)
 	$(call ship,walk-go2-scan,walk --threads 1 --seed 9 --terrain rough --height-scan)
