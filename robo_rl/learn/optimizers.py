@@ -64,7 +64,7 @@ class Soap(Adam):
                 inputs.products.addmm_(matrix.T, matrix, beta=1 - FADING * NOTE_EVERY)
         if fits:
             self._turn_back(self.first)
-            for side in self._sides:  # in order of size, so that `second` still roughly fits
+            for side in self._sides:  # axes come sorted by eigenvalue, so `second` still roughly fits
                 side.axes.copy_(torch.linalg.eigh(side.products.cpu().double().nan_to_num(0.0, 0.0, 0.0))[1])
             self._turn(self.first)
         self._turn(gradient)

@@ -34,9 +34,16 @@ TOP_RATE, EASING = 1.1, 0.05  # its fastest tilt, over the root of its authority
 NIMBLE_TILT, NIMBLE_TURN = 0.11, 0.2  # s: a little over the Crazyflie's, on which the rewards were tuned
 MOST_COURSE, MOST_HEADING = 0.2, 0.5  # s of foresight
 LOST_BEYOND = 2.5  # m
-# A nimble craft can right itself so fast that it overshoots. Without these, one seed in five learns to.
-NIMBLE: dict[str, Any] = {"throw_tilt": 112.0, "throw_speed": 1.2, "rewards.spin": -0.03, "ppo.learning_rate": 5e-3}
-NIMBLE |= {"ppo.optimizer": "soap", "ppo.epochs": 1, "ppo.minibatches": 12}
+NIMBLE = {
+    "ppo.optimizer": "soap",
+    "ppo.epochs": 1,
+    "ppo.minibatches": 12,
+    # Such a craft can right itself so fast that it overshoots. Without the rest, one seed in five learns to.
+    "ppo.learning_rate": 5e-3,
+    "throw_tilt": 112.0,
+    "throw_speed": 1.2,
+    "rewards.spin": -0.03,
+}
 
 
 @dataclass(frozen=True)
