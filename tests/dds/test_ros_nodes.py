@@ -75,11 +75,17 @@ def test_the_launch_files_are_installed(install):
 def test_the_go2_walks_on_cmd_vel_through_both_nodes(install, peer):
     odometry, clock = peer.collect(Odometry, "odom"), peer.collect(Clock, "/clock")
 
-    def mean_twist(seconds):
-        first = len(odometry) + 25  # a second to settle
-        eventually(lambda: len(odometry) > first + 25 * seconds)
-        twists = [message.twist.twist for message in odometry[first:]]
-        return np.mean([[twist.linear.x, twist.linear.y, twist.angular.z] for twist in twists], 0)
+    def assert_keeps_up(wanted, seconds):
+        """A host that stalls the policy for 0.3 s makes the robot stumble, so it has a few stretches to show it in."""
+        for _ in range(5):
+            first = len(odometry)
+            eventually(lambda first=first: len(odometry) > first + 25 * seconds)
+            twists = [message.twist.twist for message in odometry[first:]]
+            mean = np.mean([[twist.linear.x, twist.linear.y, twist.angular.z] for twist in twists], 0)
+            if mean == pytest.approx(wanted, abs=0.05):
+                break
+        assert mean == pytest.approx(wanted, abs=0.05)
+        assert odometry[-1].pose.pose.position.z > 0.25
 
     settings = {"driver": "ros", "autostart": "true", "patience": 30.0, "use_sim_time": "true"}
     with (
@@ -88,10 +94,9 @@ def test_the_go2_walks_on_cmd_vel_through_both_nodes(install, peer):
     ):
         assert eventually(lambda: "connecting" not in (answer := call(peer, "arm"))[1] and answer, 60) == (True, "run")
         steering = peer.repeat("cmd_vel", Twist(linear=Vector3(x=0.5), angular=Vector3(z=0.4)), 10)
-        assert mean_twist(2) == pytest.approx([0.5, 0, 0.4], abs=0.1)
+        assert_keeps_up([0.5, 0, 0.4], 2)
         steering.cancel()
-        mean_twist(0)
-        assert mean_twist(0.4) == pytest.approx([0, 0, 0], abs=0.05)
+        assert_keeps_up([0, 0, 0], 1)
         assert Time.from_msg(clock[-1].clock) > Time.from_msg(clock[0].clock)
         assert peer.node.count_publishers("joint_states") == 1
         assert "/dev/shm/fastrtps" not in Path(f"/proc/{policy.pid}/maps").read_text()  # it can stall a publisher
