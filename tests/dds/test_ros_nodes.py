@@ -24,7 +24,7 @@ from std_srvs.srv import Trigger
 
 import robo_rl
 from made_up import TWIST, linear_policy
-from processes import QUICK, eventually, read_until, started
+from processes import QUICK, assert_settles, eventually, read_until, started
 from robo_rl.drivers.ros import LATCHED
 
 ROOT, NODE = Path(__file__).parents[2], "/robo_rl_policy"
@@ -75,17 +75,11 @@ def test_the_launch_files_are_installed(install):
 def test_the_go2_walks_on_cmd_vel_through_both_nodes(install, peer):
     odometry, clock = peer.collect(Odometry, "odom"), peer.collect(Clock, "/clock")
 
-    def assert_keeps_up(wanted, seconds):
-        """A host that stalls the policy for 0.3 s makes the robot stumble, so it has a few stretches to show it in."""
-        for _ in range(5):
-            first = len(odometry)
-            eventually(lambda first=first: len(odometry) > first + 25 * seconds)
-            twists = [message.twist.twist for message in odometry[first:]]
-            mean = np.mean([[twist.linear.x, twist.linear.y, twist.angular.z] for twist in twists], 0)
-            if mean == pytest.approx(wanted, abs=0.05):
-                break
-        assert mean == pytest.approx(wanted, abs=0.05)
-        assert odometry[-1].pose.pose.position.z > 0.25
+    def mean_twist(seconds):
+        first = len(odometry)
+        eventually(lambda: len(odometry) > first + 25 * seconds)
+        twists = [message.twist.twist for message in odometry[first:]]
+        return np.mean([[twist.linear.x, twist.linear.y, twist.angular.z] for twist in twists], 0)
 
     settings = {"driver": "ros", "autostart": "true", "patience": 30.0, "use_sim_time": "true"}
     with (
@@ -94,9 +88,10 @@ def test_the_go2_walks_on_cmd_vel_through_both_nodes(install, peer):
     ):
         assert eventually(lambda: "connecting" not in (answer := call(peer, "arm"))[1] and answer, 60) == (True, "run")
         steering = peer.repeat("cmd_vel", Twist(linear=Vector3(x=0.5), angular=Vector3(z=0.4)), 10)
-        assert_keeps_up([0.5, 0, 0.4], 2)
+        assert_settles(lambda: mean_twist(2), [0.5, 0, 0.4], within=0.05)
         steering.cancel()
-        assert_keeps_up([0, 0, 0], 1)
+        assert_settles(lambda: mean_twist(1), [0, 0, 0], within=0.05)
+        assert odometry[-1].pose.pose.position.z > 0.25
         assert Time.from_msg(clock[-1].clock) > Time.from_msg(clock[0].clock)
         assert peer.node.count_publishers("joint_states") == 1
         assert "/dev/shm/fastrtps" not in Path(f"/proc/{policy.pid}/maps").read_text()  # it can stall a publisher

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import robo_rl
-from processes import PATIENT, QUICK, emulated, eventually, read_until, safety_flags, started
+from processes import PATIENT, QUICK, assert_settles, emulated, eventually, read_until, safety_flags, started
 from robo_rl.control.bring_up import BringUp
 from robo_rl.drivers import unitree_wire as wire
 from robo_rl.drivers.unitree_network import Network
@@ -54,7 +54,7 @@ def test_the_go2_is_released_armed_steered_and_stopped_with_its_remote_over_a_ba
         assert robot.order("press A", "sticks -0.5 0.54 0")["base_pos"][2] > 0.25
         read_until(process.stderr, "mode: run")
         mean_twist(robot, 1)
-        assert mean_twist(robot, 2) == pytest.approx([0.5, 0.23, 0], abs=0.1)
+        assert_settles(lambda: mean_twist(robot, 2), [0.5, 0.23, 0], within=0.06)
         robot.order("press L2+B")
         assert ("remote" in process.communicate()[1], process.returncode) == (True, 3)
         state = robot.status()
@@ -80,7 +80,7 @@ def test_the_g1_walks_and_is_damped_when_the_policys_process_is_killed(domain, g
     ):
         read_until(process.stderr, "mode: run")
         mean_twist(robot, 1.5)
-        assert mean_twist(robot, 3) == pytest.approx([0.5, 0, 0], abs=0.1)
+        assert_settles(lambda: mean_twist(robot, 3), [0.5, 0, 0], within=0.07)
         process.kill()
         state = eventually(lambda: (state := robot.status())["kp"] == 0 and state)
     damping = max(8, *robo_rl.load_policy(g1_policy).metadata.kd)
