@@ -24,8 +24,10 @@ gazebo: .venv/installed .gazebo/installed
 	@echo "Ready: $(WITH_GAZEBO) $(BIN)/robo-rl check navigate-turtlebot3 --engine gazebo"
 
 # Tests run side by side, so each takes one thread, and idle threads must not spin.
+# Bytecode is made on first use, and kept: they start hundreds of programs, and import few of the installed modules.
+test: export PYTHONDONTWRITEBYTECODE =
 test:
-	$(MAKE) -j 3 lint system-packages .venv-ros/installed .venv-robot/installed .venv-lerobot/installed
+	PIP_COMPILE=false $(MAKE) -j 3 lint system-packages .venv-ros/installed .venv-robot/installed .venv-lerobot/installed
 	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 	$(MAKE) test-dds
 

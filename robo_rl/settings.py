@@ -74,7 +74,9 @@ def updated(config: C, changes: Mapping[str, Any]) -> C:
             raise InputError(f"'{name}' is a section, not a value. Set fields in it, such as {inside[0]}")
         if name not in known:
             section = name.rpartition(".")[0]
-            raise unknown("setting", name, [other for other in known if other.rpartition(".")[0] == section] or known)
+            beside = [other for other in known if other.rpartition(".")[0] == section]
+            sections = dict.fromkeys(f"{other.partition('.')[0]}.*" for other in known if "." in other and not section)
+            raise unknown("setting", name, [*beside, *sections] or known)
         try:
             checked = _converted(value, known[name].kind, known[name].doc)
         except (ValueError, TypeError, OverflowError):

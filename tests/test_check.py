@@ -67,7 +67,8 @@ def test_untrained_policies_fail(cli, tmp_path):
 )
 def test_unfit_robot_fails_for_its_reason(tmp_path, old, new, failing):
     (tmp_path / "dog.xml").write_text(GO2.replace(old, new))
-    assert failing <= failures(robo_rl.check("walk-go2", tmp_path / "dog.xml", trials=8))
+    engine = "mujoco" if "self_contacts" in failing else "native"  # which is quicker
+    assert failing <= failures(robo_rl.check("walk-go2", tmp_path / "dog.xml", engine=engine, trials=8))
 
 
 def test_swapped_joints_fail(tmp_path):

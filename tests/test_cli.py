@@ -11,7 +11,7 @@ from robo_rl.cli.main import build_parser
 from robo_rl.robots.load import builtin_robots
 from robo_rl.settings import settings
 from robo_rl.tasks import TASKS, task_class
-from support import PROGRAM, TINY, flags
+from support import TINY, flags
 
 CRAZYFLIE = builtin_robots()["crazyflie"].read_text()
 FILES = {
@@ -121,8 +121,10 @@ def test_switches_work_bare_and_with_a_value(words, expected):
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_every_setting_is_a_documented_flag(task):
-    text = subprocess.check_output([*PROGRAM, "train", task, "--help"], text=True)
+def test_every_setting_is_a_documented_flag(task, cli, capfd):
+    with pytest.raises(SystemExit, match="0"):
+        cli("train", task, "--help")
+    text = capfd.readouterr().out
     for setting in settings(task_class(task).defaults):
         assert f"--{setting.name.replace('_', '-')} " in text
         assert setting.doc.text, setting.name

@@ -10,6 +10,7 @@ from dataclasses import astuple
 
 import numpy as np
 import pytest
+import yaml
 
 import robo_rl
 from processes import eventually, started
@@ -17,6 +18,7 @@ from robo_rl.experiments import statistics
 from robo_rl.experiments.compare import compared
 from robo_rl.experiments.scores import Score, headroom
 from robo_rl.judge.report import Metric, Report
+from robo_rl.tasks.fly import NIMBLE
 from support import ROOT, TINY, flags
 
 SEARCH = {"ppo.learning_rate": (1e-4, 1e-2), "ppo.actor": ["8", "16 16"], "ppo.epochs": (1, 3)}
@@ -149,6 +151,20 @@ def test_a_stored_tuning_goes_on_after_a_torn_line(tmp_path):
         journal.write('{"op_code": 4, "wor')
     report = robo_rl.tune("walk", out=folder, resume=True, trials=3, final_seeds=1)
     assert ([trial["trial"] for trial in report["trials"]], len([*folder.glob("trials/*")])) == ([0, 1, 2], 1)
+
+
+def test_a_tuning_goes_on_with_the_defaults_that_it_began_with(tmp_path, monkeypatch):
+    given = TINY | {"metric": "reward", "final_seeds": 1, "out": tmp_path}
+    with monkeypatch.context() as patch:
+        patch.setitem(NIMBLE, "ppo.optimizer", "adam")
+        robo_rl.tune("fly", trials=1, **given)
+        plan = (tmp_path / "plan.json").read_text()
+        robo_rl.tune("fly", out=tmp_path, resume=True)
+        assert (tmp_path / "plan.json").read_text() == plan
+    robo_rl.tune("fly", trials=2, resume=True, **given)
+    robo_rl.tune("fly", trials=3, resume=True, **given)
+    configs = [*tmp_path.glob("trials/*/*/config.yaml")]
+    assert [yaml.safe_load(path.read_text())["ppo"]["optimizer"] for path in configs] == ["adam"] * 3
 
 
 def test_two_workers_share_the_trials_and_a_kill_loses_none(tmp_path):

@@ -9,6 +9,7 @@ from robo_rl.learn.networks import ActorCritic, Normalizer
 from robo_rl.learn.optimizers import FIT_EVERY, Adam, optimizer_for
 from robo_rl.learn.ppo import PPO, advantages
 from robo_rl.learn.run_folder import RunFolder
+from robo_rl.learn.team import Team
 from robo_rl.robots.symmetry import ROTATION, VECTOR, Mirror, find_symmetry
 from robo_rl.settings import settings
 from robo_rl.tasks.walk_config import WalkConfig
@@ -160,6 +161,18 @@ def test_soap_keeps_the_weights_tied_and_resumes_exactly(memory, tmp_path):
     assert torch.equal(weights := whole["networks.weights"], parts["networks.weights"])
     task = make_task("walk", **given)
     assert torch.equal(PPO(task, task.config.ppo, 0).networks.tied(weights), weights)
+
+
+def test_with_soap_a_worker_takes_the_leaders_weights_after_each_step():
+    class Follower(Team):
+        def follow(self, values):
+            values.fill_(0.01)
+
+    task = make_task("fly", **{"ppo.optimizer": "soap"})
+    learner = PPO(task, task.config.ppo, 0)
+    learner.join(Follower())
+    learner.iterate()
+    assert (learner.networks.weights == 0.01).all()
 
 
 @pytest.mark.parametrize("name", ["walk", "fly"])

@@ -90,6 +90,15 @@ def test_a_whole_config_from_before_a_tuned_setting_trains_without_it():
     assert (then.ppo.optimizer, then.corner_share) == ("adam", 0)
 
 
+@pytest.mark.parametrize("task", ["walk", "fly"])
+def test_adam_does_not_inherit_the_single_epoch_that_suits_soap(task):
+    def epochs(**changes):
+        return resolve(task_class(task), None, flattened({"ppo": changes}), False)[0].ppo.epochs
+
+    assert [epochs(), epochs(optimizer="soap"), epochs(optimizer="adam")] == [1, 1, 2]
+    assert epochs(optimizer="adam", epochs=3) == 3
+
+
 def test_terrain_settings_on_flat_ground_are_refused(tmp_path, tiny_run):
     for given in ({"map_height": 0.4}, {"config": write(tmp_path / "part.yaml", "step_height: 0.1")}):
         with pytest.raises(InputError, match=r"ground is flat.*--terrain"):

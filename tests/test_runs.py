@@ -50,7 +50,7 @@ def test_resume_in_a_new_process_is_exact(name, engine_name, tmp_path):
         "engine": engine_name,
         "ppo.iterations": 10,
         "episode_seconds": 0.5,
-        "threads": 2,
+        "threads": 2 if name in ("walk", "fly") else 1,  # beside another test, two threads are slow
         "num_envs": 40,
     }
     robo_rl.train(name, out=tmp_path / "whole", **settings)

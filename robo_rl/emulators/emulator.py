@@ -1,15 +1,12 @@
 """What the emulators share: a plant, a line that can be made bad, and orders that stage faults."""
 
 import inspect
-import math
 import random
 import time
 from abc import ABC, abstractmethod
 from collections import deque
 from dataclasses import dataclass
 from typing import Annotated, Any
-
-import numpy as np
 
 from robo_rl.drivers.driver import Array
 from robo_rl.emulators.plant import Plant
@@ -140,9 +137,3 @@ class Emulator(ABC):
         self.faulty.clear()
         self._fakes.clear()
         self.outbound.silent_until = 0.0
-
-    def order_shove(self, x: str, y: str) -> None:
-        """add this velocity to the base, m/s in the world frame"""
-        if not self.plant.base or not math.isfinite(float(x) + float(y)):
-            raise InputError("a shove needs a robot that is free to move, and two finite numbers")
-        self.plant.base["base_lin_vel"][:2] += np.clip([float(x), float(y)], -20, 20)

@@ -142,6 +142,12 @@ class UnitreeEmulator(Emulator):
         self.remote["keys"] = sum({1 << wire.BUTTONS.index(name) for name in buttons.split("+")})
         self.pressed_until = time.monotonic() + PRESS_TIME
 
+    def order_shove(self, x: str, y: str) -> None:
+        """add this velocity to the base, m/s in the world frame"""
+        if not math.isfinite(float(x) + float(y)):
+            raise InputError("a shove needs two finite numbers")
+        self.plant.base["base_lin_vel"][:2] += np.clip([float(x), float(y)], -20, 20)
+
     def order_tip(self, roll: str, pitch: str) -> None:
         """a robot that hangs, in rad; nose down is a positive pitch"""
         if not self.plant.gantry:

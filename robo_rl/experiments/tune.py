@@ -15,7 +15,7 @@ from typing import Any
 
 from robo_rl.errors import InputError
 from robo_rl.experiments.compare import compared
-from robo_rl.experiments.plan import Plan, search_space, usual_search
+from robo_rl.experiments.plan import FIXED, Plan, search_space, usual_search
 from robo_rl.experiments.scores import score_of
 from robo_rl.files import PathLike, output_file, write_atomically
 from robo_rl.judge.check import MAX_TRIALS
@@ -94,11 +94,24 @@ def tune(
     if earlier and (differ := [key for key, value in vars(plan).items() if value != getattr(earlier, key)]):
         raise InputError(f"--resume cannot change the tuning's {differ[0]}. Leave that out, or choose another --out")
     plan = replace(plan, trials=trials or plan.trials, final_seeds=final_seeds or plan.final_seeds)
-    if not earlier:
+    if earlier:
+        plan = replace(plan, settings=_as_begun(plan, folder, values))
+    else:
         _rehearse(plan)
     plan.write(output_file(folder / "plan.json"))
     plan.write_config(folder / "fixed.yaml")
     return _run(folder, workers, thread_count(resolved, workers), say)
+
+
+def _as_begun(plan: Plan, folder: Path, today: Mapping[str, Any]) -> dict[str, Any]:
+    """The plan's settings; or, if a default has changed since the first trial, all of that trial's."""
+    if not (first := min(folder.glob("trials/0/*/config.yaml"), default=None)):
+        return plan.settings
+    kind, stated = task_class(plan.task), flattened(read_config(first, plan.task))
+    config, _ = resolve(kind, None, stated | plan.settings, resume=False, dated=is_dated(kind, stated))
+    then = {each.name: each.value for each in settings(config) if each.name not in (*FIXED, *plan.space)}
+    is_same = all(value == today[name] for name, value in then.items())
+    return plan.settings if is_same else json.loads(json.dumps(then)) | plan.settings
 
 
 def _rehearse(plan: Plan) -> None:

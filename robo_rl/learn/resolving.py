@@ -23,6 +23,7 @@ from robo_rl.tasks.task import Task
 MAY_CHANGE_ON_RESUME = ("ppo.iterations", "ppo.precision", "threads", "device", "robot", "package_path")
 GROUND_SETTINGS = ("step_height", "max_slope", "map_cell", "map_height")
 ADDED_LATER = ("ppo.optimizer", "corner_share")  # a whole config without one is from a run that had its plain default
+FOR_SOAP = ("ppo.epochs", "ppo.minibatches")  # where these are suited to it, they are too few for Adam
 
 
 def resolve(
@@ -54,6 +55,8 @@ def resolve(
         suited = {} if dated else kind.suited_settings(robot, asked)
         if _is_whole(kind, changes):
             suited = {name: value for name, value in suited.items() if name not in ADDED_LATER}
+        if "ppo.optimizer" in suited and "ppo.optimizer" in own | dict(changes) and asked.ppo.optimizer == "adam":
+            suited = {name: value for name, value in suited.items() if name not in FOR_SOAP}
         config = _with_full_paths(updated(stored, suited | own | dict(changes)))
     elif earlier.stance and earlier.joints == robot.driven_names:
         same = earlier.robot == digest(robot) if earlier.robot else resume or config.robot == stored.robot

@@ -133,7 +133,7 @@ def test_the_turtlebot_drives_to_a_pose_through_both_nodes_and_says_why_it_refus
         node(install, "policy", options=f"{OPTIONS} prefix=simulated_", **shared, **settings) as policy,
     ):
         read_until(policy.stderr, ": run")
-        eventually(goals.get_subscription_count)
+        eventually(lambda: odometry and goals.get_subscription_count())
         for goal, news in (
             (goal_in("mars", 1.0, 0.0), "no transform leads from 'mars' to 'odom'"),
             (goal_in("odom", math.nan, 0.0), "not finite"),
