@@ -156,7 +156,7 @@ def slow_unless_typical(name, path):
 
 
 @pytest.mark.parametrize("key", KEYS.split())
-@pytest.mark.parametrize("path", starmap(slow_unless_typical, FUZZED.items()))
+@pytest.mark.parametrize("path", list(starmap(slow_unless_typical, FUZZED.items())))
 def test_any_wrong_type_in_the_metadata_is_harmless_or_refused(path, tmp_path, cli, key):
     for value in (None, "x", -1, [], [None], [[1]], {"a": 1}, [{"a": 1}]):
         changed = rewritten(path, tmp_path / "odd.onnx", lambda metadata, value=value: metadata.update({key: value}))
