@@ -59,11 +59,11 @@ class Actor(torch.nn.Module):
 
 if __name__ == "__main__":
     path = sys.argv[1] if len(sys.argv) > 1 else "runs/sb3-walk.onnx"
-    steps = int(sys.argv[2]) if len(sys.argv) > 2 else 6_000_000
+    steps = int(sys.argv[2]) if len(sys.argv) > 2 else 9_000_000
     envs = gymnasium.make_vec("robo_rl.envs:robo_rl/Walk-v0", num_envs=1024, robot="go2")
     normalized = VecNormalize(OneBatch(envs), gamma=0.97, epsilon=1e-3)
     networks = {"net_arch": [128, 128], "activation_fn": torch.nn.ReLU, "log_std_init": -0.3}
-    recipe = {"n_steps": 16, "batch_size": 2048, "n_epochs": 2, "gamma": 0.97, "gae_lambda": 0.75, "ent_coef": 0.003}
-    model = PPO("MlpPolicy", normalized, lambda left: 2e-3 * min(max(2 * left, 0), 1), policy_kwargs=networks, **recipe)
+    recipe = {"n_steps": 16, "batch_size": 2048, "n_epochs": 4, "gamma": 0.97, "gae_lambda": 0.85, "ent_coef": 0.003}
+    model = PPO("MlpPolicy", normalized, lambda left: 1e-3 * min(max(2 * left, 0), 1), policy_kwargs=networks, **recipe)
     model.learn(steps)
     print(envs.export(Actor(model.policy, normalized), path))
