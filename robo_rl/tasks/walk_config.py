@@ -216,6 +216,19 @@ ON_TERRAIN = {
     "rewards.body_contact": -0.3,
     "rewards.trunk_low": -2.0,
 }
+AS_TUNED_ON_TERRAIN = {
+    "ppo.optimizer": "soap",
+    "ppo.epochs": 1,
+    "ppo.minibatches": 8,
+    "ppo.learning_rate": 2.2e-3,
+    "corner_share": 0.15,
+    "randomize.push": (-1.0, 1.0),
+    "rewards.alive": 1.5,
+    "rewards.mean_velocity": 1.8,
+    # Without these, some seeds buzz as they stand.
+    "smoothing": 0.4,
+    "rewards.shake": -2.0,
+}
 RAISED_ON_TERRAIN = ("foot_lift", "catch_speed", "speed_tolerance")  # of the `gait_settings`
 
 FASTEST_UNIT = 1.8  # m/s. A larger robot is held to the same speed errors as one of this size
@@ -308,6 +321,8 @@ def suited_settings(robot: Robot, config: WalkConfig) -> dict[str, Any]:
         settings |= {"catch_speed": round(0.1 * units(robot).speed, 2)}  # a needless step on an edge has its own risk
         lift = 1.4 if config.height_scan else 1.55  # a blind foot must clear a stair that it doesn't expect
         settings |= {"max_slope": 1.3 * climbable_slope(robot), "foot_lift": round(settings["foot_lift"] * lift, 3)}
+        if _is_as_tuned(robot):
+            settings |= AS_TUNED_ON_TERRAIN | {"ppo.iterations": 700 if config.height_scan else 550}
     if biped:
         settings |= TWO_LEGS | (TWO_LEGS_ON_FLAT if config.terrain == "flat" else {})
     if config.max_crouch:
