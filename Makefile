@@ -107,7 +107,7 @@ policies: .venv/installed
 	$(call ship,walk-go2,walk --threads 1 --seed 2 --ppo.iterations 400)
 	$(call ship,walk-g1,walk --threads 1 --seed 4 --robot g1)
 	$(call ship,walk-go2-blind,walk --threads 1 --seed 5 --terrain rough)
-	$(call ship,walk-go2-scan,walk --threads 1 --seed 9 --terrain rough --height-scan)
+	$(call ship,walk-go2-scan,walk --threads 1 --seed 80 --terrain rough --height-scan)
 	$(call ship,walk-go2-crouch,walk --threads 1 --seed 2 --max-crouch 0.08)
 	$(call ship,navigate-go2,navigate --threads 1 --seed 1 --robot go2 --inner walk-go2-crouch)
 	$(call ship,navigate-turtlebot3,navigate --threads 2 --seed 2)

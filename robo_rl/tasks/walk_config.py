@@ -322,7 +322,7 @@ def suited_settings(robot: Robot, config: WalkConfig) -> dict[str, Any]:
         lift = 1.4 if config.height_scan else 1.55  # a blind foot must clear a stair that it doesn't expect
         settings |= {"max_slope": 1.3 * climbable_slope(robot), "foot_lift": round(settings["foot_lift"] * lift, 3)}
         if _is_as_tuned(robot):
-            settings |= AS_TUNED_ON_TERRAIN | {"ppo.iterations": 700 if config.height_scan else 550}
+            settings |= AS_TUNED_ON_TERRAIN | ({} if config.height_scan else {"ppo.iterations": 550})
     if biped:
         settings |= TWO_LEGS | (TWO_LEGS_ON_FLAT if config.terrain == "flat" else {})
     if config.max_crouch:
