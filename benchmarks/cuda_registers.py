@@ -5,9 +5,9 @@ python benchmarks/cuda_registers.py [ARCHITECTURE]
 
 import sys
 
-from robo_rl.physics.native.cuda_c import write_cuda
+from robo_rl.compiler.cuda_c import write_cuda
+from robo_rl.compiler.nvrtc import nvrtc
 from robo_rl.physics.native.engine import NativeEngine
-from robo_rl.physics.native.nvrtc import nvrtc
 from robo_rl.robots.load import builtin_robots, load_robot
 from robo_rl.tasks.grounds import generated_ground
 

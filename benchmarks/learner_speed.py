@@ -8,7 +8,7 @@ import time
 
 import torch
 
-from robo_rl.learn.ppo import PPO
+from robo_rl.learn.onpolicy.ppo import PPO
 from robo_rl.learn.resolving import resolve
 from robo_rl.tasks import task_class
 

@@ -19,7 +19,7 @@ from stable_baselines3 import PPO as BaselinesPPO
 from stable_baselines3.common.vec_env import VecNormalize
 
 from robo_rl.envs import GymVectorEnv, RslRlEnv
-from robo_rl.learn.ppo import PPO
+from robo_rl.learn.onpolicy.ppo import PPO
 from robo_rl.learn.resolving import resolve
 from robo_rl.tasks.walk import Walk
 

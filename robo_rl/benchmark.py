@@ -10,6 +10,9 @@ import mujoco
 import numpy as np
 import torch
 
+from robo_rl.compiler.cpu import Target
+from robo_rl.compiler.cuda_c import write_cuda
+from robo_rl.compiler.nvrtc import nvrtc
 from robo_rl.errors import InputError
 from robo_rl.files import PathLike
 from robo_rl.judge.check import check
@@ -17,10 +20,7 @@ from robo_rl.learn.train import train
 from robo_rl.physics import engine_class
 from robo_rl.physics.devices import usable_device
 from robo_rl.physics.mujoco_scene import scene
-from robo_rl.physics.native.cpu import Target
-from robo_rl.physics.native.cuda_c import write_cuda
 from robo_rl.physics.native.engine import PHYSICS_DT, NativeEngine
-from robo_rl.physics.native.nvrtc import nvrtc
 from robo_rl.robots.description import Robot
 from robo_rl.robots.load import load_robot
 

@@ -17,8 +17,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from robo_rl.physics.native import cuda
-from robo_rl.physics.native.nvrtc import Nvrtc
+from robo_rl.compiler import cuda
+from robo_rl.compiler.nvrtc import Nvrtc
 
 SOURCES = Path(__file__).parent / "cuda"
 STREAM = 0x7F12_3456_7890

@@ -7,11 +7,11 @@ import pytest
 import torch
 
 import robo_rl
-from robo_rl.learn.compiled import CompiledNetworks
-from robo_rl.learn.ppo import COMPILED_FROM, PPO
+from robo_rl.learn.onpolicy.compiled import CompiledNetworks
+from robo_rl.learn.onpolicy.ppo import COMPILED_FROM, PPO
 from robo_rl.learn.train import torch_threads
+from robo_rl.tasks.compilation import CompiledStep, compile_step
 from robo_rl.tasks.fly import Fly
-from robo_rl.tasks.fusing.step import FusedStep, fused
 from support import TINY, make_task
 
 
@@ -53,11 +53,11 @@ QUIET = {f"randomize.{name}_noise": (0, 0) for name in NOISES}
 QUIET |= {"randomize.push": (0, 0), "episode_seconds": 0.4, "num_envs": 37}
 
 
-def fused_and_undone(fused, action):
+def stepped_and_undone(compiled, action):
     """The step, and the state that it led to."""
-    task = fused.task
+    task = compiled.task
     before, memory = task.state_dict(), task._scratch["memory"].clone()
-    with fused.stepping() as step:
+    with compiled.stepping() as step:
         found = step(action)
     after = task.state_dict()
     task.load_state_dict(before)
@@ -73,10 +73,10 @@ def fused_and_undone(fused, action):
         pytest.param("walk", {"command_interval": 1e9, "robot": "g1"}, marks=pytest.mark.long),
     ],
 )
-def test_a_fused_step_is_the_tasks_own(name, settings):
+def test_a_compiled_step_is_the_tasks_own(name, settings):
     task, generator = make_task(name, **QUIET, **settings), torch.Generator().manual_seed(0)
     task.reset_ended()
-    fused = FusedStep(task)
+    compiled = CompiledStep(task)
     for tick in range(40):
         task.level = tick / 40
         if tick % 8 == 0:
@@ -84,9 +84,9 @@ def test_a_fused_step_is_the_tasks_own(name, settings):
         if tick == 20:
             task.engine.base_ang_vel[:4] = torch.nan
         action = 2 * torch.randn(task.action.shape, generator=generator)
-        found, after = fused_and_undone(fused, action)
+        found, after = stepped_and_undone(compiled, action)
         wanted = task.step(action)
-        assert fused.is_current
+        assert compiled.is_current
         for own, theirs in zip(found, wanted, strict=True):
             torch.testing.assert_close(own, theirs, atol=2e-3, rtol=1e-3)
         for key, value in task.state_dict().items():
@@ -98,30 +98,30 @@ def test_a_fused_step_is_the_tasks_own(name, settings):
 
 
 @pytest.mark.parametrize("height_scan", [False, pytest.param(True, marks=pytest.mark.long)])
-def test_a_fused_step_reads_the_terrain_as_the_task_does(height_scan):
+def test_a_compiled_step_reads_the_terrain_as_the_task_does(height_scan):
     task = make_task("walk", **QUIET, command_interval=1e9, terrain="rough", height_scan=height_scan)
     task.reset_ended()
-    fused, generator, alike = FusedStep(task), torch.Generator().manual_seed(0), []
+    compiled, generator, alike = CompiledStep(task), torch.Generator().manual_seed(0), []
     for _ in range(20):
         task.reset_ended()
         action = torch.randn(task.action.shape, generator=generator)
-        found, _ = fused_and_undone(fused, action)
+        found, _ = stepped_and_undone(compiled, action)
         wanted = task.step(action)
         alike.append(torch.isclose(torch.column_stack(found), torch.column_stack(wanted), 1e-3, 2e-3).all(1))
     assert task.engine.ground_height(*task.engine.base_pos[:, :2].T).std() > 0.02
     assert torch.cat(alike).float().mean() > 0.99  # a point midway between two of the grid's may round either way
 
 
-def test_a_fused_step_draws_noise_pushes_and_commands_as_the_task_does():
+def test_a_compiled_step_draws_noise_pushes_and_commands_as_the_task_does():
     spreads = []
-    for fuses in (False, True):
+    for compiled in (False, True):
         task = make_task(
             "walk", num_envs=2048, max_crouch=0.05, command_interval=0.3, **{"randomize.push_interval": 0.3}
         )
         task.level, task.world.steps_alike = 1.0, True
         task.reset_ended()
         first = task.command.clone()
-        with FusedStep(task).stepping() if fuses else nullcontext(task.step) as step:
+        with CompiledStep(task).stepping() if compiled else nullcontext(task.step) as step:
             seen = [step(torch.zeros_like(task.action)).observation for _ in range(5)]
         spreads.append(torch.cat([seen[-1].std(0), (task.command != first).any(1).float().mean()[None]]))
     torch.testing.assert_close(*spreads, atol=0.01, rtol=0.15)
@@ -130,7 +130,7 @@ def test_a_fused_step_draws_noise_pushes_and_commands_as_the_task_does():
 def test_a_task_that_is_changed_or_extended_steps_in_torch():
     task = make_task("fly")
     task.reset_ended()
-    step = fused(task)
+    step = compile_step(task)
     task.controller.limits *= 2
     assert not step.is_current
     task.controller.limits /= 2
@@ -142,7 +142,7 @@ def test_a_task_that_is_changed_or_extended_steps_in_torch():
     rewarded = make_task("fly", [robo_rl.Reward("own", lambda task: task.steps_left, 1.0)])
     for other in (late, rewarded, type("Own", (Fly,), {})(task.config, task.robot)):
         other.reset_ended()
-        assert fused(other) is None
+        assert compile_step(other) is None
 
 
 def test_a_compiled_run_resumes_exactly(tmp_path):

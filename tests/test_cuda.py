@@ -10,12 +10,12 @@ from torch.utils._pytree import tree_map, tree_map_only
 
 import robo_rl
 from pretend_gpu import STREAM
+from robo_rl.compiler import cuda
+from robo_rl.compiler.cuda_c import write_cuda
+from robo_rl.compiler.nvrtc import nvrtc
 from robo_rl.errors import DeviceError
-from robo_rl.learn.ppo import PPO
-from robo_rl.physics.native import cuda
-from robo_rl.physics.native.cuda_c import write_cuda
+from robo_rl.learn.onpolicy.ppo import PPO
 from robo_rl.physics.native.engine import NativeEngine
-from robo_rl.physics.native.nvrtc import nvrtc
 from robo_rl.robots.load import load_robot
 from support import TINY, flags, flywheel, make_task, random_tree
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import robo_rl
-from robo_rl.learn.ppo import PPO
+from robo_rl.learn.onpolicy.ppo import PPO
 from robo_rl.learn.run_folder import RunFolder
 from support import TINY, flags, make_task
 

@@ -5,11 +5,11 @@ import torch
 
 import robo_rl
 from robo_rl.config import PPOConfig, Randomization
-from robo_rl.learn.networks import ActorCritic, Normalizer
-from robo_rl.learn.optimizers import FIT_EVERY, Adam, optimizer_for
-from robo_rl.learn.ppo import PPO, advantages
+from robo_rl.learn.networks.actor_critic import ActorCritic, Normalizer
+from robo_rl.learn.networks.optimizers import FIT_EVERY, Adam, optimizer_for
+from robo_rl.learn.onpolicy.ppo import PPO, advantages
 from robo_rl.learn.run_folder import RunFolder
-from robo_rl.learn.team import Team
+from robo_rl.learn.workers import Workers
 from robo_rl.robots.symmetry import ROTATION, VECTOR, Mirror, find_symmetry
 from robo_rl.settings import settings
 from robo_rl.tasks.walk_config import WalkConfig
@@ -164,7 +164,7 @@ def test_soap_keeps_the_weights_tied_and_resumes_exactly(memory, tmp_path):
 
 
 def test_with_soap_a_worker_takes_the_leaders_weights_after_each_step():
-    class Follower(Team):
+    class Follower(Workers):
         def follow(self, values):
             values.fill_(0.01)
 

@@ -8,9 +8,9 @@ from torch import nn
 
 import robo_rl
 from robo_rl.learn.export import export_policy
-from robo_rl.learn.memory import CELLS, make_cell
-from robo_rl.learn.networks import act
-from robo_rl.learn.ppo import PPO
+from robo_rl.learn.networks.actor_critic import act
+from robo_rl.learn.networks.memory import CELLS, make_cell
+from robo_rl.learn.onpolicy.ppo import PPO
 from robo_rl.robots.symmetry import find_symmetry
 from support import TINY, make_task, mirrored
 

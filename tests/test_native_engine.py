@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
+from robo_rl.compiler import cpu, trace
+from robo_rl.compiler.cache import cache_folder, cached
 from robo_rl.errors import InputError
 from robo_rl.physics.mujoco_engine import MujocoEngine
-from robo_rl.physics.native import cpu, trace
-from robo_rl.physics.native.cache import cache_folder, cached
 from robo_rl.physics.native.engine import NativeEngine
 from robo_rl.robots.load import load_robot
 from support import ROOT, flywheel, random_tree

@@ -15,7 +15,7 @@ from torch import nn
 
 import robo_rl
 from robo_rl.learn.export import export_policy
-from robo_rl.learn.networks import NormalizedActor, Normalizer
+from robo_rl.learn.networks.actor_critic import NormalizedActor, Normalizer
 from robo_rl.policy.runtime import shipped_policies
 from robo_rl.robots.description import rotation_matrix
 from robo_rl.tasks.rotations import RotationMatrix, quat_from_turn, quat_product

@@ -39,7 +39,7 @@ def add_task(parser: argparse.ArgumentParser, arguments: Sequence[str], command:
     groups: dict[str, Any] = {}
     kind = task_class(task)
     if task not in TASKS:
-        from robo_rl.learn.vetting import require_declared
+        from robo_rl.learn.validation import require_declared
 
         require_declared(kind)
     parser.set_defaults(help_of=f"{parser.prog} {task}")
@@ -56,7 +56,7 @@ def _task(name: str) -> str:
 
 
 def run(options: argparse.Namespace) -> int:
-    from robo_rl.learn.team import rank_under_torchrun
+    from robo_rl.learn.workers import rank_under_torchrun
 
     plain = {
         name: getattr(options, name) for name in ("out", "config", "resume", "from_run", "max_seconds", "stop_after")

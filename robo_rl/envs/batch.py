@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from robo_rl.errors import InputError, first_line
 from robo_rl.files import PathLike, claim_output
+from robo_rl.learn.device_selection import build_on_device
 from robo_rl.learn.export import export_policy
-from robo_rl.learn.placement import placed
 from robo_rl.learn.resolving import resolve
 from robo_rl.learn.session import provenance_of
-from robo_rl.learn.team import ALONE
+from robo_rl.learn.workers import ALONE
 from robo_rl.settings import flattened
 from robo_rl.tasks import task_class
 from robo_rl.tasks.failure import Earnings
@@ -58,7 +58,9 @@ class Batch:
         if idle := [name for name in changes if name.startswith(OF_OUR_LEARNER)]:
             raise InputError(f"'{idle[0]}' is a setting of robo-rl's own learner, and would do nothing. Leave it out")
         config, model = resolve(kind, None, changes | ({} if robot is None else {"robot": str(robot)}), resume=False)
-        self.task_config, self.task = placed(kind, config, model, rewards, ALONE, may_grow="num_envs" not in changes)
+        self.task_config, self.task = build_on_device(
+            kind, config, model, rewards, ALONE, may_grow="num_envs" not in changes
+        )
         self.level = level
         total = self._restart(None).shape[1]
         self.observation_size = total - sum(part.shape[1] for part in self.task.privileged())

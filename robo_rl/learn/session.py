@@ -11,16 +11,16 @@ from torch import Tensor
 
 from robo_rl.config import Config
 from robo_rl.errors import InputError
-from robo_rl.learn.camera import CameraDistillation
 from robo_rl.learn.config_file import PATH_SETTINGS, config_as_dict
-from robo_rl.learn.distillation import Distillation
-from robo_rl.learn.placement import placed
-from robo_rl.learn.ppo import PPO
-from robo_rl.learn.residual import Residual
+from robo_rl.learn.device_selection import build_on_device
+from robo_rl.learn.onpolicy.distillation import Distillation
+from robo_rl.learn.onpolicy.ppo import PPO
+from robo_rl.learn.onpolicy.residual import Residual
 from robo_rl.learn.resolving import digest
 from robo_rl.learn.run_folder import STANCE, Checkpoint, Metrics
-from robo_rl.learn.sighted import Sighted
-from robo_rl.learn.team import Team
+from robo_rl.learn.visual.object_policy import CameraDistillation
+from robo_rl.learn.visual.range_policy import RangePolicy
+from robo_rl.learn.workers import Workers
 from robo_rl.robots.description import Robot
 from robo_rl.settings import flattened
 from robo_rl.tasks.task import Reward, Task
@@ -64,7 +64,7 @@ def _learner_for(kind: type[Task], config: Config) -> Any:
     if kind.has_eyes:
         if config.teacher or config.residual:
             raise InputError(f"the task '{kind.name}' learns from scratch. Leave --teacher and --residual out")
-        return Sighted
+        return RangePolicy
     if not getattr(config, "camera", False):
         return Distillation if config.teacher else Residual if config.residual else PPO
     if not config.teacher:
@@ -79,18 +79,24 @@ def _own(rank: int, key: str) -> str:
 
 class Session:
     def __init__(
-        self, kind: type[Task], config: Config, robot: Robot, rewards: Sequence[Reward], team: Team, may_grow: bool
+        self,
+        kind: type[Task],
+        config: Config,
+        robot: Robot,
+        rewards: Sequence[Reward],
+        workers: Workers,
+        may_grow: bool,
     ) -> None:
         """With `may_grow`, nothing has set `num_envs`, and it is raised to suit a GPU."""
-        learner, self.team, self._robot_digest = _learner_for(kind, config), team, digest(robot)
-        if team.size > 1 and learner in (CameraDistillation, Sighted):
+        learner, self.workers, self._robot_digest = _learner_for(kind, config), workers, digest(robot)
+        if workers.size > 1 and learner in (CameraDistillation, RangePolicy):
             raise InputError("a camera policy trains in one process only. Leave torchrun out")
-        plans = team.facts([shareable(kind.name, replace(config, threads=0)), self._robot_digest])
+        plans = workers.facts([shareable(kind.name, replace(config, threads=0)), self._robot_digest])
         if any(plan != plans[0] for plan in plans):
             raise InputError("the workers have different settings or robots. Give all the same command and files")
-        self.config, self.task = placed(kind, config, robot, rewards, team, may_grow)
+        self.config, self.task = build_on_device(kind, config, robot, rewards, workers, may_grow)
         self.learner: PPO = learner(self.task, config.ppo, self.task.config.seed)
-        self.learner.join(team)
+        self.learner.join(workers)
         self.history: list[Metrics] = []
         self._map_digest = self.task.map_digest()
 
@@ -98,8 +104,8 @@ class Session:
         """All workers must ask for it together."""
         task, config = self.task, config_as_dict(self.task.name, self.config)
         state, robot = self.learner.state_dict(), task.robot
-        if self.team.size > 1:
-            for rank, content in enumerate(self.team.contents(safetensors.torch.save(state))):
+        if self.workers.size > 1:
+            for rank, content in enumerate(self.workers.contents(safetensors.torch.save(state))):
                 state |= {_own(rank, key): value for key, value in safetensors.torch.load(content).items()}
         stance = {name: values for name, values in robot.actuation().items() if name in STANCE}
         return Checkpoint(
@@ -131,10 +137,10 @@ class Session:
 
     def _share_of(self, state: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
         """With another number of workers than before, episodes start afresh and only what was learned goes on."""
-        own, workers = self.learner.state_dict(), sum(key.rpartition("/")[2] == "iteration" for key in state)
-        if workers in (0, self.team.size):
+        own, count = self.learner.state_dict(), sum(key.rpartition("/")[2] == "iteration" for key in state)
+        if count in (0, self.workers.size):
             afresh = {key: value for key, value in own.items() if key.startswith(OPTIONAL_STATE)}
-            return afresh | {key: state[name] for key in own if (name := _own(self.team.rank, key)) in state}
+            return afresh | {key: state[name] for key in own if (name := _own(self.workers.rank, key)) in state}
         kept = (key for key in state if key.startswith(SHARED_STATE) and not key.endswith("generator"))
         return own | {key: state[key] for key in kept}
 
@@ -156,5 +162,5 @@ class Session:
         self.task.level = float(earlier.state["task.level"])
 
     def provenance(self) -> dict[str, Any]:
-        done = {"workers": self.team.size, "steps": self.learner.steps, "iterations": self.learner.iteration}
+        done = {"workers": self.workers.size, "steps": self.learner.steps, "iterations": self.learner.iteration}
         return provenance_of(self.task, self.config) | done

@@ -16,16 +16,16 @@ import torch
 from robo_rl.errors import InputError, TrainingError
 from robo_rl.files import PathLike, write_atomically
 from robo_rl.learn.config_file import read_config
-from robo_rl.learn.curves import draw_learning_curve
 from robo_rl.learn.export import export_policy
 from robo_rl.learn.footprint import within_memory
-from robo_rl.learn.progress import why_nothing_was_learned
+from robo_rl.learn.reporting.curves import draw_learning_curve
+from robo_rl.learn.reporting.progress import why_nothing_was_learned
+from robo_rl.learn.reporting.tensorboard_log import TensorBoardLog
 from robo_rl.learn.resolving import require_ground, resolve
 from robo_rl.learn.run_folder import Checkpoint, Metrics, RunFolder
 from robo_rl.learn.session import Session, thread_count
-from robo_rl.learn.team import Team, joined
-from robo_rl.learn.tensorboard_log import TensorBoardLog
-from robo_rl.learn.vetting import require_declared, vet
+from robo_rl.learn.validation import require_declared, validate
+from robo_rl.learn.workers import Workers, joined
 from robo_rl.settings import flattened
 from robo_rl.tasks import TASKS, task_class
 from robo_rl.tasks.task import Reward, Task
@@ -90,24 +90,24 @@ def train(
         late = max_seconds is not None and time.monotonic() - started >= max_seconds
         return late or (stop_after is not None and iteration >= stop_after)
 
-    with within_memory(), joined(distributed) as team, ExitStack() as stack:
+    with within_memory(), joined(distributed) as workers, ExitStack() as stack:
         # After a worker's death torchrun gives all of them the same command again.
-        restarts = not resume and team.size > 1 and team.any(team.leads and folder.was_cut_short(job))[0]
+        restarts = not resume and workers.size > 1 and workers.any(workers.leads and folder.was_cut_short(job))[0]
         resume = resume or restarts
-        if team.leads and not resume:
+        if workers.leads and not resume:
             folder.require_unused()
-        earlier = _shared(folder, team) if resume else _shared(RunFolder(from_run), team) if from_run else None
+        earlier = _shared(folder, workers) if resume else _shared(RunFolder(from_run), workers) if from_run else None
         resolved, model = resolve(kind, earlier, changes, resume)
         require_ground(resolved, stated, flags)
         if kind.name not in TASKS:
-            vet(kind, resolved, model)
-        stack.enter_context(torch_threads(thread_count(resolved, team.local_size)))
+            validate(kind, resolved, model)
+        stack.enter_context(torch_threads(thread_count(resolved, workers.local_size)))
         may_grow = not earlier and "num_envs" not in {*changes, *model.task_settings.get(kind.name, {})}
-        session = Session(kind, resolved, model, rewards, team, may_grow)
+        session = Session(kind, resolved, model, rewards, workers, may_grow)
         stack.enter_context(closing(session.learner))
         if earlier:
             session.resume(earlier) if resume else session.fine_tune(earlier)
-        if team.leads:
+        if workers.leads:
             stack.enter_context(folder.claimed())
             if not resume or (restarts and not folder.was_cut_short(job)):
                 folder.require_unused()  # another training may have been quicker
@@ -115,31 +115,31 @@ def train(
         if on_start:
             on_start(session.task)
         try:
-            if team.leads and team.size > 1:
+            if workers.leads and workers.size > 1:
                 write_atomically(folder.job, job)
             _learn(session, folder, lambda iteration: interrupted.is_set() or should_stop(iteration), on_iteration)
             finished = session.learner.iteration >= resolved.ppo.iterations
-            was_interrupted = team.any(interrupted.is_set())[0] and not finished
+            was_interrupted = workers.any(interrupted.is_set())[0] and not finished
             _finish(session, folder)
-            if team.leads and not was_interrupted:
+            if workers.leads and not was_interrupted:
                 folder.job.unlink(missing_ok=True)
         except OSError as error:
             raise TrainingError(
                 f"cannot write to {folder.path}: {error.strerror}. Any checkpoint there is whole: "
                 "make room, then continue with --resume"
             ) from error
-        futile = why_nothing_was_learned(session.learner, session.history) if finished and team.leads else None
+        futile = why_nothing_was_learned(session.learner, session.history) if finished and workers.leads else None
     ending: Ending = "finished" if finished else "interrupted" if was_interrupted else "stopped"
     return TrainResult(folder.policy, ending, session.history, time.monotonic() - started, futile)
 
 
-def _shared(folder: RunFolder, team: Team) -> Checkpoint:
+def _shared(folder: RunFolder, workers: Workers) -> Checkpoint:
     """Only the leader needs to see the folder."""
-    if team.size == 1:
+    if workers.size == 1:
         return folder.load()
-    header = vars(folder.load()).copy() if team.leads else {"state": {}}
-    state = team.contents(safetensors.torch.save(header.pop("state")))[0]
-    return Checkpoint(safetensors.torch.load(state), **team.facts(header)[0])
+    header = vars(folder.load()).copy() if workers.leads else {"state": {}}
+    state = workers.contents(safetensors.torch.save(header.pop("state")))[0]
+    return Checkpoint(safetensors.torch.load(state), **workers.facts(header)[0])
 
 
 def _learn(
@@ -148,11 +148,11 @@ def _learn(
     should_stop: Callable[[int], bool],
     on_iteration: Callable[[Task, Mapping[str, float]], None] | None,
 ) -> None:
-    learner, history, team = session.learner, session.history, session.team
+    learner, history, workers = session.learner, session.history, session.workers
     saved = ticked = time.monotonic()
     # A new run always does one iteration, so that it has a policy to export.
-    stops = bool(history) and team.any(should_stop(learner.iteration))[0]
-    with closing(TensorBoardLog(folder.tensorboard, learner.steps)) if team.leads else nullcontext() as log:
+    stops = bool(history) and workers.any(should_stop(learner.iteration))[0]
+    with closing(TensorBoardLog(folder.tensorboard, learner.steps)) if workers.leads else nullcontext() as log:
         while learner.iteration < session.config.ppo.iterations and not stops:
             metrics, now = learner.iterate(), time.monotonic()
             seconds = (history[-1]["seconds"] if history else 0.0) + now - ticked
@@ -164,7 +164,7 @@ def _learn(
             if on_iteration:
                 on_iteration(session.task, history[-1])
             is_due = len(history) == 1 or now - saved >= CHECKPOINT_SECONDS
-            stops, saves = team.any(should_stop(learner.iteration), is_due)
+            stops, saves = workers.any(should_stop(learner.iteration), is_due)
             if saves:
                 _save(session, folder)
                 saved = now
@@ -172,7 +172,7 @@ def _learn(
 
 def _save(session: Session, folder: RunFolder) -> None:
     checkpoint = session.checkpoint()
-    if session.team.leads:
+    if session.workers.leads:
         folder.save(checkpoint)
 
 
@@ -194,7 +194,7 @@ def _require_health(session: Session) -> None:
 
 def _finish(session: Session, folder: RunFolder) -> None:
     _save(session, folder)
-    if not session.team.leads:
+    if not session.workers.leads:
         return
     task, learner = session.task, session.learner
     export_policy(

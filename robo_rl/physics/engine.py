@@ -8,13 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robo_rl.compiler.trace import row_stride
 from robo_rl.errors import InputError
 from robo_rl.physics.devices import usable_device
 from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import GRAVITY, Array, Robot
 from robo_rl.robots.wheels import rest_height
-
-CACHE_LINE = 16  # floats
 
 
 def field_shapes(robot: Robot) -> dict[str, dict[str, tuple[int, ...]]]:
@@ -132,7 +131,7 @@ class Engine(ABC):
         # kernels all read along a row. An odd number of cache lines per row spreads rows over the cache.
         groups = self._field_shapes()
         shapes = {name: shape for group in groups.values() for name, shape in group.items()}
-        stride = (math.ceil(num_envs / CACHE_LINE) | 1) * CACHE_LINE
+        stride = row_stride(num_envs)
         self.data = torch.zeros(sum(map(math.prod, shapes.values())), stride, device=self.device)
         self.rows: dict[str, slice] = {}  # by field and by group
         self.parameter_names = list(groups["parameters"])

@@ -199,7 +199,7 @@ class Foresight(NamedTuple):
 
 
 class Fly(Task):
-    name, fuses = "fly", True
+    name, compiled = "fly", True
     defaults = FlyConfig(
         robot="crazyflie",
         control_hz=100.0,

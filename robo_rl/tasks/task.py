@@ -115,7 +115,7 @@ class Task(Stateful, ABC):
     has_objects: ClassVar[bool] = False
     # Its step treats each environment apart, and changes tensors only, in place. It is then compiled where that can be
     # done. A subclass must say so again.
-    fuses: ClassVar[bool] = False
+    compiled: ClassVar[bool] = False
     has_eyes: ClassVar[bool] = False  # its policy finds its `scan` in a camera's image
     defaults: ClassVar[Config]  # its class has a `rewards` section, with a weight for each of `reward_terms`
     unstated: ClassVar[

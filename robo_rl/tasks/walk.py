@@ -44,7 +44,7 @@ class Footing(NamedTuple):
 
 
 class Walk(Task):
-    name, fuses = "walk", True
+    name, compiled = "walk", True
     defaults, unstated = DEFAULTS, UNSTATED
     config: WalkConfig
     controller: WalkController

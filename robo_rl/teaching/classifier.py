@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from robo_rl.datasets.dataset import Dataset
 from robo_rl.errors import InputError
-from robo_rl.learn.camera import as_images, jittered
-from robo_rl.learn.eyes import FEATURES, Retina
+from robo_rl.learn.networks.trainable import Trainable
 from robo_rl.learn.offpolicy.actors import mlp
-from robo_rl.learn.trainable import Trainable
+from robo_rl.learn.visual.object_encoder import FEATURES, ImageEncoder
+from robo_rl.learn.visual.object_policy import as_images, jittered
 from robo_rl.tasks.arms.cameras import IMAGE_SIZE
 from robo_rl.tasks.arms.controller import ArmController
 from robo_rl.teaching.tensor_files import read_tensors, write_tensors
@@ -29,7 +29,7 @@ class Classifier(nn.Module):
     def __init__(self, controller: ArmController) -> None:
         super().__init__()
         self._controller = [controller]  # in a list, so that its constants are not saved with the weights
-        self.retina, self.looks = Retina(extra=2), nn.Linear(FEATURES, 1)
+        self.retina, self.looks = ImageEncoder(extra=2), nn.Linear(FEATURES, 1)
         self.head = mlp(2, 64, 1)
 
     def forward(self, images: Tensor, joint_pos: Tensor) -> tuple[Tensor, Tensor]:

@@ -19,7 +19,7 @@ from robo_rl.judge.table import LAYOUT, arm_task, config_of
 from robo_rl.learn.export import input_names, write_policy
 from robo_rl.learn.graphs import BASE_OUTPUT, Graph
 from robo_rl.learn.offpolicy.actors import TaughtPolicy, features_of, make_actor
-from robo_rl.learn.other_policy import require_fit
+from robo_rl.learn.onpolicy.other_policy import require_fit
 from robo_rl.learn.session import shareable
 from robo_rl.policy.metadata import OBJECT_POSE
 from robo_rl.policy.runtime import Policy, load_policy

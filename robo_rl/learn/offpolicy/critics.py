@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from robo_rl.learn.networks.trainable import Trainable
 from robo_rl.learn.offpolicy.config import OffPolicyConfig
-from robo_rl.learn.trainable import Trainable
 from robo_rl.tasks.stateful import Stateful
 
 BINS, BLUR = 41, 0.75  # of a categorical critic; a target is spread over its neighbours by BLUR bins

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from robo_rl.learn.networks.trainable import Trainable
 from robo_rl.learn.offpolicy.actors import ChunkActor, GaussianActor, make_actor
 from robo_rl.learn.offpolicy.config import OffPolicyConfig
 from robo_rl.learn.offpolicy.critics import Critics, value_network
 from robo_rl.learn.offpolicy.replay import Replay
-from robo_rl.learn.trainable import Trainable
 from robo_rl.tasks.stateful import Stateful
 
 CRITIC_HEAD_START = 500  # updates before the critics' advice is taken

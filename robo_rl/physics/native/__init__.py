@@ -1,1 +1,1 @@
-"""The native engine: `dynamics` runs once on the symbols of `trace`, and a back end compiles what it recorded."""
+"""The native engine: `dynamics` runs once on the symbols of `compiler.trace`, and what that recorded is compiled."""

@@ -6,10 +6,10 @@ from functools import reduce
 
 import numpy as np
 
+from robo_rl.compiler.trace import Scalar, maximum, minimum, sqrt, where
 from robo_rl.physics.native.frames import Fields, Frame, Mount
 from robo_rl.physics.native.ground import rough_height, surface
 from robo_rl.physics.native.spatial import Matrix, array, constant, cross, join, rigid_inertia, symmetric
-from robo_rl.physics.native.trace import Scalar, maximum, minimum, sqrt, where
 from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import Robot, Shape
 

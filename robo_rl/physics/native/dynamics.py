@@ -9,9 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from robo_rl.compiler import trace
+from robo_rl.compiler.trace import Graph, Program, Scalar, clip, polynomial, rarely, sqrt, where
 from robo_rl.physics import actuators
 from robo_rl.physics.engine import field_shapes
-from robo_rl.physics.native import contacts, trace
+from robo_rl.physics.native import contacts
 from robo_rl.physics.native.frames import Fields, Frame, kinematics, mounts
 from robo_rl.physics.native.spatial import (
     Matrix,
@@ -24,7 +26,6 @@ from robo_rl.physics.native.spatial import (
     solve,
     symmetric,
 )
-from robo_rl.physics.native.trace import Graph, Program, Scalar, clip, polynomial, rarely, sqrt, where
 from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import Robot, Shape
 

@@ -2,17 +2,19 @@
 
 import json
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 
+from robo_rl.compiler.cache import source_digest
+from robo_rl.compiler.cpu import CpuKernel
+from robo_rl.compiler.cuda import CudaKernel
+from robo_rl.compiler.trace import Program
 from robo_rl.errors import DeviceError, InputError
 from robo_rl.physics.actuators import governed_speeds
 from robo_rl.physics.engine import Engine
-from robo_rl.physics.native.cpu import CpuKernel
-from robo_rl.physics.native.cuda import CudaKernel
 from robo_rl.physics.native.dynamics import trace_robot
 from robo_rl.physics.native.ground import as_feet_meet_it
-from robo_rl.physics.native.trace import Program
 from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import Robot
 
@@ -22,6 +24,8 @@ TRIED_ROBOTS, TRIED_STEPS, TOLERANCE, MAY_DIFFER = 80, 4, 1e-3, 0.05
 
 
 def kernel_on(device: torch.device, identity: str, make_program: Callable[[], Program]) -> CpuKernel | CudaKernel:
+    """`identity` is any text that differs when the program does, edits to the physics aside."""
+    identity += source_digest(Path(__file__).parents[1])
     return CudaKernel(identity, make_program, device) if device.type == "cuda" else CpuKernel(identity, make_program)
 
 

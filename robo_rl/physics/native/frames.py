@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from robo_rl.compiler.trace import Scalar, sincos
 from robo_rl.physics.native.spatial import Matrix, Transform, array, constant, quat_matrix
-from robo_rl.physics.native.trace import Scalar, sincos
 from robo_rl.robots.description import Array, Robot
 
 Fields = dict[str, Matrix]  # the engine's fields for one environment, as symbols

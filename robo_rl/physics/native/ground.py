@@ -5,8 +5,8 @@ from functools import reduce
 import numpy as np
 from numpy.typing import NDArray
 
+from robo_rl.compiler.trace import Scalar, clip, lookup, maximum, minimum, nearest, sqrt, where
 from robo_rl.physics.native.spatial import Matrix, array, constant
-from robo_rl.physics.native.trace import Scalar, clip, lookup, maximum, minimum, nearest, sqrt, where
 from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import Robot
 

@@ -1,6 +1,5 @@
 """Rays and discs against solids, traced and compiled like the dynamics. A kernel's substeps go over the solids."""
 
-import math
 from collections.abc import Callable
 from functools import reduce
 
@@ -8,12 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robo_rl.compiler.trace import Graph, Program, Scalar, lookup, maximum, minimum, row_stride, sincos, sqrt, where
 from robo_rl.errors import InputError
 from robo_rl.maps.outline import Lidar
 from robo_rl.maps.solids import Array, Solid
-from robo_rl.physics.engine import CACHE_LINE
 from robo_rl.physics.native.engine import kernel_on
-from robo_rl.physics.native.trace import Graph, Program, Scalar, lookup, maximum, minimum, sincos, sqrt, where
 from robo_rl.physics.terrain import MAX_POINTS
 
 POSE = 7  # rows that a kernel reads: layout, clock, x, y, z, and the heading's cosine and sine
@@ -76,7 +74,7 @@ class RayCaster:
         self.moves = bool(solids[..., Solid._fields.index("rate")].any())
         self._table = torch.tensor(solids, dtype=torch.float32, device=device).contiguous()
         self._ranges = slice(POSE + 1, POSE + 1 + len(lidar.angles))
-        self._data = self._table.new_zeros(self._ranges.stop, (math.ceil(count / CACHE_LINE) | 1) * CACHE_LINE)
+        self._data = self._table.new_zeros(self._ranges.stop, row_stride(count))
         identity = f"{self.lidar} {self.solids} {self.moves}"
         makers: dict[str, Callable[[], Program]] = {"rays": self._rays, "discs": self._discs}
         self._kernels = {name: kernel_on(device, f"{name} {identity}", make) for name, make in makers.items()}

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from robo_rl.physics.native.trace import NEGLIGIBLE, Scalar
+from robo_rl.compiler.trace import NEGLIGIBLE, Scalar
 
 Matrix = np.ndarray  # of Scalar, as are the vectors
 

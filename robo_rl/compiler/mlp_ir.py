@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from robo_rl.physics.native.llvm_ir import Writer
-from robo_rl.physics.native.trace import Graph, Scalar
+from robo_rl.compiler.llvm_ir import Writer
+from robo_rl.compiler.trace import Graph, Scalar
 
 PARTS, TILE, ROWS = 8, 48, 6  # `ROWS` of a product's result are summed in registers at once
 ZERO = "zeroinitializer"

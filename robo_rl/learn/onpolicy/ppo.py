@@ -10,13 +10,13 @@ from torch import Tensor
 
 from robo_rl.config import PPOConfig
 from robo_rl.errors import InputError
-from robo_rl.learn.compiled import METRICS, MOST_LOG_RATIO, CompiledNetworks
 from robo_rl.learn.graphs import Graph
-from robo_rl.learn.networks import ActorCritic, act
-from robo_rl.learn.optimizers import Soap, optimizer_for
-from robo_rl.learn.team import ALONE, Team
+from robo_rl.learn.networks.actor_critic import ActorCritic, act
+from robo_rl.learn.networks.optimizers import Soap, optimizer_for
+from robo_rl.learn.onpolicy.compiled import METRICS, MOST_LOG_RATIO, CompiledNetworks
+from robo_rl.learn.workers import ALONE, Workers
+from robo_rl.tasks.compilation import compile_step
 from robo_rl.tasks.failure import Earnings
-from robo_rl.tasks.fusing.step import fused
 from robo_rl.tasks.stateful import Stateful
 from robo_rl.tasks.task import Task
 
@@ -46,10 +46,10 @@ def advantages(rewards: Tensor, values: Tensor, failed: Tensor, valid: Tensor, d
     Nothing resets within a rollout. So after a time-out the next value is the final state's, as it should be,
     and the steps that follow any ending are invalid, which cuts the trace.
     """
-    surprises = torch.where(valid, rewards + discount * values[1:] * ~failed - values[:-1], 0.0)
+    td_errors = torch.where(valid, rewards + discount * values[1:] * ~failed - values[:-1], 0.0)
     for step in reversed(range(len(rewards) - 1)):
-        surprises[step] += discount * lam * surprises[step + 1] * valid[step]
-    return surprises
+        td_errors[step] += discount * lam * td_errors[step + 1] * valid[step]
+    return td_errors
 
 
 def uses_bf16(precision: str, device: torch.device) -> bool:
@@ -61,7 +61,7 @@ def uses_bf16(precision: str, device: torch.device) -> bool:
 
 
 class PPO(Stateful):
-    team = ALONE
+    workers = ALONE
 
     def __init__(self, task: Task, config: PPOConfig, seed: int) -> None:
         self.task, self.config, self.iteration, self.steps = task, config, 0, 0
@@ -84,13 +84,15 @@ class PPO(Stateful):
         compiles = task.device.type == "cpu" and task.num_envs >= COMPILED_FROM and config.precision != "bf16"
         suits = compiles and CompiledNetworks.suits(self.networks)
         self.compiled = CompiledNetworks(self.networks, config) if suits else None
-        self.fused = fused(task) if compiles and type(self) is PPO else None  # other learners read the task as it steps
+        self.compiled_task = (
+            compile_step(task) if compiles and type(self) is PPO else None
+        )  # other learners read the task as it steps
 
-    def join(self, team: Team) -> None:
+    def join(self, workers: Workers) -> None:
         """From here on the workers keep the same networks, normaliser and curriculum."""
-        self.team = team
-        team.follow(self.networks.weights)
-        if team.size > 1 and self.task.episodes:
+        self.workers = workers
+        workers.follow(self.networks.weights)
+        if workers.size > 1 and self.task.episodes:
             self.task.episodes.held = []
 
     @property
@@ -107,7 +109,7 @@ class PPO(Stateful):
         metrics = self._update(rollout, rate)
         self._calibrate(raw)  # only now, so that the update sees the policy that acted
         self.iteration += 1
-        self.steps += rollout.valid.numel() * self.team.size
+        self.steps += rollout.valid.numel() * self.workers.size
 
         valid = max(int(rollout.valid.sum()), 1)
         metrics |= {
@@ -119,9 +121,9 @@ class PPO(Stateful):
             "action_noise": float(self.networks.log_std.detach().exp().mean()),
             **{f"rewards/{name}": total / valid for name, total in task.take_reward_sums().items()},
         }
-        if self.team.size > 1:
-            metrics = self.team.averaged(metrics)
-            metrics["faults"] = round(metrics["faults"] * self.team.size)
+        if self.workers.size > 1:
+            metrics = self.workers.averaged(metrics)
+            metrics["faults"] = round(metrics["faults"] * self.workers.size)
             self._pool_episodes()
         task.curriculum(self.iteration / self.config.iterations, metrics)
         return metrics
@@ -130,15 +132,15 @@ class PPO(Stateful):
         """All workers record all episodes. A fit has random seeds, so they take the leader's."""
         if (episodes := self.task.episodes) and episodes.held is not None:
             sampler, nothing = episodes.sampler, episodes.conditions.new_zeros(0, len(episodes.names) + 1)
-            if len(ended := torch.cat(self.team.rows(torch.cat([nothing, *episodes.held])))):
+            if len(ended := torch.cat(self.workers.rows(torch.cat([nothing, *episodes.held])))):
                 sampler.record(ended[:, :-1], ended[:, -1])
             episodes.held.clear()
             for fitted in (sampler.interest, sampler.means, sampler.spreads):
-                self.team.follow(fitted)
+                self.workers.follow(fitted)
 
     def _calibrate(self, raw: list[tuple[Tensor, Tensor]]) -> None:
         values, valid = (torch.cat(parts) for parts in zip(*raw, strict=True))
-        self.networks.normalizer.update(values, valid, self.team)
+        self.networks.normalizer.update(values, valid, self.workers)
 
     def _precision(self) -> torch.autocast:
         device = self.task.device
@@ -195,13 +197,17 @@ class PPO(Stateful):
         actions, outcomes, raw = noise * networks.log_std.exp(), [], []
         if compiled := self.compiled:
             compiled.refresh()
-        with self.fused.stepping() if self.fused and self.fused.is_current else nullcontext() as fused_step:
+        with (
+            self.compiled_task.stepping()
+            if self.compiled_task and self.compiled_task.is_current
+            else nullcontext() as compiled_step
+        ):
             for index in range(horizon):
                 observation = observations[index]
                 mean, memory = (compiled.actor(observation), memory) if compiled else self._act(observation, memory)
                 action = actions[index] + mean
                 actions[index] = self._aims(action)
-                step = fused_step(action) if fused_step else task.step(*self._applied(action, actions[index]))
+                step = compiled_step(action) if compiled_step else task.step(*self._applied(action, actions[index]))
                 observations[index + 1] = networks.normalizer(step.observation)
                 outcomes.append(step[1:])
                 if (horizon - 1 - index) % 8 == 0:
@@ -247,7 +253,7 @@ class PPO(Stateful):
         # Only the critic knows of a lasting penalty that an episode has just run into.
         ranked = torch.where(rollout.valid, values, 0.0).flatten()
         bleak = ranked.kthvalue(math.ceil(BLEAK_SHARE * len(ranked))).values
-        size, bleak = self.team.mean(torch.stack([size, bleak]))
+        size, bleak = self.workers.mean(torch.stack([size, bleak]))
         scale = torch.where(size > 0, size.clamp(*REWARD_SIZES) / size, 1.0) * (3 * (1 - discount))
         after_failure = torch.minimum(self.earnings.failure_value(discount) * scale, bleak)
         return rollout.rewards * scale + discount * after_failure * rollout.failed
@@ -285,8 +291,8 @@ class PPO(Stateful):
 
     def _apply(self, own: Tensor, rate: float) -> None:
         networks = self.networks
-        gradient = networks.tied(self.team.mean(own))
+        gradient = networks.tied(self.workers.mean(own))
         gradient *= (MAX_GRADIENT_NORM / gradient.norm()).clamp(max=1.0)
         self.optimizer.step(networks.weights, gradient, rate)
         if isinstance(self.optimizer, Soap):  # on two kinds of CPU, the same gradients may give other eigenvectors
-            self.team.follow(networks.weights)
+            self.workers.follow(networks.weights)

@@ -19,6 +19,7 @@ import numpy as np
 
 Scalar = Any  # a Symbol or a float
 NEGLIGIBLE = 1e-12  # what rounding leaves of the zeros and ones in a rotation matrix
+CACHE_LINE = 16  # floats
 
 
 class Graph:
@@ -189,6 +190,11 @@ class Program:
 
     step: dict[int, Scalar]
     outputs: dict[int, Scalar]
+
+
+def row_stride(num_envs: int) -> int:
+    """Floats in a row of a kernel's data. An odd number of cache lines spreads the rows over the cache's sets."""
+    return (math.ceil(num_envs / CACHE_LINE) | 1) * CACHE_LINE
 
 
 def needed(roots: list[Scalar], skip_rare: bool = False) -> list[Symbol]:

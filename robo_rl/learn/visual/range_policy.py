@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from robo_rl.config import PPOConfig
-from robo_rl.learn.camera import as_images, jittered
 from robo_rl.learn.graphs import Graph
-from robo_rl.learn.ppo import PPO
-from robo_rl.learn.trainable import Trainable
+from robo_rl.learn.networks.trainable import Trainable
+from robo_rl.learn.onpolicy.ppo import PPO
+from robo_rl.learn.visual.object_policy import as_images, jittered
 from robo_rl.physics.corridor_views import LOOKS_AHEAD, CorridorView, random_decor
 from robo_rl.physics.looks import TRAINED
 from robo_rl.physics.quats import heading
@@ -26,7 +26,7 @@ NEAREST = 0.15  # m: nearer things read as this
 BLANK = 0.004  # an image whose pixels differ by less, on average, shows nothing
 
 
-class RangeEyes(nn.Module):
+class RangeEncoder(nn.Module):
     """From `image`, and the tilt and the height over the floor, to a `scan`: a range for every fourth column.
 
     A blank image gives zeros.
@@ -66,7 +66,7 @@ class RangeEyes(nn.Module):
         return (torch.where(contrast > BLANK, ranges, 0.0),)
 
 
-class Sighted(PPO):
+class RangePolicy(PPO):
     """A checkpoint holds no frames, so a resumed run gathers them anew."""
 
     task: Dodge
@@ -74,8 +74,8 @@ class Sighted(PPO):
     def __init__(self, task: Dodge, config: PPOConfig, seed: int) -> None:
         super().__init__(task, config, seed)
         self.mount = Mount(task.robot.links[0].name, np.zeros(3), LOOKS_AHEAD, task.config.field_of_view)
-        self._eyes, self.seed = RangeEyes(), seed
-        self.eyes = Trainable(self._eyes, torch.Generator().manual_seed(seed), largest_gradient=2.0)
+        self._encoder, self.seed = RangeEncoder(), seed
+        self.eyes = Trainable(self._encoder, torch.Generator().manual_seed(seed), largest_gradient=2.0)
         self.sight = torch.Generator().manual_seed(seed + 1)
         self._view = CorridorView(self.mount, IMAGE_SIZE, TRAINED, np.random.default_rng([seed, 3]))
         kept = min(KEPT_FRAMES, config.iterations * task.num_envs) + task.num_envs
@@ -95,7 +95,7 @@ class Sighted(PPO):
         for row, index in zip(rows.tolist(), fit.tolist(), strict=True):
             corridor, pose = self.task.corridors[int(engine.layout[index])], (pos[index], quat[index])
             pixels.numpy()[row] = self._view.draw(corridor, random_decor(rng), *(p.double().numpy() for p in pose))
-        context[rows], label[rows] = self._eyes.context(pos[fit], quat[fit]), ranges[fit].clamp(min=NEAREST).log()
+        context[rows], label[rows] = self._encoder.context(pos[fit], quat[fit]), ranges[fit].clamp(min=NEAREST).log()
         self._written = [(self._written[0] + len(fit)) % len(pixels), min(self._written[1] + len(fit), len(pixels))]
 
     def _spoiled(self, images: Tensor) -> Tensor:
@@ -117,7 +117,7 @@ class Sighted(PPO):
                 mirrored[::2] = mirrored[::2].flip(axis)
             context[::2, 1] *= -1
             with self._precision():
-                found = self._eyes.log_ranges(images, context)
+                found = self._encoder.log_ranges(images, context)
             found = torch.where(label > math.log(MAX_RANGE) - 1e-3, torch.minimum(found, label), found)
             errors = functional.smooth_l1_loss(found, label, reduction="none", beta=0.1)
             self.eyes.descend((errors * (1.5 - 0.5 * label)).mean(), rate)  # near things matter most
@@ -126,7 +126,7 @@ class Sighted(PPO):
 
     def fronts(self) -> list[Graph]:
         inputs = {"image": torch.zeros(2, 3, IMAGE_SIZE, IMAGE_SIZE), "base_pos": torch.zeros(2, 3)}
-        return [Graph.traced(self._eyes, inputs | {"base_quat": torch.eye(4)[:2]}, ["scan"])]
+        return [Graph.traced(self._encoder, inputs | {"base_quat": torch.eye(4)[:2]}, ["scan"])]
 
     def sensors(self) -> dict[str, object]:
         return {"image": self.mount.as_sensor()}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from robo_rl.learn.networks import ActorCritic
+from robo_rl.learn.networks.actor_critic import ActorCritic
 from robo_rl.tasks.stateful import Stateful
 
 WIDEST = 512  # a wider layer keeps its own axes, as finding others would take longer than it saves

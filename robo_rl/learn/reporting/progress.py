@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from robo_rl.learn.ppo import PPO
+from robo_rl.learn.onpolicy.ppo import PPO
 from robo_rl.learn.run_folder import Metrics
 
 FEWEST_ITERATIONS = 20  # a shorter run only tries the set-up

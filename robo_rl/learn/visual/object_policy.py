@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from robo_rl.config import PPOConfig
-from robo_rl.learn.distillation import Distillation
-from robo_rl.learn.eyes import Eyes
 from robo_rl.learn.graphs import Graph
-from robo_rl.learn.trainable import Trainable
+from robo_rl.learn.networks.trainable import Trainable
+from robo_rl.learn.onpolicy.distillation import Distillation
+from robo_rl.learn.visual.object_encoder import ObjectEncoder
 from robo_rl.physics.table_views import Mount
 from robo_rl.policy.metadata import OBJECT_POSE
 from robo_rl.robots.description import rotation_matrix
@@ -42,8 +42,8 @@ class CameraDistillation(Distillation):
     task: ArmTask
 
     def __init__(self, task: ArmTask, config: PPOConfig, seed: int) -> None:
-        self.mount, self._eyes = Mount.on_wrist(task.robot, task.cell.table), Eyes(task.controller)
-        self.eyes = Trainable(self._eyes.layers, torch.Generator().manual_seed(seed), largest_gradient=2.0)
+        self.mount, self._encoder = Mount.on_wrist(task.robot, task.cell.table), ObjectEncoder(task.controller)
+        self.eyes = Trainable(self._encoder.layers, torch.Generator().manual_seed(seed), largest_gradient=2.0)
         self._cameras = WristCameras(task.world, self.mount, seed, unseen=False)
         kept = min(KEPT_FRAMES, (config.iterations + 2) * (config.horizon + 1) * task.num_envs) + task.num_envs
         pixels = torch.empty(kept, IMAGE_SIZE, IMAGE_SIZE, 3, dtype=torch.uint8)
@@ -55,7 +55,7 @@ class CameraDistillation(Distillation):
 
     @torch.no_grad()
     def _perceive(self, started: Tensor | None) -> Tensor:
-        world, eyes = self.task.world, self._eyes
+        world, eyes = self.task.world, self._encoder
         self._cameras.redress([] if started is None else started.tolist())
         pixels, truth = torch.from_numpy(self._cameras.images()), world.as_filmed()
         joints = world.sense()["joint_pos"].nan_to_num()
@@ -75,26 +75,26 @@ class CameraDistillation(Distillation):
         return torch.where(guided[:, None] & self.imitating, aim + noise, action), None
 
     def iterate(self) -> dict[str, float]:
-        metrics, (retina, head) = super().iterate(), self._eyes.layers
+        metrics, (trunk, head) = super().iterate(), self._encoder.layers
         rate = RATE * min(1.0, self.iteration / 3, 1.6 * (1 - self.iteration / self.config.iterations) + 0.02)
         for _ in range(math.ceil(REUSE * self.config.horizon * self.task.num_envs / BATCH)):
             rows = torch.randint(self._written[1], (BATCH,), generator=self.generator)
             pixels, context, label = (store[rows] for store in self._frames)
             with self._precision():
-                heat, features = retina.heat_and_features(jittered(as_images(pixels), self.generator), context)  # type: ignore[operator]
+                heat, features = trunk.heat_and_features(jittered(as_images(pixels), self.generator), context)  # type: ignore[operator]
                 code = head(features).float()
             spot, in_sight = self._spot(label)
             errors = functional.smooth_l1_loss(code, label, reduction="none", beta=0.1)
             pointing = (functional.cross_entropy(heat[:, 0], spot, reduction="none") * in_sight).mean()
             self.eyes.descend(errors[:, :3].sum(1).mean() + 1.5 * errors[:, 3:].mean() + 0.2 * pointing, rate)
         near = label[:, :3].norm(dim=1) < 1.2
-        miss = (code[near, :3].detach().sinh() - label[near, :3].sinh()).norm(dim=1) * self._eyes.cube
+        miss = (code[near, :3].detach().sinh() - label[near, :3].sinh()).norm(dim=1) * self._encoder.cube
         return metrics | {"sight_error": float(miss.median()) if near.any() else math.nan}
 
     def _spot(self, label: Tensor) -> tuple[Tensor, Tensor]:
         """Where on the heat map the object's middle is, and whether it is in the picture."""
-        table, grid = self.task.cell.table, self._eyes.layers[0].grid
-        in_link = label[:, :3].sinh() * self._eyes.cube @ label.new_tensor(table.arm.axes.T)
+        table, grid = self.task.cell.table, self._encoder.layers[0].grid
+        in_link = label[:, :3].sinh() * self._encoder.cube @ label.new_tensor(table.arm.axes.T)
         x, y, z = (
             (in_link + label.new_tensor(table.tool - self.mount.pos))
             @ label.new_tensor(rotation_matrix(self.mount.quat))
@@ -108,7 +108,7 @@ class CameraDistillation(Distillation):
             "image": torch.zeros(2, 3, IMAGE_SIZE, IMAGE_SIZE),
             "joint_pos": self.task.world.applied[:1].repeat(2, 1),
         }
-        return [Graph.traced(self._eyes, inputs, OBJECT_POSE)]
+        return [Graph.traced(self._encoder, inputs, OBJECT_POSE)]
 
     def sensors(self) -> dict[str, object]:
         return {"image": self.mount.as_sensor()}

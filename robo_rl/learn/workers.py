@@ -19,7 +19,7 @@ from robo_rl.errors import TrainingError, first_line
 PATIENCE = timedelta(minutes=10)  # for a worker that compiles, or whose machine has fallen silent
 
 
-class Team:
+class Workers:
     """Every worker must make the same calls in the same order. Only tensors travel, and nothing is unpickled."""
 
     def __init__(self, rank: int = 0, size: int = 1) -> None:
@@ -75,7 +75,7 @@ class Team:
         return [json.loads(text) for text in self.contents(json.dumps(own).encode())]
 
 
-ALONE = Team()
+ALONE = Workers()
 
 
 @contextmanager
@@ -92,19 +92,19 @@ def rank_under_torchrun() -> int:
     return int(os.environ.get("RANK", 0)) if "TORCHELASTIC_RUN_ID" in os.environ else 0
 
 
-def _fresh(store: dist.Store, team: Team) -> dist.Store:
+def _fresh(store: dist.Store, workers: Workers) -> dist.Store:
     """After a restart torchrun's store still has the dead workers' addresses. So the living agree on an unused prefix.
 
     Its count of restarts would not do, as that differs between machines.
     """
     own = uuid4().hex
-    if not team.leads:
-        store.set(f"caller/{team.rank}", own)
+    if not workers.leads:
+        store.set(f"caller/{workers.rank}", own)
         prefix = store.get(f"answer/{own}").decode()
-        store.set(f"{prefix}/here/{team.rank}", "")
+        store.set(f"{prefix}/here/{workers.rank}", "")
         return dist.PrefixStore(prefix, store)
     deadline = time.monotonic() + PATIENCE.total_seconds()
-    for rank in range(1, team.size):
+    for rank in range(1, workers.size):
         while not store.check([f"{own}/here/{rank}"]):
             if time.monotonic() > deadline:
                 raise RuntimeError(f"worker {rank} did not come")
@@ -114,18 +114,18 @@ def _fresh(store: dist.Store, team: Team) -> dist.Store:
 
 
 @contextmanager
-def joined(wanted: bool) -> Iterator[Team]:
+def joined(wanted: bool) -> Iterator[Workers]:
     """The workers that `torchrun` started with this one. Tensors on GPUs go by NCCL, and all others by gloo."""
     size = int(os.environ.get("WORLD_SIZE", 1)) if wanted and "TORCHELASTIC_RUN_ID" in os.environ else 1
     if size == 1:
         yield ALONE
         return
-    team = Team(rank_under_torchrun(), size)
+    workers = Workers(rank_under_torchrun(), size)
     with _noticing_loss():
-        store = _fresh(next(dist.rendezvous("env://", timeout=PATIENCE))[0], team)
+        store = _fresh(next(dist.rendezvous("env://", timeout=PATIENCE))[0], workers)
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() and dist.is_nccl_available() else "gloo"
-        dist.init_process_group(backend, store=store, rank=team.rank, world_size=size, timeout=PATIENCE)
+        dist.init_process_group(backend, store=store, rank=workers.rank, world_size=size, timeout=PATIENCE)
     try:
-        yield team
+        yield workers
     finally:
         dist.destroy_process_group()

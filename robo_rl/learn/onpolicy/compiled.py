@@ -7,11 +7,11 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor, nn
 
+from robo_rl.compiler.cpu import MachineCode, Target
+from robo_rl.compiler.mlp_ir import PARTS, Job, Layout, Loss, MlpWriter
+from robo_rl.compiler.trace import Scalar, clip, exp, minimum, where
 from robo_rl.config import PPOConfig
-from robo_rl.learn.mlp_ir import PARTS, Job, Layout, Loss, MlpWriter
-from robo_rl.learn.networks import ActorCritic
-from robo_rl.physics.native.cpu import MachineCode, Target
-from robo_rl.physics.native.trace import Scalar, clip, exp, minimum, where
+from robo_rl.learn.networks.actor_critic import ActorCritic
 
 WIDEST = 512  # beyond it a layer's weights leave the cache, and torch's products are as good
 METRICS = ("value_loss", "kl", "clip_fraction")

@@ -1,7 +1,8 @@
 """Steps a task with two compiled kernels, one on each side of the native engine's.
 
-They are traced from a twin of the task that has one environment. So a tensor with another shape in the twin has a
-column for each environment; those, and single numbers, become rows of one matrix. All else is compiled in.
+They are traced from a copy of the task that has one environment. So a tensor with another shape in this tracing copy
+has a column for each environment; those, and single numbers, become rows of one matrix.
+All else is compiled in.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,11 +15,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robo_rl.physics.native.cpu import CpuKernel
+from robo_rl.compiler.cpu import CpuKernel
+from robo_rl.compiler.torch_trace import Tracer, UntraceableError
+from robo_rl.compiler.trace import Graph, Program, Scalar, Symbol, needed
 from robo_rl.physics.native.engine import NativeEngine
 from robo_rl.physics.native.ground import rough_height
-from robo_rl.physics.native.trace import Graph, Program, Scalar, Symbol, needed
-from robo_rl.tasks.fusing.symbolic import Tracer, UntraceableError
 from robo_rl.tasks.stateful import Stateful
 from robo_rl.tasks.task import Step, Task
 
@@ -26,26 +27,26 @@ from robo_rl.tasks.task import Step, Task
 UNREAD = ("level", "tick", "chosen", "sampler", "held", "footing", "faults", "_term_sums")
 
 
-class FusedStep:
+class CompiledStep:
     def __init__(self, task: Task) -> None:
         """Raises UntraceableError if the step does what a kernel can't."""
         assert isinstance(task.engine, NativeEngine)
         self.task, self.engine = task, task.engine
-        twin = type(task)(replace(task.config, num_envs=1), task.robot)
-        twin.reset_ended()
-        twin.world.steps_alike = True
+        traced = type(task)(replace(task.config, num_envs=1), task.robot)
+        traced.reset_ended()
+        traced.world.steps_alike = True
         self.size, own = len(task.engine.data), _tensors(task)
-        self._bound = [(twin.engine.data[:, 0], np.arange(self.size))]
+        self._bound = [(traced.engine.data[:, 0], np.arange(self.size))]
         self.carried: list[tuple[Tensor, slice]] = []
-        for name, tensor in _tensors(twin).items():
+        for name, tensor in _tensors(traced).items():
             differing = [axis for axis, size in enumerate(tensor.shape) if size != own[name].shape[axis]]
-            if (differing or not tensor.ndim) and not _aliases(tensor, twin.engine.data) and name != "faults":
+            if (differing or not tensor.ndim) and not _aliases(tensor, traced.engine.data) and name != "faults":
                 last = own[name].movedim(differing[0], -1) if differing else own[name][None]
                 self.carried.append((last, self._bind(tensor)))
-        self.action = self._bind(action := torch.zeros_like(twin.action))
+        self.action = self._bind(action := torch.zeros_like(traced.action))
         self.heights = torch.from_numpy(terrain.heights) if (terrain := task.engine.terrain) else torch.zeros(1)
         self.programs: list[dict[int, Scalar]] = []
-        self._trace(twin, action)
+        self._trace(traced, action)
         self.kernels = [_kernel(outputs) for outputs in self.programs]
         self.data = task.engine.data.new_zeros(self.size, task.engine.data.shape[1])
         self._attributes, changing = [*_attributes(task)], [task.engine.data, *(tensor for tensor, _ in self.carried)]
@@ -64,8 +65,8 @@ class FusedStep:
         self._bound.append((tensor, np.arange(rows.start, rows.stop).reshape(tensor.shape)))
         return rows
 
-    def _trace(self, twin: Task, action: Tensor) -> None:
-        graph, self.totals = Graph(), self._rows(len(twin.reward_weights) + 1)
+    def _trace(self, traced: Task, action: Tensor) -> None:
+        graph, self.totals = Graph(), self._rows(len(traced.reward_weights) + 1)
         draws = count(self.size)
         tracer = Tracer(lambda: graph.node("load", next(draws)))
 
@@ -90,11 +91,11 @@ class FusedStep:
             tracer.elements(heights).flat[:] = [rough_height(self.engine.terrain, np.array(place)) for place in places]
             return heights
 
-        twin.engine.step = between_kernels  # type: ignore[method-assign]
-        twin.engine.ground_height = ground_height  # type: ignore[method-assign]
+        traced.engine.step = between_kernels  # type: ignore[method-assign]
+        traced.engine.ground_height = ground_height  # type: ignore[method-assign]
         begin_kernel()
         with tracer:
-            step, terms, faulty = twin.step_each(action)
+            step, terms, faulty = traced.step_each(action)
         end_kernel()
         self.random = self._rows(next(draws) - self.size)
         last, self.results = self.programs[-1], []
@@ -145,13 +146,13 @@ class FusedStep:
         task.account(totals[:-1], totals[-1].long())
 
 
-def fused(task: Task) -> FusedStep | None:
-    """None unless the task's own class says that it `fuses`, and it is on the CPU's native engine."""
-    promised = vars(type(task)).get("fuses") and not task.extra_rewards
+def compile_step(task: Task) -> CompiledStep | None:
+    """None unless the task's own class says that it is `compiled`, and it is on the CPU's native engine."""
+    promised = vars(type(task)).get("compiled") and not task.extra_rewards
     if not promised or type(task.engine) is not NativeEngine or task.device.type != "cpu" or task.num_envs < 2:
         return None
     try:
-        return FusedStep(task)
+        return CompiledStep(task)
     except UntraceableError:
         return None
 

@@ -16,14 +16,14 @@ def cache_folder() -> Path:
 
 
 @cache
-def _source_digest() -> bytes:
-    """Any edit to the physics makes every kernel stale."""
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
+def source_digest(folder: Path) -> str:
+    """Part of a kernel's identity, so that any edit to the Python files in `folder` makes the kernel stale."""
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.rglob("*.py")))).hexdigest()
 
 
 def cached(identity: str, build: Callable[[], bytes]) -> bytes:
-    path = cache_folder() / f"{hashlib.sha256(_source_digest() + identity.encode()).hexdigest()[:32]}.kernel"
+    key = source_digest(Path(__file__).parent) + identity
+    path = cache_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.kernel"
     with suppress(OSError):
         stored = path.read_bytes()
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:

@@ -10,7 +10,7 @@ import torch
 from robo_rl.config import Config
 from robo_rl.errors import DeviceError, InputError, first_line
 from robo_rl.learn.footprint import require_room
-from robo_rl.learn.team import Team
+from robo_rl.learn.workers import Workers
 from robo_rl.physics import engine_class
 from robo_rl.physics.devices import usable_device
 from robo_rl.robots.description import Robot
@@ -19,40 +19,40 @@ from robo_rl.tasks.task import Reward, Task
 GPU_BATCH = 4  # times the CPU's number of robots, on each GPU: launches cost the same however many there are
 
 
-def placed(
-    kind: type[Task], config: Config, robot: Robot, rewards: Sequence[Reward], team: Team, may_grow: bool
+def build_on_device(
+    kind: type[Task], config: Config, robot: Robot, rewards: Sequence[Reward], workers: Workers, may_grow: bool
 ) -> tuple[Config, Task]:
-    """Also returns the whole team's config, in which `num_envs` suits the device if it `may_grow`."""
+    """Also returns the config of all workers together, in which `num_envs` suits the device if it `may_grow`."""
 
     def on(device: str) -> tuple[Config, Task]:
         grows = may_grow and device.startswith("cuda")
-        whole = replace(config, num_envs=config.num_envs * GPU_BATCH * team.size) if grows else config
-        if team.size > 1 and device.startswith("cuda"):
+        whole = replace(config, num_envs=config.num_envs * GPU_BATCH * workers.size) if grows else config
+        if workers.size > 1 and device.startswith("cuda"):
             torch.cuda.set_device(usable_device(device))  # NCCL works on the current one
-        share = math.ceil(whole.num_envs / team.size)
-        own = replace(whole, device=device, num_envs=share, seed=team.own_seed(whole.seed))
+        share = math.ceil(whole.num_envs / workers.size)
+        own = replace(whole, device=device, num_envs=share, seed=workers.own_seed(whole.seed))
         if device == "cpu":
-            require_room(own, team.local_size, lambda count: kind(replace(own, num_envs=count), robot, rewards))
+            require_room(own, workers.local_size, lambda count: kind(replace(own, num_envs=count), robot, rewards))
         return whole, kind(own, robot, rewards)
 
-    gpu = f"cuda:{team.local_rank}" if team.size > 1 else "cuda"
-    if team.size > 1 and config.device.startswith("cuda:"):
+    gpu = f"cuda:{workers.local_rank}" if workers.size > 1 else "cuda"
+    if workers.size > 1 and config.device.startswith("cuda:"):
         raise InputError("each worker takes a GPU of its own. Give --device cuda, and choose by CUDA_VISIBLE_DEVICES")
     if _sees(kind, config) and config.device.startswith("cuda"):
         raise InputError("a camera policy trains on the CPU only. Give --device cpu")
     if config.device != "auto":
         return on(gpu if config.device == "cuda" else config.device)
-    if not team.any(_gpu_suits(kind, config, robot))[0]:
+    if not workers.any(_gpu_suits(kind, config, robot))[0]:
         return on("cpu")
     try:
         built, fault = on(gpu), None
         _try_out(built[1])
     except (DeviceError, RuntimeError, TypeError) as error:  # also torch's own: a GPU may be full, or too old
         built, fault = None, first_line(error)
-    faults = [text for text in team.facts(fault) if text]
+    faults = [text for text in workers.facts(fault) if text]
     if built and not faults:
         return built
-    if team.leads:
+    if workers.leads:
         logging.getLogger("robo_rl").warning("note: training on the CPU, as it failed on the GPU: %s", faults[0])
     return on("cpu")
 

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from robo_rl.config import PPOConfig
 from robo_rl.learn.graphs import Graph
-from robo_rl.learn.other_policy import output_of, require_fit
-from robo_rl.learn.ppo import PPO
+from robo_rl.learn.onpolicy.other_policy import output_of, require_fit
+from robo_rl.learn.onpolicy.ppo import PPO
 from robo_rl.policy.runtime import load_policy
 from robo_rl.tasks.task import Task
 

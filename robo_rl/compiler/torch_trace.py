@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from robo_rl.physics.native import trace
-from robo_rl.physics.native.trace import Scalar, where
+from robo_rl.compiler import trace
+from robo_rl.compiler.trace import Scalar, where
 
 
 class UntraceableError(Exception):

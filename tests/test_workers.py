@@ -65,37 +65,37 @@ def assert_in_step(folder):
 
 
 @pytest.fixture(scope="module")
-def team_run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("team") / "run"
+def shared_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("workers") / "run"
     assert finished(two_workers("walk", "--out", folder, *flags(SETTINGS))).count("Wrote") == 1
     return folder
 
 
-def test_workers_share_all_that_is_learned_and_one_writes(team_run):
-    state = assert_in_step(team_run)
+def test_workers_share_all_that_is_learned_and_one_writes(shared_run):
+    state = assert_in_step(shared_run)
     assert state["task.episodes.sampler.interest"].any() and len(state["task.running"]) == 128
     assert state["networks.normalizer.count"] > 12 * 128 * 0.5 * 1.2  # more than one worker could have seen
-    provenance = robo_rl.load_policy(team_run).metadata.provenance
+    provenance = robo_rl.load_policy(shared_run).metadata.provenance
     assert (provenance["workers"], provenance["steps"]) == (2, 12 * 8 * 256)
-    assert len([*(team_run / "tensorboard").iterdir()]) == 1 and not (team_run / ".job").exists()
+    assert len([*(shared_run / "tensorboard").iterdir()]) == 1 and not (shared_run / ".job").exists()
 
 
-def test_a_killed_worker_costs_nothing_but_time(team_run, tmp_path):
+def test_a_killed_worker_costs_nothing_but_time(shared_run, tmp_path):
     process = two_workers("walk", "--out", tmp_path, *flags(SETTINGS), restarts=1)
     assert kill_a_worker(process, tmp_path).count("training walk on") == 2
-    assert (tmp_path / "policy.onnx").read_bytes() == (team_run / "policy.onnx").read_bytes()
+    assert (tmp_path / "policy.onnx").read_bytes() == (shared_run / "policy.onnx").read_bytes()
 
 
-def test_a_restart_does_not_take_over_a_finished_run(team_run):
-    before = (team_run / "checkpoint.safetensors").read_bytes()
-    assert "already holds a run" in finished(two_workers("walk", "--out", team_run, *flags(SETTINGS)), code=1)
-    assert (team_run / "checkpoint.safetensors").read_bytes() == before
+def test_a_restart_does_not_take_over_a_finished_run(shared_run):
+    before = (shared_run / "checkpoint.safetensors").read_bytes()
+    assert "already holds a run" in finished(two_workers("walk", "--out", shared_run, *flags(SETTINGS)), code=1)
+    assert (shared_run / "checkpoint.safetensors").read_bytes() == before
 
 
-def test_one_process_goes_on_with_what_two_learned(team_run, tmp_path):
-    (tmp_path / "checkpoint.safetensors").write_bytes((team_run / "checkpoint.safetensors").read_bytes())
+def test_one_process_goes_on_with_what_two_learned(shared_run, tmp_path):
+    (tmp_path / "checkpoint.safetensors").write_bytes((shared_run / "checkpoint.safetensors").read_bytes())
     robo_rl.train("walk", out=tmp_path, resume=True)
-    before, after = (RunFolder(folder).load().state for folder in (team_run, tmp_path))
+    before, after = (RunFolder(folder).load().state for folder in (shared_run, tmp_path))
     assert torch.equal(before["networks.weights"], after["networks.weights"]) and len(after["task.running"]) == 256
     assert len(robo_rl.train("walk", out=tmp_path, resume=True, **{"ppo.iterations": 13}).history) == 13
 

@@ -9,7 +9,7 @@ from robo_rl.tasks.arms.hand import Pose, quarter_turns
 FEATURES = 128
 
 
-class Retina(nn.Module):
+class ImageEncoder(nn.Module):
     """Images (N, 3, 64, 64) from 0 to 1, and a few more numbers, to `FEATURES` numbers."""
 
     grid: Tensor
@@ -42,7 +42,7 @@ class Retina(nn.Module):
         return self.heat_and_features(image, extra)[1]
 
 
-class Eyes(nn.Module):
+class ObjectEncoder(nn.Module):
     """From `image` and `joint_pos` to `object_pos`, and an upright `object_quat` that is right but for quarter turns.
 
     An object that is out of sight is put where it most likely is.
@@ -52,7 +52,7 @@ class Eyes(nn.Module):
         super().__init__()
         self.hand, self.chain, self.cube = controller.hand, controller.chain, controller.cube
         self.openness, self.middle = controller.openness, (controller.low + controller.high) / 2
-        self.layers = nn.ModuleList([Retina(extra=8), nn.Linear(FEATURES, 5)])
+        self.layers = nn.ModuleList([ImageEncoder(extra=8), nn.Linear(FEATURES, 5)])
 
     def pose(self, joint_pos: Tensor) -> Pose:
         return self.hand(joint_pos @ self.chain)

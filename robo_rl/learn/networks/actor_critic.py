@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from robo_rl.config import PPOConfig
-from robo_rl.learn.attention import ATTENDED, Attention
-from robo_rl.learn.memory import Cell, make_cell
-from robo_rl.learn.team import ALONE, Team
+from robo_rl.learn.networks.attention import ATTENDED, Attention
+from robo_rl.learn.networks.memory import Cell, make_cell
+from robo_rl.learn.workers import ALONE, Workers
 from robo_rl.robots.symmetry import SCALAR, Mirror
 from robo_rl.tasks.stateful import Stateful
 from robo_rl.tasks.task import Members, Mirrors
@@ -31,11 +31,11 @@ class Normalizer(Stateful):
         scale = (self.variance[:size] + self.epsilon).rsqrt()
         return ((values - self.mean[:size]) * scale).clamp(-OBSERVATION_LIMIT, OBSERVATION_LIMIT)
 
-    def update(self, values: Tensor, valid: Tensor, team: Team = ALONE) -> None:
+    def update(self, values: Tensor, valid: Tensor, workers: Workers = ALONE) -> None:
         """Takes in the rows of every worker's `values` where `valid` holds."""
-        count = team.total(valid.sum())
+        count = workers.total(valid.sum())
         weights, offsets = valid / count.clamp(min=1), torch.where(valid[:, None], values - self.mean, 0.0)
-        shift, spread = team.total(weights @ offsets), team.total(weights @ offsets.square())
+        shift, spread = workers.total(weights @ offsets), workers.total(weights @ offsets.square())
         mean, variance = self.mean + shift, (spread - shift.square()).clamp(min=0)
         if self.mirror:  # as if each row had come with its mirror image
             sources = list(self.mirror.sources)

@@ -8,7 +8,7 @@ environments, substeps, environments per chunk, the counter, the table's address
 import struct
 from collections import defaultdict
 
-from robo_rl.physics.native.trace import Program, Scalar, Symbol, needed
+from robo_rl.compiler.trace import Program, Scalar, Symbol, needed
 
 ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "round": "rint"}

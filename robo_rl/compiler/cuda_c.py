@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from robo_rl.physics.native.trace import Program, Scalar, Symbol, needed
+from robo_rl.compiler.trace import Program, Scalar, Symbol, needed
 
 BLOCK = 32  # threads: one warp, so that a few thousand robots spread over all multiprocessors
 EXPRESSIONS = {

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
+from robo_rl.compiler.cache import cached
+from robo_rl.compiler.cuda_c import BLOCK, write_cuda
+from robo_rl.compiler.nvrtc import nvrtc
+from robo_rl.compiler.trace import Program
 from robo_rl.errors import DeviceError
-from robo_rl.physics.native.cache import cached
-from robo_rl.physics.native.cuda_c import BLOCK, write_cuda
-from robo_rl.physics.native.nvrtc import nvrtc
-from robo_rl.physics.native.trace import Program
 
 DRIVER = "libcuda.so.1"
 CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76  # of CUdevice_attribute

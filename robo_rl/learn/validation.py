@@ -13,7 +13,7 @@ from torch import Tensor
 from robo_rl.config import Config
 from robo_rl.errors import InputError, about, first_line, unknown
 from robo_rl.learn.export import export_policy
-from robo_rl.learn.networks import ActorCritic
+from robo_rl.learn.networks.actor_critic import ActorCritic
 from robo_rl.robots.description import Robot
 from robo_rl.robots.feet import bounds
 from robo_rl.settings import updated
@@ -45,7 +45,7 @@ def require_declared(kind: type[Task]) -> None:
 
 
 @torch.no_grad()
-def vet(kind: type[Task], config: Config, robot: Robot) -> None:
+def validate(kind: type[Task], config: Config, robot: Robot) -> None:
     if kind.make_world is not Task.make_world:
         return  # it builds on an arm's task, or one among obstacles, whose sensors and outputs are their own
     with about(f"task '{kind.name}'"):
@@ -53,9 +53,9 @@ def vet(kind: type[Task], config: Config, robot: Robot) -> None:
         task.start(ids := torch.arange(ROBOTS))
         task.world.reset(ids)
         task.measure()
-        observed = _vet_controller(task)
-        _vet_outcomes(task)
-        _vet_export(task, observed)
+        observed = _validate_controller(task)
+        _validate_outcomes(task)
+        _validate_export(task, observed)
     if not robot.floating and (lowest := bounds(robot)[0][2]) < -0.1 * robot.size:
         _note(f"the robot reaches {-lowest:.2g} m under the floor. Mount it higher in its file")
 
@@ -83,7 +83,7 @@ def _pair(method: str, given: Any) -> Any:
     return given
 
 
-def _vet_controller(task: Task) -> int:
+def _validate_controller(task: Task) -> int:
     """Gives the observation's width."""
     controller, motors = task.controller, "rotor_thrust" if task.robot.rotors else "joint_target"
     if controller.output != motors:
@@ -106,7 +106,7 @@ def _vet_controller(task: Task) -> int:
     return int(observation.shape[1])
 
 
-def _vet_outcomes(task: Task) -> None:
+def _validate_outcomes(task: Task) -> None:
     if not isinstance(parts := task.privileged(), list | tuple):
         raise InputError("privileged() must give a list of tensors")
     for part in parts:
@@ -121,7 +121,7 @@ def _vet_outcomes(task: Task) -> None:
         _require("has_succeeded()", task.has_succeeded(), is_mask=True)
 
 
-def _vet_export(task: Task, observed: int) -> None:
+def _validate_export(task: Task, observed: int) -> None:
     networks = ActorCritic(observed, observed, task.controller.action_size, task.config.ppo, torch.Generator(), None)
     with tempfile.TemporaryDirectory() as folder:
         try:

@@ -12,10 +12,9 @@ import llvmlite
 import llvmlite.binding as llvm
 import torch
 
-from robo_rl.physics.engine import CACHE_LINE
-from robo_rl.physics.native.cache import cached
-from robo_rl.physics.native.llvm_ir import write_ir
-from robo_rl.physics.native.trace import Program
+from robo_rl.compiler.cache import cached
+from robo_rl.compiler.llvm_ir import write_ir
+from robo_rl.compiler.trace import CACHE_LINE, Program
 
 CHUNKS_PER_THREAD = 6  # several, so that a slower core holds nobody up
 MAX_CHUNK = 1024  # environments

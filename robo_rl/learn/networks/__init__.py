@@ -1,0 +1,1 @@
+"""The parts of a neural network, and the optimizers that train them."""

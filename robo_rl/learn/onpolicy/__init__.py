@@ -1,0 +1,1 @@
+"""Learning from fresh rollouts: PPO, distillation from a teacher, and residual policies."""

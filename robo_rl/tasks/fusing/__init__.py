@@ -1,1 +1,0 @@
-"""A task's step, traced from its torch code and compiled like the dynamics."""
