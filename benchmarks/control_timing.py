@@ -20,8 +20,8 @@ import robo_rl
 from made_up import arm_policy, install_driver
 from processes import PATIENT, PROGRAM, emulated, started
 from robo_rl.control.frame import Mode
-from robo_rl.control.log import read_log
-from robo_rl.control.realtime import WATCHDOG_PRIORITY, Pace, hasten
+from robo_rl.control.realtime import WATCHDOG_PRIORITY, Rate, raise_priority
+from robo_rl.control.recording.reader import read_log
 from robo_rl.drivers import Driver, Hardware
 from robo_rl.policy.runtime import shipped_policies
 
@@ -111,8 +111,8 @@ def ticks_of_each_driver(fast):
 
 def empty_loop(seconds):
     """On another core than ours, at the same priority. Returns each tick's lateness, and how many were skipped."""
-    hasten(WATCHDOG_PRIORITY, None, core=min)
-    pace, lateness, missed = Pace(1 / FAST_HZ), np.zeros(int(seconds * FAST_HZ)), 0
+    raise_priority(WATCHDOG_PRIORITY, None, core=min)
+    pace, lateness, missed = Rate(1 / FAST_HZ), np.zeros(int(seconds * FAST_HZ)), 0
     for index in range(len(lateness)):
         missed += (skipped := pace.wait())
         lateness[index] = time.monotonic() - pace.deadline + skipped * pace.period

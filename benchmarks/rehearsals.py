@@ -21,8 +21,8 @@ from std_srvs.srv import Trigger
 import robo_rl
 from processes import PROGRAM, emulated, eventually, read_until, started
 from robo_rl.control.fit import Limits
-from robo_rl.control.log import read_log
-from robo_rl.control.safety import Safety
+from robo_rl.control.recording.reader import read_log
+from robo_rl.control.safety.settings import Safety
 from ros_peer import peer_in
 
 # Shares of the policy's range: forward, left, anticlockwise. Each lasts ten seconds, of which the first settles.
@@ -61,7 +61,7 @@ def peak_torque_share(recording):
     log = read_log(Path(recording))
     ticks = log.ticks
     torque = ticks["kp"] * (ticks["joint_target"] - ticks["joint_pos"]) - ticks["kd"] * ticks["joint_vel"]
-    return np.nanmax(np.abs(torque) / Limits(log.terms, log.hardware).torque)
+    return np.nanmax(np.abs(torque) / Limits(log.spec, log.hardware).torque)
 
 
 @contextmanager

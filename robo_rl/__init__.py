@@ -18,9 +18,9 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 if TYPE_CHECKING:
     from robo_rl.benchmark import bench
     from robo_rl.catalog import list_all as list
-    from robo_rl.control.camera_calibration import calibrate_camera, print_markers
     from robo_rl.control.deploy import deploy
     from robo_rl.control.deployment import Deployment
+    from robo_rl.control.operator.camera_calibration import calibrate_camera, print_markers
     from robo_rl.datasets.dataset import Dataset
     from robo_rl.datasets.exchange import export_dataset, import_dataset
     from robo_rl.drivers.feetech_calibrate import calibrate

@@ -4,13 +4,13 @@ import numpy as np
 
 import robo_rl
 from made_up import linear_policy
-from robo_rl.control.commands import Commands
 from robo_rl.control.frame import TIME, Mode
-from robo_rl.control.resting import Rest
-from robo_rl.control.runner import Cascade, Runner, terms_of
-from robo_rl.control.safety import Safety
-from robo_rl.control.steering import Steering
-from robo_rl.control.supervisor import Supervisor
+from robo_rl.control.inference.commands import Commands
+from robo_rl.control.inference.neutral_command import NeutralCommand
+from robo_rl.control.inference.runner import Cascade, Runner, spec_of
+from robo_rl.control.inference.steering import Steering
+from robo_rl.control.safety.settings import Safety
+from robo_rl.control.safety.supervisor import Supervisor
 from robo_rl.emulators.sim_driver import SimDriver, SimOptions
 from robo_rl.quaternions import tilt
 
@@ -42,14 +42,17 @@ def two_wheeler_policy(path, **metadata):
 class Rehearsal:
     def __init__(self, policy, inner=None, tethered=False, **options):
         policy, inner, self.now = robo_rl.load_policy(policy), inner and robo_rl.load_policy(inner), 100.0
-        terms, driving = terms_of(policy, inner), inner or policy
+        terms, driving = spec_of(policy, inner), inner or policy
         self.driver = SimDriver(SimOptions(**options), terms.wanted(driving.metadata.robot_model))
         self.supervisor = Supervisor(terms, hardware := self.driver.connect(), Safety(), tethered=tethered)
         self.frame, self.plant, self.dt = self.supervisor.frame, self.driver.plant, 1 / terms.control_hz
         self.controller = (
             Cascade(policy, inner, self.frame, hardware) if inner else Runner(policy, self.frame, hardware)
         )
-        self.commands, self.rest = Commands(policy.metadata.command, 0.5), Rest(driving, terms.footing == "stands")
+        self.commands, self.rest = (
+            Commands(policy.metadata.command, 0.5),
+            NeutralCommand(driving, terms.footing == "stands"),
+        )
         self.steering = Steering(self.frame, self.dt)
         self._read()
 

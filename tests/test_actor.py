@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 
 import robo_rl
-from robo_rl.control.safety import Safety
+from robo_rl.control.safety.settings import Safety
 from robo_rl.errors import InputError
 from robo_rl.teaching import protocol
 from robo_rl.teaching.actor import Actor

@@ -7,8 +7,8 @@ import torch
 
 from generated_robots import STEP, airborne, sledge, urdf_tree
 from robo_rl.physics import engine_class
+from robo_rl.robots.formats.mjcf_writer import for_policy_file
 from robo_rl.robots.load import robot_from_text, stored_robot
-from robo_rl.robots.mjcf import for_policy_file
 
 STEPS = 100
 

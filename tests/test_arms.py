@@ -10,8 +10,8 @@ import robo_rl
 from processes import QUICK, eventually
 from robo_rl.errors import InputError
 from robo_rl.learn.run_folder import RunFolder
-from robo_rl.robots.arm import find_arm
-from robo_rl.robots.feet import posed
+from robo_rl.robots.analysis.arm import find_arm
+from robo_rl.robots.analysis.feet import posed
 from robo_rl.robots.load import load_robot
 from robo_rl.tasks.arms.hand import quarter_turns
 from robo_rl.tasks.rotations import quat_from_turn, quat_product

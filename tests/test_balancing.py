@@ -16,15 +16,15 @@ import robo_rl
 from made_up import install_driver, linear_policy, passed
 from processes import QUICK, eventually, read_until, safety_flags, started
 from rehearsal import TWO_WHEELER, Rehearsal, two_wheeler_policy
-from robo_rl.control.footing import footing_of
 from robo_rl.control.frame import STARTS, Duty, Mode
-from robo_rl.control.log import read_log
-from robo_rl.control.pilots import Gamepad
-from robo_rl.control.runner import terms_of
+from robo_rl.control.inference.runner import spec_of
+from robo_rl.control.model.footing import footing_of
+from robo_rl.control.operator.input_devices import Gamepad
+from robo_rl.control.recording.reader import read_log
 from robo_rl.drivers.driver import SUPPORTED, Hardware
 from robo_rl.policy.metadata import Metadata
+from robo_rl.robots.formats.mjcf_writer import for_policy_file
 from robo_rl.robots.load import load_robot
-from robo_rl.robots.mjcf import for_policy_file
 
 X, Z, TILT = 0, 2, 3
 CART = """<mujoco><worldbody><body {mount}><joint name="cart" type="slide" axis="1 0 0"/><geom size="0.1"/>
@@ -94,7 +94,7 @@ def two_wheeler(tmp_path):
     ids=range(7),
 )
 def test_a_robot_balances_if_its_model_or_its_driver_says_so_or_neither_can_tell(tmp_path, model, balances, expected):
-    terms = terms_of(robo_rl.load_policy(two_wheeler_policy(tmp_path / "p.onnx", robot_model=model)))
+    terms = spec_of(robo_rl.load_policy(two_wheeler_policy(tmp_path / "p.onnx", robot_model=model)))
     hardware = Hardware("it", terms.joints, "stop", "pd", [*terms.inputs], ["a wire"], 100, balances=balances)
     assert terms.on(hardware).footing == expected
     assert replace(terms, in_charge=False).on(hardware).footing == "stands"
@@ -194,9 +194,9 @@ def test_no_word_of_support_cuts_the_rotors_in_the_air(duty):
 
 def test_a_craft_whose_command_cannot_lower_it_is_not_said_to_land():
     policy = robo_rl.load_policy("fly-crazyflie")
-    assert terms_of(policy).lands
+    assert spec_of(policy).lands
     policy.metadata = replace(policy.metadata, command=policy.metadata.command[:2])
-    assert (terms_of(policy).footing, terms_of(policy).lands) == ("flies", False)
+    assert (spec_of(policy).footing, spec_of(policy).lands) == ("flies", False)
 
 
 @pytest.fixture
@@ -275,10 +275,10 @@ robot.arm(), robot.wait_for("hold"), robot.start()"""
 def test_a_gamepad_gives_the_word_with_two_buttons_only(tmp_path):
     os.mkfifo(tmp_path / "pad")
     pad, steps = os.open(tmp_path / "pad", os.O_RDWR), []
-    with closing(Gamepad(tmp_path / "pad", 3)) as pilot:
+    with closing(Gamepad(tmp_path / "pad", 3)) as device:
         for button in (3, 4, 3):  # Y, LB, Y
             os.write(pad, Gamepad.EVENT.pack(0, 1, Gamepad.BUTTON, button))
-            steps.append(pilot.poll().steps)
+            steps.append(device.poll().steps)
     assert steps == [[], [], ["supported"]]
 
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from robo_rl import quaternions
-from robo_rl.control.body import Body
-from robo_rl.control.urdf import urdf_of
+from robo_rl.control.model.body import Body
+from robo_rl.control.model.urdf import urdf_of
+from robo_rl.robots.formats.mjcf_writer import self_contained
 from robo_rl.robots.load import load_robot
-from robo_rl.robots.mjcf import self_contained
 from support import random_tree
 
 

@@ -19,14 +19,14 @@ import pytest
 import robo_rl
 from made_up import ABC, TWIST, abc_policy, arm_policy, install_driver, linear_policy, passed
 from processes import PATIENT, PROGRAM, QUICK, eventually, read_until, safety_flags, started
-from robo_rl.control.bring_up import BringUp, Puppet
-from robo_rl.control.clearance import require_proven
-from robo_rl.control.commands import Commands
-from robo_rl.control.fit import Terms
+from robo_rl.control.fit import PolicySpec
 from robo_rl.control.frame import REMOTE_NEWS, TIME, Frame
-from robo_rl.control.log import read_log
-from robo_rl.control.pilots import Gamepad, Remote
-from robo_rl.control.realtime import Pace
+from robo_rl.control.inference.commands import Commands
+from robo_rl.control.operator.bring_up import BringUp, Puppet
+from robo_rl.control.operator.input_devices import Gamepad, Remote
+from robo_rl.control.realtime import Rate
+from robo_rl.control.recording.reader import read_log
+from robo_rl.control.safety.clearance import require_proven
 from robo_rl.drivers.driver import Hardware
 from robo_rl.policy.metadata import CommandField
 from robo_rl.policy.verdicts import Verdict, record
@@ -181,24 +181,24 @@ def test_a_runs_policy_is_named_after_its_folder_and_only_a_blind_excitation_is_
 def test_sticks_count_only_while_their_device_shows_life(tmp_path, monkeypatch, kind):
     def forward_at(moment):
         clock.now = moment
-        return pilot.poll().sticks[0]
+        return device.poll().sticks[0]
 
     def touch_a_shoulder_button():
         frame.head[REMOTE_NEWS] += 1
         os.write(pad, struct.pack("=IhBB", 0, 1, 1, 5))
 
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
-    monkeypatch.setattr("robo_rl.control.pilots.time", clock)
-    terms = Terms.of(robo_rl.load_policy(abc_policy(tmp_path / "abc.onnx")).metadata, {}, [])
+    monkeypatch.setattr("robo_rl.control.operator.input_devices.time", clock)
+    terms = PolicySpec.of(robo_rl.load_policy(abc_policy(tmp_path / "abc.onnx")).metadata, {}, [])
     frame = Frame(terms, Hardware("made up", [*"abc"], "damp", "pd", ["sticks"], ["wire"], 50))
     frame.reading.heard[:], frame.reading.sticks[0] = 1, 1
     os.mkfifo(tmp_path / "pad")
     os.write(pad := os.open(tmp_path / "pad", os.O_RDWR), struct.pack("=IhBB", 0, -32767, 0x82, 1))
-    with closing(Remote(lambda: frame, 3) if kind == "remote" else Gamepad(tmp_path / "pad", 3)) as pilot:
+    with closing(Remote(lambda: frame, 3) if kind == "remote" else Gamepad(tmp_path / "pad", 3)) as device:
         assert forward_at(0) == 0  # it may have frozen long ago
         touch_a_shoulder_button()
         assert [forward_at(moment) for moment in (1, 3, 3.5, 4, 60)] == pytest.approx([1, 1, 0.5, 0, 0])
-        assert "have not changed for 3 s" in pilot.poll().warning
+        assert "have not changed for 3 s" in device.poll().warning
         touch_a_shoulder_button()
         assert forward_at(61) == 1
     os.close(pad)
@@ -368,10 +368,10 @@ def test_bring_up_judges_the_gyro_and_not_the_ticks_that_were_missed(tmp_path, m
         frame.reading.base_ang_vel[1] = gyro_scale * 0.5 * (0 < pitch < 0.35)
         bring_up.puppet.step()
 
-    terms = Terms.of(robo_rl.load_policy(abc_policy(tmp_path / "abc.onnx")).metadata, {}, [])
+    terms = PolicySpec.of(robo_rl.load_policy(abc_policy(tmp_path / "abc.onnx")).metadata, {}, [])
     frame = Frame(terms, hardware := Hardware("made up", [*"abc"], "damp", "pd", ["base_quat"], ["imu"], 50))
-    deployment = SimpleNamespace(terms=terms, hardware=hardware, robot_model="", snapshot=lambda: frame, wait_for=tick)
-    monkeypatch.setattr("robo_rl.control.bring_up.time", SimpleNamespace(monotonic=lambda: frame.head[TIME]))
+    deployment = SimpleNamespace(spec=terms, hardware=hardware, robot_model="", snapshot=lambda: frame, wait_for=tick)
+    monkeypatch.setattr("robo_rl.control.operator.bring_up.time", SimpleNamespace(monotonic=lambda: frame.head[TIME]))
     bring_up = BringUp(deployment, print, lambda question: True)
     bring_up.puppet = Puppet(frame, np.zeros(3), 0.02)
     finding = bring_up._tip("nose down", 1, 1)
@@ -415,7 +415,7 @@ def test_deadlines_are_absolute_and_late_ticks_are_skipped(monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
     monkeypatch.setattr(time, "sleep", lambda seconds: clock.__setitem__(0, clock[0] + seconds + 0.001))
-    pace, woke = Pace(0.01), []
+    pace, woke = Rate(0.01), []
     for work in (0.004, 0.002, 0.035, 0.001):
         clock[0] += work
         woke.append((pace.wait(), round(clock[0], 6)))

@@ -12,11 +12,11 @@ from robo_rl.emulators.plant import Plant
 from robo_rl.errors import InputError
 from robo_rl.learn.resolving import _robot_of, digest
 from robo_rl.physics import engine_class
+from robo_rl.robots.analysis.symmetry import find_symmetry
+from robo_rl.robots.formats.mjcf_writer import for_policy_file
 from robo_rl.robots.load import builtin_robots, load_robot, robot_from_text, stored_robot
-from robo_rl.robots.mjcf import for_policy_file
 from robo_rl.robots.profile import profile_settings
 from robo_rl.robots.read import ReadOptions
-from robo_rl.robots.symmetry import find_symmetry
 from robo_rl.yaml_files import dumped
 from robot_files import arm, joint, link, urdf, warned, write
 from support import OWN_ENGINES, flywheel, robot

@@ -16,13 +16,13 @@ import scservo_sdk as sdk
 import robo_rl
 from made_up import SO101_JOINTS, arm_policy, passed
 from processes import QUICK, emulated, eventually
-from robo_rl.control.fit import Terms
+from robo_rl.control.fit import PolicySpec
 from robo_rl.control.frame import Frame
 from robo_rl.drivers import feetech_bus as bus
 from robo_rl.drivers import so101
 from robo_rl.drivers.feetech import FeetechDriver, FeetechOptions
 from robo_rl.emulators.feetech import FeetechEmulation, FeetechEmulator
-from robo_rl.robots.feet import posed
+from robo_rl.robots.analysis.feet import posed
 from robo_rl.robots.load import load_robot
 from support import ROOT
 
@@ -145,7 +145,7 @@ def test_a_policy_moves_the_arm_which_holds_when_a_servo_falls_silent(tmp_path):
 def test_p20_lost_and_damaged_replies_never_give_a_bad_value(tmp_path):
     with arm(tmp_path, "--drop", "0.01", "--corrupt", "0.01") as emulator:
         emulator.order(*(f"move {joint} {angle}" for joint, angle in zip(SO101_JOINTS, POSE, strict=True)))
-        terms = Terms.of(robo_rl.load_policy(arm_policy(tmp_path / "arm.onnx", POSE)).metadata, {}, [])
+        terms = PolicySpec.of(robo_rl.load_policy(arm_policy(tmp_path / "arm.onnx", POSE)).metadata, {}, [])
         options = FeetechOptions(**emulator.options | {"reply_timeout": 0.01})
         with closing(FeetechDriver(options, terms.wanted(""))) as driver:
             reading = Frame(terms, driver.connect()).reading

@@ -10,9 +10,9 @@ import torch
 import yaml
 
 from robo_rl.physics import engine_class
-from robo_rl.robots.feet import posed
+from robo_rl.robots.analysis.feet import posed
+from robo_rl.robots.analysis.symmetry import find_symmetry
 from robo_rl.robots.load import load_robot
-from robo_rl.robots.symmetry import find_symmetry
 
 COMMANDS = [(0.5, 0, 0), (1, 0, 0), (-0.5, 0, 0), (0, 0.3, 0), (0.5, 0, 0.2), (0, 0, 0)]  # m/s, m/s, rad/s
 

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 import robo_rl
-from robo_rl.robots.feet import foot_centre, posed
+from robo_rl.robots.analysis.feet import foot_centre, posed
+from robo_rl.robots.analysis.strides import lifts, sweeps
 from robo_rl.robots.load import builtin_robots, load_robot, robot_from_text
-from robo_rl.robots.overlaps import free_travel
-from robo_rl.robots.strides import lifts, sweeps
+from robo_rl.robots.validation.overlaps import free_travel
 from robo_rl.settings import updated
 from robo_rl.tasks.walk_config import DEFAULTS
 from robo_rl.tasks.walk_controller import WalkController

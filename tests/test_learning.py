@@ -10,7 +10,7 @@ from robo_rl.learn.networks.optimizers import FIT_EVERY, Adam, optimizer_for
 from robo_rl.learn.onpolicy.ppo import PPO, advantages
 from robo_rl.learn.run_folder import RunFolder
 from robo_rl.learn.workers import Workers
-from robo_rl.robots.symmetry import ROTATION, VECTOR, Mirror, find_symmetry
+from robo_rl.robots.analysis.symmetry import ROTATION, VECTOR, Mirror, find_symmetry
 from robo_rl.settings import settings
 from robo_rl.tasks.walk_config import WalkConfig
 from support import TASKS_ON_ENGINES, TINY, make_task, mirrored

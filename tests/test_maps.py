@@ -8,11 +8,11 @@ import pytest
 from PIL import Image
 
 from robo_rl import InputError
-from robo_rl.control.body import Pose
-from robo_rl.control.frame_tree import FrameTree
-from robo_rl.control.guard import Guard
-from robo_rl.control.journey import Journey
-from robo_rl.control.safety import Safety
+from robo_rl.control.model.body import Pose
+from robo_rl.control.navigation.frame_tree import FrameTree
+from robo_rl.control.navigation.mission import Mission
+from robo_rl.control.safety.guard import Guard
+from robo_rl.control.safety.settings import Safety
 from robo_rl.maps.outline import Lidar, Outline
 from robo_rl.maps.planner import Planner
 from robo_rl.maps.rooms import Builder
@@ -233,29 +233,29 @@ def test_the_guard_does_not_drive_where_it_cannot_see(blank):
     assert Guard(LIDAR, Safety()).allowed(np.where(np.abs(ANGLES) < 0.3, blank, 3.5), 0.2, 0, 0) == (0, 0, 0)
 
 
-def test_a_journey_that_gets_nowhere_ends_and_can_be_tried_again():
-    journey, here = Journey(SMALL, 0.0, 2.0, None), np.array([1.0, 2.0, 0.0])
-    assert journey.command(here, 0.2) == {"x": 1, "y": 2}
+def test_a_mission_that_gets_nowhere_ends_and_can_be_tried_again():
+    mission, here = Mission(SMALL, 0.0, 2.0, None), np.array([1.0, 2.0, 0.0])
+    assert mission.command(here, 0.2) == {"x": 1, "y": 2}
     for _ in range(2):
-        journey.renew()
-        journey.aim(here, 5, 5)
-        assert [journey.command(here, 0.5)["x"] for _ in range(8)] == [5] * 6 + [1] * 2
-        assert "came no nearer" in journey.news
+        mission.renew()
+        mission.aim(here, 5, 5)
+        assert [mission.command(here, 0.5)["x"] for _ in range(8)] == [5] * 6 + [1] * 2
+        assert "came no nearer" in mission.news
 
 
-def test_a_journey_follows_the_map_as_localization_places_it_and_stops_at_a_refusal():
-    journey, here = Journey(SMALL, 0.0, 30.0, OFFICE), np.array([10.0, 0.0, 0.0])
+def test_a_mission_follows_the_map_as_localization_places_it_and_stops_at_a_refusal():
+    mission, here = Mission(SMALL, 0.0, 30.0, OFFICE), np.array([10.0, 0.0, 0.0])
     try:
-        journey.place_map(10, 0, math.pi / 2)
-        journey.aim(here, 10, 3)
-        assert "(3.00, 0.00) of the map" in journey.news
-        waypoint = journey.command(here, 0.2)
+        mission.place_map(10, 0, math.pi / 2)
+        mission.aim(here, 10, 3)
+        assert "(3.00, 0.00) of the map" in mission.news
+        waypoint = mission.command(here, 0.2)
         assert waypoint["x"] < 10 and 0.3 < waypoint["y"] < 0.8  # toward the door
         with pytest.raises(InputError, match="no way"):
-            journey.aim(here, 11, 3.4)
-        assert journey.command(here, 0.2) == {"x": 10, "y": 0, "height": 0}
+            mission.aim(here, 11, 3.4)
+        assert mission.command(here, 0.2) == {"x": 10, "y": 0, "height": 0}
     finally:
-        journey.close()
+        mission.close()
 
 
 def test_frames_are_chained_either_way_and_only_while_they_are_sound():

@@ -11,7 +11,7 @@ from robo_rl.learn.export import export_policy
 from robo_rl.learn.networks.actor_critic import act
 from robo_rl.learn.networks.memory import CELLS, make_cell
 from robo_rl.learn.onpolicy.ppo import PPO
-from robo_rl.robots.symmetry import find_symmetry
+from robo_rl.robots.analysis.symmetry import find_symmetry
 from support import TINY, make_task, mirrored
 
 

@@ -6,11 +6,11 @@ import pytest
 import trimesh
 
 from robo_rl.errors import InputError
-from robo_rl.robots import mesh_files
 from robo_rl.robots.description import rotation_matrix
-from robo_rl.robots.fitting import DIRECTIONS, Primitive, best_primitive, hull_points
+from robo_rl.robots.formats import mesh_files
+from robo_rl.robots.formats.mjcf_writer import self_contained
+from robo_rl.robots.formats.shape_fitting import DIRECTIONS, Primitive, best_primitive, hull_points
 from robo_rl.robots.load import robot_from_text
-from robo_rl.robots.mjcf import self_contained
 from robot_files import arm, box_mesh, collada, inertial, load, mesh, warned, write
 
 SIDES = np.array([0.1, 0.2, 0.3])

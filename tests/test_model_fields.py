@@ -7,10 +7,10 @@ import pytest
 
 from robo_rl.errors import InputError
 from robo_rl.physics import engine_class
-from robo_rl.robots import fields
+from robo_rl.robots.formats.mjcf_writer import for_policy_file
 from robo_rl.robots.load import builtin_robots, load_robot, robot_from_text, stored_robot
-from robo_rl.robots.mjcf import for_policy_file
-from robo_rl.robots.sanity import MAX_DEPTH, MAX_LINKS
+from robo_rl.robots.validation import fields
+from robo_rl.robots.validation.sanity import MAX_DEPTH, MAX_LINKS
 from robot_files import arm, box_mesh, inertial, joint, link, shape, urdf, write
 from support import OWN_ENGINES, flywheel, free_body, robot
 

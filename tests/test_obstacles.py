@@ -19,8 +19,8 @@ from robo_rl.maps.scans import Sweep
 from robo_rl.maps.solids import Solid, stacked
 from robo_rl.physics import room_engine_class
 from robo_rl.physics.rooms import Rooms, mounted_lidar
+from robo_rl.robots.analysis.wheels import rolling
 from robo_rl.robots.load import load_robot
-from robo_rl.robots.wheels import rolling
 from robo_rl.tasks.roaming.crowd import NOBODY
 from robo_rl.tasks.roaming.world import room_world
 from support import OFFICE, TINY, make_task

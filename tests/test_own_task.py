@@ -7,7 +7,7 @@ import pytest
 import manual
 import robo_rl
 from processes import QUICK, safety_flags
-from robo_rl.control.log import read_log
+from robo_rl.control.recording.reader import read_log
 from robo_rl.tasks import DEFINED
 from support import TINY
 

@@ -10,8 +10,8 @@ from mcap.reader import make_reader
 
 import robo_rl
 from robo_rl.control.frame import HEAD, Mode
-from robo_rl.control.log import read_log
-from robo_rl.control.recorder import Recorder
+from robo_rl.control.recording.reader import read_log
+from robo_rl.control.recording.recorder import Recorder
 from support import ROOT
 
 SAMPLE = ROOT / "tests" / "samples" / "format-1-arm.mcap"
@@ -62,7 +62,7 @@ def test_a_later_format_is_refused_by_name(tmp_path):
 def recorded(path, change=lambda frame: None, keep=slice(None), **described):
     """The sample, written again by today's recorder."""
     log = read_log(SAMPLE)
-    setup = {"run": log.run, "hardware": asdict(log.hardware), "terms": asdict(log.terms)}
+    setup = {"run": log.run, "hardware": asdict(log.hardware), "terms": asdict(log.spec)}
     with path.open("wb") as file:
         recorder = Recorder(file, setup | {"robot_model": log.robot_model} | described)
         frame = recorder.frame
@@ -110,6 +110,6 @@ def test_joints_that_are_given_speeds_are_summarized(tmp_path):
     def change(frame):
         frame["joint_vel_target"][:], frame["kp"][:], frame["kd"][:] = frame["joint_vel"] + 2, 0, 0.25
 
-    terms = asdict(read_log(SAMPLE).terms) | {"outputs": ["joint_vel_target"]}
+    terms = asdict(read_log(SAMPLE).spec) | {"outputs": ["joint_vel_target"]}
     joint = robo_rl.inspect(recorded(tmp_path / "run.mcap", change, terms=terms))["joints"]["wrist_roll"]
     assert (joint["top_torque"], joint["tracking_error"]) == (pytest.approx(0.5, abs=1e-4), None)

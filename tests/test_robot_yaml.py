@@ -6,11 +6,11 @@ import yaml
 
 import robo_rl
 from robo_rl.errors import InputError
+from robo_rl.robots.analysis.symmetry import find_symmetry
+from robo_rl.robots.formats.mjcf_writer import self_contained
 from robo_rl.robots.load import load_robot, robot_from_text
-from robo_rl.robots.mjcf import self_contained
 from robo_rl.robots.profile import profile_settings
 from robo_rl.robots.read import ReadOptions
-from robo_rl.robots.symmetry import find_symmetry
 from robot_files import dog, named, warned, write
 from support import TINY, make_task
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import robo_rl
-from robo_rl.control.guard import Guard
-from robo_rl.control.safety import Safety
+from robo_rl.control.safety.guard import Guard
+from robo_rl.control.safety.settings import Safety
 from robo_rl.drivers.ros_sensors import Odometry, Scan
 from robo_rl.maps.outline import Lidar
 from robo_rl.maps.scans import Sweep

@@ -8,12 +8,12 @@ import pytest
 
 import robo_rl
 from made_up import ABC, TWIST, abc_policy, linear_policy
-from robo_rl.control.commands import Commands
 from robo_rl.control.fit import Limits, places
 from robo_rl.control.frame import GAPS, STARTS, Duty, Mode
-from robo_rl.control.runner import Cascade, Runner, terms_of
-from robo_rl.control.safety import Safety
-from robo_rl.control.supervisor import Supervisor
+from robo_rl.control.inference.commands import Commands
+from robo_rl.control.inference.runner import Cascade, Runner, spec_of
+from robo_rl.control.safety.settings import Safety
+from robo_rl.control.safety.supervisor import Supervisor
 from robo_rl.drivers import Hardware
 from robo_rl.drivers.driver import STOP
 from robo_rl.policy.metadata import CommandField
@@ -29,7 +29,7 @@ class Bench:
 
     def __init__(self, policy, hardware=CAB, **safety):
         policy, self.now = robo_rl.load_policy(policy), 100.0
-        self.supervisor = Supervisor(terms_of(policy), hardware, Safety(**{"ramp_time": 0.1} | safety))
+        self.supervisor = Supervisor(spec_of(policy), hardware, Safety(**{"ramp_time": 0.1} | safety))
         self.frame, self.runner = self.supervisor.frame, Runner(policy, self.supervisor.frame, hardware)
         self.reading, self.command = self.frame.reading, self.frame.command
         self.reading.base_quat[:] = 1, 0, 0, 0
@@ -319,7 +319,7 @@ def test_an_answer_from_an_earlier_run_is_ignored(abc):
 def test_a_policy_that_does_not_fit_is_refused_by_name(abc, robot, cause):
     model = '<mujoco><worldbody><body><inertial mass="2"/></body></worldbody></mujoco>'
     with pytest.raises(robo_rl.InputError, match=cause):
-        Limits(terms_of(robo_rl.load_policy(abc(robot_model=model))), replace(CAB, **robot))
+        Limits(spec_of(robo_rl.load_policy(abc(robot_model=model))), replace(CAB, **robot))
 
 
 def test_a_stale_velocity_goes_to_zero_and_a_stale_position_holds():
@@ -352,7 +352,7 @@ def test_an_outer_policy_commands_the_inner_one_by_name_at_its_own_rate(abc, tmp
     counts = {"command_out": ([1.5, 0], {"state": np.array([[0, 1]])}), "next_state": ([0.1], {"state": np.eye(1)})}
     path = linear_policy(tmp_path / "outer.onnx", {"state": 1}, counts, control_hz=20, command_out=TWIST[2::-2])
     outer, inner = robo_rl.load_policy(path), robo_rl.load_policy(abc([0, 0, 0]))
-    frame = Supervisor(terms_of(outer, inner), CAB, Safety()).frame
+    frame = Supervisor(spec_of(outer, inner), CAB, Safety()).frame
     cascade, asked = Cascade(outer, inner, frame, CAB), []
     for _ in range(10):
         cascade.step()
@@ -361,7 +361,7 @@ def test_an_outer_policy_commands_the_inner_one_by_name_at_its_own_rate(abc, tmp
         pytest.approx(np.array([[1] * 10, [0, 0, 0, 0.1, 0.1, 0.2, 0.2, 0.2, 0.3, 0.3], [0] * 10])) == np.array(asked).T
     )
     with pytest.raises(robo_rl.InputError, match="--inner"):
-        terms_of(outer)
+        spec_of(outer)
 
 
 def test_a_motor_that_is_weaker_one_way_is_asked_for_less_that_way(abc):

@@ -11,7 +11,7 @@ import pytest
 import robo_rl
 from robo_rl.control.fit import Limits
 from robo_rl.control.frame import Frame
-from robo_rl.control.runner import terms_of
+from robo_rl.control.inference.runner import spec_of
 from robo_rl.drivers import Hardware
 from robo_rl.drivers.unitree import UnitreeDriver
 from robo_rl.drivers.unitree_robots import MODELS, g1_in_mode
@@ -167,7 +167,7 @@ def test_a_g1s_limits_go_by_its_mode_and_the_shipped_policy_fits_each(mode, hip_
     for side in ("left", "right"):
         for name, stated in (expected | {"ankle_roll": (30, 35), "knee": (20, 139)}).items():
             assert limits[f"{side}_{name}_joint"] == stated
-    terms, (speeds, torques) = terms_of(robo_rl.load_policy("walk-g1")), zip(*limits.values(), strict=True)
+    terms, (speeds, torques) = spec_of(robo_rl.load_policy("walk-g1")), zip(*limits.values(), strict=True)
     robot = Hardware("G1", model.joints, "damp", "pd", terms.inputs, [], 500, vel_limits=speeds, torque_limits=torques)
     assert (Limits(terms, robot).torque <= torques).all()
 
@@ -187,7 +187,7 @@ class Heard(UnitreeDriver):
         self._lay_out(len(self.model.motors))
         self.charges, self._charge = SimpleNamespace(take=list), Message(HG, "BmsState")
         self._machine, self._first_write, self._remote_bytes = 0, math.inf, b""
-        terms = terms_of(robo_rl.load_policy(f"walk-{name}"))
+        terms = spec_of(robo_rl.load_policy(f"walk-{name}"))
         self.reading = Frame(terms, Hardware(name, self.model.joints, "damp", "pd", [], [], 500)).reading
         self.motors = self.state.fields["motor_state"]
 

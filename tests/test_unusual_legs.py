@@ -10,12 +10,12 @@ import robo_rl
 from robo_rl.errors import InputError
 from robo_rl.judge.simulation import robot_for
 from robo_rl.learn.export import describe
+from robo_rl.robots.analysis.feet import foot_centre, posed
+from robo_rl.robots.analysis.statics import foot_jacobians, standing_torque
+from robo_rl.robots.analysis.strides import lifts
 from robo_rl.robots.derive import with_stance
-from robo_rl.robots.feet import foot_centre, posed
 from robo_rl.robots.load import load_robot
-from robo_rl.robots.overlaps import excluded_pairs
-from robo_rl.robots.statics import foot_jacobians, standing_torque
-from robo_rl.robots.strides import lifts
+from robo_rl.robots.validation.overlaps import excluded_pairs
 from robo_rl.tasks.walk_config import require_walker
 from robot_files import dog, inertial, joint, link, load, shape, warned, write
 from support import make_task

@@ -14,8 +14,8 @@ import robo_rl
 from consoles import client_of, finished, teaching
 from marked_scene import HEIGHT, SIZE, WIDTH, MarkedScene
 from processes import QUICK, eventually, safety_flags
-from robo_rl.control import camera_calibration
-from robo_rl.control.sight import Sight, SightOptions
+from robo_rl.control.inference.sight import Sight, SightOptions
+from robo_rl.control.operator import camera_calibration
 from robo_rl.emulators.feetech import FeetechEmulation, FeetechEmulator
 from robo_rl.errors import InputError
 from robo_rl.learn.graphs import Graph

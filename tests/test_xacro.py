@@ -8,9 +8,9 @@ import pytest
 import xacro as reference
 
 from robo_rl.errors import InputError
-from robo_rl.robots.packages import Locator
-from robo_rl.robots.xacro import expand
-from robo_rl.robots.xml_tree import parse_xml
+from robo_rl.robots.formats.ros_packages import Locator
+from robo_rl.robots.formats.xacro import expand
+from robo_rl.robots.formats.xml_tree import parse_xml
 from robot_files import arm, box_mesh, inertial, load, mesh, warned, write
 
 SAMPLES = {

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import robo_rl
 from robo_rl.cli import flags
 from robo_rl.cli.printing import say, show, show_json, show_table
-from robo_rl.control.safety import Safety
+from robo_rl.control.safety.settings import Safety
 from robo_rl.errors import InputError
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def add_override(parser: argparse.ArgumentParser) -> None:
 
 
 def add_rig_settings(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
-    from robo_rl.control.sight import SightOptions
+    from robo_rl.control.inference.sight import SightOptions
 
     add_driver_settings(parser, arguments)
     flags.add_settings(parser.add_argument_group("cameras"), SightOptions(), "sight.")
@@ -79,7 +79,7 @@ def _show_unsent(deployment: "Deployment") -> None:
     reading, command = frame.reading, frame.command
     torque = command.kp * (command.joint_target - reading.joint_pos)
     torque += command.kd * (command.joint_vel_target - reading.joint_vel)
-    columns = {"measured": reading.joint_pos, **{name: frame[name] for name in deployment.terms.outputs}}
+    columns = {"measured": reading.joint_pos, **{name: frame[name] for name in deployment.spec.outputs}}
     columns |= {"kp": command.kp, "kd": command.kd, "implied torque": torque}
     show("Dry run. This would be sent:")
     if (twist := columns.pop("base_twist", None)) is not None:

@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from robo_rl.control.bring_up import BringUp, Finding
-from robo_rl.control.commands import is_rate
 from robo_rl.control.deployment import Deployment, Status
-from robo_rl.control.ending import awaits_support, request_for_support
-from robo_rl.control.pilots import Gamepad, Keyboard, Pilot, Remote, Wishes, in_terminal
-from robo_rl.control.safety import Safety
-from robo_rl.control.watchdog_link import ENDED
+from robo_rl.control.inference.commands import is_rate
+from robo_rl.control.operator.bring_up import BringUp, Finding
+from robo_rl.control.operator.input_devices import Gamepad, InputDevice, Keyboard, OperatorInput, Remote, in_terminal
+from robo_rl.control.safety.settings import Safety
+from robo_rl.control.safety.shutdown import awaits_support, request_for_support
+from robo_rl.control.safety.watchdog_link import ENDED
 from robo_rl.drivers import driver_class
 from robo_rl.errors import InputError, unknown
 from robo_rl.files import PathLike
@@ -78,21 +78,21 @@ def deploy(
         settings = {"safety.torque_share": BRING_UP_TORQUE, **hung} | flattened(settings) | {"puppet": True}
     stick_timeout = updated(Safety(), take_section(flattened(settings), "safety")).stick_timeout
     with ExitStack() as stack:
-        pilots: list[Pilot] = []
+        devices: list[InputDevice] = []
         if input == "gamepad":
-            pilots.append(stack.enter_context(closing(Gamepad(gamepad or FIRST_GAMEPAD, stick_timeout))))
+            devices.append(stack.enter_context(closing(Gamepad(gamepad or FIRST_GAMEPAD, stick_timeout))))
         has_keyboard = input == "keyboard" or (input != "none" and in_terminal())
         steps, output = (stack.enter_context(ThreadPoolExecutor(1)) for _ in range(2))
         deployment = stack.enter_context(Deployment(policy, driver, **settings))
         if input == "remote":
             if "sticks" not in deployment.hardware.inputs:
                 raise InputError(f"{deployment.hardware.name} has no remote. Choose another --input")
-            pilots.append(Remote(deployment.snapshot, stick_timeout))
+            devices.append(Remote(deployment.snapshot, stick_timeout))
         if has_keyboard:
-            pilots.append(stack.enter_context(closing(Keyboard(needed=deployment.real and not arm))))
-        if deployment.real and not (arm or pilots):
+            devices.append(stack.enter_context(closing(Keyboard(needed=deployment.real and not arm))))
+        if deployment.real and not (arm or devices):
             raise InputError("a real robot must be armed, and nobody is at a terminal. Pass --arm, or an --input")
-        run = _Run(deployment, pilots, steps, output, command or {}, say, automatic=arm or not deployment.real)
+        run = _Run(deployment, devices, steps, output, command or {}, say, automatic=arm or not deployment.real)
         if bring_up:
             run.prepare_bring_up(asks=has_keyboard)
         elif deployment.commands.missing:
@@ -101,7 +101,7 @@ def deploy(
                 f"the policy needs a goal. Give it as --command {deployment.commands.missing[0]}=...{hints}"
             )
         moves = any(is_rate(name) and value for name, value in (command or {}).items())
-        attended = any(isinstance(pilot, Keyboard) and pilot.needed for pilot in pilots)  # its loss ends the run
+        attended = any(isinstance(device, Keyboard) and device.needed for device in devices)  # its loss ends the run
         if deployment.real and moves and not (seconds or attended):  # the loss of a radio would go unnoticed
             seconds = UNATTENDED_TIME
             deployment.notes.append(f"nobody is at a keyboard, so the run ends after {seconds:g} s. See --seconds")
@@ -135,14 +135,14 @@ class _Run:
     def __init__(
         self,
         deployment: Deployment,
-        pilots: list[Pilot],
+        devices: list[InputDevice],
         steps: ThreadPoolExecutor,
         output: ThreadPoolExecutor,
         command: Mapping[str, float],
         say: Callable[[str], None],
         automatic: bool,
     ) -> None:
-        self.deployment, self.pilots, self.steps, self.output = deployment, pilots, steps, output
+        self.deployment, self.devices, self.steps, self.output = deployment, devices, steps, output
         self.command, self._say = command, say
         self._watching: Future[None] | None = None
         self.automatic, self.seconds = automatic, 0.0
@@ -183,7 +183,7 @@ class _Run:
         self.deployment.end()
 
     def prepare_bring_up(self, asks: bool) -> None:
-        if "joint_target" not in self.deployment.terms.outputs:
+        if "joint_target" not in self.deployment.spec.outputs:
             raise InputError("--bring-up moves joints to positions, and this policy gives none. Use --dry-run")
         self.bring_up = BringUp(self.deployment, self.say, self._ask if asks else None)
 
@@ -207,7 +207,7 @@ class _Run:
             if mode == "run" and self.seconds >= watched:
                 watched = self.seconds + 1
                 self._watch(watch)
-            asked = self._poll_pilots()
+            asked = self._poll_devices()
             self._report("goal", deployment.journey.news if deployment.journey else "")
             self._report("warning", status.warning)
             self.automatic &= "hold" not in asked
@@ -224,21 +224,21 @@ class _Run:
                 self._take_step(mode, asked)
             time.sleep(POLL_INTERVAL)
         while deployment.status.ending:  # legs are giving way
-            self._obey_stops([pilot.poll() for pilot in self.pilots])
+            self._obey_stops([device.poll() for device in self.devices])
             time.sleep(POLL_INTERVAL)
 
-    def _obey_stops(self, wishes: list[Wishes]) -> None:
-        for wish in wishes:
-            if wish.stop:
-                self.deployment.stop(wish.stop)
+    def _obey_stops(self, polled: list[OperatorInput]) -> None:
+        for each in polled:
+            if each.stop:
+                self.deployment.stop(each.stop)
 
     def _attend_to_the_end(self, cause: str) -> bool:
         """False if it would wait for a word that nobody is there to give, and that a simulator doesn't need."""
         deployment = self.deployment
         if not awaits_support(deployment):
-            self._report("ending", cause + ". It lands" * deployment.terms.lands)
-        elif deployment.real or any(pilot.is_open for pilot in self.pilots):
-            request = request_for_support(deployment, self.pilots, f"run 'kill -USR1 {os.getpid()}'")
+            self._report("ending", cause + ". It lands" * deployment.spec.lands)
+        elif deployment.real or any(device.is_open for device in self.devices):
+            request = request_for_support(deployment, self.devices, f"run 'kill -USR1 {os.getpid()}'")
             self._report("ending", f"{cause}. {request}")
         else:
             self._report("ending", f"{cause}. A real robot would go on balancing until you said that it is supported")
@@ -266,20 +266,20 @@ class _Run:
         for name, low, high in zip(commands.names, commands.low, commands.high, strict=True):
             if name in self.command and not low <= self.command[name] <= high:
                 self.say(f"note: '{name}' is clipped to the policy's range, {low:g} to {high:g}")
-        for pilot in self.pilots:
-            self.say(pilot.help)
+        for device in self.devices:
+            self.say(device.help)
 
-    def _poll_pilots(self) -> list[str]:
-        """The first pilot steers, but for the fields of the fixed command. Any of them can stop the robot."""
-        wishes = [pilot.poll() for pilot in self.pilots]
-        self._obey_stops(wishes)
-        for wish in wishes:
-            if wish.lost and not self._is_ending:
-                self.deployment.give_up(wish.lost)
-        self._report("sticks", wishes[0].warning if wishes else "")
-        sticks = self.deployment.commands.from_sticks(wishes[0].sticks) if wishes and wishes[0].sticks else {}
+    def _poll_devices(self) -> list[str]:
+        """The first device steers, but for the fields of the fixed command. Any of them can stop the robot."""
+        polled = [device.poll() for device in self.devices]
+        self._obey_stops(polled)
+        for each in polled:
+            if each.lost and not self._is_ending:
+                self.deployment.give_up(each.lost)
+        self._report("sticks", polled[0].warning if polled else "")
+        sticks = self.deployment.commands.from_sticks(polled[0].sticks) if polled and polled[0].sticks else {}
         self.deployment.set_command(**sticks | dict(self.command))
-        asked = [step for wish in wishes for step in wish.steps]
+        asked = [step for each in polled for step in each.steps]
         asked += [self._signalled.pop() for _ in range(len(self._signalled))]
         if {"yes", "no"} & {*asked}:
             self._answers.put("no" not in asked)
@@ -301,7 +301,7 @@ class _Run:
         deployment = self.deployment
         deployment.arm(in_place=bool(self.bring_up))
         # Nobody may be holding it, so its policy must start before it tips.
-        if deployment.terms.footing == "balances" and deployment.wait_for("hold") and self.automatic:
+        if deployment.spec.footing == "balances" and deployment.wait_for("hold") and self.automatic:
             deployment.start()
             self.automatic = False
 

@@ -16,21 +16,22 @@ from typing import Any, Self
 
 from onnxruntime import RunOptions
 
-from robo_rl.control import links, recorder
-from robo_rl.control.clearance import Names, listed, require_proven
-from robo_rl.control.commands import Commands
-from robo_rl.control.ending import Interrupts, see_out
-from robo_rl.control.fit import Limits, Terms, unchecked
+from robo_rl.control import links
+from robo_rl.control.fit import Limits, PolicySpec, unchecked
 from robo_rl.control.frame import BATTERY, ERRORS, GAPS, LATENCY, MISSED, TICKS, TIME, Frame
-from robo_rl.control.guard import Guard, avoids_obstacles
-from robo_rl.control.journey import NO_GOAL, Journey
-from robo_rl.control.realtime import POLICY_PRIORITY, Collector, hasten
-from robo_rl.control.resting import Rest
-from robo_rl.control.runner import Cascade, Runner, terms_of
-from robo_rl.control.safety import Safety
-from robo_rl.control.sight import Sight, SightOptions
-from robo_rl.control.steering import Controller, Steering
-from robo_rl.control.watchdog_link import ENDED, EXIT_TIMEOUT, REQUEST_TIMEOUT, WatchdogLink
+from robo_rl.control.inference.commands import Commands
+from robo_rl.control.inference.neutral_command import NeutralCommand
+from robo_rl.control.inference.runner import Cascade, Runner, spec_of
+from robo_rl.control.inference.sight import Sight, SightOptions
+from robo_rl.control.inference.steering import Controller, Steering
+from robo_rl.control.navigation.mission import NO_GOAL, Mission
+from robo_rl.control.realtime import POLICY_PRIORITY, ManualGC, raise_priority
+from robo_rl.control.recording import recorder
+from robo_rl.control.safety.clearance import Names, listed, require_proven
+from robo_rl.control.safety.guard import Guard, avoids_obstacles
+from robo_rl.control.safety.settings import Safety
+from robo_rl.control.safety.shutdown import Interrupts, shut_down
+from robo_rl.control.safety.watchdog_link import ENDED, EXIT_TIMEOUT, REQUEST_TIMEOUT, WatchdogLink
 from robo_rl.drivers import driver_class
 from robo_rl.drivers.driver import Hardware, Reading
 from robo_rl.errors import InputError, first_line
@@ -109,31 +110,31 @@ class Deployment:
         self._on_change, self._run_options, self.supported = on_change, RunOptions(), supported
         self.interrupts = Interrupts(self.stop)
         with ExitStack() as undo:
-            self.journey = self._journey_across(map)
+            self.journey = self._mission_across(map)
             undo.callback(self.journey.close if self.journey else lambda: None)
             sight, self._newest = updated(SightOptions(), cameras), b""
             own = None if sight.wrist or unfed else kind.camera(self.policy.metadata, self._reading)
             self.sight = undo.enter_context(closing(Sight(sight, self.policy.metadata, own)))
             self._own = ("image", *OBJECT_POSE) if unfed else self.sight.inputs
-            self.terms = self._terms_of(self.policy)
-            described = {"terms": asdict(self.terms), "robot_model": self.robot_model}
+            self.spec = self._spec_of(self.policy)
+            described = {"terms": asdict(self.spec), "robot_model": self.robot_model}
             self._log, log_end = (undo.enter_context(end) for end in links.pair())
             self._link = link = self._connect(setup | described)
             undo.enter_context(link.ticks)
             undo.callback(link.close)
             self.hardware, self.realtime = Hardware(**link.ready["hardware"]), link.ready["realtime"]
-            self.terms = self.terms.on(self.hardware)
-            described["terms"] = asdict(self.terms)
-            self.notes = link.ready["notes"] + unchecked(self._inner or self.policy, self.terms) * kind.real
+            self.spec = self.spec.on(self.hardware)
+            described["terms"] = asdict(self.spec)
+            self.notes = link.ready["notes"] + unchecked(self._inner or self.policy, self.spec) * kind.real
             self.notes += self._cleared(self.policy, self._inner)
-            if self.terms.footing == "balances":
+            if self.spec.footing == "balances":
                 self.notes.append(f"this robot falls without its policy. {UNHELD if self.hardware.unheld else HELD}")
             if realtime and not self.realtime:
                 self.notes.append("real-time priority is not permitted. Allow it with 'rtprio 50' in limits.conf")
-            self.frame = Frame(self.terms, self.hardware)
+            self.frame = Frame(self.spec, self.hardware)
             self._newest = self.frame.values.tobytes()
             self.controller: Controller | None = None if unfed or puppet else self._controller_for(self.policy)
-            self._rest, self._incoming = self._rest_for(self.policy), list[tuple[Controller, Rest]]()
+            self._rest, self._incoming = self._rest_for(self.policy), list[tuple[Controller, NeutralCommand]]()
             described |= {"path": str(self.recording), "run": setup, "hardware": link.ready["hardware"]}
             self._recorder = links.spawn(recorder.__name__, described, log=log_end)
             log_end.close()
@@ -159,10 +160,10 @@ class Deployment:
         judged, allowed = policies if self.real and self._drives else (), [*self._allowed, *listed(allow_unchecked)]
         return [note for policy in judged if policy for note in require_proven(policy, allowed)]
 
-    def _terms_of(self, policy: Policy) -> Terms:
-        return replace(terms_of(policy, self._inner, self._own), in_charge=self._drives)
+    def _spec_of(self, policy: Policy) -> PolicySpec:
+        return replace(spec_of(policy, self._inner, self._own), in_charge=self._drives)
 
-    def _journey_across(self, map: PathLike | None) -> Journey | None:
+    def _mission_across(self, map: PathLike | None) -> Mission | None:
         metadata, inputs = self.policy.metadata, self.policy.inputs
         on_floor = {*self.commands.names} - {"height"} == {*"xy"} and {"scan", "base_pos"} <= {*inputs}
         if not (on_floor and avoids_obstacles(metadata.sensors)):
@@ -172,7 +173,7 @@ class Deployment:
                 )
             return None
         outline = Lidar.stated(metadata.sensors["scan"], math.prod(inputs["scan"])).outline
-        return Journey(outline, metadata.crouch, self.safety.patience, map)
+        return Mission(outline, metadata.crouch, self.safety.patience, map)
 
     def _reading(self) -> Reading | None:
         return self.snapshot().reading if self._newest else None
@@ -199,7 +200,7 @@ class Deployment:
     @property
     def stands(self) -> bool:
         """Whether the robot stays up without its policy. A biped, a two-wheeler or a multirotor does not."""
-        return self.terms.footing == "stands"
+        return self.spec.footing == "stands"
 
     @property
     def robot_model(self) -> str:
@@ -248,7 +249,7 @@ class Deployment:
             time.sleep(0.005)
 
     def confirm_support(self) -> None:
-        """Your word that a robot that balances is held or hung. In hold, it stops the policy. A craft refuses it."""
+        """Your word that a robot that balances is held or hung. In hold, it stops the policy. Refused in flight."""
         # It means nothing in other modes, and waiting behind an arming would keep the caller from reading a stop.
         if self._link.event["mode"] in ("hold", "run"):
             self._link.request("supported")
@@ -256,7 +257,7 @@ class Deployment:
     def end(self, cause: str = ENDED) -> None:
         """Begins an orderly end, which leads to safe. It doesn't wait, so it is safe in a signal handler.
 
-        Legs come to a stand and give way slowly, a craft lands, and a balancer goes on until `confirm_support`.
+        Legs come to a stand and give way slowly, a multirotor lands, and a balancer goes on until `confirm_support`.
         """
         self._link.tell("wind down", cause=cause)
 
@@ -269,7 +270,7 @@ class Deployment:
         self._link.tell("stop", cause=cause)
 
     def reset(self) -> None:
-        """From safe back to passive, if the fault is gone. A journey's goal is forgotten, as it is by `swap`."""
+        """From safe back to passive, if the fault is gone. A mission's goal is forgotten, as it is by `swap`."""
         self._link.request("reset")
         self._forget_goal()
 
@@ -283,25 +284,25 @@ class Deployment:
         The new one takes a robot that is balancing over at once.
         """
         waived = self._cleared(new := load_policy(policy), allow_unchecked=allow_unchecked)
-        terms = self._terms_of(new).on(self.hardware)
-        Limits(terms, self.hardware)
-        if (terms.footing, terms.lands) != (self.terms.footing, self.terms.lands):
+        spec = self._spec_of(new).on(self.hardware)
+        Limits(spec, self.hardware)
+        if (spec.footing, spec.lands) != (self.spec.footing, self.spec.lands):
             raise InputError("the new policy keeps the robot up in another way. Start a new deployment for it")
-        laid_out = {name: terms.sensors.get(name) for name in ("scan", "height_scan") if name in terms.inputs}
-        if {*OBJECT_POSE} & (terms.inputs.keys() - self.terms.inputs.keys()):
+        laid_out = {name: spec.sensors.get(name) for name in ("scan", "height_scan") if name in spec.inputs}
+        if {*OBJECT_POSE} & (spec.inputs.keys() - self.spec.inputs.keys()):
             raise InputError("the new policy needs the object's pose. Start a new deployment for it")
-        if any(getattr(terms, key) != getattr(self.terms, key) for key in ("control_hz", "command", "outputs")) or any(
-            self.terms.sensors.get(name) != layout for name, layout in laid_out.items()
+        if any(getattr(spec, key) != getattr(self.spec, key) for key in ("control_hz", "command", "outputs")) or any(
+            self.spec.sensors.get(name) != layout for name, layout in laid_out.items()
         ):
             raise InputError("the new policy has another rate, command, output or scan. Start a new deployment for it")
         controller, commands = self._controller_for(new), Commands(new.metadata.command, self.safety.command_timeout)
         self._incoming = [(controller, rest := self._rest_for(new))]
         try:
-            self._link.request("swap", terms=asdict(terms))
-            self.policy, self.terms, self.controller, self.commands, self._rest = new, terms, controller, commands, rest
+            self._link.request("swap", terms=asdict(spec))
+            self.policy, self.spec, self.controller, self.commands, self._rest = new, spec, controller, commands, rest
         finally:
             self._incoming = []
-        self._link.setup["terms"] = asdict(terms)
+        self._link.setup["terms"] = asdict(spec)
         self._forget_goal()
         links.tell(self._log, {"time": time.monotonic(), "swap": Path(policy).name})
         for note in waived:
@@ -321,7 +322,7 @@ class Deployment:
             return
         atexit.unregister(self.close)
         try:
-            see_out(self)
+            shut_down(self)
         finally:
             self._link.close()
             self._run_options.terminate = True  # in case the policy hangs
@@ -330,22 +331,22 @@ class Deployment:
             with suppress(subprocess.TimeoutExpired):
                 self._recorder.wait(REQUEST_TIMEOUT)
 
-    def _rest_for(self, policy: Policy) -> Rest:
-        return Rest(self._inner or policy, self.stands)
+    def _rest_for(self, policy: Policy) -> NeutralCommand:
+        return NeutralCommand(self._inner or policy, self.stands)
 
     def _controller_for(self, policy: Policy) -> Controller:
         if self._inner:
-            guard = Guard.of(self.terms, self.safety)
+            guard = Guard.of(self.spec, self.safety)
             return Cascade(policy, self._inner, self.frame, self.hardware, self._run_options, self.sight, guard)
         return Runner(policy, self.frame, self.hardware, self._run_options, sight=self.sight)
 
     def _serve(self, realtime: bool, cpu: int | None) -> None:
         """Until the watchdog is gone."""
-        interval, collector, frame = sys.getswitchinterval(), Collector(), self.frame
-        steering = Steering(frame, 1 / self.terms.control_hz, self.journey)
+        interval, collector, frame = sys.getswitchinterval(), ManualGC(), self.frame
+        steering = Steering(frame, 1 / self.spec.control_hz, self.journey)
         sys.setswitchinterval(SWITCH_INTERVAL)
         if realtime:
-            hasten(POLICY_PRIORITY, cpu)
+            raise_priority(POLICY_PRIORITY, cpu)
         try:
             while self._take_newest_frame():
                 # The watchdog has the new policy's gains before `swap` hears that it has.

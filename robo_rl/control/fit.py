@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from robo_rl.control.body import Body
-from robo_rl.control.footing import Footing
+from robo_rl.control.model.body import Body
+from robo_rl.control.model.footing import Footing
 from robo_rl.drivers.driver import Array, Hardware, Wanted
 from robo_rl.errors import InputError
 from robo_rl.policy.metadata import Metadata
@@ -21,7 +21,7 @@ STRENGTH_RATIO = 1.6  # by which its torque and speed limits may. Revisions of o
 
 
 @dataclass(frozen=True)
-class Terms:
+class PolicySpec:
     """A policy as the watchdog knows it, in plain JSON types. Lists are in the order of `joints`."""
 
     robot: str
@@ -46,13 +46,13 @@ class Terms:
     in_charge: bool = True  # false in a dry run or under a puppet, where something else keeps the robot up
 
     @staticmethod
-    def of(metadata: Metadata, inputs: dict[str, int], outputs: list[str], **changes: Any) -> "Terms":
-        stated: dict[str, Any] = {key.name: getattr(metadata, key.name, key.default) for key in fields(Terms)}
+    def of(metadata: Metadata, inputs: dict[str, int], outputs: list[str], **changes: Any) -> "PolicySpec":
+        stated: dict[str, Any] = {key.name: getattr(metadata, key.name, key.default) for key in fields(PolicySpec)}
         stated |= {"inputs": inputs, "outputs": outputs, "command": [each.name for each in metadata.command]}
         stated["mass"] = Body(metadata.robot_model).mass if metadata.robot_model else None
-        return Terms(**stated | changes)
+        return PolicySpec(**stated | changes)
 
-    def on(self, hardware: Hardware) -> "Terms":
+    def on(self, hardware: Hardware) -> "PolicySpec":
         """With the footing settled. The robot balances if its model or its driver says so, or if neither can tell."""
         if not self.in_charge:
             return replace(self, footing="stands", lands=False)
@@ -60,7 +60,7 @@ class Terms:
             return replace(self, footing="stands" if hardware.balances is False else "balances")
         return replace(self, footing="balances") if hardware.balances and self.footing == "stands" else self
 
-    def without_joints(self) -> "Terms":
+    def without_joints(self) -> "PolicySpec":
         """A base that takes a twist keeps its wheels to itself."""
         names = ("joints", "kp", "kd", "default_pos", "pos_limits", "vel_limits", "torque_limits", "torque_ranges")
         emptied: dict[str, Any] = {name: [] for name in names}
@@ -70,11 +70,11 @@ class Terms:
         return Wanted(self.joints, self.drive, self.inputs, self.outputs, self.sensors, robot_model, self.rotors)
 
 
-def unchecked(policy: Policy, terms: Terms) -> list[str]:
+def unchecked(policy: Policy, spec: PolicySpec) -> list[str]:
     """Notes on what the file leaves out, and so can't be compared with the robot."""
-    absent = {"examples": not policy.metadata.examples, "mass": not terms.mass}
+    absent = {"examples": not policy.metadata.examples, "mass": not spec.mass}
     absent["a robot model, to tell whether it stands without its policy"] = not policy.metadata.robot_model
-    absent["torque limits"] = bool(terms.joints) and not any(terms.torque_limits)
+    absent["torque limits"] = bool(spec.joints) and not any(spec.torque_limits)
     names = ", ".join(name for name, is_absent in absent.items() if is_absent)
     return [f"the policy file lacks these, so they were not checked: {names}"] if names else []
 
@@ -95,23 +95,23 @@ def _bounds(values: Sequence[Any], count: int, absent: Sequence[float] | float) 
 class Limits:
     """A policy that fits a robot, in the robot's joint order, with the stricter of each limit."""
 
-    def __init__(self, terms: Terms, hardware: Hardware) -> None:
+    def __init__(self, spec: PolicySpec, hardware: Hardware) -> None:
         try:
-            _require_same_signals(terms, hardware)
-            order, count = places(hardware.joints, terms.joints), len(hardware.joints)
-            self.kp, self.kd, self.default_pos = (np.array(v)[order] for v in (terms.kp, terms.kd, terms.default_pos))
+            _require_same_signals(spec, hardware)
+            order, count = places(hardware.joints, spec.joints), len(hardware.joints)
+            self.kp, self.kd, self.default_pos = (np.array(v)[order] for v in (spec.kp, spec.kd, spec.default_pos))
             kinds = {"pos_limits": (-math.inf, math.inf), "vel_limits": math.inf, "torque_limits": math.inf}
-            file = [_bounds(getattr(terms, key), count, absent)[order] for key, absent in kinds.items()]  # type: ignore[arg-type]
+            file = [_bounds(getattr(spec, key), count, absent)[order] for key, absent in kinds.items()]  # type: ignore[arg-type]
             robot = [_bounds(getattr(hardware, key), count, absent) for key, absent in kinds.items()]  # type: ignore[arg-type]
             self.low, self.high = np.maximum(file[0], robot[0])[:, 0], np.minimum(file[0], robot[0])[:, 1]
             self.speed, self.torque = np.minimum(file[1], robot[1]), np.minimum(file[2], robot[2])
-            low, high = _bounds(terms.torque_ranges, count, (-math.inf, math.inf))[order].T
+            low, high = _bounds(spec.torque_ranges, count, (-math.inf, math.inf))[order].T
             self.torque_each_way = np.clip([high, -low], 0, self.torque)  # forward and backward
-            _require_same_build(terms, hardware, file, robot)
+            _require_same_build(spec, hardware, file, robot)
             self._require_sane(hardware)
         except InputError as error:
             raise InputError(
-                f"the policy, made for '{terms.robot}', does not fit {hardware.name}: {error}. "
+                f"the policy, made for '{spec.robot}', does not fit {hardware.name}: {error}. "
                 "Give a policy that was trained on this robot's description, or another driver"
             ) from None
 
@@ -126,31 +126,31 @@ class Limits:
                     raise InputError(f"its {kind} of '{name}' is {gains[index]:.4g}, and the most allowed {most:g}")
 
 
-def _require_same_signals(terms: Terms, hardware: Hardware) -> None:
-    for kind, asked, served in (("input", terms.inputs, hardware.inputs), ("output", terms.outputs, hardware.outputs)):
+def _require_same_signals(spec: PolicySpec, hardware: Hardware) -> None:
+    for kind, asked, served in (("input", spec.inputs, hardware.inputs), ("output", spec.outputs, hardware.outputs)):
         if unserved := set(asked) - set(served):
             camera = {"image": "wrist", "object_pos": "table", "object_quat": "table"}.get(name := min(unserved))
             hint = f", which a camera would (--sight.{camera})" if camera else ""
             raise InputError(f"the driver cannot serve its {kind} '{name}'{hint}")
-    if "joint_target" in terms.outputs and "joint_pos" not in hardware.inputs:
+    if "joint_target" in spec.outputs and "joint_pos" not in hardware.inputs:
         raise InputError("the driver reads no 'joint_pos', without which no target can be ramped or clamped")
-    if missing := [name for name in terms.joints if name not in hardware.joints]:
+    if missing := [name for name in spec.joints if name not in hardware.joints]:
         raise InputError(f"the robot has no joint '{missing[0]}'")
-    if extra := [name for name in hardware.joints if name not in terms.joints]:
+    if extra := [name for name in hardware.joints if name not in spec.joints]:
         raise InputError(f"it has no target for the robot's joint '{extra[0]}'")
-    places(terms.joints, hardware.joints)
-    if terms.control_hz > hardware.rate_hz:
-        raise InputError(f"it runs at {terms.control_hz:g} Hz, and the driver at {hardware.rate_hz:g} at most")
-    if terms.joints and terms.drive != hardware.drive:
+    places(spec.joints, hardware.joints)
+    if spec.control_hz > hardware.rate_hz:
+        raise InputError(f"it runs at {spec.control_hz:g} Hz, and the driver at {hardware.rate_hz:g} at most")
+    if spec.joints and spec.drive != hardware.drive:
         raise InputError(
-            f"its drive is '{terms.drive}', and the robot's is '{hardware.drive}' (see 'drive' in the task)"
+            f"its drive is '{spec.drive}', and the robot's is '{hardware.drive}' (see 'drive' in the task)"
         )
 
 
-def _require_same_build(terms: Terms, hardware: Hardware, file: list[Array], robot: list[Array]) -> None:
+def _require_same_build(spec: PolicySpec, hardware: Hardware, file: list[Array], robot: list[Array]) -> None:
     """Makers reuse joint names from one robot to the next, so names alone prove little."""
-    if hardware.mass and terms.mass and not 1 / MASS_RATIO <= terms.mass / hardware.mass <= MASS_RATIO:
-        raise InputError(f"its mass is {terms.mass:.3g} kg, and the robot's is {hardware.mass:.3g} kg")
+    if hardware.mass and spec.mass and not 1 / MASS_RATIO <= spec.mass / hardware.mass <= MASS_RATIO:
+        raise InputError(f"its mass is {spec.mass:.3g} kg, and the robot's is {hardware.mass:.3g} kg")
     for index, name in enumerate(hardware.joints):
         (low, high), (lowest, highest) = file[0][index], robot[0][index]
         if -math.inf < low < lowest - RANGE_SLACK or highest + RANGE_SLACK < high < math.inf:

@@ -7,7 +7,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from robo_rl.control.fit import Terms
+from robo_rl.control.fit import PolicySpec
 from robo_rl.drivers.driver import Array, Command, Hardware, Reading
 from robo_rl.policy.metadata import PASSIVE, passive_joints
 
@@ -41,20 +41,20 @@ ASKED = "asked_"  # before an output's name: what the policy gave, before the bl
 class Frame:
     """Joints are in the robot's order. The policy's process fills `answer`, and the watchdog all the rest."""
 
-    def __init__(self, terms: Terms, hardware: Hardware) -> None:
+    def __init__(self, spec: PolicySpec, hardware: Hardware) -> None:
         joints = len(hardware.joints)
         sensors = {"joint_pos": joints, "joint_vel": joints, "joint_torque": joints, "base_quat": 4}
         sensors |= {"base_ang_vel": 3, "base_pos": 3, "base_lin_vel": 3}
-        sensors |= {name: terms.inputs.get(name, 0) for name in ("scan", "height_scan", "object_pos", "object_quat")}
-        sensors |= dict.fromkeys(PASSIVE, len(passive_joints(terms.sensors)))
-        sensors |= {"neighbors": terms.inputs.get("neighbors", 0), "sticks": 3}
+        sensors |= {name: spec.inputs.get(name, 0) for name in ("scan", "height_scan", "object_pos", "object_quat")}
+        sensors |= dict.fromkeys(PASSIVE, len(passive_joints(spec.sensors)))
+        sensors |= {"neighbors": spec.inputs.get("neighbors", 0), "sticks": 3}
         outputs = {
             "joint_target": joints,
             "joint_vel_target": joints,
             "base_twist": 2,
-            "rotor_thrust": len(terms.rotors),
+            "rotor_thrust": len(spec.rotors),
         }
-        answer = {"echo": 2, **{ASKED + name: size for name, size in outputs.items()}, "command": len(terms.command)}
+        answer = {"echo": 2, **{ASKED + name: size for name, size in outputs.items()}, "command": len(spec.command)}
         sizes = {"head": len(HEAD), **sensors, "heard": len(hardware.sources), "heat": joints}
         sizes |= {**outputs, "kp": joints, "kd": joints, **answer}
         ends = np.cumsum([*sizes.values()]).tolist()

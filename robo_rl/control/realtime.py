@@ -10,7 +10,7 @@ WATCHDOG_PRIORITY, POLICY_PRIORITY = 46, 45  # under the 50 of the interrupt thr
 COLLECT_EVERY = 1.0  # s
 
 
-class Pace:
+class Rate:
     """Tick n is due n periods after the start. Ticks that are a whole period late are skipped, never bunched."""
 
     def __init__(self, period: float) -> None:
@@ -31,7 +31,7 @@ class Pace:
         return skipped
 
 
-def hasten(priority: int, cpu: int | None, core: Callable[[set[int]], int] = max) -> bool:
+def raise_priority(priority: int, cpu: int | None, core: Callable[[set[int]], int] = max) -> bool:
     """For the calling thread. Returns whether real-time priority was granted.
 
     The policy and the watchdog take turns, so they share a core, by default the last, and its warm caches. At normal
@@ -48,7 +48,7 @@ def hasten(priority: int, cpu: int | None, core: Callable[[set[int]], int] = max
     return granted
 
 
-class Collector:
+class ManualGC:
     """Garbage is collected only in `tidy`, which a loop calls once a tick's work is done.
 
     What existed before is frozen, so a collection has few objects to visit.

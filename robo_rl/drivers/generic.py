@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from robo_rl.errors import InputError, about, unknown
-from robo_rl.robots.xml_tree import number, parse_xml
+from robo_rl.robots.formats.xml_tree import number, parse_xml
 from robo_rl.settings import Doc
 
 GRIPPERS = Doc("joints that keep their grip when an arm holds; null for those named grip, finger or jaw")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from robo_rl.control.clearance import Names, require_proven
+from robo_rl.control.safety.clearance import Names, require_proven
 from robo_rl.embedded import footprint
 from robo_rl.embedded.c_source import CSource
 from robo_rl.embedded.chips import CHIPS

@@ -27,7 +27,7 @@ def rotor_of_each_motor(metadata: Metadata, motors: Sequence[str] | None) -> lis
     if sorted(motors) != sorted(CORNERS):
         raise InputError(f"the motors must be each of these once, in the board's order: {', '.join(CORNERS)}")
     if (corners := corners_of(metadata)) is None:
-        raise InputError("the policy's craft does not have one rotor in each corner. Train one for an X quadrotor")
+        raise InputError("the policy's multirotor does not have one rotor in each corner. Train one for an X quadrotor")
     return [corners.index(name) for name in motors]
 
 

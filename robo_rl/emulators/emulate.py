@@ -10,7 +10,7 @@ from contextlib import closing
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from robo_rl.control.realtime import Collector, hasten
+from robo_rl.control.realtime import ManualGC, raise_priority
 from robo_rl.errors import InputError, unknown
 from robo_rl.settings import updated
 
@@ -30,8 +30,8 @@ def emulator_class(name: str) -> "type[Emulator]":
 def emulate(name: str, show: Callable[[str], None], complain: Callable[[str], None], **options: Any) -> None:
     """Until the order `quit`, or Ctrl-C."""
     kind: Any = emulator_class(name)
-    with closing(kind(updated(kind.Options(), options))) as emulator, closing(Collector()) as collector:
-        hasten(PRIORITY, None, core=min)
+    with closing(kind(updated(kind.Options(), options))) as emulator, closing(ManualGC()) as collector:
+        raise_priority(PRIORITY, None, core=min)
         show(emulator.greeting)
         sources, typed = [sys.stdin], b""
         while True:

@@ -13,10 +13,10 @@ from robo_rl.physics.mujoco_scene import scene
 from robo_rl.physics.mujoco_solids import add_solids, rays
 from robo_rl.physics.table import Table, table_scene
 from robo_rl.quaternions import from_euler, to_euler
-from robo_rl.robots.arm import find_arm
+from robo_rl.robots.analysis.arm import find_arm
+from robo_rl.robots.analysis.feet import depth, posed
+from robo_rl.robots.analysis.wheels import Wheels, require_wheels
 from robo_rl.robots.description import GRAVITY, Robot
-from robo_rl.robots.feet import depth, posed
-from robo_rl.robots.wheels import Wheels, require_wheels
 from robo_rl.settings import Doc
 
 MOST_BEHIND = 0.02  # s. Time beyond it is dropped: catching up would only make the next tick late too

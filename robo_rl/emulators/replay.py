@@ -5,7 +5,7 @@ import numpy as np
 
 from robo_rl.control.fit import places
 from robo_rl.control.frame import Mode
-from robo_rl.control.log import Log
+from robo_rl.control.recording.reader import Log
 from robo_rl.drivers.driver import Array
 from robo_rl.emulators.plant import Plant
 from robo_rl.robots.load import stored_robot
@@ -27,8 +27,8 @@ def replay(log: Log) -> Array:
     sound = np.isfinite(np.hstack([ticks[name] for name in measured])).all(1)
     running = (ticks["mode"] == Mode.RUN) & sound
     spans = np.diff(ticks["time"])
-    unbroken = spans < max(WINDOW, 1.5 / log.terms.control_hz)  # else ticks were lost, and their commands with them
-    steps = np.flatnonzero(running[:-1] & running[1:] & unbroken)[: int(LONGEST * log.terms.control_hz)]
+    unbroken = spans < max(WINDOW, 1.5 / log.spec.control_hz)  # else ticks were lost, and their commands with them
+    steps = np.flatnonzero(running[:-1] & running[1:] & unbroken)[: int(LONGEST * log.spec.control_hz)]
     simulated, dt = np.full_like(ticks["joint_pos"], np.nan), plant.model.opt.timestep
     previous, synced = -2, 0.0
     for tick in steps.tolist():

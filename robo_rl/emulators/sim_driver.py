@@ -13,9 +13,9 @@ from robo_rl.emulators.plant import GANTRY, HUNG, Plant
 from robo_rl.emulators.surroundings import CorridorCamera, surroundings
 from robo_rl.errors import InputError
 from robo_rl.policy.metadata import OBJECT_POSE, PASSIVE, Metadata, passive_joints
+from robo_rl.robots.analysis.multirotor import rotor_order
+from robo_rl.robots.analysis.wheels import require_wheels, rolling
 from robo_rl.robots.load import load_robot, stored_robot
-from robo_rl.robots.multirotor import rotor_order
-from robo_rl.robots.wheels import require_wheels, rolling
 from robo_rl.settings import Doc
 from robo_rl.vision.cameras import Source
 

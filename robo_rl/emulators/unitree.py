@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from robo_rl.control.fit import places
-from robo_rl.control.realtime import Pace
+from robo_rl.control.realtime import Rate
 from robo_rl.drivers import unitree_wire as wire
 from robo_rl.drivers.unitree import BATTERY, COMMAND, STATE
 from robo_rl.drivers.unitree_network import CHECK_MODE, LOOPBACK, RELEASE_MODE, STAND_DOWN, Network, Service, api
@@ -56,7 +56,7 @@ class UnitreeEmulator(Emulator):
         self.state, self.command = wire.Message(model.family, "LowState"), wire.Message(model.family, "LowCmd")
         self.services = [Service(network, name, serves=True) for name in ("motion_switcher", "sport")]
         self.remote = self.state.fields["wireless_remote"][: wire.REMOTE.itemsize].view(wire.REMOTE)
-        self.pace, self.pressed_until, self.lying_down = Pace(PERIOD), 0.0, False
+        self.pace, self.pressed_until, self.lying_down = Rate(PERIOD), 0.0, False
         self.built_in = "normal" * options.built_in_controller
         self.counts["conflicts"] = 0  # commands that came while the built-in controller was on
         self.peak_torque_share, self.damped_at = 0.0, None

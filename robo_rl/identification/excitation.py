@@ -17,8 +17,8 @@ from robo_rl.policy.metadata import CommandField, Metadata
 from robo_rl.policy.runtime import Policy
 from robo_rl.policy_builder import Builder
 from robo_rl.robots.description import Array, Robot
+from robo_rl.robots.formats.mjcf_writer import for_policy_file
 from robo_rl.robots.load import load_robot, read_options
-from robo_rl.robots.mjcf import for_policy_file
 from robo_rl.version import __version__
 
 # Slow waves show friction and gravity, and quick ones armature and delay.

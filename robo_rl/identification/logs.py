@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from robo_rl.control.frame import Mode
-from robo_rl.control.log import read_log
+from robo_rl.control.recording.reader import read_log
 from robo_rl.errors import InputError
 from robo_rl.files import read_bytes
 from robo_rl.identification.csv_log import read_csv
@@ -32,7 +32,7 @@ def _recording(path: Path) -> Table:
         if running.any():
             running &= (ticks["kp"] == ticks["kp"][running][-1]).all(1)
         parts = {"joint_pos": log.hardware.joints, "joint_target": log.hardware.joints}
-        parts |= {"command": log.terms.command} if log.terms.command else {}
+        parts |= {"command": log.spec.command} if log.spec.command else {}
         parts |= {"base_quat": [*"wxyz"]} if "base_quat" in ticks else {}
         columns = {
             f"{part}.{name}": np.where(running, values, np.nan)

@@ -12,9 +12,9 @@ from robo_rl.identification.estimates import HELD_OUT_EVERY, Comparison, Estimat
 from robo_rl.identification.flights import DT, Flight, flights_in
 from robo_rl.identification.table import Table
 from robo_rl.physics.actuators import rotor_lagged, rotor_setpoint
+from robo_rl.robots.analysis.multirotor import mixer, whole_body
 from robo_rl.robots.description import GRAVITY, Array, Robot
-from robo_rl.robots.multirotor import mixer, whole_body
-from robo_rl.robots.multirotor_file import multirotor_settings
+from robo_rl.robots.formats.multirotor_file import multirotor_settings
 
 BLOCK = round(1.0 / DT)  # steps
 LAGS = np.geomspace(0.005, 0.5, 140)  # s
@@ -210,7 +210,7 @@ def _compared(data: _Data, wrenches: Array, mass: float, *models: tuple[list[Arr
 
 
 def _ranges(found: dict[str, Estimate]) -> dict[str, list[float]]:
-    """A log shows one craft on one day, so no range is as narrow as its interval. One lag hides a slower fall."""
+    """A log shows one multirotor on one day, so no range is as narrow as its interval. One lag hides a slower fall."""
     lag = spread(found["motor_time_constant"], 0.25, 0.5)
     inertia = max((spread(found[name], 0.15, 0.4) for name in ("inertia_xx", "inertia_yy")), key=max)
     return {

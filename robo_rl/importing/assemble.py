@@ -14,8 +14,8 @@ from robo_rl.policy_builder import Builder, Row
 from robo_rl.robots.derive import with_stance, without_target_limits
 from robo_rl.robots.description import Robot
 from robo_rl.robots.drives import within
+from robo_rl.robots.formats.mjcf_writer import for_policy_file
 from robo_rl.robots.load import robot_from_text
-from robo_rl.robots.mjcf import for_policy_file
 from robo_rl.robots.profile import JointChoices, Profile
 
 

@@ -15,8 +15,8 @@ from robo_rl.importing.source import Source
 from robo_rl.judge.simulation import Simulation, robot_for
 from robo_rl.judge.walk import FIELDS
 from robo_rl.policy.runtime import Policy
+from robo_rl.robots.analysis.symmetry import find_symmetry
 from robo_rl.robots.description import Robot
-from robo_rl.robots.symmetry import find_symmetry
 
 # Shares of each command's range, from zero. A first, short walk weeds out most variants.
 COMMANDS = np.array([[0.6, 0, 0], [-0.6, 0, 0], [0, 0.7, 0], [0, 0, 0.8], [0.5, -0.5, -0.5], [0.9, 0, 0]])

@@ -9,8 +9,8 @@ from robo_rl.importing.answers import Interview
 from robo_rl.importing.entries import UNBOUNDED, Entry
 from robo_rl.importing.files import RunFiles
 from robo_rl.importing.recipe import OVER_JOINTS, Action, Recipe, Term, command_ranges, frames_of, kind_of
+from robo_rl.robots.analysis.feet import posed
 from robo_rl.robots.description import Array, Robot
-from robo_rl.robots.feet import posed
 
 KNOWN_PACKAGES = ("isaaclab", "mjlab", "omni.isaac.lab", "unitree_rl_lab")
 BUILTIN_SENSORS = {"imu_lin_vel": "base_lin_vel", "imu_ang_vel": "base_ang_vel"}

@@ -7,8 +7,8 @@ from typing import Any
 
 from robo_rl.files import PathLike
 from robo_rl.robots.description import Robot
+from robo_rl.robots.formats.multirotor_file import QUANTITIES, multirotor_settings
 from robo_rl.robots.load import description_for
-from robo_rl.robots.multirotor_file import QUANTITIES, multirotor_settings
 from robo_rl.robots.profile import FORMAT, Choices, profile_settings
 from robo_rl.robots.read import ReadOptions
 from robo_rl.settings import flattened, settings

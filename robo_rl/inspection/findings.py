@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from robo_rl.errors import InputError, about
-from robo_rl.robots.arm import find_arm
+from robo_rl.robots.analysis.arm import find_arm
+from robo_rl.robots.analysis.multirotor import hover_thrust, thrust_to_weight, whole_body
+from robo_rl.robots.analysis.symmetry import Mirror, find_symmetry
+from robo_rl.robots.analysis.wheels import find_wheels
 from robo_rl.robots.description import GRAVITY, Robot
-from robo_rl.robots.multirotor import hover_thrust, thrust_to_weight, whole_body
-from robo_rl.robots.symmetry import Mirror, find_symmetry
-from robo_rl.robots.wheels import find_wheels
 from robo_rl.settings import flattened, settings, updated
 from robo_rl.tasks import walk_config
 

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from robo_rl.control.frame import Mode
-from robo_rl.control.log import Log
+from robo_rl.control.recording.reader import Log
 from robo_rl.drivers.driver import Array
 from robo_rl.files import OutputKind, replacing
 from robo_rl.quaternions import tilt
@@ -25,7 +25,7 @@ def draw_recording(log: Log, simulated: Array | None, path: Path) -> None:
     figure.suptitle(f"{log.hardware.name}, driver {log.run['driver']}{trips}"[:170], parse_math=False)
     panels = figure.subplots(rows, COLUMNS, squeeze=False).ravel()
 
-    commands = dict(zip(log.terms.command, ticks["command"].T, strict=True)) if "command" in ticks else {}
+    commands = dict(zip(log.spec.command, ticks["command"].T, strict=True)) if "command" in ticks else {}
     _panel(panels[0], "command (yellow: ramp, blue: hold, red: safe)", time, commands)
     attitude = {"tilt, rad": np.array([tilt(quat) for quat in ticks["base_quat"]])} if "base_quat" in ticks else {}
     attitude |= {"yaw rate, rad/s": ticks["base_ang_vel"][:, 2]} if "base_ang_vel" in ticks else {}

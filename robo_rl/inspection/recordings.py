@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from robo_rl.control.frame import Mode
-from robo_rl.control.log import Log, read_log
+from robo_rl.control.recording.reader import Log, read_log
 from robo_rl.drivers.driver import Array
 from robo_rl.errors import InputError, first_line
 from robo_rl.files import claim_output
@@ -52,7 +52,7 @@ def _summary(log: Log) -> dict[str, Any]:
     start = float(ticks["time"][0]) if ticks else min((event["time"] for event in log.events), default=0.0)
     events = [{"time": round(max(event["time"] - start, 0.0), 3), "message": event["message"]} for event in log.events]
     found = {"kind": "recording", "whole": log.whole, "robot": log.hardware.name, "driver": log.run["driver"]}
-    found |= {"policy_robot": log.terms.robot, "dry_run": log.run["dry_run"], "events": events}
+    found |= {"policy_robot": log.spec.robot, "dry_run": log.run["dry_run"], "events": events}
     found["trips"] = [event["cause"] for event in log.events if event.get("tripped")]
     found |= {"seconds": 0.0, "modes": {}, "timing": {}, "joints": {}, "replay": None, "notes": [], "written": None}
     if not ticks:
@@ -110,7 +110,7 @@ def _replayed(log: Log, found: dict[str, Any]) -> Array | None:
     usual = dict(zip(sizes, np.nanmedian(differences, 0), strict=True))
     apart = [name for name, size in sizes.items() if size > bar and usual[name] > NOTICEABLE]
     found["replay"] = {
-        "seconds": _plain(np.isfinite(differences).any(1).sum() / log.terms.control_hz),
+        "seconds": _plain(np.isfinite(differences).any(1).sum() / log.spec.control_hz),
         "error": _rms(differences),
         "stand_out": sorted(apart, key=lambda name: -sizes[name]),
         "largest": {

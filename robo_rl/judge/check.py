@@ -31,7 +31,7 @@ from robo_rl.physics import ENGINES
 from robo_rl.policy.runtime import Policy, load_policy
 from robo_rl.policy.verdicts import verdicts_of
 from robo_rl.robots.load import builtin_robots, read_options
-from robo_rl.robots.overlaps import excluded_pairs
+from robo_rl.robots.validation.overlaps import excluded_pairs
 from robo_rl.robots.wording import listed
 from robo_rl.settings import updated
 from robo_rl.tasks import ARM_TASKS, ROOM_TASKS, all_tasks

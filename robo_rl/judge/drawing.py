@@ -12,7 +12,7 @@ from robo_rl.maps.solids import fields
 from robo_rl.physics.mujoco_ground import as_box
 from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import Array, Robot, rotation_quat
-from robo_rl.robots.mjcf import PRIMITIVES, primitive
+from robo_rl.robots.formats.mjcf_writer import PRIMITIVES, primitive
 
 SCRIPT = Path(__file__).with_name("scene.js")
 Shape = dict[str, Any]

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from robo_rl.judge.recording import mean_or_nan
 from robo_rl.judge.report import Metric
+from robo_rl.robots.analysis.feet import posed
 from robo_rl.robots.description import Array, Robot
-from robo_rl.robots.feet import posed
 
 POSES = 500  # looked at, of all that were recorded
 NAMED_PAIRS = 3

@@ -17,8 +17,8 @@ from robo_rl.maps.ros_map import Map, read_map
 from robo_rl.maps.solids import NOTHING, Array, distances, fields, stacked
 from robo_rl.physics.rooms import outline_of
 from robo_rl.policy.runtime import Policy
+from robo_rl.robots.analysis.wheels import require_wheels
 from robo_rl.robots.description import Robot
-from robo_rl.robots.wheels import require_wheels
 
 CROWD, DENSITY = 8, 0.2
 MOST_MOVING, MOST_CROWD, MOST_SOLIDS = 20, 128, 5000

@@ -13,12 +13,12 @@ from robo_rl.physics import actuators, engine_class
 from robo_rl.physics.terrain import Terrain
 from robo_rl.policy.metadata import PASSIVE, passive_joints
 from robo_rl.policy.runtime import Policy, load_policy, shipped_policies
-from robo_rl.robots.base_frame import BASE, turn_between
+from robo_rl.robots.analysis.base_frame import BASE, turn_between
+from robo_rl.robots.analysis.wheels import rolling
 from robo_rl.robots.derive import with_stance
 from robo_rl.robots.description import GRAVITY, Array, Robot
 from robo_rl.robots.load import load_robot, stored_robot
 from robo_rl.robots.read import ReadOptions
-from robo_rl.robots.wheels import rolling
 from robo_rl.tasks import ARM_TASKS, TASKS
 from robo_rl.tasks.wiring import Wiring, require_same_motors, wiring
 from robo_rl.tasks.world import SENSORS, World

@@ -12,9 +12,9 @@ from robo_rl.judge.simulation import Simulation
 from robo_rl.physics.table_views import Mount
 from robo_rl.policy.metadata import OBJECT_POSE
 from robo_rl.policy.runtime import Policy
-from robo_rl.robots.arm import find_arm
+from robo_rl.robots.analysis.arm import find_arm
+from robo_rl.robots.analysis.feet import posed
 from robo_rl.robots.description import Robot
-from robo_rl.robots.feet import posed
 from robo_rl.robots.load import stored_robot
 from robo_rl.settings import updated
 from robo_rl.tasks import task_class

@@ -15,7 +15,7 @@ from robo_rl.learn.graphs import BASE_OUTPUT, Graph, chained
 from robo_rl.physics.actuators import target_limits
 from robo_rl.policy.metadata import KEY, PASSIVE, Metadata
 from robo_rl.policy.runtime import EXAMPLE_TOLERANCE, Policy
-from robo_rl.robots.mjcf import for_policy_file
+from robo_rl.robots.formats.mjcf_writer import for_policy_file
 from robo_rl.tasks.task import Controller, Task
 
 EXAMPLES, EXAMPLES_WITH_IMAGES = 5, 2

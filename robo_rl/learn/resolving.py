@@ -14,11 +14,11 @@ from robo_rl.errors import InputError, about
 from robo_rl.learn.config_file import PATH_SETTINGS, settings_in
 from robo_rl.learn.run_folder import Checkpoint
 from robo_rl.policy.runtime import shipped_policies
-from robo_rl.robots.base_frame import BASE
+from robo_rl.robots.analysis.base_frame import BASE
 from robo_rl.robots.derive import with_stance
 from robo_rl.robots.description import Robot
+from robo_rl.robots.formats.mjcf_writer import self_contained
 from robo_rl.robots.load import builtin_robots, load_robot, read_options
-from robo_rl.robots.mjcf import self_contained
 from robo_rl.settings import flattened, settings, updated
 from robo_rl.tasks.height_map import GENERATED
 from robo_rl.tasks.task import Task

@@ -14,8 +14,8 @@ from robo_rl.config import Config
 from robo_rl.errors import InputError, about, first_line, unknown
 from robo_rl.learn.export import export_policy
 from robo_rl.learn.networks.actor_critic import ActorCritic
+from robo_rl.robots.analysis.feet import bounds
 from robo_rl.robots.description import Robot
-from robo_rl.robots.feet import bounds
 from robo_rl.settings import updated
 from robo_rl.tasks import TASKS, task_class
 from robo_rl.tasks.task import Task

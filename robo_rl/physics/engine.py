@@ -12,8 +12,8 @@ from robo_rl.compiler.trace import row_stride
 from robo_rl.errors import InputError
 from robo_rl.physics.devices import usable_device
 from robo_rl.physics.terrain import Terrain
+from robo_rl.robots.analysis.wheels import rest_height
 from robo_rl.robots.description import GRAVITY, Array, Robot
-from robo_rl.robots.wheels import rest_height
 
 
 def field_shapes(robot: Robot) -> dict[str, dict[str, tuple[int, ...]]]:

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 import mujoco
 
 from robo_rl.physics.mujoco_ground import add_ground
-from robo_rl.robots.actuator_edits import add_motor
 from robo_rl.robots.description import Robot
-from robo_rl.robots.fields import clear_unread
 from robo_rl.robots.numerics import ground_bits
+from robo_rl.robots.validation.actuator_edits import add_motor
+from robo_rl.robots.validation.fields import clear_unread
 
 if TYPE_CHECKING:
     from robo_rl.physics.terrain import Terrain

@@ -12,7 +12,7 @@ from robo_rl.physics import actuators
 from robo_rl.physics.mujoco_engine import MujocoEngine
 from robo_rl.physics.table import TOOL, table_scene
 from robo_rl.physics.table_fields import TableFields
-from robo_rl.robots.feet import posed
+from robo_rl.robots.analysis.feet import posed
 
 FINGER_SHARE = 0.55  # of the hand's length from its tip, within which a shape's centre makes it part of a finger
 

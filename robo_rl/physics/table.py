@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from robo_rl.physics.mujoco_scene import FORCE, FOUND, NET_FORCE, contact_sensor, scene
-from robo_rl.robots.arm import Arm
+from robo_rl.robots.analysis.arm import Arm
 from robo_rl.robots.description import Array, Robot
 from robo_rl.robots.numerics import ALL_BITS
 

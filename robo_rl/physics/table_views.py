@@ -13,8 +13,8 @@ from robo_rl.physics.rendering import Renderer
 from robo_rl.physics.table import OBJECT, Table, table_scene
 from robo_rl.quaternions import from_euler, product
 from robo_rl.robots.description import Array, Robot
+from robo_rl.robots.formats.mjcf_writer import self_contained
 from robo_rl.robots.load import stored_robot
-from robo_rl.robots.mjcf import self_contained
 
 Pixels = NDArray[np.uint8]
 FIELD_OF_VIEW = 90.0  # degrees, of the image's square

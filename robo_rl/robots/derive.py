@@ -9,18 +9,19 @@ import mujoco
 import numpy as np
 
 from robo_rl.errors import InputError, unknown
-from robo_rl.robots import parts, stance
-from robo_rl.robots.actuator_edits import add_motor, delete_actuators
+from robo_rl.robots import parts
+from robo_rl.robots.analysis import stance
+from robo_rl.robots.analysis.feet import find_feet, foot_at, is_wheel, limb_ends, posed
+from robo_rl.robots.analysis.mimics import Mimics
+from robo_rl.robots.analysis.statics import suitable_gains
 from robo_rl.robots.description import GRAVITY, Array, Foot, Joint, Robot, Shape
 from robo_rl.robots.drives import ENDLESS, within
-from robo_rl.robots.feet import find_feet, foot_at, is_wheel, limb_ends, posed
-from robo_rl.robots.fields import beyond_native
-from robo_rl.robots.mimics import Mimics
-from robo_rl.robots.mjcf import scale_mass
+from robo_rl.robots.formats.mjcf_writer import scale_mass
 from robo_rl.robots.numerics import TARGET_LIMITS
 from robo_rl.robots.profile import JointChoices, Profile, require_known_joints
-from robo_rl.robots.repairs import repair
-from robo_rl.robots.statics import suitable_gains
+from robo_rl.robots.validation.actuator_edits import add_motor, delete_actuators
+from robo_rl.robots.validation.fields import beyond_native
+from robo_rl.robots.validation.repairs import repair
 from robo_rl.robots.wording import listed
 
 DIGESTED = ("default_pos", "kp", "kd", "torque_limit", "armature")  # stored runs hold a digest of just these

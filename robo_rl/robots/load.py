@@ -12,18 +12,27 @@ import numpy as np
 from robo_rl.errors import InputError, first_line, unknown
 from robo_rl.files import PathLike, bundled, read_text
 from robo_rl.robots import parts
-from robo_rl.robots.base_frame import BASE, USUAL, axes_of, faces_back, faces_sideways, left_of, origin_is_low, rebased
+from robo_rl.robots.analysis.base_frame import (
+    BASE,
+    USUAL,
+    axes_of,
+    faces_back,
+    faces_sideways,
+    left_of,
+    origin_is_low,
+    rebased,
+)
+from robo_rl.robots.analysis.feet import hips, stands
+from robo_rl.robots.analysis.wheels import find_wheels
 from robo_rl.robots.derive import describe
 from robo_rl.robots.description import Array, Axis, Robot
-from robo_rl.robots.feet import hips, stands
-from robo_rl.robots.fields import require_plain_names
-from robo_rl.robots.multirotor_file import spec_from_settings
-from robo_rl.robots.overlaps import without_overlaps
+from robo_rl.robots.formats.multirotor_file import spec_from_settings
+from robo_rl.robots.formats.xml_tree import MAX_MEGABYTES
 from robo_rl.robots.profile import SUFFIXES, Profile, parse_profile, path_from, without_format
 from robo_rl.robots.read import ReadOptions, read_spec
-from robo_rl.robots.sanity import require_sane
-from robo_rl.robots.wheels import find_wheels
-from robo_rl.robots.xml_tree import MAX_MEGABYTES
+from robo_rl.robots.validation.fields import require_plain_names
+from robo_rl.robots.validation.overlaps import without_overlaps
+from robo_rl.robots.validation.sanity import require_sane
 from robo_rl.yaml_files import read_yaml
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from robo_rl.errors import InputError
 from robo_rl.robots.description import Array, Joint, Link, Rotor, Shape, rotation_matrix
 from robo_rl.robots.drives import ENDLESS, Actuator, drives, span_of, within
-from robo_rl.robots.mjcf import PRIMITIVES, primitive
+from robo_rl.robots.formats.mjcf_writer import PRIMITIVES, primitive
 from robo_rl.robots.numerics import (
     CONTACT_STIFFNESS,
     FOOT,

@@ -8,16 +8,16 @@ from xml.etree.ElementTree import tostring
 import mujoco
 
 from robo_rl.errors import InputError
-from robo_rl.robots import mjcf_files, urdf, xacro
-from robo_rl.robots.actuator_edits import adopt_actuators
-from robo_rl.robots.fields import require_plain_names
-from robo_rl.robots.inertia import check_inertias
-from robo_rl.robots.mjcf import scale_mass
-from robo_rl.robots.packages import Locator
-from robo_rl.robots.repairs import remove_what_is_disabled, spell_out
-from robo_rl.robots.sanity import make_room, require_sane, require_small
+from robo_rl.robots.formats import mjcf_reader, urdf, xacro
+from robo_rl.robots.formats.mjcf_writer import scale_mass
+from robo_rl.robots.formats.ros_packages import Locator
+from robo_rl.robots.formats.xml_tree import parse_xml
 from robo_rl.robots.scenery import keep_robot_only
-from robo_rl.robots.xml_tree import parse_xml
+from robo_rl.robots.validation.actuator_edits import adopt_actuators
+from robo_rl.robots.validation.fields import require_plain_names
+from robo_rl.robots.validation.inertia import check_inertias
+from robo_rl.robots.validation.repairs import remove_what_is_disabled, spell_out
+from robo_rl.robots.validation.sanity import make_room, require_sane, require_small
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def read_spec(text: str, path: Path | None, options: ReadOptions, warnings: list
         spec = urdf.build_spec(root, locator, options.as_stored, warnings)
         keep_robot_only(spec, options.as_stored, warnings)
     else:
-        spec = mjcf_files.build_spec(root, text, locator, options.as_stored, warnings)
+        spec = mjcf_reader.build_spec(root, text, locator, options.as_stored, warnings)
     require_small(spec)
     check_inertias(spec, options.repair, is_urdf, warnings)
     if not options.as_stored and (total := spec.compiler.settotalmass) > 0:  # it would count a task's objects too

@@ -11,7 +11,7 @@ import numpy as np
 
 from robo_rl.errors import InputError
 from robo_rl.robots import numerics
-from robo_rl.robots.fields import unread
+from robo_rl.robots.validation.fields import unread
 from robo_rl.robots.wording import listed
 
 _Obj, _Trn, _Eq = mujoco.mjtObj, mujoco.mjtTrn, mujoco.mjtEq

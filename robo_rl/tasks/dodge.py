@@ -16,8 +16,8 @@ from robo_rl.maps.outline import Lidar
 from robo_rl.maps.solids import stacked
 from robo_rl.physics.rooms import Rooms, outline_of
 from robo_rl.policy.metadata import CommandField
+from robo_rl.robots.analysis.symmetry import Mirror
 from robo_rl.robots.description import Robot
-from robo_rl.robots.symmetry import Mirror
 from robo_rl.settings import Doc
 from robo_rl.tasks.fly import Fly
 from robo_rl.tasks.roaming.frames import facing, to_heading, to_world

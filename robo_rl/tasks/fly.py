@@ -12,9 +12,9 @@ from torch import Tensor
 from robo_rl.config import Config, PPOConfig, Randomization
 from robo_rl.physics.actuators import rotor_setpoint
 from robo_rl.policy.metadata import CommandField
+from robo_rl.robots.analysis.multirotor import hover_thrust, mixer, whole_body
+from robo_rl.robots.analysis.symmetry import ROTATION, SCALAR, VECTOR, Mirror, Symmetry
 from robo_rl.robots.description import GRAVITY, Robot
-from robo_rl.robots.multirotor import hover_thrust, mixer, whole_body
-from robo_rl.robots.symmetry import ROTATION, SCALAR, VECTOR, Mirror, Symmetry
 from robo_rl.settings import Doc
 from robo_rl.tasks.rotations import RotationMatrix, quat_from_turn, quat_product
 from robo_rl.tasks.task import Controller, Mirrors, Reward, Task

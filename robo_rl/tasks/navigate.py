@@ -20,9 +20,9 @@ from robo_rl.physics import room_engine_class
 from robo_rl.physics.rooms import Rooms, mounted_lidar, outline_of
 from robo_rl.policy.metadata import CommandField
 from robo_rl.policy.runtime import Policy
+from robo_rl.robots.analysis.symmetry import SCALAR, Mirror
+from robo_rl.robots.analysis.wheels import require_wheels, rolling
 from robo_rl.robots.description import Robot
-from robo_rl.robots.symmetry import SCALAR, Mirror
-from robo_rl.robots.wheels import require_wheels, rolling
 from robo_rl.settings import Doc
 from robo_rl.tasks.roaming.frames import facing, to_heading
 from robo_rl.tasks.roaming.task import LEVEL, PRIVILEGED, Roaming, RoamingRewards, beams_mirrored, inner_policy

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from robo_rl.config import PPOConfig
 from robo_rl.policy.metadata import CommandField
-from robo_rl.robots.symmetry import Mirror
+from robo_rl.robots.analysis.symmetry import Mirror
 from robo_rl.settings import Doc
 from robo_rl.tasks.arms.config import RANDOMIZED, ArmConfig
 from robo_rl.tasks.arms.controller import ArmController

@@ -17,8 +17,8 @@ from robo_rl.maps.solids import stacked
 from robo_rl.physics import room_engine_class
 from robo_rl.physics.quats import heading
 from robo_rl.physics.rooms import RoomEngine, Rooms, mounted_lidar, outline_of
+from robo_rl.robots.analysis.symmetry import SCALAR, VECTOR, Mirror, Symmetry
 from robo_rl.robots.description import Robot
-from robo_rl.robots.symmetry import SCALAR, VECTOR, Mirror, Symmetry
 from robo_rl.settings import Doc
 from robo_rl.tasks.fly import ERROR_SEEN, Fly, FlyController, FlyRewards, flight_mirror, flight_terms
 from robo_rl.tasks.roaming.crowd import NOBODY, Crowd, CrowdWorld

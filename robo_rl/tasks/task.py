@@ -16,8 +16,8 @@ from robo_rl.errors import InputError
 from robo_rl.physics import engine_class
 from robo_rl.physics.terrain import Terrain
 from robo_rl.policy.metadata import CommandField
+from robo_rl.robots.analysis.symmetry import Mirror, Symmetry, find_symmetry
 from robo_rl.robots.description import Array, Robot
-from robo_rl.robots.symmetry import Mirror, Symmetry, find_symmetry
 from robo_rl.settings import settings
 from robo_rl.tasks import DEFINED
 from robo_rl.tasks.curriculum import Episodes

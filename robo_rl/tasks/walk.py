@@ -14,10 +14,10 @@ from torch import Tensor
 
 from robo_rl.physics.quats import heading
 from robo_rl.physics.terrain import Terrain
+from robo_rl.robots.analysis.feet import posed
+from robo_rl.robots.analysis.symmetry import ROTATION, SCALAR, VECTOR, Mirror, Symmetry
 from robo_rl.robots.description import Array, Robot
-from robo_rl.robots.feet import posed
-from robo_rl.robots.overlaps import free_travel
-from robo_rl.robots.symmetry import ROTATION, SCALAR, VECTOR, Mirror, Symmetry
+from robo_rl.robots.validation.overlaps import free_travel
 from robo_rl.tasks.grounds import PracticeGround, generated_ground
 from robo_rl.tasks.height_map import GENERATED, read_height_map
 from robo_rl.tasks.rotations import quat_from_turn

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from robo_rl.errors import InputError
 from robo_rl.policy.metadata import CommandField
+from robo_rl.robots.analysis.mimics import Mimics
+from robo_rl.robots.analysis.statics import foot_jacobians, standing_torque
+from robo_rl.robots.analysis.strides import lifts, sweeps
+from robo_rl.robots.analysis.symmetry import Mirror
 from robo_rl.robots.description import Array, Robot
-from robo_rl.robots.mimics import Mimics
-from robo_rl.robots.statics import foot_jacobians, standing_torque
-from robo_rl.robots.strides import lifts, sweeps
-from robo_rl.robots.symmetry import Mirror
 from robo_rl.tasks.rotations import RotationMatrix
 from robo_rl.tasks.task import Controller
 from robo_rl.tasks.tensors import between, chosen, join, linear

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from robo_rl.errors import InputError
 from robo_rl.policy.runtime import Policy
+from robo_rl.robots.analysis.multirotor import rotor_order
 from robo_rl.robots.description import Robot
-from robo_rl.robots.multirotor import rotor_order
 
 
 def require_same_motors(policy: Policy, robot: Robot, advice: str) -> None:

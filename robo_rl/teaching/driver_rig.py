@@ -33,7 +33,7 @@ class DriverRig:
         self._needs_object = self._has_object and not lesson.eyes
         deployment.controller = self
         deployment.set_command(**dict.fromkeys(lesson.layout.command, 0.0))  # the actor keeps the goal itself
-        self.knows_goal = not self._has_object or "object_pos" in (*deployment.sight.inputs, *deployment.terms.inputs)
+        self.knows_goal = not self._has_object or "object_pos" in (*deployment.sight.inputs, *deployment.spec.inputs)
         if lesson.config.reward == "object" and not self.knows_goal:
             deployment.close()
             raise InputError("nothing measures the object's pose. Give --sight.table, or --reward operator")

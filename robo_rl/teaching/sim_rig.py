@@ -7,11 +7,11 @@ from contextlib import suppress
 import numpy as np
 import torch
 
-from robo_rl.control.fit import Terms
+from robo_rl.control.fit import PolicySpec
 from robo_rl.control.frame import ASKED, STARTS, Mode
-from robo_rl.control.realtime import Pace
-from robo_rl.control.safety import Safety
-from robo_rl.control.supervisor import Supervisor
+from robo_rl.control.realtime import Rate
+from robo_rl.control.safety.settings import Safety
+from robo_rl.control.safety.supervisor import Supervisor
 from robo_rl.drivers.driver import Hardware
 from robo_rl.errors import InputError
 from robo_rl.judge.table import mount_of
@@ -49,7 +49,7 @@ class SimRig:
             grippers=grippers,
         )
         self.supervisor = Supervisor(
-            Terms.of(metadata, {"joint_pos": len(metadata.joints)}, ["joint_target"]), hardware, safety
+            PolicySpec.of(metadata, {"joint_pos": len(metadata.joints)}, ["joint_target"]), hardware, safety
         )
         self._wishes: list[str | None] = [None]  # the cause of a stop, or None to arm
         self._image: Pixels | None = None
@@ -143,7 +143,7 @@ class SimRig:
         return ended
 
     def run(self, done: threading.Event) -> None:
-        pace = Pace(self.task.dt)
+        pace = Rate(self.task.dt)
         while not done.is_set():
             ended = self.tick()
             if self.lesson.config.lockstep and self._actor.mode != "pause" and self.supervisor.mode is Mode.RUN:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from robo_rl.control.clearance import Names, require_proven
-from robo_rl.control.safety import Safety
+from robo_rl.control.safety.clearance import Names, require_proven
+from robo_rl.control.safety.settings import Safety
 from robo_rl.datasets.dataset import Dataset
 from robo_rl.drivers import driver_class
 from robo_rl.errors import InputError, TrainingError

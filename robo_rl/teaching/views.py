@@ -16,8 +16,8 @@ from robo_rl.physics.rendering import Renderer
 from robo_rl.physics.table import OBJECT
 from robo_rl.physics.table_views import TableView
 from robo_rl.policy.metadata import OBJECT_POSE
+from robo_rl.robots.analysis.mimics import Mimics
 from robo_rl.robots.description import Array
-from robo_rl.robots.mimics import Mimics
 from robo_rl.tasks.arms.workcell import Workcell
 from robo_rl.teaching.logbook import by_policy
 from robo_rl.vision.cameras import Pixels

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from robo_rl.physics.rendering import Renderer
+from robo_rl.robots.analysis.feet import bounds, posed
 from robo_rl.robots.description import Array, Robot, Rotor
-from robo_rl.robots.feet import bounds, posed
 from robo_rl.viewer.stage import INK, drawable, lay_ground, light
 
 WIDTH, HEIGHT, LEGEND, LINE = 560, 460, 400, 26

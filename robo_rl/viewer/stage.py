@@ -6,7 +6,7 @@ import numpy as np
 from robo_rl.physics.mujoco_ground import add_ground
 from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import Robot
-from robo_rl.robots.mjcf import self_contained
+from robo_rl.robots.formats.mjcf_writer import self_contained
 
 INK = (25, 30, 40)
 

@@ -11,8 +11,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from robo_rl.files import OutputKind, replacing
 from robo_rl.physics.rendering import Renderer
+from robo_rl.robots.analysis.feet import bounds
 from robo_rl.robots.description import Array
-from robo_rl.robots.feet import bounds
 from robo_rl.tasks.walk_config import natural_gait_hz
 from robo_rl.viewer.player import Player
 from robo_rl.viewer.stage import INK, lay_ground, light

@@ -20,8 +20,8 @@ from robo_rl.maps.rooms import Builder
 from robo_rl.maps.solids import distances
 from robo_rl.physics.gazebo.server import Server
 from robo_rl.physics.gazebo.world import STEP, Berth
+from robo_rl.robots.analysis.wheels import require_wheels, rolling
 from robo_rl.robots.load import robot_from_text
-from robo_rl.robots.wheels import require_wheels, rolling
 
 PACKAGE = Path(__file__).parents[2] / "ros2_ws" / "src" / "robo_rl_ros"
 NODE = f"import sys; sys.path.insert(0, {str(PACKAGE)!r}); from robo_rl_ros.policy_node import main; sys.exit(main())"

@@ -10,7 +10,7 @@ import pytest
 
 import robo_rl
 from processes import PATIENT, QUICK, assert_settles, emulated, eventually, read_until, safety_flags, started
-from robo_rl.control.bring_up import BringUp
+from robo_rl.control.operator.bring_up import BringUp
 from robo_rl.drivers import unitree_wire as wire
 from robo_rl.drivers.unitree_network import Network
 
@@ -42,7 +42,7 @@ def mean_twist(robot, seconds):
 def test_the_robots_install_has_no_torch_and_no_simulator():
     installed = {path.name.lower() for path in ROBOT_VENV.glob("lib/*/site-packages/*")}
     assert not installed & {"torch", "mujoco", "llvmlite", "onnx"}
-    code = "import sys, robo_rl.control.deploy, robo_rl.control.watchdog, robo_rl.cli.main; print(*sys.modules)"
+    code = "import sys, robo_rl.control.deploy, robo_rl.control.safety.watchdog, robo_rl.cli.main; print(*sys.modules)"
     loaded = subprocess.check_output([ROBOT_VENV / "bin" / "python", "-c", code], text=True).split()
     assert "onnxruntime" in loaded and not {"torch", "mujoco"} & {*loaded}
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from robo_rl.robots.symmetry import Mirror
+from robo_rl.robots.analysis.symmetry import Mirror
 from robo_rl.tasks.task import Members
 
 ATTENDED = 16  # the width of a member's code

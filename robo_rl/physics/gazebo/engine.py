@@ -14,8 +14,8 @@ from robo_rl.physics.gazebo.world import STEP, Berth
 from robo_rl.physics.hosted import require_plain_tree
 from robo_rl.physics.quats import inverse, rotated
 from robo_rl.physics.rooms import RoomEngine, Rooms
+from robo_rl.robots.analysis.wheels import find_wheels
 from robo_rl.robots.description import Robot
-from robo_rl.robots.wheels import find_wheels
 
 MOST_ROBOTS = 200
 TOUCHING = 0.002  # m between a solid and the outline, which is around all of the robot

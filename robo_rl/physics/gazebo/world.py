@@ -10,9 +10,9 @@ import numpy as np
 
 from robo_rl.maps.outline import Lidar
 from robo_rl.maps.solids import NOTHING, Solid
+from robo_rl.robots.analysis.feet import posed
+from robo_rl.robots.analysis.wheels import require_wheels
 from robo_rl.robots.description import Array, Robot, rotation_quat
-from robo_rl.robots.feet import posed
-from robo_rl.robots.wheels import require_wheels
 
 STEP = 0.005  # s
 # Of the lidar and the drive, as in ROBOTIS's own model of the TurtleBot3 for Gazebo.

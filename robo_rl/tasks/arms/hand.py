@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from robo_rl.physics.table import Table
+from robo_rl.robots.analysis.feet import posed
 from robo_rl.robots.description import GRAVITY, Array, Robot
-from robo_rl.robots.feet import posed
 from robo_rl.tasks.tensors import at_most, chosen
 
 TURN_WEIGHT, DAMPING = 0.08, 0.02  # in arm lengths: what a radian of the hand's turn, and of a joint, counts for

@@ -10,10 +10,10 @@ from torch import Tensor
 from robo_rl.errors import InputError
 from robo_rl.physics.mujoco_table import TableEngine
 from robo_rl.physics.table import Table
-from robo_rl.robots.arm import find_arm
+from robo_rl.robots.analysis.arm import find_arm
+from robo_rl.robots.analysis.mimics import Mimics
 from robo_rl.robots.derive import with_stance
 from robo_rl.robots.description import Robot
-from robo_rl.robots.mimics import Mimics
 from robo_rl.tasks.arms.config import ArmConfig
 from robo_rl.tasks.arms.hand import Hand, clear_of_stops, turned
 

@@ -12,9 +12,9 @@ from robo_rl.maps.outline import Lidar
 from robo_rl.physics.quats import heading
 from robo_rl.physics.rooms import RoomEngine, Rooms
 from robo_rl.policy.runtime import Policy, load_policy
+from robo_rl.robots.analysis.symmetry import Mirror
 from robo_rl.robots.derive import with_stance
 from robo_rl.robots.description import Robot
-from robo_rl.robots.symmetry import Mirror
 from robo_rl.settings import Doc
 from robo_rl.tasks.roaming.frames import to_heading
 from robo_rl.tasks.roaming.ways import Ways

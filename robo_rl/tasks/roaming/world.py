@@ -12,9 +12,9 @@ from robo_rl.physics import room_engine_class
 from robo_rl.physics.quats import heading
 from robo_rl.physics.rooms import RoomEngine, Rooms
 from robo_rl.policy.runtime import Policy
+from robo_rl.robots.analysis.multirotor import hover_thrust
+from robo_rl.robots.analysis.wheels import require_wheels, rest_height
 from robo_rl.robots.description import Robot
-from robo_rl.robots.multirotor import hover_thrust
-from robo_rl.robots.wheels import require_wheels, rest_height
 from robo_rl.tasks.fly import hover_speeds
 from robo_rl.tasks.rotations import quat_from_turn
 from robo_rl.tasks.wiring import wiring

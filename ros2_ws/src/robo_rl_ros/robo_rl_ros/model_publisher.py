@@ -7,8 +7,8 @@ from geometry_msgs.msg import TransformStamped
 from sensor_msgs.msg import JointState
 from std_msgs.msg import String
 
-from robo_rl.control.body import Body, Pose
-from robo_rl.control.urdf import urdf_of
+from robo_rl.control.model.body import Body, Pose
+from robo_rl.control.model.urdf import urdf_of
 from robo_rl.drivers.driver import Array
 from robo_rl.drivers.ros import LATCHED
 

@@ -12,9 +12,9 @@ import numpy as np
 from rclpy.qos import DurabilityPolicy, QoSProfile
 
 from robo_rl import Deployment, InputError
-from robo_rl.control.body import Pose
-from robo_rl.control.frame_tree import FrameTree
-from robo_rl.control.journey import Journey
+from robo_rl.control.model.body import Pose
+from robo_rl.control.navigation.frame_tree import FrameTree
+from robo_rl.control.navigation.mission import Mission
 from robo_rl.drivers.ros import listen
 from robo_rl.drivers.ros_sensors import quat_of, vector_of
 from robo_rl.quaternions import to_euler
@@ -23,8 +23,8 @@ STATIC = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
 class Navigator:
-    def __init__(self, node: Any, deployment: Deployment, journey: Journey, odom_frame: str, map_frame: str) -> None:
-        self.node, self.deployment, self.journey = node, deployment, journey
+    def __init__(self, node: Any, deployment: Deployment, mission: Mission, odom_frame: str, map_frame: str) -> None:
+        self.node, self.deployment, self.mission = node, deployment, mission
         self.odom_frame, self.map_frame, self.frames = odom_frame, map_frame, FrameTree()
         self._planning, self._newest = ThreadPoolExecutor(1), deque[Any](maxlen=1)  # a search must not delay a stop
         self._told, self._lacks = "", ""
@@ -57,9 +57,9 @@ class Navigator:
         except InputError as error:
             self._pass_on(f"the goal is refused: {error}{self._lacks}. Give one in '{self.odom_frame}', or mend /tf")
         else:
-            if frame.lstrip("/") == self.map_frame and not self.journey.router:
+            if frame.lstrip("/") == self.map_frame and not self.mission.router:
                 self._followed = Pose(place)
-            if self.journey.router and not self.frames.connects(self.map_frame, self.odom_frame):
+            if self.mission.router and not self.frames.connects(self.map_frame, self.odom_frame):
                 self._is_guessing, names = True, f"'{self.map_frame}' to '{self.odom_frame}'"
                 self.node.get_logger().warning(f"no transform joins {names}, so the two are taken as one", once=True)
             self._pass_on(goal)
@@ -72,31 +72,31 @@ class Navigator:
         if not self._newest:
             return
         if isinstance(goal := self._newest.pop(), str):
-            self.journey.cancel(goal)
+            self.mission.cancel(goal)
             return
-        self.journey.renew()
-        with suppress(InputError):  # the journey's news has it
+        self.mission.renew()
+        with suppress(InputError):  # the mission's news has it
             self.deployment.set_command(x=goal[0], y=goal[1])
 
     def _place_map(self) -> None:
-        if self.journey.router and self.frames.connects(self.map_frame, self.odom_frame):
+        if self.mission.router and self.frames.connects(self.map_frame, self.odom_frame):
             pose = self.frames.pose(self.map_frame, self.odom_frame, time.monotonic())
-            self.journey.place_map(pose.pos[0], pose.pos[1], to_euler(pose.quat)[2])
+            self.mission.place_map(pose.pos[0], pose.pos[1], to_euler(pose.quat)[2])
             if self._is_guessing:
                 self._is_guessing = False
-                self.journey.cancel("it has stopped, as localization has just placed the map. Give the goal again")
+                self.mission.cancel("it has stopped, as localization has just placed the map. Give the goal again")
 
     def follow(self) -> None:
         """Call it often: it moves the map, or a goal on it, as localization does, and logs the news."""
         try:
             self._place_map()
-            if self._followed and self.journey.is_under_way:
+            if self._followed and self.mission.is_under_way:
                 goal = self.frames.pose(self.map_frame, self.odom_frame, time.monotonic()).then(self._followed).pos
-                self.journey.correct(goal[0], goal[1])
+                self.mission.correct(goal[0], goal[1])
         except InputError as error:
-            if self.journey.is_under_way:
+            if self.mission.is_under_way:
                 self._pass_on(f"it has stopped, as {error}. Mend the localization, and give the goal again")
-        if (news := self.journey.news) != self._told:
+        if (news := self.mission.news) != self._told:
             self._told = news
             self.node.get_logger().info(news)
 

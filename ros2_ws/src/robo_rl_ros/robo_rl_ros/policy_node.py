@@ -19,9 +19,9 @@ from rclpy.task import Future
 from std_srvs.srv import Trigger
 
 from robo_rl import Deployment, InputError
-from robo_rl.control.body import Pose
 from robo_rl.control.deploy import HOLD_TIME
-from robo_rl.control.ending import awaits_support, request_for_support
+from robo_rl.control.model.body import Pose
+from robo_rl.control.safety.shutdown import awaits_support, request_for_support
 from robo_rl.drivers.ros import RosOptions
 from robo_rl_ros.model_publisher import ModelPublisher
 from robo_rl_ros.running import run
@@ -114,7 +114,7 @@ class PolicyNode(LifecycleNode):
         if driver == "ros":
             settings = {"namespace": self.get_namespace()} | settings
         self.deployment = deployment = Deployment(self._value("policy"), driver, dry_run=dry_run, **settings)
-        terms = deployment.terms
+        terms = deployment.spec
         self.steering.attach(deployment, *map(self._value, ("enable_stamped_cmd_vel", "goal_frame", "map_frame")))
         if self.steering.cmd_vel and driver == "ros" and "base_twist" in terms.outputs:
             self._refuse_loop(self.steering.cmd_vel.topic_name, settings)

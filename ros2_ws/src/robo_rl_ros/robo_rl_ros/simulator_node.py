@@ -16,16 +16,16 @@ from sensor_msgs.msg import Imu, LaserScan
 from std_msgs.msg import Float64MultiArray
 
 from robo_rl import InputError, load_policy
-from robo_rl.control.body import Pose
-from robo_rl.control.realtime import Collector, Pace, hasten
+from robo_rl.control.model.body import Pose
+from robo_rl.control.realtime import ManualGC, Rate, raise_priority
 from robo_rl.drivers.ros import listen, waiting
 from robo_rl.emulators.emulate import PRIORITY
 from robo_rl.emulators.plant import Plant
 from robo_rl.emulators.surroundings import surroundings
 from robo_rl.quaternions import inverse, rotated
+from robo_rl.robots.analysis.wheels import rolling
+from robo_rl.robots.formats.mjcf_writer import self_contained
 from robo_rl.robots.load import load_robot, stored_robot
-from robo_rl.robots.mjcf import self_contained
-from robo_rl.robots.wheels import rolling
 from robo_rl_ros.model_publisher import ModelPublisher, set_quat, set_vector
 from robo_rl_ros.running import run
 
@@ -72,8 +72,8 @@ class SimulatorNode(Node):
         self.imu, self.odom = self.create_publisher(Imu, "imu", 1), self.create_publisher(Odometry, "odom", 1)
         self.commanded: set[str] = set()
         self.waited = 0.0  # s before the first command, in which the robot stays as it was set down
-        self.collector, self.pace, self.turns = Collector(), Pace(PERIOD), 0
-        hasten(PRIORITY, None, core=min)
+        self.collector, self.pace, self.turns = ManualGC(), Rate(PERIOD), 0
+        raise_priority(PRIORITY, None, core=min)
 
     def turn(self) -> None:
         self.pace.wait()

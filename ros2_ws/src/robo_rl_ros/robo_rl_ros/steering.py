@@ -11,7 +11,7 @@ from rclpy.time import Time
 from sensor_msgs.msg import JointState
 
 from robo_rl import Deployment, InputError
-from robo_rl.control.body import Body
+from robo_rl.control.model.body import Body
 from robo_rl.drivers.ros import listen
 from robo_rl.drivers.ros_sensors import quat_of, vector_of
 from robo_rl.errors import unknown
@@ -49,8 +49,8 @@ class Steering:
         if {*TWIST} & {*names}:
             take = self._guarded("cmd_vel", self._on_twist)
             self.cmd_vel = listen(self.node, TwistStamped if stamped else Twist, "cmd_vel", callback=take)
-        if journey := deployment.journey:
-            self.navigator = Navigator(self.node, deployment, journey, goal_frame, map_frame)
+        if mission := deployment.journey:
+            self.navigator = Navigator(self.node, deployment, mission, goal_frame, map_frame)
         ways = {"cmd_vel": TWIST, "goal_pose": PLACE + ANGLES, "~/command": names}
         if taken := [
             f"{self.node.resolve_topic_name(topic)} sets {', '.join(shared)}"

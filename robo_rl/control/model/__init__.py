@@ -1,0 +1,1 @@
+"""A policy file's robot model, without MuJoCo."""

@@ -1,0 +1,1 @@
+"""Goals and routes, for a policy that avoids obstacles."""

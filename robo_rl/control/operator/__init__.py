@@ -1,0 +1,1 @@
+"""What needs a person at the robot: input devices, bring-up and camera calibration."""

@@ -1,0 +1,1 @@
+"""Writes and reads the MCAP recording of a run."""

@@ -1,0 +1,75 @@
+"""Looks for a reason to trip in what was measured."""
+
+import math
+
+import numpy as np
+
+from robo_rl.control.fit import Limits
+from robo_rl.control.frame import GAPS, Frame
+from robo_rl.control.safety.settings import Safety
+from robo_rl.drivers.driver import Hardware
+from robo_rl.quaternions import tilt
+
+HUGE = 1e9  # beyond it a reading counts as not finite
+MEASURES = (("position", "joint_pos"), ("speed", "joint_vel"), ("torque", "joint_torque"))
+
+
+class Monitor:
+    def __init__(self, frame: Frame, hardware: Hardware, limits: Limits, safety: Safety) -> None:
+        self.frame, self.hardware, self.limits, self.safety = frame, hardware, limits, safety
+        margin = np.minimum(safety.position_margin, (limits.high - limits.low) / 4)
+        loads = np.r_[limits.speed, limits.torque] * safety.overload
+        others = np.full(len(frame.sensors) - 3 * len(hardware.joints), HUGE)
+        self.low = np.r_[limits.low - margin, -loads, -others].clip(-HUGE, HUGE)
+        self.high = np.r_[limits.high + margin, loads, others].clip(-HUGE, HUGE)
+        self.timeouts = [safety.input_timeout + extra for extra in hardware.intervals or [0.0] * len(hardware.sources)]
+        self.finite = False  # of the last reading
+        self._nearest, self._outside = np.zeros_like(self.low), np.zeros(len(self.low), bool)
+        self.joints_outside = self._outside[: len(hardware.joints)]  # whose position is out of range, or NaN
+        self._since: dict[int, float] = {}  # since when each value is out of bounds; -1 is the tilt
+        self._in_gap = False
+
+    def fault(self, now: float, dwell: float) -> str | None:
+        reading, sensors = self.frame.reading, self.frame.sensors
+        np.minimum(np.maximum(sensors, self.low, out=self._nearest), self.high, out=self._nearest)
+        outside = np.not_equal(self._nearest, sensors, out=self._outside).nonzero()[0].tolist()  # NaN is among them
+        self.finite = not outside or bool((np.abs(sensors) < HUGE).all())
+        if cause := self._stale(now) or reading.fault:
+            return cause
+        if not self.finite:
+            return f"the reading of {self._label(int(np.argmin(np.abs(sensors) < HUGE)))} is not finite"
+        if not 0.9 < (length := math.hypot(*reading.base_quat.tolist())) < 1.1:
+            return f"the IMU's quaternion has length {length:.2g}, so it is no orientation"
+        if tilt(reading.base_quat) > self.safety.tilt:
+            outside.insert(0, -1)
+        if outside or self._since:
+            self._since = {index: self._since.get(index, now) for index in outside}
+        return next((self._excess(index) for index in outside if now - self._since[index] >= dwell), None)
+
+    def _stale(self, now: float) -> str | None:
+        in_gap = False
+        for source, heard, timeout in zip(
+            self.hardware.sources, self.frame.reading.heard.tolist(), self.timeouts, strict=True
+        ):
+            if not now - heard <= timeout:
+                return f"stale input: {source} was last heard {1e3 * (now - heard):.0f} ms ago"
+            in_gap |= now - heard > timeout - self.safety.input_timeout / 2
+        if in_gap and not self._in_gap:
+            self.frame.head[GAPS] += 1
+        self._in_gap = in_gap
+        return None
+
+    def _label(self, index: int) -> str:
+        joints = self.hardware.joints
+        if index < 3 * len(joints):
+            return f"{MEASURES[index // len(joints)][1]} of '{joints[index % len(joints)]}'"
+        place = index + self.frame.spans["joint_pos"].start
+        return next(name for name, span in self.frame.spans.items() if span.start <= place < span.stop)
+
+    def _excess(self, index: int) -> str:
+        if index < 0:
+            return f"the base's tilt is {tilt(self.frame.reading.base_quat):.2f} rad, over {self.safety.tilt:g}"
+        kind, joint = divmod(index, len(self.hardware.joints))
+        limits, value = self.limits, self.frame.sensors[index]
+        bound = (np.clip(value, limits.low[joint], limits.high[joint]), limits.speed[joint], limits.torque[joint])[kind]
+        return f"the {MEASURES[kind][0]} of '{self.hardware.joints[joint]}' is {value:.3g}, and its limit {bound:.3g}"

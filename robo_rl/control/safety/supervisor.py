@@ -1,0 +1,337 @@
+"""The safety state machine, for every driver. It has no clock and no link of its own.
+
+passive --arm--> ramp --> hold --start--> run --hold--> hold
+any --trip or end--> safe --reset--> passive
+
+A robot that can't stand is `supported`, by its operator or by the ground, until its first start. From then on its
+policy runs in hold too, until it has landed or the operator has said that it is supported again.
+"""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from robo_rl.control.fit import Limits, PolicySpec
+from robo_rl.control.frame import ASKED, DUTY, MODE, STARTS, Duty, Frame, Mode
+from robo_rl.control.safety.guard import Guard
+from robo_rl.control.safety.monitor import HUGE, Monitor
+from robo_rl.control.safety.reserves import Reserves, derated
+from robo_rl.control.safety.settings import Safety
+from robo_rl.drivers.driver import STOP, SUPPORTED, Command, Hardware
+from robo_rl.errors import InputError
+
+RAMP_SPEED = 1.0  # rad/s; a longer way takes longer than the ramp's time
+SETTLE_TIME = 1.5  # s on a neutral command, in which a walking robot comes to a stand
+# A multirotor is down once it has kept its height for this long, on too little thrust to hover.
+DOWN_TIME, DOWN_BAND, DOWN_THRUST = 0.4, 0.03, 0.6  # s, m, and a share of its weight
+GRAVITY = 9.81
+
+
+class Supervisor:
+    """Each tick: fill the frame's reading, `check`, `accept` any answer, and `decide` the frame's command."""
+
+    def __init__(
+        self,
+        spec: PolicySpec,
+        hardware: Hardware,
+        safety: Safety,
+        on_change: Callable[[], None] = lambda: None,
+        tethered: bool = False,
+    ) -> None:
+        """If `tethered`, something will catch a robot that balances, so an end needn't wait for the operator."""
+        self.hardware, self.safety, self.on_change = hardware, safety, on_change
+        self.frame = Frame(spec, hardware)
+        self.mode, self.cause, self.trips = Mode.PASSIVE, "", 0
+        self.duty, self.supported, self.tethered = Duty.IDLE, True, tethered
+        self.ending = ""  # the cause of an orderly end that is under way
+        self.tripped = False  # whether it is safe by a trip, and not by an orderly end
+        self.reserves, self._buttons = Reserves(hardware, safety), SUPPORTED
+        self._settled_at, self._level = math.inf, (math.inf, 0.0)  # the second is a multirotor's height, and since when
+        count = len(hardware.joints)
+        # Rows of targets, kp and kd. A move goes from `_start` to `_goal`, and `_planned` is where it has got.
+        self._start, self._goal, self._planned = np.zeros((3, 3, count))
+        self._began, self._duration = 0.0, 1.0
+        self._vel_goal, self._twist_goal = np.zeros(count), np.zeros(2)
+        self._thrust_goal = np.zeros(len(spec.rotors))
+        self._pos, self._vel, self._sound_pos, self._scratch, self._reach = np.zeros((5, count))
+        self._grips = np.isin(hardware.joints, hardware.grippers)
+        self._twist_limits = np.array(hardware.twist_limits, float)
+        self.spec = spec
+        self.adopt(spec)
+
+    @property
+    def balancing(self) -> bool:
+        """Whether only the policy keeps the robot up."""
+        return self.spec.footing != "stands" and self.duty is not Duty.IDLE
+
+    @property
+    def lowering(self) -> bool:
+        """Whether legs are giving way, as the last part of an orderly end."""
+        return self.mode is Mode.SAFE and bool(self.ending)
+
+    def adopt(self, spec: PolicySpec) -> None:
+        """Takes on a policy's gains and limits. What is held stays as it is until the next start."""
+        self.limits = limits = Limits(spec, self.hardware)
+        self.spec = spec.on(self.hardware)
+        if self.balancing:  # the new policy takes over at once, and the old one's last answer stands until it does
+            self.frame.head[STARTS] += 1
+        self.monitor = Monitor(self.frame, self.hardware, limits, self.safety)
+        self._by_position, self._by_speed = ("joint_target" in spec.outputs), ("joint_vel_target" in spec.outputs)
+        self._by_twist, self._guard = "base_twist" in spec.outputs, Guard.of(spec, self.safety)
+        self._gains = np.array([limits.kp * self._by_position, limits.kd])
+        if self.hardware.stiffness is not None:
+            self._gains[:] = [[self.hardware.stiffness], [0.0]]
+        self._cool_torque = np.minimum(limits.torque_each_way * self.safety.torque_share, HUGE)
+        self._torque = self._cool_torque.copy()
+
+    def check(self, now: float) -> None:
+        reading, fault = self.frame.reading, self.monitor.fault(now, self.safety.dwell)
+        if self.monitor.finite:
+            self._pos[:], self._vel[:] = reading.joint_pos, reading.joint_vel
+        if self.mode is Mode.PASSIVE and not self._planned[1].any():  # nothing is held, and no better pose is known
+            self._sound_pos[:] = self._pos
+        np.copyto(self._sound_pos, reading.joint_pos, where=~self.monitor.joints_outside)
+        if reading.buttons & STOP:
+            self.trip("emergency stop from the robot's remote")
+        elif fault and self.mode is not Mode.PASSIVE:
+            self.trip(fault)
+        pressed, self._buttons = reading.buttons & ~self._buttons, reading.buttons
+        if pressed & SUPPORTED:
+            with suppress(InputError):  # a remote has no way to hear a refusal
+                self.confirm_support()
+        self._watch_reserves(now)
+        self._come_to_rest(now)
+
+    def _watch_reserves(self, now: float) -> None:
+        reading, warning = self.frame.reading, self.reserves.warning
+        if self.reserves.is_spent(reading, now) and self.mode is not Mode.PASSIVE:
+            self.end(self.reserves.lack, now)
+        if (warning or self.reserves.warning) and self.spec.footing == "stands":  # a balancer needs all of its torque
+            self._torque[:] = self._cool_torque * [derated(heat) for heat in reading.heat.tolist()]
+        if warning != self.reserves.warning:
+            self.on_change()
+
+    def _come_to_rest(self, now: float) -> None:
+        is_settled = now >= self._settled_at
+        if self.mode is Mode.RUN and is_settled:
+            self._freeze()
+        if not self.ending or self.mode is Mode.SAFE:
+            return
+        if self._is_down(now) if self.duty is Duty.LAND else self.balancing and self.tethered and is_settled:
+            self._take_as_supported()
+        if self.duty is Duty.IDLE:
+            self._go_safe(self.ending, orderly=True, now=now)
+
+    def _is_down(self, now: float) -> bool:
+        height, (level, since) = float(self.frame.reading.base_pos[2]), self._level
+        weight = GRAVITY * (self.hardware.mass or self.spec.mass or 0.0)
+        if not abs(height - level) < DOWN_BAND or self._thrust_goal.sum() > DOWN_THRUST * weight:
+            self._level = height, now
+            return False
+        return now - since >= DOWN_TIME
+
+    def take_over(self, last: Command) -> None:
+        """Goes on from another supervisor's last command."""
+        self._planned[:] = last.joint_target, last.kp, last.kd
+        self._pos[:] = self._sound_pos[:] = self.frame.command.joint_target[:] = last.joint_target
+        self.mode = Mode.HOLD if last.kp.any() else Mode.PASSIVE
+
+    def trip(self, cause: str, orderly: bool = False) -> None:
+        """Goes safe at once. The first cause stays, until `reset`; but a trip takes the place of legs giving way."""
+        if self.mode is not Mode.SAFE or (self.lowering and not orderly):
+            self._go_safe(cause, orderly)
+
+    def _go_safe(self, cause: str, orderly: bool, now: float = math.inf) -> None:
+        """At an `orderly` end an arm keeps its targets, and so doesn't sag. Legs give way slowly, from `now` on."""
+        target, kp, kd = self._planned
+        self.ending = ""
+        if self.hardware.safe == "damp":
+            kd[:] = np.maximum(self._gains[1], self.hardware.damping)
+            if kp.any() and now < math.inf:
+                self._goal[:], self._goal[1] = self._planned, 0.0
+                self._begin(now, self.safety.ramp_time)
+                self.ending = cause
+            else:
+                kp[:] = 0.0
+        elif self.mode is not Mode.PASSIVE or not kp.any():  # after a reset it is still holding
+            keeps = (self._grips | orderly) & (kp > 0)
+            target[:], (kp[:], kd[:]) = np.where(keeps, self.frame.command.joint_target, self._sound_pos), self._gains
+        self.cause, self.trips, self.tripped = cause, self.trips + 1, not orderly
+        self._enter(Mode.SAFE, Duty.IDLE)
+
+    def end(self, cause: str, now: float) -> None:
+        """Begins an orderly end: the robot comes to a stand, lands, or balances until it is said to be supported."""
+        if self.mode is Mode.SAFE or self.ending:
+            return
+        self.ending = cause
+        if self.balancing:
+            self._settled_at, self._level = now + SETTLE_TIME, (math.inf, now)
+            self._enter(Mode.HOLD, Duty.LAND if self.spec.lands else Duty.REST)
+        elif self.mode is Mode.RUN:
+            self._pause(now)
+        self._come_to_rest(now)
+
+    def present_fault(self, now: float) -> str | None:
+        pressed = "the remote's stop is pressed" if self.frame.reading.buttons & STOP else None
+        return self.monitor.fault(now, 0.0) or pressed
+
+    def require_sound(self, now: float, step: str) -> None:
+        if fault := self.present_fault(now):
+            raise InputError(f"cannot {step}: {fault}. Put that right first")
+
+    def require(self, step: str, *modes: Mode) -> None:
+        if self.mode not in modes:
+            state = f"safe ({self.cause}). Reset it" if self.mode is Mode.SAFE else f"in {self.mode.name.lower()}"
+            raise InputError(f"cannot {step}: the robot is {state}")
+
+    def require_fit_to_arm(self, now: float) -> None:
+        self.require("arm", Mode.PASSIVE)
+        self.require_sound(now, "arm")
+        if self.reserves.lack:
+            raise InputError(f"cannot arm: {self.reserves.lack}. Charge the robot, or let it cool")
+
+    def arm(self, now: float, in_place: bool = False) -> None:
+        self.require("arm", Mode.PASSIVE)
+        self.require_sound(now, "arm")
+        measured, moves = self.frame.reading.joint_pos, (self._gains[0] > 0) & (not in_place)
+        if balances := self.spec.footing == "balances":
+            moves &= np.isfinite(self.limits.low)  # a wheel is as good at any angle
+        least = np.c_[[self.hardware.standing_kp, self.hardware.damping * bool(self.hardware.standing_kp)]]
+        gains = np.maximum(self._gains, least * (self._gains[0] > 0))
+        self._planned[0], self._planned[1:] = measured, gains
+        self._goal[0], self._goal[1:] = np.where(moves, self.limits.default_pos, measured), gains
+        if balances and self.hardware.unheld:
+            self._let_go(Mode.HOLD, Duty.REST)
+            return
+        way = np.abs(self._goal[0] - measured).max(initial=0) / RAMP_SPEED
+        # A robot that balances is kept waiting no longer than its way needs.
+        self._begin(now, max(self.safety.ramp_time * (min(way, 1.0) if balances else 1.0), way, 1e-3))
+        self._enter(Mode.RAMP, Duty.IDLE)
+
+    def start(self) -> None:
+        self.require("start the policy", Mode.HOLD)
+        if self.ending:
+            raise InputError(f"cannot start the policy: the run is ending ({self.ending})")
+        self._settled_at = math.inf
+        if self.balancing:  # it goes on, with the memory that its balance needs
+            self._enter(Mode.RUN, Duty.FOLLOW)
+        else:
+            self._let_go(Mode.RUN, Duty.FOLLOW)
+
+    def _let_go(self, mode: Mode, duty: Duty) -> None:
+        self._goal[:], self.supported = self._planned, False
+        self._begin(math.inf, self.safety.blend_time)  # the blend waits for the first answer
+        self.frame.head[STARTS] += 1
+        self._enter(mode, duty)
+
+    def hold(self, now: float) -> None:
+        """Legs first come to a stand, so the mode may change only later."""
+        self.require("hold", Mode.RUN, Mode.HOLD)
+        if self.duty is Duty.FOLLOW:
+            self._pause(now)
+
+    def _pause(self, now: float) -> None:
+        if self.balancing:
+            self._enter(Mode.HOLD, Duty.REST)
+        elif self.hardware.safe == "damp":
+            self._settled_at = min(self._settled_at, now + SETTLE_TIME)
+            self._enter(Mode.RUN, Duty.REST)
+        else:
+            self._freeze()
+
+    def _freeze(self) -> None:
+        self._planned[0] = self.frame.command.joint_target
+        self._enter(Mode.HOLD, Duty.IDLE)
+
+    def confirm_support(self) -> None:
+        """The operator's word that a robot that balances is held or hung. Its policy then stops."""
+        if self.balancing and self.spec.footing == "flies":
+            fix = "End the run, and it lands" if self.spec.lands else "Its policy cannot land it, so catch and stop it"
+            raise InputError(f"cannot take the multirotor as supported: it is flying, and would fall. {fix}")
+        if self.mode is Mode.RUN:
+            raise InputError("cannot take the robot as supported: it is in run. Hold it first")
+        if self.balancing:
+            self._take_as_supported()
+
+    def _take_as_supported(self) -> None:
+        self.supported = True
+        self._freeze()
+
+    def reset(self, now: float) -> None:
+        """The safe command stays in force until the robot is armed again."""
+        if self.mode is not Mode.PASSIVE:
+            self.require("reset", Mode.SAFE)
+            if self.lowering:
+                raise InputError("cannot reset: the robot is still being lowered. Try again in a moment")
+            self.require_sound(now, "reset")
+            self.cause, self.tripped, self.supported = "", False, True
+            self._enter(Mode.PASSIVE, Duty.IDLE)
+
+    def accept(self, now: float) -> None:
+        """Takes the frame's answer as the goal, if it belongs to the run that is under way."""
+        frame = self.frame
+        if self.duty is Duty.IDLE or frame.echo[1] != frame.head[STARTS]:
+            return
+        if not frame.answer.dot(frame.answer) < math.inf:
+            self.trip("the policy's output is not finite")
+            return
+        if self._began == math.inf:
+            self._began = -math.inf if self.balancing else now  # it would fall during a blend
+        self._goal[1:] = self._gains
+        if self._by_position:
+            self._goal[0] = frame[ASKED + "joint_target"]
+        if self._by_speed:
+            frame[ASKED + "joint_vel_target"].clip(-self.limits.speed, self.limits.speed, out=self._vel_goal)
+        if self._by_twist:
+            frame[ASKED + "base_twist"].clip(-self._twist_limits, self._twist_limits, out=self._twist_goal)
+        if len(self._thrust_goal):
+            frame[ASKED + "rotor_thrust"].clip(min=0, out=self._thrust_goal)
+
+    def decide(self, now: float) -> None:
+        command, share = self.frame.command, 0.0
+        if self.duty is not Duty.IDLE or self.mode is Mode.RAMP or self.lowering:
+            share = min(max((now - self._began) / self._duration, 0.0), 1.0)
+            self._planned[:] = self._goal if share == 1 else self._start + (self._goal - self._start) * share
+            if share == 1 and self.mode is Mode.RAMP:
+                self._enter(Mode.HOLD, Duty.IDLE)
+            elif share == 1 and self.lowering:
+                self.ending = ""
+                self.on_change()
+        command.joint_target[:], command.kp[:], command.kd[:] = self._planned
+        if self._by_speed or self._by_twist:
+            np.multiply(self._vel_goal, share, out=command.joint_vel_target)
+            np.multiply(self._twist_goal, share, out=command.base_twist)
+        if self._guard and command.base_twist.any():
+            vx, yaw_rate = command.base_twist.tolist()
+            command.base_twist[:] = self._guard.allowed(self.frame.reading.scan, vx, 0.0, yaw_rate)[::2]
+        if len(self._thrust_goal):
+            np.multiply(self._thrust_goal, self.duty is not Duty.IDLE, out=command.rotor_thrust)
+        self._clamp()
+
+    def _clamp(self) -> None:
+        """Keeps the implied torque within its limit: by the target where there is a kp, and else by kd."""
+        command, drag, reach = self.frame.command, self._scratch, self._reach
+        target, kp, kd = command.joint_target, command.kp, command.kd
+        # A wild reading may be what tripped, and must not drag a held arm after it.
+        pos = self._sound_pos if self.mode is Mode.SAFE else self._pos
+        if self.hardware.drive == "servo":  # a target beyond its range would only press it against the stop
+            target.clip(self.limits.low, self.limits.high, out=target)
+        np.multiply(np.subtract(self._vel, command.joint_vel_target, out=drag), kd, out=drag)
+        if not kp.all():
+            slack = kp == 0
+            most = np.where(drag < 0, *self._torque)  # the torque is minus the drag
+            kd[slack] *= np.divide(most, np.abs(drag), out=np.ones_like(most), where=np.abs(drag) > most)[slack]
+            target[slack], drag[slack], kp = pos[slack], 0.0, kp + slack
+        for sign, bound, way in ((np.add, np.minimum, 0), (np.subtract, np.maximum, 1)):
+            np.divide(sign(drag, self._torque[way], out=reach), kp, out=reach)
+            bound(target, np.add(reach, pos, out=reach), out=target)
+
+    def _begin(self, now: float, duration: float) -> None:
+        self._start[:], self._began, self._duration = self._planned, now, duration
+        self._vel_goal[:] = self._twist_goal[:] = self._thrust_goal[:] = 0.0
+
+    def _enter(self, mode: Mode, duty: Duty) -> None:
+        self.mode, self.duty = self.frame.head[MODE], self.frame.head[DUTY] = mode, duty
+        self.on_change()

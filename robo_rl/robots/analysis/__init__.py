@@ -1,0 +1,1 @@
+"""What a robot's geometry and mass tell: feet, stance, symmetry, arms, wheels and rotors."""

@@ -1,0 +1,85 @@
+"""What it takes to hold a robot in its default pose: gains and torques."""
+
+import math
+from collections.abc import Sequence
+
+import mujoco
+import numpy as np
+
+from robo_rl.robots.analysis.feet import foot_centre, posed
+from robo_rl.robots.analysis.mimics import Mimics
+from robo_rl.robots.description import GRAVITY, Array, Foot, Joint, Robot
+from robo_rl.robots.parts import is_floating
+
+LEG_BEND, HELD_BEND = 0.6, 0.2  # rad, under the loads that `suitable_gains` names
+ANKLE_NEAR, ANKLE_SHARE = 0.25, 0.33  # a joint this near the foot, in leg lengths, gets this share of the leg's gain
+STIFFEST = 1.1  # kp over the torque limit: a stiffer drive would only switch between its limits
+DAMPING = 0.1  # kd over kp, as a share of the time in which a leg would topple
+STIFFEST_ON_TWO, DAMPING_ON_TWO = 1.7, 0.125  # one hip must hold the torso upright
+ARM_SAG, ARM_LEAD = 0.025, 0.1  # rad: under what a joint carries, held out level; at its full torque, at least
+ARM_RATE, ARM_LAG, FINGER_STIFFNESS = 22.0, 0.05, 2000.0  # rad/s, s, N/m
+
+
+def suitable_gains(
+    model: mujoco.MjModel, joints: Sequence[Joint], feet: Sequence[Foot], joint_pos: Array, size: float
+) -> tuple[Array, Array]:
+    """kp and kd of each joint.
+
+    A leg's joint bends by `LEG_BEND` under its share of the weight, a leg's length away. Any other joint of a legged
+    robot bends by `HELD_BEND` if it holds what it carries out level.
+    """
+    data = posed(model, joint_pos)
+    if not is_floating(model) and len(joints) >= 3:
+        return _arm_gains(model, data, joints, size)
+    length = float(np.mean([foot.leg_length for foot in feet])) if feet else size
+    leg_gain = model.body_mass.sum() * GRAVITY / max(len(feet), 1) * length / LEG_BEND
+    stiffest, damping = (STIFFEST_ON_TWO, DAMPING_ON_TWO) if len(feet) == 2 else (STIFFEST, DAMPING)
+    kp = np.full(len(joints), leg_gain)
+    if feet:
+        anchors, bodies = data.xanchor[is_floating(model) :], [joint.link + 1 for joint in joints]
+        levers = np.linalg.norm(data.subtree_com[bodies] - anchors, axis=1)
+        kp = np.maximum(model.body_subtreemass[bodies] * GRAVITY * levers / HELD_BEND, 0.1 * leg_gain)
+        limits = np.array([joint.torque_limit for joint in joints])
+        for foot in feet:
+            leg = np.array(foot.joints)
+            is_ankle = np.linalg.norm(anchors[leg] - foot_centre(data, foot), axis=1) < ANKLE_NEAR * length
+            kp[leg] = np.minimum(leg_gain * np.where(is_ankle, ANKLE_SHARE, 1.0), stiffest * limits[leg])
+        kp = np.minimum(kp, limits / HELD_BEND)
+        kp = np.where([joint.slides for joint in joints], leg_gain / (0.5 * length) ** 2, kp)
+    kd = damping * kp * math.sqrt(length / GRAVITY)
+    return _rounded(kp), _rounded(kd)
+
+
+def _arm_gains(model: mujoco.MjModel, data: mujoco.MjData, joints: Sequence[Joint], size: float) -> tuple[Array, Array]:
+    """Stiff enough to sag little and to follow within a tick of 10 Hz, and damped so that a step is not a jerk."""
+    mujoco.mj_forward(model, data)
+    bodies, slides = [joint.link + 1 for joint in joints], np.array([joint.slides for joint in joints])
+    levers = np.where(slides, size / 10, np.linalg.norm(data.subtree_com[bodies] - data.xanchor, axis=1))
+    inertia = model.body_subtreemass[bodies] * np.where(slides, 1, 1.3 * levers**2) + model.dof_armature
+    kp = np.maximum(model.body_subtreemass[bodies] * GRAVITY * levers / ARM_SAG, inertia * ARM_RATE**2)
+    kp = np.where(slides, np.maximum(kp, FINGER_STIFFNESS), np.maximum(kp, 0.1 * kp[~slides].max(initial=0)))
+    kp = np.minimum(kp, np.array([joint.torque_limit for joint in joints]) / np.where(slides, 0.01, ARM_LEAD))
+    damping = np.maximum(ARM_LAG * kp, 1.2 * np.sqrt(kp * inertia)) - [joint.damping for joint in joints]
+    return _rounded(kp), _rounded(damping.clip(min=0.002 * kp))
+
+
+def _rounded(values: Array) -> Array:
+    return np.array([float(f"{value:.2g}") for value in values])
+
+
+def foot_jacobians(robot: Robot) -> Array:
+    """(foot, axis, 6 + joint): each foot's velocity per unit of base and joint velocity, in the default pose."""
+    model = robot.model
+    data, jacobians = posed(model, robot.default_pos), np.zeros((len(robot.feet), 3, model.nv))
+    for foot, jacobian in zip(robot.feet, jacobians, strict=True):
+        mujoco.mj_jac(model, data, jacobian, None, foot.stance, foot.link + 1)
+    return Mimics(model, robot.joints).folded(jacobians)
+
+
+def standing_torque(robot: Robot) -> Array:
+    """The torque in each joint when the feet carry the robot in its default pose."""
+    data, lift = posed(robot.model, robot.default_pos), foot_jacobians(robot)[:, 2].T
+    mujoco.mj_forward(robot.model, data)
+    # The feet's forces balance weight, roll and pitch.
+    forces = np.linalg.lstsq(lift[2:5], data.qfrc_bias[2:5], rcond=0.01)[0]
+    return (Mimics(robot.model, robot.joints).folded(data.qfrc_bias) - lift @ forces)[6:]

@@ -1,0 +1,1 @@
+"""Checks a robot's model, and repairs it or refuses it."""
