@@ -20,7 +20,7 @@ from robo_rl.judge.scenes import Surroundings, lidar_of, scene_for
 from robo_rl.judge.simulation import robot_for
 from robo_rl.maps.planner import LOOK_AHEAD, Planner
 from robo_rl.maps.ros_map import Map
-from robo_rl.physics.quats import heading
+from robo_rl.quaternions import heading
 from robo_rl.robots.analysis.wheels import require_wheels
 
 TOP_YAW_RATE = 1.5  # rad/s, the policy's

@@ -10,11 +10,11 @@ import robo_rl
 from processes import QUICK, eventually
 from robo_rl.errors import InputError
 from robo_rl.learn.run_folder import RunFolder
+from robo_rl.quaternions import from_rotation_vector, product
 from robo_rl.robots.analysis.arm import find_arm
 from robo_rl.robots.analysis.feet import posed
 from robo_rl.robots.load import load_robot
 from robo_rl.tasks.arms.hand import quarter_turns
-from robo_rl.tasks.rotations import quat_from_turn, quat_product
 from support import ROOT, TINY, flags, make_task, mirrored
 
 SIX_AXIS = ROOT / "tests" / "robots" / "six_axis.urdf.xacro"
@@ -85,9 +85,9 @@ def test_kinematics_and_sag_match_mujoco(lift):
 
 def test_a_cube_looks_the_same_on_every_face():
     yaw = torch.linspace(-3, 3, 7)[:, None]
-    upright, ahead = quat_from_turn(yaw * torch.tensor([0, 0, 1.0])), torch.tensor([[1.0, 0.0]])
+    upright, ahead = from_rotation_vector(yaw * torch.tensor([0, 0, 1.0])), torch.tensor([[1.0, 0.0]])
     for turn in (torch.zeros(3), *(torch.eye(3) * torch.pi / 2)):
-        lying = quat_product(upright, quat_from_turn(turn).expand(7, 4))
+        lying = product(upright, from_rotation_vector(turn).expand(7, 4))
         assert torch.allclose(quarter_turns(lying, ahead), torch.cat([(4 * yaw).cos(), (4 * yaw).sin()], 1), atol=1e-5)
 
 

@@ -7,8 +7,8 @@ import torch
 import robo_rl
 from robo_rl.config import Randomization
 from robo_rl.maps.solids import Solid
-from robo_rl.physics.quats import heading
 from robo_rl.physics.rooms import Rooms, mounted_lidar
+from robo_rl.quaternions import heading
 from robo_rl.robots.analysis.wheels import rolling
 from robo_rl.robots.load import load_robot
 from robo_rl.tasks.roaming.world import room_world

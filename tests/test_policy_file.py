@@ -17,8 +17,9 @@ import robo_rl
 from robo_rl.learn.export import export_policy
 from robo_rl.learn.networks.actor_critic import NormalizedActor, Normalizer
 from robo_rl.policy.runtime import shipped_policies
+from robo_rl.quaternions import from_rotation_vector, product
 from robo_rl.robots.description import rotation_matrix
-from robo_rl.tasks.rotations import RotationMatrix, quat_from_turn, quat_product
+from robo_rl.tasks.rotations import RotationMatrix
 from support import ROOT, make_task, rewritten
 
 KEYS = "format task robot control_hz joints kp kd default_pos pos_limits vel_limits torque_limits drive rotors command"
@@ -81,7 +82,7 @@ def test_walk_ignores_its_heading():
     run, metadata = opened(shipped_policies()["walk-go2"])
     inputs = example_inputs(metadata)
     assert inputs.keys() == {"joint_pos", "joint_vel", "base_quat", "base_ang_vel", "command", "state"}
-    turned = quat_product(quat_from_turn(torch.tensor([[0, 0, 2.0]]).double()), torch.tensor(inputs["base_quat"]))
+    turned = product(from_rotation_vector(torch.tensor([[0, 0, 2.0]]).double()), torch.tensor(inputs["base_quat"]))
     assert run(inputs | {"base_quat": turned})["joint_target"] == pytest.approx(run(inputs)["joint_target"], abs=1e-4)
 
 
@@ -98,7 +99,7 @@ def test_fly_sees_only_the_position_error_and_fits_a_microcontroller():
 
 
 def test_rotation_matrices_match_mujocos():
-    quats = quat_from_turn(3 * torch.randn(50, 3, generator=torch.Generator().manual_seed(0)))
+    quats = from_rotation_vector(3 * torch.randn(50, 3, generator=torch.Generator().manual_seed(0)))
     assert RotationMatrix()(quats).numpy() == pytest.approx(np.array([*map(rotation_matrix, quats.numpy())]), abs=1e-5)
 
 

@@ -13,9 +13,9 @@ from robo_rl.config import Randomization
 from robo_rl.physics import engine_class
 from robo_rl.physics.native.ground import as_feet_meet_it
 from robo_rl.physics.terrain import Block, Terrain
+from robo_rl.quaternions import from_rotation_vector
 from robo_rl.robots.load import load_robot
 from robo_rl.tasks.grounds import KINDS, LEVELS, generated_ground
-from robo_rl.tasks.rotations import quat_from_turn
 from robo_rl.tasks.world import World
 from support import OWN_ENGINES, free_body, make_engine
 
@@ -33,7 +33,10 @@ def grid(heights):
 def boxes(any_engine, terrain, places, turn=(0, 0, 0)):
     box = free_body(f'type="box" size="0.1 0.1 {HALF_HEIGHT}"')
     engine = make_engine(any_engine, box, len(places), 0.1, terrain=terrain)
-    engine.base_pos[:], engine.base_quat[:] = torch.tensor(places), quat_from_turn(torch.tensor(turn)[None].float())
+    engine.base_pos[:], engine.base_quat[:] = (
+        torch.tensor(places),
+        from_rotation_vector(torch.tensor(turn)[None].float()),
+    )
     return engine
 
 

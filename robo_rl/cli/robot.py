@@ -77,8 +77,7 @@ def _command(texts: Sequence[str]) -> dict[str, float]:
 def _show_unsent(deployment: "Deployment") -> None:
     frame = deployment.snapshot()
     reading, command = frame.reading, frame.command
-    torque = command.kp * (command.joint_target - reading.joint_pos)
-    torque += command.kd * (command.joint_vel_target - reading.joint_vel)
+    torque = command.torque(reading.joint_pos, reading.joint_vel)
     columns = {"measured": reading.joint_pos, **{name: frame[name] for name in deployment.spec.outputs}}
     columns |= {"kp": command.kp, "kd": command.kd, "implied torque": torque}
     show("Dry run. This would be sent:")

@@ -36,9 +36,9 @@ def _clamp(x: Scalar, low: Scalar = None, high: Scalar = None) -> Scalar:
 
 
 def _power(x: Scalar, exponent: Scalar) -> Scalar:
-    if exponent != 2:
-        raise UntraceableError("a power other than the square")
-    return x * x
+    if exponent not in (2, -0.5):
+        raise UntraceableError(f"the power {exponent}")
+    return x * x if exponent == 2 else 1.0 / trace.sqrt(x)
 
 
 ELEMENTWISE: dict[str, Callable[..., Scalar]] = {

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robo_rl.errors import unknown
+from robo_rl.pd_drive import PdDrive
 from robo_rl.policy.metadata import Metadata
 from robo_rl.vision.cameras import Source
 
@@ -104,6 +105,10 @@ class Command:
     kd: Array
     base_twist: Array  # forward m/s, yaw rad/s
     rotor_thrust: Array = field(default_factory=lambda: np.zeros(0))  # N, in the policy's order; zero unless it runs
+
+    def torque(self, joint_pos: Array, joint_vel: Array) -> Array:
+        """What it asks of joints in this state."""
+        return PdDrive.of(self.kp, self.kd, self.joint_target - joint_pos, self.joint_vel_target).torque(joint_vel)
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from robo_rl.drivers.driver import Command, Driver, Hardware, Reading
 from robo_rl.drivers.generic import GRIPPERS, grippers_among, stated_in_urdf
 from robo_rl.drivers.ros_transport import avoid_shared_memory
 from robo_rl.errors import InputError, first_line
+from robo_rl.pd_drive import PdDrive
 from robo_rl.policy.metadata import passive_joints
 from robo_rl.settings import Doc
 
@@ -241,7 +242,9 @@ class RosDriver(Driver):
         if "effort" in self.outlets:
             # On readings that have stopped, damping would be a constant push.
             reading = self._reading
-            effort = command.kp * (command.joint_target - reading.joint_pos) - command.kd * reading.joint_vel
+            effort = PdDrive.of(command.kp, command.kd, command.joint_target - reading.joint_pos).torque(
+                reading.joint_vel
+            )
             is_sound = time.monotonic() - reading.heard[0] < 0.1 and abs(effort).max() < 1e9
             values["effort"] = effort if is_sound else command.kp * 0.0
         for what, (publisher, order) in self.outlets.items():

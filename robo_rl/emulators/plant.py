@@ -8,6 +8,7 @@ import numpy as np
 
 from robo_rl.drivers.driver import Array, Command
 from robo_rl.emulators.surroundings import Surroundings
+from robo_rl.pd_drive import PdDrive
 from robo_rl.physics import actuators
 from robo_rl.physics.mujoco_scene import scene
 from robo_rl.physics.mujoco_solids import add_solids, rays
@@ -131,9 +132,7 @@ class Plant:
         self.data.qpos[self._pos], self.data.qvel[self._vel] = pos, vel
 
     def implied_torque(self) -> Array:
-        command = self.command
-        spring = command.kp * (command.joint_target - self.joint_pos)
-        return spring + command.kd * (command.joint_vel_target - self.joint_vel) + self.extra_torque
+        return self.command.torque(self.joint_pos, self.joint_vel) + self.extra_torque
 
     def implied_share(self) -> Array:
         """Of each motor's limit, the way that it is asked to push."""
@@ -158,8 +157,8 @@ class Plant:
             shares = actuators.torque_range(np, (-1.0, 1.0), 1.0, self.joint_vel / self.speed_limits)
             model.actuator_forcerange.T[:] = np.multiply(shares, self.torque_limits) * self._leaning
             if self._governed is not None:
-                pull = command.kp * (command.joint_target - self.joint_pos)
-                model.actuator_biasprm[:, 2] = -actuators.governed_damping(np, pull, command.kd, self._governed)
+                drive = PdDrive.of(command.kp, command.kd, command.joint_target - self.joint_pos)
+                model.actuator_biasprm[:, 2] = -drive.governed(np, self._governed).damping
             self.data.qfrc_applied[:6] = 0.0
             if self.robot.rotors:
                 self._spin_rotors()

@@ -11,6 +11,7 @@ from robo_rl.importing.recipe import Recipe, Term
 from robo_rl.policy.metadata import CommandField, Metadata
 from robo_rl.policy.runtime import Policy
 from robo_rl.policy_builder import Builder, Row
+from robo_rl.quaternions import MATRIX_FORMS
 from robo_rl.robots.derive import with_stance, without_target_limits
 from robo_rl.robots.description import Robot
 from robo_rl.robots.drives import within
@@ -157,12 +158,8 @@ class _Controller:
 
     def _rotation(self) -> Row:
         """Body to world, row by row. Each entry is a quadratic form, so q and -q agree."""
-        quat, forms = self.builder.input("base_quat", 4), np.zeros((3, 3, 4, 4))
-        for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
-            forms[i, i] = np.diag([1, *(1 if axis == i else -1 for axis in range(3))])
-            forms[i, j, i + 1, j + 1] = forms[j, i, i + 1, j + 1] = 2
-            forms[i, j, 0, k + 1], forms[j, i, 0, k + 1] = -2, 2
-        return (quat[np.arange(16) // 4] * quat[np.arange(16) % 4]).dense(forms.reshape(9, 16))
+        quat = self.builder.input("base_quat", 4)
+        return (quat[np.arange(16) // 4] * quat[np.arange(16) % 4]).dense(MATRIX_FORMS.T)
 
     def _phase(self, period: float) -> Row:
         """The clock counts ticks, which is exact where a sum of fractions would drift."""

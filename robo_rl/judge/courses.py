@@ -14,9 +14,9 @@ from robo_rl.judge.recording import Recording, Scenario
 from robo_rl.judge.report import Metric
 from robo_rl.judge.simulation import Simulation
 from robo_rl.judge.walk import RECORDED
-from robo_rl.physics.quats import heading
 from robo_rl.physics.terrain import Block, Terrain
 from robo_rl.policy.runtime import Policy
+from robo_rl.quaternions import heading
 from robo_rl.robots.description import Array, Robot
 from robo_rl.settings import updated
 from robo_rl.tasks.grounds import CELLS_PER_LEG

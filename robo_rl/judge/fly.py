@@ -14,8 +14,8 @@ from robo_rl.judge.recording import Recording, Scenario, Tick, described, ticker
 from robo_rl.judge.report import Metric
 from robo_rl.judge.signals import OF_BASE, Signal, length
 from robo_rl.judge.simulation import Simulation
+from robo_rl.quaternions import from_rotation_vector, product
 from robo_rl.robots.description import Array
-from robo_rl.tasks.rotations import quat_from_turn, quat_product
 
 TRIALS = 500
 THROW_SECONDS, LAP_SECONDS, TRIM_SECONDS = 5, 5.5, 8
@@ -140,7 +140,7 @@ def _throw(simulation: Simulation, rng: np.random.Generator, tick: Tick) -> Reco
     engine, count = simulation.engine, simulation.count
     tilt = _directions(rng, count, 2) * rng.uniform(0, math.pi / 2, (count, 1))
     heading = np.array([0, 0, 1]) * rng.uniform(-math.pi, math.pi, (count, 1))
-    engine.base_quat[:] = quat_product(quat_from_turn(torch.tensor(tilt)), quat_from_turn(torch.tensor(heading)))
+    engine.base_quat[:] = product(from_rotation_vector(torch.tensor(tilt)), from_rotation_vector(torch.tensor(heading)))
     engine.base_pos[:] = torch.tensor(POINT + rng.uniform(-0.5, 0.5, (count, 3)))
     engine.base_lin_vel[:], engine.base_ang_vel[:] = torch.tensor(rng.uniform(-1, 1, (2, count, 3)))
     return _hold_point(simulation, THROW_SECONDS, tick)

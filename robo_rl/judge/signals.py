@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from robo_rl import quaternions
 from robo_rl.judge.recording import Scenario
+from robo_rl.pd_drive import PdDrive
 from robo_rl.physics.actuators import target_limits
 from robo_rl.robots.description import Array
 
@@ -25,8 +27,7 @@ def length(vectors: Array) -> Array:
 
 
 def tilt(scenario: Scenario) -> Array:
-    w, x, y, z = np.moveaxis(scenario.run["base_quat"], 2, 0)
-    return 2 * np.arctan2(np.hypot(x, y), np.hypot(w, z))
+    return quaternions.tilt(scenario.run["base_quat"])
 
 
 def torque(scenario: Scenario) -> Array:
@@ -34,8 +35,9 @@ def torque(scenario: Scenario) -> Array:
     if "joint_torque" in run:
         return run["joint_torque"][..., driven]
     low, high = np.reshape([robot.joints[index].torque_range for index in driven], (-1, 2)).T
-    spring = robot.kp[driven] * (run["control"].clip(*target_limits(robot)) - run["joint_pos"][..., driven])
-    return (spring - robot.kd[driven] * run["joint_vel"][..., driven]).clip(low, high)
+    error = run["control"].clip(*target_limits(robot)) - run["joint_pos"][..., driven]
+    drive = PdDrive.of(robot.kp[driven], robot.kd[driven], error)
+    return drive.torque(run["joint_vel"][..., driven]).clip(low, high)
 
 
 OF_BASE = {

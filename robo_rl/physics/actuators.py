@@ -3,16 +3,15 @@
 import math
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
+from robo_rl.pd_drive import Value
 from robo_rl.robots.description import Array, Robot, Rotor
 
 NO_LIMIT = 1e9  # N m; simulators take no infinite range
 OUT_OF_REACH = 4.0  # rad or m: a position error that no drive meets
 FADING_STEP = 0.005  # s: the longest usual physics step, through which a fading torque stays as it was
-Value = Any  # a float, an array over environments, or a traced scalar
 
 
 def delayed(xp: ModuleType, held: Value, fresh: Value, delay_in_substeps: Value, substep: Value) -> Value:
@@ -34,7 +33,7 @@ def torque_range(
 
 
 def governed_speeds(robot: Robot) -> Array:
-    """For each driven joint, the top speed that `governed_damping` holds it to. Infinite where its torque fades.
+    """For each driven joint, the top speed that `PdDrive.governed` holds it to. Infinite where its torque fades.
 
     A torque limit can't fade if it is missing or far out of reach, or if one step of it would pass the top speed.
     """
@@ -44,11 +43,6 @@ def governed_speeds(robot: Robot) -> Array:
     inertias = robot.model.dof_M0[6 * robot.floating :][robot.driven]
     is_abrupt = spans / 2 * FADING_STEP > speeds * inertias
     return np.where((kp > 0) & ((spans > 2 * OUT_OF_REACH * kp) | is_abrupt), speeds, np.inf)
-
-
-def governed_damping(xp: ModuleType, pull: Value, kd: Value, top_speed: Value) -> Value:
-    """At least so much that the drive has no torque left at its top speed. It still has all of `pull` at rest."""
-    return xp.maximum(kd, abs(pull) / top_speed)
 
 
 def motor_limits(robot: Robot, governs: bool = True) -> Array:

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from robo_rl.physics.bullet_bodies import GEARING, WXYZ, XYZW, Blueprint, add_ground
 from robo_rl.physics.hosted import Effort, HostedEngine, Motion, require_plain_tree
-from robo_rl.physics.quats import inverse, quat_product, rotated
 from robo_rl.physics.terrain import Terrain
+from robo_rl.quaternions import inverse, product, rotated
 from robo_rl.robots.description import Robot
 
 PHYSICS_DT = 0.002
@@ -77,7 +77,7 @@ class BulletEngine(HostedEngine):
         quat, inertial = self.base_quat.double(), self._inertial
         arm, turn = rotated(quat, inertial[:, :3]), rotated(quat, self.base_ang_vel.double())
         places, speeds = (self.base_pos + arm).tolist(), (self.base_lin_vel + torch.linalg.cross(turn, arm)).tolist()
-        quats = quat_product(quat, inertial[:, 3:])[:, XYZW].tolist()
+        quats = product(quat, inertial[:, 3:])[:, XYZW].tolist()
         geared = [index for index, joint in enumerate(self.robot.joints) if joint.link in plan.rotors]
         parts = plan.joints + [plan.rotors[self.robot.joints[index].link] for index in geared]
         travel, rates = self.joint_pos.numpy() - self._reference, self.joint_vel.numpy()
@@ -117,7 +117,7 @@ class BulletEngine(HostedEngine):
         if self.robot.floating:
             rows = [sum((*world.getBasePositionAndOrientation(b), *world.getBaseVelocity(b)), ()) for b in bodies]
             centre, axes, speed, turn = torch.tensor(rows, dtype=torch.float64).split([3, 4, 3, 3], 1)
-            quat = quat_product(axes[:, WXYZ], inverse(self._inertial[:, 3:]))
+            quat = product(axes[:, WXYZ], inverse(self._inertial[:, 3:]))
             arm = rotated(quat, self._inertial[:, :3])
             self.base_pos[:], self.base_lin_vel[:] = centre - arm, speed - torch.linalg.cross(turn, arm)
             self.base_quat[:] = quat * (quat * self.base_quat).sum(1, keepdim=True).sign()  # on the side that it was

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from robo_rl.errors import InputError
+from robo_rl.pd_drive import PdDrive
 from robo_rl.physics import actuators
 from robo_rl.physics.engine import Engine, shape_owners, sole_offsets
-from robo_rl.physics.quats import inverse, rotated
 from robo_rl.physics.terrain import Terrain
+from robo_rl.quaternions import inverse, rotated
 from robo_rl.robots.description import Robot
 
 DIVERGED = 1e10
@@ -51,7 +52,7 @@ def require_plain_tree(robot: Robot, engine: str) -> None:
 class HostedEngine(Engine):
     """Each step writes the fields into the simulator, and waits once for the device, to see if parameters changed."""
 
-    governs = False  # its drives are implicit, and so can take `governed_damping`
+    governs = False  # its drives are implicit, and so can be `PdDrive.governed`
 
     def __init__(
         self,
@@ -148,16 +149,15 @@ class HostedEngine(Engine):
         ranges = actuators.torque_ranges(torch, self._limits, self.joint_vel[:, self._driven])
         return ranges * self.motor_strength[:, self._driven, None]
 
-    def _pull_and_damping(self, target: Tensor) -> tuple[Tensor, Tensor]:
-        """A drive asks for the first, less the second times its speed. Motor strength is not in them."""
+    def _drive(self, target: Tensor) -> PdDrive:
+        """Motor strength is not in it."""
         kp, kd, position = (field[:, self._driven] for field in (self.kp, self.kd, self.joint_pos))
-        pull = kp * (target.clamp(*self._targets) - position)
-        return pull, kd if self._governed is None else actuators.governed_damping(torch, pull, kd, self._governed)
+        drive = PdDrive.of(kp, kd, target.clamp(*self._targets) - position)
+        return drive if self._governed is None else drive.governed(torch, self._governed)
 
     def _drive_torque(self, target: Tensor, limits: Tensor) -> Tensor:
         """(N, joint), and zero for those without a drive."""
-        pull, kd = self._pull_and_damping(target)
-        wanted = (pull - kd * self.joint_vel[:, self._driven]) * self.motor_strength[:, self._driven]
+        wanted = self._drive(target).torque(self.joint_vel[:, self._driven]) * self.motor_strength[:, self._driven]
         return torch.zeros_like(self.joint_pos).index_copy_(
             1, self._driven, wanted.clamp(limits[..., 0], limits[..., 1])
         )

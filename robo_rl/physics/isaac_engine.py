@@ -24,8 +24,8 @@ from torch import Tensor
 from robo_rl.physics.actuators import NO_LIMIT
 from robo_rl.physics.hosted import Effort, HostedEngine, Motion, require_plain_tree
 from robo_rl.physics.isaac_usd import LIGHTEST, write_ground, write_robot
-from robo_rl.physics.quats import inverse, rotated
 from robo_rl.physics.terrain import Terrain
+from robo_rl.quaternions import inverse, rotated
 from robo_rl.robots.description import Robot
 
 wp.config.log_level = wp.LOG_WARNING

@@ -7,14 +7,15 @@ import numpy as np
 import torch
 
 from robo_rl.errors import InputError
+from robo_rl.pd_drive import PdDrive
 from robo_rl.physics import actuators
 from robo_rl.physics.engine import Engine, shape_owners, sole_offsets
 from robo_rl.physics.mujoco_scene import scene
 from robo_rl.physics.terrain import Terrain
+from robo_rl.quaternions import cross, inverse, rotated
 from robo_rl.robots.description import Array, Robot
 
 _UNSTABLE = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC", "CTRL")]
-_NEXT, _LAST = np.array([[1, 2, 0], [2, 0, 1]])
 
 
 class MujocoEngine(Engine):
@@ -171,17 +172,17 @@ class MujocoEngine(Engine):
             self.batch.expand("actuator_forcerange")[:] = self._torque_range()
         self._govern(self.batch.ctrl)
 
-    def _pull_and_damping(self, control: Array, positions: Array) -> tuple[Array, Array]:
-        """A drive asks for the first, less the second times its speed. Motor strength is not in them."""
+    def _drive(self, control: Array, positions: Array) -> PdDrive:
+        """Motor strength is not in it."""
         kp, kd = (gain.numpy()[:, self._driven] for gain in (self.kp, self.kd))
         target = control.clip(*self._targets.astype(control.dtype))
         with np.errstate(over="ignore", invalid="ignore"):  # of an environment that has diverged
-            pull = kp * (target - positions) + kd * target * self._by_speed
-            return pull, actuators.governed_damping(np, pull, kd, self.governed.astype(kd.dtype))
+            drive = PdDrive.of(kp, kd, target - positions, target * self._by_speed)
+            return drive.governed(np, self.governed.astype(kd.dtype))
 
     def _govern(self, control: Array) -> None:
         if np.isfinite(self.governed).any():
-            _, kd = self._pull_and_damping(control, self.batch.qpos[:, 7 * self.robot.floating + self._driven])
+            kd = self._drive(control, self.batch.qpos[:, 7 * self.robot.floating + self._driven]).damping
             self.batch.expand("actuator_biasprm")[..., 2] = -kd * self.motor_strength.numpy()[:, self._driven]
 
     def _spin_rotors(self, thrusts: Array) -> None:
@@ -191,11 +192,11 @@ class MujocoEngine(Engine):
             setpoint = actuators.rotor_setpoint(np, rotor, thrusts[:, i])
             speeds[i] = actuators.rotor_lagged(np, rotor, speeds[i], setpoint, rise[i], fall[i], self.physics_dt)
         quat = self.batch.qpos[:, 3:7]
-        air = _rotated(quat * [1, -1, -1, -1], self.batch.qvel[:, :3] - self.wind.numpy())
+        air = rotated(inverse(quat), self.batch.qvel[:, :3] - self.wind.numpy())
         scales = [field.numpy() for field in (self.battery_sag, self.rotor_torque, self.rotor_arm)]
         torque, force = actuators.rotor_wrench(rotors, [*speeds], [*self.rotor_strength.numpy().T], scales, [*air.T])
         # A free joint takes force in the world frame, and torque about the body's origin in the body frame.
-        self.batch.qfrc_applied[:, :3] = _rotated(quat, np.stack(np.broadcast_arrays(*force), 1))
+        self.batch.qfrc_applied[:, :3] = rotated(quat, np.stack(np.broadcast_arrays(*force), 1))
         self.batch.qfrc_applied[:, 3:6] = np.stack(np.broadcast_arrays(*torque), 1)
 
     def _store_state(self) -> None:
@@ -211,9 +212,9 @@ class MujocoEngine(Engine):
         self._put(body_lin_vel=np.einsum("ni,nij->nj", self.base_lin_vel.numpy(), base), body_up=base[:, 2])
 
         driven, limits = self._driven, self._torque_range()
-        pull, kd = self._pull_and_damping(self.control.numpy()[:, : len(driven)], self.joint_pos.numpy()[:, driven])
+        drive = self._drive(self.control.numpy()[:, : len(driven)], self.joint_pos.numpy()[:, driven])
         with np.errstate(over="ignore", invalid="ignore"):
-            wanted = (pull - kd * self.joint_vel.numpy()[:, driven]) * self.motor_strength.numpy()[:, driven]
+            wanted = drive.torque(self.joint_vel.numpy()[:, driven]) * self.motor_strength.numpy()[:, driven]
         self.joint_torque.numpy()[:, driven] = wanted.clip(limits[..., 0], limits[..., 1])
 
         forces, links, feet = np.abs(batch.sensordata[:, 2:-1:3]) @ self._owners, len(robot.links), self._feet
@@ -221,19 +222,9 @@ class MujocoEngine(Engine):
         if robot.feet:
             soles = batch.xpos[:, feet] + (rotations[:, feet] @ self._centres[..., None])[..., 0] + self._to_soles
             turn, shift = batch.cvel[:, feet, :3], batch.cvel[:, feet, 3:]  # about the robot's centre of mass
-            self._put(foot_pos=soles, foot_vel=shift + _cross(turn, soles - batch.subtree_com[:, 1:2]))
+            self._put(foot_pos=soles, foot_vel=shift + cross(turn, soles - batch.subtree_com[:, 1:2]))
 
     def _put(self, **fields: Array) -> None:
         with np.errstate(over="ignore"):
             for name, values in fields.items():
                 getattr(self, name).numpy()[:] = values
-
-
-def _rotated(quat: Array, vector: Array) -> Array:
-    twice = 2 * _cross(quat[:, 1:], vector)
-    return vector + quat[:, :1] * twice + _cross(quat[:, 1:], twice)
-
-
-def _cross(a: Array, b: Array) -> Array:
-    """On few rows, np.cross takes five times as long."""
-    return a[..., _NEXT] * b[..., _LAST] - a[..., _LAST] * b[..., _NEXT]

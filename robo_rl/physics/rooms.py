@@ -12,7 +12,7 @@ from torch import Tensor
 from robo_rl.maps.outline import Lidar, Outline
 from robo_rl.physics.engine import Engine
 from robo_rl.physics.native.rays import RayCaster
-from robo_rl.physics.quats import heading
+from robo_rl.quaternions import heading
 from robo_rl.robots.analysis.feet import bounds, posed
 from robo_rl.robots.analysis.wheels import rest_height
 from robo_rl.robots.description import Array, Robot

@@ -15,7 +15,7 @@ from torch import Tensor
 from robo_rl.errors import InputError, first_line
 from robo_rl.physics.hosted import Effort, HostedEngine, Motion
 from robo_rl.physics.mujoco_engine import MujocoEngine
-from robo_rl.physics.quats import rotated
+from robo_rl.quaternions import rotated
 
 wp.config.log_level = wp.LOG_WARNING
 # What the MuJoCo engine varies, and what MuJoCo derives from that.
@@ -138,7 +138,7 @@ class WarpEngine(HostedEngine):
 
     def _govern(self, target: Tensor) -> None:
         if np.isfinite(self.twin.governed).any():
-            kd = self._pull_and_damping(target)[1] * self.motor_strength[:, self._driven]
+            kd = self._drive(target).damping * self.motor_strength[:, self._driven]
             self.view("actuator_biasprm")[..., 2] = -kd
 
     def _settle(self, stepped: bool) -> None:

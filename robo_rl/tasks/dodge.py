@@ -20,10 +20,9 @@ from robo_rl.robots.analysis.symmetry import Mirror
 from robo_rl.robots.description import Robot
 from robo_rl.settings import Doc
 from robo_rl.tasks.fly import Fly
-from robo_rl.tasks.roaming.frames import facing, to_heading, to_world
 from robo_rl.tasks.roaming.task import LEVEL, PRIVILEGED, Roaming, RoamingRewards, beams_mirrored, inner_policy
 from robo_rl.tasks.roaming.ways import Ways
-from robo_rl.tasks.rotations import RotationMatrix
+from robo_rl.tasks.rotations import RotationMatrix, facing, to_heading, to_world
 from robo_rl.tasks.task import Controller, Mirrors, Reward
 from robo_rl.tasks.tensors import join
 

@@ -12,11 +12,12 @@ from torch import Tensor
 from robo_rl.config import Config, PPOConfig, Randomization
 from robo_rl.physics.actuators import rotor_setpoint
 from robo_rl.policy.metadata import CommandField
+from robo_rl.quaternions import from_rotation_vector, product
 from robo_rl.robots.analysis.multirotor import hover_thrust, mixer, whole_body
 from robo_rl.robots.analysis.symmetry import ROTATION, SCALAR, VECTOR, Mirror, Symmetry
 from robo_rl.robots.description import GRAVITY, Robot
 from robo_rl.settings import Doc
-from robo_rl.tasks.rotations import RotationMatrix, quat_from_turn, quat_product
+from robo_rl.tasks.rotations import RotationMatrix
 from robo_rl.tasks.task import Controller, Mirrors, Reward, Task
 from robo_rl.tasks.tensors import at_most, between, join, linear, squares
 
@@ -275,9 +276,9 @@ class Fly(Task):
         force = torch.where(draw((0, 1), n, 1) < 0.5, 0.3 + 0.7 * self.level, draw((0, 0.3), n, 1))
         direction = draw((0, 2 * math.pi), n, 1)
         tilt = draw((0, math.radians(config.throw_tilt)), n, 1) * force
-        tilted = quat_from_turn(torch.cat([direction.cos(), direction.sin(), direction * 0], 1) * tilt)
-        turned = quat_from_turn(up * (yaw + draw((-math.pi, math.pi), n, 1) * force))
-        engine.base_quat[ids] = quat_product(tilted, turned)
+        tilted = from_rotation_vector(torch.cat([direction.cos(), direction.sin(), direction * 0], 1) * tilt)
+        turned = from_rotation_vector(up * (yaw + draw((-math.pi, math.pi), n, 1) * force))
+        engine.base_quat[ids] = product(tilted, turned)
         engine.base_pos[ids] = position + draw((-1, 1), n, 3) * config.throw_distance * force
         engine.base_lin_vel[ids] = velocity + draw((-1, 1), n, 3) * config.throw_speed * force
         engine.base_ang_vel[ids] = draw((-1, 1), n, 3) * config.throw_spin * force

@@ -12,9 +12,10 @@ from robo_rl.robots.description import Robot
 from robo_rl.settings import Doc
 from robo_rl.tasks.arms.config import ArmConfig
 from robo_rl.tasks.arms.controller import ArmController
-from robo_rl.tasks.arms.hand import Pose, quarter_turns, seen_from, turned
+from robo_rl.tasks.arms.hand import Pose, quarter_turns
 from robo_rl.tasks.arms.task import ArmTask
 from robo_rl.tasks.arms.workcell import Workcell
+from robo_rl.tasks.rotations import to_heading, to_world
 from robo_rl.tasks.tensors import at_most, chosen
 
 HEIGHT = 0.05  # m above where it lay
@@ -53,11 +54,11 @@ class LiftController(ArmController):
 
     def view(self, inputs: Mapping[str, Tensor], pose: Pose) -> tuple[Tensor, list[Tensor]]:
         frame, offset = pose.heading, (inputs["object_pos"] - pose.pos) / self.cube
-        offset = torch.cat([seen_from(offset, frame), offset[:, 2:]], 1)
+        offset = torch.cat([to_heading(offset, frame), offset[:, 2:]], 1)
         opening = [self.openness(inputs[name]) for name in ("joint_pos", "applied_target")]
         turn = self.turn_to_grasp(inputs["joint_pos"], pose, inputs["object_quat"])
         seen = [at_most(offset, 4.0), (2 * offset).tanh(), turn.clamp(-0.8, 0.8), (4 * turn).tanh()]
-        return frame, [*seen, *opening, 4 * (opening[0] - opening[1]), seen_from(pose.righting, frame)]
+        return frame, [*seen, *opening, 4 * (opening[0] - opening[1]), to_heading(pose.righting, frame)]
 
     def reined(self, lag: Tensor, tool: Tensor) -> Tensor:
         clear = (2 * (tool[:, 2:] / self.cube - 1.5)).clamp(0, 1)
@@ -66,7 +67,7 @@ class LiftController(ArmController):
     def turn_to_grasp(self, joint_pos: Tensor, pose: Pose, object_quat: Tensor) -> Tensor:
         """(N, 1): the yaw that squares the hand to the cube. Of four, a near one that doesn't wind the wrist up."""
         bias = 0.5 * (joint_pos @ self.chain - self.ready)[:, -1:] * pose.jacobian[:, -1, 5:]
-        square = quarter_turns(object_quat, turned(pose.heading, torch.cat([bias.cos(), -bias.sin()], 1)))
+        square = quarter_turns(object_quat, to_world(pose.heading, torch.cat([bias.cos(), -bias.sin()], 1)))
         return torch.atan2(square[:, 1:], square[:, :1]) / 4 - bias
 
 
@@ -99,7 +100,7 @@ class Lift(ArmTask):
         joints = engine.joint_pos[:, self.world.driven]
         pose = self.controller.hand(joints @ self.controller.chain)
         offset = (engine.object_pos - engine.tool_pos) / self.cell.cube
-        self._scratch["offset"] = torch.cat([seen_from(offset, pose.heading), offset[:, 2:]], 1)
+        self._scratch["offset"] = torch.cat([to_heading(offset, pose.heading), offset[:, 2:]], 1)
         self._scratch["turn"] = self.controller.turn_to_grasp(joints, pose, engine.object_quat)
 
     def privileged(self) -> list[Tensor]:

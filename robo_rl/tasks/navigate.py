@@ -24,10 +24,9 @@ from robo_rl.robots.analysis.symmetry import SCALAR, Mirror
 from robo_rl.robots.analysis.wheels import require_wheels, rolling
 from robo_rl.robots.description import Robot
 from robo_rl.settings import Doc
-from robo_rl.tasks.roaming.frames import facing, to_heading
 from robo_rl.tasks.roaming.task import LEVEL, PRIVILEGED, Roaming, RoamingRewards, beams_mirrored, inner_policy
 from robo_rl.tasks.roaming.ways import Ways
-from robo_rl.tasks.rotations import RotationMatrix
+from robo_rl.tasks.rotations import RotationMatrix, facing, to_heading
 from robo_rl.tasks.task import Controller, Mirrors, Reward
 from robo_rl.tasks.tensors import join, linear, squares
 

@@ -14,9 +14,10 @@ from robo_rl.robots.analysis.symmetry import Mirror
 from robo_rl.settings import Doc
 from robo_rl.tasks.arms.config import RANDOMIZED, ArmConfig
 from robo_rl.tasks.arms.controller import ArmController
-from robo_rl.tasks.arms.hand import Pose, heading_of, quarter_turns, seen_from, turned, unit
+from robo_rl.tasks.arms.hand import Pose, heading_of, quarter_turns, unit
 from robo_rl.tasks.arms.task import ArmTask
 from robo_rl.tasks.arms.workcell import Workcell
+from robo_rl.tasks.rotations import to_heading, to_world
 from robo_rl.tasks.task import Mirrors
 from robo_rl.tasks.tensors import at_most
 
@@ -45,7 +46,7 @@ class PushConfig(ArmConfig):
 def _error(object_pos: Tensor, object_quat: Tensor, command: Tensor) -> tuple[Tensor, Tensor]:
     """What the block has yet to move by, and to turn by as a cosine and a sine."""
     wanted = torch.cat([command[:, 2:].cos(), command[:, 2:].sin()], 1)
-    return command[:, :2] - object_pos[:, :2], seen_from(wanted, heading_of(object_quat))
+    return command[:, :2] - object_pos[:, :2], to_heading(wanted, heading_of(object_quat))
 
 
 class PushController(ArmController):
@@ -66,9 +67,9 @@ class PushController(ArmController):
         place, quat = inputs["object_pos"], inputs["object_quat"]
         offset = (place - pose.pos)[:, :2] / self.cube
         frame, (shift, turn) = unit(offset), _error(place, quat, inputs["command"])
-        distance, shift = seen_from(offset, frame)[:, :1], seen_from(shift, frame) / self.cube
-        fingers = seen_from(pose.heading, frame)
-        inward = seen_from((self.low + self.high)[:2] / 2 - place[:, :2], frame) / self.cube
+        distance, shift = to_heading(offset, frame)[:, :1], to_heading(shift, frame) / self.cube
+        fingers = to_heading(pose.heading, frame)
+        inward = to_heading((self.low + self.high)[:2] / 2 - place[:, :2], frame) / self.cube
         return frame, [
             torch.cat([distance.clamp(max=4), (2 * (distance - 1.4)).tanh()], 1),
             quarter_turns(quat, frame),
@@ -76,7 +77,7 @@ class PushController(ArmController):
             (1.5 * shift).tanh(),
             turn,
             (4 * turn[:, 1:]).tanh(),
-            turned(fingers, fingers),
+            to_world(fingers, fingers),
             inward,
         ]
 

@@ -1,16 +1,13 @@
-"""Batched rotations, in few enough operations to be cheap in training and in the exported graph."""
+"""Rotations for a task's controller, in few enough operations to be cheap in training and in the exported graph.
+
+A heading is the cosine and sine of a yaw, (N, 2).
+"""
 
 import torch
 from torch import Tensor, nn
 
-from robo_rl.physics.quats import quat_product
+from robo_rl.quaternions import MATRIX_FORMS
 from robo_rl.tasks.tensors import linear
-
-
-def quat_from_turn(turn: Tensor) -> Tensor:
-    """From rotation vectors: the axis times the angle."""
-    angle = turn.norm(dim=-1, keepdim=True)
-    return torch.cat([(angle / 2).cos(), turn * 0.5 * torch.sinc(angle / (2 * torch.pi))], -1)
 
 
 class RotationMatrix(nn.Module):
@@ -20,12 +17,27 @@ class RotationMatrix(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        basis = torch.eye(4)
-        left, axis, right = torch.broadcast_tensors(
-            basis[:, None, None], basis[None, None, 1:], (basis * torch.tensor([1, -1, -1, -1]))[None, :, None]
-        )
-        turned_axes = quat_product(quat_product(left, axis), right)[..., 1:]
-        self.register_buffer("forms", turned_axes.transpose(2, 3).reshape(16, 9))
+        self.register_buffer("forms", torch.tensor(MATRIX_FORMS, dtype=torch.float32))
 
     def forward(self, quat: Tensor) -> Tensor:
         return linear((quat[:, :, None] * quat[:, None, :]).reshape(-1, 16), self.forms).reshape(-1, 3, 3)
+
+
+def facing(rotation: Tensor) -> Tensor:
+    """The heading of rotation matrices."""
+    ahead = rotation[:, :2, 0]
+    return ahead / ((ahead * ahead).sum(1, keepdim=True) + 1e-9).sqrt()
+
+
+def to_heading(vector: Tensor, heading: Tensor) -> Tensor:
+    """The x and y of a vector in the world's axes, in those that turn with `heading`."""
+    x, y = vector[:, :1], vector[:, 1:2]
+    cos, sin = heading[:, :1], heading[:, 1:2]
+    return torch.cat([x * cos + y * sin, y * cos - x * sin], 1)
+
+
+def to_world(vector: Tensor, heading: Tensor) -> Tensor:
+    """The inverse of `to_heading`. If `vector` is a heading too, this adds their angles."""
+    x, y = vector[:, :1], vector[:, 1:2]
+    cos, sin = heading[:, :1], heading[:, 1:2]
+    return torch.cat([x * cos - y * sin, y * cos + x * sin], 1)

@@ -15,8 +15,8 @@ from robo_rl.maps.airspace import FLIGHT_LEVELS, PILLAR_GAP, crossing, pillars, 
 from robo_rl.maps.outline import Lidar
 from robo_rl.maps.solids import stacked
 from robo_rl.physics import room_engine_class
-from robo_rl.physics.quats import heading
 from robo_rl.physics.rooms import RoomEngine, Rooms, mounted_lidar, outline_of
+from robo_rl.quaternions import heading
 from robo_rl.robots.analysis.symmetry import SCALAR, VECTOR, Mirror, Symmetry
 from robo_rl.robots.description import Robot
 from robo_rl.settings import Doc

@@ -12,15 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robo_rl.physics.quats import heading
 from robo_rl.physics.terrain import Terrain
+from robo_rl.quaternions import from_rotation_vector, heading
 from robo_rl.robots.analysis.feet import posed
 from robo_rl.robots.analysis.symmetry import ROTATION, SCALAR, VECTOR, Mirror, Symmetry
 from robo_rl.robots.description import Array, Robot
 from robo_rl.robots.validation.overlaps import free_travel
 from robo_rl.tasks.grounds import PracticeGround, generated_ground
 from robo_rl.tasks.height_map import GENERATED, read_height_map
-from robo_rl.tasks.rotations import quat_from_turn
 from robo_rl.tasks.task import Mirrors, Reward, Task
 from robo_rl.tasks.tensors import between, chosen, join, linear, squares
 from robo_rl.tasks.walk_config import DEFAULTS, UNSTATED, WalkConfig, require_walker, suited_settings, units
@@ -103,7 +102,7 @@ class Walk(Task):
         engine, draw, n = self.engine, self.world.uniform, len(ids)
         pose = self.command.new_tensor(self.robot.default_pos)
         engine.base_pos[ids] = draw((1.0, 1.08), n, 1) * pose.new_tensor([0, 0, self.robot.stand_height])
-        engine.base_quat[ids] = quat_from_turn(draw((-0.05, 0.05), n, 3))
+        engine.base_quat[ids] = from_rotation_vector(draw((-0.05, 0.05), n, 3))
         engine.base_lin_vel[ids] = engine.base_ang_vel[ids] = engine.joint_vel[ids] = self.mean_error[ids] = 0.0
         engine.joint_pos[ids] = pose + draw((-0.1, 0.1), n, len(pose))
         engine.control[ids] = self.controller.rest_target

@@ -13,10 +13,10 @@ from torch import Tensor
 from robo_rl.config import Randomization
 from robo_rl.errors import InputError
 from robo_rl.physics.engine import Engine
-from robo_rl.physics.quats import heading
 from robo_rl.policy.metadata import PASSIVE
+from robo_rl.quaternions import from_rotation_vector, heading, product
 from robo_rl.settings import Range
-from robo_rl.tasks.rotations import RotationMatrix, quat_from_turn, quat_product
+from robo_rl.tasks.rotations import RotationMatrix
 from robo_rl.tasks.stateful import Stateful
 from robo_rl.tasks.tensors import chosen, columns
 
@@ -90,7 +90,7 @@ class World(Stateful):
         for name, (low, high) in zip(SENSORS, (*noises, ranges.joint_pos_noise, ranges.joint_vel_noise), strict=True):
             self.noise_low[engine.rows[name]], self.noise_span[engine.rows[name]] = low, high - low
         basis = torch.eye(4, device=engine.device)
-        self.small_turn = quat_product(*torch.broadcast_tensors(basis[:, None], basis[1:] / 2)).reshape(12, 4).T
+        self.small_turn = product(*torch.broadcast_tensors(basis[:, None], basis[1:] / 2)).reshape(12, 4).T
         self.scan_points = None if scan_points is None else self.sensed.new_tensor(scan_points)
         self.scan_offset = None if scan_points is None else columns(num_envs, 3, engine.device)
         self.chosen: dict[str, Tensor] = {}  # by a curriculum, for the episodes now starting: shares of each range
@@ -179,7 +179,7 @@ class World(Stateful):
         # The feet with their surroundings, and the trunk's underside, must all start clear of the ground.
         near = 0.15 * self.robot.leg_length * np.array([[0, 0, 0], [1, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0]])
         probes = places.new_tensor(np.vstack([(stances + near[:, None]).reshape(-1, 3), [0, 0, stances[0, 2] / 2]]))
-        turn = quat_from_turn(yaw[:, None] * places.new_tensor([0, 0, 1]))
+        turn = from_rotation_vector(yaw[:, None] * places.new_tensor([0, 0, 1]))
 
         def ground_at(quat: Tensor) -> tuple[Tensor, Tensor]:
             x, y, z = (RotationMatrix().to(quat.device)(quat) @ probes.T).unbind(1)
@@ -187,7 +187,7 @@ class World(Stateful):
 
         flat = probes[:, :2] - probes[:, :2].mean(0)
         ahead, left = (ground_at(turn)[0] @ torch.linalg.pinv(flat).T).atan().clamp(-0.4, 0.4).T * (len(stances) > 2)
-        engine.base_quat[ids] = quat = quat_product(turn, quat_from_turn(torch.stack([left, -ahead, 0 * yaw], 1)))
+        engine.base_quat[ids] = quat = product(turn, from_rotation_vector(torch.stack([left, -ahead, 0 * yaw], 1)))
         ground, z = ground_at(quat)
         engine.base_pos[ids] = torch.column_stack([places, (ground - z).amax(1)])
 

@@ -9,15 +9,14 @@ import numpy as np
 
 from robo_rl.errors import InputError, first_line
 from robo_rl.files import read_text
-from robo_rl.quaternions import Array
+from robo_rl.quaternions import Array, from_rotation_vector, to_matrix
 
 FORMAT = 1
 
 
 def rotation_of(turn: Array) -> Array:
     """The matrix of a rotation vector."""
-    cross, angle = np.cross(np.eye(3), turn), np.linalg.norm(turn)
-    return np.eye(3) + np.sinc(angle / np.pi) * cross + 0.5 * np.sinc(angle / (2 * np.pi)) ** 2 * cross @ cross
+    return to_matrix(from_rotation_vector(turn))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from robo_rl.control.model.body import Body, Part, Pose, Solid
 from robo_rl.drivers.driver import Array
 from robo_rl.policy.metadata import PASSIVE, Metadata
-from robo_rl.quaternions import rotated
+from robo_rl.quaternions import rotated, to_matrix
 
 Footing = Literal["stands", "balances", "flies", "unknown"]  # `Terms.on` settles the last
 BALANCE_INPUTS = {"base_quat", "base_ang_vel", *PASSIVE}  # by which a policy could tell that something is falling
@@ -78,7 +78,7 @@ def _supports(body: Body, poses: dict[str, Pose]) -> Array:
 
 def _outline(solid: Solid, pose: Pose) -> Array:
     """(point, axis): its corners, its rims, or the undersides of its round ends."""
-    axes = np.array([rotated(pose.quat, axis) for axis in np.eye(3)])
+    axes = to_matrix(pose.quat).T
     radius, ends = solid.size[0], np.outer([-1, 1], solid.size[1] * _UP)
     if solid.kind == "box":
         return np.asarray(pose.pos + (_CORNERS * solid.size) @ axes)

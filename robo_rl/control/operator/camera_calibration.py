@@ -14,7 +14,7 @@ from robo_rl.control.model.body import Body
 from robo_rl.errors import InputError
 from robo_rl.files import PathLike, claim_output, write_atomically
 from robo_rl.policy.runtime import load_policy
-from robo_rl.quaternions import rotated
+from robo_rl.quaternions import to_matrix
 from robo_rl.vision.calibration import LEAST_VIEWS, View, fit_camera, lacking
 from robo_rl.vision.cameras import Camera
 
@@ -72,9 +72,7 @@ def calibrate_camera(
             points, pixels = box.found(picture)
             if len(points):
                 pose = body.parts[0].pose.then(body.poses(dict(zip(arm.hardware.joints, joints, strict=True)))[hand])
-                views.append(
-                    View(pose.pos, np.column_stack([rotated(pose.quat, way) for way in np.eye(3)]), points, pixels)
-                )
+                views.append(View(pose.pos, to_matrix(pose.quat), points, pixels))
                 taken.append(joints)
                 last_view = now
                 lack = len(views) >= poses and lacking(views)

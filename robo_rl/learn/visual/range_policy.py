@@ -14,10 +14,10 @@ from robo_rl.learn.onpolicy.ppo import PPO
 from robo_rl.learn.visual.object_policy import as_images, jittered
 from robo_rl.physics.corridor_views import LOOKS_AHEAD, CorridorView, random_decor
 from robo_rl.physics.looks import TRAINED
-from robo_rl.physics.quats import heading
 from robo_rl.physics.table_views import Mount
+from robo_rl.quaternions import from_rotation_vector, heading, product
 from robo_rl.tasks.dodge import MAX_RANGE, Dodge
-from robo_rl.tasks.rotations import RotationMatrix, quat_from_turn, quat_product
+from robo_rl.tasks.rotations import RotationMatrix
 from robo_rl.vision.images import IMAGE_SIZE
 
 KEPT_FRAMES = 80_000  # 1 GB
@@ -87,7 +87,7 @@ class RangePolicy(PPO):
         """One frame from where each craft is, turned a little further, and in a decor of its own."""
         engine, rng = self.task.engine, np.random.default_rng([self.seed, 4, self.iteration])
         turns = torch.tensor(rng.normal(0, [0.04, 0.04, 0.3], (engine.num_envs, 3)), dtype=torch.float32)
-        pos, quat = engine.base_pos, quat_product(engine.base_quat, quat_from_turn(turns))
+        pos, quat = engine.base_pos, product(engine.base_quat, from_rotation_vector(turns))
         ranges = engine.scan(pos, *heading(quat))
         fit = ((engine.touched == 0) & (engine.body_up[:, 2] > 0.5) & (pos[:, 2] > 0.2)).nonzero()[:, 0]
         rows = (self._written[0] + torch.arange(len(fit))) % len(self._frames[0])

@@ -12,8 +12,8 @@ from robo_rl.maps.solids import fields
 from robo_rl.physics.gazebo.server import Report, Server
 from robo_rl.physics.gazebo.world import STEP, Berth
 from robo_rl.physics.hosted import require_plain_tree
-from robo_rl.physics.quats import inverse, rotated
 from robo_rl.physics.rooms import RoomEngine, Rooms
+from robo_rl.quaternions import inverse, rotated
 from robo_rl.robots.analysis.wheels import find_wheels
 from robo_rl.robots.description import Robot
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from robo_rl.compiler import trace
 from robo_rl.compiler.trace import Graph, Program, Scalar, clip, polynomial, rarely, sqrt, where
+from robo_rl.pd_drive import PdDrive
 from robo_rl.physics import actuators
 from robo_rl.physics.engine import field_shapes
 from robo_rl.physics.native import contacts
@@ -155,13 +156,17 @@ class Dynamics:
         joint, fields = self.robot.joints[index], self.fields
         velocity, kd, strength = fields["joint_vel"][index], fields["kd"][index], fields["motor_strength"][index]
         target = clip(target, *joint.target_limits)
-        pull = kd * target if joint.takes_speed else fields["kp"][index] * (target - fields["joint_pos"][index])
+        if joint.takes_speed:
+            drive = PdDrive.of(0.0, kd, 0.0, speed_target=target)
+        else:
+            drive = PdDrive.of(fields["kp"][index], kd, target - fields["joint_pos"][index])
         fades_at = joint.velocity_limit
         if math.isfinite(self.governed[index]):
-            kd, fades_at = actuators.governed_damping(trace, pull, kd, joint.velocity_limit), math.inf
-        wanted = pull - kd * velocity
+            drive = drive.governed(trace, joint.velocity_limit)
+            fades_at = math.inf
+        wanted = drive.torque(velocity)
         torque = clip(wanted, *actuators.torque_range(trace, joint.torque_range, fades_at, velocity))
-        return torque * strength, where(abs(wanted - torque) > 0.0, 0.0, kd * strength)
+        return torque * strength, where(abs(wanted - torque) > 0.0, 0.0, drive.damping * strength)
 
     def _joint_force(self, index: int, target: Scalar | None, link_inertia: Scalar) -> tuple[Scalar, Scalar]:
         """The force on a joint now, and the inertia that armature and the implicit terms add to it."""

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from robo_rl.policy.metadata import CommandField
 from robo_rl.tasks.arms.config import ArmConfig
-from robo_rl.tasks.arms.hand import Pose, seen_from, turned
+from robo_rl.tasks.arms.hand import Pose
 from robo_rl.tasks.arms.workcell import Workcell
+from robo_rl.tasks.rotations import to_heading, to_world
 from robo_rl.tasks.task import Controller
 from robo_rl.tasks.tensors import at_most, between
 
@@ -107,7 +108,7 @@ class ArmController(Controller):
             self.least_upright - pose.axes[:, 2:, 2],
         ]
         astray = (torch.cat(beyond, 1).amax(1, keepdim=True) * 1e3).clamp(0, 1)
-        own = [seen_from(lag, frame), lag[:, 2:], pose.pos[:, 2:] / self.cube, inputs["state"]]
+        own = [to_heading(lag, frame), lag[:, 2:], pose.pos[:, 2:] / self.cube, inputs["state"]]
         memory = [applied, measured, pose.pos, frame, lag, astray, *self.remembered(inputs, pose)]
         return torch.cat([*seen, *own], 1), torch.cat(memory, 1)
 
@@ -125,7 +126,7 @@ class ArmController(Controller):
     def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         action, (*_, frame, _, astray) = action.clamp(-1, 1), self._parts(memory)
         motion = self.motion(action, memory)
-        return self.steer(torch.cat([turned(motion, frame), motion[:, 2:]], 1), memory, astray), action
+        return self.steer(torch.cat([to_world(motion, frame), motion[:, 2:]], 1), memory, astray), action
 
     def corrected(self, output: Tensor, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         return self.act(self.action_for(output, memory) + action, memory)  # so that the limits of speed still hold
@@ -172,11 +173,11 @@ class ArmController(Controller):
         applied, _, _, frame, _, _ = self._parts(memory)
         before, after = self.hand(applied @ self.chain), self.hand(output @ self.chain)
         move = (after.pos - before.pos) / self.stride
-        yaw = seen_from(after.heading, before.heading)[:, 1:] / (YAW_SPEED * self.dt)
+        yaw = to_heading(after.heading, before.heading)[:, 1:] / (YAW_SPEED * self.dt)
         opening = (self.openness(output) - self.openness(applied)) * (GRIP_TIME / self.dt)
         # A target that is held at its lead, or at the end of its travel, is one that asks for more.
         measured = self.openness(self._parts(memory)[1])
         lead = (self.lead @ self.jaws / self.travel.abs()).mean() if self.grips else 1.0
         shutting = (measured - self.openness(output) > 0.9 * lead) | (self.openness(output) < 0.01)
         opening = torch.where(shutting, -1.0, torch.where(self.openness(output) > 0.99, 1.0, opening))
-        return torch.cat([seen_from(move, frame), move[:, 2:], yaw, opening], 1)[:, : self.action_size].clamp(-1, 1)
+        return torch.cat([to_heading(move, frame), move[:, 2:], yaw, opening], 1)[:, : self.action_size].clamp(-1, 1)

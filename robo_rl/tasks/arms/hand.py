@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from robo_rl.physics.table import Table
 from robo_rl.robots.analysis.feet import posed
 from robo_rl.robots.description import GRAVITY, Array, Robot
+from robo_rl.tasks.rotations import to_heading
 from robo_rl.tasks.tensors import at_most, chosen
 
 TURN_WEIGHT, DAMPING = 0.08, 0.02  # in arm lengths: what a radian of the hand's turn, and of a joint, counts for
@@ -42,17 +43,6 @@ def clear_of_stops(robot: Robot, joints: Sequence[int]) -> tuple[Array, Array]:
 
 def unit(vectors: Tensor) -> Tensor:
     return vectors / ((vectors * vectors).sum(1, keepdim=True) + 1e-10).sqrt()
-
-
-def turned(vectors: Tensor, heading: Tensor) -> Tensor:
-    """(N, 2) about z by a heading, which is a cosine and a sine. For headings, this adds their angles."""
-    x, y, cos, sin = vectors[:, :1], vectors[:, 1:2], heading[:, :1], heading[:, 1:2]
-    return torch.cat([x * cos - y * sin, x * sin + y * cos], 1)
-
-
-def seen_from(vectors: Tensor, heading: Tensor) -> Tensor:
-    """The inverse of `turned`."""
-    return turned(vectors, torch.cat([heading[:, :1], -heading[:, 1:2]], 1))
 
 
 def heading_of(quat: Tensor) -> Tensor:
@@ -162,7 +152,7 @@ class Hand(nn.Module):
         """From `joints`, the poses that point down at `goals`, or come near."""
         for _ in range(steps):
             pose = self(joints)
-            yaw = goals[:, :1] * 0 if headings is None else seen_from(headings, pose.heading)[:, 1:]
+            yaw = goals[:, :1] * 0 if headings is None else to_heading(headings, pose.heading)[:, 1:]
             twist = torch.cat([at_most(goals - pose.pos, 0.15 * self.length), 0.5 * pose.righting, 0.5 * yaw], 1)
             joints = joints + at_most(self.step_for(joints, pose, twist, joints * 0), 0.5)
         return joints

@@ -15,7 +15,8 @@ from robo_rl.robots.analysis.mimics import Mimics
 from robo_rl.robots.derive import with_stance
 from robo_rl.robots.description import Robot
 from robo_rl.tasks.arms.config import ArmConfig
-from robo_rl.tasks.arms.hand import Hand, clear_of_stops, turned
+from robo_rl.tasks.arms.hand import Hand, clear_of_stops
+from robo_rl.tasks.rotations import to_world
 
 # For the SO-101, in metres. They grow with an arm's length, up to MOST_SCALE times.
 LENGTH, AREA, CUBE = 0.47, (0.15, 0.2), 0.03
@@ -116,7 +117,7 @@ class Workcell:
         low = torch.cat([self.low[:2], torch.tensor([lowest])])
         goals = low + torch.rand(count, 3, generator=generator) * (self.high - low)
         yaw, ready = torch.rand(count, 1, generator=generator) * 2 - 1, self.ready.expand(count, -1)
-        headings = turned(self.hand(ready).heading, torch.cat([yaw.cos(), yaw.sin()], 1))
+        headings = to_world(self.hand(ready).heading, torch.cat([yaw.cos(), yaw.sin()], 1))
         return self.hand.reaching(ready, goals, headings, 15)
 
     def _anywhere(self, count: int, generator: torch.Generator) -> Tensor:

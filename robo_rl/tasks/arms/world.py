@@ -9,9 +9,9 @@ from robo_rl.errors import InputError
 from robo_rl.physics import table_engine_class
 from robo_rl.physics.table import DENSITY
 from robo_rl.physics.table_fields import TableFields
+from robo_rl.quaternions import from_rotation_vector, product
 from robo_rl.tasks.arms.config import TableRandomization
 from robo_rl.tasks.arms.workcell import CUBE, Workcell
-from robo_rl.tasks.rotations import quat_from_turn, quat_product
 from robo_rl.tasks.tensors import between
 from robo_rl.tasks.world import SENSORS, DelayLine, World
 
@@ -58,7 +58,7 @@ class TableWorld(World):
         joints, targets = joints.to(engine.device), targets.to(engine.device)
         engine.joint_pos[ids], engine.joint_vel[ids], engine.control[ids] = joints, 0.0, targets[:, self.driven]
         engine.object_pos[ids, :2], engine.object_vel[ids] = places, 0.0
-        engine.object_quat[ids] = quat_from_turn(yaw[:, None] * yaw.new_tensor([0, 0, 1]))
+        engine.object_quat[ids] = from_rotation_vector(yaw[:, None] * yaw.new_tensor([0, 0, 1]))
 
     def _draw_body(self, ids: Tensor) -> None:
         super()._draw_body(ids)
@@ -103,7 +103,7 @@ class TableWorld(World):
     def _sighted(self) -> Tensor:
         truth, n = torch.lerp(*self.sightings.around(), self.sightings.fraction), self.engine.num_envs
         turn = self.object_bias[:, 3:] + self.uniform(self.ranges.object_turn_noise, n, 3)
-        quat = quat_product(quat_from_turn(turn), truth[:, 3:])
+        quat = product(from_rotation_vector(turn), truth[:, 3:])
         pos = truth[:, :3] + self.object_bias[:, :3] + self.uniform(self.ranges.object_noise, n, 3) * self.length
         return torch.cat([pos, quat / quat.norm(dim=1, keepdim=True)], 1)
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from robo_rl.config import Randomization
-from robo_rl.physics.quats import heading
 from robo_rl.physics.rooms import RoomEngine
+from robo_rl.quaternions import heading
 from robo_rl.tasks.roaming.world import RoomWorld
 
 NOBODY = (10.0, 10.0, 10.0, 0.0, 0.0, 0.0)  # pads `neighbors`

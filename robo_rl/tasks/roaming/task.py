@@ -9,16 +9,16 @@ from torch import Tensor
 
 from robo_rl.errors import InputError
 from robo_rl.maps.outline import Lidar
-from robo_rl.physics.quats import heading
 from robo_rl.physics.rooms import RoomEngine, Rooms
 from robo_rl.policy.runtime import Policy, load_policy
+from robo_rl.quaternions import heading
 from robo_rl.robots.analysis.symmetry import Mirror
 from robo_rl.robots.derive import with_stance
 from robo_rl.robots.description import Robot
 from robo_rl.settings import Doc
-from robo_rl.tasks.roaming.frames import to_heading
 from robo_rl.tasks.roaming.ways import Ways
 from robo_rl.tasks.roaming.world import RoomWorld, room_world
+from robo_rl.tasks.rotations import to_heading
 from robo_rl.tasks.task import Reward, Task
 from robo_rl.tasks.tensors import squares
 from robo_rl.tasks.wiring import require_same_motors

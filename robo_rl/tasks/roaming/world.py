@@ -9,14 +9,13 @@ from torch import Tensor
 from robo_rl.config import Randomization
 from robo_rl.errors import InputError
 from robo_rl.physics import room_engine_class
-from robo_rl.physics.quats import heading
 from robo_rl.physics.rooms import RoomEngine, Rooms
 from robo_rl.policy.runtime import Policy
+from robo_rl.quaternions import from_rotation_vector, heading
 from robo_rl.robots.analysis.multirotor import hover_thrust
 from robo_rl.robots.analysis.wheels import require_wheels, rest_height
 from robo_rl.robots.description import Robot
 from robo_rl.tasks.fly import hover_speeds
-from robo_rl.tasks.rotations import quat_from_turn
 from robo_rl.tasks.wiring import wiring
 from robo_rl.tasks.world import SENSORS, DelayLine, World
 
@@ -40,7 +39,7 @@ class RoomWorld(World):
         engine, (pose, *hover) = self.engine, self._rest
         engine.layout[ids], engine.touched[ids], engine.paused[ids] = layout.float(), 0.0, 0.0
         engine.base_pos[ids] = places if hover else torch.cat([places, places[:, :1] * 0 + self.height], 1)
-        engine.base_quat[ids] = quat_from_turn(yaw[:, None] * yaw.new_tensor([0, 0, 1]))
+        engine.base_quat[ids] = from_rotation_vector(yaw[:, None] * yaw.new_tensor([0, 0, 1]))
         engine.base_lin_vel[ids] = engine.base_ang_vel[ids] = engine.joint_vel[ids] = 0.0
         engine.joint_pos[ids] = pose
         if hover:
