@@ -7,7 +7,7 @@ WITH_GAZEBO := micromamba run --prefix ./.gazebo
 SYSTEM_PACKAGES := chromium libosmesa6 qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross iproute2 strace \
 	gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
 
-.PHONY: run robot isaaclab gazebo test test-dds test-long test-gpu test-isaaclab test-gazebo lint bench bench-kernel bench-engines bench-deploy bench-teach bench-c bench-identify bench-mistakes bench-navigate bench-gazebo policies animation system-packages
+.PHONY: run robot isaaclab gazebo test test-dds test-long test-gpu test-isaaclab test-gazebo lint docs bench bench-kernel bench-engines bench-deploy bench-teach bench-c bench-identify bench-mistakes bench-navigate bench-gazebo policies animation system-packages
 
 run: .venv/installed
 	$(BIN)/robo-rl train walk --out "$(OUT)"
@@ -27,7 +27,7 @@ gazebo: .venv/installed .gazebo/installed
 # Bytecode is made on first use, and kept: they start hundreds of programs, and import few of the installed modules.
 test: export PYTHONDONTWRITEBYTECODE =
 test:
-	PIP_COMPILE=false $(MAKE) -j 3 lint system-packages .venv-ros/installed .venv-robot/installed .venv-lerobot/installed
+	PIP_COMPILE=false $(MAKE) -j 3 lint docs system-packages .venv-ros/installed .venv-robot/installed .venv-lerobot/installed
 	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 	$(MAKE) test-dds
 
@@ -58,6 +58,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual as a site, in site/. A broken link or a page that the navigation lacks is an error.
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build
 
 bench: .venv/installed
 	$(BIN)/robo-rl bench

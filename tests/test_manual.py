@@ -1,5 +1,6 @@
 """The manual's commands run, on small budgets, and its links lead somewhere."""
 
+import json
 import re
 import shutil
 from functools import partial
@@ -21,7 +22,7 @@ WRITTEN_FOR_USERS = [page for page in manual.PAGES if page not in ("docs/own-tas
 # These need a robot, an operator, a GPU, someone else's files, or a minute. Other tests run them on stand-ins.
 ONLY_PARSED = re.compile(
     r"^(emulate|calibrate|teach|import|identify log|dataset import)|--driver (unitree|feetech|ros)|cuda|gazebo"
-    r"|--mcu|g1.onnx|craft.yaml|sway.mcap|runs/dog-\*"
+    r"|--dry-run|--bring-up|--mcu|g1.onnx|craft.yaml|sway.mcap|runs/dog-\*"
 )
 BUDGETS = {
     "train": flags(TINY),
@@ -55,8 +56,14 @@ def test_the_readme_leads_to_every_page():
     assert [page for page in manual.PAGES[1:] if f"]({page})" not in (ROOT / "README.md").read_text()] == []
 
 
+def test_the_api_reference_has_every_public_module():
+    pinned = json.loads((SAMPLES / "public-api.json").read_text())
+    modules = {name.rpartition(".")[0] for name in pinned if name.startswith("robo_rl.")} - pinned.keys()
+    assert set(re.findall(r"^::: (\S+)", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE)) == modules
+
+
 def budget(words):
-    is_walk_or_fly = re.search(r"runs/(dog|drone|blind)", " ".join(words))
+    is_walk_or_fly = re.search(r"runs/(dog|my_dog|drone|blind)", " ".join(words))
     return [*BUDGETS.get(words[0], []), *["--engine", "native"] * (words[0] == "check" and bool(is_walk_or_fly))]
 
 
@@ -75,12 +82,11 @@ def lay_out(page, tiny_run):
         for seed in range(3):
             robo_rl.train("fly", out=path / str(seed), seed=seed, **TINY)
 
-    urdf = partial(shutil.copy, SAMPLES / "format-1-urdf" / "dog.urdf")
     walker = shipped_policies()["walk-go2"]
     taught = partial(shutil.copytree, SAMPLES / "teaching-format-1")
     makers = {
-        "my_dog.urdf": urdf,
-        "dog.urdf": urdf,
+        "my_dog.urdf": partial(shutil.copy, ROOT / "docs" / "my_dog.urdf"),
+        "dog.urdf": partial(shutil.copy, SAMPLES / "format-1-urdf" / "dog.urdf"),
         "go2.xml": partial(shutil.copy, builtin_robots()["go2"]),
         "office.yaml": lambda path: shutil.copytree(OFFICE.parent, ".", dirs_exist_ok=True),
         "yard.png": lambda path: Image.linear_gradient("L").save(path),
@@ -109,7 +115,7 @@ def test_the_commands_run(page, tiny_run, cli, tmp_path, monkeypatch):
         assert code in EXITS.get(words[0], (0,)), (words, errors)
 
 
-@pytest.mark.parametrize("page", ["docs/training.md", "docs/deploying.md", "docs/policy-file.md"])
+@pytest.mark.parametrize("page", ["docs/api.md", "docs/training.md", "docs/deploying.md", "docs/policy-file.md"])
 def test_the_python_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "policies", "policies")
