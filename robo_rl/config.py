@@ -1,6 +1,6 @@
 """The settings that every task shares. Each field is also a flag of `robo-rl train`, and a key of its config file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 from robo_rl.settings import Doc, Range
@@ -78,6 +78,10 @@ class PPOConfig:
         "auto"
     )
     optimizer: Annotated[Literal["adam", "soap"], Doc("soap costs more per step, and needs fewer epochs")] = "adam"
+
+    def suited_to_optimizer(self, soap_minibatches: int) -> "PPOConfig":
+        """SOAP gains more from each gradient, so it makes one pass over a rollout. That is too few for Adam."""
+        return replace(self, epochs=1, minibatches=soap_minibatches) if self.optimizer == "soap" else self
 
 
 @dataclass(frozen=True)

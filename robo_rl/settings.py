@@ -42,6 +42,11 @@ def settings(config: Any, prefix: str = "") -> Iterator[Setting]:
             yield Setting(prefix + field.name, kind, doc, value)
 
 
+def values_of(config: Any) -> dict[str, Any]:
+    """Every value of a config, under its dotted name."""
+    return {setting.name: setting.value for setting in settings(config)}
+
+
 def flattened(changes: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     """Nested mappings as one with dotted keys. Dashes in keys count as underscores."""
     flat: dict[str, Any] = {}

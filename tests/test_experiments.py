@@ -18,7 +18,8 @@ from robo_rl.experiments import statistics
 from robo_rl.experiments.compare import compared
 from robo_rl.experiments.scores import Score, headroom
 from robo_rl.judge.report import Metric, Report
-from robo_rl.tasks.fly import NIMBLE
+from robo_rl.settings import updated
+from robo_rl.tasks.fly import Fly
 from support import ROOT, TINY, flags
 
 SEARCH = {"ppo.learning_rate": (1e-4, 1e-2), "ppo.actor": ["8", "16 16"], "ppo.epochs": (1, 3)}
@@ -156,7 +157,7 @@ def test_a_stored_tuning_goes_on_after_a_torn_line(tmp_path):
 def test_a_tuning_goes_on_with_the_defaults_that_it_began_with(tmp_path, monkeypatch):
     given = TINY | {"metric": "reward", "final_seeds": 1, "out": tmp_path}
     with monkeypatch.context() as patch:
-        patch.setitem(NIMBLE, "ppo.optimizer", "adam")
+        patch.setattr(Fly, "defaults", updated(Fly.defaults, {"ppo.optimizer": "adam"}))
         robo_rl.tune("fly", trials=1, **given)
         plan = (tmp_path / "plan.json").read_text()
         robo_rl.tune("fly", out=tmp_path, resume=True)

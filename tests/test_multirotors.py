@@ -204,8 +204,8 @@ def test_the_crazyflie_gets_none_of_the_help_for_large_craft():
 
 
 def test_only_a_craft_that_is_slow_to_tilt_trains_for_longer():
-    suited = [Fly.suited_settings(robot, Fly.defaults) for robot in (load_robot("crazyflie"), craft(QUAD), craft(HEXA))]
-    assert [changes.get("ppo.iterations") for changes in suited] == [None, None, 210]
+    suited = [Fly.preset(robot, Fly.defaults) for robot in (load_robot("crazyflie"), craft(QUAD), craft(HEXA))]
+    assert [config.ppo.iterations for config in suited] == [105, 105, 210]
 
 
 def test_a_large_craft_tilts_no_faster_than_it_can_brake(tmp_path):

@@ -54,15 +54,21 @@ def test_a_teacher_for_fly_is_refused_before_the_folder_is_made(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_a_users_term_replaces_an_optional_one_of_its_name():
-    terms = [robo_rl.Reward(name, lambda task: task.steps_left * 0 + 1, 0.5) for name in ("stillness", "shake")]
+def test_a_users_term_replaces_the_tasks_own_of_its_name():
+    terms = [robo_rl.Reward(name, lambda task: task.steps_left * 0 + 1, 0.5) for name in ("alive", "shake")]
     task = make_task("walk", terms, engine="mujoco")
     task.reset_ended()
     valid = task.step(task.action.clone()).valid
     sums = task.take_reward_sums()
-    assert sums["stillness"] == sums["shake"] == 0.5 * valid.sum()
+    assert sums["alive"] == sums["shake"] == 0.5 * valid.sum()
     with pytest.raises(InputError, match="already"):
         make_task("walk", terms * 2, engine="mujoco")
+
+
+def test_a_term_that_replaces_another_is_noted(tmp_path, caplog):
+    terms = [robo_rl.Reward(name, lambda task: task.steps_left, 0.5) for name in ("landing", "twist", "mine")]
+    assert started(out=tmp_path / "run", rewards=terms, engine="mujoco").reward_weights["landing"] == 0.5
+    assert [name for name in ("landing", "twist", "mine") if f"'{name}' replaces" in caplog.text] == ["landing"]
 
 
 def test_rewards_given_as_a_mapping_are_weights(tmp_path):

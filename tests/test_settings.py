@@ -33,7 +33,7 @@ def test_yaml_as_people_save_it(tmp_path, encoding):
         ("a: &a [1]\nb: *a", "aliases"),
         ("a: " + "[" * 5000 + "]" * 5000, "nests deeper"),
         ("#" * 2_000_000, "limit of 1 MB"),
-        ("format: 2", "Upgrade"),
+        ("format: 3", "Upgrade"),
         ("task: fly", "for the task 'fly'"),
         ("ppo: 3", "is a section"),
         ("seed: 1.5", "whole number"),

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 import robo_rl
-from robo_rl.cli.flags import add_setting, given_settings
+from robo_rl.cli.flags import add_setting, add_settings, given_settings
 from robo_rl.cli.printing import progress_bar, say, show
-from robo_rl.errors import TrainingError, unknown
+from robo_rl.errors import InputError, TrainingError, unknown
 from robo_rl.settings import settings
 from robo_rl.tasks import TASKS, all_tasks, task_class
 
@@ -35,7 +35,6 @@ def add_task(parser: argparse.ArgumentParser, arguments: Sequence[str], command:
     if task is None:
         parser.epilog = f"Each task adds --robot, --engine and its other settings: see 'robo-rl {command} walk --help'."
         return
-    parser.epilog = "Defaults that are not given are adjusted to the robot and the terrain: see a run's config.yaml."
     groups: dict[str, Any] = {}
     kind = task_class(task)
     if task not in TASKS:
@@ -43,10 +42,31 @@ def add_task(parser: argparse.ArgumentParser, arguments: Sequence[str], command:
 
         require_declared(kind)
     parser.set_defaults(help_of=f"{parser.prog} {task}")
-    for setting in settings(kind.defaults):
+    shown = kind.defaults
+    if "--help" in arguments or "-h" in arguments:
+        shown, parser.epilog = _in_force(kind, type(parser), arguments)
+    for setting in settings(shown):
         section = setting.name.rpartition(".")[0] or task
         groups[section] = groups.get(section) or parser.add_argument_group(f"{section} settings")
         add_setting(groups[section], setting)
+
+
+def _in_force(kind: Any, parser_class: Any, arguments: Sequence[str]) -> tuple[Any, str]:
+    """For the help: the config with which these arguments would train, and a sentence that says so."""
+    from robo_rl.learn.config_file import read_config
+    from robo_rl.learn.resolving import resolve
+
+    parser = parser_class(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config")
+    add_settings(parser, kind.defaults)
+    try:
+        options, _ = parser.parse_known_args(arguments)
+        stated = read_config(options.config, kind) if options.config else {}
+        config, robot = resolve(kind, None, stated | given_settings(options), resume=False)
+    except InputError as error:
+        return kind.defaults, f"These defaults are not suited to a robot: {error}".replace("%", "%%")
+    note = f"The defaults are those in force for '{robot.name}' and these flags. --from and --resume take the run's."
+    return config, note.replace("%", "%%")
 
 
 def _task(name: str) -> str:

@@ -18,7 +18,6 @@ from robo_rl.experiments.scores import Score, score_of
 from robo_rl.files import PathLike
 from robo_rl.judge.confidence import THRESHOLD, fewest_trials
 from robo_rl.policy.runtime import load_policy
-from robo_rl.settings import flattened
 
 NO_SETTINGS = ("seed", "threads", "device", "format")
 MAX_RUNS = 500
@@ -87,11 +86,12 @@ def _runs_in(sources: Sequence[PathLike]) -> tuple[list[Run], list[str]]:
                 continue
             if len(seen) == MAX_RUNS:
                 raise InputError(f"there are over {MAX_RUNS} runs. Give fewer")
-            seen[digest], stated = str(path), policy.metadata.provenance
-            settings = flattened(stated["config"]) if isinstance(stated.get("config"), dict) else {"policy": str(path)}
-            settings = {key: value for key, value in settings.items() if key not in NO_SETTINGS}
-            settings |= {"version": stated.get("version"), "reward terms": stated.get("reward_terms")}
-            metadata, stopped = policy.metadata, stated.get("iterations") != settings.get("ppo.iterations")
+            seen[digest] = str(path)
+            metadata, training = policy.metadata, policy.metadata.training
+            stated = training.settings or {"policy": str(path)}
+            settings = {key: value for key, value in stated.items() if key not in NO_SETTINGS}
+            settings |= {"version": training.version, "reward terms": training.reward_terms or None}
+            stopped = training.iterations != settings.get("ppo.iterations")
             test = {"robots": metadata.robot, "command ranges": str(metadata.command)}
             test |= {"terrains": str([settings.get("terrain", "flat"), "height_scan" in policy.inputs])}
             runs.append(Run(str(path), str(source) * holds_runs, metadata.task, settings, test, stopped))

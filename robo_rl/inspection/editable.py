@@ -12,7 +12,8 @@ from robo_rl.robots.load import description_for
 from robo_rl.robots.profile import FORMAT, Choices, profile_settings
 from robo_rl.robots.read import ReadOptions
 from robo_rl.settings import flattened, settings
-from robo_rl.tasks.walk_config import CHANGED_ON_TERRAIN, DEFAULTS, gait_settings
+from robo_rl.tasks.walk_config import DEFAULTS
+from robo_rl.tasks.walk_presets import CHANGED_ON_TERRAIN, gait_for
 from robo_rl.yaml_files import dumped
 
 HEADER = "# Written by `robo-rl inspect`. Edit it and pass it as --robot. Delete a line to have it worked out again."
@@ -42,7 +43,7 @@ def editable_yaml(robot: Robot, source: PathLike, options: ReadOptions, folder: 
 
 def _walk_lines(robot: Robot, walks: bool) -> Iterator[str]:
     own = flattened(robot.task_settings.get("walk", {}))
-    if chosen := (gait_settings(robot) if walks else {}) | own:
+    if chosen := (gait_for(robot)._asdict() if walks else {}) | own:
         yield f"walk:  # {PROFILE_NOTES['walk']}"
     for key, value in chosen.items():
         line = _noted(_flow({key: value})[1:-1], WALK_NOTES.get(key))

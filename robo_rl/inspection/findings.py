@@ -11,8 +11,8 @@ from robo_rl.robots.analysis.multirotor import hover_thrust, thrust_to_weight, w
 from robo_rl.robots.analysis.symmetry import Mirror, find_symmetry
 from robo_rl.robots.analysis.wheels import find_wheels
 from robo_rl.robots.description import GRAVITY, Robot
-from robo_rl.settings import flattened, settings, updated
-from robo_rl.tasks import walk_config
+from robo_rl.settings import flattened, updated, values_of
+from robo_rl.tasks import walk_config, walk_presets
 
 
 def findings(robot: Robot) -> dict[str, Any]:
@@ -98,11 +98,11 @@ def _walking(robot: Robot) -> dict[str, Any]:
         own = flattened(robot.task_settings.get("walk", {}))
         asked = updated(walk_config.DEFAULTS, own)
     try:
-        suited = walk_config.suited_settings(robot, asked)
+        suited = walk_presets.preset(robot, asked)
     except InputError as error:
         return {"walk": None, "reward_units": None, "cannot_walk": str(error)}
-    values = {setting.name: setting.value for setting in settings(updated(walk_config.DEFAULTS, suited | own))}
-    walk = {name: values[name] for name in [*walk_config.gait_settings(robot), *own] if name in values}
+    values = values_of(updated(suited, own))
+    walk = {name: values[name] for name in [*walk_presets.Gait._fields, *own] if name in values}
     walk["gait_hz"] = values["gait_hz"] or walk_config.natural_gait_hz(robot)
     walk["gait_phases"] = values["gait_phases"] or walk_config.alternating_phases(robot)
     if len(walk["gait_phases"]) != len(robot.feet):

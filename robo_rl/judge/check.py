@@ -202,7 +202,7 @@ def _notes(ground: ProvingGround, metrics: Mapping[str, Metric], threshold: floa
     policy, engine, robot = ground.policy, ground.engine, ground.robot
     if own_terrain and (trained := trained_ground(policy)["terrain"]) not in ("flat", *GENERATED):
         yield f"the policy trained on the height map {trained}. To judge it there, give that file as --terrain"
-    if (trainer := str(policy.metadata.provenance.get("engine"))) == engine:
+    if (trainer := str(policy.metadata.training.engine)) == engine:
         yield f"the policy also trained on the {engine} engine, so this is no independent evidence"
     elif trainer in ENGINES and ENGINES[trainer].is_mujoco and ENGINES[engine].is_mujoco:
         yield f"the policy trained on the {trainer} engine, whose solver {engine} shares: this is weak evidence"
@@ -231,8 +231,7 @@ def _with_margins(report: Report, explorer: Explorer, scenarios: dict[str, Scena
 
 
 def _hardening(policy: Policy, combination: Combination) -> str:
-    config = policy.metadata.provenance.get("config")
-    robot = str(config.get("robot") if isinstance(config, dict) else policy.metadata.robot)
+    robot = str(policy.metadata.training.settings.get("robot", policy.metadata.robot))
     content = {"format": CONFIG_FORMAT, "task": policy.metadata.task}
     content |= {"robot": robot} if robot in builtin_robots() else {}
     body = dumped(content | {"randomize": combination.randomize})

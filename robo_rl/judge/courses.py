@@ -21,7 +21,8 @@ from robo_rl.robots.description import Array, Robot
 from robo_rl.settings import updated
 from robo_rl.tasks.grounds import CELLS_PER_LEG
 from robo_rl.tasks.height_map import GENERATED, read_height_map
-from robo_rl.tasks.walk_config import DEFAULTS, climbable_slope, climbable_step
+from robo_rl.tasks.walk_config import DEFAULTS
+from robo_rl.tasks.walk_presets import climbable_slope, climbable_step
 
 # Lengths are in leg lengths: 0.43 m on the Go2.
 LANES, LANE_WIDTH = 3, 6.0
@@ -72,8 +73,7 @@ def courses_for(policy: Policy, robot: Robot, asked: Mapping[str, Any], rng: np.
 
 def trained_ground(policy: Policy) -> dict[str, Any]:
     """What the file says of the ground that it trained on. Of a height map it has the name only."""
-    config = policy.metadata.provenance.get("config")
-    config = config if isinstance(config, dict) else {}
+    config = policy.metadata.training.settings
     return {key: config.get(key, getattr(DEFAULTS, key)) for key in ("terrain", "map_cell", "map_height")}
 
 

@@ -9,7 +9,7 @@ from robo_rl.errors import InputError
 from robo_rl.judge.simulation import Simulation
 from robo_rl.physics.terrain import Terrain
 from robo_rl.policy.runtime import Policy
-from robo_rl.settings import flattened, settings, updated
+from robo_rl.settings import updated, values_of
 from robo_rl.tasks import task_class
 from robo_rl.tasks.task import Task
 from robo_rl.tasks.world import World
@@ -17,9 +17,9 @@ from robo_rl.tasks.world import World
 
 def trained_config(policy: Policy) -> Config:
     """The task's defaults, with those settings of the policy's training that the task still has."""
-    defaults, stated = task_class(policy.metadata.task).defaults, policy.metadata.provenance.get("config")
-    given, known = flattened(stated if isinstance(stated, dict) else {}), {each.name for each in settings(defaults)}
-    kept = {name: value for name, value in given.items() if name in known}
+    defaults = task_class(policy.metadata.task).defaults
+    known = values_of(defaults)
+    kept = {name: value for name, value in policy.metadata.training.settings.items() if name in known}
     return updated(defaults, kept | {"control_hz": policy.metadata.control_hz})
 
 

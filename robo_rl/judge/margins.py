@@ -28,8 +28,7 @@ class Explorer:
         self.factors: Sequence[Factor] = judge.factors(ground)
         self.nominal = np.array([factor.nominal for factor in self.factors])
         self.per_level, self.rng = min(ground.count, TRIALS_PER_LEVEL), np.random.default_rng([ground.seed, 2])
-        ranges = ground.policy.metadata.provenance.get("randomization")
-        self.trained: Mapping[str, Any] = ranges if isinstance(ranges, dict) else {}
+        self.trained = ground.policy.metadata.training.randomization
 
     def _try(self, levels: Array) -> Scenario:
         with self.ground.anew(len(levels), self.rng).simulation() as simulation:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,14 +71,9 @@ def lidar_of(policy: Policy, robot: Robot) -> Lidar:
     return Lidar.stated(policy.metadata.sensors.get("scan"), math.prod(policy.inputs["scan"]))
 
 
-def _trained(policy: Policy, setting: str) -> Any:
-    config = policy.metadata.provenance.get("config")
-    return config.get(setting) if isinstance(config, dict) else None
-
-
 def top_speed(policy: Policy, robot: Robot) -> float:
     stated = [field.max for field in policy.metadata.command_out if field.name == "vx"] or [
-        _trained(policy, "max_speed")
+        policy.metadata.training.settings.get("max_speed")
     ]
     return float(stated[0]) if isinstance(stated[0], float) and stated[0] > 0 else require_wheels(robot).top_speed
 

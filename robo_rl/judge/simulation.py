@@ -1,7 +1,5 @@
 """A policy file in closed loop with simulated robots. It knows the file only by the format's contract."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 
@@ -18,6 +16,7 @@ from robo_rl.robots.analysis.wheels import rolling
 from robo_rl.robots.derive import with_stance
 from robo_rl.robots.description import GRAVITY, Array, Robot
 from robo_rl.robots.load import load_robot, stored_robot
+from robo_rl.robots.profile import AS_DRAWN
 from robo_rl.robots.read import ReadOptions
 from robo_rl.tasks import ARM_TASKS, TASKS
 from robo_rl.tasks.wiring import Wiring, require_same_motors, wiring
@@ -40,7 +39,7 @@ def robot_for(
         raise InputError("the policy file holds no robot model. Name one with --robot")
     robot = stored_robot(metadata.robot_model) if source is None else load_robot(source, options)
     if source and robot.links[0].name == BASE and robot.name == metadata.robot and BASE not in metadata.robot_model:
-        robot = load_robot(source, replace(options or ReadOptions(), keep_base=True))
+        robot = load_robot(source, options, profile=AS_DRAWN)  # as the policy's own model is
     if "base_twist" in policy.outputs:  # any differential drive takes a twist
         return rolling(robot)
     require_same_motors(policy, robot, f"Give --robot a description of '{metadata.robot}'")
@@ -57,8 +56,7 @@ def inner_for(policy: Policy, source: PathLike | None) -> Policy | None:
         if source is not None:
             raise InputError("the policy has no 'command_out'. Leave --inner out")
         return None
-    config = policy.metadata.provenance.get("config")
-    trained = str(config.get("inner") if isinstance(config, dict) else None)
+    trained = str(policy.metadata.training.settings.get("inner"))
     if source is None and trained not in shipped_policies():
         raise InputError(f"the policy commands another one, and trained with '{trained}'. Give that as --inner")
     return load_policy(shipped_policies()[trained] if source is None else source)

@@ -39,8 +39,7 @@ def arm_task(name: str) -> type[ArmTask]:
 
 def config_of(policy: Policy, robot: Robot) -> ArmConfig:
     """The task's defaults, with the area, object and tool point that the policy was trained for."""
-    stated: Any = policy.metadata.provenance.get("config")
-    layout = {name: stated[name] for name in LAYOUT if name in stated} if isinstance(stated, dict) else {}
+    layout = {name: value for name, value in policy.metadata.training.settings.items() if name in LAYOUT}
     config: Any = updated(arm_task(policy.metadata.task).defaults, layout | {"control_hz": policy.metadata.control_hz})
     if config.tool and len(config.tool) == 3 and policy.metadata.robot_model:  # two files may draw a link differently
         trained = stored_robot(policy.metadata.robot_model)

@@ -5,10 +5,10 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
 from typing import Any
 
+from robo_rl import migrations
 from robo_rl.config import Config
 from robo_rl.errors import InputError, about
 from robo_rl.learn.config_file import PATH_SETTINGS, settings_in
@@ -19,47 +19,53 @@ from robo_rl.robots.derive import with_stance
 from robo_rl.robots.description import Robot
 from robo_rl.robots.formats.mjcf_writer import self_contained
 from robo_rl.robots.load import builtin_robots, load_robot, read_options
-from robo_rl.settings import flattened, settings, updated
+from robo_rl.robots.profile import AS_DRAWN
+from robo_rl.robots.read import ReadOptions
+from robo_rl.settings import flattened, settings, updated, values_of
 from robo_rl.tasks.height_map import GENERATED
 from robo_rl.tasks.task import Task
 
 MAY_CHANGE_ON_RESUME = ("ppo.iterations", "ppo.precision", "threads", "device", "robot", "package_path")
 GROUND_SETTINGS = ("step_height", "max_slope", "map_cell", "map_height")
-FOR_SOAP = ("ppo.epochs", "ppo.minibatches")  # where these are suited to it, they are too few for Adam
 
 
 def resolve(
     kind: type[Task], earlier: Checkpoint | None, changes: Mapping[str, Any], resume: bool
 ) -> tuple[Config, Robot]:
-    """The task's defaults, then an earlier run's settings or else those that suit the robot, then `changes`."""
-    stored = kind.defaults
+    """The task's preset for the robot, or else an earlier run's settings; and over those, `changes`."""
     if earlier:
-        stored = updated(updated(stored, kind.unstated), settings_in(earlier.config, kind.name, "the earlier run"))
+        return _after_run(kind, earlier, changes, resume)
+    config = _with_full_paths(updated(kind.defaults, changes))
+    robot = load_robot(config.robot, _read_options(config))
+    own = flattened(robot.task_settings.get(kind.name, {}))
+    with about(f"robot file {config.robot}, under '{kind.name}'"):
+        asked = updated(updated(kind.defaults, own), changes)
+    chosen = values_of(kind.preset(robot, asked)) | own | flattened(changes)
+    return _with_full_paths(updated(kind.defaults, chosen)), robot
+
+
+def _after_run(kind: type[Task], earlier: Checkpoint, changes: Mapping[str, Any], resume: bool) -> tuple[Config, Robot]:
+    stored = updated(kind.defaults, settings_in(migrations.run_config(earlier.config), kind.name, "the earlier run"))
     if not resume:  # a teacher is for one run only
         stored = replace(stored, teacher=None)
     config = _with_full_paths(updated(stored, changes))
     if resume:
-        for old, new in zip(settings(stored), settings(config), strict=True):
-            moved = _is_file(old.name, old.value) and _is_file(new.name, new.value)
-            if old.value != new.value and old.name not in MAY_CHANGE_ON_RESUME and not moved:
-                raise InputError(
-                    f"--resume cannot change '{old.name}' from {old.value} to {new.value}. "
-                    "Leave it out, or fine-tune with --from and a new --out"
-                )
+        _require_unchanged(stored, config)
     robot = _robot_of(config, earlier)
-    if earlier is None:
-        own = flattened(robot.task_settings.get(kind.name, {}))
-        with about(f"robot file {config.robot}, under '{kind.name}'"):
-            asked = updated(updated(stored, own), changes)
-        suited = kind.suited_settings(robot, asked)
-        if "ppo.optimizer" in suited and "ppo.optimizer" in own | dict(changes) and asked.ppo.optimizer == "adam":
-            suited = {name: value for name, value in suited.items() if name not in FOR_SOAP}
-        config = _with_full_paths(updated(stored, suited | own | dict(changes)))
-    elif earlier.stance and earlier.joints == robot.driven_names:
-        same = earlier.robot == digest(robot) if earlier.robot else resume or config.robot == stored.robot
-        if same:  # the rules that work a stance out may have changed since
-            robot = with_stance(robot, earlier.joints, **earlier.stance)
+    is_same = earlier.robot == digest(robot) if earlier.robot else resume or config.robot == stored.robot
+    if is_same and earlier.stance and earlier.joints == robot.driven_names:
+        robot = with_stance(robot, earlier.joints, **earlier.stance)  # the rules for a stance may have changed since
     return config, robot
+
+
+def _require_unchanged(stored: Config, config: Config) -> None:
+    for old, new in zip(settings(stored), settings(config), strict=True):
+        moved = _is_file(old.name, old.value) and _is_file(new.name, new.value)
+        if old.value != new.value and old.name not in MAY_CHANGE_ON_RESUME and not moved:
+            raise InputError(
+                f"--resume cannot change '{old.name}' from {old.value} to {new.value}. "
+                "Leave it out, or fine-tune with --from and a new --out"
+            )
 
 
 def require_ground(config: Config, stated: Mapping[str, Any], flags: Mapping[str, Any]) -> None:
@@ -77,16 +83,20 @@ def _is_file(setting: str, value: Any) -> bool:
     )
 
 
-def _robot_of(config: Config, earlier: Checkpoint | None) -> Robot:
-    """A run keeps its robot as it was read then: with a URDF's own root as the base, or with other drives."""
-    options = read_options(config.repair, config.package_path, config.xacro_args)
-    if earlier:
-        for keep_base, as_stored in product((False, True), repeat=2):
-            with suppress(InputError):
-                robot = load_robot(config.robot, replace(options, keep_base=keep_base, as_stored=as_stored))
-                fits = robot.links[0].name != BASE and robot.driven_names == earlier.joints  # for lack of a digest
-                if earlier.robot == digest(robot) if earlier.robot else fits:
-                    return robot
+def _read_options(config: Config) -> ReadOptions:
+    return read_options(config.repair, config.package_path, config.xacro_args)
+
+
+def _robot_of(config: Config, earlier: Checkpoint) -> Robot:
+    """A run keeps its robot as it was read then. A file that has changed is read anew."""
+    options = _read_options(config)
+    for reading in migrations.ROBOT_READINGS:
+        with suppress(InputError):
+            profile = AS_DRAWN if reading.as_drawn else None
+            robot = load_robot(config.robot, replace(options, as_stored=reading.as_stored), profile=profile)
+            fits = robot.links[0].name != BASE and robot.driven_names == earlier.joints  # for lack of a digest
+            if earlier.robot == digest(robot) if earlier.robot else fits:
+                return robot
     return load_robot(config.robot, options)
 
 

@@ -15,10 +15,11 @@ import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
+from robo_rl import migrations
 from robo_rl.errors import InputError, first_line
 from robo_rl.files import PathLike, write_atomically
-from robo_rl.learn.config_file import stored_text
 from robo_rl.policy.runtime import load_policy
+from robo_rl.yaml_files import dumped
 
 CHECKPOINT_FORMAT = 2
 CHECKSUM = "crc32"
@@ -32,7 +33,7 @@ class Checkpoint:
 
     state: dict[str, Tensor]
     config: dict[str, Any]
-    robot: str | None  # a digest of its description
+    robot: str | None  # a digest of its description, if that is known
     joints: list[str]
     reward_terms: dict[str, float]
     history: list[Metrics]  # one for each finished iteration
@@ -47,16 +48,12 @@ def checksum(header: str, state: Mapping[str, Tensor]) -> str:
     return f"{total:08x}"
 
 
-def _require_whole(notes: Mapping[str, str], state: Mapping[str, Tensor]) -> None:
+def require_whole(notes: Mapping[str, str], state: Mapping[str, Tensor]) -> None:
     """A disk fault or a copy that was cut off can leave zeros in a file of the right length."""
-    if CHECKSUM in notes:
-        if notes[CHECKSUM] != checksum(notes["robo_rl"], state):
-            raise ValueError("its checksum does not fit")
-        return
-    for key, value in state.items():  # earlier checkpoints have no checksum, but these parts are never blank
-        is_blank = key.endswith("generator") and len(value) > 16 and not value[:4096].view(-1, 64).any(1).all()
-        if is_blank or (key.endswith("networks.weights") and (value == 0).float().mean() > 0.5):
-            raise ValueError(f"'{key}' is blank")
+    if CHECKSUM not in notes:
+        migrations.require_not_blank(state)
+    elif notes[CHECKSUM] != checksum(notes["robo_rl"], state):
+        raise ValueError("its checksum does not fit")
 
 
 class RunFolder:
@@ -106,7 +103,7 @@ class RunFolder:
         }
         notes = {"robo_rl": (text := json.dumps(header)), CHECKSUM: checksum(text, checkpoint.state)}
         write_atomically(self.checkpoint, safetensors.torch.save(checkpoint.state, notes))
-        write_atomically(self.config, stored_text(checkpoint.config))
+        write_atomically(self.config, dumped(checkpoint.config))
         if history := checkpoint.history:
             rows = [list(history[0]), *([f"{value:.8g}" for value in row.values()] for row in history)]
             write_atomically(self.metrics, "".join(",".join(row) + "\n" for row in rows))
@@ -116,14 +113,12 @@ class RunFolder:
             raise InputError(f"{self.path} holds no {self.checkpoint.name}. Give the folder of an earlier run")
         try:
             with safetensors.safe_open(self.checkpoint, "pt") as file:
-                header = json.loads((notes := file.metadata())["robo_rl"])
+                notes = file.metadata()
                 state = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (it is no dict)
-            if (version := header.pop("format")) in (1, CHECKPOINT_FORMAT):
-                _require_whole(notes, state)
-            if version == 1:  # its digest came from an earlier reader of robots, and only its policy has the stance
-                return Checkpoint(state, **header | {"robot": None, "stance": self._exported_stance()})
-            if version == CHECKPOINT_FORMAT:
-                return Checkpoint(state, **header)
+            header = migrations.checkpoint_header(json.loads(notes["robo_rl"]), self._exported_stance)
+            if (version := header.pop("format")) == CHECKPOINT_FORMAT:
+                require_whole(notes, state)
+                return Checkpoint(migrations.checkpoint_state(state), **header)
         except (safetensors.SafetensorError, OSError, ValueError, TypeError, KeyError, AttributeError) as error:
             raise InputError(f"{self.checkpoint} is damaged. Restore it, or train anew ({first_line(error)})") from None
         raise InputError(

@@ -9,6 +9,7 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
+from robo_rl import migrations
 from robo_rl.config import Config
 from robo_rl.errors import InputError
 from robo_rl.learn.config_file import PATH_SETTINGS, config_as_dict
@@ -27,7 +28,6 @@ from robo_rl.tasks.task import Reward, Task
 from robo_rl.version import __version__
 
 SHARED_STATE = ("networks.", "optimizer.", "iteration", "steps", "task.level", "task.episodes.sampler.")
-OPTIONAL_STATE = "earnings."  # a checkpoint may lack it
 MAX_THREADS = 8  # the networks are too small to keep more busy
 
 
@@ -139,7 +139,7 @@ class Session:
         """With another number of workers than before, episodes start afresh and only what was learned goes on."""
         own, count = self.learner.state_dict(), sum(key.rpartition("/")[2] == "iteration" for key in state)
         if count in (0, self.workers.size):
-            afresh = {key: value for key, value in own.items() if key.startswith(OPTIONAL_STATE)}
+            afresh = {key: value for key, value in own.items() if migrations.is_added_state(key)}
             return afresh | {key: state[name] for key in own if (name := _own(self.workers.rank, key)) in state}
         kept = (key for key in state if key.startswith(SHARED_STATE) and not key.endswith("generator"))
         return own | {key: state[key] for key in kept}

@@ -1,6 +1,7 @@
 """The training loop, from a task's name to a policy file."""
 
 import hashlib
+import logging
 import signal
 import threading
 import time
@@ -99,6 +100,9 @@ def train(
         earlier = _shared(folder, workers) if resume else _shared(RunFolder(from_run), workers) if from_run else None
         resolved, model = resolve(kind, earlier, changes, resume)
         require_ground(resolved, stated, flags)
+        for term in rewards:
+            if getattr(resolved.rewards, term.name, None) is not None:  # type: ignore[attr-defined]
+                logging.getLogger("robo_rl").warning("note: your reward term '%s' replaces the task's", term.name)
         if kind.name not in TASKS:
             validate(kind, resolved, model)
         stack.enter_context(torch_threads(thread_count(resolved, workers.local_size)))

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
+from robo_rl import migrations
 from robo_rl.errors import InputError, first_line
 
 FORMAT = 1
@@ -33,6 +34,32 @@ class CommandField:
 
 
 @dataclass(frozen=True)
+class Training:
+    """What a file's `provenance` says of its training. An entry that it lacks, or has in another type, is empty."""
+
+    version: str | None
+    engine: str | None
+    iterations: int | None  # that were done, which may be fewer than its settings ask for
+    settings: dict[str, Any]  # of its config, under today's dotted names
+    reward_terms: dict[str, Any]  # name to weight
+    randomization: dict[str, Any]  # name to range, without those that the engine left out
+
+    @staticmethod
+    def of(provenance: Mapping[str, Any]) -> "Training":
+        def entry(key: str, kind: type) -> Any:
+            return provenance[key] if isinstance(provenance.get(key), kind) else None
+
+        return Training(
+            version=entry("version", str),
+            engine=entry("engine", str),
+            iterations=entry("iterations", int),
+            settings=migrations.run_config(entry("config", dict) or {}),
+            reward_terms=entry("reward_terms", dict) or {},
+            randomization=entry("randomization", dict) or {},
+        )
+
+
+@dataclass(frozen=True)
 class Metadata:
     """Lists over joints cover every driven joint, in one order. None stands for an absent bound."""
 
@@ -52,9 +79,13 @@ class Metadata:
     sensors: dict[str, Any] = field(default_factory=dict)
     robot_model: str = ""
     examples: list[dict[str, dict[str, list[float]]]] = field(default_factory=list)
-    provenance: dict[str, Any] = field(default_factory=dict)
+    provenance: dict[str, Any] = field(default_factory=dict)  # as in the file. Code reads it through `training`
     command_out: list[CommandField] = field(default_factory=list)
     torque_ranges: list[list[float | None]] = field(default_factory=list)  # low and high; empty if all are even
+
+    @property
+    def training(self) -> Training:
+        return Training.of(self.provenance)
 
     @property
     def crouch(self) -> float:

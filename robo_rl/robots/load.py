@@ -51,9 +51,15 @@ def read_options(
     return ReadOptions(repair, tuple(map(Path, package_path or ())), {name: value for name, _, value in pairs})
 
 
-def load_robot(source: PathLike, options: ReadOptions | None = None, mass: float | None = None) -> Robot:
-    """`source` is a built-in robot's name, or the path of a URDF, xacro, MJCF or YAML file. `mass` overrides."""
-    path, options, profile = builtin_robots().get(str(source), Path(source)), options or ReadOptions(), Profile()
+def load_robot(
+    source: PathLike, options: ReadOptions | None = None, mass: float | None = None, profile: Profile | None = None
+) -> Robot:
+    """`source` is a built-in robot's name, or the path of a URDF, xacro, MJCF or YAML file.
+
+    `mass` overrides the file's. `profile` stands in for a YAML file, unless `source` is one.
+    """
+    path = builtin_robots().get(str(source), Path(source))
+    options, profile = options or ReadOptions(), profile or Profile()
     if path.name == path.stem == str(source) and not path.exists():
         raise unknown("robot", source, [*builtin_robots(), "or the path of a URDF, xacro, MJCF or YAML file"])
     label = f"robot file {path}"
@@ -107,7 +113,7 @@ def robot_from_text(
     options, profile = options or ReadOptions(), profile or Profile()
     with _blamed_on(label):
         spec, is_urdf = read_spec(text, path, options, warnings)
-        walker = _walker(spec, profile, warnings, options.keep_base) if is_urdf else None
+        walker = _walker(spec, profile, warnings) if is_urdf else None
         robot = walker or describe(spec, profile, warnings)
         choices = profile.choices
         if choices.floating not in (None, robot.floating):
@@ -117,7 +123,7 @@ def robot_from_text(
         return without_overlaps(replace(robot, warnings=(*robot.warnings, *_frame_doubts(robot, profile))), is_urdf)
 
 
-def _walker(spec: mujoco.MjSpec, profile: Profile, warnings: list[str], keep_base: bool) -> Robot | None:
+def _walker(spec: mujoco.MjSpec, profile: Profile, warnings: list[str]) -> Robot | None:
     """URDF says neither whether the base moves nor which way is up. It moves if the robot then stands or rolls."""
     choices, free = profile.choices, spec.copy()
     declared = parts.is_floating(spec.compile())
@@ -139,8 +145,6 @@ def _walker(spec: mujoco.MjSpec, profile: Profile, warnings: list[str], keep_bas
         turned = rebased(free, origin, axes_of(forward, up))
         return replace(describe(turned, profile, [*warnings, note]), file_axes=(forward, up))
 
-    if keep_base:
-        return seen(*USUAL)
     ups: list[Axis] = [choices.up] if choices.up else ["+z", "+y"]  # CAD programs draw with y up
     ups = [up for up in ups if up[1] not in (choices.forward or "")] or ups
     tries = (seen(choices.forward or ("+y" if up[1] == "x" else "+x"), up) for up in ups)
@@ -152,7 +156,8 @@ def _walker(spec: mujoco.MjSpec, profile: Profile, warnings: list[str], keep_bas
     centre = (hips(robot).mean(0) @ axes_of(forward, up)).round(3) + 0.0
     if choices.forward is None and faces_sideways(robot):
         return seen(left_of(forward, up), up, centre)
-    return seen(forward, up, centre) if origin_is_low(robot) or (forward, up) != USUAL else robot
+    is_moved = (forward, up) != USUAL or (choices.recentre and origin_is_low(robot))
+    return seen(forward, up, centre) if is_moved else robot
 
 
 def _frame_doubts(robot: Robot, profile: Profile) -> Iterator[str]:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from robo_rl.errors import InputError, about, unknown
+from robo_rl.robots.analysis.base_frame import origin_is_low
 from robo_rl.robots.description import Axis, Robot
 from robo_rl.robots.read import ReadOptions
 from robo_rl.settings import Doc, updated
@@ -41,6 +42,7 @@ class Choices:
     floating: Annotated[bool | None, Doc("whether the base of a URDF moves")] = None
     forward: Annotated[Axis | None, Doc("the axis of a URDF's root link that points forward")] = None
     up: Annotated[Axis | None, Doc("and the one that points up")] = None
+    recentre: Annotated[bool, Doc("false to keep an upright root link as the base, though it lies low")] = True
     symmetric: Annotated[bool, Doc("false to ignore a left-right symmetry")] = True
     contact_stiffness: Annotated[float | None, Doc("N/m at each contact point, in the native engine", 1e-3, 1e9)] = None
 
@@ -52,6 +54,9 @@ class Profile:
     feet: tuple[str, ...] | None = None
     walk: Mapping[str, Any] = field(default_factory=dict)  # settings of `train walk`
     other_tasks: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # and of those
+
+
+AS_DRAWN = Profile(Choices(floating=True, forward="+x", up="+z", recentre=False))  # a URDF's root link is the base
 
 
 def without_format(content: Mapping[str, Any]) -> dict[str, Any]:
@@ -133,6 +138,7 @@ def profile_settings(robot: Robot, file: str, options: ReadOptions) -> dict[str,
         "floating": robot.floating,
         "forward": robot.file_axes[0],
         "up": robot.file_axes[1],
+        **({"recentre": False} if robot.feet and origin_is_low(robot) else {}),
         "symmetric": robot.may_mirror,
         "contact_stiffness": float(f"{robot.contact_stiffness:.6g}"),
         "feet": [foot.name for foot in robot.feet],

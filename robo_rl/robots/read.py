@@ -25,7 +25,6 @@ class ReadOptions:
     repair: bool = False  # replace impossible masses and inertias, in place of refusing them
     package_path: tuple[Path, ...] = ()  # where to look for ROS packages, besides the folders above the file
     xacro_args: Mapping[str, str] = field(default_factory=dict)
-    keep_base: bool = False  # a URDF's root link stays the base, as in runs of checkpoint format 1
     # For a model that a policy file or a run already holds. Its floor, flags and actuators are not looked into
     # again, so it keeps the drives that it was trained with, and none of them is refused.
     as_stored: bool = False

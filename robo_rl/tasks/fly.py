@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import torch
@@ -35,16 +35,6 @@ TOP_RATE, EASING = 1.1, 0.05  # its fastest tilt, over the root of its authority
 NIMBLE_TILT, NIMBLE_TURN = 0.11, 0.2  # s: a little over the Crazyflie's, on which the rewards were tuned
 MOST_COURSE, MOST_HEADING = 0.2, 0.5  # s of foresight
 LOST_BEYOND = 2.5  # m
-NIMBLE = {
-    "ppo.optimizer": "soap",
-    "ppo.epochs": 1,
-    "ppo.minibatches": 12,
-    # Such a craft can right itself so fast that it overshoots. Without the rest, one seed in five learns to.
-    "ppo.learning_rate": 5e-3,
-    "throw_tilt": 112.0,
-    "throw_speed": 1.2,
-    "rewards.spin": -0.03,
-}
 
 
 @dataclass(frozen=True)
@@ -238,18 +228,27 @@ class Fly(Task):
             initial_noise=0.6,
             actor=(64, 64),
             critic=(64, 64),
+            optimizer="soap",
         ),
     )
     config: FlyConfig
     controller: FlyController
 
     @classmethod
-    def suited_settings(cls, robot: Robot, config: Any) -> dict[str, Any]:
+    def preset(cls, robot: Robot, config: FlyConfig) -> FlyConfig:
         """A craft that is slow to tilt has little height to spare after a throw, and needs more practice."""
         course = Foresight.of(FlyController(config, robot)).course
-        if course == MOST_COURSE:
-            return {"ppo.iterations": 2 * cls.defaults.ppo.iterations}
-        return {} if course else dict(NIMBLE)
+        if course:
+            iterations = cls.defaults.ppo.iterations * (2 if course == MOST_COURSE else 1)
+            return replace(config, ppo=replace(config.ppo, iterations=iterations, optimizer="adam"))
+        # A nimble craft can right itself so fast that it overshoots. Without these, one seed in five learns to.
+        return replace(
+            config,
+            throw_tilt=112.0,
+            throw_speed=1.2,
+            ppo=replace(config.ppo, learning_rate=5e-3).suited_to_optimizer(soap_minibatches=12),
+            rewards=replace(config.rewards, spin=-0.03),
+        )
 
     def __init__(self, config: FlyConfig, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
         super().__init__(config, robot, rewards)

@@ -1,8 +1,8 @@
 """`lift`: an arm grasps a cube, by contact and friction alone, and holds it up."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any
+from dataclasses import dataclass, replace
+from typing import Annotated
 
 import torch
 from torch import Tensor
@@ -20,7 +20,6 @@ from robo_rl.tasks.tensors import at_most, chosen
 
 HEIGHT = 0.05  # m above where it lay
 LOW_LAG = 0.95  # strides, where a finger can land on the cube and slip off it
-WITH_CAMERA = {"num_envs": 64, "episode_seconds": 6.4, "imitation": 1.0, "ppo.iterations": 120}
 
 
 @dataclass(frozen=True)
@@ -84,8 +83,11 @@ class Lift(ArmTask):
     )
 
     @classmethod
-    def suited_settings(cls, robot: Robot, config: Any) -> dict[str, Any]:
-        return super().suited_settings(robot, config) | (WITH_CAMERA if config.camera else {})
+    def preset(cls, robot: Robot, config: LiftConfig) -> ArmConfig:
+        if config.camera:
+            ppo = replace(config.ppo, iterations=120)
+            config = replace(config, num_envs=64, episode_seconds=6.4, imitation=1.0, ppo=ppo)
+        return super().preset(robot, config)
 
     @staticmethod
     def goals(cell: Workcell, shares: Tensor) -> Tensor:

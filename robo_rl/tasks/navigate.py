@@ -3,8 +3,8 @@
 import hashlib
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any
+from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -36,23 +36,6 @@ MOVING_SHARE = 0.4  # of the rooms
 STOPS_WITHIN = 0.7  # of the outline's tolerance
 BACKWARD = 0.3  # of the top speed
 NEAR, GOAL_SEEN, MARGIN = 0.3, 3.0, 0.1  # m, at scale 1: nearness is half at the first; a farther goal looks so far
-ON_LEGS = {
-    "narrowest_door": 1.6,
-    "rewards.alive": 0.8,
-    "rewards.grazing": -0.5,
-    "num_envs": 512,
-    "episode_seconds": 60.0,
-    "ppo.iterations": 800,
-    "ppo.actor": (128, 128),
-    "ppo.critic": (128, 128),
-    "randomize.mass": (0.95, 1.15),
-    "randomize.friction": (0.5, 1.1),
-    "randomize.action_delay": (0.0, 0.016),
-    "randomize.sensor_delay": (0.0, 0.005),
-    "randomize.scan_delay": (0.0, 0.16),
-    "randomize.scan_noise": (-0.03, 0.03),
-    "randomize.kd": (0.9, 1.1),
-}
 
 
 @dataclass(frozen=True)
@@ -163,8 +146,27 @@ class Navigate(Roaming):
     controller: NavigateController
 
     @classmethod
-    def suited_settings(cls, robot: Robot, config: Any) -> dict[str, Any]:
-        return ON_LEGS if robot.feet else {"physics_dt": 0.01}
+    def preset(cls, robot: Robot, config: NavigateConfig) -> NavigateConfig:
+        if not robot.feet:
+            return replace(config, physics_dt=0.01)
+        return replace(
+            config,
+            narrowest_door=1.6,
+            num_envs=512,
+            episode_seconds=60.0,
+            ppo=replace(config.ppo, iterations=800, actor=(128, 128), critic=(128, 128)),
+            randomize=replace(
+                config.randomize,
+                mass=(0.95, 1.15),
+                friction=(0.5, 1.1),
+                action_delay=(0.0, 0.016),
+                sensor_delay=(0.0, 0.005),
+                scan_delay=(0.0, 0.16),
+                scan_noise=(-0.03, 0.03),
+                kd=(0.9, 1.1),
+            ),
+            rewards=replace(config.rewards, alive=0.8, grazing=-0.5),
+        )
 
     def __init__(self, config: NavigateConfig, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
         if robot.rotors or bool(robot.feet) != bool(config.inner):

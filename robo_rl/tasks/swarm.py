@@ -121,7 +121,7 @@ class SwarmController(FlyController):
 class Swarm(Task):
     """An episode is a whole crowd's: when one craft fails, the others are cut short."""
 
-    name, unstated = "swarm", {"scan_smoothing": 0.0}
+    name = "swarm"
     defaults = SwarmConfig(
         robot="crazyflie",
         control_hz=100.0,

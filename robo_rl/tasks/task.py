@@ -18,7 +18,6 @@ from robo_rl.physics.terrain import Terrain
 from robo_rl.policy.metadata import CommandField
 from robo_rl.robots.analysis.symmetry import Mirror, Symmetry, find_symmetry
 from robo_rl.robots.description import Array, Robot
-from robo_rl.settings import settings
 from robo_rl.tasks import DEFINED
 from robo_rl.tasks.curriculum import Episodes
 from robo_rl.tasks.stateful import Stateful
@@ -118,18 +117,15 @@ class Task(Stateful, ABC):
     compiled: ClassVar[bool] = False
     has_eyes: ClassVar[bool] = False  # its policy finds its `scan` in a camera's image
     defaults: ClassVar[Config]  # its class has a `rewards` section, with a weight for each of `reward_terms`
-    unstated: ClassVar[
-        Mapping[str, Any]
-    ] = {}  # what a run had whose config predates these settings, if not the default
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
             DEFINED[cls.name] = cls
 
     @classmethod
-    def suited_settings(cls, robot: Robot, config: Any) -> dict[str, Any]:
-        """Changes to `defaults` for this robot. `config` has the user's settings, which will override them."""
-        return {}
+    def preset(cls, robot: Robot, config: Any) -> Config:
+        """The config that suits this robot. `config` is `defaults` with the user's settings, which win in the end."""
+        return config
 
     @classmethod
     def engine_name(cls, config: Any, robot: Robot, device: str) -> str:
@@ -159,13 +155,10 @@ class Task(Stateful, ABC):
         )
 
         weights = {name: weight for name, weight in asdict(config.rewards).items() if weight is not None}
-        # The terms that may be null came later than scripts that use their names, and so give way.
-        optional = {setting.name for setting in settings(config.rewards) if setting.kind is not float}
-        for name in optional.intersection(term.name for term in self.extra_rewards):
-            weights.pop(name, None)
-        for term in self.extra_rewards:
-            if term.name in weights:
-                raise InputError(f"the task has a reward term '{term.name}' already. Give yours another name")
+        for place, term in enumerate(self.extra_rewards):
+            if term.name in [other.name for other in self.extra_rewards[:place]]:
+                raise InputError(f"there is a reward term '{term.name}' already. Give each of yours its own name")
+            weights.pop(term.name, None)  # it replaces the task's own term of that name
             weights[term.name] = float(term.weight)
         self.reward_weights: dict[str, float] = weights
         self._term_sums = torch.zeros(len(weights), device=self.device)

@@ -6,7 +6,7 @@ Lengths, times and forces are in the robot's own `units`, so the numbers here fi
 import hashlib
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,8 +22,9 @@ from robo_rl.tasks.grounds import PracticeGround, generated_ground
 from robo_rl.tasks.height_map import GENERATED, read_height_map
 from robo_rl.tasks.task import Mirrors, Reward, Task
 from robo_rl.tasks.tensors import between, chosen, join, linear, squares
-from robo_rl.tasks.walk_config import DEFAULTS, UNSTATED, WalkConfig, require_walker, suited_settings, units
+from robo_rl.tasks.walk_config import DEFAULTS, WalkConfig, require_walker, units
 from robo_rl.tasks.walk_controller import FALLEN_TILT, SCAN_MIRROR, WalkController, scan_grid
+from robo_rl.tasks.walk_presets import preset
 
 FALLEN_HEIGHT = 0.5  # a share of the standing height
 SOFT_LANDING, HARDEST_LANDING = 0.7, 3.0  # m/s. The penalty grows from the one to the other
@@ -44,13 +45,13 @@ class Footing(NamedTuple):
 
 class Walk(Task):
     name, compiled = "walk", True
-    defaults, unstated = DEFAULTS, UNSTATED
+    defaults = DEFAULTS
     config: WalkConfig
     controller: WalkController
 
     @classmethod
-    def suited_settings(cls, robot: Robot, config: Any) -> dict[str, Any]:
-        return suited_settings(robot, config)
+    def preset(cls, robot: Robot, config: WalkConfig) -> WalkConfig:
+        return preset(robot, config)
 
     def __init__(self, config: WalkConfig, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
         require_walker(robot)

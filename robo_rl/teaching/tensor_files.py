@@ -11,7 +11,7 @@ from torch import Tensor
 
 from robo_rl.errors import InputError, first_line
 from robo_rl.files import read_bytes, safetensors_notes, write_atomically
-from robo_rl.learn.run_folder import CHECKSUM, checksum
+from robo_rl.learn.run_folder import CHECKSUM, checksum, require_whole
 
 FORMAT, KEY = 1, "robo_rl"
 MAX_MEGABYTES = 2000
@@ -29,8 +29,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         header = json.loads((notes := safetensors_notes(content))[KEY])
         if (version := header.pop("format")) == FORMAT:
             tensors = safetensors.torch.load(content)
-            if CHECKSUM in notes and notes[CHECKSUM] != checksum(notes[KEY], tensors):  # earlier files have none
-                raise ValueError("its checksum does not fit")
+            require_whole(notes, tensors)
             return tensors, header
     except (safetensors.SafetensorError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} is damaged ({first_line(error)}). Restore it, or move it away") from None

@@ -10,6 +10,7 @@ import numpy as np
 from mcap.records import Channel, Message, Metadata
 from mcap.stream_reader import StreamReader
 
+from robo_rl import migrations
 from robo_rl.control.fit import PolicySpec
 from robo_rl.control.frame import Mode
 from robo_rl.control.recording.recorder import EVENTS, FORMAT, KEY, TICKS
@@ -74,9 +75,7 @@ def _records(content: bytes) -> Any:
 
 
 def _columns(packets: list[bytes]) -> dict[str, Array]:
-    ticks = [json.loads(packet) for packet in packets]
+    ticks = [migrations.recorded_tick(json.loads(packet)) for packet in packets]
     for tick in ticks:
-        tick["mode"] = mode = Mode[tick["mode"].upper()]
-        for name, value in (("duty", mode is Mode.RUN), ("battery", None), ("remote_news", 0)):
-            tick.setdefault(name, value)  # the first release recorded none of these
+        tick["mode"] = Mode[tick["mode"].upper()]
     return {name: np.array([tick[name] for tick in ticks], float) for name in ticks[0]}

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from robo_rl.physics.table_fields import TableFields
 from robo_rl.robots.description import GRAVITY, Robot
+from robo_rl.settings import updated
 from robo_rl.tasks.arms.config import ArmConfig
 from robo_rl.tasks.arms.controller import ArmController
 from robo_rl.tasks.arms.workcell import Workcell
@@ -33,8 +34,8 @@ class ArmTask(Task):
     world: TableWorld
 
     @classmethod
-    def suited_settings(cls, robot: Robot, config: Any) -> dict[str, Any]:
-        return Workcell(robot, config, cls.name).settings()
+    def preset(cls, robot: Robot, config: Any) -> ArmConfig:
+        return updated(config, Workcell(robot, config, cls.name).settings())
 
     def __init__(self, config: ArmConfig, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
         self.cell = Workcell(robot, config, self.name)

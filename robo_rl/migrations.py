@@ -1,0 +1,128 @@
+"""Turns what earlier releases stored into what this one reads. No other module knows of them.
+
+It works on plain data, so that reading a policy file or a recording needs neither torch nor a simulator.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from robo_rl.settings import flattened
+
+# The settings that a run of config format 1 may lack, oldest first, with the values at which it trains as it did.
+# A setting is listed only if a default or a preset gives it another value today.
+ADDED_SETTINGS: dict[str, dict[str, Any]] = {
+    "walk": {
+        "curriculum": "uniform",
+        "gait_phases": None,
+        "learned_joints": "all",
+        "standing_share": 0.08,
+        "step_height": 0.14,
+        "max_slope": 26.0,
+        "ppo.memory": "none",
+        "rewards.legs_cross": None,
+        "rewards.twist": None,
+        "catch_speed": None,
+        "speed_tolerance": 1.0,
+        "smoothing": 0.0,
+        "guided_lift": 0.0,
+        "guided_stride": 0.0,
+        "rewards.near_limits": None,
+        "rewards.stillness": None,
+        "rewards.swerve": None,
+        "rewards.trunk_low": None,
+        "stopping_half_strides": 3,
+        "rewards.shake": None,
+        "rewards.crouch": None,
+        "corner_share": 0.0,
+        "ppo.optimizer": "adam",
+        "guided_load": 0.0,
+        "guide_lead": 0.0,
+        "rewards.landing": None,
+        "rewards.overspeed": None,
+        "level_lift": 1.0,
+        "rewards.high_steps": None,
+        "rewards.stuck": None,
+    },
+    "fly": {"ppo.optimizer": "adam"},
+    "swarm": {"scan_smoothing": 0.0},
+}
+# A run's config file of format 1 has all of these keys, which nobody writes out by hand.
+ALWAYS_STORED = {"format", "task", "robot", "seed", "engine", "device", "threads", "num_envs", "control_hz"}
+ALWAYS_STORED |= {"physics_dt", "episode_seconds", "randomize.mass", "randomize.wind", "ppo.iterations", "ppo.horizon"}
+ALWAYS_STORED |= {"ppo.epochs", "ppo.minibatches", "ppo.learning_rate", "ppo.actor", "ppo.symmetry", "ppo.precision"}
+ALWAYS_STORED |= {"rewards.action_rate"}
+
+# A checkpoint's keys are paths of attributes (see `Stateful`). An entry here stands for that key and all under it.
+RENAMED_STATE: tuple[tuple[str, str], ...] = ()  # the old key and the new one, oldest first. Never use an old one again
+ADDED_STATE: tuple[str, ...] = ("earnings",)  # a run that lacks these goes on with them as in a new run
+
+
+class RobotReading(NamedTuple):
+    """A way in which a release has read robot files."""
+
+    as_drawn: bool  # a URDF's root link was the base, wherever it lay
+    as_stored: bool  # every joint of a URDF had a motor, and an MJCF file's floor, flags and actuators were let be
+
+
+# Newest first. A checkpoint does not say which was its own, but its digest of the robot tells.
+ROBOT_READINGS = (
+    RobotReading(as_drawn=False, as_stored=False),
+    RobotReading(as_drawn=False, as_stored=True),
+    RobotReading(as_drawn=True, as_stored=False),
+    RobotReading(as_drawn=True, as_stored=True),
+)
+
+
+def run_config(content: Mapping[str, Any]) -> dict[str, Any]:
+    """The config in a checkpoint or in a policy's provenance, with dotted keys."""
+    stated = flattened(content)
+    if stated.get("format") != 1:
+        return stated
+    return ADDED_SETTINGS.get(str(stated.get("task")), {}) | stated | {"format": 2}
+
+
+def config_file(content: Mapping[str, Any]) -> dict[str, Any]:
+    """A config file, with dotted keys. What a user left out of it, or took out, stays out."""
+    stated = flattened(content)
+    count = stated.pop("stored_settings", None)  # of the last files of format 1. With fewer left, it was edited
+    if str(stated.get("format")) != "1":
+        return stated
+    is_from_run = stated.keys() >= ALWAYS_STORED and count in (None, len(stated.keys() - {"format", "task"}))
+    added = ADDED_SETTINGS.get(str(stated.get("task")), {}) if is_from_run else {}
+    newer = takewhile(lambda name: name not in stated, reversed(added))
+    return {name: added[name] for name in newer} | stated | {"format": 2}
+
+
+def checkpoint_header(header: Mapping[str, Any], exported_stance: Callable[[], Any]) -> dict[str, Any]:
+    """`exported_stance` reads the pose and gains from the run's policy file."""
+    if header["format"] != 1:
+        return dict(header)
+    return {**header, "format": 2, "robot": None, "stance": exported_stance()}  # today's digests can't match its own
+
+
+def checkpoint_state(state: Mapping[str, Any]) -> dict[str, Any]:
+    """Under today's keys, each worker's too."""
+    for old, new in RENAMED_STATE:
+        pattern = re.compile(rf"(^|/){re.escape(old)}(?=\.|$)")
+        state = {pattern.sub(rf"\g<1>{new}", key): value for key, value in state.items()}
+    return dict(state)
+
+
+def is_added_state(key: str) -> bool:
+    """Whether a checkpoint may lack this key."""
+    return any(key == added or key.startswith(f"{added}.") for added in ADDED_STATE)
+
+
+def require_not_blank(tensors: Mapping[str, Any]) -> None:
+    """For a file of tensors from before checksums. These parts are never zeros, unless it is damaged."""
+    for key, value in tensors.items():
+        is_blank = key.endswith("generator") and len(value) > 16 and not value[:4096].view(-1, 64).any(1).all()
+        if is_blank or (key.endswith("networks.weights") and (value == 0).float().mean() > 0.5):
+            raise ValueError(f"'{key}' is blank")
+
+
+def recorded_tick(tick: Mapping[str, Any]) -> dict[str, Any]:
+    """A tick of a recording, with the fields that the first release lacked."""
+    return {"duty": tick["mode"].lower() == "run", "battery": None, "remote_news": 0, **tick}
