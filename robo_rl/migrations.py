@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 from robo_rl.settings import flattened
 
 # The settings that a run of config format 1 may lack, oldest first, with the values at which it trains as it did.
-# A setting is listed only if a default or a preset gives it another value today.
+# Those whose default is still that value, and which no preset changes, need not be listed.
 ADDED_SETTINGS: dict[str, dict[str, Any]] = {
     "walk": {
         "curriculum": "uniform",
         "gait_phases": None,
         "learned_joints": "all",
         "standing_share": 0.08,
+        "terrain": "flat",
         "step_height": 0.14,
         "max_slope": 26.0,
         "ppo.memory": "none",
