@@ -18,6 +18,10 @@ from robo_rl.policy.verdicts import Verdict, record
 ABC = {"joints": ["a", "b", "c"], "kp": [10, 20, 30], "kd": [1, 2, 3], "default_pos": [0, 0, 0]}
 ABC |= {"pos_limits": [[-2, 2]] * 3, "vel_limits": [10] * 3, "torque_limits": [50] * 3}
 TWIST = [{"name": name, "min": -1, "max": 1} for name in ("vx", "vy", "yaw_rate")]
+CART_POLE = """<mujoco model="cart-pole"><worldbody><body name="rail" pos="0 0 1"><geom size="0.01" pos="0 0.5 0"/>
+<body name="cart"><joint name="cart" type="slide" axis="1 0 0" range="-2 2"/><geom size="0.05" mass="1"/>
+<body name="pole"><joint name="pole" axis="0 1 0"/><geom type="capsule" size="0.01" fromto="0 0 0 0 0 0.6" mass="0.1"/>
+</body></body></body></worldbody><actuator><motor joint="cart" forcerange="-20 20"/></actuator></mujoco>"""
 SO101_JOINTS = ["shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper"]
 
 
@@ -53,6 +57,21 @@ def abc_policy(path, target=(0.1, 0.2, 0.3), **metadata):
     """Its targets are `target` plus the command."""
     outputs = {"joint_target": (target, {"command": np.eye(3)})}
     return linear_policy(path, {"joint_pos": 3, "command": 3}, outputs, **ABC | {"command": TWIST} | metadata)
+
+
+def bowl_policy(path, output="joint_target", size=(0.1, 0.1, 0.05)):
+    """Its output is the way from the object to the bowl."""
+    outputs = {output: ([0] * 3, {"object_pos": -np.eye(3), "bowl_pos": np.eye(3)})}
+    inputs = {"object_pos": 3, "bowl_pos": 3, "bowl_quat": 4}
+    return linear_policy(path, inputs, outputs, **ABC, sensors={"bowl_pos": {"size": size}})
+
+
+def cart_pole_policy(path, push=0.0):
+    """A linear regulator, which balances a passive pole by the force on its cart."""
+    gains = {"joint_pos": [[3]], "joint_vel": [[4.5]], "passive_pos": [[40]], "passive_vel": [[7]]}
+    stated = {"robot": "cart-pole", "control_hz": 100, "joints": ["cart"], "kp": [20], "kd": [5], "default_pos": [0]}
+    stated |= {"torque_limits": [20], "robot_model": CART_POLE, "sensors": {"passive_pos": {"joints": ["pole"]}}}
+    return linear_policy(path, dict.fromkeys(gains, 1), {"joint_torque": ([push], gains)}, **stated)
 
 
 def arm_policy(path, target, **metadata):

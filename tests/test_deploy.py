@@ -166,7 +166,7 @@ def test_a_real_robot_is_armed_only_with_a_passing_verdict_or_an_override_by_nam
 
 def test_a_runs_policy_is_named_after_its_folder_and_only_a_blind_excitation_is_exempt(tmp_path):
     (tmp_path / "my dog").mkdir()
-    policy = robo_rl.load_policy(abc_policy(tmp_path / "my dog" / "policy.onnx", task="excite"))
+    policy = robo_rl.load_policy(abc_policy(tmp_path / "my dog" / "policy.onnx", provenance={"amplitudes": [1]}))
     for names in ("my dog", "cat, my dog", [tmp_path / "my dog"], str(policy.path)):
         assert require_proven(policy, names)
     for names in ((), "", "policy", "true", "."):

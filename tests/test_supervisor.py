@@ -63,9 +63,7 @@ class Bench:
         return self.supervisor.mode
 
     def implied_torque(self):
-        command, reading = self.command, self.reading
-        spring = command.kp * (command.joint_target - reading.joint_pos)
-        return spring + command.kd * (command.joint_vel_target - reading.joint_vel)
+        return self.command.torque(self.reading.joint_pos, self.reading.joint_vel)
 
 
 @pytest.fixture

@@ -77,9 +77,9 @@ def _command(texts: Sequence[str]) -> dict[str, float]:
 def _show_unsent(deployment: "Deployment") -> None:
     frame = deployment.snapshot()
     reading, command = frame.reading, frame.command
-    torque = command.torque(reading.joint_pos, reading.joint_vel)
-    columns = {"measured": reading.joint_pos, **{name: frame[name] for name in deployment.spec.outputs}}
-    columns |= {"kp": command.kp, "kd": command.kd, "implied torque": torque}
+    columns = {"measured": reading.joint_pos, **{name: getattr(command, name) for name in deployment.spec.outputs}}
+    columns |= {"kp": command.kp, "kd": command.kd}
+    columns["implied torque"] = command.torque(reading.joint_pos, reading.joint_vel)
     show("Dry run. This would be sent:")
     if (twist := columns.pop("base_twist", None)) is not None:
         show("base_twist: {:.3f} m/s, {:.3f} rad/s".format(*twist))

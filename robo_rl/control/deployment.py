@@ -17,7 +17,7 @@ from typing import Any, Self
 from onnxruntime import RunOptions
 
 from robo_rl.control import links
-from robo_rl.control.fit import Limits, PolicySpec, unchecked
+from robo_rl.control.fit import Limits, PolicySpec, limp_joints, unchecked
 from robo_rl.control.frame import BATTERY, ERRORS, GAPS, LATENCY, MISSED, TICKS, TIME, Frame
 from robo_rl.control.inference.commands import Commands
 from robo_rl.control.inference.neutral_command import NeutralCommand
@@ -37,7 +37,7 @@ from robo_rl.drivers.driver import Hardware, Reading
 from robo_rl.errors import InputError, first_line
 from robo_rl.files import PathLike
 from robo_rl.maps.outline import Lidar
-from robo_rl.policy.metadata import OBJECT_POSE
+from robo_rl.policy.metadata import OBJECT_POSE, object_inputs, passive_joints
 from robo_rl.policy.runtime import Policy, load_policy
 from robo_rl.settings import flattened, take_section, updated
 
@@ -127,6 +127,7 @@ class Deployment:
             described["terms"] = asdict(self.spec)
             self.notes = link.ready["notes"] + unchecked(self._inner or self.policy, self.spec) * kind.real
             self.notes += self._cleared(self.policy, self._inner)
+            self.notes += limp_joints(self.spec, self.hardware)
             if self.spec.footing == "balances":
                 self.notes.append(f"this robot falls without its policy. {UNHELD if self.hardware.unheld else HELD}")
             if realtime and not self.realtime:
@@ -168,9 +169,7 @@ class Deployment:
         on_floor = {*self.commands.names} - {"height"} == {*"xy"} and {"scan", "base_pos"} <= {*inputs}
         if not (on_floor and avoids_obstacles(metadata.sensors)):
             if map is not None:
-                raise InputError(
-                    f"a map is for a 'navigate' policy, and this one is for '{metadata.task}'. Leave it out"
-                )
+                raise InputError("a map is for a 'navigate' policy, or another with a goal and a lidar. Leave it out")
             return None
         outline = Lidar.stated(metadata.sensors["scan"], math.prod(inputs["scan"])).outline
         return Mission(outline, metadata.crouch, self.safety.patience, map)
@@ -289,8 +288,10 @@ class Deployment:
         if (spec.footing, spec.lands) != (self.spec.footing, self.spec.lands):
             raise InputError("the new policy keeps the robot up in another way. Start a new deployment for it")
         laid_out = {name: spec.sensors.get(name) for name in ("scan", "height_scan") if name in spec.inputs}
-        if {*OBJECT_POSE} & (spec.inputs.keys() - self.spec.inputs.keys()):
-            raise InputError("the new policy needs the object's pose. Start a new deployment for it")
+        if poses := object_inputs(spec.sensors).keys() & spec.inputs.keys() - self.frame.reading.objects.keys():
+            raise InputError(f"the new policy needs an object's pose ({min(poses)}). Start a new deployment for it")
+        if passive_joints(spec.sensors) != passive_joints(self.spec.sensors):
+            raise InputError("the new policy senses other passive joints. Start a new deployment for it")
         if any(getattr(spec, key) != getattr(self.spec, key) for key in ("control_hz", "command", "outputs")) or any(
             self.spec.sensors.get(name) != layout for name, layout in laid_out.items()
         ):

@@ -11,7 +11,7 @@ from robo_rl.control.model.body import Body
 from robo_rl.control.model.footing import Footing
 from robo_rl.drivers.driver import Array, Hardware, Wanted
 from robo_rl.errors import InputError
-from robo_rl.policy.metadata import Metadata
+from robo_rl.policy.metadata import Metadata, object_inputs
 from robo_rl.policy.runtime import Policy
 
 OWN_INPUTS = ("command", "applied_target", "state")  # the loop supplies them, whatever the driver
@@ -79,6 +79,14 @@ def unchecked(policy: Policy, spec: PolicySpec) -> list[str]:
     return [f"the policy file lacks these, so they were not checked: {names}"] if names else []
 
 
+def limp_joints(spec: PolicySpec, hardware: Hardware) -> list[str]:
+    """A note on joints that only the policy's torque holds."""
+    if "joint_torque" not in spec.outputs or hardware.damping:
+        return []
+    limp = [name for name, kp, kd in zip(spec.joints, spec.kp, spec.kd, strict=True) if not (kp or kd)]
+    return [f"with no kp or kd, these joints are limp unless the policy runs: {', '.join(limp)}"] if limp else []
+
+
 def places(names: Sequence[str], among: Sequence[str]) -> list[int]:
     """Where each of `names` is. This one mapping serves readings, targets, gains and limits."""
     for name in names:
@@ -131,8 +139,10 @@ def _require_same_signals(spec: PolicySpec, hardware: Hardware) -> None:
         if unserved := set(asked) - set(served):
             camera = {"image": "wrist", "object_pos": "table", "object_quat": "table"}.get(name := min(unserved))
             hint = f", which a camera would (--sight.{camera})" if camera else ""
+            if not hint and name in object_inputs(spec.sensors):
+                hint = ", which the ros driver takes from a topic"
             raise InputError(f"the driver cannot serve its {kind} '{name}'{hint}")
-    if "joint_target" in spec.outputs and "joint_pos" not in hardware.inputs:
+    if {"joint_target", "joint_torque"} & {*spec.outputs} and "joint_pos" not in hardware.inputs:
         raise InputError("the driver reads no 'joint_pos', without which no target can be ramped or clamped")
     if missing := [name for name in spec.joints if name not in hardware.joints]:
         raise InputError(f"the robot has no joint '{missing[0]}'")

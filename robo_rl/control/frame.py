@@ -9,7 +9,7 @@ import numpy as np
 
 from robo_rl.control.fit import PolicySpec
 from robo_rl.drivers.driver import Array, Command, Hardware, Reading
-from robo_rl.policy.metadata import PASSIVE, passive_joints
+from robo_rl.policy.metadata import JOINT_OUTPUTS, PASSIVE, object_inputs, passive_joints
 
 
 class Mode(IntEnum):
@@ -38,6 +38,11 @@ TIME, MODE, STARTS, BUTTONS, LATENESS, LATENCY, TICKS, MISSED, GAPS, ERRORS, DUT
 ASKED = "asked_"  # before an output's name: what the policy gave, before the blend and the clamp
 
 
+def sent_name(name: str) -> str:
+    """Where a frame keeps a field of `Command`. The plain `joint_torque` is the measured one."""
+    return "sent_joint_torque" if name == "joint_torque" else name
+
+
 class Frame:
     """Joints are in the robot's order. The policy's process fills `answer`, and the watchdog all the rest."""
 
@@ -45,18 +50,15 @@ class Frame:
         joints = len(hardware.joints)
         sensors = {"joint_pos": joints, "joint_vel": joints, "joint_torque": joints, "base_quat": 4}
         sensors |= {"base_ang_vel": 3, "base_pos": 3, "base_lin_vel": 3}
-        sensors |= {name: spec.inputs.get(name, 0) for name in ("scan", "height_scan", "object_pos", "object_quat")}
+        objects = object_inputs(spec.sensors)
+        self._objects = [name for name in objects if name in spec.inputs]
+        sensors |= {name: spec.inputs.get(name, 0) for name in ("scan", "height_scan", *objects)}
         sensors |= dict.fromkeys(PASSIVE, len(passive_joints(spec.sensors)))
         sensors |= {"neighbors": spec.inputs.get("neighbors", 0), "sticks": 3}
-        outputs = {
-            "joint_target": joints,
-            "joint_vel_target": joints,
-            "base_twist": 2,
-            "rotor_thrust": len(spec.rotors),
-        }
+        outputs = dict.fromkeys(JOINT_OUTPUTS, joints) | {"base_twist": 2, "rotor_thrust": len(spec.rotors)}
         answer = {"echo": 2, **{ASKED + name: size for name, size in outputs.items()}, "command": len(spec.command)}
         sizes = {"head": len(HEAD), **sensors, "heard": len(hardware.sources), "heat": joints}
-        sizes |= {**outputs, "kp": joints, "kd": joints, **answer}
+        sizes |= {sent_name(name): size for name, size in outputs.items()} | {"kp": joints, "kd": joints} | answer
         ends = np.cumsum([*sizes.values()]).tolist()
         self.spans = {name: slice(end - size, end) for (name, size), end in zip(sizes.items(), ends, strict=True)}
         self._lay_out(np.zeros(ends[-1]))
@@ -70,7 +72,8 @@ class Frame:
         self.sensors = self.values[self.spans["joint_pos"].start : self.spans["sticks"].stop]
         self.answer = self.values[self.spans["echo"].start :]
         self.reading = Reading(**{key.name: self[key.name] for key in fields(Reading) if key.name in self.spans})  # type: ignore[arg-type]
-        self.command = Command(**{key.name: self[key.name] for key in fields(Command)})
+        self.reading.objects = {name: self[name] for name in self._objects}
+        self.command = Command(**{key.name: self[sent_name(key.name)] for key in fields(Command)})
 
     def filled(self, content: bytes) -> "Frame":
         """A frame of the same layout, with the `values` that were taken as `content`."""

@@ -19,6 +19,10 @@ Array = NDArray[np.float64]
 ARM, RUN, HOLD, STOP, SUPPORTED = 1, 2, 4, 8, 16  # bits of `Reading.buttons`
 
 
+def _empty() -> Array:
+    return np.zeros(0)
+
+
 @dataclass(frozen=True)
 class Wanted:
     """What is asked of the robot. A driver for one fixed robot can ignore it: `Hardware` is checked against it."""
@@ -40,7 +44,7 @@ class Hardware:
     joints: Sequence[str]
     safe: Literal["damp", "hold", "stop"]  # legs go slack against damping; an arm keeps its pose; wheels stop
     drive: str  # pd if it takes the commands' gains; servo if it closes its own position loop
-    inputs: Sequence[str]  # the fields of `Reading` that `read` fills
+    inputs: Sequence[str]  # the fields of `Reading`, and the keys of its `objects`, that `read` fills
     sources: Sequence[str]  # what readings come from, such as topics: one name for each of `Reading.heard`
     rate_hz: float  # at most this many reads and writes a second
     outputs: Sequence[str] = ("joint_target",)
@@ -81,34 +85,34 @@ class Reading:
     buttons: int = 0  # of the remote: ARM, RUN, HOLD, STOP and SUPPORTED
     fault: str = ""  # what a motor reports, naming the joint
     errors: int = 0  # messages that were lost or damaged, so far
-    object_pos: Array = field(default_factory=lambda: np.zeros(0))  # in the base frame; empty unless it is wanted
-    object_quat: Array = field(default_factory=lambda: np.zeros(0))
-    neighbors: Array = field(default_factory=lambda: np.zeros(0))  # flattened
+    object_pos: Array = field(default_factory=_empty)  # in the base frame; empty unless it is wanted
+    object_quat: Array = field(default_factory=_empty)
+    neighbors: Array = field(default_factory=_empty)  # flattened
     battery: float = math.nan  # the charge that is left, from 0 to 1; NaN if it is not known
-    heat: Array = field(
-        default_factory=lambda: np.zeros(0)
-    )  # of each motor: 0 until it should be derated, 1 at a fault
-    remote_news: int = (
-        0  # counts signs of the remote's life beyond `sticks` and `buttons`, such as another stick's move
-    )
-    passive_pos: Array = field(default_factory=lambda: np.zeros(0))  # of the joints that the policy's `sensors` list
-    passive_vel: Array = field(default_factory=lambda: np.zeros(0))
+    heat: Array = field(default_factory=_empty)  # of each motor: 0 until it should be derated, 1 at a fault
+    remote_news: int = 0  # counts the remote's signs of life beyond `sticks` and `buttons`
+    passive_pos: Array = field(default_factory=_empty)  # of the joints that the policy's `sensors` list
+    passive_vel: Array = field(default_factory=_empty)
+    # Each wanted NAME_pos and NAME_quat, in the base frame. `object_pos` and `object_quat` are among them.
+    objects: Mapping[str, Array] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Command:
-    """A joint's torque is kp (joint_target - pos) + kd (joint_vel_target - vel)."""
+    """A joint's torque is kp (joint_target - pos) + kd (joint_vel_target - vel) + joint_torque."""
 
     joint_target: Array
     joint_vel_target: Array
     kp: Array
     kd: Array
     base_twist: Array  # forward m/s, yaw rad/s
-    rotor_thrust: Array = field(default_factory=lambda: np.zeros(0))  # N, in the policy's order; zero unless it runs
+    rotor_thrust: Array = field(default_factory=_empty)  # N, in the policy's order; zero unless it runs
+    joint_torque: Array = field(default_factory=_empty)  # zero unless `Hardware.outputs` has it, and the policy runs
 
     def torque(self, joint_pos: Array, joint_vel: Array) -> Array:
         """What it asks of joints in this state."""
-        return PdDrive.of(self.kp, self.kd, self.joint_target - joint_pos, self.joint_vel_target).torque(joint_vel)
+        drive = PdDrive.of(self.kp, self.kd, self.joint_target - joint_pos, self.joint_vel_target)
+        return drive.torque(joint_vel) + self.joint_torque
 
 
 @dataclass(frozen=True)

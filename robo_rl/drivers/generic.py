@@ -18,6 +18,12 @@ def grippers_among(joints: Sequence[str], chosen: Sequence[str] | None) -> list[
     return [*chosen] if chosen else [name for name in joints if re.search("grip|finger|jaw", name, re.IGNORECASE)]
 
 
+def root_link(robot_model: str) -> list[str]:
+    """The name of the first link of a policy file's model, if it has one."""
+    body = parse_xml(robot_model or "<mujoco/>", "the policy's robot model").find("worldbody//body")
+    return [body.attrib["name"]] if body is not None and body.get("name") else []
+
+
 def stated_in_urdf(text: str, joints: Sequence[str]) -> dict[str, Any]:
     """The mass and limits of a robot's own description, as fields of `Hardware`."""
     with about("the robot's robot_description does not fit the policy"):

@@ -19,15 +19,16 @@ from std_msgs.msg import Float64MultiArray, String
 
 from robo_rl.drivers import ros_sensors
 from robo_rl.drivers.driver import Command, Driver, Hardware, Reading
-from robo_rl.drivers.generic import GRIPPERS, grippers_among, stated_in_urdf
+from robo_rl.drivers.generic import GRIPPERS, grippers_among, root_link, stated_in_urdf
 from robo_rl.drivers.ros_transport import avoid_shared_memory
 from robo_rl.errors import InputError, first_line
-from robo_rl.pd_drive import PdDrive
-from robo_rl.policy.metadata import passive_joints
+from robo_rl.policy.metadata import JOINT_OUTPUTS, object_names, passive_joints
 from robo_rl.settings import Doc
 
 # What each way of commanding sends, one forward controller for each.
 SENT = {"position": ["position"], "gains": ["position", "kp", "kd"], "effort": ["effort"], "velocity": ["velocity"]}
+SERVED = {"position": ["joint_target"], "gains": ["joint_target"], "velocity": ["joint_vel_target"]}
+SERVED |= {"effort": [*JOINT_OUTPUTS], "twist": ["base_twist"]}
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 NO_LOG_FILE = ["--ros-args", "--disable-external-lib-logs"]  # or each run leaves an empty one in ~/.ros
 STRAGGLERS = 0.3  # s by which one node may be discovered after the others
@@ -40,6 +41,8 @@ class RosOptions:
     odom: Annotated[str, Doc("the Odometry topic")] = "odom"
     scan: Annotated[str, Doc("the LaserScan topic")] = "scan"
     battery: Annotated[str, Doc("the BatteryState topic, if there is one")] = "battery_state"
+    object_pose: Annotated[str, Doc("each object's PoseStamped topic, with {} for its name")] = "{}_pose"
+    base_frame: Annotated[str | None, Doc("of those poses; null for the model's root link, or base_link")] = None
     scan_yaw: Annotated[float | None, Doc("of the lidar's x on the base, rad; null for the policy's", -7, 7)] = None
     scan_upside_down: Annotated[bool | None, Doc("the lidar's z points down; null as the policy has it")] = None
     scan_blank: Annotated[
@@ -111,19 +114,14 @@ class RosDriver(Driver):
             self.outlets = {} if self.twist else self._outlets(send)
         except (rclpy.exceptions.NameValidationException, rclpy.exceptions.InvalidServiceNameException) as error:
             raise InputError(f"{first_line(error)}. Correct that name") from None
-        output = "base_twist" if self.twist else "joint_vel_target" if send == "velocity" else "joint_target"
-        damps = (options.safe or ("damp" if {*ros_sensors.Imu.fills} & {*wanted.inputs} else "hold")) == "damp"
-        if damps and send == "position" and output == "joint_target":
-            if options.safe:
-                raise InputError("joints that take positions alone cannot be damped. Use --safe hold")
-            damps = False
+        way = "twist" if self.twist else send
         return Hardware(
             "the ROS robot",
             wanted.joints,
-            "stop" if output != "joint_target" else "damp" if damps else "hold",
-            wanted.drive if output != "joint_target" else "servo" if send == "position" else "pd",
+            self._safe_state(way),
+            wanted.drive if "joint_target" not in wanted.outputs else "servo" if way == "position" else "pd",
             inputs=[name for sensor, _ in self.sensors.values() for name in sensor.fills],
-            outputs=[output],
+            outputs=SERVED[way],
             sources=[*self.sensors],
             intervals=[max(sensor.interval, 0.05 * bool(self.twist)) for sensor, _ in self.sensors.values()],
             rate_hz=50 if self.twist else options.rate,
@@ -133,9 +131,21 @@ class RosDriver(Driver):
         )
 
     def _usual_way(self) -> str:
-        if "joint_target" not in self.wanted.outputs:
+        outputs = self.wanted.outputs
+        if "joint_torque" in outputs or {"joint_target", "joint_vel_target"} <= {*outputs}:
+            return "effort"
+        if "joint_target" not in outputs:
             return "velocity"
         return "position" if self.wanted.drive == "servo" else "gains"
+
+    def _safe_state(self, way: str) -> Literal["damp", "hold", "stop"]:
+        if way in ("twist", "velocity"):
+            return "stop"
+        if way == "position":
+            if self.options.safe == "damp":
+                raise InputError("joints that take positions alone cannot be damped. Use --safe hold")
+            return "hold"
+        return self.options.safe or ("damp" if {*ros_sensors.Imu.fills} & {*self.wanted.inputs} else "hold")
 
     def _found(self, condition: Callable[[], Any], seconds: float | None = None) -> Any:
         deadline = time.monotonic() + (self.options.discovery if seconds is None else seconds)
@@ -157,6 +167,13 @@ class RosDriver(Driver):
         if "scan" in inputs:
             mounting = options.scan_yaw, options.scan_upside_down, options.scan_blank, odometry
             sensors[options.scan] = ros_sensors.Scan(wanted.sensors.get("scan"), wanted.inputs["scan"], *mounting)
+        for name in object_names(wanted.sensors):
+            if inputs & {f"{name}_pos", f"{name}_quat"}:
+                frames = [options.base_frame] if options.base_frame else [*root_link(wanted.robot_model), "base_link"]
+                topic = options.object_pose.replace("{}", name)
+                if topic in sensors:
+                    raise InputError(f"two inputs would come from {topic}. Put {{}} into --object-pose")
+                sensors[topic] = ros_sensors.ObjectPose(name, frames)
         subscribed = {}
         for topic, sensor in sensors.items():
             package, kind = sensor.kind.split("/")
@@ -242,9 +259,7 @@ class RosDriver(Driver):
         if "effort" in self.outlets:
             # On readings that have stopped, damping would be a constant push.
             reading = self._reading
-            effort = PdDrive.of(command.kp, command.kd, command.joint_target - reading.joint_pos).torque(
-                reading.joint_vel
-            )
+            effort = command.torque(reading.joint_pos, reading.joint_vel)
             is_sound = time.monotonic() - reading.heard[0] < 0.1 and abs(effort).max() < 1e9
             values["effort"] = effort if is_sound else command.kp * 0.0
         for what, (publisher, order) in self.outlets.items():

@@ -110,6 +110,26 @@ class Odometry(Sensor):
         return now
 
 
+class ObjectPose(Sensor):
+    """An object's pose in the base frame, as a tracker or a camera's node gives it."""
+
+    kind, interval = "geometry_msgs/PoseStamped", 0.2
+
+    def __init__(self, name: str, base_frames: Sequence[str]) -> None:
+        self.fills = (f"{name}_pos", f"{name}_quat")
+        self.base_frames = base_frames
+
+    def take(self, message: Any, reading: Reading, now: float) -> float:
+        if (frame := message.header.frame_id.lstrip("/")) not in ("", *self.base_frames):
+            self.complaint = f"It is in the frame '{frame}'. Give it in '{self.base_frames[0]}', or see --base-frame"
+            return 0.0
+        pose = vector_of(message.pose.position), quat_of(message.pose.orientation)
+        for name, values in zip(self.fills, pose, strict=True):
+            if name in reading.objects:
+                reading.objects[name][:] = values
+        return now
+
+
 class Battery(Sensor):
     """Its `percentage` should be a share, but a TurtleBot3's runs to 100. One over 1 shows that for good.
 

@@ -15,6 +15,7 @@ from robo_rl.drivers.driver import ARM, HOLD, RUN, STOP, SUPPORTED, Array, Comma
 from robo_rl.drivers.unitree_network import CHECK_MODE, LOOPBACK, RELEASE_MODE, STAND_DOWN, Network, Service
 from robo_rl.drivers.unitree_robots import CASING, MODELS, UNCOMMANDED, WINDING, g1_in_mode
 from robo_rl.errors import InputError
+from robo_rl.policy.metadata import JOINT_OUTPUTS
 from robo_rl.settings import Doc
 
 STATE, COMMAND, BATTERY = "rt/lowstate", "rt/lowcmd", "rt/lf/bmsstate"
@@ -65,6 +66,7 @@ class UnitreeDriver(Driver):
             "damp",
             "pd",
             inputs=["joint_pos", "joint_vel", "joint_torque", "base_quat", "base_ang_vel", "sticks", "heat"],
+            outputs=JOINT_OUTPUTS,
             sources=[STATE],
             rate_hz=500,
             mass=model.mass,
@@ -97,7 +99,7 @@ class UnitreeDriver(Driver):
             command["motor_cmd"]["q"], command["motor_cmd"]["dq"] = wire.NO_POSITION, wire.NO_SPEED
         motors, imu = state["motor_state"][:count], state["imu_state"]
         self._sensed = [motors["q"], motors["dq"], motors["tau_est"], imu["quaternion"], imu["gyroscope"]]
-        self._sent = [command["motor_cmd"][key][:count] for key in ("q", "dq", "kp", "kd")]
+        self._sent = [command["motor_cmd"][key][:count] for key in ("q", "dq", "kp", "kd", "tau")]
         self._remote = state["wireless_remote"][: wire.REMOTE.itemsize].view(wire.REMOTE)
         self._heat = motors["temperature"].reshape(count, -1)
         self._warm, self._too_hot = np.array([CASING, WINDING][: self._heat.shape[1]]).T
@@ -182,7 +184,7 @@ class UnitreeDriver(Driver):
         raise InputError(f"cannot arm: the built-in controller '{active}' stays on. Switch it off with the remote")
 
     def write(self, command: Command) -> None:
-        sent = (command.joint_target, command.joint_vel_target, command.kp, command.kd)
+        sent = (command.joint_target, command.joint_vel_target, command.kp, command.kd, command.joint_torque)
         for destination, values in zip(self._sent, sent, strict=True):
             destination[:] = values
         self._first_write = min(self._first_write, time.monotonic())

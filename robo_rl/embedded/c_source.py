@@ -14,7 +14,7 @@ from robo_rl.embedded.c_names import comment_text, constant_names, field_name, p
 from robo_rl.embedded.lowering import lowered
 from robo_rl.embedded.program import literal
 from robo_rl.errors import InputError
-from robo_rl.policy.metadata import passive_joints
+from robo_rl.policy.metadata import object_names, object_size, passive_joints
 from robo_rl.policy.runtime import Policy, Tensors
 from robo_rl.version import __version__
 
@@ -33,11 +33,10 @@ MEANINGS = {
     "applied_target": "the target really sent last tick; on the first, the measured position",
     "scan": "m, at the policy file's angles",
     "height_scan": "m; the ground's z minus the base's, at the SCAN_POINTS",
-    "object_pos": "m; base frame",
-    "object_quat": "w, x, y, z; base frame",
     "neighbors": "for each, nearest first: relative position and velocity in world axes",
     "joint_target": "rad or m; a PD drive applies KP (target - position) - KD velocity",
     "joint_vel_target": "rad/s",
+    "joint_torque": "N m, or N for a slider; clamp it to TORQUE_LIMITS, and send zero after a failed step",
     "rotor_thrust": "N; the steady thrust asked of each rotor, in the order of ROTOR_POS",
     "base_twist": "forward m/s, yaw rad/s",
     "command_out": "in the order of the OUT indices",
@@ -85,8 +84,12 @@ class CSource:
         prefix, macro = self.prefix, self.macro
         sizes = self.inputs | self.outputs | ({"state": self.state_size} if self.state_size else {})
 
+        meanings = dict(MEANINGS)
+        for name in object_names(self.policy.metadata.sensors):
+            meanings |= {f"{name}_pos": "m; base frame", f"{name}_quat": "w, x, y, z; base frame"}
+
         def fields(names: Iterable[str]) -> str:
-            lines = (f"{INDENT}float {name}[{sizes[name]}]; /* {MEANINGS.get(name, '')} */" for name in names)
+            lines = (f"{INDENT}float {name}[{sizes[name]}]; /* {meanings.get(name, '')} */" for name in names)
             return "\n".join(line.removesuffix(" /*  */") for line in lines)
 
         memory = f"{INDENT}float state[{self.state_size}]; /* all that one step hands to the next */\n"
@@ -171,6 +174,9 @@ int {prefix}_selftest(void);
             array(name.upper(), [_FAR if limit is None else limit for limit in getattr(metadata, name)])
         array("TORQUE_RANGES", ranges(metadata.torque_ranges), "low, high; stricter than TORQUE_LIMITS one way")
         indices("PASSIVE", passive_joints(metadata.sensors), "The places of the joints that have no motor.")
+        objects = object_names(metadata.sensors)
+        for name, constant in zip(objects, constant_names(objects), strict=True):
+            array(f"SIDES_OF_{constant}", object_size(metadata.sensors, name) or [], "m; of the object's box")
         indices("COMMAND", [field.name for field in metadata.command], "The fields' places in the command.")
         array("RANGE_OF_COMMAND", ranges((field.min, field.max) for field in metadata.command), "low, high")
         indices("OUT", [field.name for field in metadata.command_out], "The fields' places in command_out.")

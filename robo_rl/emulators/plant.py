@@ -63,9 +63,9 @@ class Plant:
         self.torque_limits, self.speed_limits = limits[:2].max(0), limits[2]
         self._leaning = limits[:2] / self.torque_limits.clip(min=1e-12)  # under 1 the weaker way
         self._governed = governed if np.isfinite(governed).any() else None
-        self.command = Command(self.joint_pos, *np.zeros((3, count)), np.zeros(2), np.zeros(len(robot.rotors)))  # type: ignore[call-arg]
+        speeds, kp, kd, torques = np.zeros((4, count))
+        self.command = Command(self.joint_pos, speeds, kp, kd, np.zeros(2), np.zeros(len(robot.rotors)), torques)
         self._rotor_speeds = [0.0] * len(robot.rotors)
-        self.extra_torque = np.zeros(count)  # asked of each motor beyond the PD law
         self.gantry = Gantry(self, hung) if robot.floating and (hung or gantry) else None
         self._clock: float | None = None
         mujoco.mj_forward(self.model, self.data)
@@ -132,7 +132,7 @@ class Plant:
         self.data.qpos[self._pos], self.data.qvel[self._vel] = pos, vel
 
     def implied_torque(self) -> Array:
-        return self.command.torque(self.joint_pos, self.joint_vel) + self.extra_torque
+        return self.command.torque(self.joint_pos, self.joint_vel)
 
     def implied_share(self) -> Array:
         """Of each motor's limit, the way that it is asked to push."""
@@ -150,7 +150,7 @@ class Plant:
     def step(self, steps: int) -> None:
         command, model = self.command, self.model
         self.data.ctrl[:] = (
-            command.kp * command.joint_target + command.kd * command.joint_vel_target + self.extra_torque
+            command.kp * command.joint_target + command.kd * command.joint_vel_target + command.joint_torque
         )
         model.actuator_biasprm[:, 1], model.actuator_biasprm[:, 2] = -command.kp, -command.kd
         for _ in range(steps):

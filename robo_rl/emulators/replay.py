@@ -4,10 +4,11 @@ import mujoco
 import numpy as np
 
 from robo_rl.control.fit import places
-from robo_rl.control.frame import Mode
+from robo_rl.control.frame import Mode, sent_name
 from robo_rl.control.recording.reader import Log
 from robo_rl.drivers.driver import Array
 from robo_rl.emulators.plant import Plant
+from robo_rl.policy.metadata import JOINT_OUTPUTS
 from robo_rl.robots.load import stored_robot
 
 WINDOW = 0.1  # s
@@ -40,9 +41,9 @@ def replay(log: Log) -> Array:
             if plant.robot.feet and (previous < 0 or not running[previous + 1 : tick].all()):
                 _set_down(plant)
             synced = now
-        for name in ("joint_target", "joint_vel_target", "kp", "kd"):
-            if name in ticks:
-                getattr(plant.command, name)[:] = ticks[name][tick, order]
+        for name in (*JOINT_OUTPUTS, "kp", "kd"):
+            if sent_name(name) in ticks:
+                getattr(plant.command, name)[:] = ticks[sent_name(name)][tick, order]
         plant.step(round(spans[tick] / dt))
         simulated[tick + 1, order], previous = plant.joint_pos, tick
     return simulated

@@ -83,7 +83,7 @@ class SimDriver(Driver):
             if wheels
             else ["rotor_thrust"]
             if robot.rotors
-            else ["joint_target", "joint_vel_target"],
+            else ["joint_target", "joint_vel_target", "joint_torque"],
             twist_limits=(wheels.top_speed, wheels.top_yaw_rate) if wheels else (0.0, 0.0),
             sources=["the simulator"],
             rate_hz=500,

@@ -123,7 +123,7 @@ class UnitreeEmulator(Emulator):
             if command.kp.any() and not values[2].any():
                 self.damped_at = time.monotonic()  # type: ignore[assignment]
             command.joint_target[:], command.joint_vel_target[:], command.kp[:], command.kd[:] = values[:4]
-            plant.extra_torque[:], self.counts["commands"] = values[4], self.counts["commands"] + 1
+            plant.command.joint_torque[:], self.counts["commands"] = values[4], self.counts["commands"] + 1
             share = float(np.abs(plant.implied_torque() / plant.torque_limits).max())
             self.peak_torque_share = max(self.peak_torque_share, share)
 

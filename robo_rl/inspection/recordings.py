@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from robo_rl.control.frame import Mode
+from robo_rl.control.frame import Mode, sent_name
 from robo_rl.control.recording.reader import Log, read_log
 from robo_rl.drivers.driver import Array
 from robo_rl.errors import InputError, first_line
 from robo_rl.files import claim_output
 from robo_rl.pd_drive import PdDrive
+from robo_rl.policy.metadata import JOINT_OUTPUTS
 
 STANDS_OUT = 2.5  # times the median joint's difference from the simulator
 NOTICEABLE = 0.02  # rad, in half of the ticks. A footfall that the replay mistimes is large too, but brief
@@ -67,11 +68,13 @@ def _summary(log: Log) -> dict[str, Any]:
         found["timing"] |= {
             f"{name}_{kind}": _plain(x) for kind, x in zip(("median", "p99", "max"), spread, strict=True)
         }
-    if "joint_pos" in ticks and ticks.keys() & {"joint_target", "joint_vel_target"} and running.any():
+    if "joint_pos" in ticks and ticks.keys() & {*map(sent_name, JOINT_OUTPUTS)} and running.any():
         pos, vel, kp, kd = (ticks[key][running] for key in ("joint_pos", "joint_vel", "kp", "kd"))
         lead = ticks["joint_target"][running] - pos if "joint_target" in ticks else np.full_like(pos, np.nan)
         speed = ticks["joint_vel_target"][running] if "joint_vel_target" in ticks else 0.0
         torque = PdDrive.of(kp, kd, np.nan_to_num(lead), speed).torque(vel)
+        if "joint_torque" in log.spec.outputs:
+            torque += ticks[sent_name("joint_torque")][running]
         columns = {"lowest": pos.min(0), "highest": pos.max(0), "top_speed": np.abs(vel).max(0)}
         columns["top_torque"] = np.abs(torque).max(0)
         for index, joint in enumerate(log.hardware.joints):

@@ -11,8 +11,30 @@ from robo_rl.errors import InputError, first_line
 
 FORMAT = 1
 KEY = "robo_rl"
+JOINT_OUTPUTS = ("joint_target", "joint_vel_target", "joint_torque")
+PER_JOINT = ("joint_pos", "joint_vel", "applied_target", *JOINT_OUTPUTS)
 OBJECT_POSE = ("object_pos", "object_quat")  # the inputs that a marker gives, or a camera policy's own eyes
 PASSIVE = ("passive_pos", "passive_vel")  # the inputs from joints without a motor, which `sensors` lists
+
+
+def object_names(sensors: Mapping[str, Any]) -> list[str]:
+    """`object`, and each further object, which has an entry NAME_pos in `sensors`."""
+    listed = [key.removesuffix("_pos") for key in sensors if key.endswith("_pos")]
+    return ["object", *(name for name in listed if name not in ("object", "joint", "passive", "base"))]
+
+
+def object_inputs(sensors: Mapping[str, Any]) -> dict[str, int]:
+    """The inputs that could give those objects' poses, with their sizes."""
+    return {f"{name}_{part}": size for name in object_names(sensors) for part, size in (("pos", 3), ("quat", 4))}
+
+
+def object_size(sensors: Mapping[str, Any], name: str = "object") -> list[float] | None:
+    """The sides of its box in metres, or None if the file gives none."""
+    entry = sensors.get(f"{name}_pos")
+    size = entry.get("size") if isinstance(entry, dict) else None
+    if size is not None and not (isinstance(size, list) and len(size) == 3 and _numbers(size) and min(size) > 0):
+        raise InputError(f"the size of '{name}' in its 'sensors' is not three positive numbers. Export it again")
+    return size
 
 
 def passive_joints(sensors: Mapping[str, Any]) -> list[str]:

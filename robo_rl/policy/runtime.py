@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from robo_rl.errors import InputError, about, first_line, unknown
 from robo_rl.files import PathLike, bundled, read_bytes
-from robo_rl.policy.metadata import KEY, PASSIVE, Metadata, passive_joints
+from robo_rl.policy.metadata import KEY, PASSIVE, PER_JOINT, Metadata, object_inputs, passive_joints
 
 MAX_MEGABYTES = 500
 MAX_VALUES = 10_000_000  # in one input or output, for one robot
@@ -102,11 +102,11 @@ class Policy:
                 or np.prod(shape, dtype=float) > MAX_VALUES
             ):
                 raise InputError(f"'{name}' has shape {shape} after the batch axis, not a fixed size. Export it again")
-        sizes = dict.fromkeys(("joint_pos", "joint_vel", "joint_target", "applied_target"), len(metadata.joints))
+        sizes = dict.fromkeys(PER_JOINT, len(metadata.joints))
         sizes |= dict.fromkeys(("base_pos", "base_lin_vel", "base_ang_vel"), 3)
         sizes |= {"base_quat": 4, "command": len(metadata.command), "rotor_thrust": len(metadata.rotors)}
-        sizes |= {"object_pos": 3, "object_quat": 4}
-        sizes |= {"joint_vel_target": len(metadata.joints), "base_twist": 2, "command_out": len(metadata.command_out)}
+        sizes |= object_inputs(metadata.sensors)
+        sizes |= {"base_twist": 2, "command_out": len(metadata.command_out)}
         sizes |= dict.fromkeys(PASSIVE, len(passive_joints(metadata.sensors)))
         for name, size in sizes.items():
             if shapes.get(name, (size,)) != (size,):

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 import pytest
-from geometry_msgs.msg import Quaternion, Twist, TwistStamped, Vector3
+from geometry_msgs.msg import PoseStamped, Quaternion, Twist, TwistStamped, Vector3
 from nav_msgs.msg import Odometry
 from sensor_msgs.msg import BatteryState, Imu, JointState, LaserScan
 from std_msgs.msg import Float64MultiArray, String
 
 import robo_rl
-from made_up import abc_policy, linear_policy, passed
+from made_up import abc_policy, bowl_policy, cart_pole_policy, linear_policy, passed
 from processes import QUICK, eventually
 from robo_rl.drivers import Reading, ros_sensors
 from robo_rl.drivers.ros import LATCHED
@@ -138,6 +138,36 @@ def test_efforts_are_clamped_and_the_robots_description_must_fit(peer, tmp_path)
     ) as deployment:
         run(deployment)
         assert becomes(efforts, [40, 9, -2])
+
+
+def test_a_torque_goes_out_as_an_effort_from_a_passive_joint_and_ends_at_a_stop(peer, tmp_path):
+    efforts = controller(peer, "effort", ["cart"])
+    peer.repeat("joint_states", JointState(name=["pole", "cart"], position=[0.1, 0.0], velocity=[0.0] * 2))
+    with robo_rl.Deployment(passed(cart_pole_policy(tmp_path / "cart.onnx")), "ros", **PATIENT) as deployment:
+        try:
+            run(deployment)
+            assert becomes(efforts, [4])
+        finally:
+            deployment.stop()
+        assert becomes(efforts, [0])
+
+
+def test_each_object_has_a_topic_in_the_base_frame_and_its_silence_trips(peer, tmp_path):
+    policy = passed(bowl_policy(tmp_path / "bowl.onnx", "joint_torque"))
+    efforts = controller(peer, "effort", [*"abc"])
+    peer.repeat("joint_states", JointState(name=[*"abc"], position=[0.0] * 3))
+    peer.repeat("object_pose", PoseStamped())
+    timer = peer.repeat("bowl_pose", bowl := PoseStamped())
+    bowl.header.frame_id, bowl.pose.position.y = "camera", 0.5
+    with pytest.raises(robo_rl.InputError, match=r"/bowl_pose.*in the frame 'camera'. Give it in 'base_link'"):
+        robo_rl.Deployment(policy, "ros", **PATIENT)
+    bowl.header.frame_id = "base_link"
+    with robo_rl.Deployment(policy, "ros", **PATIENT) as deployment:
+        run(deployment)
+        assert becomes(efforts, [0, 0.5, 0])
+        timer.cancel()
+        assert deployment.wait_for("safe", 20) and "/bowl_pose" in deployment.status.cause
+        assert becomes(efforts, [0, 0, 0])
 
 
 @pytest.mark.parametrize("kind", [Twist, TwistStamped])

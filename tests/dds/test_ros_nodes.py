@@ -23,7 +23,7 @@ from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
 import robo_rl
-from made_up import TWIST, linear_policy
+from made_up import TWIST, cart_pole_policy, linear_policy
 from processes import QUICK, assert_settles, eventually, read_until, started
 from robo_rl.drivers.ros import LATCHED
 
@@ -101,6 +101,18 @@ def test_the_go2_walks_on_cmd_vel_through_both_nodes(install, peer):
         policy.send_signal(signal.SIGKILL)
         eventually(lambda: odometry[-1].pose.pose.position.z < 0.15)
         assert "not compared" not in read_until(policy.stderr, ": run")  # the robot's description was read
+
+
+def test_a_cart_balances_its_passive_pole_by_torque_through_both_nodes(install, peer):
+    states, policy = peer.collect(JointState, "joint_states"), cart_pole_policy("cart.onnx", push=-0.9)
+    settings = {"driver": "ros", "autostart": "true", "patience": 30.0, "allow_unchecked": policy}
+    with (
+        node(install, "simulator", policy=policy, prefix="simulated_"),
+        node(install, "policy", policy=policy, options=f"{OPTIONS} prefix=simulated_", **settings),
+    ):
+        assert eventually(lambda: "connecting" not in (answer := call(peer, "arm"))[1] and answer, 60) == (True, "run")
+        eventually(lambda: [*states[-1].position] == pytest.approx([0.3, 0], abs=0.02), 30)
+        assert states[-1].name == ["cart", "pole"] and call(peer, "stop") == (True, "safe")
 
 
 def test_a_base_is_not_steered_by_its_own_twist_nor_by_a_goal_in_another_frame(install, peer):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import robo_rl
+from made_up import linear_policy
 from processes import PATIENT, QUICK, assert_settles, emulated, eventually, read_until, safety_flags, started
 from robo_rl.control.operator.bring_up import BringUp
 from robo_rl.drivers import unitree_wire as wire
@@ -68,6 +69,21 @@ def test_the_go2_is_released_armed_steered_and_stopped_with_its_remote_over_a_ba
         state = robot.status()
     assert (state["kp"], state["kd"] > 0, state["conflicts"], state["rejected"] > 0) == (0, True, 0, True)
     assert robo_rl.inspect("run.mcap")["timing"]["errors"] > 0
+
+
+def test_a_torque_reaches_the_go2s_motor_and_a_stop_damps_it(domain, tmp_path):
+    go2 = robo_rl.load_policy("walk-go2").metadata
+    stated = {key: getattr(go2, key) for key in ("robot", "joints", "kp", "kd", "default_pos", "robot_model")}
+    outputs = {"joint_target": go2.default_pos, "joint_torque": np.eye(12)[1] * 5}
+    policy = linear_policy(tmp_path / "pushing.onnx", {"joint_pos": 12}, outputs, **stated)
+    with emulated("unitree", "--domain", domain, "--hung", *RELEASED) as robot, connected(policy, domain) as deployment:
+        joint = deployment.hardware.joints.index(go2.joints[1])
+        deployment.arm()
+        deployment.wait_for("hold")
+        deployment.start()
+        eventually(lambda: deployment.snapshot().reading.joint_pos[joint] > go2.default_pos[1] + 0.1)
+        deployment.stop()
+        assert eventually(lambda: robot.status()["kp"] == 0 and not deployment.snapshot().command.joint_torque.any())
 
 
 @pytest.fixture(params=["shipped", "imported"])

@@ -17,9 +17,9 @@ from robo_rl.control.safety.guard import Guard
 from robo_rl.control.safety.reserves import derated
 from robo_rl.drivers.driver import Hardware
 from robo_rl.errors import InputError
+from robo_rl.policy.metadata import PER_JOINT
 from robo_rl.policy.runtime import Policy
 
-PER_JOINT = ("joint_pos", "joint_vel", "applied_target", "joint_target", "joint_vel_target")
 Views = dict[str, NDArray[np.float32]]
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from robo_rl.errors import InputError, first_line
-from robo_rl.policy.metadata import OBJECT_POSE, Metadata
+from robo_rl.policy.metadata import OBJECT_POSE, Metadata, object_size
 from robo_rl.settings import Doc
 from robo_rl.vision.cameras import Camera, Source
 from robo_rl.vision.images import as_input, prepared
@@ -28,13 +28,10 @@ class SightOptions:
 
 
 def marked_box(metadata: Metadata) -> MarkedBox:
-    try:
-        size = np.array(metadata.sensors["object_pos"]["size"], float).reshape(3)
-        if ((size > 1e-3) & (size < 10)).all():
-            return MarkedBox(size)
-    except (KeyError, TypeError, ValueError):
-        pass
-    raise InputError("the policy file does not state an object's size. Give a policy for lift or push")
+    size = object_size(metadata.sensors)
+    if not size or not all(1e-3 < side < 10 for side in size):
+        raise InputError("the policy file does not state an object's size. Give a policy that senses 'object_pos'")
+    return MarkedBox(np.array(size, float))
 
 
 class Sight:

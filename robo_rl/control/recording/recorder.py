@@ -17,7 +17,7 @@ from mcap.writer import Writer
 
 from robo_rl.control import links
 from robo_rl.control.fit import PolicySpec
-from robo_rl.control.frame import ASKED, HEAD, TIME, Frame, Mode
+from robo_rl.control.frame import ASKED, HEAD, TIME, Frame, Mode, sent_name
 from robo_rl.drivers.driver import Hardware
 from robo_rl.errors import InputError
 from robo_rl.files import PathLike, claim_output
@@ -46,7 +46,8 @@ class Recorder:
         spec, hardware = PolicySpec(**setup["terms"]), Hardware(**setup["hardware"])
         self.file, self.writer, self.frame = file, Writer(file), Frame(spec, hardware)
         self.epoch = time.time() - time.monotonic()
-        sent = [*spec.outputs, *["kp", "kd"] * bool(hardware.joints), *(ASKED + name for name in spec.outputs)]
+        sent = [*map(sent_name, spec.outputs), *(ASKED + name for name in spec.outputs)]
+        sent += ["kp", "kd"] if hardware.joints else []
         names = [*hardware.inputs, *["joint_vel"] * ("joint_pos" in hardware.inputs), *sent, "command"]
         self.spans = {name: span for name, span in self.frame.spans.items() if name in names and span.stop > span.start}
         self.writer.start(library=f"robo-rl {__version__}")

@@ -25,7 +25,7 @@ def listed(names: Names) -> list[str]:
 
 def require_proven(policy: Policy, allow_unchecked: Names = ()) -> list[str]:
     """Returns a note if it is only the operator's word that lets it pass."""
-    is_excitation = policy.metadata.task == "excite" and {*policy.inputs} <= {"command", "state"}
+    is_excitation = "amplitudes" in policy.metadata.provenance and {*policy.inputs} <= {"command", "state"}
     if is_excitation or not (doubt := why_unproven(policy)):  # `excite` tries its routine, and `check` takes none
         return []
     name, allowed = name_of(policy), listed(allow_unchecked)

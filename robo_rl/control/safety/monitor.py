@@ -28,6 +28,8 @@ class Monitor:
         self.joints_outside = self._outside[: len(hardware.joints)]  # whose position is out of range, or NaN
         self._since: dict[int, float] = {}  # since when each value is out of bounds; -1 is the tilt
         self._in_gap = False
+        self._quats = {"the IMU's quaternion": frame.reading.base_quat}
+        self._quats |= {name: values for name, values in frame.reading.objects.items() if name.endswith("_quat")}
 
     def fault(self, now: float, dwell: float) -> str | None:
         reading, sensors = self.frame.reading, self.frame.sensors
@@ -38,8 +40,9 @@ class Monitor:
             return cause
         if not self.finite:
             return f"the reading of {self._label(int(np.argmin(np.abs(sensors) < HUGE)))} is not finite"
-        if not 0.9 < (length := math.hypot(*reading.base_quat.tolist())) < 1.1:
-            return f"the IMU's quaternion has length {length:.2g}, so it is no orientation"
+        for name, quat in self._quats.items():
+            if not 0.9 < (length := math.hypot(*quat.tolist())) < 1.1:
+                return f"{name} has length {length:.2g}, so it is no orientation"
         if tilt(reading.base_quat) > self.safety.tilt:
             outside.insert(0, -1)
         if outside or self._since:

@@ -5,6 +5,8 @@ any --trip or end--> safe --reset--> passive
 
 A robot that can't stand is `supported`, by its operator or by the ground, until its first start. From then on its
 policy runs in hold too, until it has landed or the operator has said that it is supported again.
+
+Whenever a policy that gives speeds or torques is not running, those are zero, and the file's gains hold the joints.
 """
 
 import math
@@ -19,7 +21,7 @@ from robo_rl.control.safety.guard import Guard
 from robo_rl.control.safety.monitor import HUGE, Monitor
 from robo_rl.control.safety.reserves import Reserves, derated
 from robo_rl.control.safety.settings import Safety
-from robo_rl.drivers.driver import STOP, SUPPORTED, Command, Hardware
+from robo_rl.drivers.driver import STOP, SUPPORTED, Array, Command, Hardware
 from robo_rl.errors import InputError
 
 RAMP_SPEED = 1.0  # rad/s; a longer way takes longer than the ramp's time
@@ -54,6 +56,7 @@ class Supervisor:
         self._start, self._goal, self._planned = np.zeros((3, 3, count))
         self._began, self._duration = 0.0, 1.0
         self._vel_goal, self._twist_goal = np.zeros(count), np.zeros(2)
+        self._torque_goal = np.zeros(count)
         self._thrust_goal = np.zeros(len(spec.rotors))
         self._pos, self._vel, self._sound_pos, self._scratch, self._reach = np.zeros((5, count))
         self._grips = np.isin(hardware.joints, hardware.grippers)
@@ -80,9 +83,14 @@ class Supervisor:
         self.monitor = Monitor(self.frame, self.hardware, limits, self.safety)
         self._by_position, self._by_speed = ("joint_target" in spec.outputs), ("joint_vel_target" in spec.outputs)
         self._by_twist, self._guard = "base_twist" in spec.outputs, Guard.of(spec, self.safety)
-        self._gains = np.array([limits.kp * self._by_position, limits.kd])
+        self._by_torque = "joint_torque" in spec.outputs
+        # Rows of kp and kd: for ramp, hold and safe, and for the policy's run. Wheels that stop are not held in place.
+        holds = self._by_position or ((self._by_speed or self._by_torque) and self.hardware.safe != "stop")
+        damps = self._by_position or self._by_speed or not self._by_torque
+        self._gains = np.array([limits.kp * holds, limits.kd])
+        self._running_gains = np.array([limits.kp * self._by_position, limits.kd * damps])
         if self.hardware.stiffness is not None:
-            self._gains[:] = [[self.hardware.stiffness], [0.0]]
+            self._gains[:] = self._running_gains[:] = [[self.hardware.stiffness], [0.0]]
         self._cool_torque = np.minimum(limits.torque_each_way * self.safety.torque_share, HUGE)
         self._torque = self._cool_torque.copy()
 
@@ -198,8 +206,7 @@ class Supervisor:
         measured, moves = self.frame.reading.joint_pos, (self._gains[0] > 0) & (not in_place)
         if balances := self.spec.footing == "balances":
             moves &= np.isfinite(self.limits.low)  # a wheel is as good at any angle
-        least = np.c_[[self.hardware.standing_kp, self.hardware.damping * bool(self.hardware.standing_kp)]]
-        gains = np.maximum(self._gains, least * (self._gains[0] > 0))
+        gains = self._holding_gains()
         self._planned[0], self._planned[1:] = measured, gains
         self._goal[0], self._goal[1:] = np.where(moves, self.limits.default_pos, measured), gains
         if balances and self.hardware.unheld:
@@ -209,6 +216,12 @@ class Supervisor:
         # A robot that balances is kept waiting no longer than its way needs.
         self._begin(now, max(self.safety.ramp_time * (min(way, 1.0) if balances else 1.0), way, 1e-3))
         self._enter(Mode.RAMP, Duty.IDLE)
+
+    def _holding_gains(self) -> Array:
+        """Legs would sag at a policy's gains, so a driver may ask for higher ones."""
+        hardware = self.hardware
+        least = np.c_[[hardware.standing_kp, hardware.damping if hardware.standing_kp else 0.0]]
+        return np.maximum(self._gains, least * (self._gains[0] > 0))
 
     def start(self) -> None:
         self.require("start the policy", Mode.HOLD)
@@ -243,6 +256,8 @@ class Supervisor:
 
     def _freeze(self) -> None:
         self._planned[0] = self.frame.command.joint_target
+        if not self._by_position:
+            self._planned[1:] = self._holding_gains()
         self._enter(Mode.HOLD, Duty.IDLE)
 
     def confirm_support(self) -> None:
@@ -279,11 +294,13 @@ class Supervisor:
             return
         if self._began == math.inf:
             self._began = -math.inf if self.balancing else now  # it would fall during a blend
-        self._goal[1:] = self._gains
+        self._goal[1:] = self._running_gains
         if self._by_position:
             self._goal[0] = frame[ASKED + "joint_target"]
         if self._by_speed:
             frame[ASKED + "joint_vel_target"].clip(-self.limits.speed, self.limits.speed, out=self._vel_goal)
+        if self._by_torque:
+            self._torque_goal[:] = frame[ASKED + "joint_torque"]
         if self._by_twist:
             frame[ASKED + "base_twist"].clip(-self._twist_limits, self._twist_limits, out=self._twist_goal)
         if len(self._thrust_goal):
@@ -300,8 +317,12 @@ class Supervisor:
                 self.ending = ""
                 self.on_change()
         command.joint_target[:], command.kp[:], command.kd[:] = self._planned
-        if self._by_speed or self._by_twist:
-            np.multiply(self._vel_goal, share, out=command.joint_vel_target)
+        if self._by_speed:
+            command.joint_vel_target[:] = self._not_past_limits(self._vel_goal * share)
+        if self._by_torque:
+            forward, backward = self._torque
+            command.joint_torque[:] = self._not_past_limits(self._torque_goal.clip(-backward, forward) * share)
+        if self._by_twist:
             np.multiply(self._twist_goal, share, out=command.base_twist)
         if self._guard and command.base_twist.any():
             vx, yaw_rate = command.base_twist.tolist()
@@ -309,6 +330,11 @@ class Supervisor:
         if len(self._thrust_goal):
             np.multiply(self._thrust_goal, self.duty is not Duty.IDLE, out=command.rotor_thrust)
         self._clamp()
+
+    def _not_past_limits(self, push: Array) -> Array:
+        """A speed or a torque, zeroed where it would drive a joint further beyond its range."""
+        is_outward = np.where(push > 0, self._pos >= self.limits.high, self._pos <= self.limits.low)
+        return np.where(is_outward, 0.0, push)
 
     def _clamp(self) -> None:
         """Keeps the implied torque within its limit: by the target where there is a kp, and else by kd."""
@@ -319,18 +345,20 @@ class Supervisor:
         if self.hardware.drive == "servo":  # a target beyond its range would only press it against the stop
             target.clip(self.limits.low, self.limits.high, out=target)
         np.multiply(np.subtract(self._vel, command.joint_vel_target, out=drag), kd, out=drag)
+        # Forward and backward: what the policy's own torque leaves for the gains.
+        room = self._torque + np.outer([-1, 1], command.joint_torque) if self._by_torque else self._torque
         if not kp.all():
             slack = kp == 0
-            most = np.where(drag < 0, *self._torque)  # the torque is minus the drag
+            most = np.where(drag < 0, *room)  # the torque is minus the drag
             kd[slack] *= np.divide(most, np.abs(drag), out=np.ones_like(most), where=np.abs(drag) > most)[slack]
             target[slack], drag[slack], kp = pos[slack], 0.0, kp + slack
         for sign, bound, way in ((np.add, np.minimum, 0), (np.subtract, np.maximum, 1)):
-            np.divide(sign(drag, self._torque[way], out=reach), kp, out=reach)
+            np.divide(sign(drag, room[way], out=reach), kp, out=reach)
             bound(target, np.add(reach, pos, out=reach), out=target)
 
     def _begin(self, now: float, duration: float) -> None:
         self._start[:], self._began, self._duration = self._planned, now, duration
-        self._vel_goal[:] = self._twist_goal[:] = self._thrust_goal[:] = 0.0
+        self._vel_goal[:] = self._torque_goal[:] = self._twist_goal[:] = self._thrust_goal[:] = 0.0
 
     def _enter(self, mode: Mode, duty: Duty) -> None:
         self.mode, self.duty = self.frame.head[MODE], self.frame.head[DUTY] = mode, duty

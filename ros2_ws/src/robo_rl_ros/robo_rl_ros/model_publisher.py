@@ -23,7 +23,7 @@ def set_quat(message: Any, quat: Array) -> None:
 
 class ModelPublisher:
     def __init__(self, node: Any, name: str, robot_model: str, actuation: Mapping[str, Any], joints: list[str]) -> None:
-        """`joints` is the order of the arrays that are published."""
+        """`joints` is the order of the arrays that are published: the driven ones, then any passive ones."""
         self.node, self.joints, self.body = node, joints, Body(robot_model or "<mujoco/>")
         self.root = self.body.parts[0].name if self.body.parts else "base_link"
         self.publishers = {"joints": node.create_publisher(JointState, "joint_states", 1)}
@@ -40,7 +40,9 @@ class ModelPublisher:
 
     def publish_joints(self, stamp: Any, pos: Array, vel: Array, torque: Array | None) -> None:
         message = JointState(name=self.joints, position=pos.tolist(), velocity=vel.tolist())
-        message.header.stamp, message.effort = stamp, [] if torque is None else torque.tolist()
+        message.header.stamp = stamp
+        if torque is not None:
+            message.effort = torque.tolist() + [0.0] * (len(pos) - len(torque))  # a passive joint has none
         self.publishers["joints"].publish(message)
 
     def publish_frames(self, stamp: Any, pos: Array, base: Pose | None = None) -> None:

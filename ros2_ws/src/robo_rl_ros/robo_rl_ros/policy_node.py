@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rcl_interfaces.msg import SetParametersResult
 from rclpy.callback_groups import ReentrantCallbackGroup
@@ -23,6 +24,7 @@ from robo_rl.control.deploy import HOLD_TIME
 from robo_rl.control.model.body import Pose
 from robo_rl.control.safety.shutdown import awaits_support, request_for_support
 from robo_rl.drivers.ros import RosOptions
+from robo_rl.policy.metadata import passive_joints
 from robo_rl_ros.model_publisher import ModelPublisher
 from robo_rl_ros.running import run
 from robo_rl_ros.steering import Steering
@@ -119,7 +121,7 @@ class PolicyNode(LifecycleNode):
         if self.steering.cmd_vel and driver == "ros" and "base_twist" in terms.outputs:
             self._refuse_loop(self.steering.cmd_vel.topic_name, settings)
         if driver != "ros":  # there, the robot's own stack publishes these
-            joints = [*deployment.hardware.joints]
+            joints = [*deployment.hardware.joints, *passive_joints(terms.sensors)]
             self.model = ModelPublisher(self, terms.robot, deployment.robot_model, asdict(terms), joints)
         self.get_logger().info(f"connected to {deployment.hardware.name}; recording to {deployment.recording}")
         for note in [*deployment.notes, *["this is a dry run: nothing is sent to the robot"] * dry_run]:
@@ -259,8 +261,9 @@ class PolicyNode(LifecycleNode):
         if self.model and (heard := reading.heard.min(initial=now)) > self._heard:  # an old one gets no new stamp
             self._heard, torque = heard, reading.joint_torque if "joint_torque" in inputs else None
             base = Pose(reading.base_pos, reading.base_quat) if "base_pos" in inputs else None
-            self.model.publish_joints(stamp, reading.joint_pos, reading.joint_vel, torque)
-            self.model.publish_frames(stamp, reading.joint_pos, base)
+            pos = np.r_[reading.joint_pos, reading.passive_pos]
+            self.model.publish_joints(stamp, pos, np.r_[reading.joint_vel, reading.passive_vel], torque)
+            self.model.publish_frames(stamp, pos, base)
         if navigator := self.steering.navigator:
             navigator.follow()
         self._report(deployment, stamp, now)

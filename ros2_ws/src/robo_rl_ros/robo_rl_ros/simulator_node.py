@@ -18,6 +18,7 @@ from std_msgs.msg import Float64MultiArray
 from robo_rl import InputError, load_policy
 from robo_rl.control.model.body import Pose
 from robo_rl.control.realtime import ManualGC, Rate, raise_priority
+from robo_rl.drivers.driver import Array
 from robo_rl.drivers.ros import listen, waiting
 from robo_rl.emulators.emulate import PRIORITY
 from robo_rl.emulators.plant import Plant
@@ -52,11 +53,14 @@ class SimulatorNode(Node):
             angles = tuple(np.linspace(0, math.tau, BEAMS, endpoint=False).tolist())
             around = around._replace(lidar=around.lidar and replace(around.lidar, angles=angles))
         self.plant, joints = Plant(robot, around=around), robot.driven_names
-        self.model = ModelPublisher(self, robot.name, self_contained(robot.spec), robot.actuation(), joints)
+        self.model = ModelPublisher(
+            self, robot.name, self_contained(robot.spec), robot.actuation(), [*joints, *robot.passive_names]
+        )
+        self.published = np.array([*robot.driven, *robot.passive], int)
         command = self.plant.command
         self.servo_gains = robot.kp[robot.driven], robot.kd[robot.driven]
         fields = {"position": command.joint_target, "velocity": command.joint_vel_target, "kp": command.kp}
-        fields |= {"kd": command.kd, "effort": self.plant.extra_torque}
+        fields |= {"kd": command.kd, "effort": command.joint_torque}
         self.spinner, self.inlets = SingleThreadedExecutor(), {}
         self.spinner.add_node(self)
         self.listener = rclpy.create_node("robo_rl_motors", namespace=self.get_namespace(), use_global_arguments=False)
@@ -83,7 +87,7 @@ class SimulatorNode(Node):
         else:
             self.waited = self.pace.tick * PERIOD
         plant, stamp = self.plant, Time(seconds=self.waited + self.plant.data.time).to_msg()
-        self.model.publish_joints(stamp, plant.joint_pos, plant.joint_vel, plant.joint_torque)
+        self.model.publish_joints(stamp, *self._joints(), plant.joint_torque)
         if base := plant.base:
             imu = Imu()
             imu.header.stamp, imu.header.frame_id = stamp, self.model.root
@@ -101,6 +105,11 @@ class SimulatorNode(Node):
         elif self.turns % SLOW_EVERY == 5:
             self.spinner.spin_once(0)
             self.collector.tidy(self.pace.deadline)
+
+    def _joints(self) -> tuple[Array, Array]:
+        """Positions and velocities, of the passive joints too. MuJoCo lists a floating base before them."""
+        data, floating = self.plant.data, self.plant.robot.floating
+        return data.qpos[7 * floating + self.published], data.qvel[6 * floating + self.published]
 
     def _take_commands(self) -> None:
         for message in waiting(self.cmd_vel) if self.cmd_vel else ():
@@ -128,7 +137,7 @@ class SimulatorNode(Node):
     def _publish_pose(self, stamp: object) -> None:
         base = self.plant.base
         pose = Pose(base["base_pos"], base["base_quat"]) if base else Pose()
-        self.model.publish_frames(stamp, self.plant.joint_pos, pose)
+        self.model.publish_frames(stamp, self._joints()[0], pose)
         if base:
             odom = Odometry(child_frame_id=self.model.root)
             odom.header.stamp, odom.header.frame_id = stamp, "odom"
