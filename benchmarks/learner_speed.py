@@ -8,6 +8,8 @@ import time
 
 import torch
 
+from robo_rl.learn.onpolicy.backends import TorchBackend
+from robo_rl.learn.onpolicy.parts import Plan
 from robo_rl.learn.onpolicy.ppo import PPO
 from robo_rl.learn.resolving import resolve
 from robo_rl.tasks import task_class
@@ -37,12 +39,14 @@ def main():
         task = kind(*resolve(kind, None, {"robot": robot, "device": "cpu", "ppo.precision": "fp32"}, False))
         learner = PPO(task, task.config.ppo, 0)
         learner.iterate()
-        rollout, compiled, rates = learner.roll_out()[0], learner.compiled, []
+        rollout = learner.roll_out()
+        backends = learner.backend, TorchBackend(learner.networks, "fp32")
+        rates = []
         work = operations(learner, rollout.valid.numel())
         for _ in range(TURNS):
             rates.append([2 * SIDE**3 / seconds(torch.mm, square, square)])
-            for learner.compiled in (compiled, None):
-                rates[-1].append(work / seconds(learner._update, rollout, 0.0))
+            for learner.backend in backends:
+                rates[-1].append(work / seconds(learner.update, rollout, Plan(learner.loss, 0.0)))
         peak, ours, plain = (statistics.median(column) for column in zip(*rates, strict=True))
         print(f"{robot}: of {peak / 1e9:.0f} GFLOP/s, compiled {ours / peak:.0%}, in torch {plain / peak:.0%}")
 

@@ -1,5 +1,9 @@
 """The compiled networks, gradient and task step, each against torch's."""
 
+import os
+import re
+import subprocess
+import sys
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -7,19 +11,21 @@ import pytest
 import torch
 
 import robo_rl
-from robo_rl.learn.onpolicy.compiled import CompiledNetworks
+from robo_rl.compiler.mlp_ir import MlpWriter
+from robo_rl.learn.onpolicy.backends import CompiledBackend
+from robo_rl.learn.onpolicy.parts import Plan
 from robo_rl.learn.onpolicy.ppo import COMPILED_FROM, PPO
 from robo_rl.learn.train import torch_threads
-from robo_rl.tasks.compilation import CompiledStep, compile_step
+from robo_rl.tasks.compilation import CompiledStep, Stepper
 from robo_rl.tasks.fly import Fly
 from support import TINY, make_task
 
 
 def gradients_of(learner, rollout):
     found = []
-    learner._apply = lambda gradient, rate: found.append(gradient)
+    learner._descend = lambda gradient, rate: found.append(gradient)
     learner.generator.manual_seed(0)
-    return learner._update(rollout, 0.0), torch.stack(found)
+    return learner.update(rollout, Plan(learner.loss, 0.0)), torch.stack(found)
 
 
 @pytest.mark.parametrize(
@@ -31,15 +37,15 @@ def test_the_gradient_is_autograds_on_any_number_of_threads(name, actor, critic,
     task = make_task(name, num_envs=101, episode_seconds=0.3, **shape)
     learner = PPO(task, task.config.ppo, 0)
     learner.iterate()
-    rollout, networks = learner.roll_out()[0], learner.networks
+    rollout, networks = learner.roll_out(), learner.networks
     networks.weights.add_(0.02 * torch.randn(len(networks.weights), generator=learner.generator))
     metrics, wanted = gradients_of(learner, rollout)
     assert 0.02 < metrics["clip_fraction"] < 0.9 and not rollout.valid.all()
 
-    learner.compiled = CompiledNetworks(networks, task.config.ppo, lanes)
-    learner.compiled.refresh()
+    learner.backend = CompiledBackend(networks, "fp32", lanes)
+    learner.backend.refresh()
     means = networks.actor(rollout.observations[..., : networks.observed])
-    assert torch.allclose(learner.compiled.actor(rollout.observations), means, atol=1e-5)
+    assert torch.allclose(learner.backend.act(rollout.observations, rollout.memory)[0], means, atol=1e-5)
     with torch_threads(1):
         own_metrics, found = gradients_of(learner, rollout)
     assert own_metrics == pytest.approx(metrics, rel=1e-3)
@@ -86,7 +92,7 @@ def test_a_compiled_step_is_the_tasks_own(name, settings):
         action = 2 * torch.randn(task.action.shape, generator=generator)
         found, after = stepped_and_undone(compiled, action)
         wanted = task.step(action)
-        assert compiled.is_current
+        assert compiled.changed_attribute() is None
         for own, theirs in zip(found, wanted, strict=True):
             torch.testing.assert_close(own, theirs, atol=2e-3, rtol=1e-3)
         for key, value in task.state_dict().items():
@@ -127,22 +133,68 @@ def test_a_compiled_step_draws_noise_pushes_and_commands_as_the_task_does():
     torch.testing.assert_close(*spreads, atol=0.01, rtol=0.15)
 
 
-def test_a_task_that_is_changed_or_extended_steps_in_torch():
+def steps_in_torch(stepper):
+    with stepper.stepping() as step:
+        return step == stepper.task.step
+
+
+def test_a_task_that_is_changed_steps_in_torch_and_says_so_once(caplog):
     task = make_task("fly")
     task.reset_ended()
-    step = compile_step(task)
+    stepper = Stepper(task)
+    assert not steps_in_torch(stepper) and not caplog.messages
     task.controller.limits *= 2
-    assert not step.is_current
+    assert steps_in_torch(stepper) and steps_in_torch(stepper)
+    (note,) = caplog.messages
+    assert "'controller.limits' was changed" in note
     task.controller.limits /= 2
-    assert step.is_current
+    assert not steps_in_torch(stepper)
     task.config = replace(task.config, max_speed=1.0)
-    assert not step.is_current
+    assert steps_in_torch(stepper) and "'config'" in stepper.obstacle
 
-    late = make_task("fly", **{"randomize.sensor_delay": (0, 0.05)})
-    rewarded = make_task("fly", [robo_rl.Reward("own", lambda task: task.steps_left, 1.0)])
-    for other in (late, rewarded, type("Own", (Fly,), {})(task.config, task.robot)):
-        other.reset_ended()
-        assert compile_step(other) is None
+
+def subclass_of_fly():
+    task = make_task("fly")
+    return type("Own", (Fly,), {})(task.config, task.robot)
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: make_task("fly", **{"randomize.sensor_delay": (0, 0.05)}), r"'index' .*\(world.py, line \d+\)"),
+        (lambda: make_task("fly", [robo_rl.Reward("own", lambda task: task.steps_left, 1.0)]), "reward term 'own'"),
+        (lambda: make_task("fly", engine="mujoco"), "on the mujoco engine"),
+        (subclass_of_fly, "its class Own"),
+    ],
+)
+def test_what_cannot_be_compiled_is_named_once(make, cause, caplog):
+    task = make()
+    task.reset_ended()
+    stepper = Stepper(task)
+    assert steps_in_torch(stepper) and steps_in_torch(stepper)
+    (note,) = caplog.messages
+    assert re.search(f"task 'fly' steps in torch.*{cause}", note)
+
+
+def test_a_teachers_run_builds_only_the_kernels_that_it_uses(tmp_path, monkeypatch, caplog):
+    losses, text = [], MlpWriter.text
+    monkeypatch.setattr(MlpWriter, "text", lambda writer: losses.append(writer.loss) or text(writer))
+    monkeypatch.setattr(CompiledStep, "__init__", lambda *_: pytest.fail("the task's step was compiled"))
+    robo_rl.train("walk", out=tmp_path, teacher="walk-go2", **TINY | {"num_envs": COMPILED_FROM})
+    assert losses == [None, None]  # the actor's and the critic's outputs
+    assert sum("the teacher reads it" in note for note in caplog.messages) == 1
+
+
+def test_another_process_finds_every_kernel_in_the_cache(tmp_path):
+    settings = TINY | {"num_envs": COMPILED_FROM, "ppo.iterations": 1}
+    robo_rl.train("fly", out=tmp_path / "first", **settings)
+    program = (
+        "import robo_rl, robo_rl.compiler.cpu as cpu, robo_rl.physics.native.engine as native\n"
+        "del cpu.Target.assemble, native.trace_robot\n"
+        f"robo_rl.train('fly', out={str(tmp_path / 'second')!r}, **{settings!r})"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True, env=os.environ | {"PYTHONHASHSEED": "1"})
+    assert (tmp_path / "first" / "policy.onnx").read_bytes() == (tmp_path / "second" / "policy.onnx").read_bytes()
 
 
 def test_a_compiled_run_resumes_exactly(tmp_path):

@@ -48,7 +48,7 @@ def test_a_rollout_never_waits_and_fits_into_a_cuda_graph(name):
 
     def rewards():
         task.measure()
-        return learner.steps_from(task._observe())[0].rewards
+        return learner.steps_from(task._observe()).rewards
 
     torch.cuda.set_sync_debug_mode("error")
     try:

@@ -1,4 +1,5 @@
 import math
+import os
 import subprocess
 
 import mujoco
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from robo_rl.compiler import cpu, trace
+from robo_rl.compiler import cache, cpu, trace
 from robo_rl.compiler.cache import cache_folder, cached
 from robo_rl.errors import InputError
 from robo_rl.physics.mujoco_engine import MujocoEngine
@@ -152,6 +153,16 @@ def test_cache_is_reused_and_survives_damage(monkeypatch, tmp_path):
     assert cached("a", lambda: b"third") == b"third"
     monkeypatch.setenv("ROBO_RL_CACHE", str(entry))  # a file, so nothing can be stored under it
     assert cached("a", lambda: b"fourth") == b"fourth"
+
+
+def test_a_full_cache_drops_what_was_used_longest_ago(monkeypatch, tmp_path):
+    monkeypatch.setenv("ROBO_RL_CACHE", str(tmp_path))
+    monkeypatch.setattr(cache, "MAX_ENTRIES", 2)
+    for name in "abac":
+        cached(name, lambda: b"old")
+        for entry in cache_folder().iterdir():  # a second passes
+            os.utime(entry, (0, entry.stat().st_mtime - 1))
+    assert [cached(name, lambda: b"new") for name in "acb"] == [b"old", b"old", b"new"]
 
 
 def test_warm_cache_skips_tracing_but_a_changed_robot_does_not(monkeypatch):

@@ -3,7 +3,7 @@
 import ctypes
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
@@ -13,7 +13,7 @@ import llvmlite.binding as llvm
 import torch
 
 from robo_rl.compiler.cache import cached
-from robo_rl.compiler.llvm_ir import write_ir
+from robo_rl.compiler.llvm_ir import Job, write_ir
 from robo_rl.compiler.trace import CACHE_LINE, Program
 
 CHUNKS_PER_THREAD = 6  # several, so that a slower core holds nobody up
@@ -23,6 +23,8 @@ _Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 @dataclass(frozen=True)
 class Target:
+    """A kind of CPU, in LLVM's terms."""
+
     triple: str
     cpu: str
     features: str
@@ -59,6 +61,8 @@ class Target:
 
 
 class MachineCode:
+    """A function `run`, loaded into this process."""
+
     def __init__(self, identity: str, build: Callable[[Target], bytes], target: Target | None = None) -> None:
         """`identity` is any text that differs when the object file that `build` gives does."""
         target = target or Target.host()
@@ -69,8 +73,9 @@ class MachineCode:
         self._jit.finalize_object()
         self._entry = _Entry(self._jit.get_function_address("run"))
 
-    def run(self, job: ctypes.Array[ctypes.c_int64], most_threads: int) -> None:
-        """Calls it on as many threads as torch uses, all at once."""
+    def run(self, words: Sequence[int], most_threads: int) -> None:
+        """Calls it with the address of these 64-bit words, on as many threads as torch uses, all at once."""
+        job = (ctypes.c_int64 * len(words))(*words)
         threads = min(torch.get_num_threads(), most_threads)
         if threads == 1:
             self._entry(job)
@@ -85,16 +90,18 @@ class MachineCode:
 
 class CpuKernel:
     def __init__(self, identity: str, make_program: Callable[[], Program], target: Target | None = None) -> None:
-        """`identity` is any text that differs when the program does."""
+        """`identity` is any text that differs when the program does, such as its digest."""
         self.code = MachineCode(identity, lambda target: target.compile(make_program()), target)
+
+    @staticmethod
+    def of(program: Program) -> "CpuKernel":
+        return CpuKernel(program.digest(), lambda: program)
 
     def run(self, data: torch.Tensor, num_envs: int, substeps: int, table: torch.Tensor) -> None:
         """Uses as many threads as torch does. The result does not depend on their number."""
         threads = min(torch.get_num_threads(), math.ceil(num_envs / CACHE_LINE))
         chunk = min(math.ceil(num_envs / (threads * CHUNKS_PER_THREAD * CACHE_LINE)) * CACHE_LINE, MAX_CHUNK)
-        job = (ctypes.c_int64 * 8)(
-            data.data_ptr(), data.stride(0), num_envs, substeps, chunk, 0, table.data_ptr(), table.numel() - 1
-        )
+        job = Job(data.data_ptr(), data.stride(0), num_envs, substeps, chunk, 0, table.data_ptr(), table.numel() - 1)
         self.code.run(job, threads)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from robo_rl.compiler.trace import Program, Scalar, Symbol, needed
+from robo_rl.compiler.trace import Program, Scalar, Symbol, needed, rare_choices
 
 BLOCK = 32  # threads: one warp, so that a few thousand robots spread over all multiprocessors
 EXPRESSIONS = {
@@ -54,13 +54,11 @@ class _Body:
     """
 
     def __init__(self, results: dict[int, Scalar], ordered: bool) -> None:
-        self.results, self.ordered = results, ordered
+        self.results = results
+        self.ordered = ordered
         self.usual = needed([*results.values()], skip_rare=True)
         self.is_usual = set(self.usual)
-        self.choices: dict[Symbol, list[Symbol]] = defaultdict(list)
-        for symbol in self.usual:
-            if symbol.op == "rare":
-                self.choices[symbol.args[0]].append(symbol)
+        self.choices = rare_choices(self.usual)
         self.lines: list[str] = []
         self.known: set[Symbol] = set()
 

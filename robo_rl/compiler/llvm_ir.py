@@ -1,19 +1,29 @@
 """Writes a traced program as LLVM vector IR, one robot per lane.
 
 The one function, `run(job)`, is called by every thread at once. Each takes chunks of environments off a shared
-counter until none is left. `job` points at eight 64-bit words: the data's address, floats per row,
-environments, substeps, environments per chunk, the counter, the table's address and its last index.
+counter until none is left. `job` points at the 64-bit words of `Job`.
 """
 
 import struct
-from collections import defaultdict
+from typing import NamedTuple
 
-from robo_rl.compiler.trace import Program, Scalar, Symbol, needed
+from robo_rl.compiler.trace import Program, Scalar, Symbol, needed, rare_choices
 
 ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "round": "rint"}
 COMPARISONS = {"min": "olt", "max": "ogt"}
 PREFETCH_AHEAD = 32  # floats. There are too many rows for the hardware's own prefetcher to follow
+
+
+class Job(NamedTuple):
+    data: int  # an address
+    stride: int  # floats in a row
+    envs: int
+    substeps: int
+    chunk: int  # environments
+    counter: int
+    table: int  # an address
+    last: int  # index of the table
 
 
 def write_ir(program: Program, lanes: int) -> str:
@@ -23,7 +33,9 @@ def write_ir(program: Program, lanes: int) -> str:
 class Writer:
     def __init__(self, lanes: int, lines: list[str] | None = None) -> None:
         """It may add to another writer's `lines`, with vectors of its own width."""
-        self.lanes, self.vector, self.mask = lanes, f"<{lanes} x float>", f"<{lanes} x i1>"
+        self.lanes = lanes
+        self.vector = f"<{lanes} x float>"
+        self.mask = f"<{lanes} x i1>"
         self.indices = f"<{lanes} x i32>"
         self.lines = [] if lines is None else lines
         self.names: dict[Symbol, str] = {}
@@ -49,10 +61,10 @@ class Writer:
     def module(self, program: Program) -> str:
         lanes, add = self.lanes, self.lines.append
         self.begin()
-        add("%data = load ptr, ptr %job")
-        for word, name in enumerate(("stride", "count", "substeps", "chunk", "counter", "table", "last"), 1):
+        for word, name in enumerate(Job._fields):
             add(f"%{name}.at = getelementptr i64, ptr %job, i64 {word}")
-        for name in ("count", "substeps", "chunk"):
+        add("%data = load ptr, ptr %data.at")
+        for name in ("envs", "substeps", "chunk"):
             add(f"%{name} = load i64, ptr %{name}.at")
         add("%table = load ptr, ptr %table.at")
         add("%last.wide = load i64, ptr %last.at")
@@ -63,8 +75,8 @@ class Writer:
         self.label("claim")
         add("%first = atomicrmw add ptr %counter.at, i64 %chunk monotonic")
         add("%past = add i64 %first, %chunk")
-        add("%end = call i64 @llvm.smin.i64(i64 %past, i64 %count)")
-        add("%any = icmp slt i64 %first, %count")
+        add("%end = call i64 @llvm.smin.i64(i64 %past, i64 %envs)")
+        add("%any = icmp slt i64 %first, %envs")
         add("br i1 %any, label %group, label %exit")
 
         self.label("group")
@@ -138,10 +150,7 @@ class Writer:
 
     def _compute(self, roots: list[Scalar]) -> None:
         usual = needed(roots, skip_rare=True)
-        rare: dict[Symbol, list[Symbol]] = defaultdict(list)
-        for symbol in usual:
-            if symbol.op == "rare":
-                rare[symbol.args[0]].append(symbol)
+        rare = rare_choices(usual)
         shared = set(usual)
         for symbol in usual:
             if symbol in self.names:

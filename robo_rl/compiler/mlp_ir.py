@@ -14,8 +14,22 @@ from robo_rl.compiler.trace import Graph, Scalar
 
 PARTS, TILE, ROWS = 8, 48, 6  # `ROWS` of a product's result are summed in registers at once
 ZERO = "zeroinitializer"
-# From each network's outputs, a sample's labels and the shared numbers: each output's gradient, and sums to keep.
-Loss = Callable[[list[list[Scalar]], list[Scalar], list[Scalar]], tuple[list[list[Scalar]], list[Scalar]]]
+
+
+class TracedLoss(NamedTuple):
+    """A loss on one sample. Its first three fields come from `inputs`, and the others are computed from them."""
+
+    outputs: list[list[Scalar]]  # of each network
+    labels: list[Scalar]  # the sample's own numbers
+    shared: list[Scalar]  # numbers that are the same for all samples
+    gradients: list[list[Scalar]]  # of the loss, by each of `outputs`
+    sums: list[Scalar]  # to be added up over the samples
+
+    @staticmethod
+    def inputs(sizes: Sequence[int]) -> list[list[Scalar]]:
+        """Symbols for each network's outputs, the labels and the shared numbers, given how many each are."""
+        graph = Graph()
+        return [[graph.node("load", part, index) for index in range(size)] for part, size in enumerate(sizes)]
 
 
 class Job(NamedTuple):
@@ -46,9 +60,12 @@ class Layer(NamedTuple):
 class Layout:
     def __init__(self, networks: Sequence[Sequence[int]], width: int, lanes: int) -> None:
         """Each network is a list of sizes, and reads the first of a sample's `width` inputs."""
-        self.width, self.lanes = width, lanes
+        self.width = width
+        self.lanes = lanes
         self.sums = sum((k + 1) * self.padded(n) for sizes in networks for k, n in pairwise(sizes))
-        forward, self.weights, self.scratch = 0, self.sums, TILE * self.padded(width)
+        self.weights = self.sums
+        self.scratch = TILE * self.padded(width)
+        forward = 0
         self.networks: list[list[Layer]] = [[] for _ in networks]
         for layers, sizes in zip(self.networks, networks, strict=True):
             for k, n in pairwise(sizes):
@@ -68,16 +85,11 @@ class Matrix(NamedTuple):
 
 
 class MlpWriter(Writer):
-    def __init__(self, layout: Layout, loss: Loss | None = None, labels: int = 0, shared: int = 0) -> None:
+    def __init__(self, layout: Layout, loss: TracedLoss | None = None) -> None:
         super().__init__(layout.lanes)
-        self.layout, self.labels, self.graph = layout, labels, Graph()
-        self.gradients: list[list[Scalar]] = []
-        self.sums: list[Scalar] = []
-        if loss:
-            sizes = [*(layers[-1].outputs for layers in layout.networks), labels, shared]
-            self.loads = [[self.graph.node("load", part, i) for i in range(size)] for part, size in enumerate(sizes)]
-            self.gradients, self.sums = loss(self.loads[:-2], *self.loads[-2:])
-        self.results = layout.padded(layout.sums + len(self.sums))
+        self.layout = layout
+        self.loss = loss
+        self.results = layout.padded(layout.sums + (len(loss.sums) if loss else 0))
 
     def text(self) -> str:
         add = self.lines.append
@@ -96,7 +108,7 @@ class MlpWriter(Writer):
         add(f"br i1 {self.emit(f'icmp slt i64 {part}, {PARTS}')}, label %part, label %exit")
         self.label("part")
         self.totals = self._at("%results", (part, self.results))
-        if self.gradients:
+        if self.loss:
             self._loop(0, self.results, self.lanes, lambda i: self.store(ZERO, self._at(self.totals, (i, 1))))
         self._loop(self.emit(f"mul i64 {part}, {TILE}"), "%samples", PARTS * TILE, self._tile)
         add("br label %claim")
@@ -111,7 +123,7 @@ class MlpWriter(Writer):
 
         def source(row: str) -> str:
             sample = self.emit(f"add i64 {first}, {row}")
-            if not self.gradients:
+            if not self.loss:
                 return sample
             return self.emit(f"load i64, ptr {self.emit(f'getelementptr i64, ptr %order, i64 {sample}')}")
 
@@ -127,10 +139,10 @@ class MlpWriter(Writer):
         for layers in layout.networks:
             for layer, before in zip(layers, [inputs, *map(self._values, layers)], strict=False):
                 self._forward(layer, before, layer is layers[-1])
-        if not self.gradients:
+        if not (loss := self.loss):
             self._loop(0, count, 1, deliver)
             return
-        self._loop(0, count, 1, lambda row: self._loss(row, self._at("%labels", (source(row), self.labels))))
+        self._loop(0, count, 1, lambda row: self._loss(loss, row, self._at("%labels", (source(row), len(loss.labels)))))
         for layers in layout.networks:
             for layer, below in reversed([*zip(layers, [None, *layers], strict=False)]):
                 self._backward(layer, below, self._values(below) if below else inputs, count)
@@ -155,18 +167,19 @@ class MlpWriter(Writer):
             transposed = Matrix(self._at("%weights", (1, layer.backward)), before.down)
             self._product(self._values(below, True), errors, transposed, TILE, layer.outputs, None, before)
 
-    def _loss(self, row: str, labels: str) -> None:
+    def _loss(self, loss: TracedLoss, row: str, labels: str) -> None:
         scalar = Writer(1, self.lines)
         lasts = [layers[-1] for layers in self.layout.networks]
         starts = [*(self._row(self._values(last), row) for last in lasts), labels, "%shared"]
-        for start, loads in zip(starts, self.loads, strict=True):
+        for start, loads in zip(starts, [*loss.outputs, loss.labels, loss.shared], strict=True):
             scalar.names |= {load: scalar.load(self._at(start, (1, i))) for i, load in enumerate(loads)}
-        for last, gradients in zip(lasts, self.gradients, strict=True):
+        for last, gradients in zip(lasts, loss.gradients, strict=True):
             start = self._row(self._values(last, True), row)
             for index, gradient in enumerate(gradients):
                 scalar.store(scalar.computed(gradient), self._at(start, (1, index)))
-        for index, term in enumerate(self.sums):
-            place, total = self._at(self.totals, (1, self.layout.sums + index)), self.graph.node("load", -1, index)
+        for index, term in enumerate(loss.sums):
+            place = self._at(self.totals, (1, self.layout.sums + index))
+            total = loss.outputs[0][0].graph.node("load", -1, index)
             scalar.names[total] = scalar.load(place)
             scalar.store(scalar.computed(total + term), place)
 

@@ -1,10 +1,13 @@
 """Follows torch code as it runs, and keeps beside each tensor what its elements are in terms of traced symbols.
 
 Truth values are the floats 0 and 1. Tensors that no symbol has reached count as constants.
+Tensors that are bound to rows of a kernel's data are loaded from there, and stored there if the code changes them.
 """
 
 import operator
+import traceback
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,11 +17,19 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from robo_rl.compiler import trace
-from robo_rl.compiler.trace import Scalar, where
+from robo_rl.compiler.trace import Graph, Program, Scalar, where
 
 
 class UntraceableError(Exception):
-    pass
+    """Its message says what can't be compiled."""
+
+
+def _untraceable(what: str) -> UntraceableError:
+    """With the place in the traced code."""
+    ours = [Path(module.__file__ or "").parent for module in (trace, torch)]
+    frames = reversed(traceback.extract_stack())
+    frame = next(frame for frame in frames if not any(map(Path(frame.filename).is_relative_to, ours)))
+    return UntraceableError(f"{what} cannot be traced ({Path(frame.filename).name}, line {frame.lineno})")
 
 
 def _less(a: Scalar, b: Scalar) -> Scalar:
@@ -37,7 +48,7 @@ def _clamp(x: Scalar, low: Scalar = None, high: Scalar = None) -> Scalar:
 
 def _power(x: Scalar, exponent: Scalar) -> Scalar:
     if exponent not in (2, -0.5):
-        raise UntraceableError(f"the power {exponent}")
+        raise _untraceable(f"the power {exponent}")
     return x * x if exponent == 2 else 1.0 / trace.sqrt(x)
 
 
@@ -88,46 +99,124 @@ SHAPE_ONLY = ("new_empty", "new_zeros", "new_ones", "empty_like", "zeros_like", 
 
 
 class Tracer(TorchDispatchMode):
-    def __init__(self, draw: Callable[[], Scalar]) -> None:
-        """`draw` gives a symbol for a new random number from 0 to 1."""
+    """Bind the inputs, run the code in a `with` block, and then name the outputs. That fills `programs`."""
+
+    def __init__(self) -> None:
         super().__init__()
-        self.draw = draw
-        self.memories: dict[int, tuple[Tensor, np.ndarray]] = {}  # by address. Keeping the tensor keeps that unique
+        self.rows = 0  # of the kernels' data so far
+        self.programs: list[Program] = []
+        self._graph = Graph()
+        self._bound: list[tuple[Tensor, slice]] = []
+        self._memories: dict[int, tuple[Tensor, np.ndarray]] = {}  # by address. Keeping the tensor keeps that unique
+
+    def bind(self, tensor: Tensor) -> slice:
+        """Gives a row to each element."""
+        self._bound.append((tensor, self._new_rows(tensor.numel())))
+        return self._bound[-1][1]
+
+    def __enter__(self) -> "Tracer":
+        self._begin_program()
+        return super().__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)
+        self._end_program()
+
+    def next_program(self) -> None:
+        """Something that is not traced happens to the data here."""
+        self._end_program()
+        self._begin_program()
+
+    def random_rows(self) -> slice:
+        """Those that must be filled with random numbers from 0 to 1 before each run. Ask before naming an output."""
+        return slice(self._bound[-1][1].stop, self.rows)
+
+    def output(self, *tensors: Tensor) -> slice:
+        """New rows, in which the last program stores these tensors' elements."""
+        values = [value for tensor in tensors for value in self.elements(tensor).flat]
+        rows = self._new_rows(len(values))
+        self.programs[-1].outputs.update(enumerate(values, rows.start))
+        return rows
+
+    def accumulate(self, tensor: Tensor) -> slice:
+        """Like `output`, but each run adds to the rows."""
+        rows = self.output(tensor)
+        outputs = self.programs[-1].outputs
+        for row in range(rows.start, rows.stop):
+            outputs[row] = self._graph.node("load", row) + outputs[row]
+        return rows
+
+    def elementwise(self, function: Callable[..., Scalar]) -> Callable[..., Tensor]:
+        """A function of traced scalars, as one of tensors that have the same shape."""
+
+        def of_tensors(*tensors: Tensor) -> Tensor:
+            result = torch.zeros_like(tensors[0])
+            self.elements(result).flat[:] = [*map(function, *(self.elements(tensor).flat for tensor in tensors))]
+            return result
+
+        return of_tensors
+
+    def _new_rows(self, count: int) -> slice:
+        self.rows += count
+        return slice(self.rows - count, self.rows)
+
+    def _loads(self, rows: slice) -> list[Scalar]:
+        return [self._graph.node("load", row) for row in range(rows.start, rows.stop)]
+
+    def _draw(self) -> Scalar:
+        return self._loads(self._new_rows(1))[0]
+
+    def _begin_program(self) -> None:
+        for _, memory in self._memories.values():
+            memory[:] = None  # what the last program did not store is lost
+        for tensor, rows in self._bound:
+            self.elements(tensor).flat[:] = self._loads(rows)
+
+    def _end_program(self) -> None:
+        stores = {}
+        for tensor, rows in self._bound:
+            for load, value in zip(self._loads(rows), self.elements(tensor).flat, strict=True):
+                if value is not load:
+                    stores[load.args[0]] = value
+        self.programs.append(Program({}, stores))
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or torch imports its compiler, which takes seconds
 
     def is_traced(self, tensor: Tensor) -> bool:
-        return tensor.untyped_storage().data_ptr() in self.memories
+        return tensor.untyped_storage().data_ptr() in self._memories
 
     def elements(self, tensor: Tensor) -> np.ndarray:
         """A view with the tensor's own strides, so that a write shows in all its aliases."""
         storage = tensor.untyped_storage()
         if not self.is_traced(tensor):
             whole = tensor.detach().as_strided([storage.nbytes() // tensor.element_size()], [1], 0)
-            self.memories[storage.data_ptr()] = tensor, _as_objects(whole)
-        memory = self.memories[storage.data_ptr()][1][tensor.storage_offset() :]
+            self._memories[storage.data_ptr()] = tensor, _as_objects(whole)
+        memory = self._memories[storage.data_ptr()][1][tensor.storage_offset() :]
         return np.lib.stride_tricks.as_strided(memory, tensor.shape, [s * memory.itemsize for s in tensor.stride()])
 
     def _read(self, tensor: Tensor) -> np.ndarray:
         return self.elements(tensor).copy() if self.is_traced(tensor) else _as_objects(tensor)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, func.overloadpacket.__name__.removesuffix("_")
+        kwargs = kwargs or {}
+        name = func.overloadpacket.__name__.removesuffix("_")
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
         if func.is_view or name in ("_unsafe_view", "squeeze", "unsqueeze", *SHAPE_ONLY):
             return func(*args, **kwargs)
         if name == "uniform":
             low, high = list(args[1:]) + [0.0, 1.0][len(args) - 1 :]  # torch leaves out what is the default
-            values = np.array([low + self.draw() * (high - low) for _ in range(args[0].numel())]).reshape(args[0].shape)
+            values = np.array([low + self._draw() * (high - low) for _ in range(args[0].numel())]).reshape(
+                args[0].shape
+            )
         elif torch.Tag.nondeterministic_seeded not in func.tags and not any(map(self.is_traced, tensors)):
             return func(*args, **kwargs)
         else:
             values = _evaluated(name, *(tree_map_only(Tensor, self._read, each) for each in (args, kwargs)))
         result = func(*args, **kwargs)
         if not result.is_floating_point() and name in ("_to_copy", "copy") and tensors[-1].is_floating_point():
-            raise UntraceableError("a cast to whole numbers")
+            raise _untraceable("a cast to whole numbers")
         if result.numel():
             self.elements(result)[...] = values
         return result
@@ -143,4 +232,4 @@ def _evaluated(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return np.frompyfunc(lambda *each: ELEMENTWISE[name](*each, **kwargs), len(args), 1)(*args)
         return WHOLE[name](*args, **kwargs)
     except (KeyError, TypeError, ZeroDivisionError) as error:
-        raise UntraceableError(f"the operation '{name}', as it is used") from error
+        raise _untraceable(f"this use of the operation '{name}'") from error

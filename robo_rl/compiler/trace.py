@@ -10,6 +10,7 @@ a back end; one has to provide these operations:
 `lookup` reads a table that all environments share, and must stay inside it whatever the index.
 """
 
+import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,10 +24,13 @@ CACHE_LINE = 16  # floats
 
 
 class Graph:
+    """All symbols of one trace."""
+
     def __init__(self) -> None:
         self._known: dict[tuple[object, ...], Symbol] = {}
 
     def node(self, op: str, *args: Scalar) -> "Symbol":
+        """The one symbol for this operation on these arguments."""
         key = (op, *args)
         if key not in self._known:
             self._known[key] = Symbol(self, len(self._known), op, args)
@@ -39,7 +43,13 @@ class Symbol:
     __slots__ = ("args", "graph", "index", "op")
 
     def __init__(self, graph: Graph, index: int, op: str, args: tuple[Scalar, ...]) -> None:
-        self.graph, self.index, self.op, self.args = graph, index, op, args  # an index is above its arguments'
+        self.graph = graph
+        self.index = index  # above those of its arguments
+        self.op = op
+        self.args = args
+
+    def __repr__(self) -> str:
+        return f"v{self.index}"
 
     def __bool__(self) -> bool:
         raise TypeError("a traced value is not known yet: use where() in place of if")
@@ -134,14 +144,17 @@ def where(mask: Scalar, a: Scalar, b: Scalar, op: str = "select") -> Scalar:
 
 
 def rarely(mask: Scalar, a: Scalar, b: Scalar) -> Scalar:
+    """`where`, for a mask that is seldom true."""
     return where(mask, a, b, "rare")
 
 
 def nearest(x: Scalar) -> Scalar:
+    """The nearest whole number."""
     return float(round(x)) if _constant(x) else _apply("round", x)
 
 
 def lookup(index: Symbol) -> Symbol:
+    """An entry of the table that the kernel is run with."""
     return _apply("lookup", index)
 
 
@@ -168,7 +181,8 @@ def sincos(angle: Scalar) -> tuple[Scalar, Scalar]:
     turns = angle * (0.5 / math.pi)
     turns = turns - nearest(turns)
     square = turns * turns
-    sin, twice_cos = turns * polynomial(square, *_HALF_SINE), polynomial(square, *_TWICE_HALF_COSINE)
+    sin = turns * polynomial(square, *_HALF_SINE)
+    twice_cos = polynomial(square, *_TWICE_HALF_COSINE)
     return sin * twice_cos, 1.0 - 2.0 * (sin * sin)
 
 
@@ -183,7 +197,7 @@ def exp(x: Scalar) -> Scalar:
 
 @dataclass(frozen=True)
 class Program:
-    """Rows of the engine's data, and what to put in them.
+    """Rows of a kernel's data, and what to put in them.
 
     `step` runs once per substep, and each run loads what the last one made. Then `outputs` runs once.
     """
@@ -191,10 +205,25 @@ class Program:
     step: dict[int, Scalar]
     outputs: dict[int, Scalar]
 
+    def digest(self) -> str:
+        """It differs between any two programs that do."""
+        symbols = needed([*self.step.values(), *self.outputs.values()])
+        text = repr([self.step, self.outputs, [(symbol, symbol.op, symbol.args) for symbol in symbols]])
+        return hashlib.sha256(text.encode()).hexdigest()
+
 
 def row_stride(num_envs: int) -> int:
     """Floats in a row of a kernel's data. An odd number of cache lines spreads the rows over the cache's sets."""
     return (math.ceil(num_envs / CACHE_LINE) | 1) * CACHE_LINE
+
+
+def rare_choices(symbols: list[Symbol]) -> dict[Symbol, list[Symbol]]:
+    """Those that `rarely` made, by their mask."""
+    choices: dict[Symbol, list[Symbol]] = {}
+    for symbol in symbols:
+        if symbol.op == "rare":
+            choices.setdefault(symbol.args[0], []).append(symbol)
+    return choices
 
 
 def needed(roots: list[Scalar], skip_rare: bool = False) -> list[Symbol]:

@@ -1,7 +1,7 @@
 """Sets a training up: builds task and learner, and restores an earlier run."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,14 @@ from robo_rl.config import Config
 from robo_rl.errors import InputError
 from robo_rl.learn.config_file import PATH_SETTINGS, config_as_dict
 from robo_rl.learn.device_selection import build_on_device
-from robo_rl.learn.onpolicy.distillation import Distillation
+from robo_rl.learn.onpolicy.distillation import Teacher
+from robo_rl.learn.onpolicy.parts import Part
 from robo_rl.learn.onpolicy.ppo import PPO
-from robo_rl.learn.onpolicy.residual import Residual
+from robo_rl.learn.onpolicy.residual import BasePolicy
 from robo_rl.learn.resolving import digest
 from robo_rl.learn.run_folder import STANCE, Checkpoint, Metrics
-from robo_rl.learn.visual.object_policy import CameraDistillation
-from robo_rl.learn.visual.range_policy import RangePolicy
+from robo_rl.learn.visual.object_policy import ObjectVision
+from robo_rl.learn.visual.range_policy import RangeVision
 from robo_rl.learn.workers import Workers
 from robo_rl.robots.description import Robot
 from robo_rl.settings import flattened
@@ -58,18 +59,19 @@ def thread_count(config: Config, neighbours: int = 1) -> int:
     return config.threads or min(max(cores // neighbours, 1), MAX_THREADS)
 
 
-def _learner_for(kind: type[Task], config: Config) -> Any:
+def _parts_for(kind: type[Task], config: Config) -> list[Callable[[Any], Part]]:
+    """What makes each of the learner's parts from the task."""
     if config.teacher and config.residual:
         raise InputError("--teacher learns a new policy and --residual corrects one. Give one of them")
     if kind.has_eyes:
         if config.teacher or config.residual:
             raise InputError(f"the task '{kind.name}' learns from scratch. Leave --teacher and --residual out")
-        return RangePolicy
+        return [RangeVision]
     if not getattr(config, "camera", False):
-        return Distillation if config.teacher else Residual if config.residual else PPO
+        return [Teacher] if config.teacher else [BasePolicy] if config.residual else []
     if not config.teacher:
         raise InputError("a camera policy learns from one that is told the object's pose. Give that as --teacher")
-    return CameraDistillation
+    return [Teacher, ObjectVision]
 
 
 def _own(rank: int, key: str) -> str:
@@ -88,14 +90,16 @@ class Session:
         may_grow: bool,
     ) -> None:
         """With `may_grow`, nothing has set `num_envs`, and it is raised to suit a GPU."""
-        learner, self.workers, self._robot_digest = _learner_for(kind, config), workers, digest(robot)
-        if workers.size > 1 and learner in (CameraDistillation, RangePolicy):
+        self.workers = workers
+        self._robot_digest = digest(robot)
+        parts = _parts_for(kind, config)
+        if workers.size > 1 and (ObjectVision in parts or RangeVision in parts):
             raise InputError("a camera policy trains in one process only. Leave torchrun out")
         plans = workers.facts([shareable(kind.name, replace(config, threads=0)), self._robot_digest])
         if any(plan != plans[0] for plan in plans):
             raise InputError("the workers have different settings or robots. Give all the same command and files")
         self.config, self.task = build_on_device(kind, config, robot, rewards, workers, may_grow)
-        self.learner: PPO = learner(self.task, config.ppo, self.task.config.seed)
+        self.learner = PPO(self.task, config.ppo, self.task.config.seed, [make(self.task) for make in parts])
         self.learner.join(workers)
         self.history: list[Metrics] = []
         self._map_digest = self.task.map_digest()

@@ -108,7 +108,8 @@ def train(
         stack.enter_context(torch_threads(thread_count(resolved, workers.local_size)))
         may_grow = not earlier and "num_envs" not in {*changes, *model.task_settings.get(kind.name, {})}
         session = Session(kind, resolved, model, rewards, workers, may_grow)
-        stack.enter_context(closing(session.learner))
+        for part in session.learner.parts:
+            stack.callback(part.close)
         if earlier:
             session.resume(earlier) if resume else session.fine_tune(earlier)
         if workers.leads:
@@ -200,10 +201,11 @@ def _finish(session: Session, folder: RunFolder) -> None:
     _save(session, folder)
     if not session.workers.leads:
         return
-    task, learner = session.task, session.learner
-    export_policy(
-        task, learner.networks.deployed(), folder.policy, session.provenance(), learner.fronts(), learner.sensors()
-    )
+    task = session.task
+    parts = session.learner.parts
+    fronts = [front for part in parts for front in part.fronts()]
+    sensors = {name: note for part in parts for name, note in part.sensors().items()}
+    export_policy(task, session.learner.networks.deployed(), folder.policy, session.provenance(), fronts, sensors)
     draw_learning_curve(session.history, f"{task.name}: {task.robot.name}, seed {session.config.seed}", folder.curve)
 
 

@@ -12,8 +12,8 @@ from robo_rl.datasets.dataset import Dataset
 from robo_rl.errors import InputError
 from robo_rl.learn.networks.trainable import Trainable
 from robo_rl.learn.offpolicy.actors import mlp
+from robo_rl.learn.visual.frames import as_images, jittered
 from robo_rl.learn.visual.object_encoder import FEATURES, ImageEncoder
-from robo_rl.learn.visual.object_policy import as_images, jittered
 from robo_rl.tasks.arms.cameras import IMAGE_SIZE
 from robo_rl.tasks.arms.controller import ArmController
 from robo_rl.teaching.tensor_files import read_tensors, write_tensors

@@ -1,71 +1,73 @@
 """Teacher to student: the student drives, and learns to do what a policy file would do in its place."""
 
 import math
+from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from robo_rl.config import PPOConfig
 from robo_rl.errors import InputError
 from robo_rl.learn.networks.optimizers import optimizer_for
-from robo_rl.learn.onpolicy.other_policy import output_of, require_fit
+from robo_rl.learn.onpolicy.losses import Labels, Loss, Metrics
+from robo_rl.learn.onpolicy.other_policy import load_beside, output_of
+from robo_rl.learn.onpolicy.parts import Decision, Part, Plan
 from robo_rl.learn.onpolicy.ppo import PPO
-from robo_rl.policy.runtime import load_policy
 from robo_rl.tasks.task import Controller, Task
 
 STUDENT_NOISE = 0.4  # of its actions; enough to meet mistakes, and to go on exploring afterwards
 WARM_UP = 20  # iterations over which the learning rate comes back, once PPO takes over
 
 
-class Distillation(PPO):
-    """Imitates for the first `imitation` share of the iterations, while the critic learns. Then it is plain PPO."""
+@dataclass(frozen=True)
+class DistillationLoss(Loss):
+    """The distance from the teacher's action while `imitating`, and then `later`. Both phases have all metrics."""
 
-    def __init__(self, task: Task, config: PPOConfig, seed: int) -> None:
+    imitating: bool
+    later: Loss
+
+    def actor_loss(self, mean: Tensor, log_std: Tensor, action: Tensor, labels: Labels) -> tuple[Tensor, Metrics]:
+        loss, metrics = self.later.actor_loss(mean, log_std, action, labels)
+        zero = loss.new_zeros(())
+        if not self.imitating:
+            return loss, metrics | {"imitation_error": zero}
+        loss = (functional.smooth_l1_loss(mean, action, reduction="none").mean(1) * labels.weight).mean()
+        return loss, dict.fromkeys(metrics, zero) | {"imitation_error": loss}
+
+
+def iterations_since_imitation(learner: PPO) -> int:
+    """Negative while the student imitates."""
+    return learner.iteration - math.ceil(learner.task.config.imitation * learner.config.iterations)
+
+
+class Teacher(Part):
+    """Imitated for the first `imitation` share of the iterations, while the critic learns. Then PPO takes over."""
+
+    reads_task_as = "the teacher"
+
+    def __init__(self, task: Task) -> None:
         if type(task.controller).action_for is Controller.action_for:
             raise InputError(f"the task '{task.name}' cannot learn from a teacher. Leave --teacher out")
-        super().__init__(task, config, seed)
-        self.teacher = load_policy(task.config.teacher)
-        require_fit(self.teacher, task, "teacher")
-        self.teacher_state = torch.zeros(task.num_envs, *self.teacher.inputs.get("state", (0,)), device=task.device)
-        with torch.no_grad():
-            self.networks.log_std.clamp_(max=np.log(STUDENT_NOISE))
+        super().__init__(task)
+        self.policy, self.teacher_state = load_beside(task, "teacher")
 
-    @property
-    def _since_imitation(self) -> int:
-        return self.iteration - math.ceil(self.task.config.imitation * self.config.iterations)
+    @torch.no_grad()
+    def prepare(self, learner: PPO) -> None:
+        learner.networks.log_std.clamp_(max=math.log(STUDENT_NOISE))
 
-    @property
-    def imitating(self) -> bool:
-        return self._since_imitation < 0
-
-    @property
-    def learning_rate(self) -> float:
-        return super().learning_rate * (1.0 if self.imitating else min((self._since_imitation + 1) / WARM_UP, 1.0))
-
-    def iterate(self) -> dict[str, float]:
+    def plan(self, learner: PPO, plan: Plan) -> Plan:
+        since = iterations_since_imitation(learner)
         # Imitation's gradients are far smaller than PPO's. Scaled by them, PPO's first steps would wreck the student.
-        if self._since_imitation == 0:
-            self.optimizer = optimizer_for(self.networks, self.config.optimizer)
-        return super().iterate()
+        if since == 0:
+            learner.optimizer = optimizer_for(learner.networks, learner.config.optimizer)
+        share = 1.0 if since < 0 else min((since + 1) / WARM_UP, 1.0)
+        return Plan(DistillationLoss(since < 0, plan.loss), plan.learning_rate * share)
 
-    def _forget(self, ended: Tensor) -> None:
-        super()._forget(ended)
+    def forget(self, ended: Tensor) -> None:
         self.teacher_state[ended] = 0.0
 
-    def _aims(self, actions: Tensor) -> Tensor:
-        if not self.imitating:
-            return actions
-        return self.task.action_for(output_of(self.teacher, self.task, self.teacher_state, noisy=False)).nan_to_num()
-
-    def _actor_loss(
-        self, mean: Tensor, aim: Tensor, old_log_prob: Tensor, gain: Tensor, counts: Tensor
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        loss, metrics = super()._actor_loss(mean, aim, old_log_prob, gain, counts)
-        if not self.imitating:
-            return loss, metrics | {"imitation_error": loss.new_zeros(())}
-        errors = torch.nn.functional.smooth_l1_loss(mean, aim, reduction="none").mean(1)
-        loss = (errors * counts).mean()
-        return loss + 0 * self.networks.log_std.sum(), dict.fromkeys(metrics, loss.new_zeros(())) | {
-            "imitation_error": loss
-        }
+    def decide(self, learner: PPO, decision: Decision) -> Decision:
+        if iterations_since_imitation(learner) >= 0:
+            return decision
+        output = output_of(self.policy, self.task, self.teacher_state, noisy=False)
+        return decision._replace(target=self.task.action_for(output).nan_to_num())

@@ -7,8 +7,15 @@ import torch
 from torch import Tensor
 
 from robo_rl.errors import InputError
-from robo_rl.policy.runtime import Policy
+from robo_rl.policy.runtime import Policy, load_policy
 from robo_rl.tasks.task import Task
+
+
+def load_beside(task: Task, setting: str) -> tuple[Policy, Tensor]:
+    """The policy that the task's config names under `setting`, and its first state."""
+    policy = load_policy(getattr(task.config, setting))
+    require_fit(policy, task, setting)
+    return policy, torch.zeros(task.num_envs, *policy.inputs.get("state", (0,)), device=task.device)
 
 
 def output_of(policy: Policy, task: Task, state: Tensor, noisy: bool) -> Tensor:

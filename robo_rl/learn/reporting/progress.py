@@ -51,7 +51,7 @@ def _trial(learner: PPO, acts: bool) -> Trial:
         networks.weights.mul_(float(acts))
         networks.log_std.fill_(-20.0)
         learner.task.running.zero_()
-        rollouts = (learner.roll_out()[0] for _ in range(math.ceil(TRIAL_STEPS / learner.config.horizon)))
+        rollouts = (learner.roll_out() for _ in range(math.ceil(TRIAL_STEPS / learner.config.horizon)))
         sums = [torch.stack([rollout.rewards, rollout.failed, rollout.valid]).sum(1) for rollout in rollouts]
         networks.weights.copy_(kept)
     reward, failures, steps = torch.stack(sums).sum(0).double()

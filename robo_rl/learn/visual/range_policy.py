@@ -7,11 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robo_rl.config import PPOConfig
 from robo_rl.learn.graphs import Graph
 from robo_rl.learn.networks.trainable import Trainable
+from robo_rl.learn.onpolicy.backends import autocast
+from robo_rl.learn.onpolicy.parts import Part
 from robo_rl.learn.onpolicy.ppo import PPO
-from robo_rl.learn.visual.object_policy import as_images, jittered
+from robo_rl.learn.visual.frames import FrameBuffer, jittered
 from robo_rl.physics.corridor_views import LOOKS_AHEAD, CorridorView, random_decor
 from robo_rl.physics.looks import TRAINED
 from robo_rl.physics.table_views import Mount
@@ -66,37 +67,34 @@ class RangeEncoder(nn.Module):
         return (torch.where(contrast > BLANK, ranges, 0.0),)
 
 
-class RangePolicy(PPO):
-    """A checkpoint holds no frames, so a resumed run gathers them anew."""
+class RangeVision(Part):
+    """It trains a `RangeEncoder`, which goes in front of the actor in the policy file."""
 
     task: Dodge
 
-    def __init__(self, task: Dodge, config: PPOConfig, seed: int) -> None:
-        super().__init__(task, config, seed)
+    def __init__(self, task: Dodge) -> None:
+        super().__init__(task)
+        self.seed = seed = task.config.seed
         self.mount = Mount(task.robot.links[0].name, np.zeros(3), LOOKS_AHEAD, task.config.field_of_view)
-        self._encoder, self.seed = RangeEncoder(), seed
+        self._encoder = RangeEncoder()
         self.eyes = Trainable(self._encoder, torch.Generator().manual_seed(seed), largest_gradient=2.0)
         self.sight = torch.Generator().manual_seed(seed + 1)
         self._view = CorridorView(self.mount, IMAGE_SIZE, TRAINED, np.random.default_rng([seed, 3]))
-        kept = min(KEPT_FRAMES, config.iterations * task.num_envs) + task.num_envs
-        pixels = torch.empty(kept, IMAGE_SIZE, IMAGE_SIZE, 3, dtype=torch.uint8)
-        self._frames = [pixels, torch.zeros(kept, 3), torch.zeros(kept, len(task.lidar.angles))]
-        self._written = [0, 0]  # the next, and how many
+        kept = min(KEPT_FRAMES, task.config.ppo.iterations * task.num_envs) + task.num_envs
+        self._frames = FrameBuffer(kept, context_size=3, label_size=len(task.lidar.angles))
 
-    def _film(self) -> None:
+    def _film(self, iteration: int) -> None:
         """One frame from where each craft is, turned a little further, and in a decor of its own."""
-        engine, rng = self.task.engine, np.random.default_rng([self.seed, 4, self.iteration])
+        engine, rng = self.task.engine, np.random.default_rng([self.seed, 4, iteration])
         turns = torch.tensor(rng.normal(0, [0.04, 0.04, 0.3], (engine.num_envs, 3)), dtype=torch.float32)
         pos, quat = engine.base_pos, product(engine.base_quat, from_rotation_vector(turns))
         ranges = engine.scan(pos, *heading(quat))
         fit = ((engine.touched == 0) & (engine.body_up[:, 2] > 0.5) & (pos[:, 2] > 0.2)).nonzero()[:, 0]
-        rows = (self._written[0] + torch.arange(len(fit))) % len(self._frames[0])
-        pixels, context, label = self._frames
-        for row, index in zip(rows.tolist(), fit.tolist(), strict=True):
+        pixels = torch.empty(len(fit), IMAGE_SIZE, IMAGE_SIZE, 3, dtype=torch.uint8)
+        for row, index in enumerate(fit.tolist()):
             corridor, pose = self.task.corridors[int(engine.layout[index])], (pos[index], quat[index])
             pixels.numpy()[row] = self._view.draw(corridor, random_decor(rng), *(p.double().numpy() for p in pose))
-        context[rows], label[rows] = self._encoder.context(pos[fit], quat[fit]), ranges[fit].clamp(min=NEAREST).log()
-        self._written = [(self._written[0] + len(fit)) % len(pixels), min(self._written[1] + len(fit), len(pixels))]
+        self._frames.add(pixels, self._encoder.context(pos[fit], quat[fit]), ranges[fit].clamp(min=NEAREST).log())
 
     def _spoiled(self, images: Tensor) -> Tensor:
         """Colours swapped, and at times blurred, as well as `jittered`."""
@@ -105,24 +103,23 @@ class RangePolicy(PPO):
             images = images.lerp(functional.avg_pool2d(images, 3, 1, 1, count_include_pad=False), 0.7)
         return jittered(images, self.sight)
 
-    def iterate(self) -> dict[str, float]:
-        metrics, miss = super().iterate(), math.nan
-        self._film()
-        rate = RATE * min(1.0, self.iteration / 5, 1.6 * (1 - self.iteration / self.config.iterations) + 0.02)
-        for _ in range(math.ceil(REUSE * self.task.num_envs / BATCH) * bool(self._written[1])):
-            rows = torch.randint(self._written[1], (BATCH,), generator=self.sight)
-            pixels, context, label = (store[rows] for store in self._frames)
-            images = self._spoiled(as_images(pixels))
+    def learn(self, learner: PPO) -> dict[str, float]:
+        miss = math.nan
+        self._film(learner.iteration)
+        rate = RATE * min(1.0, learner.iteration / 5, 1.6 * (1 - learner.progress) + 0.02)
+        for _ in range(math.ceil(REUSE * self.task.num_envs / BATCH) * bool(self._frames.added)):
+            images, context, label = self._frames.sample(BATCH, self.sight)
+            images = self._spoiled(images)
             for mirrored, axis in ((images, 3), (label, 1)):
                 mirrored[::2] = mirrored[::2].flip(axis)
             context[::2, 1] *= -1
-            with self._precision():
+            with autocast(learner.config.precision, self.task.device):
                 found = self._encoder.log_ranges(images, context)
             found = torch.where(label > math.log(MAX_RANGE) - 1e-3, torch.minimum(found, label), found)
             errors = functional.smooth_l1_loss(found, label, reduction="none", beta=0.1)
             self.eyes.descend((errors * (1.5 - 0.5 * label)).mean(), rate)  # near things matter most
             miss = float((found.detach() - label).abs().mean())
-        return metrics | {"sight_error": miss}
+        return {"sight_error": miss}
 
     def fronts(self) -> list[Graph]:
         inputs = {"image": torch.zeros(2, 3, IMAGE_SIZE, IMAGE_SIZE), "base_pos": torch.zeros(2, 3)}

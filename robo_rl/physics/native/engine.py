@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Callable
-from pathlib import Path
+from functools import cache
 
 import torch
 
-from robo_rl.compiler.cache import source_digest
+from robo_rl.compiler.cache import program_digest
 from robo_rl.compiler.cpu import CpuKernel
 from robo_rl.compiler.cuda import CudaKernel
 from robo_rl.compiler.trace import Program
@@ -24,8 +24,9 @@ TRIED_ROBOTS, TRIED_STEPS, TOLERANCE, MAY_DIFFER = 80, 4, 1e-3, 0.05
 
 
 def kernel_on(device: torch.device, identity: str, make_program: Callable[[], Program]) -> CpuKernel | CudaKernel:
-    """`identity` is any text that differs when the program does, edits to the physics aside."""
-    identity += source_digest(Path(__file__).parents[1])
+    """`identity` is any text that differs when the program does, edits to the package aside."""
+    make_program = cache(make_program)
+    identity = program_digest(identity, make_program)
     return CudaKernel(identity, make_program, device) if device.type == "cuda" else CpuKernel(identity, make_program)
 
 
