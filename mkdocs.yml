@@ -13,7 +13,7 @@ watch: [README.md, CHANGELOG.md, hardware, policies, robo_rl]
 theme:
   name: readthedocs
   highlightjs: false  # it would come from the network
-  navigation_depth: 2
+  navigation_depth: 3
 extra_css: [docs/site.css]
 
 markdown_extensions:
@@ -34,6 +34,7 @@ plugins:
             extensions: [docs/hooks.py]
             filters: public
             heading_level: 3
+            line_length: 100
             merge_init_into_class: true
             separate_signature: true
             show_if_no_docstring: true
