@@ -1,6 +1,6 @@
 """A Crazyflie as cflib sees it: CRTP in UDP datagrams on loopback. A point that trails the setpoint is its flight.
 
-The flight advances by packets received, not by the clock, so that a stalled machine changes nothing in it.
+It keeps the time for the script (see `crazyflie_clock.py`), so that a stalled machine changes nothing in a flight.
 """
 
 import math
@@ -37,6 +37,7 @@ FORMATS = {1: "B", 2: "H", 4: "b", 7: "f"}
 PARAM_UINT8 = 8
 
 PARAMETERS, MEMORY, LOGGING, SETPOINTS, SUPERVISOR, PLATFORM, LINK = 2, 4, 5, 7, 9, 13, 15
+CLOCK = 11  # a port that the firmware leaves free
 CAN_ARM, ARMED, AUTO_ARMS, CAN_FLY, FLYING, TUMBLED, LOCKED, CRASHED = (1 << bit for bit in range(8))
 STOPS_TO_LAND = 25  # the firmware takes 2 s without thrust to count a craft as landed
 START, HEADING = np.array([1.0, -2.0, 0.25]), 120.0  # m, degrees
@@ -68,6 +69,7 @@ class MockCrazyflie:
         self.position, self.drift, self.silent = START.copy(), np.zeros(3), False
         self.setpoints, self.pilots, self.arming, self.stops, self.stopped_at = [], set(), [], 0, None
         self.blocks, self.periods, self.due = {}, {}, {}
+        self.now = 0.0  # s
         self.socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self.socket.bind(("127.0.0.1", 0))
         self.uri = f"udp://127.0.0.1:{self.socket.getsockname()[1]}"
@@ -105,20 +107,29 @@ class MockCrazyflie:
                     self.send(port, channel, reply)
             if not running:
                 return
-            self.send_logs()
-            select.select([self.socket], [], [], 0.01)
+            select.select([self.socket], [], [], 0.1)
+
+    def pass_time(self, seconds):
+        """On the ground it takes that long, as cflib's own threads are setting parameters there."""
+        if not self.setpoints or self.stops:
+            time.sleep(seconds)
+        self.now += seconds
+        self.send_logs()
 
     def send_logs(self):
-        now = time.monotonic()
+        now = round(self.now * 1000)
         for block, period in self.periods.items():
             if now >= self.due.get(block, 0) and not self.silent:
                 self.due[block] = max(self.due.get(block, 0) + period, now)
                 self.log |= zip(FLOATS[:3], self.position, strict=True)
                 self.log["kalman.varPX"] += self.variance_growth
                 values = b"".join(struct.pack("<" + FORMATS[kind], self.log[name]) for kind, name in self.blocks[block])
-                self.send(LOGGING, 2, bytes([block]) + (int(now * 1000) % 2**24).to_bytes(3, "little") + values)
+                self.send(LOGGING, 2, bytes([block]) + now.to_bytes(3, "little") + values)
 
     def answer(self, port, channel, data):
+        if port == CLOCK:
+            self.pass_time(*struct.unpack("<d", data))
+            return data
         if port == LINK:
             return b"Bitcraze Crazyflie" if channel == 1 else data
         if (port, channel) == (PLATFORM, 1):
@@ -156,7 +167,7 @@ class MockCrazyflie:
             entries = struct.iter_unpack("<BH", data[2:])
             self.blocks[data[1]] = [(kind & 15, list(LOG)[index]) for kind, index in entries]
         elif data[0] == 3:
-            self.periods[data[1]] = data[2] / 100
+            self.periods[data[1]] = data[2] * 10  # ms
         return data[:2].ljust(3, b"\0")
 
     def stop(self):
@@ -171,7 +182,7 @@ class MockCrazyflie:
         kind, *motion, quat, _, _, _ = struct.unpack("<B9hI3h", data)
         assert kind == 6
         pos, vel, acc = np.reshape(motion, (3, 3)) / 1000
-        self.setpoints.append(Sent(time.monotonic(), pos, vel, acc, unpacked_yaw(quat)))
+        self.setpoints.append(Sent(self.now, pos, vel, acc, unpacked_yaw(quat)))
         self.stops = 0
         if self.log["roboRl.mode"] == MODE["DESCENDING"]:
             self.position[2] = max(self.position[2] - 0.01, START[2])

@@ -14,7 +14,7 @@ import pytest
 
 import crazyflie_radio as radio
 from crazyflie_radio import HEADING, START, MockCrazyflie
-from processes import eventually, started
+from processes import started
 from robo_rl.judge.fly import LAP_SECONDS
 from robo_rl.tasks.fly import FlyConfig
 from support import ROOT
@@ -65,8 +65,9 @@ FLIGHTS = {
 
 
 def run(craft, *flags):
-    settings = os.environ | {"PYTHONPATH": str(PACKAGES), "OMP_NUM_THREADS": "1"}
-    with craft, started(SCRIPT, craft.uri, *SHORT, *flags, program=[sys.executable], env=settings) as craft.process:
+    settings = os.environ | {"PYTHONPATH": f"{PACKAGES}:{SCRIPT.parent}", "OMP_NUM_THREADS": "1"}
+    program = [sys.executable, ROOT / "tests" / "crazyflie_clock.py", str(radio.CLOCK)]
+    with craft, started(craft.uri, *SHORT, *flags, program=program, env=settings) as craft.process:
         craft.out, craft.err = craft.process.communicate(timeout=120)
     assert "Traceback" not in craft.err, craft.err
     craft.code = craft.process.returncode
@@ -79,12 +80,10 @@ def flown():
     if not (PACKAGES / "cflib").exists():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("cflib is missing: run 'make .venv-lerobot/installed'")
     with ThreadPoolExecutor(len(FLIGHTS)) as pool:
-        runs = {}
-        for name, options in FLIGHTS.items():
-            craft = MockCrazyflie(**options)
-            runs[name] = future = pool.submit(run, craft, *["--stock"] * (name == "stock"))
-            # One at a time through its imports, which would starve the others.
-            eventually(lambda craft=craft, future=future: hasattr(craft, "peer") or future.done(), 60)
+        runs = {
+            name: pool.submit(run, MockCrazyflie(**options), *["--stock"] * (name == "stock"))
+            for name, options in FLIGHTS.items()
+        }
         yield lambda name: runs[name].result()
 
 
@@ -100,8 +99,7 @@ def columns(craft):
     return radio.Sent(*map(np.array, zip(*craft.setpoints, strict=True)))
 
 
-def assert_smooth(pos, vel, acc, resolution=0.002):
-    """cflib rounds toward zero, so all within a millimetre of it on either side is sent as 0."""
+def assert_smooth(pos, vel, acc, resolution=0.001):
     for value, rate in (pos, vel), (vel, acc):
         assert np.abs(np.diff(value, axis=0) - PERIOD * (rate[1:] + rate[:-1]) / 2).max() < resolution + 1e-4
     assert np.abs(np.diff(acc, axis=0)).max() < 15 * PERIOD
@@ -135,9 +133,10 @@ def test_it_flies_an_eight_about_where_the_craft_stands_and_lands(flown):
     assert_landed(craft)
 
 
-def test_setpoints_are_smooth_and_paced(flown):
+def test_setpoints_are_smooth_and_beat_the_time_out(flown):
     sent = columns(flown("whole"))
     assert_smooth(sent.pos, sent.vel, sent.acc)
+    assert np.diff(sent.time).max() < 0.5
     assert sent.time[-1] - sent.time[0] > 0.9 * PERIOD * len(sent.time)
 
 

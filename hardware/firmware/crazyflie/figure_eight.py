@@ -112,6 +112,11 @@ def ticks(seconds: float) -> int:
     return round(seconds / PERIOD)
 
 
+def for_rounding(vector: Vector) -> Vector:
+    """cflib cuts to whole millimetres toward zero, which kinks a path at each change of sign. This makes it round."""
+    return tuple(value + math.copysign(0.0005, value) for value in vector)
+
+
 def move(start: Setpoint, goal: Vector, seconds: float) -> Iterator[Setpoint]:
     """The quintic that continues `start` and comes to rest at `goal`."""
     count = ticks(seconds)
@@ -331,7 +336,7 @@ class Flight:
     def send(self, setpoint: Setpoint) -> None:
         self.setpoint = setpoint
         heading = 0.0, 0.0, math.sin(self.yaw / 2), math.cos(self.yaw / 2)  # x, y, z, w
-        self.cf.commander.send_full_state_setpoint(*setpoint, heading, 0.0, 0.0, 0.0)
+        self.cf.commander.send_full_state_setpoint(*map(for_rounding, setpoint), heading, 0.0, 0.0, 0.0)
         self.pace()
 
     def start_motors(self) -> None:
