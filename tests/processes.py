@@ -24,14 +24,6 @@ def eventually(condition, seconds=20):
     return found
 
 
-def assert_settles(mean_over_a_stretch, wanted, within):
-    """A host that stalls the policy for 0.3 s makes a robot stumble, so it has five stretches to keep up in."""
-    misses = []
-    while not abs((mean := mean_over_a_stretch()) - wanted).max() <= within:
-        misses.append(mean)
-        assert len(misses) < 5, f"{wanted} was wanted, and it gave {misses}"
-
-
 @contextmanager
 def started(*words, program=PROGRAM, **options):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "bufsize": 1}

@@ -84,8 +84,8 @@ class Emulator(ABC):
         found |= {"kp": command.kp.max(), "kd": command.kd.max()}
         if base := plant.base:
             velocity = rotated(inverse(base["base_quat"]), base["base_lin_vel"])
-            moving = {"base_pos": base["base_pos"].tolist(), "twist": [*velocity[:2], base["base_ang_vel"][2]]}
-            return found | moving | {"tilt": tilt(base["base_quat"]), "base_ang_vel": base["base_ang_vel"].tolist()}
+            found |= {name: values.tolist() for name, values in base.items()}
+            found |= {"twist": [*velocity[:2], base["base_ang_vel"][2]], "tilt": tilt(base["base_quat"])}
         return found
 
     @classmethod

@@ -158,7 +158,7 @@ class UnitreeEmulator(Emulator):
             motors["motorstate"][self.slots] = 0 if is_commanded else UNCOMMANDED
         for joint in self.faulty:
             motors["temperature"][self.slots[self.joints.index(joint)]] = 125
-        if time.monotonic() > self.pressed_until:
+        if self.plant.data.time > self.pressed_until:
             self.remote["keys"] = 0
         return self.state.encode()
 
@@ -173,7 +173,7 @@ class UnitreeEmulator(Emulator):
             if name not in wire.BUTTONS:
                 raise unknown("button", name, wire.BUTTONS)
         self.remote["keys"] = sum({1 << wire.BUTTONS.index(name) for name in buttons.split("+")})
-        self.pressed_until = time.monotonic() + PRESS_TIME
+        self.pressed_until = self.plant.data.time + PRESS_TIME
 
     def order_shove(self, x: str, y: str) -> None:
         """add this velocity to the base, m/s in the world frame"""

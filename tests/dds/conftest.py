@@ -1,6 +1,8 @@
 """These tests need ROS and a network of their own, which `make test-dds` gives them."""
 
+import os
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -25,6 +27,16 @@ def own_folder(tmp_path, monkeypatch):
 def domain(counter=iter(range(2, 100))):  # noqa: B008
     """So that what lingers of one test is not heard by the next."""
     return next(counter)
+
+
+@pytest.fixture
+def lockstep(tmp_path, monkeypatch):
+    """For a test of how a robot moves. The simulator and the controller that it starts wait for each other."""
+    (shared := tmp_path / "lockstep").write_bytes(bytes(16))
+    monkeypatch.setenv("LOCKSTEP", str(shared))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("lockstep")), prepend=os.pathsep)
+    yield
+    assert all(memoryview(shared.read_bytes()).cast("d")), "lockstep/sitecustomize.py did not reach both of them"
 
 
 @pytest.fixture

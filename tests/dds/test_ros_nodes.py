@@ -24,7 +24,8 @@ from std_srvs.srv import Trigger
 
 import robo_rl
 from made_up import TWIST, cart_pole_policy, linear_policy
-from processes import QUICK, assert_settles, eventually, read_until, started
+from motion import Place, twist_between
+from processes import QUICK, eventually, read_until, started
 from robo_rl.drivers.ros import LATCHED
 
 ROOT, NODE = Path(__file__).parents[2], "/robo_rl_policy"
@@ -66,6 +67,12 @@ def swap(peer, policy):
     ).results[0]
 
 
+def place(odometry):
+    pos, quat = odometry.pose.pose.position, odometry.pose.pose.orientation
+    seconds = Time.from_msg(odometry.header.stamp).nanoseconds / 1e9
+    return Place(seconds, [pos.x, pos.y, pos.z], [quat.w, quat.x, quat.y, quat.z])
+
+
 def test_the_launch_files_are_installed(install):
     installed = install / "robo_rl_ros" / "share" / "robo_rl_ros" / "launch"
     assert {path.name: path.read_text() for path in installed.iterdir()} == {
@@ -74,14 +81,21 @@ def test_the_launch_files_are_installed(install):
     }
 
 
-def test_the_go2_walks_on_cmd_vel_through_both_nodes(install, peer):
+def test_the_go2_walks_on_cmd_vel_through_both_nodes(install, peer, lockstep):
     odometry, clock = peer.collect(Odometry, "odom"), peer.collect(Clock, "/clock")
 
-    def mean_twist(seconds):
-        first = len(odometry)
-        eventually(lambda: len(odometry) > first + 25 * seconds)
-        twists = [message.twist.twist for message in odometry[first:]]
-        return np.mean([[twist.linear.x, twist.linear.y, twist.angular.z] for twist in twists], 0)
+    def walked(seconds):
+        """The odometry of that much of the simulator's own time."""
+        first = len(eventually(lambda: odometry)) - 1
+        eventually(lambda: place(odometry[-1]).time >= place(odometry[first]).time + seconds)
+        return odometry[first:]
+
+    def assert_keeps_to(wanted, seconds):
+        messages = walked(seconds)
+        assert twist_between(place(messages[0]), place(messages[-1])) == pytest.approx(wanted, abs=0.05)
+        twists = [message.twist.twist for message in messages]
+        stated = np.mean([[twist.linear.x, twist.linear.y, twist.angular.z] for twist in twists], 0)
+        assert stated == pytest.approx(wanted, abs=0.05)
 
     settings = {"driver": "ros", "autostart": "true", "patience": 30.0, "use_sim_time": "true"}
     with (
@@ -90,9 +104,11 @@ def test_the_go2_walks_on_cmd_vel_through_both_nodes(install, peer):
     ):
         assert eventually(lambda: "connecting" not in (answer := call(peer, "arm"))[1] and answer, 60) == (True, "run")
         steering = peer.repeat("cmd_vel", Twist(linear=Vector3(x=0.5), angular=Vector3(z=0.4)), 10)
-        assert_settles(lambda: mean_twist(2), [0.5, 0, 0.4], within=0.05)
+        walked(1.5)
+        assert_keeps_to([0.5, 0, 0.4], seconds=3)
         steering.cancel()
-        assert_settles(lambda: mean_twist(1), [0, 0, 0], within=0.05)
+        walked(1.5)
+        assert_keeps_to([0, 0, 0], seconds=1)
         assert odometry[-1].pose.pose.position.z > 0.25
         assert Time.from_msg(clock[-1].clock) > Time.from_msg(clock[0].clock)
         assert peer.node.count_publishers("joint_states") == 1

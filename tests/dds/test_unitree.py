@@ -3,6 +3,7 @@
 import subprocess
 import time
 from contextlib import contextmanager
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,8 @@ import pytest
 
 import robo_rl
 from made_up import linear_policy
-from processes import PATIENT, QUICK, assert_settles, emulated, eventually, read_until, safety_flags, started
+from motion import Place, twist_between
+from processes import PATIENT, QUICK, emulated, eventually, read_until, safety_flags, started
 from robo_rl.control.operator.bring_up import BringUp
 from robo_rl.drivers import unitree_wire as wire
 from robo_rl.drivers.unitree_network import Network
@@ -32,12 +34,13 @@ def connected(policy, domain):
     return robo_rl.Deployment(policy, "unitree", domain=domain, safety=QUICK, allow_unchecked=policy)
 
 
-def mean_twist(robot, seconds):
-    start, twists = robot.status()["simulated"], []
-    while (state := robot.status())["simulated"] < start + seconds:
-        twists.append(state["twist"])
-        time.sleep(0.02)
-    return np.mean(twists, 0)
+def mean_twist(robot, seconds, steering=False):
+    """Over that much of the emulator's own time. While `steering`, shoulder buttons show that the remote is alive."""
+    presses = cycle([["press L1"], ["press R1"]] if steering else [[]])
+    first = robot.status()
+    end = first["simulated"] + seconds
+    last = eventually(lambda: (state := robot.order(*next(presses)))["simulated"] >= end and state)
+    return twist_between(*(Place(state["simulated"], state["base_pos"], state["base_quat"]) for state in (first, last)))
 
 
 def test_the_robots_install_has_no_torch_and_no_simulator():
@@ -48,7 +51,7 @@ def test_the_robots_install_has_no_torch_and_no_simulator():
     assert "onnxruntime" in loaded and not {"torch", "mujoco"} & {*loaded}
 
 
-def test_the_go2_is_released_armed_steered_and_stopped_with_its_remote_over_a_bad_line(domain):
+def test_the_go2_is_released_armed_steered_and_stopped_with_its_remote_over_a_bad_line(domain, lockstep):
     with (
         emulated("unitree", "--domain", domain, "--drop", 0.05, "--corrupt", 0.05, "--delay", 0.002) as robot,
         deployed("walk-go2", domain, "--input", "remote", "--record", "run.mcap") as process,
@@ -59,8 +62,8 @@ def test_the_go2_is_released_armed_steered_and_stopped_with_its_remote_over_a_ba
         read_until(process.stderr, "mode: hold")
         assert robot.order("press A", "sticks -0.5 0.54 0")["base_pos"][2] > 0.25
         read_until(process.stderr, "mode: run")
-        mean_twist(robot, 1)
-        assert_settles(lambda: robot.order("press R1") and mean_twist(robot, 1.5), [0.5, 0.23, 0], within=0.06)
+        mean_twist(robot, 1, steering=True)
+        assert mean_twist(robot, 1.5, steering=True) == pytest.approx([0.5, 0.23, 0], abs=0.06)
         assert "they count as zero" in read_until(process.stderr, "sticks:")  # its bytes have frozen
         mean_twist(robot, 0.7)
         assert mean_twist(robot, 0.7) == pytest.approx([0, 0, 0], abs=0.1)
@@ -97,7 +100,7 @@ def g1_policy(request, tmp_path):
     return tmp_path / "g1.onnx"
 
 
-def test_the_g1_walks_and_is_damped_when_the_policys_process_is_killed(domain, g1_policy):
+def test_the_g1_walks_and_is_damped_when_the_policys_process_is_killed(domain, g1_policy, lockstep):
     with (
         emulated("unitree", "--model", "g1", "--gantry", "--domain", domain) as robot,
         deployed(g1_policy, domain, "--arm", "--command", "vx=0.5", safety=QUICK) as process,
@@ -105,7 +108,7 @@ def test_the_g1_walks_and_is_damped_when_the_policys_process_is_killed(domain, g
         read_until(process.stderr, "mode: run")
         robot.order("let_go")
         mean_twist(robot, 1.5)
-        assert_settles(lambda: mean_twist(robot, 3), [0.5, 0, 0], within=0.07)
+        assert mean_twist(robot, 3) == pytest.approx([0.5, 0, 0], abs=0.07)
         process.kill()
         state = eventually(lambda: (state := robot.status())["kp"] == 0 and state)
     damping = max(8, *robo_rl.load_policy(g1_policy).metadata.kd)
