@@ -127,3 +127,13 @@ def require_not_blank(tensors: Mapping[str, Any]) -> None:
 def recorded_tick(tick: Mapping[str, Any]) -> dict[str, Any]:
     """A tick of a recording, with the fields that the first release lacked."""
     return {"duty": tick["mode"].lower() == "run", "battery": None, "remote_news": 0, **tick}
+
+
+def classifier_weights(tensors: Mapping[str, Any]) -> dict[str, Any]:
+    """A success classifier that lacks its third input, the grip's squeeze, gives that no weight."""
+    old = tensors.get("head.0.weight")
+    if old is None or old.shape != (64, 2):
+        return dict(tensors)
+    widened = old.new_zeros(64, 3)
+    widened[:, :2] = old
+    return {**tensors, "head.0.weight": widened}

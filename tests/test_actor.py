@@ -18,12 +18,13 @@ from robo_rl.control.safety.settings import Safety
 from robo_rl.errors import InputError
 from robo_rl.teaching import protocol
 from robo_rl.teaching.actor import Actor
-from robo_rl.teaching.classifier import load_classifier, train_classifier
+from robo_rl.teaching.classifier import Classifier, load_classifier, train_classifier
 from robo_rl.teaching.controls import SILENCE, Controls
 from robo_rl.teaching.learner import Learner
 from robo_rl.teaching.lesson import Lesson
 from robo_rl.teaching.logbook import Logbook
 from robo_rl.teaching.sim_rig import SimRig
+from robo_rl.teaching.tensor_files import write_tensors
 from robo_rl.teaching.views import USUAL_ANGLE, Views
 
 UP = [0, 0, 1, 0, 0]
@@ -278,7 +279,7 @@ def test_the_classifier_learns_from_marks_and_can_be_the_reward(practised, tmp_p
     report = train_classifier(
         practised.dataset, practised.lesson.controller, tmp_path / "classifier.safetensors", updates=150
     )
-    assert report["precision"] > 0.6 and report["recall"] > 0.6 and 0 < report["held_out"] < report["frames"]
+    assert report["precision"] > 0.8 and report["recall"] > 0.8 and 0 < report["held_out"] < report["frames"]
     with bench(tmp_path / "run", "lift-so101", reward="operator", seed=1) as it:
         states = [it.tick(1, "practise") for _ in range(100)]
         assert not any(state["streak"] for state in states) and max(state["object"][2] for state in states) > 0.06
@@ -289,6 +290,16 @@ def test_the_classifier_learns_from_marks_and_can_be_the_reward(practised, tmp_p
         assert heights and max(heights) > 0.06
         with pytest.raises(InputError, match="Mark it in 4 or more"):
             train_classifier(it.dataset, it.lesson.controller, tmp_path / "other.safetensors")
+
+
+def test_a_classifier_from_before_it_felt_the_squeeze_opens_and_ignores_that(practised, tmp_path):
+    controller, path = practised.lesson.controller, tmp_path / "classifier.safetensors"
+    old = Classifier(controller)
+    old.head[0] = torch.nn.Linear(2, 64)
+    write_tensors(path, old.state_dict(), {})
+    new = load_classifier(path, controller)[0]
+    hands = torch.randn(8, 3)
+    assert torch.allclose(new.head(hands), old.head(hands[:, :2]), atol=1e-6)
 
 
 def test_iql_learns_from_a_stored_dataset_and_goes_on_from_there(practised, tmp_path, cli):

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from robo_rl import migrations
 from robo_rl.datasets.dataset import Dataset
 from robo_rl.errors import InputError
 from robo_rl.learn.networks.trainable import Trainable
@@ -30,25 +31,27 @@ class Classifier(nn.Module):
         super().__init__()
         self._controller = [controller]  # in a list, so that its constants are not saved with the weights
         self.retina, self.looks = ImageEncoder(extra=2), nn.Linear(FEATURES, 1)
-        self.head = mlp(2, 64, 1)
+        self.head = mlp(3, 64, 1)
 
-    def forward(self, images: Tensor, joint_pos: Tensor) -> tuple[Tensor, Tensor]:
-        """The log odds by the hand's height and grip, and what the picture adds to them."""
+    def forward(self, images: Tensor, joint_pos: Tensor, applied_target: Tensor) -> tuple[Tensor, Tensor]:
+        """The log odds by the hand's height, opening and squeeze, and what the picture adds to them."""
         (controller,) = self._controller
         height = controller.hand(joint_pos @ controller.chain).pos[:, 2:] / controller.cube
         hand = torch.cat([2 * (height - 2), 4 * controller.openness(joint_pos) - 2], 1)
-        return self.head(hand)[:, 0], self.looks(self.retina(images, hand))[:, 0]
+        squeeze = controller.openness(joint_pos) - controller.openness(applied_target)  # an empty hand has none
+        by_hand = self.head(torch.cat([hand, 20 * squeeze], 1))
+        return by_hand[:, 0], self.looks(self.retina(images, hand))[:, 0]
 
     @torch.no_grad()
-    def sees_success(self, pixels: Tensor, joint_pos: Tensor) -> Tensor:
-        return torch.add(*self(as_images(pixels), joint_pos)).sigmoid() > THRESHOLD
+    def sees_success(self, pixels: Tensor, joint_pos: Tensor, applied_target: Tensor) -> Tensor:
+        return torch.add(*self(as_images(pixels), joint_pos, applied_target)).sigmoid() > THRESHOLD
 
 
 def load_classifier(path: Path, controller: ArmController) -> tuple[Classifier, dict[str, Any]]:
     """Also its figures on the held-out frames."""
     (tensors, report), classifier = read_tensors(path), Classifier(controller)
     try:
-        classifier.load_state_dict(tensors)
+        classifier.load_state_dict(migrations.classifier_weights(tensors))
     except RuntimeError:
         raise InputError(
             f"{path} does not fit this version's classifier. Move it away, and train one in the console"
@@ -60,9 +63,10 @@ def _frames(dataset: Dataset, marks: dict[tuple[int, int], bool], numbers: list[
     found = []
     for number in numbers:
         columns = dataset.episode(number).columns
-        for row, (image, joints) in enumerate(zip(columns.get("image", ()), columns["joint_pos"], strict=False)):
+        for row, image in enumerate(columns.get("image", ())):
             if (number, row) in marks:
-                found.append((prepared(image, IMAGE_SIZE), joints, marks[number, row]))
+                pixels = prepared(image, IMAGE_SIZE)
+                found.append((pixels, columns["joint_pos"][row], columns["applied_target"][row], marks[number, row]))
     return [torch.tensor(np.array(column)) for column in zip(*found, strict=True)]
 
 
@@ -83,25 +87,24 @@ def train_classifier(
     learned, held_out = (
         _frames(dataset, marks, part) for part in (sorted({*with_success, *without} - {*tested}), tested)
     )
-    if not learned or not held_out or learned[2].all() or not learned[2].any():
+    if not learned or not held_out or learned[-1].all() or not learned[-1].any():
         raise InputError("the marks need camera frames of success and of no success. Give --sight.wrist, and mark more")
-    pixels, joints, labels = learned
+    pixels, joints, targets, labels = learned
     classifier = Classifier(controller)
     trainable = Trainable(classifier, generator, 2.0)
     chances = torch.where(labels, 1 / labels.sum(), 1 / (~labels).sum())
     for step in range(updates):
         on_progress(step / updates)
         rows = torch.multinomial(chances, BATCH, True, generator=generator)
-        by_hand, by_picture = classifier(jittered(as_images(pixels[rows]), generator), joints[rows])
+        by_hand, by_picture = classifier(jittered(as_images(pixels[rows]), generator), joints[rows], targets[rows])
         odds = torch.stack([by_hand, by_hand.detach() + by_picture])
         loss = nn.functional.binary_cross_entropy_with_logits(odds, labels[rows].float().expand(2, -1))
         loss = loss + DOUBT * by_picture.abs().mean()
         trainable.descend(loss, RATE * min(1.0, (step + 1) / 20, 2 * (1 - step / updates)))
-    said = torch.cat(
-        [classifier.sees_success(*part) for part in zip(*(c.split(256) for c in held_out[:2]), strict=True)]
-    )
-    hits = int((said & held_out[2]).sum())
-    report = {"precision": hits / max(int(said.sum()), 1), "recall": hits / max(int(held_out[2].sum()), 1)}
+    *inputs, truth = held_out
+    said = torch.cat([classifier.sees_success(*part) for part in zip(*(c.split(256) for c in inputs), strict=True)])
+    hits = int((said & truth).sum())
+    report = {"precision": hits / max(int(said.sum()), 1), "recall": hits / max(int(truth.sum()), 1)}
     report |= {"frames": len(labels), "held_out": len(said)}
     write_tensors(path, {name: tensor.clone() for name, tensor in classifier.state_dict().items()}, report)
     return report

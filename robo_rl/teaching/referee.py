@@ -30,7 +30,8 @@ class Referee:
         joints = torch.tensor(sensed.inputs["joint_pos"], dtype=torch.float32)[None]
         size = self.task.cell.table.object_size
         if self.source == "classifier" and self.classifier and sensed.image is not None:
-            return bool(self.classifier.sees_success(torch.tensor(sensed.image)[None], joints))
+            targets = joints.new_tensor(sensed.inputs["applied_target"])[None]
+            return bool(self.classifier.sees_success(torch.tensor(sensed.image)[None], joints, targets))
         if self.source != "object" or (size and sensed.scene is None):
             return False
         pose = joints.new_tensor(np.zeros(7) if sensed.scene is None else sensed.scene)[None]

@@ -10,7 +10,6 @@ import sys
 import time
 from pathlib import Path
 
-
 from robo_rl.control.inference.steering import Steering
 from robo_rl.control.realtime import Rate
 from robo_rl.control.safety.watchdog_link import WATCHDOG
