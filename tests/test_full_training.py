@@ -17,12 +17,25 @@ RUNS = [
     for task, file in (("walk", "go2/go2.xml"), ("fly", None))
     for seed in range(3)
 ]
+# What the exported file must reach. Stated here, so that easing a limit of `check` can't hide a worse learner.
+AT_MOST = {
+    "walk": {"falls": 0, "stress_falls": 0, "speed_error": 0.07, "turn_error": 0.08, "standing_speed": 0.02},
+    "fly": {"hover_error": 0.04, "figure_eight_rmse": 0.12, "steady_offset": 0.02},
+}
+AT_LEAST = {"walk": {"foot_lift": 0.038}, "fly": {"recovered": 0.99}}
 
 
 @pytest.mark.parametrize(("task", "file", "seed"), RUNS)
 def test_default_training_passes_its_check(vendor, tmp_path, task, file, seed):
     robot = file and vendor(file)
-    report = robo_rl.check(robo_rl.train(task, robot, tmp_path, seed=seed, threads=1).policy, robot)
+    result = robo_rl.train(task, robot, tmp_path, seed=seed, threads=1)
+    assert not any(row["faults"] for row in result.history)
+    report = robo_rl.check(result.policy, robot)
+    assert report.engine == "mujoco" and report.trials >= 50
+    for name, most in AT_MOST[task].items():
+        assert report.metrics[name].value <= most, name
+    for name, least in AT_LEAST[task].items():
+        assert report.metrics[name].value >= least, name
     assert report.passed, report.rows()
 
 
@@ -48,7 +61,9 @@ def test_other_robots_and_terrain_need_no_tuning(vendor, tmp_path, robot, judged
 @pytest.mark.parametrize("task", ["reach", *(pytest.param(task, marks=pytest.mark.long) for task in ("lift", "push"))])
 def test_an_arm_learns_its_task(tmp_path, task):
     policy = robo_rl.train(task, out=tmp_path, seed=1, threads=1, **{"num_envs": 96} if task == "reach" else {}).policy
-    assert robo_rl.check(policy, trials=40).metrics["success"].value >= 0.9
+    metrics = robo_rl.check(policy, trials=40).metrics
+    assert metrics["success"].value >= 0.9
+    assert metrics["tool_speed"].value <= 0.3
 
 
 def test_example_script_adds_its_reward_term(tmp_path, monkeypatch):
