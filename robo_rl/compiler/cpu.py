@@ -13,7 +13,7 @@ import llvmlite.binding as llvm
 import torch
 
 from robo_rl.compiler.cache import cached
-from robo_rl.compiler.llvm_ir import Job, write_ir
+from robo_rl.compiler.llvm_ir import Job, Writer
 from robo_rl.compiler.trace import CACHE_LINE, Program
 
 CHUNKS_PER_THREAD = 6  # several, so that a slower core holds nobody up
@@ -51,7 +51,7 @@ class Target:
 
     def compile(self, program: Program) -> bytes:
         """An object file that defines `run`."""
-        return self.assemble(write_ir(program, self.lanes))
+        return self.assemble(Writer(self.lanes).module(program))
 
     def assemble(self, text: str) -> bytes:
         module = llvm.parse_assembly(text)
@@ -89,6 +89,8 @@ class MachineCode:
 
 
 class CpuKernel:
+    """A program as machine code. It runs on `data` (row, environment), whose rows are `row_stride` long."""
+
     def __init__(self, identity: str, make_program: Callable[[], Program], target: Target | None = None) -> None:
         """`identity` is any text that differs when the program does, such as its digest."""
         self.code = MachineCode(identity, lambda target: target.compile(make_program()), target)
@@ -112,7 +114,8 @@ def _openmp() -> Callable[..., None] | None:
         parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
     except (AttributeError, OSError):
         return None
-    parallel.argtypes, parallel.restype = [_Entry, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint], None
+    parallel.argtypes = [_Entry, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
+    parallel.restype = None
     return parallel
 
 

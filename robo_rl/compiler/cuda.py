@@ -42,7 +42,10 @@ class Gpu:
             raise DeviceError(f"NVIDIA's driver ({DRIVER}) is not installed. Install it, or use --device cpu") from None
         for name, arguments in SIGNATURES.items():
             getattr(self._driver, name).argtypes = arguments
-        self._context, device, major, minor = c_void_p(), c_int(), c_int(), c_int()
+        self._context = c_void_p()
+        device = c_int()
+        major = c_int()
+        minor = c_int()
         self.call("cuInit", 0)
         self.call("cuDeviceGet", byref(device), index)
         self.call("cuDeviceGetAttribute", byref(major), CAPABILITY_MAJOR, device)
@@ -82,7 +85,9 @@ gpu = cache(Gpu)
 class CudaKernel:
     def __init__(self, identity: str, make_program: Callable[[], Program], device: torch.device) -> None:
         """`identity` is any text that differs when the program does."""
-        self._device, self._gpu, compiler = device, gpu(device.index), nvrtc()
+        self._device = device
+        self._gpu = gpu(device.index)
+        compiler = nvrtc()
         architecture = self._gpu.architecture
         image = cached(
             f"{identity} sm_{architecture} {compiler.version}",
@@ -95,6 +100,7 @@ class CudaKernel:
         values = c_void_p(data.data_ptr()), c_longlong(data.stride(0)), c_int(num_envs), c_int(substeps)
         arguments = *values, c_void_p(table.data_ptr()), c_int(table.numel() - 1)
         addresses = (c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
-        grid, stream = math.ceil(num_envs / BLOCK), torch.cuda.current_stream(self._device).cuda_stream
+        grid = math.ceil(num_envs / BLOCK)
+        stream = torch.cuda.current_stream(self._device).cuda_stream
         with self._gpu.current():
             self._gpu.call("cuLaunchKernel", self._function, grid, 1, 1, BLOCK, 1, 1, 0, stream, addresses, None)

@@ -117,5 +117,5 @@ def _declaration(symbol: Symbol) -> str:
 
 def _name(value: Scalar) -> str:
     if isinstance(value, Symbol):
-        return f"v{value.index}"
+        return repr(value)
     return f"{np.float32(value)!s}f" if np.isfinite(value) else f"({np.sign(value)}f / 0.0f)"

@@ -5,6 +5,7 @@ counter until none is left. `job` points at the 64-bit words of `Job`.
 """
 
 import struct
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from robo_rl.compiler.trace import Program, Scalar, Symbol, needed, rare_choices
@@ -26,11 +27,9 @@ class Job(NamedTuple):
     last: int  # index of the table
 
 
-def write_ir(program: Program, lanes: int) -> str:
-    return Writer(lanes).module(program)
-
-
 class Writer:
+    """Gathers lines of IR, in which each symbol is a vector of `lanes` floats."""
+
     def __init__(self, lanes: int, lines: list[str] | None = None) -> None:
         """It may add to another writer's `lines`, with vectors of its own width."""
         self.lanes = lanes
@@ -38,65 +37,71 @@ class Writer:
         self.mask = f"<{lanes} x i1>"
         self.indices = f"<{lanes} x i32>"
         self.lines = [] if lines is None else lines
-        self.names: dict[Symbol, str] = {}
+        self.add = self.lines.append
+        self.names: dict[Symbol, str] = {}  # of the registers that hold the symbols computed so far
         self.block = ""
 
-    def begin(self) -> None:
-        """The declarations, and the head of `run`."""
-        vector, lanes, add = self.vector, self.lanes, self.lines.append
+    def begin(self, words: Sequence[str]) -> None:
+        """The declarations, and the head of `run`, which finds each of the job's `words` at %NAME.at."""
+        vector, lanes = self.vector, self.lanes
         for intrinsic in INTRINSICS.values():
             for width in (1, lanes):
-                add(f"declare <{width} x float> @llvm.{intrinsic}.v{width}f32(<{width} x float>)")
-        add(f"declare i1 @llvm.vector.reduce.or.v{lanes}i1({self.mask})")
-        add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-        add(f"declare {self.indices} @llvm.umin.v{lanes}i32({self.indices}, {self.indices})")
-        add(f"declare {vector} @llvm.masked.gather.v{lanes}f32.v{lanes}p0(<{lanes} x ptr>, i32, {self.mask}, {vector})")
-        add("declare i64 @llvm.smin.i64(i64, i64)")
-        # Probing keeps a large frame from jumping a thread's guard page; inline, it needs no runtime library.
-        add(
-            f'define void @run(ptr %job) nounwind "probe-stack"="inline-asm" "min-legal-vector-width"="{32 * lanes}" {{'
+                self.add(f"declare <{width} x float> @llvm.{intrinsic}.v{width}f32(<{width} x float>)")
+        self.add(f"declare i1 @llvm.vector.reduce.or.v{lanes}i1({self.mask})")
+        self.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        self.add(f"declare {self.indices} @llvm.umin.v{lanes}i32({self.indices}, {self.indices})")
+        self.add(
+            f"declare {vector} @llvm.masked.gather.v{lanes}f32.v{lanes}p0(<{lanes} x ptr>, i32, {self.mask}, {vector})"
         )
+        self.add("declare i64 @llvm.smin.i64(i64, i64)")
+        # Probing keeps a large frame from jumping a thread's guard page; inline, it needs no runtime library.
+        attributes = f'nounwind "probe-stack"="inline-asm" "min-legal-vector-width"="{32 * lanes}"'
+        self.add(f"define void @run(ptr %job) {attributes} {{")
         self.label("entry")
+        for word, name in enumerate(words):
+            self.add(f"%{name}.at = getelementptr i64, ptr %job, i64 {word}")
 
     def module(self, program: Program) -> str:
-        lanes, add = self.lanes, self.lines.append
-        self.begin()
-        for word, name in enumerate(Job._fields):
-            add(f"%{name}.at = getelementptr i64, ptr %job, i64 {word}")
-        add("%data = load ptr, ptr %data.at")
+        self.begin(Job._fields)
+        self.add("%data = load ptr, ptr %data.at")
         for name in ("envs", "substeps", "chunk"):
-            add(f"%{name} = load i64, ptr %{name}.at")
-        add("%table = load ptr, ptr %table.at")
-        add("%last.wide = load i64, ptr %last.at")
-        add(f"%last.first = insertelement {self.indices} poison, i32 {self.emit('trunc i64 %last.wide to i32')}, i32 0")
-        add(f"%last = shufflevector {self.indices} %last.first, {self.indices} poison, {self.indices} zeroinitializer")
-        add("br label %claim")
+            self.add(f"%{name} = load i64, ptr %{name}.at")
+        self.add("%table = load ptr, ptr %table.at")
+        self.add("%last.wide = load i64, ptr %last.at")
+        self.add(
+            f"%last.first = insertelement {self.indices} poison, i32 {self.emit('trunc i64 %last.wide to i32')}, i32 0"
+        )
+        self.add(
+            f"%last = shufflevector {self.indices} %last.first, {self.indices} poison, {self.indices} zeroinitializer"
+        )
+        self.add("br label %claim")
 
         self.label("claim")
-        add("%first = atomicrmw add ptr %counter.at, i64 %chunk monotonic")
-        add("%past = add i64 %first, %chunk")
-        add("%end = call i64 @llvm.smin.i64(i64 %past, i64 %envs)")
-        add("%any = icmp slt i64 %first, %envs")
-        add("br i1 %any, label %group, label %exit")
+        self.add("%first = atomicrmw add ptr %counter.at, i64 %chunk monotonic")
+        self.add("%past = add i64 %first, %chunk")
+        self.add("%end = call i64 @llvm.smin.i64(i64 %past, i64 %envs)")
+        self.add("%any = icmp slt i64 %first, %envs")
+        self.add("br i1 %any, label %group, label %exit")
 
         self.label("group")
-        add("%env = phi i64 [%first, %claim], [%env.next, %stored]")
-        add("%column = getelementptr float, ptr %data, i64 %env")
+        self.add("%env = phi i64 [%first, %claim], [%env.next, %stored]")
+        self.add("%column = getelementptr float, ptr %data, i64 %env")
         self._group(program)
-        add("br label %stored")
+        self.add("br label %stored")
         self.label("stored")
-        add(f"%env.next = add i64 %env, {lanes}")
-        add("%more = icmp slt i64 %env.next, %end")
-        add("br i1 %more, label %group, label %claim")
+        self.add(f"%env.next = add i64 %env, {self.lanes}")
+        self.add("%more = icmp slt i64 %env.next, %end")
+        self.add("br i1 %more, label %group, label %claim")
         self.label("exit")
-        add("ret void\n}")
-        add('!0 = !{!"branch_weights", i32 1, i32 200}')
+        self.add("ret void\n}")
+        self.add('!0 = !{!"branch_weights", i32 1, i32 200}')
         return "\n".join(self.lines)
 
     def _group(self, program: Program) -> None:
         """One vector of robots: what no substep changes is computed first, and the state stays out of memory."""
-        vector, add = self.vector, self.lines.append
-        step, outputs = needed([*program.step.values()]), needed([*program.outputs.values()])
+        vector = self.vector
+        step = needed([*program.step.values()])
+        outputs = needed([*program.outputs.values()])
         loads = sorted({symbol for symbol in step + outputs if symbol.op == "load"}, key=lambda load: load.args[0])
         addresses = self._addresses([load.args[0] for load in loads])
         for load in loads:
@@ -108,26 +113,26 @@ class Writer:
                 changing.add(symbol)
         self._compute([symbol for symbol in step if symbol not in changing])
         before = self.block
-        add("br label %head")
+        self.add("br label %head")
 
         self.label("head")
-        add(f"%substep = phi i64 [0, %{before}], [%substep.next, %tail]")
+        self.add(f"%substep = phi i64 [0, %{before}], [%substep.next, %tail]")
         for load in state:
             row = load.args[0]
-            add(f"%state{row} = phi {vector} [{self.names[load]}, %{before}], [%next{row}, %tail]")
+            self.add(f"%state{row} = phi {vector} [{self.names[load]}, %{before}], [%next{row}, %tail]")
             self.names[load] = f"%state{row}"
         at_head = dict(self.names)
-        add("%go = icmp slt i64 %substep, %substeps")
-        add("br i1 %go, label %body, label %done")
+        self.add("%go = icmp slt i64 %substep, %substeps")
+        self.add("br i1 %go, label %body, label %done")
 
         self.label("body")
         self._compute([*program.step.values()])
-        add("br label %tail")
+        self.add("br label %tail")
         self.label("tail")
         for row, value in program.step.items():
-            add(f"%next{row} = bitcast {vector} {self._value(value)} to {vector}")
-        add("%substep.next = add i64 %substep, 1")
-        add("br label %head")
+            self.add(f"%next{row} = bitcast {vector} {self._value(value)} to {vector}")
+        self.add("%substep.next = add i64 %substep, 1")
+        self.add("br label %head")
 
         self.label("done")
         self.names = at_head
@@ -145,7 +150,7 @@ class Writer:
             offset = self.emit(f"mul i64 {stride}, {count}") if count != 1 else stride
             addresses[row] = self.emit(f"getelementptr float, ptr {before}, i64 {offset}")
             ahead = self.emit(f"getelementptr float, ptr {addresses[row]}, i64 {PREFETCH_AHEAD}")
-            self.lines.append(f"call void @llvm.prefetch.p0(ptr {ahead}, i32 0, i32 2, i32 1)")
+            self.add(f"call void @llvm.prefetch.p0(ptr {ahead}, i32 0, i32 2, i32 1)")
         return addresses
 
     def _compute(self, roots: list[Scalar]) -> None:
@@ -164,15 +169,17 @@ class Writer:
         """Choices on one mask. Their rare side runs only if some lane needs it."""
         inside = needed([arg for choice in choices for arg in choice.args])
         self._define([symbol for symbol in inside if symbol in shared])
-        mask, before, name = self._value(choices[0].args[0]), self.block, f"rare{len(self.lines)}"
+        mask = self._value(choices[0].args[0])
+        before = self.block
+        name = f"rare{len(self.lines)}"
         wanted = self.emit(f"call i1 @llvm.vector.reduce.or.v{self.lanes}i1({self.mask} {mask})")
-        self.lines.append(f"br i1 {wanted}, label %{name}, label %{name}.end, !prof !0")
+        self.add(f"br i1 {wanted}, label %{name}, label %{name}.end, !prof !0")
         self.label(name)
         outside = dict(self.names)
         self._define(inside)
         chosen = [self._operation(choice) for choice in choices]
         self.names = outside
-        self.lines.append(f"br label %{name}.end")
+        self.add(f"br label %{name}.end")
         self.label(f"{name}.end")
         for choice, value in zip(choices, chosen, strict=True):
             otherwise = self._value(choice.args[2])
@@ -184,7 +191,9 @@ class Writer:
                 self.names[symbol] = self._operation(symbol)
 
     def _operation(self, symbol: Symbol) -> str:
-        op, vector, args = symbol.op, self.vector, [self._value(arg) for arg in symbol.args]
+        op = symbol.op
+        vector = self.vector
+        args = [self._value(arg) for arg in symbol.args]
         if op in ARITHMETIC:
             return self.emit(f"{ARITHMETIC[op]} contract nsz {vector} {args[0]}, {args[1]}")
         if op in INTRINSICS:
@@ -224,7 +233,7 @@ class Writer:
         return self.emit(f"load {self.vector}, ptr {address}, align 4")
 
     def store(self, value: str, address: str) -> None:
-        self.lines.append(f"store {self.vector} {value}, ptr {address}, align 4")
+        self.add(f"store {self.vector} {value}, ptr {address}, align 4")
 
     def splat(self, value: str) -> str:
         first = self.emit(f"insertelement {self.vector} poison, float {value}, i32 0")
@@ -232,9 +241,9 @@ class Writer:
 
     def emit(self, instruction: str) -> str:
         name = f"%v{len(self.lines)}"
-        self.lines.append(f"{name} = {instruction}")
+        self.add(f"{name} = {instruction}")
         return name
 
     def label(self, name: str) -> None:
-        self.lines.append(f"{name}:")
+        self.add(f"{name}:")
         self.block = name

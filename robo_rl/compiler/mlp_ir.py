@@ -12,7 +12,9 @@ from typing import NamedTuple
 from robo_rl.compiler.llvm_ir import Writer
 from robo_rl.compiler.trace import Graph, Scalar
 
-PARTS, TILE, ROWS = 8, 48, 6  # `ROWS` of a product's result are summed in registers at once
+PARTS = 8
+TILE = 48  # samples
+ROWS = 6  # of a product's result, which are summed in registers at once
 ZERO = "zeroinitializer"
 
 
@@ -79,7 +81,7 @@ class Layout:
 
 
 class Matrix(NamedTuple):
-    start: str
+    start: str  # the register that holds its address
     down: int  # floats from one row to the next
     across: int = 1
 
@@ -92,28 +94,25 @@ class MlpWriter(Writer):
         self.results = layout.padded(layout.sums + (len(loss.sums) if loss else 0))
 
     def text(self) -> str:
-        add = self.lines.append
-        add("@one = private constant float 1.0")
-        self.begin()
-        for word, name in enumerate(Job._fields):
-            add(f"%{name}.at = getelementptr i64, ptr %job, i64 {word}")
-        add("%samples = load i64, ptr %samples.at")
+        self.add("@one = private constant float 1.0")
+        self.begin(Job._fields)
+        self.add("%samples = load i64, ptr %samples.at")
         for name in Job._fields[3:]:
-            add(f"%{name} = load ptr, ptr %{name}.at")
+            self.add(f"%{name} = load ptr, ptr %{name}.at")
         thread = self.emit("atomicrmw add ptr %threads_started.at, i64 1 monotonic")
         self.own = self._at("%scratch", (thread, self.layout.scratch))
-        add("br label %claim")
+        self.add("br label %claim")
         self.label("claim")
         part = self.emit("atomicrmw add ptr %parts_taken.at, i64 1 monotonic")
-        add(f"br i1 {self.emit(f'icmp slt i64 {part}, {PARTS}')}, label %part, label %exit")
+        self.add(f"br i1 {self.emit(f'icmp slt i64 {part}, {PARTS}')}, label %part, label %exit")
         self.label("part")
         self.totals = self._at("%results", (part, self.results))
         if self.loss:
             self._loop(0, self.results, self.lanes, lambda i: self.store(ZERO, self._at(self.totals, (i, 1))))
         self._loop(self.emit(f"mul i64 {part}, {TILE}"), "%samples", PARTS * TILE, self._tile)
-        add("br label %claim")
+        self.add("br label %claim")
         self.label("exit")
-        add("ret void\n}")
+        self.add("ret void\n}")
         return "\n".join(self.lines)
 
     def _tile(self, first: str) -> None:
@@ -202,7 +201,8 @@ class MlpWriter(Writer):
                 return [self._at(corner, (1, i * matrix.down + j * lanes)) for i in range(rows) for j in range(vectors)]
 
             def add_products(k: str, *sums: str) -> list[str]:
-                factors, terms = self._at(own_rows, (k, left.across)), self._at(own_columns, (k, right.down))
+                factors = self._at(own_rows, (k, left.across))
+                terms = self._at(own_columns, (k, right.down))
                 loaded = [self.load(self._at(terms, (j, lanes))) for j in range(vectors)]
                 new: list[str] = []
                 for i in range(rows):
@@ -212,7 +212,8 @@ class MlpWriter(Writer):
                         new.append(self.emit(f"fadd contract {vector} {sums[len(new)]}, {product}"))
                 return new
 
-            own_rows, own_columns = self._row(left, top), self._at(right.start, (edge, 1))
+            own_rows = self._row(left, top)
+            own_columns = self._at(right.start, (edge, 1))
             sums = [*map(self.load, cells(start))] if start else [ZERO] * (rows * vectors)
             sums = self._loop(0, depth, 1, add_products, sums)
             gates = cells(gate) if isinstance(gate, Matrix) else []
@@ -244,21 +245,22 @@ class MlpWriter(Writer):
         given: Sequence[str] = (),
     ) -> list[str]:
         """`body` takes the index and the vectors that it last returned, or at first those `given`."""
-        add, name, before = self.lines.append, f"loop{len(self.lines)}", self.block
+        name = f"loop{len(self.lines)}"
+        before = self.block
         carried = [f"%{name}.{index}" for index in range(len(given))]
-        add(f"br label %{name}")
+        self.add(f"br label %{name}")
         self.label(name)
-        add(f"%{name}.i = phi i64 [{start}, %{before}], [%{name}.i.next, %{name}.tail]")
+        self.add(f"%{name}.i = phi i64 [{start}, %{before}], [%{name}.i.next, %{name}.tail]")
         for value, first in zip(carried, given, strict=True):
-            add(f"{value} = phi {self.vector} [{first}, %{before}], [{value}.next, %{name}.tail]")
-        add(f"br i1 {self.emit(f'icmp slt i64 %{name}.i, {stop}')}, label %{name}.body, label %{name}.end")
+            self.add(f"{value} = phi {self.vector} [{first}, %{before}], [{value}.next, %{name}.tail]")
+        self.add(f"br i1 {self.emit(f'icmp slt i64 %{name}.i, {stop}')}, label %{name}.body, label %{name}.end")
         self.label(f"{name}.body")
         for value, new in zip(carried, body(f"%{name}.i", *carried) or [], strict=True):
-            add(f"{value}.next = bitcast {self.vector} {new} to {self.vector}")
-        add(f"br label %{name}.tail")
+            self.add(f"{value}.next = bitcast {self.vector} {new} to {self.vector}")
+        self.add(f"br label %{name}.tail")
         self.label(f"{name}.tail")
-        add(f"%{name}.i.next = add nsw i64 %{name}.i, {step}")
-        add(f"br label %{name}")
+        self.add(f"%{name}.i.next = add nsw i64 %{name}.i, {step}")
+        self.add(f"br label %{name}")
         self.label(f"{name}.end")
         return carried
 

@@ -50,7 +50,8 @@ class Nvrtc:
         self._call("nvrtcVersion", byref(major), byref(minor))
         self._call("nvrtcGetNumSupportedArchs", byref(count))
         self._call("nvrtcGetSupportedArchs", architectures := (c_int * count.value)())
-        self.version, self.architectures = f"{major.value}.{minor.value}", list(architectures)
+        self.version = f"{major.value}.{minor.value}"
+        self.architectures = list(architectures)
         # We cache kernels ourselves, and one from its own cache would come without the report of ptxas.
         self._options = OPTIONS + ("--no-cache",) * ((major.value, minor.value) >= (12, 9))
         # It looks for this by name alone, which finds nothing in a Python package's folder.

@@ -20,7 +20,8 @@ def require_room(config: Config, workers: int, build: Callable[[int], Task]) -> 
     """On the CPU. `config` is one worker's, of several on this machine. `build` takes a number of robots."""
     if config.num_envs * config.ppo.horizon <= SURELY_FITS:
         return
-    each, free = workers * bytes_per_robot(build(SAMPLE)), free_bytes()
+    each = workers * bytes_per_robot(build(SAMPLE))
+    free = free_bytes()
     if config.num_envs * each > free:
         fitting = workers * float(f"{0.9 * free / each:.2g}")
         raise InputError(
@@ -31,7 +32,8 @@ def require_room(config: Config, workers: int, build: Callable[[int], Task]) -> 
 
 def bytes_per_robot(task: Task) -> float:
     """A checkpoint holds two more copies of the state, and a rollout's steps pass through the networks in parts."""
-    ppo, observed = task.config.ppo, task.reset_ended().shape[1]
+    ppo = task.config.ppo
+    observed = task.reset_ended().shape[1]
     state = sum(value.nbytes for value in task.state_dict().values() if task.num_envs in value.shape)
     hidden = sum((*ppo.actor, *ppo.critic)) + 8 * ppo.memory_width * (ppo.memory != "none")
     step = 1.5 * observed + 4 * task.controller.action_size + 16 + hidden / ppo.minibatches

@@ -22,8 +22,11 @@ BASE_OUTPUT = "base_output"  # what the policy under a residual gives
 
 
 class Graph:
+    """An ONNX model that is ready to run. Its inputs and outputs have the batch as their first axis."""
+
     def __init__(self, model: "onnx.ModelProto") -> None:
-        self.model, self.session = model, session_for(model.SerializeToString())
+        self.model = model
+        self.session = session_for(model.SerializeToString())
         self.inputs = {tensor.name: tuple(tensor.shape[1:]) for tensor in self.session.get_inputs()}
         self.outputs = [tensor.name for tensor in self.session.get_outputs()]
         self.state_size: int = self.inputs.get("state", (0,))[0]
@@ -83,7 +86,8 @@ class Graph:
 
         if not {*OBJECT_POSE} <= {value.name for value in self.model.graph.value_info}:
             raise InputError("the policy does not find the object in its image. Give one from 'train lift --camera'")
-        extractor, others = Extractor(self.model), [name for name in self.inputs if name != "image"]
+        extractor = Extractor(self.model)
+        others = [name for name in self.inputs if name != "image"]
         eyes = extractor.extract_model(["image", "joint_pos"], [*OBJECT_POSE])
         return Graph(eyes), Graph(extractor.extract_model([*others, *OBJECT_POSE], self.outputs))
 
@@ -101,6 +105,7 @@ def chained(first: Graph, second: Graph) -> Graph:
 
     parts = {"first/": first, "second/": second}
     versions = [next(s.version for s in part.model.opset_import if not s.domain) for part in parts.values()]
+    opset = max(versions)
     links = {name: shape for name, shape in second.inputs.items() if name in first.outputs}
     inputs = {name: shape for name, shape in (first.inputs | second.inputs).items() if name not in links}
     inputs["state"] = (first.state_size + second.state_size,)
@@ -111,9 +116,7 @@ def chained(first: Graph, second: Graph) -> Graph:
     node("Split", ["state", "state_sizes"], *(prefix + "state" for prefix in carriers), axis=1)
     for (prefix, part), version in zip(parts.items(), versions, strict=True):
         try:
-            model = (
-                part.model if version == max(versions) else version_converter.convert_version(part.model, max(versions))
-            )
+            model = part.model if version == opset else version_converter.convert_version(part.model, opset)
         except (RuntimeError, version_converter.ConvertError) as error:
             raise InputError(f"the policy's operators are too old to build on ({first_line(error)})") from None
         graph = compose.add_prefix_graph(model.graph, prefix)
@@ -134,6 +137,4 @@ def chained(first: Graph, second: Graph) -> Graph:
         value_info=[tensor(*entry) for entry in links.items()],
     )
     ir_version = max(part.model.ir_version for part in parts.values())
-    return Graph(
-        helper.make_model(graph, opset_imports=[helper.make_opsetid("", max(versions))], ir_version=ir_version)
-    )
+    return Graph(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=ir_version))

@@ -39,7 +39,8 @@ def shareable(task: str, config: Config) -> dict[str, Any]:
 
 
 def provenance_of(task: Task, config: Config) -> dict[str, Any]:
-    stated, world = shareable(task.name, config), task.world
+    stated = shareable(task.name, config)
+    world = task.world
     ranges = {name: bounds for name, bounds in flattened(stated["randomize"]).items() if name not in world.left_out}
     return {
         "version": __version__,
@@ -80,6 +81,8 @@ def _own(rank: int, key: str) -> str:
 
 
 class Session:
+    """One worker's task and learner, and the run's metrics so far."""
+
     def __init__(
         self,
         kind: type[Task],
@@ -106,8 +109,10 @@ class Session:
 
     def checkpoint(self) -> Checkpoint:
         """All workers must ask for it together."""
-        task, config = self.task, config_as_dict(self.task.name, self.config)
-        state, robot = self.learner.state_dict(), task.robot
+        task = self.task
+        config = config_as_dict(self.task.name, self.config)
+        state = self.learner.state_dict()
+        robot = task.robot
         if self.workers.size > 1:
             for rank, content in enumerate(self.workers.contents(safetensors.torch.save(state))):
                 state |= {_own(rank, key): value for key, value in safetensors.torch.load(content).items()}
@@ -141,7 +146,8 @@ class Session:
 
     def _share_of(self, state: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
         """With another number of workers than before, episodes start afresh and only what was learned goes on."""
-        own, count = self.learner.state_dict(), sum(key.rpartition("/")[2] == "iteration" for key in state)
+        own = self.learner.state_dict()
+        count = sum(key.rpartition("/")[2] == "iteration" for key in state)
         if count in (0, self.workers.size):
             afresh = {key: value for key, value in own.items() if migrations.is_added_state(key)}
             return afresh | {key: state[name] for key in own if (name := _own(self.workers.rank, key)) in state}
@@ -152,17 +158,15 @@ class Session:
         """Takes the networks, their normaliser and the curriculum's level; all else starts afresh."""
         if earlier.joints != self.task.robot.driven_names:
             raise InputError("the earlier run's robot has other joints, or another order of them. Train without --from")
-        prefix = "networks."
+        networks = self.learner.networks
         try:
-            self.learner.networks.load_state_dict(
-                {key.removeprefix(prefix): value for key, value in earlier.state.items()}
-            )
+            networks.load_state_dict({key.removeprefix("networks."): value for key, value in earlier.state.items()})
         except ValueError:
             raise InputError(
                 "the earlier run's networks have other sizes. Keep ppo.actor, ppo.critic, ppo.memory, "
                 "the feet or rotors, and whether there is terrain or a height scan"
             ) from None
-        self.learner.networks.weights.copy_(self.learner.networks.tied(self.learner.networks.weights))
+        networks.weights.copy_(networks.tied(networks.weights))
         self.task.level = float(earlier.state["task.level"])
 
     def provenance(self) -> dict[str, Any]:

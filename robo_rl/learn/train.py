@@ -32,7 +32,8 @@ from robo_rl.tasks import TASKS, task_class
 from robo_rl.tasks.task import Reward, Task
 
 CHECKPOINT_SECONDS = 10.0
-FAULTY_SHARE, FAULTY_ITERATIONS = 0.1, 5  # of the environments, this many iterations in a row, stops the run
+FAULTY_SHARE = 0.1  # of the environments. If more diverge, the run stops
+FAULTY_ITERATIONS = 5  # once that has happened this often in a row
 Ending = Literal["finished", "stopped", "interrupted"]
 
 
@@ -81,8 +82,10 @@ def train(
         if value is not None and not value > 0:
             raise InputError(f"{flag} must be above zero")
     if isinstance(rewards, Mapping):
-        settings, rewards = settings | {"rewards": rewards}, ()
-    stated, flags = read_config(config, kind) if config else {}, flattened(settings)
+        settings = settings | {"rewards": rewards}
+        rewards = ()
+    stated = read_config(config, kind) if config else {}
+    flags = flattened(settings)
     changes = stated | flags | ({} if robot is None else {"robot": str(robot)})
     folder = RunFolder(out or Path("runs", f"{kind.name}-{Path(str(changes.get('robot', kind.defaults.robot))).stem}"))
     job = hashlib.sha256(repr([kind.name, sorted(changes.items()), from_run and str(from_run)]).encode()).hexdigest()
@@ -153,13 +156,16 @@ def _learn(
     should_stop: Callable[[int], bool],
     on_iteration: Callable[[Task, Mapping[str, float]], None] | None,
 ) -> None:
-    learner, history, workers = session.learner, session.history, session.workers
+    learner = session.learner
+    history = session.history
+    workers = session.workers
     saved = ticked = time.monotonic()
     # A new run always does one iteration, so that it has a policy to export.
     stops = bool(history) and workers.any(should_stop(learner.iteration))[0]
     with closing(TensorBoardLog(folder.tensorboard, learner.steps)) if workers.leads else nullcontext() as log:
         while learner.iteration < session.config.ppo.iterations and not stops:
-            metrics, now = learner.iterate(), time.monotonic()
+            metrics = learner.iterate()
+            now = time.monotonic()
             seconds = (history[-1]["seconds"] if history else 0.0) + now - ticked
             history.append({"iteration": learner.iteration, "steps": learner.steps, "seconds": seconds, **metrics})
             ticked = now
@@ -183,10 +189,8 @@ def _save(session: Session, folder: RunFolder) -> None:
 
 def _require_health(session: Session) -> None:
     recent = session.history[-FAULTY_ITERATIONS:]
-    if (
-        len(recent) == FAULTY_ITERATIONS
-        and min(row["faults"] for row in recent) > FAULTY_SHARE * session.config.num_envs
-    ):
+    fewest = min(row["faults"] for row in recent)
+    if len(recent) == FAULTY_ITERATIONS and fewest > FAULTY_SHARE * session.config.num_envs:
         raise TrainingError(
             f"over {FAULTY_SHARE:.0%} of the environments diverged in each of the last {FAULTY_ITERATIONS} iterations. "
             "Look for a reward term that is not finite; or lower --physics-dt, the gains or the randomization"
@@ -222,13 +226,15 @@ def torch_threads(count: int) -> Iterator[None]:
 @contextmanager
 def deferred_interrupts(given: threading.Event | None = None) -> Iterator[threading.Event]:
     """Ctrl-C or SIGTERM sets the event, so that the run ends in order. A second one, later, acts at once."""
-    event, first = given or threading.Event(), [0.0]
+    event = given or threading.Event()
+    first = 0.0
 
     def handle(number: int, frame: object) -> None:
+        nonlocal first
         if not event.is_set():
-            first[0] = time.monotonic()
+            first = time.monotonic()
             event.set()
-        elif time.monotonic() - first[0] > 0.5:  # a wrapper such as make or timeout passes the same signal on
+        elif time.monotonic() - first > 0.5:  # a wrapper such as make or timeout passes the same signal on
             raise KeyboardInterrupt
 
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()

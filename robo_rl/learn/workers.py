@@ -23,7 +23,9 @@ class Workers:
     """Every worker must make the same calls in the same order. Only tensors travel, and nothing is unpickled."""
 
     def __init__(self, rank: int = 0, size: int = 1) -> None:
-        self.rank, self.size, self.leads = rank, size, rank == 0
+        self.rank = rank
+        self.size = size
+        self.leads = rank == 0
         self.local_rank = int(os.environ.get("LOCAL_RANK", 0)) if size > 1 else 0
         self.local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if size > 1 else 1
 
@@ -41,14 +43,13 @@ class Workers:
         return values if self.size == 1 else self.total(values) / self.size
 
     def any(self, *flags: bool) -> list[bool]:
+        """For each flag, whether any worker has it set."""
         return (self.total(torch.tensor(flags, dtype=torch.int32)) > 0).tolist()
 
     def averaged(self, numbers: Mapping[str, float]) -> dict[str, float]:
-        if self.size == 1:
-            return dict(numbers)
-        return dict(
-            zip(numbers, self.mean(torch.tensor([*numbers.values()], dtype=torch.float64)).tolist(), strict=True)
-        )
+        """Each metric's mean over the workers."""
+        means = self.mean(torch.tensor([*numbers.values()], dtype=torch.float64))
+        return dict(zip(numbers, means.tolist(), strict=True))
 
     def follow(self, values: Tensor) -> None:
         """Overwrites `values` with the leader's."""
@@ -62,7 +63,8 @@ class Workers:
             return [values]
         lengths = self.total(torch.eye(self.size, dtype=torch.long)[self.rank] * len(values)).tolist()
         padded = values.new_zeros(max(*lengths, 1), *values.shape[1:])
-        padded[: len(values)], parts = values, [torch.empty_like(padded) for _ in lengths]
+        padded[: len(values)] = values
+        parts = [torch.empty_like(padded) for _ in lengths]
         with _noticing_loss():
             dist.all_gather(parts, padded)
         return [part[:length] for part, length in zip(parts, lengths, strict=True)]

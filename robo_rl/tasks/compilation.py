@@ -139,7 +139,8 @@ class CompiledStep:
             copy.copy_(tensor)
         data[self.term_sums] = data[self.faults] = 0.0
         before, after = self.kernels
-        action, observation = data[self.action].T, data[self.observation].T
+        action = data[self.action].T
+        observation = data[self.observation].T
         random = self.data[self.random]
         reward = data[self.reward.start]
         flags = data[self.flags]

@@ -23,7 +23,9 @@ class Normalizer(Stateful):
 
     def __init__(self, size: int, device: torch.device, mirror: Mirror | None = None, epsilon: float = 1e-3) -> None:
         self.mean, self.variance = torch.zeros(size, device=device), torch.ones(size, device=device)
-        self.count, self.epsilon, self.mirror = torch.zeros((), device=device), epsilon, mirror
+        self.count = torch.zeros((), device=device)
+        self.epsilon = epsilon
+        self.mirror = mirror
 
     def __call__(self, values: Tensor) -> Tensor:
         """Takes whole observations, or their first columns alone."""
@@ -34,13 +36,17 @@ class Normalizer(Stateful):
     def update(self, values: Tensor, valid: Tensor, workers: Workers = ALONE) -> None:
         """Takes in the rows of every worker's `values` where `valid` holds."""
         count = workers.total(valid.sum())
-        weights, offsets = valid / count.clamp(min=1), torch.where(valid[:, None], values - self.mean, 0.0)
-        shift, spread = workers.total(weights @ offsets), workers.total(weights @ offsets.square())
-        mean, variance = self.mean + shift, (spread - shift.square()).clamp(min=0)
+        weights = valid / count.clamp(min=1)
+        offsets = torch.where(valid[:, None], values - self.mean, 0.0)
+        shift = workers.total(weights @ offsets)
+        spread = workers.total(weights @ offsets.square())
+        mean = self.mean + shift
+        variance = (spread - shift.square()).clamp(min=0)
         if self.mirror:  # as if each row had come with its mirror image
             sources = list(self.mirror.sources)
-            twin = mean[sources] * mean.new_tensor(self.mirror.signs)
-            mean, variance = (mean + twin) / 2, (variance + variance[sources]) / 2 + (mean - twin).square() / 4
+            mirrored = mean[sources] * mean.new_tensor(self.mirror.signs)
+            variance = (variance + variance[sources]) / 2 + (mean - mirrored).square() / 4
+            mean = (mean + mirrored) / 2
         self.count += count
         share = count / self.count.clamp(min=1)
         self.variance.lerp_(variance, share).add_((mean - self.mean).square() * share * (1 - share))
@@ -75,12 +81,12 @@ class ActorCritic(Stateful):
         mirrors: Mirrors | None,
         members: Members | None = None,
     ) -> None:
-        device, self.observed = generator.device, observed
+        device = generator.device
+        self.observed = observed
         self.normalizer = Normalizer(total, device, mirrors and mirrors.observation)
         self.cell = make_cell(config.memory, observed, config.memory_width)
-        self.actor = _mlp([observed + (self.cell.width if self.cell else 0), *config.actor, actions], members).to(
-            device
-        )
+        recalled = self.cell.width if self.cell else 0
+        self.actor = _mlp([observed + recalled, *config.actor, actions], members).to(device)
         self.critic = _mlp([total, *config.critic, 1], members).to(device)
         self.log_std = nn.Parameter(torch.full((actions,), math.log(config.initial_noise), device=device))
         self.parameters = [*self.actor.parameters(), *self.critic.parameters(), self.log_std]
@@ -90,9 +96,8 @@ class ActorCritic(Stateful):
         with torch.no_grad():
             for network, last_scale in ((self.actor, 0.01), (self.critic, 1.0), (self.cell or nn.Identity(), 0.5)):
                 for layer in (layers := [part for part in network.modules() if isinstance(part, nn.Linear)]):
-                    bound = (last_scale if layer is layers[-1] else 1.0) * math.sqrt(
-                        (2 if mirrors else 1) / layer.weight.shape[1]
-                    )
+                    scale = last_scale if layer is layers[-1] else 1.0
+                    bound = scale * math.sqrt((2 if mirrors else 1) / layer.in_features)
                     for parameter in layer.parameters():
                         parameter.uniform_(-bound, bound, generator=generator)
             self.weights = self.tied(nn.utils.parameters_to_vector(self.parameters))
@@ -154,7 +159,9 @@ class NormalizedActor(nn.Module):
 
     def __init__(self, normalizer: Normalizer, actor: nn.Module, cell: Cell | None = None) -> None:
         super().__init__()
-        self.normalizer, self.actor, self.cell = normalizer, actor, cell
+        self.normalizer = normalizer
+        self.actor = actor
+        self.cell = cell
         self.memory_size = cell.state_size if cell else 0
 
     def forward(self, observation: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:

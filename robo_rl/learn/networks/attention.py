@@ -14,13 +14,16 @@ class Attention(nn.Module):
 
     def __init__(self, inputs: int, members: Members) -> None:
         super().__init__()
-        self.members, self.end = members, members.start + members.number * members.width
+        self.members = members
+        self.end = members.start + members.number * members.width
         others = inputs - members.number * members.width
-        self.code, self.query = nn.Linear(members.width, ATTENDED), nn.Linear(others, ATTENDED)
+        self.code = nn.Linear(members.width, ATTENDED)
+        self.query = nn.Linear(others, ATTENDED)
         self.outputs = others + ATTENDED
 
     def forward(self, inputs: Tensor) -> Tensor:
-        (start, number, width), rows = self.members, inputs.flatten(0, -2)
+        (start, number, width) = self.members
+        rows = inputs.flatten(0, -2)
         others = torch.cat([rows[:, :start], rows[:, self.end :]], 1)
         # Members come first, as sums over them are then sums of whole rows of memory.
         codes = self.code(rows[:, start : self.end].reshape(-1, number, width).transpose(0, 1)).relu()

@@ -17,8 +17,10 @@ class Cell(nn.Module, ABC):
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
-        self.width, self.state_size = width, self.vectors * width
-        self.from_input, self.from_state = nn.Linear(inputs, self.gates * width), nn.Linear(width, self.gates * width)
+        self.width = width
+        self.state_size = self.vectors * width
+        self.from_input = nn.Linear(inputs, self.gates * width)
+        self.from_state = nn.Linear(width, self.gates * width)
 
     @abstractmethod
     def update(self, driven: Tensor, state: Tensor) -> Tensor:

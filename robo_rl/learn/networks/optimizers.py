@@ -10,14 +10,17 @@ from robo_rl.learn.networks.actor_critic import ActorCritic
 from robo_rl.tasks.stateful import Stateful
 
 WIDEST = 512  # a wider layer keeps its own axes, as finding others would take longer than it saves
-EARLY_FITS, FIT_EVERY = (1, 4, 12), 32  # the steps at which `Soap` finds its axes anew
+EARLY_FITS = (1, 4, 12)  # the first steps at which `Soap` finds its axes anew
+FIT_EVERY = 32  # steps between the later ones
 NOTE_EVERY = 2  # steps between the gradients that it finds them from
 FADING = 0.01  # of its means of squares, per step
 
 
 class Adam(Stateful):
     def __init__(self, weights: Tensor) -> None:
-        self.first, self.second, self.steps = torch.zeros_like(weights), torch.zeros_like(weights), 0
+        self.first = torch.zeros_like(weights)
+        self.second = torch.zeros_like(weights)
+        self.steps = 0
 
     def step(self, weights: Tensor, gradient: Tensor, rate: float) -> None:
         self.steps += 1
@@ -47,7 +50,8 @@ class Soap(Adam):
         turned = torch.cat([torch.zeros(0, dtype=torch.long), *(table.flatten() for table in tables)])
         others = torch.ones(len(weights), dtype=torch.bool).index_fill_(0, turned, False).nonzero()[:, 0]
         order = torch.cat([turned, others]).to(weights.device)
-        self._orders, self._tied = (order, order.argsort()), networks.tied
+        self._orders = (order, order.argsort())
+        self._tied = networks.tied
 
         widths = [width for table in tables for width in table.shape]
         self.sides = weights.new_zeros(2, sum(width**2 for width in widths))  # in one tensor, for the checkpoint
@@ -57,7 +61,8 @@ class Soap(Adam):
     def step(self, weights: Tensor, gradient: Tensor, rate: float) -> None:
         self.steps += 1
         order, back = self._orders
-        gradient, fits = gradient.index_select(0, order), self.steps in EARLY_FITS or self.steps % FIT_EVERY == 0
+        gradient = gradient.index_select(0, order)
+        fits = self.steps in EARLY_FITS or self.steps % FIT_EVERY == 0
         if self.steps % NOTE_EVERY == 0 or self.steps < FIT_EVERY:
             for matrix, outputs, inputs in self._matrices(gradient):
                 outputs.products.addmm_(matrix, matrix.T, beta=1 - FADING * NOTE_EVERY)

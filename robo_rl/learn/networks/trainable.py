@@ -12,7 +12,9 @@ from robo_rl.tasks.stateful import Stateful
 class Trainable(Stateful):
     def __init__(self, module: nn.Module, generator: torch.Generator, largest_gradient: float = 10.0) -> None:
         """Draws the weights of its linear and convolutional layers anew. A layer's `gain` scales them."""
-        self.module, self.parameters, self.largest_gradient = module, [*module.parameters()], largest_gradient
+        self.module = module
+        self.parameters = [*module.parameters()]
+        self.largest_gradient = largest_gradient
         with torch.no_grad():
             for layer in module.modules():
                 if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:

@@ -28,7 +28,8 @@ class GaussianActor(nn.Module):
 
     def __init__(self, features: int, actions: int, config: OffPolicyConfig, has_base: bool = False) -> None:
         super().__init__()
-        self.actions, self.has_base = actions, has_base
+        self.actions = actions
+        self.has_base = has_base
         self.layers = mlp(features, config.width, (2 + has_base) * actions, last_gain=0.01)
 
     def distribution(self, features: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,7 +63,9 @@ class ChunkActor(nn.Module):
 
     def __init__(self, features: int, actions: int, config: OffPolicyConfig) -> None:
         super().__init__()
-        self.actions, self.chunk, self.memory_size = actions, config.chunk, (config.chunk - 1) * (actions + 1)
+        self.actions = actions
+        self.chunk = config.chunk
+        self.memory_size = (config.chunk - 1) * (actions + 1)
         self.layers = mlp(features, config.width, config.chunk * actions, last_gain=0.01)
 
     def predicted(self, features: Tensor) -> Tensor:
@@ -73,7 +76,8 @@ class ChunkActor(nn.Module):
         return self.layers(features)
 
     def forward(self, features: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        chunk, size = self.predicted(features), self.actions + 1
+        chunk = self.predicted(features)
+        size = self.actions + 1
         counted = torch.cat([chunk, chunk[:, :, :1] * 0 + 1], 2).flatten(1)
         sums = counted + torch.cat([memory, counted[:, :size] * 0], 1)
         return sums[:, : self.actions] / sums[:, self.actions : size], sums[:, size:]

@@ -10,7 +10,8 @@ from robo_rl.learn.networks.trainable import Trainable
 from robo_rl.learn.offpolicy.config import OffPolicyConfig
 from robo_rl.tasks.stateful import Stateful
 
-BINS, BLUR = 41, 0.75  # of a categorical critic; a target is spread over its neighbours by BLUR bins
+CENTRES = torch.linspace(-0.06, 1.06, 41)  # of a categorical critic's bins
+BLUR = 0.75  # bins, by which a target is spread over its neighbours
 FOLLOWING = 0.01
 
 
@@ -23,16 +24,16 @@ def value_network(inputs: int, width: int, outputs: int) -> nn.Sequential:
 
 class Critics(Stateful):
     def __init__(self, features: int, actions: int, config: OffPolicyConfig, generator: torch.Generator) -> None:
-        self.config, outputs = config, BINS if config.critic == "categorical" else 1
+        self.config = config
+        outputs = len(CENTRES) if config.critic == "categorical" else 1
         self._pair = nn.ModuleList(value_network(features + actions, config.width, outputs) for _ in range(2))
         self.online = Trainable(self._pair, generator)
         self._slow_pair = copy.deepcopy(self._pair).requires_grad_(False)
         self.slow = self.online.weights.clone()
         nn.utils.vector_to_parameters(self.slow, self._slow_pair.parameters())
-        self._centres = [torch.linspace(-0.06, 1.06, BINS)]
 
     def _values(self, outputs: Tensor) -> Tensor:
-        return outputs[..., 0] if self.config.critic == "scalar" else outputs.softmax(-1) @ self._centres[0]
+        return outputs[..., 0] if self.config.critic == "scalar" else outputs.softmax(-1) @ CENTRES
 
     def value(self, features: Tensor, action: Tensor, which: int) -> Tensor:
         return self._values(self._pair[which](torch.cat([features, action], 1)))
@@ -44,16 +45,13 @@ class Critics(Stateful):
         return self._values(torch.stack([critic(inputs) for critic in self._slow_pair])).amin(0).clamp(0, 1)
 
     def learn(self, features: Tensor, action: Tensor, target: Tensor) -> None:
-        inputs, centres = torch.cat([features, action], 1), self._centres[0]
+        inputs = torch.cat([features, action], 1)
         outputs = torch.stack([critic(inputs) for critic in self._pair])
         if self.config.critic == "scalar":
             loss = functional.mse_loss(outputs[..., 0], target.expand(2, -1))
         else:
-            wanted = (
-                (-0.5 * ((target[:, None] - centres) / (BLUR * (centres[1] - centres[0]))).square())
-                .clamp(min=-30)
-                .softmax(1)
-            )
+            distances = (target[:, None] - CENTRES) / (BLUR * (CENTRES[1] - CENTRES[0]))
+            wanted = (-0.5 * distances.square()).clamp(min=-30).softmax(1)
             loss = -(outputs.log_softmax(-1) * wanted).sum(2).mean()
         self.online.descend(loss, self.config.learning_rate)
         self.slow.lerp_(self.online.weights, FOLLOWING)

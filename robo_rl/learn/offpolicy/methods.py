@@ -27,7 +27,9 @@ class Method(Stateful, ABC):
     HOLD: ClassVar[float]  # the cost of leaving a base policy that always succeeds, on the scale of the actor's loss
 
     def __init__(self, features: int, actions: int, config: OffPolicyConfig, seed: int, has_base: bool = False) -> None:
-        self.config, self.updates, self.generator = config, 0, torch.Generator().manual_seed(seed)
+        self.config = config
+        self.updates = 0
+        self.generator = torch.Generator().manual_seed(seed)
         self.actor = Trainable(make_actor(features, actions, config, has_base), self.generator)
         self.offline = 0  # updates made from a stored dataset alone, which leave those owed to new steps as they are
         self.averaged = self.actor.weights.clone()
@@ -65,10 +67,13 @@ class Rlpd(Method):
 
     def __init__(self, features: int, actions: int, config: OffPolicyConfig, seed: int, has_base: bool = False) -> None:
         super().__init__(features, actions, config, seed, has_base)
-        self.critics, self.log_temperature = Critics(features, actions, config, self.generator), math.log(1e-3)
+        self.critics = Critics(features, actions, config, self.generator)
+        self.log_temperature = math.log(1e-3)
 
     def _learn(self, replay: Replay, hold: float) -> None:
-        steps, config, actor = replay.mixed(self.config.batch, self.generator), self.config, self.actor.module
+        steps = replay.mixed(self.config.batch, self.generator)
+        config = self.config
+        actor = self.actor.module
         assert isinstance(actor, GaussianActor)
         if actor.has_base:
             seen = steps.features[:, : -actor.actions]
@@ -102,7 +107,9 @@ class Iql(Method):
         self.value = Trainable(value_network(features, config.width, 1), self.generator)
 
     def _learn(self, replay: Replay, hold: float) -> None:
-        steps, config, actor = replay.mixed(self.config.batch, self.generator), self.config, self.actor.module
+        steps = replay.mixed(self.config.batch, self.generator)
+        config = self.config
+        actor = self.actor.module
         assert isinstance(actor, GaussianActor)
         advantage = self.critics.cautious(steps.features, steps.action) - self.value.module(steps.features)[:, 0]
         leaning = torch.where(advantage > 0, config.expectile, 1 - config.expectile)
@@ -116,13 +123,16 @@ class Iql(Method):
 
 
 class Cloning(Method):
+    """Behaviour cloning of the operator's good episodes."""
+
     HOLD = 3.0
 
     def can_learn(self, replay: Replay) -> bool:
         return replay.has_examples
 
     def _learn(self, replay: Replay, hold: float) -> None:
-        steps, actor = replay.examples(self.config.batch, self.generator), self.actor.module
+        steps = replay.examples(self.config.batch, self.generator)
+        actor = self.actor.module
         assert isinstance(actor, ChunkActor)
         blurred = steps.features + torch.empty_like(steps.features).normal_(0, 0.05, generator=self.generator)
         loss = functional.smooth_l1_loss(actor.predicted(blurred), steps.chunk, beta=0.3)

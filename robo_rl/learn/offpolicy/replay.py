@@ -26,14 +26,16 @@ def steps_of(
     features: Tensor, actions: Tensor, rewards: Tensor, by_operator: Tensor, outcome: Outcome, config: OffPolicyConfig
 ) -> Steps:
     """From an episode's rows. A row's reward is for its readings, and so for the action before."""
-    last, gamma = len(rewards) - 1, config.discount
+    last = len(rewards) - 1
+    gamma = config.discount
     now = torch.arange(last)
     stint = torch.cat([now.new_zeros(1), (by_operator[1:] != by_operator[:-1]).cumsum(0)])
     stint_end = torch.searchsorted(stint, stint, right=True)[:-1]
     later = torch.minimum(now + config.lookahead, stint_end).clamp(max=last)
     ahead = now[:, None] + 1 + torch.arange(config.lookahead)
     counted = (ahead <= later[:, None]) * gamma ** torch.arange(config.lookahead)
-    gain, discount = (1 - gamma) * (rewards[ahead.clamp(max=last)] * counted).sum(1), gamma ** (later - now)
+    gain = (1 - gamma) * (rewards[ahead.clamp(max=last)] * counted).sum(1)
+    discount = gamma ** (later - now)
     ends = (later == last) & (outcome != "cut")
     gain = gain + ends * discount * (outcome == "success")
     chunk = actions[torch.minimum(now[:, None] + torch.arange(config.chunk), stint_end[:, None] - 1)]
@@ -43,6 +45,8 @@ def steps_of(
 
 
 class Replay:
+    """The replay buffer: whole episodes, by their number."""
+
     def __init__(self) -> None:
         self.episodes: dict[int, Steps] = {}
         self._joined: tuple[list[int], Steps, Tensor, Tensor] | None = None
@@ -53,12 +57,8 @@ class Replay:
     def _all(self) -> tuple[Steps, Tensor, Tensor]:
         if self._joined is None or self._joined[0] != [*self.episodes]:
             steps = Steps(*map(torch.cat, zip(*self.episodes.values(), strict=True)))
-            self._joined = (
-                [*self.episodes],
-                steps,
-                steps.by_operator.nonzero()[:, 0],
-                steps.worth_copying.nonzero()[:, 0],
-            )
+            operated, copied = (mask.nonzero()[:, 0] for mask in (steps.by_operator, steps.worth_copying))
+            self._joined = [*self.episodes], steps, operated, copied
         return self._joined[1:]
 
     @property

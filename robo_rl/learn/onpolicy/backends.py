@@ -1,15 +1,14 @@
 """Runs PPO's networks and finds their gradient: in torch, or as machine code."""
 
-from collections.abc import Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from robo_rl.compiler.mlp import MlpKernel
-from robo_rl.compiler.mlp_ir import TracedLoss
 from robo_rl.learn.networks.actor_critic import ActorCritic, act
-from robo_rl.learn.onpolicy.losses import CompilableLoss, Labels, Loss, Metrics
+from robo_rl.learn.onpolicy.losses import Labels, Loss, Metrics
 
 LABELS = len(Labels._fields)
 
@@ -22,17 +21,15 @@ class Samples(NamedTuple):
     memory: Tensor  # the actor's, before the first step; it has no step axis
 
 
-def uses_bf16(precision: str, device: torch.device) -> bool:
-    if precision != "auto":
-        return precision == "bf16"
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device)[0] >= 8  # older ones only emulate it
-    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
-
-
 def autocast(precision: str, device: torch.device) -> torch.autocast:
-    """The context in which networks run."""
-    return torch.autocast(device.type, torch.bfloat16, uses_bf16(precision, device))
+    """The context in which networks run in torch."""
+    if precision != "auto":
+        bf16 = precision == "bf16"
+    elif device.type == "cuda":
+        bf16 = torch.cuda.get_device_capability(device)[0] >= 8  # older ones only emulate it
+    else:
+        bf16 = bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+    return torch.autocast(device.type, torch.bfloat16, bf16)
 
 
 class TorchBackend:
@@ -86,7 +83,7 @@ class TorchBackend:
 class CompiledBackend(TorchBackend):
     """For plain MLPs on the CPU. At their size, torch spends half of its time between products.
 
-    A loss's kernel is built when the loss is first used. One that is not compilable is left to torch.
+    A loss's kernel is built when the loss is first used. One that has no traced form is left to torch.
     """
 
     @staticmethod
@@ -95,10 +92,10 @@ class CompiledBackend(TorchBackend):
 
     def __init__(self, networks: ActorCritic, precision: str, lanes: int | None = None) -> None:
         super().__init__(networks, precision)
-        self._lanes = lanes
+        self._kernel = partial(MlpKernel, weights=networks.weights, width=len(networks.normalizer.mean), lanes=lanes)
         self._actor = self._kernel([networks.actor])
         self._critic = self._kernel([networks.critic])
-        self._gradients: dict[Loss, tuple[MlpKernel, list[str]]] = {}
+        self._gradient_kernel = cache(self._compile)
 
     def refresh(self) -> None:
         self._actor.refresh()
@@ -111,28 +108,16 @@ class CompiledBackend(TorchBackend):
         return self._critic(observations)[..., 0]
 
     def gradient(self, loss: Loss, samples: Samples, chosen: Tensor) -> tuple[Tensor, Metrics]:
-        if not isinstance(loss, CompilableLoss):
+        if (kernel := self._gradient_kernel(loss)) is None:
             return super().gradient(loss, samples, chosen)
-        if loss not in self._gradients:
-            self._gradients[loss] = self._compile(loss)
-        kernel, metric_names = self._gradients[loss]
         kernel.refresh()
         log_std = self.networks.log_std.detach()
         shared = torch.cat([log_std.neg().exp_(), log_std.sum(0, keepdim=True)])
         gradient, sums = kernel.gradient(chosen, samples.observations, samples.labels, shared)
-        of_log_std, metrics = sums.split([len(log_std), len(metric_names)])
+        of_log_std, metrics = sums.split([len(log_std), len(loss.traced_metrics)])
         gradient.narrow(0, log_std.storage_offset(), len(log_std)).copy_(of_log_std - loss.entropy * len(chosen))
-        return gradient.div_(len(chosen)), dict(zip(metric_names, metrics / len(chosen), strict=True))
+        return gradient.div_(len(chosen)), dict(zip(loss.traced_metrics, metrics / len(chosen), strict=True))
 
-    def _compile(self, loss: CompilableLoss) -> tuple[MlpKernel, list[str]]:
-        """Also returns the names of the metrics, whose sums follow those of the gradient of `log_std`."""
-        actions = len(self.networks.log_std)
-        means, values, labels, shared = TracedLoss.inputs([actions, 1, actions + LABELS, actions + 1])
-        *inverse_stds, log_std_sum = shared
-        found = loss.traced(means, inverse_stds, log_std_sum, values[0], labels[:-LABELS], Labels(*labels[-LABELS:]))
-        gradients = [found.of_means, [found.of_value]]
-        traced = TracedLoss([means, values], labels, shared, gradients, [*found.of_log_stds, *found.metrics.values()])
-        return self._kernel([self.networks.actor, self.networks.critic], traced), [*found.metrics]
-
-    def _kernel(self, mlps: Sequence[nn.Sequential], loss: TracedLoss | None = None) -> MlpKernel:
-        return MlpKernel(mlps, self.networks.weights, len(self.networks.normalizer.mean), loss, self._lanes)
+    def _compile(self, loss: Loss) -> MlpKernel | None:
+        traced = loss.traced(len(self.networks.log_std))
+        return self._kernel([self.networks.actor, self.networks.critic], loss=traced) if traced else None

@@ -21,7 +21,7 @@ WARM_UP = 20  # iterations over which the learning rate comes back, once PPO tak
 
 @dataclass(frozen=True)
 class DistillationLoss(Loss):
-    """The distance from the teacher's action while `imitating`, and then `later`. Both phases have all metrics."""
+    """The distance from the teacher's action while `imitating`, and then `later`. Both phases report all metrics."""
 
     imitating: bool
     later: Loss

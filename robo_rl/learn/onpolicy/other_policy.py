@@ -30,7 +30,8 @@ def output_of(policy: Policy, task: Task, state: Tensor, noisy: bool) -> Tensor:
 
 def require_fit(policy: Policy, task: Task, setting: str, inputs: Collection[str] = ()) -> None:
     """`inputs` are served besides the world's own."""
-    metadata, robot = policy.metadata, task.robot
+    metadata = policy.metadata
+    robot = task.robot
     gains = [metadata.kp, metadata.kd]
     if metadata.task != task.name or task.controller.output not in policy.outputs:
         cause = f"is for the task '{metadata.task}'"

@@ -30,7 +30,8 @@ def why_nothing_was_learned(learner: PPO, history: Sequence[Metrics]) -> str | N
     """None if something was. It may step the task and restart its episodes, so the run must be over."""
     if len(history) < FEWEST_ITERATIONS:
         return None
-    rewards, tenth = [row["reward"] for row in history], len(history) // 10
+    rewards = [row["reward"] for row in history]
+    tenth = len(history) // 10
     first, last = rewards[:tenth], rewards[-tenth:]
     if min(last) - max(first) > PLAIN_GAIN * abs(fmean(last)):
         return None
@@ -46,7 +47,8 @@ def why_nothing_was_learned(learner: PPO, history: Sequence[Metrics]) -> str | N
 
 def _trial(learner: PPO, acts: bool) -> Trial:
     """New episodes, without exploration. With all weights at zero, so is every action."""
-    networks, kept = learner.networks, learner.networks.weights.clone()
+    networks = learner.networks
+    kept = learner.networks.weights.clone()
     with torch.no_grad():
         networks.weights.mul_(float(acts))
         networks.log_std.fill_(-20.0)
