@@ -60,17 +60,14 @@ def bench(robot: PathLike = "go2", seconds: float = 2.0, device: str = "cpu") ->
         "cpu": target.cpu,
         "lanes": target.lanes,
         "physics_dt": PHYSICS_DT,
-        "one_core": {
-            name: {
-                "native": rates[f"native_{name}"],
-                "mujoco": rates[f"mujoco_{name}"],
-                "ratio": rates[f"native_{name}"] / rates[f"mujoco_{name}"],
-            }
-            for name in variants
-        },
+        "one_core": {name: _side_by_side(rates[f"native_{name}"], rates[f"mujoco_{name}"]) for name in variants},
         "threads": {"count": cores, "speedup": rates["native_threaded"] / rates[f"native_{SIZES[1]}"]},
         "nanoseconds_per_step": {str(size): 1e9 / rates[f"native_{size}"] for size in SIZES},
     }
+
+
+def _side_by_side(native: float, peer: float) -> dict[str, float]:
+    return {"native": native, "mujoco": peer, "ratio": native / peer}
 
 
 def _on_gpu(robot: Robot, device: torch.device, seconds: float) -> dict[str, Any]:

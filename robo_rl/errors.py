@@ -4,6 +4,9 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+# What reading a value raises when a file is not laid out as it should be.
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
+
 
 class InputError(ValueError):
     """Bad input or usage. The message names the cause and the fix; the command line exits 2."""
@@ -24,6 +27,24 @@ def about(subject: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{subject}: {error}") from None
+
+
+@contextmanager
+def refusing(problem: str, fix: str, errors: tuple[type[Exception], ...] = MALFORMED) -> Iterator[None]:
+    """Turns `errors` into a refusal that gives the problem, its cause and the fix. Other refusals pass as they are."""
+    try:
+        yield
+    except InputError:
+        raise
+    except errors as error:
+        cause = f"{first_line(error)} is missing" if isinstance(error, KeyError) else first_line(error)
+        raise InputError(f"{problem} ({cause}). {fix}") from None
+
+
+def require_within(flag: str, value: float | None, low: float, high: float) -> None:
+    """Refuses a flag's value outside this range. None, for a flag that is left out, passes."""
+    if value is not None and not low <= value <= high:
+        raise InputError(f"--{flag} is {value:g}. Give it from {low:g} to {high:g}")
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:

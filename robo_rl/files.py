@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from robo_rl.errors import InputError
+from robo_rl.errors import InputError, refusing
 
 MEGABYTE = 1 << 20
 MARKED_WITHIN = 4 * MEGABYTE  # of an output's start
@@ -68,6 +68,17 @@ def safetensors_notes(content: bytes) -> dict[str, str]:
 def read_text(path: Path, kind: str, max_megabytes: int) -> str:
     """Like `read_bytes`, for text in the encodings and line endings that editors save."""
     return decoded(read_bytes(path, kind, max_megabytes), f"{kind} {path}")
+
+
+@contextmanager
+def stored_json(path: Path, kind: str, version: int, fix: str) -> Iterator[dict[str, Any]]:
+    """Yields what a JSON file of ours holds beside its `format`. An error in taking values from it is a refusal."""
+    text = read_text(path, kind, 1)
+    with refusing(f"{kind} {path} is damaged", fix):
+        content = json.loads(text)
+        if (stated := content.pop("format")) != version:
+            raise InputError(f"{path} has format {stated!r}, and this version reads {version}. Upgrade robo-rl")
+        yield content
 
 
 def decoded(content: bytes, label: str) -> str:

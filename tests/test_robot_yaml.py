@@ -6,6 +6,7 @@ import yaml
 
 import robo_rl
 from robo_rl.errors import InputError
+from robo_rl.inspection.editable import editable_yaml
 from robo_rl.robots.analysis.symmetry import find_symmetry
 from robo_rl.robots.formats.mjcf_writer import self_contained
 from robo_rl.robots.load import load_robot, robot_from_text
@@ -75,6 +76,18 @@ def test_its_walk_settings_override_the_suited_ones_and_yield_to_flags(saved):
     assert (config.max_forward, config.max_sideways, config.rewards.alive) == (0.33, 0.11, 7)
     with pytest.raises(InputError, match=r"dog\.yaml, under 'walk'.*Did you mean 'max_forward'"):
         make_task("walk", robot=str(saved("walk: {max_foward: 1}")))
+
+
+def test_any_task_has_a_section_under_tasks_which_inspect_keeps(saved, tmp_path):
+    path = saved("walk: {max_forward: 0.33}\ntasks: {walk: {max_sideways: 0.22}, balance: {episode_seconds: 8}}")
+    config = make_task("walk", robot=str(path), engine="mujoco").config
+    assert (config.max_forward, config.max_sideways) == (0.33, 0.22)
+    robot = load_robot(path)
+    (tmp_path / "again.yaml").write_text(editable_yaml(robot, path, ReadOptions(), tmp_path, walks=True))
+    assert load_robot(tmp_path / "again.yaml").task_settings["balance"] == {"episode_seconds": 8}
+    for text in ("tasks: [balance]", "tasks: {balance: 8}"):
+        with pytest.raises(InputError, match="must be written like"):
+            load_robot(saved(text))
 
 
 def test_resume_notices_an_edited_gain(saved, tmp_path):

@@ -5,30 +5,22 @@ import math
 import re
 import shlex
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
+import robo_rl
+from robo_rl.cli import flags
 from robo_rl.cli.printing import show, show_json, show_table
-
-if TYPE_CHECKING:
-    from robo_rl.datasets.dataset import Dataset
 
 DATASET_HELP, OUT_HELP = "a dataset's folder, or a teaching run's", "a new folder"
 NOMINAL = "nominal"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    verbs = parser.add_subparsers(required=True, metavar="VERB")
+    verb = partial(flags.add_command, parser.add_subparsers(required=True, metavar="VERB"))
 
-    def verb(name: str, summary: str, act: object) -> argparse.ArgumentParser:
-        sub = verbs.add_parser(
-            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
-        )
-        sub.set_defaults(act=act, parser=sub)
-        return sub
-
-    add = verb("show", "count a dataset's episodes, outcomes, minutes and interventions", _show).add_argument
+    add = verb("show", "count a dataset's episodes, outcomes, minutes and interventions", _show, True).add_argument
     add("dataset", metavar="DATASET", help=DATASET_HELP)
-    add("--json", action="store_true", help="print one JSON document, and nothing else")
 
     add = verb("export", "write a dataset in LeRobot's or Minari's format", _export).add_argument
     add("dataset", metavar="DATASET", help=DATASET_HELP)
@@ -51,12 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     importing.add_argument("--control-hz", type=float, metavar="N", help="thin the rows to this lower rate")
 
 
-def run(options: argparse.Namespace) -> int:
-    options.act(options)
-    return 0
-
-
-def _summary(dataset: "Dataset") -> dict[str, Any]:
+def _summary(dataset: "robo_rl.Dataset") -> dict[str, Any]:
     from robo_rl.datasets.episode import OUTCOMES
 
     outcomes, rows, driven = dict.fromkeys(OUTCOMES, 0), 0, 0
@@ -84,15 +71,11 @@ def _show_summary(summary: dict[str, Any]) -> None:
 
 
 def _show(options: argparse.Namespace) -> None:
-    from robo_rl.datasets.dataset import Dataset
-
-    (show_json if options.json else _show_summary)(_summary(Dataset(options.dataset)))
+    (show_json if options.json else _show_summary)(_summary(robo_rl.Dataset(options.dataset)))
 
 
 def _export(options: argparse.Namespace) -> None:
-    from robo_rl.datasets.exchange import export_dataset
-
-    out = export_dataset(options.dataset, options.to, options.out).resolve()
+    out = robo_rl.export_dataset(**flags.keywords(options)).resolve()
     show(f"Wrote {options.out}. Joint positions and actions are in radians.")
     if options.to == "lerobot":
         show(f"Load it: LeRobotDataset({f'local/{out.name}'!r}, root={str(out)!r})")
@@ -116,15 +99,8 @@ def _ranges(calibration: str) -> dict[str, tuple[float, float]]:
 
 
 def _import(options: argparse.Namespace) -> None:
-    from robo_rl.datasets.exchange import import_dataset
-
-    plain = ("task", "robot", "units", "outcome", "camera", "state", "fps", "control_hz")
-    dataset = import_dataset(
-        options.path,
-        options.out,
-        ranges=_ranges(options.calibration) if options.calibration else None,
-        joints=options.joints.replace(",", " ").split() if options.joints else None,
-        **{name: getattr(options, name) for name in plain},
-    )
+    keywords = flags.keywords(options, joints=options.joints.replace(",", " ").split() if options.joints else None)
+    calibration = keywords.pop("calibration")
+    dataset = robo_rl.import_dataset(**keywords, ranges=_ranges(calibration) if calibration else None)
     show(f"Wrote {options.out}")
     _show_summary(_summary(dataset))

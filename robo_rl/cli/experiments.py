@@ -7,7 +7,7 @@ from typing import Any
 
 import robo_rl
 from robo_rl.cli import flags, train
-from robo_rl.cli.printing import say, share_bar, show, show_json, show_table, span
+from robo_rl.cli.printing import say, share_bar, show, show_json, show_notes, show_table, span
 from robo_rl.errors import InputError
 
 METRIC_HELP = "score (headroom under all limits of check), one metric of check, or reward (default: score)"
@@ -24,17 +24,13 @@ def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
     add("--trials", type=int, metavar="N", help="per scenario (default: as for check)")
 
 
-def compare(options: argparse.Namespace) -> int:
-    plain = {name: getattr(options, name) for name in ("metric", "robot", "engine", "seed", "trials", "terrain")}
+def compare(options: argparse.Namespace) -> None:
     with share_bar("checking") as on_progress:
-        found = robo_rl.compare(options.runs, on_progress=on_progress, **plain)
+        found = robo_rl.compare(**flags.keywords(options), on_progress=on_progress)
     if options.json:
-        show_json(found)
-        return 0
+        return show_json(found)
     _show_comparison(found, found["metric"])
-    for note in found["notes"]:
-        show(f"note: {note}")
-    return 0
+    show_notes(found["notes"])
 
 
 def _show_comparison(found: dict[str, Any], metric: str) -> None:
@@ -61,13 +57,8 @@ def _show_comparison(found: dict[str, Any], metric: str) -> None:
 def add_tune_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add = parser.add_argument
     add("--out", metavar="DIR", help="the tuning's folder (default: runs/tune-TASK-ROBOT)")
-    add(
-        "--search",
-        action="append",
-        default=[],
-        metavar="NAME=LOW:HIGH|A,B",
-        help="a setting and its range or choices; give it again for more (default: five of PPO's)",
-    )
+    text = "a setting and its range or choices; give it again for more (default: five of PPO's)"
+    add("--search", action="append", default=[], metavar="NAME=LOW:HIGH|A,B", help=text)
     add("--trials", type=int, metavar="N", help="settings to try, in all (default: 20, or as before a --resume)")
     add("--seeds", type=int, metavar="N", help="to train each on (default: 1)")
     add("--final-seeds", type=int, metavar="N", help="fresh ones, for the report (default: 5, likewise)")
@@ -81,37 +72,19 @@ def add_tune_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]
     train.add_task(parser, arguments, "tune")
 
 
-def tune(options: argparse.Namespace) -> int:
+def tune(options: argparse.Namespace) -> None:
     if odd := [text for text in options.search if "=" not in text]:
         raise InputError(f"--search is '{odd[0]}'. Write it like ppo.learning_rate=0.001:0.01")
-    plain = (
-        "out",
-        "trials",
-        "seeds",
-        "final_seeds",
-        "workers",
-        "metric",
-        "check_engine",
-        "check_trials",
-        "config",
-        "resume",
-    )
+    search = dict(text.split("=", 1) for text in options.search)
     try:
-        report = robo_rl.tune(
-            options.task,
-            search=dict(text.split("=", 1) for text in options.search),
-            say=say,
-            **{name: getattr(options, name) for name in plain} | flags.given_settings(options),
-        )
+        report = robo_rl.tune(**flags.keywords(options, search=search), say=say)
     except KeyboardInterrupt:
         say("To go on, give the same command with --resume")
         raise
     if options.json:
-        show_json(report)
-        return 0
+        return show_json(report)
     best = report["best"]
     show(f"The best is trial {best['trial']}" + ", the untuned settings" * (not best["trial"]))
     show_table(("setting", "value"), best["settings"].items())
     _show_comparison(report["fresh_seeds"], f"On fresh seeds, {report['metric']}")
     show(f"Train with it: robo-rl train {options.task} --config {shlex.quote(report['config'])}")
-    return 0

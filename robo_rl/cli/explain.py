@@ -3,15 +3,13 @@
 import shlex
 from typing import Any
 
-from robo_rl.cli.printing import cell, show, show_table
+from robo_rl.cli.printing import cell, show, show_notes, show_table
 
 
 def show_robot(found: dict[str, Any]) -> None:
-    traits = [
-        "floating base" if found["floating"] else "fixed base",
-        "symmetric" if found["symmetric"] else "not symmetric",
-    ]
-    show(f"Robot {found['name']}: {found['mass']:.4g} kg, {len(found['links'])} links, {', '.join(traits)}")
+    base = "floating base" if found["floating"] else "fixed base"
+    symmetry = "symmetric" if found["symmetric"] else "not symmetric"
+    show(f"Robot {found['name']}: {found['mass']:.4g} kg, {len(found['links'])} links, {base}, {symmetry}")
     moments = ((name, link["mass"], [link["inertia"][i][i] for i in range(3)]) for name, link in found["links"].items())
     show_table(("link", "mass", "Ixx, Iyy, Izz"), moments)
     _show_actuation(found)
@@ -33,8 +31,7 @@ def show_robot(found: dict[str, Any]) -> None:
         show(f"note: {fault}")
     if found["needs_mujoco"]:
         show(f"note: it trains on the mujoco engine, as it has {cell(found['needs_mujoco'])}")
-    for warning in found["warnings"]:
-        show(f"note: {warning}")
+    show_notes(found["warnings"])
     _show_files(found)
 
 
@@ -93,13 +90,12 @@ def _show_files(found: dict[str, Any]) -> None:
     if (written := found["written"]) is None:
         show("Add --out DIR for a picture, and a YAML file of these values that you can edit and pass as --robot")
         return
-    for note in written["notes"]:
-        show(f"note: {note}")
+    show_notes(written["notes"])
     if written["picture"]:
         show(f"Wrote {written['picture']}")
     if written["yaml"]:
-        task = "fly" if found["rotors"] else "reach" if found["arm"] else "navigate" if found["wheels"] else "walk"
-        task = "YOUR_TASK" if task == "walk" and found["cannot_walk"] else task
+        fitting = [("fly", found["rotors"]), ("reach", found["arm"]), ("navigate", found["wheels"])]
+        task = next((name for name, fits in fitting if fits), "YOUR_TASK" if found["cannot_walk"] else "walk")
         show(f"Wrote {written['yaml']}")
         show(f"Edit it, then: robo-rl train {task} --robot {shlex.quote(written['yaml'])}")
 
@@ -117,13 +113,10 @@ def _show_actuation(found: dict[str, Any]) -> None:
 def show_policy(found: dict[str, Any]) -> None:
     provenance = found["provenance"]
     show(f"Policy for {found['task']} on {found['robot']}, at {found['control_hz']:g} Hz")
-    show(
-        f"It takes {found['size_bytes'] / 1e3:.0f} kB, and repeats its {found['examples_replayed']} recorded examples."
-    )
-    show(
-        "Trained: "
-        + ", ".join(f"{key} {provenance.get(key, 'unknown')}" for key in ("version", "engine", "seed", "steps"))
-    )
+    size = found["size_bytes"] / 1e3
+    show(f"It takes {size:.0f} kB, and repeats its {found['examples_replayed']} recorded examples.")
+    facts = [f"{key} {provenance.get(key, 'unknown')}" for key in ("version", "engine", "seed", "steps")]
+    show(f"Trained: {', '.join(facts)}")
     sides = [(name, side[:-1], shape) for side in ("inputs", "outputs") for name, shape in found[side].items()]
     show_table(("tensor", "side", "shape"), sides)
     show_table(("command", "min", "max"), ((field["name"], field["min"], field["max"]) for field in found["command"]))
@@ -137,11 +130,8 @@ def show_recording(found: dict[str, Any]) -> None:
     show(f"{kind} of {found['seconds']:.1f} s on {found['robot']}, through the driver {found['driver']}")
     show_table(("s", "event"), ((event["time"], event["message"]) for event in found["events"]))
     if timing := found["timing"]:
-        show(
-            "Of {ticks:,} ticks, {missed:,} were late. Gaps in the inputs: {gaps}. Bad messages: {errors}.".format(
-                **timing
-            )
-        )
+        counts = "Of {ticks:,} ticks, {missed:,} were late. Gaps in the inputs: {gaps}. Bad messages: {errors}."
+        show(counts.format(**timing))
         spread = ("median", "p99", "max")
         meanings = {"lateness": "waking late by", "latency": "sensors in to command out"}
         rows = ((text, *(1e3 * timing[f"{name}_{kind}"] for kind in spread)) for name, text in meanings.items())
@@ -152,6 +142,5 @@ def show_recording(found: dict[str, Any]) -> None:
         show("Replayed {seconds:.1f} s in MuJoCo, from which the joints differed by {error:.3f} rad.".format(**replay))
         show("The most was {error:.3f} rad, of '{joint}' at {time:.2f} s.".format(**replay["largest"]))
         show(f"Joints that stand out: {cell(replay['stand_out']) or 'none'}")
-    for note in [*found["notes"], *["the file was cut off; this is what is whole"] * (not found["whole"])]:
-        show(f"note: {note}")
+    show_notes(found["notes"] + ([] if found["whole"] else ["the file was cut off; this is what is whole"]))
     show(f"Wrote {found['written']['picture']}" if found["written"] else "Add --out DIR for a plot")

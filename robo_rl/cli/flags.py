@@ -10,6 +10,9 @@ from robo_rl.config import Config
 from robo_rl.settings import Setting, is_list, settings, updated
 
 SETTING = "setting:"  # before the names of parsed settings
+OWN = ("run", "parser", "help_of", "json")  # among the parsed options, but no arguments of a command's function
+POLICY_HELP = "a policy file, a run's folder, or the name of a shipped policy"
+ROBOT_HELP = "a built-in robot's name, or a URDF, xacro, MJCF or YAML file"
 READING = ("repair", "package_path", "xacro_args")
 GROUND = {  # the defaults differ from training's, so the help does too
     "terrain": "flat, stairs, slopes, steps, rubble, rough, or a height map's file (default: the kind trained on)",
@@ -24,6 +27,16 @@ SURROUNDINGS = {
     "moving": (int, "N", "obstacles that pace to and fro in each generated room (default: 0)"),
     "crowd": (int, "N", "craft that fly together in a swarm (default: 8)"),
 }
+
+
+def add_command(commands: Any, name: str, summary: str, run: object, json: bool = False) -> argparse.ArgumentParser:
+    """`commands` is what `add_subparsers` gave. `run` takes the parsed options, and returns the exit code or None."""
+    description = f"{summary[0].upper()}{summary[1:]}."
+    parser = commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
+    parser.set_defaults(run=run, parser=parser)
+    if json:
+        parser.add_argument("--json", action="store_true", help="print one JSON document, and nothing else")
+    return parser
 
 
 def flag(name: str) -> str:
@@ -69,9 +82,13 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
             group.add_argument(flag(setting.name), help=setting.doc.text, **value_form(setting))
 
 
-def reading(options: argparse.Namespace) -> dict[str, Any]:
-    config = updated(Config(), {name: value for name in READING if (value := getattr(options, name)) is not None})
-    return {name: getattr(config, name) for name in READING}
+def keywords(options: argparse.Namespace, **parsed: Any) -> dict[str, Any]:
+    """A command's arguments as the keywords of its function. `parsed` replaces those that need more than argparse."""
+    given = {key: value for key, value in vars(options).items() if key not in OWN and not key.startswith(SETTING)}
+    if reading := {name: value for name in READING if (value := given.pop(name, None)) is not None}:
+        config = updated(Config(), reading)
+        given |= {name: getattr(config, name) for name in reading}
+    return given | given_settings(options) | parsed
 
 
 def add_ground(parser: argparse.ArgumentParser) -> None:
@@ -85,11 +102,3 @@ def add_surroundings(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("among obstacles")
     for name, (kind, metavar, text) in SURROUNDINGS.items():
         group.add_argument(flag(name), type=kind, metavar=metavar, help=text)
-
-
-def surroundings(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in SURROUNDINGS}
-
-
-def ground(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in GROUND}

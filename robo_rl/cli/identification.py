@@ -5,14 +5,14 @@ import shlex
 
 import robo_rl
 from robo_rl.cli import flags
-from robo_rl.cli.printing import say, show, show_json, show_table, span
+from robo_rl.cli.printing import say, show, show_json, show_notes, show_table, span
 from robo_rl.robots.wording import listed
 
 
-def add_identify_arguments(parser: argparse.ArgumentParser, robot_help: str) -> None:
+def add_identify_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("logs", nargs="+", metavar="LOG", help="Crazyflie SD-card logs, recordings of 'robo-rl deploy', or CSV")
-    add("--robot", required=True, metavar="NAME|FILE", help=f"for its geometry: {robot_help}")
+    add("--robot", required=True, metavar="NAME|FILE", help=f"for its geometry: {flags.ROBOT_HELP}")
     add("--mass", type=float, metavar="KG", help="as weighed (default: the robot file's)")
     add("--out", metavar="FILE", help="write a robot's .yaml file for 'train --robot', and a plot beside it")
     add("--overwrite", action="store_true", help="replace those")
@@ -20,14 +20,12 @@ def add_identify_arguments(parser: argparse.ArgumentParser, robot_help: str) -> 
     flags.add_reading(parser)
 
 
-def identify(options: argparse.Namespace) -> int:
-    plain = {name: getattr(options, name) for name in ("mass", "out", "overwrite", "hung")}
-    found = robo_rl.identify(options.logs, options.robot, **plain, **flags.reading(options))
+def identify(options: argparse.Namespace) -> None:
+    found = robo_rl.identify(**flags.keywords(options))
     for warning in found["warnings"]:
         say(f"warning: {warning}")
     if options.json:
-        show_json(found)
-        return 0
+        return show_json(found)
     for stretch in found["stretches"]:
         show("Used {log}, from {start:g} to {end:g} s".format(**stretch))
     rows = [
@@ -39,18 +37,16 @@ def identify(options: argparse.Namespace) -> int:
         show("Each rotor's thrust is {:.4g} + {:.4g} u + {:.4g} u^2 N, at throttle u".format(*found["thrust_curve"]))
     errors = [(name, error["before"], error["after"], error["unit"]) for name, error in found["held_out"].items()]
     show_table(("held-out error of", "the file's", "the fit's", "unit"), errors)
-    for note in found["notes"]:
-        show(f"note: {note}")
+    show_notes(found["notes"])
     if found["written"]:
         show(f"Wrote {' and '.join(found['written'])}. Train on it: --robot {shlex.quote(found['written'][0])}")
     else:
         show("To train on this fit, write it with --out FILE.yaml")
-    return 0
 
 
-def add_excite_arguments(parser: argparse.ArgumentParser, robot_help: str) -> None:
+def add_excite_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--robot", required=True, metavar="NAME|FILE", help=robot_help)
+    add("--robot", required=True, metavar="NAME|FILE", help=flags.ROBOT_HELP)
     add("--out", required=True, metavar="FILE", help="the policy file to write")
     add("--seconds", type=float, default=60.0, metavar="S", help="of motion (default: %(default)g)")
     add("--amplitude", type=float, default=1.0, metavar="X", help="a share of the usual sway (default: %(default)g)")
@@ -60,9 +56,8 @@ def add_excite_arguments(parser: argparse.ArgumentParser, robot_help: str) -> No
     flags.add_reading(parser)
 
 
-def excite(options: argparse.Namespace) -> int:
-    plain = {name: getattr(options, name) for name in ("seconds", "amplitude", "control_hz", "drive", "overwrite")}
-    routine = robo_rl.excite(options.robot, options.out, **plain, **flags.reading(options))
+def excite(options: argparse.Namespace) -> None:
+    routine = robo_rl.excite(**flags.keywords(options))
     show_table(("joint", "largest sway, rad or m"), routine.sway.items())
     show(f"Wrote {routine.policy}. In MuJoCo it touches nothing, but it knows nothing of what stands around the robot.")
     if routine.guessed_shapes:
@@ -73,4 +68,3 @@ def excite(options: argparse.Namespace) -> int:
     policy = shlex.quote(str(routine.policy))
     show(f"  robo-rl deploy {policy} --driver NAME --seconds {routine.seconds:g}{hung} --record sway.mcap")
     show(f"  robo-rl identify sway.mcap --robot {shlex.quote(options.robot)} --out fitted.yaml")
-    return 0

@@ -3,6 +3,7 @@
 import argparse
 import shlex
 import sys
+from dataclasses import asdict
 from typing import Any
 
 import robo_rl
@@ -12,16 +13,14 @@ from robo_rl.errors import InputError
 from robo_rl.importing.answers import Answers, Question, as_flags
 
 
-def add_arguments(parser: argparse.ArgumentParser, robot_help: str) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("path", metavar="PATH", help="a run's folder as the other stack left it, or its network or YAML file")
     add("--out", metavar="FILE", help="the policy file to write")
-    add("--robot", metavar="NAME|FILE", help=f"that it trained on: {robot_help}")
+    add("--robot", metavar="NAME|FILE", help=f"that it trained on: {flags.ROBOT_HELP}")
     add("--network", metavar="FILE", help="the network, if it is not found in PATH")
     add("--trust-torchscript", action="store_true", help="load a .pt network, which runs the code in it")
-    add(
-        "--diagnose", action="store_true", help="try it in MuJoCo; if it does not walk, look for the mistake and exit 1"
-    )
+    add("--diagnose", action="store_true", help="try it in MuJoCo; if it does not walk, seek the mistake and exit 1")
     add("--overwrite", action="store_true", help="replace --out")
     parser.usage = "%(prog)s PATH --out FILE --robot NAME|FILE [options]"
     flags.add_settings(parser.add_argument_group("what the files don't record, or have wrong"), Answers())
@@ -30,38 +29,24 @@ def add_arguments(parser: argparse.ArgumentParser, robot_help: str) -> None:
 
 def _ask(question: Question) -> Any:
     usual = "" if question.usual is None else as_flags({"": question.usual}).removeprefix("-- ")
-    say(
-        f"The files do not record {flags.flag(question.setting)}: {question.text}"
-        + f". Usual is: {usual}" * bool(usual)
-    )
+    hint = f". Usual is: {usual}" if usual else ""
+    say(f"The files do not record {flags.flag(question.setting)}: {question.text}{hint}")
     if not (answer := sys.stdin.readline().strip()):  # a bare Enter confirms nothing
         raise InputError(f"there was no answer. Type one, or give {flags.flag(question.setting)}")
     return answer.replace(",", " ").split() if isinstance(question.usual, tuple) else answer
 
 
 def run(options: argparse.Namespace) -> int:
-    plain = {name: getattr(options, name) for name in ("network", "trust_torchscript", "diagnose", "overwrite")}
+    ask = _ask if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() else None
     with share_bar("trying mistakes") as on_progress:
-        found = robo_rl.import_policy(
-            options.path,
-            options.out,
-            options.robot,
-            ask=_ask if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() else None,
-            on_progress=on_progress,
-            **plain | flags.reading(options) | flags.given_settings(options),
-        )
+        found = robo_rl.import_policy(**flags.keywords(options), ask=ask, on_progress=on_progress)
     diagnosis = found.diagnosis
     fails = diagnosis is not None and not diagnosis.as_stated.walks
     if options.json:
-        fixes = (
-            [vars(fix) | {"flags": fix.flags, "walk": vars(fix.walk)} for fix in diagnosis.fixes] if diagnosis else []
-        )
-        tried = diagnosis and {
-            "walks": not fails,
-            **vars(diagnosis.as_stated),
-            "tried": diagnosis.tried,
-            "fixes": fixes,
-        }
+        tried = None
+        if diagnosis:
+            fixes = [asdict(fix) | {"flags": fix.flags} for fix in diagnosis.fixes]
+            tried = {"walks": not fails, **vars(diagnosis.as_stated), "tried": diagnosis.tried, "fixes": fixes}
         show_json(vars(found) | {"policy": found.policy and str(found.policy), "diagnosis": tried})
         return int(fails)
     for note in found.notes:

@@ -31,6 +31,15 @@ def show_json(document: Any) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
 
 
+def show_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        show(f"note: {note}")
+
+
+def show_address(url: str) -> None:
+    show(f"Open {url} in a browser. Ctrl-C ends it.")
+
+
 def cell(value: Any) -> str:
     if isinstance(value, list | tuple):
         return ", ".join(map(cell, value))

@@ -16,13 +16,13 @@ from robo_rl.errors import InputError
 
 if TYPE_CHECKING:
     from robo_rl.control.deploy import Outcome
-    from robo_rl.control.deployment import Deployment
 
 FAILED, TRIPPED, INTERRUPTED = 1, 3, 130
 
 
 def add_deploy_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add = parser.add_argument
+    add("policy", metavar="POLICY", help=flags.POLICY_HELP)
     add("--driver", required=True, metavar="NAME", help="sim, unitree, feetech, ros, or another from 'robo-rl list'")
     add("--inner", metavar="POLICY", help="a policy that takes this one's command_out, and drives the robot")
     add("--map", metavar="FILE", help="a ROS map's YAML file, across which a planner leads a 'navigate' policy")
@@ -37,7 +37,7 @@ def add_deploy_arguments(parser: argparse.ArgumentParser, arguments: Sequence[st
     add("--bring-up", action="store_true", help="move one joint at a time and check the IMU, without the policy")
     add("--record", metavar="FILE", help="a new .mcap file (default: runs/deploy-DATE-TIME-PID.mcap)")
     add("--cpu", type=int, metavar="N", help="the core to pin the loop to (default: the last, at real-time priority)")
-    add("--no-realtime", action="store_true", help="do not ask for real-time priority")
+    add("--no-realtime", dest="realtime", action="store_false", help="do not ask for real-time priority")
     parser.usage = "%(prog)s POLICY --driver NAME [options]"
     parser.epilog = "Each driver adds flags: see 'robo-rl deploy --driver NAME --help'. Exit 3 is a safety trip."
     if "deploy" in arguments[:1]:
@@ -74,7 +74,7 @@ def _command(texts: Sequence[str]) -> dict[str, float]:
         raise InputError(f"--command is '{' '.join(texts)}'. Write it like vx=0.5,yaw_rate=0.2") from None
 
 
-def _show_unsent(deployment: "Deployment") -> None:
+def _show_unsent(deployment: "robo_rl.Deployment") -> None:
     frame = deployment.snapshot()
     reading, command = frame.reading, frame.command
     columns = {"measured": reading.joint_pos, **{name: getattr(command, name) for name in deployment.spec.outputs}}
@@ -101,19 +101,8 @@ def _report(outcome: "Outcome", as_json: bool) -> None:
 
 
 def deploy(options: argparse.Namespace) -> int:
-    plain = ("inner", "map", "arm", "input", "gamepad", "seconds", "dry_run", "bring_up", "record", "cpu")
-    outcome = robo_rl.deploy(
-        options.policy,
-        options.driver,
-        command=_command(options.command),
-        allow_unchecked=options.allow_unchecked,
-        supported=options.supported,
-        realtime=not options.no_realtime,
-        say=say,
-        watch=_show_unsent if options.dry_run and not options.json else lambda deployment: None,
-        **{name: getattr(options, name) for name in plain},
-        **flags.given_settings(options),
-    )
+    watch = _show_unsent if options.dry_run and not options.json else lambda deployment: None
+    outcome = robo_rl.deploy(**flags.keywords(options, command=_command(options.command)), say=say, watch=watch)
     with suppress(OSError):  # the terminal may be what was lost
         _report(outcome, options.json)
     if outcome.cut_short or outcome.interrupted:
@@ -133,11 +122,10 @@ def add_emulate_arguments(parser: argparse.ArgumentParser, arguments: Sequence[s
         parser.epilog = "\n  ".join(["orders, on standard input:", *kind.orders().values(), "quit"])
 
 
-def emulate(options: argparse.Namespace) -> int:
+def emulate(options: argparse.Namespace) -> None:
     from robo_rl.emulators.emulate import emulate
 
     emulate(options.emulator, show, say, **flags.given_settings(options))
-    return 0
 
 
 def add_calibrate_arguments(parser: argparse.ArgumentParser) -> None:
@@ -147,7 +135,7 @@ def add_calibrate_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--baud", type=int, default=1_000_000, metavar="N", help="of the bus (default: %(default)s)")
 
 
-def calibrate(options: argparse.Namespace) -> int:
+def calibrate(options: argparse.Namespace) -> None:
     def wait(instruction: str) -> None:
         show(f"{instruction} Then press Enter.")
         try:
@@ -155,6 +143,5 @@ def calibrate(options: argparse.Namespace) -> int:
         except EOFError:
             raise InputError("calibrating needs someone at the arm, and the input ended. Use a terminal") from None
 
-    path = robo_rl.calibrate(options.port, options.out, overwrite=options.overwrite, baud=options.baud, wait=wait)
+    path = robo_rl.calibrate(**flags.keywords(options), wait=wait)
     show(f"Wrote {path}, and stored the same in the servos")
-    return 0

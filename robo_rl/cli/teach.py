@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING
 
 import robo_rl
 from robo_rl.cli import flags
-from robo_rl.cli.printing import progress_bar, say, show
+from robo_rl.cli.printing import say, share_bar, show, show_address
 from robo_rl.cli.robot import add_driver_settings, add_override, add_rig_settings
 from robo_rl.errors import InputError
-from robo_rl.tasks import ARM_TASKS, task_class
+from robo_rl.tasks import all_tasks, task_class
 
 if TYPE_CHECKING:
     from robo_rl.teaching.teach import Taught
 
+USUAL_TASK = "lift"  # whose settings are offered as flags when no task is named
 BASE_HELP = "a policy to start from; a correction to it is learned"
 EYES_HELP = "a camera policy, whose network finds the object in the wrist camera's image"
 
@@ -36,7 +37,7 @@ def _add_lesson_settings(parser: argparse.ArgumentParser, task: str, live: bool)
 
 def add_teach_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add = parser.add_argument
-    add("task", metavar="TASK", choices=ARM_TASKS, help=", ".join(ARM_TASKS))
+    add("task", metavar="TASK", help="an arm's task, such as reach, lift or push")
     add("--policy", metavar="FILE", help=BASE_HELP)
     add("--driver", metavar="NAME", help="the robot's, from 'robo-rl list' (default: a randomized simulator)")
     add_override(parser)
@@ -54,45 +55,23 @@ def add_teach_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str
     if "teach" in arguments[:1]:
         parser.conflict_handler = "resolve"  # the sim driver's --robot is the task's
         add_rig_settings(parser, arguments)
-        _add_lesson_settings(parser, next((word for word in arguments if word in ARM_TASKS), "lift"), live=True)
+        _add_lesson_settings(parser, next(filter(all_tasks().__contains__, arguments), USUAL_TASK), live=True)
 
 
-def _report(taught: "Taught", task: str, driver: str | None = None) -> int:
-    show(
-        f"Wrote {taught.policy} from {taught.episodes} episodes ({taught.minutes:.1f} min), {taught.updates:,} updates"
-    )
+def _report(taught: "Taught", task: str, driver: str | None = None) -> None:
+    data = f"{taught.episodes} episodes ({taught.minutes:.1f} min)"
+    show(f"Wrote {taught.policy} from {data}, {taught.updates:,} updates")
     if taught.evaluation:
         show(taught.evaluation["summary"])
     if taught.episodes:
         show(f"Judge it: robo-rl check {shlex.quote(str(taught.policy))}")
     rig = f" --driver {shlex.quote(driver)}, with its flags" if driver else ""
     show(f"Teach it more: robo-rl teach {task} --out {shlex.quote(str(taught.policy.parent))} --resume{rig}")
-    return 0
 
 
-def teach(options: argparse.Namespace) -> int:
-    plain = (
-        "policy",
-        "driver",
-        "out",
-        "resume",
-        "dataset",
-        "eyes",
-        "allow_unchecked",
-        "leader",
-        "leader_calibration",
-        "host",
-        "console_port",
-        "seconds",
-    )
-    taught = robo_rl.teach(
-        options.task,
-        on_ready=lambda url: show(f"Open {url} in a browser. Ctrl-C ends it."),
-        say=say,
-        **{name: getattr(options, name) for name in plain},
-        **flags.given_settings(options),
-    )
-    return _report(taught, options.task, options.driver)
+def teach(options: argparse.Namespace) -> None:
+    taught = robo_rl.teach(**flags.keywords(options), on_ready=show_address, say=say)
+    _report(taught, options.task, options.driver)
 
 
 def add_imitate_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
@@ -105,22 +84,13 @@ def add_imitate_arguments(parser: argparse.ArgumentParser, arguments: Sequence[s
     parser.usage = "%(prog)s DATASET --out DIR [--learner.method bc|iql] [options]"
     parser.epilog = "The control rate is the dataset's."
     if "imitate" in arguments[:1]:
-        _add_lesson_settings(parser, "lift", live=False)
+        _add_lesson_settings(parser, USUAL_TASK, live=False)
 
 
-def imitate(options: argparse.Namespace) -> int:
-    with progress_bar() as bar:
-        job = bar.add_task("learning", total=100, note="")
-
-        def on_progress(share: float) -> None:
-            if int(100 * share) > bar.tasks[job].completed:
-                bar.update(job, completed=int(100 * share), refresh=True)
-
-        plain = {name: getattr(options, name) for name in ("policy", "eyes", "updates")}
-        taught = robo_rl.imitate(
-            options.dataset, options.out, on_progress=on_progress, **plain, **flags.given_settings(options)
-        )
-    return _report(taught, robo_rl.load_policy(taught.policy).metadata.task)
+def imitate(options: argparse.Namespace) -> None:
+    with share_bar("learning") as on_progress:
+        taught = robo_rl.imitate(**flags.keywords(options), on_progress=on_progress)
+    _report(taught, robo_rl.load_policy(taught.policy).metadata.task)
 
 
 def add_calibrate_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
@@ -136,13 +106,11 @@ def add_calibrate_arguments(parser: argparse.ArgumentParser, arguments: Sequence
         add_driver_settings(parser, arguments)
 
 
-def calibrate_camera(options: argparse.Namespace) -> int:
-    if options.markers:
-        show(f"Wrote {robo_rl.print_markers(options.policy, options.markers)}")
-        return 0
+def calibrate_camera(options: argparse.Namespace) -> None:
+    keywords = flags.keywords(options)
+    if markers := keywords.pop("markers"):
+        return show(f"Wrote {robo_rl.print_markers(options.policy, markers)}")
     if not (options.driver and options.camera and options.out):
         raise InputError("give --driver, --camera and --out; or --markers, for the sheet to print first")
-    plain = {name: getattr(options, name) for name in ("driver", "camera", "out", "poses", "overwrite")}
-    error = robo_rl.calibrate_camera(options.policy, say=say, **plain, **flags.given_settings(options))
+    error = robo_rl.calibrate_camera(**keywords, say=say)
     show(f"Wrote {options.out}. It explains the pictures to {1e3 * error:.1f} mm")
-    return 0

@@ -46,11 +46,11 @@ class PolicySpec:
     in_charge: bool = True  # false in a dry run or under a puppet, where something else keeps the robot up
 
     @staticmethod
-    def of(metadata: Metadata, inputs: dict[str, int], outputs: list[str], **changes: Any) -> "PolicySpec":
+    def of(metadata: Metadata, inputs: dict[str, int], outputs: list[str]) -> "PolicySpec":
         stated: dict[str, Any] = {key.name: getattr(metadata, key.name, key.default) for key in fields(PolicySpec)}
         stated |= {"inputs": inputs, "outputs": outputs, "command": [each.name for each in metadata.command]}
         stated["mass"] = Body(metadata.robot_model).mass if metadata.robot_model else None
-        return PolicySpec(**stated | changes)
+        return PolicySpec(**stated)
 
     def on(self, hardware: Hardware) -> "PolicySpec":
         """With the footing settled. The robot balances if its model or its driver says so, or if neither can tell."""
@@ -95,6 +95,15 @@ def places(names: Sequence[str], among: Sequence[str]) -> list[int]:
     return [list(among).index(name) for name in names]
 
 
+class _Ratings:
+    """The limits that a policy or a robot states, for its joints `order`. One that is absent is infinite."""
+
+    def __init__(self, source: PolicySpec | Hardware, order: Sequence[int]) -> None:
+        self.low, self.high = _bounds(source.pos_limits, len(order), (-math.inf, math.inf))[order].T
+        self.speed = _bounds(source.vel_limits, len(order), math.inf)[order]
+        self.torque = _bounds(source.torque_limits, len(order), math.inf)[order]
+
+
 def _bounds(values: Sequence[Any], count: int, absent: Sequence[float] | float) -> Array:
     stated = np.array(values, float) if len(values) else np.full((count, *np.shape(absent)), np.nan)
     return np.where(np.isnan(stated), absent, stated)
@@ -108,11 +117,10 @@ class Limits:
             _require_same_signals(spec, hardware)
             order, count = places(hardware.joints, spec.joints), len(hardware.joints)
             self.kp, self.kd, self.default_pos = (np.array(v)[order] for v in (spec.kp, spec.kd, spec.default_pos))
-            kinds = {"pos_limits": (-math.inf, math.inf), "vel_limits": math.inf, "torque_limits": math.inf}
-            file = [_bounds(getattr(spec, key), count, absent)[order] for key, absent in kinds.items()]  # type: ignore[arg-type]
-            robot = [_bounds(getattr(hardware, key), count, absent) for key, absent in kinds.items()]  # type: ignore[arg-type]
-            self.low, self.high = np.maximum(file[0], robot[0])[:, 0], np.minimum(file[0], robot[0])[:, 1]
-            self.speed, self.torque = np.minimum(file[1], robot[1]), np.minimum(file[2], robot[2])
+            file, robot = _Ratings(spec, order), _Ratings(hardware, [*range(count)])
+            self.low, self.high = np.maximum(file.low, robot.low), np.minimum(file.high, robot.high)
+            self.speed = np.minimum(file.speed, robot.speed)
+            self.torque = np.minimum(file.torque, robot.torque)
             low, high = _bounds(spec.torque_ranges, count, (-math.inf, math.inf))[order].T
             self.torque_each_way = np.clip([high, -low], 0, self.torque)  # forward and backward
             _require_same_build(spec, hardware, file, robot)
@@ -157,19 +165,19 @@ def _require_same_signals(spec: PolicySpec, hardware: Hardware) -> None:
         )
 
 
-def _require_same_build(spec: PolicySpec, hardware: Hardware, file: list[Array], robot: list[Array]) -> None:
+def _require_same_build(spec: PolicySpec, hardware: Hardware, file: _Ratings, robot: _Ratings) -> None:
     """Makers reuse joint names from one robot to the next, so names alone prove little."""
     if hardware.mass and spec.mass and not 1 / MASS_RATIO <= spec.mass / hardware.mass <= MASS_RATIO:
         raise InputError(f"its mass is {spec.mass:.3g} kg, and the robot's is {hardware.mass:.3g} kg")
     for index, name in enumerate(hardware.joints):
-        (low, high), (lowest, highest) = file[0][index], robot[0][index]
+        low, high = file.low[index], file.high[index]
+        lowest, highest = robot.low[index], robot.high[index]
         if -math.inf < low < lowest - RANGE_SLACK or highest + RANGE_SLACK < high < math.inf:
             raise InputError(
                 f"its position limits of '{name}' are {low:.3g} to {high:.3g}, "
                 f"and the robot's are {lowest:.3g} to {highest:.3g}"
             )
-        for kind, ours, theirs in zip(("speed", "torque"), file[1:], robot[1:], strict=True):
-            if STRENGTH_RATIO * theirs[index] < ours[index] < math.inf:
-                raise InputError(
-                    f"its {kind} limit of '{name}' is {ours[index]:.3g}, and the robot's is {theirs[index]:.3g}"
-                )
+        for kind in ("speed", "torque"):
+            ours, theirs = getattr(file, kind)[index], getattr(robot, kind)[index]
+            if STRENGTH_RATIO * theirs < ours < math.inf:
+                raise InputError(f"its {kind} limit of '{name}' is {ours:.3g}, and the robot's is {theirs:.3g}")

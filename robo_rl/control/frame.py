@@ -68,7 +68,8 @@ class Frame:
 
     def _lay_out(self, values: Array) -> None:
         self.values = values
-        self.head, self.echo = self["head"], self["echo"]  # the echo is the TIME and STARTS that were answered
+        self.head = self["head"]
+        self.echo = self["echo"]  # the TIME and STARTS that were answered
         self.sensors = self.values[self.spans["joint_pos"].start : self.spans["sticks"].stop]
         self.answer = self.values[self.spans["echo"].start :]
         self.reading = Reading(**{key.name: self[key.name] for key in fields(Reading) if key.name in self.spans})  # type: ignore[arg-type]

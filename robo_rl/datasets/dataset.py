@@ -12,8 +12,8 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from robo_rl.datasets.episode import Episode, Layout, Outcome
-from robo_rl.errors import InputError, first_line
-from robo_rl.files import PathLike, read_bytes, read_text, write_atomically
+from robo_rl.errors import InputError, refusing
+from robo_rl.files import PathLike, read_bytes, read_text, stored_json, write_atomically
 
 FORMAT = 1
 MAX_EPISODE_MEGABYTES, MAX_JOINTS = 2000, 200
@@ -86,12 +86,10 @@ class Dataset:
         if not (path := self.path / "notes.json").exists():
             return Notes()
         text = read_text(path, "dataset's notes", 100)
-        try:
+        with refusing(f"{path} is damaged", "Restore it, or move it away"):
             content = json.loads(text)
             marks = {(int(number), int(row)): bool(shows) for number, row, shows in content["marks"]}
             return Notes({int(number) for number in content["discarded"]}, marks)
-        except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
-            raise InputError(f"{path} is damaged ({first_line(error)}). Restore it, or move it away") from None
 
     def save_notes(self, notes: Notes) -> None:
         marks = [[*place, shows] for place, shows in sorted(notes.marks.items())]
@@ -178,17 +176,11 @@ def _joined(rows: list[Episode], outcome: Outcome) -> Episode:
 
 
 def read_layout(path: Path) -> Layout:
-    text = read_text(path, "dataset description", 1)
-    try:
-        content = json.loads(text)
-        if (version := content["format"]) == FORMAT:
-            task, robot, joints, command = (content[key] for key in ("task", "robot", "joints", "command"))
-            if {type(joints), type(command)} != {list} or {*map(type, [task, robot, *joints, *command])} != {str}:
-                raise ValueError("its task, robot, joints and command must be names")
-            layout = Layout(task, robot, float(content["control_hz"]), joints, command)
-            if not (1 <= layout.control_hz <= 10_000 and 0 < len(set(joints)) == len(joints) <= MAX_JOINTS):
-                raise ValueError("its rate or joints are out of range")
-            return layout
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
-        raise InputError(f"{path} is damaged ({first_line(error)}). Restore it") from None
-    raise InputError(f"{path} has format {version!r}, and this version reads {FORMAT}. Upgrade robo-rl")
+    with stored_json(path, "dataset description", FORMAT, "Restore it") as content:
+        task, robot, joints, command = (content[key] for key in ("task", "robot", "joints", "command"))
+        if {type(joints), type(command)} != {list} or {*map(type, [task, robot, *joints, *command])} != {str}:
+            raise ValueError("its task, robot, joints and command must be names")
+        layout = Layout(task, robot, float(content["control_hz"]), joints, command)
+        if not (1 <= layout.control_hz <= 10_000 and 0 < len(set(joints)) == len(joints) <= MAX_JOINTS):
+            raise ValueError("its rate or joints are out of range")
+        return layout

@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,14 +18,14 @@ from robo_rl.datasets.dataset import FORMAT, Dataset, read_layout
 from robo_rl.datasets.demonstrations import Demonstrations, Stated
 from robo_rl.datasets.episode import MAY_BE_NAN, REQUIRED, Episode, Layout
 from robo_rl.datasets.source import Shapes, Source, inside, read_json, require_counts
-from robo_rl.errors import InputError, first_line, unknown
+from robo_rl.errors import MALFORMED, InputError, refusing, unknown
 from robo_rl.files import PathLike
 
 WRITERS = {"lerobot": lerobot.write, "minari": minari.write}
 SOURCES = {lerobot.INFO: lerobot.LeRobotSource, minari.METADATA: minari.MinariSource}  # by the file that tells
 OURS = "robo_rl.json"  # marks an export, and holds what neither format has a place for
 # What libraries raise when a file is not as its format says.
-DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, OSError, RuntimeError, SyntaxError)
+DAMAGE = (*MALFORMED, ArithmeticError, OSError, RuntimeError, SyntaxError, MemoryError, Image.DecompressionBombError)
 
 
 def export_dataset(dataset: Dataset | PathLike, to: str, out: PathLike) -> Path:
@@ -119,15 +119,8 @@ def _checked(episodes: Iterable[Episode], layout: Layout, path: Path) -> Iterato
             yield episode
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except (*DAMAGE, MemoryError, Image.DecompressionBombError) as error:
-        cause = f"not found: {first_line(error)}" if isinstance(error, KeyError) else first_line(error)
-        raise InputError(f"the dataset {path} is damaged ({cause}). Copy or download it again, whole") from None
+def _reading(path: Path) -> AbstractContextManager[None]:
+    return refusing(f"the dataset {path} is damaged", "Copy or download it again, whole", DAMAGE)
 
 
 @contextmanager

@@ -243,10 +243,8 @@ class LeRobotSource(Source):
 
     def _index(self, camera: str | None) -> list[dict[str, Any]]:
         entries: list[dict[str, Any]] = []
-        if (
-            not (tables := sorted(self.folder.glob("meta/episodes/*/*.parquet")))
-            and self.info["codebase_version"] < VERSION
-        ):
+        tables = sorted(self.folder.glob("meta/episodes/*/*.parquet"))
+        if not tables and self.info["codebase_version"] < VERSION:
             for line in filter(str.strip, read_text(inside(self.folder, EPISODE_LINES), "index", 200).split("\n")):
                 require_counts(episodes=len(entries) + 1)
                 entries.append(entry := json.loads(line))
@@ -280,12 +278,10 @@ class LeRobotSource(Source):
     def _file(self, template: str, entry: dict[str, Any], group: str, camera: str = "") -> Path:
         if not TEMPLATE.fullmatch(self.info[template]):
             raise ValueError(f"its {template} is not a path")
-        keys = (
-            ("episode_chunk", "episode_index")
-            if "episode_chunk" in entry
-            else (f"{group}/chunk_index", f"{group}/file_index")
-        )
-        place = {key.rpartition("/")[2]: int(entry[key]) for key in keys}
+        if "episode_chunk" in entry:
+            place = {key: int(entry[key]) for key in ("episode_chunk", "episode_index")}
+        else:
+            place = {key: int(entry[f"{group}/{key}"]) for key in ("chunk_index", "file_index")}
         return inside(self.folder, self.info[template].format(video_key=camera, **place))
 
     def _frames(self, entry: dict[str, Any], rows: Any, camera: str) -> Iterator[NDArray[np.uint8]]:

@@ -7,8 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
+import numpy as np
+
 from robo_rl.drivers.feetech_bus import HIGHEST, LOWEST, OFFSET, TICKS, Register
-from robo_rl.errors import InputError, first_line
+from robo_rl.errors import InputError, refusing
 from robo_rl.files import read_text
 
 # In the order of the servos' ids, with the range in rad that each has in the maker's so101_new_calib model.
@@ -62,9 +64,7 @@ def unwrapped(change: float) -> float:
 
 def from_sweep(servo_id: int, raw: Sequence[int]) -> Servo:
     """`raw` are ticks without any offset. The offset puts the encoder's seam opposite the middle of the travel."""
-    path = [float(raw[0])]
-    for tick in raw[1:]:
-        path.append(path[-1] + unwrapped(tick - path[-1]))
+    path = np.unwrap(raw, period=TICKS)
     low, travel = int(min(path)), int(max(path) - min(path))
     offset = max(int(unwrapped(low + travel // 2 - MIDDLE)), -MIDDLE)
     start = (low - offset) % TICKS
@@ -92,7 +92,7 @@ def find_calibration(name: str) -> Path:
 
 def read_calibration(path: Path) -> Calibration:
     text = read_text(path, "calibration file", 1)
-    try:
+    with refusing(f"calibration file {path} is not usable", "Make one with 'robo-rl calibrate'"):
         content = json.loads(text)
         if not isinstance(content, dict):
             raise ValueError("it is not one JSON object")
@@ -101,10 +101,6 @@ def read_calibration(path: Path) -> Calibration:
         calibration = {joint: _servo(joint, content[joint]) for joint in RANGES}
         if len({servo.id for servo in calibration.values()}) < len(RANGES):
             raise ValueError("two joints have one id")
-    except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"calibration file {path} is not usable: {first_line(error)}. Make one with 'robo-rl calibrate'"
-        ) from None
     return calibration
 
 

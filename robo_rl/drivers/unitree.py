@@ -141,9 +141,8 @@ class UnitreeDriver(Driver):
             for cdr in self.charges.take():
                 self._charge.decode(cdr, check_crc=False)
         pack = self._charge.fields if self.is_g1 else self.state.fields["bms_state"]
-        return (
-            int(pack["soc"]) / 100 if pack["soc"] or pack["cell_vol"].any() else math.nan
-        )  # simulators leave it blank
+        is_blank = not (pack["soc"] or pack["cell_vol"].any())  # as simulators leave it
+        return math.nan if is_blank else int(pack["soc"]) / 100
 
     def _fault(self, heat: Array) -> str:
         is_awake = time.monotonic() - self._first_write > WAKING_TIME

@@ -7,30 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from robo_rl.config import Config
-from robo_rl.errors import InputError, first_line, unknown
-from robo_rl.files import read_text, write_atomically
+from robo_rl.errors import InputError, unknown
+from robo_rl.files import stored_json, write_atomically
 from robo_rl.learn.config_file import CONFIG_FORMAT
-from robo_rl.settings import settings, updated
+from robo_rl.settings import settings, updated, values_of
 from robo_rl.yaml_files import dumped
 
 FORMAT = 1
 WIDE = 10  # a range whose ends differ by this factor or more is searched in logarithms
 FIXED = ("seed", "robot", "threads", "device")
 # These change what `check` asks of a policy, so a search could win by making its own test easier.
-OF_THE_TEST = (
-    "terrain",
-    "height_scan",
-    "max_forward",
-    "max_sideways",
-    "max_yaw_rate",
-    "camera",
-    "area_x",
-    "area_y",
-    "object_size",
-    "tool",
-    "map_cell",
-    "map_height",
-)
+OF_THE_GROUND = ("terrain", "height_scan", "map_cell", "map_height")
+OF_THE_TABLE = ("camera", "area_x", "area_y", "object_size", "tool")
+OF_THE_TEST = (*OF_THE_GROUND, *OF_THE_TABLE, "max_forward", "max_sideways", "max_yaw_rate")
 
 
 @dataclass(frozen=True)
@@ -57,14 +46,8 @@ class Plan:
 
     @staticmethod
     def read(path: Path) -> "Plan":
-        text = read_text(path, "tuning plan", 1)
-        try:
-            content = json.loads(text)
-            if (version := content.pop("format")) == FORMAT:
-                return Plan(**content)
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-            raise InputError(f"{path} is damaged. Restore it, or tune anew ({first_line(error)})") from None
-        raise InputError(f"{path} has format {version}, and this version reads {FORMAT}. Upgrade robo-rl")
+        with stored_json(path, "tuning plan", FORMAT, "Restore it, or tune anew") as content:
+            return Plan(**content)
 
 
 def usual_search(config: Config) -> dict[str, str]:
@@ -90,11 +73,8 @@ def search_space(search: Mapping[str, Any], config: Config) -> tuple[dict[str, d
         words = given.split(":" if is_range else ",") if isinstance(given, str) else given
         if not isinstance(words, list | tuple) or len(words) < 2 or (is_range and len(words) != 2):
             raise InputError(f"the search of '{name}' is {given!r}. Write it as LOW:HIGH, or as choices A,B,C")
-        checked = [
-            updated(config, {name: word.split() if isinstance(word, str) and " " in word.strip() else word})
-            for word in words
-        ]
-        values = json.loads(json.dumps([next(s.value for s in settings(each) if s.name == name) for each in checked]))
+        words = [word.split() if isinstance(word, str) and " " in word.strip() else word for word in words]
+        values = json.loads(json.dumps([values_of(updated(config, {name: word}))[name] for word in words]))
         if not is_range:
             space[name] = {"choices": [*dict.fromkeys(map(json.dumps, values))]}
         elif all(type(value) in (int, float) for value in values) and values[0] < values[1]:

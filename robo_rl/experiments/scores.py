@@ -44,9 +44,8 @@ def score_of(run: Path | str, metric: str, trial_settings: Mapping[str, Any]) ->
             raise InputError(f"{run} is a policy alone, and the reward is in a run's folder. Give another --metric")
         if not (history := RunFolder(folder).load().history):
             raise InputError(f"{run} has not trained. Leave it out")
-        return Score(
-            float(np.mean([row["reward"] for row in history[-math.ceil(LAST_SHARE * len(history)) :]])), True, None
-        )
+        last = history[-math.ceil(LAST_SHARE * len(history)) :]
+        return Score(float(np.mean([row["reward"] for row in last])), True, None)
     report = check(run, **trial_settings)
     if metric == "score":
         return Score(headroom(report), True, report.passed)

@@ -24,8 +24,7 @@ class Interval:
 
 def interquartile_mean(scores: Array) -> Array:
     """Over the last axis."""
-    cut = scores.shape[-1] // 4
-    return np.asarray(np.sort(scores)[..., cut : scores.shape[-1] - cut].mean(-1))
+    return np.asarray(stats.trim_mean(scores, 0.25, axis=-1))
 
 
 def probability_of_improvement(scores: Array, others: Array) -> Array:
@@ -46,9 +45,8 @@ def p_value(scores: Array, others: Array) -> float:
     both = np.r_[scores, others]
     # With ties SciPy takes the normal approximation, which calls three seeds against three significant.
     permutes = len({*both}) < len(both) <= 40 and min(len(scores), len(others)) > 1
-    found = float(
-        stats.mannwhitneyu(scores, others, method=stats.PermutationMethod(rng=0) if permutes else "auto").pvalue
-    )
+    method = stats.PermutationMethod(rng=0) if permutes else "auto"
+    found = float(stats.mannwhitneyu(scores, others, method=method).pvalue)
     return found if math.isfinite(found) else 1.0
 
 

@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from robo_rl.errors import InputError
+from robo_rl.errors import InputError, require_within
 from robo_rl.experiments.compare import compared
 from robo_rl.experiments.plan import FIXED, Plan, search_space, usual_search
 from robo_rl.experiments.scores import score_of
@@ -53,17 +53,10 @@ def tune(
     """
     if find_spec("optuna") is None:
         raise InputError("tuning needs Optuna. Run: pip install optuna")
-    counts = {
-        "trials": trials,
-        "seeds": seeds,
-        "final-seeds": final_seeds,
-        "workers": workers,
-        "check-trials": check_trials,
-    }
-    for name, count in counts.items():
-        most = {"trials": 10_000, "check-trials": MAX_TRIALS}.get(name, 250)
-        if count is not None and not 1 <= count <= most:
-            raise InputError(f"--{name} is {count}. Give it from 1 to {most}")
+    require_within("trials", trials, 1, 10_000)
+    require_within("check-trials", check_trials, 1, MAX_TRIALS)
+    for name, count in (("seeds", seeds), ("final-seeds", final_seeds), ("workers", workers)):
+        require_within(name, count, 1, 250)
     kind = task_class(task)
     in_file, given = read_config(config, kind) if config else {}, flattened(fixed)
     changes = in_file | given
@@ -81,9 +74,8 @@ def tune(
     resolved, _ = resolve(kind, None, before | changes, resume=False)
     require_ground(resolved, in_file, given)
     values = {setting.name: setting.value for setting in settings(resolved)}  # checked, and with whole paths
-    stated = before | json.loads(
-        json.dumps({key: values[key] for key in changes if key in values and key != "threads"})
-    )
+    changed = {key: values[key] for key in changes if key in values and key != "threads"}
+    stated = before | json.loads(json.dumps(changed))
     usual = {name: span for name, span in usual_search(resolved).items() if name not in given}
     space, start = (earlier.space, earlier.start) if earlier and not search else search_space(search or usual, resolved)
     if not space:
@@ -117,9 +109,8 @@ def _as_begun(plan: Plan, folder: Path, today: Mapping[str, Any]) -> dict[str, A
 def _rehearse(plan: Plan) -> None:
     """A plan cannot be changed later, so a wrong setting, metric or engine must show before it is stored."""
     with tempfile.TemporaryDirectory() as folder:
-        train(
-            plan.task, out=(run := Path(folder, "run")), config=plan.write_config(Path(folder, "a.yaml")), stop_after=1
-        )
+        run = Path(folder, "run")
+        train(plan.task, out=run, config=plan.write_config(Path(folder, "a.yaml")), stop_after=1)
         try:
             score_of(run, plan.metric, {"engine": plan.engine, "trials": 1})
         except InputError as error:

@@ -10,7 +10,7 @@ import mujoco
 import numpy as np
 
 from robo_rl.emulators.plant import Plant
-from robo_rl.errors import InputError
+from robo_rl.errors import InputError, require_within
 from robo_rl.files import PathLike, claim_output, write_atomically
 from robo_rl.physics.mujoco_scene import scene
 from robo_rl.policy.metadata import CommandField, Metadata
@@ -54,13 +54,9 @@ def excite(
     xacro_args: Sequence[str] | None = None,
 ) -> Routine:
     """Writes the routine for `deploy` to run. It is first played in MuJoCo, and made smaller until it is safe there."""
-    for name, value, low, high in (
-        ("seconds", seconds, 5, 600),
-        ("amplitude", amplitude, 0.05, 1),
-        ("control-hz", control_hz, 20, 500),
-    ):
-        if not low <= value <= high:
-            raise InputError(f"--{name} is {value:g}. Give it from {low} to {high}")
+    require_within("seconds", seconds, 5, 600)
+    require_within("amplitude", amplitude, 0.05, 1)
+    require_within("control-hz", control_hz, 20, 500)
     if drive not in (None, "servo", "pd"):
         raise InputError(f"--drive is '{drive}'. Give servo or pd")
     path = claim_output(out, overwrite=overwrite)
@@ -160,9 +156,8 @@ def _played(policy: Policy, robot: Robot) -> _Fault | Array:
         probe.qpos[:] = plant.data.qpos
         mujoco.mj_kinematics(padded, probe)
         mujoco.mj_collision(padded, probe)
-        pairs = zip(
-            np.sort(padded.geom_bodyid[probe.contact.geom], 1).tolist(), probe.contact.dist.tolist(), strict=True
-        )
+        bodies = np.sort(padded.geom_bodyid[probe.contact.geom], 1)
+        pairs = zip(bodies.tolist(), probe.contact.dist.tolist(), strict=True)
         return {tuple(bodies): distance for bodies, distance in sorted(pairs, reverse=True)}
 
     def between(bodies: tuple[int, ...]) -> list[int]:

@@ -12,6 +12,7 @@ from robo_rl.identification.table import Table, require_columns, resampled, unbr
 from robo_rl.robots.description import GRAVITY, Array
 
 DT = 0.002  # s
+ACC, GYRO, MOTORS = np.s_[:3, 3:6, 6:]  # among a log's columns
 ACCELERATIONS = {"g": GRAVITY, "m/s^2": 1.0, "m/s2": 1.0, "m/s²": 1.0, "m/s/s": 1.0}
 RATES = {"deg/s": np.pi / 180, "rad/s": 1.0, "°/s": np.pi / 180, "dps": np.pi / 180}
 THROTTLES = {"share": 1.0, "%": 0.01, "pwm": 1 / 65536}
@@ -44,15 +45,14 @@ def flights_in(table: Table, rotors: int, hover: float) -> Iterator[Flight]:
         grid = np.arange(time[0], time[-1], DT)
         width = max(round(DT / np.median(np.diff(time))), 1)  # so that faster samples are averaged, and not skipped
         sensed = resampled(grid, time, uniform_filter1d(values, min(width | 1, 99), axis=0))
-        acceleration, rates, throttle = np.split(sensed, [3, 6], axis=1)
+        acceleration, rates, throttle = (sensed[:, part] for part in (ACC, GYRO, MOTORS))
         edges = np.flatnonzero(np.diff(_is_flying(acceleration, rates, throttle), prepend=False, append=False))
         for start, end in edges.reshape(-1, 2).tolist():
             first = max(start - _steps(TAKE_OFF), 0)
             if (end - start) * DT >= SHORTEST:
                 rows = slice(first, end)
-                yield Flight(
-                    str(table.path), grid[rows], throttle[rows], acceleration[rows], rates[rows], start - first
-                )
+                lead = start - first
+                yield Flight(str(table.path), grid[rows], throttle[rows], acceleration[rows], rates[rows], lead)
 
 
 def _in_parts(stretches: Iterable[tuple[Array, Array]]) -> Iterator[tuple[Array, Array]]:
@@ -67,23 +67,20 @@ def _steps(seconds: float) -> int:
 
 
 def _in_si(table: Table, rotors: int, hover: float) -> Array:
-    wanted = {
-        f"{sensor}.{axis}": [f"{other}.{axis}"]
-        for sensor, other in (("acc", "accel"), ("gyro", "gyr"))
-        for axis in "xyz"
-    }
+    wanted = {f"acc.{axis}": [f"accel.{axis}"] for axis in "xyz"} | {f"gyro.{axis}": [f"gyr.{axis}"] for axis in "xyz"}
     wanted |= {f"motor.m{n}": [f"m{n}", f"motor{n}", f"motor.{n}", f"throttle.{n}"] for n in range(1, rotors + 1)}
     names = require_columns(table, wanted)
-    pull = np.median(np.linalg.norm(_sample(table, names[:3]), axis=1))
+    motors = names[MOTORS]
+    pull = np.median(np.linalg.norm(_sample(table, names[ACC]), axis=1))
     # Units are told from the values only where these leave no doubt. The firmware's names mean the firmware's units.
     unstated = ["g" if 0.5 < pull < 2 else "m/s^2" if 5 < pull < 20 else None] * 3
-    unstated += ["deg/s" if name.lower() in wanted else None for name in names[3:6]]
-    unstated += [_motors_unit(table, names[6:], all(name.lower() in wanted for name in names[6:]), hover)] * rotors
+    unstated += ["deg/s" if name.lower() in wanted else None for name in names[GYRO]]
+    unstated += [_motors_unit(table, motors, all(name.lower() in wanted for name in motors), hover)] * rotors
     factors = [ACCELERATIONS] * 3 + [RATES] * 3 + [THROTTLES] * rotors
     values = np.empty((len(table.time), len(names)))
     for column, entry in zip(values.T, zip(names, factors, unstated, strict=True), strict=True):
         column[:] = table.converted(*entry)
-    values[(np.abs(values[:, :6]) > 1e3).any(1) | (np.abs(values[:, 6:] - 0.5) > 0.51).any(1)] = np.nan
+    values[(np.abs(values[:, : MOTORS.start]) > 1e3).any(1) | (np.abs(values[:, MOTORS] - 0.5) > 0.51).any(1)] = np.nan
     return values
 
 

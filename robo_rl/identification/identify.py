@@ -59,7 +59,7 @@ def identify(
         from robo_rl.identification.plots import draw_fit  # late: it is slow to import
 
         content = fit.robot_file if model.rotors else _over(robot, options, targets[0].parent, mass, fit)
-        write_atomically(targets[0], HEADER + _dumped({"format": FORMAT} | content))
+        write_atomically(targets[0], HEADER + dumped(_plain({"format": FORMAT} | content)))
         draw_fit(fit, f"{model.name}: data that the fit did not see", targets[1])
     warnings = [warning for table in tables for warning in table.warnings]
     return _plain(_result(fit, model, warnings) | {"written": [*map(str, targets)]})
@@ -80,23 +80,15 @@ def _over(robot: PathLike, options: ReadOptions, folder: Path, mass: float | Non
     content = own | {"file": file} | {key: value for key, value in reading.items() if value}
     for key, fitted in fit.robot_file.items():
         old = own.get(key) or {}
-        is_joints = key == "joints"
-        content[key] = (
-            old | {name: old.get(name, {}) | new for name, new in fitted.items()}
-            if is_joints
-            else flattened(old) | flattened(fitted)
-        )
+        if key == "joints":
+            content[key] = old | {name: old.get(name, {}) | new for name, new in fitted.items()}
+        else:
+            content[key] = flattened(old) | flattened(fitted)
     return content
 
 
-def _dumped(content: dict[str, Any]) -> str:
-    return dumped(_plain(content))
-
-
 def _result(fit: Fit, robot: Robot, warnings: list[str]) -> dict[str, Any]:
-    errors: dict[str, Any] = {
-        name: {"unit": comparison.unit, **comparison.errors()} for name, comparison in fit.held_out.items()
-    }
+    errors: dict[str, Any] = {name: {"unit": each.unit, **each.errors()} for name, each in fit.held_out.items()}
     if worse := [name for name, error in errors.items() if error["after"] > 1.1 * error["before"]]:
         warnings.append(f"the fit predicts held-out data worse than the robot's file does, for: {', '.join(worse)}")
     poor = [name for name, c in fit.held_out.items() if errors[name]["after"] > 0.75 * np.nanstd(c.measured)]
@@ -116,7 +108,7 @@ def _result(fit: Fit, robot: Robot, warnings: list[str]) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """Copies, too: YAML would write a shared list as an alias."""
+    """In JSON's types."""
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

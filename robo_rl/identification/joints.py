@@ -15,10 +15,11 @@ from robo_rl.identification.estimates import HELD_OUT_EVERY, Comparison, Estimat
 from robo_rl.identification.motions import DT, LONGEST_DELAY, SAMPLE, STEPS, STRIDE, Motions, motions_in
 from robo_rl.identification.table import Table
 from robo_rl.robots.description import Array, Robot
-from robo_rl.tasks import ARM_TASKS
+from robo_rl.robots.profile import ARM_SECTIONS
 
 PARAMETERS = {"delay": "s", "kp": "N m/rad", "damping": "N m s/rad", "friction": "N m", "armature": "kg m^2"}
 DELAY, KP, DAMPING, FRICTION, ARMATURE, OFFSET = range(COUNT := 6)  # the last is between target and position
+LOGARITHMS = slice(KP, OFFSET)
 ROUNDS, NUDGE, SETTLED = 25, 0.01, 1e-3
 UNIT = 0.02  # s or rad. The fit's variables are the delay and the offset in this unit, and the others' logarithms
 DETERMINED, DELAY_RESOLUTION = 0.1, 0.002  # half of an interval: as a share of the value, and in s
@@ -59,9 +60,9 @@ def _errors(motions: Motions, values: Array, strengths: Array) -> Array:
 
 
 def _values(variables: Array) -> Array:
-    return np.concatenate(
-        [variables[..., :1] * UNIT, np.exp(variables[..., 1:OFFSET]), variables[..., OFFSET:] * UNIT], -1
-    )
+    values = variables * UNIT
+    values[..., LOGARITHMS] = np.exp(variables[..., LOGARITHMS])
+    return values
 
 
 def _fitted(motions: Motions, start: Array, strengths: Array, fixed_gain: np.ndarray) -> tuple[Array, Array, Array]:
@@ -110,12 +111,12 @@ def fit_joints(tables: Sequence[Table], robot: Robot, hung: bool) -> Fit:
     model[:, DAMPING] += kd
     strengths = np.array([joint.torque_range for joint in joints]).T
     least = np.outer(kp, [1, 5e-3, 1e-3, 1e-4]) + 1e-9
-    start = np.column_stack([0 * kp + 1, np.log(np.maximum(model[:, 1:OFFSET], least)), 0 * kp])
+    start = np.column_stack([0 * kp + 1, np.log(np.maximum(model[:, LOGARITHMS], least)), 0 * kp])
     variables, deviations, error = _fitted(used, start, strengths, np.zeros(len(kp), bool))
     # To show a gain, the load must bend its joint by more than the fit's error. A steady one could be an offset.
     no_gain = used.load.std((0, 1)) < error * np.exp(variables[:, KP])
     if (no_gain := no_gain | ~(2 * deviations[:, KP] < DETERMINED)).any():
-        variables[:, 1:OFFSET] -= (no_gain * (variables[:, KP] - start[:, KP]))[:, None]
+        variables[:, LOGARITHMS] -= (no_gain * (variables[:, KP] - start[:, KP]))[:, None]
         variables, deviations, error = _fitted(used, variables, strengths, no_gain)
     values, found = _values(variables), {}
     for index, joint in enumerate(joints):
@@ -124,14 +125,10 @@ def fit_joints(tables: Sequence[Table], robot: Robot, hung: bool) -> Fit:
             found[joint.name] = {name: Estimate(value, unit, value, doubt=fault) for (name, unit), value in own}
         else:
             found[joint.name] = _estimates(variables[index], deviations[index], model[index], no_gain[index])
-        values[index] = [
-            *(estimate.value for estimate in found[joint.name].values()),
-            values[index, OFFSET] * (not fault),
-        ]
-        if abs(values[index, OFFSET]) > LARGE_OFFSET:
-            notes.append(
-                f"'{joint.name}' rests {values[index, OFFSET]:.3f} off its target. Check its zero, and the masses"
-            )
+        offset = 0.0 if fault else values[index, OFFSET]
+        values[index] = [*(estimate.value for estimate in found[joint.name].values()), offset]
+        if abs(offset) > LARGE_OFFSET:
+            notes.append(f"'{joint.name}' rests {offset:.3f} off its target. Check its zero, and the masses")
     return Fit(
         {f"{joint}.{name}": estimate for joint, own in found.items() for name, estimate in own.items()},
         _compared(motions.chosen(held_out), robot, model, values, strengths),
@@ -210,4 +207,5 @@ def _robot_file(found: dict[str, dict[str, Estimate]], robot: Robot, drive: str)
     ranges = {"kp": [round(min(ratios), 2), round(max(ratios), 2)], "joint_friction": friction}
     if delays:  # the whole loop's, from a command to its reading. A camera's delay is not in it
         ranges["action_delay"] = [round(0.6 * min(delays), 4), round(1.3 * max(delays) + 0.004, 4)]
-    return {"joints": joints} | {task: {"randomize": ranges} for task in (["walk"] if robot.floating else ARM_TASKS)}
+    sections = ["walk"] if robot.floating else ARM_SECTIONS
+    return {"joints": joints} | {section: {"randomize": ranges} for section in sections}

@@ -13,6 +13,7 @@ from scipy.signal import savgol_filter
 from robo_rl.errors import InputError
 from robo_rl.identification.table import Table, require_columns, resampled, unbroken
 from robo_rl.robots.description import Array, Robot
+from robo_rl.robots.parts import BASE_DOFS, BASE_QPOS
 
 BLOCK, LONGEST_DELAY, DT = 2.0, 0.25, 0.002  # s
 SAMPLE, SMOOTHING = 0.01, 0.11  # s between the loads that are worked out, and over which positions are smoothed
@@ -87,11 +88,8 @@ def _in_si(table: Table, robot: Robot) -> Array:
         joint, size = robot.joints[index], np.abs(table.columns[column])
         fits = not np.median(size[np.isfinite(size)]) > 2 * np.pi if np.isfinite(size).any() else True
         fits = fits and not (size > 3 * np.abs(joint.limits).max() + 1).mean() > 0.01
-        columns.append(
-            table.converted(
-                column, LENGTHS if joint.slides else ANGLES, ("m" if joint.slides else "rad") if fits else None
-            )
-        )
+        factors, unit = (LENGTHS, "m") if joint.slides else (ANGLES, "rad")
+        columns.append(table.converted(column, factors, unit if fits else None))
     quat = [table.find(f"base_quat.{part}") for part in "wxyz"]
     upright = np.tile([[1.0], [0], [0], [0]], len(table.time))
     values = np.column_stack([*columns, *([table.columns[name or ""] for name in quat] if all(quat) else upright)])
@@ -114,32 +112,22 @@ def _blocks(time: Array, values: Array, robot: Robot) -> Iterator[tuple[float, t
             steps = start + np.arange(-round(LONGEST_DELAY / DT), STEPS + 2) * DT
             loads = _loads(robot, quat[time.searchsorted(grid[rows])], *(part[rows] for part in smooth))
             moments = (time[inside, None] - start) / DT
-            yield (
-                start,
-                (
-                    smooth[0][first],
-                    smooth[1][first],
-                    resampled(steps, time, travelled),
-                    *loads,
-                    moments,
-                    pos[inside],
-                    moved,
-                ),
-            )
+            start_pos, start_vel, _ = (part[first] for part in smooth)
+            yield start, (start_pos, start_vel, resampled(steps, time, travelled), *loads, moments, pos[inside], moved)
 
 
 def _loads(robot: Robot, quats: Array, pos: Array, vel: Array, acc: Array) -> tuple[Array, Array]:
     """Each joint's own inertia without its armature, and the rest of the torque that the motion needs."""
-    model, dofs = copy(robot.model), np.array(robot.driven) + 6 * robot.floating
+    model, dofs = copy(robot.model), np.array(robot.driven) + BASE_DOFS * robot.floating
     model.dof_armature[:] = 0
     data, torque, inertias, loads = mujoco.MjData(model), np.zeros(model.nv), [], []
-    data.qpos[7 * robot.floating :] = robot.default_pos
+    data.qpos[BASE_QPOS * robot.floating :] = robot.default_pos
     diagonal = (model.M_rowadr + model.M_rownnz - 1)[dofs]
     springs, rests = np.array([[robot.joints[i].stiffness, robot.joints[i].spring_rest] for i in robot.driven]).T
     for quat, *motion in zip(quats, pos, vel, acc, strict=True):
         data.qpos[dofs + robot.floating], data.qvel[dofs], data.qacc[dofs] = motion
         if robot.floating:
-            data.qpos[3:7] = quat
+            data.qpos[3:BASE_QPOS] = quat
         for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_crb, mujoco.mj_comVel):
             stage(model, data)
         mujoco.mj_rne(model, data, 1, torque)

@@ -9,6 +9,11 @@ from robo_rl.files import replacing
 from robo_rl.identification.estimates import Fit
 
 SHOWN = 5.0  # s
+STYLES: dict[str, dict] = {
+    "measured": {"label": "measured", "color": "0.6", "lw": 2.5},
+    "before": {"label": "the robot's file", "color": "tab:orange", "lw": 1.0},
+    "after": {"label": "the fit", "color": "tab:blue", "lw": 1.0},
+}
 
 
 def draw_fit(fit: Fit, title: str, path: Path) -> None:
@@ -25,12 +30,9 @@ def draw_fit(fit: Fit, title: str, path: Path) -> None:
         # The liveliest part, as it shows the most.
         energy = np.nancumsum(np.square(comparison.measured - comparison.before))
         start = int((energy[count:] - energy[:-count]).argmax()) if len(energy) > count else 0
-        styles = {"measured": ("0.6", 2.5), "before": ("tab:orange", 1.0), "after": ("tab:blue", 1.0)}
-        for key, label in (("measured", "measured"), ("before", "the robot's file"), ("after", "the fit")):
+        for key, style in STYLES.items():
             values = getattr(comparison, key)[start : start + count]
-            axes.plot(
-                np.arange(len(values)) * comparison.dt, values, color=styles[key][0], lw=styles[key][1], label=label
-            )
+            axes.plot(np.arange(len(values)) * comparison.dt, values, **style)
         heading = f"{name}, {comparison.unit}: error {errors['before']:.3g}, now {errors['after']:.3g}"
         axes.set_title(heading, parse_math=False, fontsize=10)
         axes.grid(alpha=0.3)

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from robo_rl.errors import InputError
+from robo_rl.errors import MALFORMED, InputError, refusing
 from robo_rl.identification.table import Table
 
+ERRORS = (*MALFORMED, struct.error)
 MAGIC = b"\xbc"
 STAMPS = {1: ("<u4", 1e-3), 2: ("<u8", 1e-6)}  # type, and seconds per count
 TYPES = {"B": "u1", "b": "i1", "H": "<u2", "h": "<i2", "I": "<u4", "i": "<i4", "f": "<f4", "e": "<f2"}
@@ -20,15 +21,11 @@ MOST_EVENTS, MOST_VARIABLES, LONGEST_NAME = 256, 256, 256
 
 def read_usd(path: Path, content: bytes) -> Table:
     """Of several kinds of event, the most frequent gives the times. The others' variables keep their last value."""
-    try:
+    with refusing(f"log {path} ends or is damaged within its header", "Copy it again from the card", ERRORS):
         version, count = struct.unpack_from("<HH", content, 1)
         if version not in STAMPS:
             raise InputError(f"log {path} is an SD-card log of version {version}, and 1 and 2 are read. Check the file")
         layouts, at = _layouts(content, version, count)
-    except InputError:
-        raise
-    except (struct.error, ValueError, KeyError, TypeError):
-        raise InputError(f"log {path} ends or is damaged within its header. Copy it again from the card") from None
     whole = zlib.crc32(content[:-4]) == int.from_bytes(content[-4:], "little")
     # A power loss can leave a file's end filled with zeros.
     by_event, end = defaultdict[int, bytearray](bytearray), len(content) - 4 if whole else len(content.rstrip(b"\0"))

@@ -6,27 +6,22 @@ from typing import Annotated, Any, Literal, NamedTuple
 from robo_rl.errors import InputError
 from robo_rl.settings import Doc, Range
 
+History = Literal["by_term", "by_frame"]
 Format = Literal["unitree_rl_lab", "mjlab", "isaaclab", "legged_gym"]
 
 
 @dataclass(frozen=True)
 class Answers:
-    format: Annotated[
-        Format | None, Doc("unitree_rl_lab, mjlab, isaaclab or legged_gym; null to see from the files")
-    ] = None
+    format: Annotated[Format | None, Doc("the stack that trained it; null to see from the files")] = None
     joint_order: Annotated[str | None, Doc("of the network: physx, model, sdk, or names with commas")] = None
-    other_joints: Annotated[
-        Literal["default", "zero"] | None, Doc("where to hold joints that the policy lacks: default or zero")
-    ] = None
+    other_joints: Annotated[Literal["default", "zero"] | None, Doc("where to hold joints that the policy lacks")] = None
     control_hz: Annotated[float | None, Doc("the policy's rate", 1, 2000)] = None
     vx: Annotated[Range | None, Doc("lowest and highest forward command, m/s", -100, 100)] = None
     vy: Annotated[Range | None, Doc("the same sideways", -100, 100)] = None
     yaw_rate: Annotated[Range | None, Doc("the same for turning, rad/s", -100, 100)] = None
     observations: Annotated[str | None, Doc("the terms in the network's order, with commas")] = None
     scales: Annotated[str | None, Doc("of terms, such as base_ang_vel=0.25,command=2:2:0.25")] = None
-    history: Annotated[
-        Literal["by_term", "by_frame"] | None, Doc("by_term: all frames of one term, then the next; or by_frame")
-    ] = None
+    history: Annotated[History | None, Doc("by_term: all frames of one term, then the next; or by_frame")] = None
     history_order: Annotated[Literal["oldest_first", "newest_first"] | None, Doc("oldest_first or newest_first")] = None
     history_fill: Annotated[Literal["first", "zeros"] | None, Doc("at a start: the first frame, or zeros")] = None
     quaternion: Annotated[Literal["wxyz", "xyzw"] | None, Doc("as the network takes it: wxyz or xyzw")] = None
@@ -37,9 +32,7 @@ class Answers:
     kp_scale: Annotated[float, Doc("on all position gains", 1e-3, 1e3)] = 1.0
     kd_scale: Annotated[float, Doc("on all velocity gains", 1e-3, 1e3)] = 1.0
     gain_order: Annotated[Literal["policy", "sdk"] | None, Doc("of the gains in the source: policy or sdk")] = None
-    prefer: Annotated[
-        Literal["env", "deploy"] | None, Doc("env or deploy: which YAML file holds, if they disagree")
-    ] = None
+    prefer: Annotated[Literal["env", "deploy"] | None, Doc("which YAML file holds, if they disagree")] = None
 
 
 class Question(NamedTuple):
@@ -57,13 +50,9 @@ class Unanswered(InputError):
 
 def as_flags(settings: dict[str, Any]) -> str:
     def words(value: Any) -> str:
-        return (
-            " ".join(map(words, value))
-            if isinstance(value, tuple)
-            else f"{value:g}"
-            if isinstance(value, float)
-            else value
-        )
+        if isinstance(value, tuple):
+            return " ".join(map(words, value))
+        return f"{value:g}" if isinstance(value, float) else value
 
     return " ".join(f"--{name.replace('_', '-')} {words(value)}" for name, value in settings.items())
 

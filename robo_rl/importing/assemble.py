@@ -23,9 +23,8 @@ from robo_rl.robots.profile import JointChoices, Profile
 def assembled(recipe: Recipe, network: Any, robot: Robot, provenance: dict[str, Any]) -> Policy:
     _require_fit(recipe, network)
     robot, names = without_target_limits(_with_motors(robot, recipe)), robot.driven_names
-    robot = with_stance(
-        robot, names, *([part[name] for name in names] for part in (recipe.default_pos, recipe.kp, recipe.kd))
-    )
+    pose, kp, kd = ([part[name] for name in names] for part in (recipe.default_pos, recipe.kp, recipe.kd))
+    robot = with_stance(robot, names, pose, kp, kd)
     controller = _Controller(recipe, network, names)
     at_base = {"link": robot.links[0].name, "pos": [0.0, 0.0, 0.0], "quat": [1.0, 0.0, 0.0, 0.0]}
     outputs = controller.outputs()
@@ -36,9 +35,8 @@ def assembled(recipe: Recipe, network: Any, robot: Robot, provenance: dict[str, 
     metadata = Metadata("walk", robot.name, recipe.control_hz, **robot.actuation(), robot_model=for_policy_file(robot))
     command = [CommandField(name, *bounds) for name, bounds in recipe.command.items()]
     provenance = provenance | {"randomization": recipe.randomization, "layout": _layout(recipe)}
-    return controller.builder.policy(
-        outputs, replace(metadata, command=command, sensors=sensors, provenance=provenance)
-    )
+    metadata = replace(metadata, command=command, sensors=sensors, provenance=provenance)
+    return controller.builder.policy(outputs, metadata)
 
 
 def _with_motors(robot: Robot, recipe: Recipe) -> Robot:
@@ -84,22 +82,21 @@ class _Controller:
         self.recipe, self.network, self.names, self.builder = recipe, network, names, Builder()
         own = sum(term.width * (term.frames - 1) + (term.kind == "gait_phase") for term in recipe.terms)
         self.state = self.builder.input("state", 1 + network.action_size + network.memory_size + own)
-        self.started, self.last_action = self.state[:1], self.state[1 : 1 + network.action_size]
-        self.taken, self.carried = 1 + network.action_size + network.memory_size, list[Row]()
+        self.taken = 0
+        self.started = self._take(1)
+        self.last_action = self._take(network.action_size)
+        self.memory = self._take(network.memory_size) if network.memory_size else None
+        self.carried: list[Row] = []
 
     def outputs(self) -> dict[str, Row]:
-        recipe, size = self.recipe, self.network.action_size
-        memory = self.state[1 + size : self.taken] if self.network.memory_size else None
-        frames = []
+        recipe = self.recipe
+        frames = {}
         for place, term in enumerate(recipe.terms):
             for age, frame in enumerate(self._history(term)):
                 moment = -age if recipe.history_order == "oldest_first" else age
-                frames.append(
-                    ((term.group, *((moment, place) if recipe.history == "by_frame" else (place, moment))), frame)
-                )
-        action, remembered = self.network(
-            self.builder.join([frame for _, frame in sorted(frames, key=lambda f: f[0])]), memory
-        )
+                order = (moment, place) if recipe.history == "by_frame" else (place, moment)
+                frames[term.group, *order] = frame
+        action, remembered = self.network(self.builder.join([frames[key] for key in sorted(frames)]), self.memory)
         action = action.clip(-recipe.raw_limit, recipe.raw_limit)
         state = [self.started.filled(1.0), action, *remembered, *self.carried]
         return {"joint_target": self._targets(action), "next_state": self.builder.join(state)}
@@ -139,11 +136,9 @@ class _Controller:
             case "base_lin_vel":
                 by_entry = self._rotation() * sensor("base_lin_vel", 3)[np.arange(9) // 3]
                 at_origin, lever = by_entry.dense(np.tile(np.eye(3), 3)), np.broadcast_to(term.offset, 3)
-                return (
-                    at_origin + sensor("base_ang_vel", 3).dense(np.cross(np.eye(3), lever).T)
-                    if lever.any()
-                    else at_origin
-                )
+                if not lever.any():
+                    return at_origin
+                return at_origin + sensor("base_ang_vel", 3).dense(np.cross(np.eye(3), lever).T)
             case "base_quat":  # a policy file must treat q and -q alike, whether or not its training did
                 quat = sensor("base_quat", 4)
                 leading = quat.apply("Sign").dense(np.array([[8.0, 4.0, 2.0, 1.0]])).apply("Sign")

@@ -122,9 +122,7 @@ def _joint_orders(recipe: Recipe, robot: Robot) -> Iterator[str]:
             plain = ordered(base, robot, stated)
             yield ",".join(plain[stated.index(name)] for name in plain)
     if symmetry := find_symmetry(robot):
-        images = {
-            name: robot.driven_names[i] for name, i in zip(robot.driven_names, symmetry.joints.sources, strict=False)
-        }
+        images = {robot.driven_names[i]: robot.driven_names[image] for i, image in enumerate(symmetry.joints.sources)}
         yield ",".join(images[name] for name in stated)
 
 

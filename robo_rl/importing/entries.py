@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -61,11 +62,9 @@ class Entry:
     def number(self, low: float = -LARGEST, high: float = LARGEST, absent: float | None = None) -> float:
         if self.value is None and absent is not None:
             return absent
-        try:
+        with suppress(TypeError, ValueError, OverflowError):
             if not isinstance(self.value, bool) and low <= (number := float(self.value)) <= high:
                 return number
-        except (TypeError, ValueError, OverflowError):
-            pass
         raise self.refusal("a number" + f" from {low:g} to {high:g}" * (low > -LARGEST))
 
     def whole(self, low: int, high: int, absent: int | None = None) -> int:
@@ -121,13 +120,9 @@ class Entry:
         return found
 
     def _matches(self, pattern: str, names: Sequence[str]) -> list[str]:
-        try:  # counted repeats are unrolled, so large or many ones would take all memory
-            if (
-                len(pattern) <= LONGEST_PATTERN
-                and pattern.count("{") < 3
-                and not regex.search(r"\{[^}]{6}|\d{3}\}|\d{3},", pattern)
-            ):
+        # Counted repeats are unrolled, so large or many ones would take all memory.
+        repeats_much = pattern.count("{") >= 3 or regex.search(r"\{[^}]{6}|\d{3}\}|\d{3},", pattern)
+        if len(pattern) <= LONGEST_PATTERN and not repeats_much:
+            with suppress(regex.error, TimeoutError, RecursionError, MemoryError):
                 return [name for name in names if regex.fullmatch(pattern, name, timeout=MATCH_SECONDS)]
-        except (regex.error, TimeoutError, RecursionError, MemoryError):
-            pass
         raise self.refusal(f"made of plain regular expressions, which {pattern[:60]!r} is not")

@@ -54,9 +54,8 @@ def import_policy(
     if out is not None and Path(out).resolve() == source.files.network.resolve():
         raise InputError(f"{out} is the network that is being imported. Choose another --out")
     if robot is None:
-        text = (
-            f"the robot that it trained on, with {source.network.action_size} driven joints or more: a name or a file"
-        )
+        count = source.network.action_size
+        text = f"the robot that it trained on, with {count} driven joints or more: a name or a file"
         robot = _answer([Question("robot", text, None)], ask)["robot"]
     model = load_robot(robot, read_options(repair, package_path, xacro_args))
     if not model.floating or model.rotors or not model.driven:

@@ -49,10 +49,8 @@ def _from_descriptors(files: RunFiles, robot: Robot, interview: Interview) -> Re
     config, body = files.descriptors, files.descriptors["articulations.robot"]
     names = body["joint_names"].texts()
     moved = dict(zip(names, _answered(names, robot, interview), strict=True))
-    pose, kp, kd = (
-        body[f"default_joint_{key}"].by_name(names, low)
-        for key, low in (("pos", -1e3), ("stiffness", 0), ("damping", 0))
-    )
+    pose = body["default_joint_pos"].by_name(names, -1e3)
+    kp, kd = body["default_joint_stiffness"].by_name(names, 0), body["default_joint_damping"].by_name(names, 0)
     if not all(kp.values()):  # the motors' torque was computed outside the simulator
         kp, kd = {}, {}
 
@@ -81,13 +79,11 @@ def _from_descriptors(files: RunFiles, robot: Robot, interview: Interview) -> Re
 
 
 def read_mjlab(files: RunFiles, network: Any, robot: Robot, interview: Interview) -> Recipe:
-    lists = {
-        key: [part.split(";") if ";" in part else part for part in text.split(",")]
-        for key, text in network.metadata.items()
-    }
-    stated = Entry(
-        {key: parts if len(parts) > 1 or "_terms_" in key else parts[0] for key, parts in lists.items()}, files.network
-    )
+    values = {}
+    for key, text in network.metadata.items():
+        parts = [part.split(";") if ";" in part else part for part in text.split(",")]
+        values[key] = parts if len(parts) > 1 or "_terms_" in key else parts[0]
+    stated = Entry(values, files.network)
     if stated["joint_names"]:
         names = stated["joint_names"].texts()
     else:

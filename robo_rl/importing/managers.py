@@ -1,5 +1,6 @@
 """The `env.yaml` of Isaac Lab's and mjlab's manager-based tasks, which is much the same in both."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ KNOWN_PACKAGES = ("isaaclab", "mjlab", "omni.isaac.lab", "unitree_rl_lab")
 BUILTIN_SENSORS = {"imu_lin_vel": "base_lin_vel", "imu_ang_vel": "base_ang_vel"}
 NOISES = {"base_ang_vel": "gyro_noise", "projected_gravity": "tilt_noise", "joint_pos_rel": "joint_pos_noise"}
 NOISES |= {"joint_vel_rel": "joint_vel_noise"}
+MOTOR_KEYS = {"armature": "armature", "effort_limit": "torque_limit", "effort_limit_sim": "torque_limit"}
 MOST_POINTS = 10_000
 
 
@@ -63,14 +65,11 @@ def read_env(
         interview.notes.append("targets are added to the measured position: here once a tick, in training at each step")
     if any(entry["delay_max_lag"].value for entry in [*entries, *(actuator for actuator, _ in actuated(env, order))]):
         interview.notes.append("it trained with delays, which are left to the robot and are not in the policy file")
-    if named := {
-        entry["params.command_name"].value
-        for entry, term in zip(entries, terms, strict=True)
-        if term.kind == "command" and isinstance(entry["params.command_name"].value, str)
-    }:
-        ranges = ranges_of(env["commands"][min(named)])
-    else:
+    commands = [entry for entry, term in zip(entries, terms, strict=True) if term.kind == "command"]
+    named = [name for entry in commands if isinstance(name := entry["params.command_name"].value, str)]
+    if not named:
         raise InputError(f"{env.file}: the policy sees no command, and only those that follow a velocity are imported")
+    ranges = ranges_of(env["commands"][min(named)])
     return Recipe(
         1 / period_of(env),
         terms,
@@ -124,11 +123,7 @@ def motors_of(env: Entry, names: list[str]) -> dict[str, dict[str, float]]:
     """By joint, the `armature` and `torque_limit` that training had, where it states them."""
     found: dict[str, dict[str, float]] = {}
     for actuator, joints in actuated(env, names) if env else ():
-        for key, ours in (
-            ("armature", "armature"),
-            ("effort_limit", "torque_limit"),
-            ("effort_limit_sim", "torque_limit"),
-        ):
+        for key, ours in MOTOR_KEYS.items():
             for name, entry in actuator[key].by_joint(joints).items():
                 if entry and 1e-6 <= (value := entry.number(0, np.inf)) < 1e4:
                     found.setdefault(name, {})[ours] = min(value, found.get(name, {}).get(ours, value))
@@ -200,10 +195,8 @@ def term_of(
 def _scan_points(env: Entry, params: Entry, robot: Robot, interview: Interview) -> tuple[Array, float]:
     """And the height of the scanner's link over the base."""
     if is_mjlab(env):
-        sensors = [
-            entry for entry in env["scene.sensors"].entries() if entry["name"].value == params["sensor_name"].value
-        ]
-        scanner = sensors[0] if sensors else env["scene.sensors"]
+        sensors, name = env["scene.sensors"], params["sensor_name"].value
+        scanner = next((entry for entry in sensors.entries() if entry["name"].value == name), sensors)
     else:
         scanner = env["scene"][params["sensor_cfg.name"].text()]
     pattern = _patterns(scanner, "pattern_cfg", "pattern")
@@ -229,7 +222,7 @@ def _scan_points(env: Entry, params: Entry, robot: Robot, interview: Interview) 
 def randomization_of(env: Entry) -> dict[str, tuple[float, float]]:
     """Those of the training's ranges that mean what one of ours does. Any that cannot be read are left out."""
     found = {}
-    try:
+    with suppress(InputError):
         for event in env["events"].entries() if env["events"] else ():
             function, params = str(event["func"].value), event["params"]
             if function.endswith("push_by_setting_velocity") and params["velocity_range.x"]:
@@ -242,6 +235,4 @@ def randomization_of(env: Entry) -> dict[str, tuple[float, float]]:
             for term, setting in NOISES.items():
                 if term in name and entry["noise.n_max"]:
                     found[setting] = (entry["noise.n_min"].number(), entry["noise.n_max"].number())
-    except InputError:
-        pass
     return found

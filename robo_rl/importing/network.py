@@ -14,7 +14,7 @@ import onnx
 from onnx import numpy_helper
 
 from robo_rl.embedded.lowering import operators_in
-from robo_rl.errors import InputError, first_line
+from robo_rl.errors import InputError, about, refusing
 from robo_rl.files import read_bytes
 from robo_rl.importing.operators import LAYERS, MAX_WIDTH, OPERATORS, Changing, most_values, results
 from robo_rl.policy.metadata import KEY
@@ -113,20 +113,14 @@ def require_same(network: Any, open_original: Callable[[], Step]) -> int:
 
 def read_onnx(path: Path) -> Network:
     content = read_bytes(path, "network", MAX_MEGABYTES)
-    try:
+    # Protobuf, ONNX and its runtime share no narrower base of errors.
+    with about(f"network {path}"), refusing("it is not a whole ONNX network", "Export it again", (Exception,)):
         model = onnx.load_from_string(content)
         _load_weights_beside(model, path.parent)
-        if any(
-            attribute.t.external_data or attribute.HasField("g")
-            for node in model.graph.node
-            for attribute in node.attribute
-        ):
+        attributes = (attribute for node in model.graph.node for attribute in node.attribute)
+        if any(attribute.t.external_data or attribute.HasField("g") for attribute in attributes):
             raise InputError("an operator refers to another file or graph. Export it again")
         return Network(model)
-    except InputError as error:
-        raise InputError(f"network {path}: {error}") from None
-    except Exception as error:  # protobuf, ONNX and its runtime share no narrower base
-        raise InputError(f"network {path} is not a whole ONNX network. Export it again ({first_line(error)})") from None
 
 
 def _load_weights_beside(model: onnx.ModelProto, folder: Path) -> None:

@@ -78,10 +78,9 @@ def results(node: onnx.NodeProto, inputs: Sequence[Any], opset: int) -> Sequence
     if kind in FUNCTIONS:
         return [Changing(first.row.apply(kind, **attributes), first.shape)]
     if kind == "Clip":
-        stated = dict(zip(("min", "max"), inputs[1:], strict=False)) | attributes
-        low, high = (
-            end if stated.get(key) is None else stated[key] for key, end in (("min", -np.inf), ("max", np.inf))
-        )
+        given = dict(zip(("min", "max"), inputs[1:], strict=False)) | attributes
+        stated = {key: bound for key, bound in given.items() if bound is not None}
+        low, high = stated.get("min", -np.inf), stated.get("max", np.inf)
         return [Changing(first.row.clip(low, high), first.shape)]
     if kind == "Cast" and attributes["to"] == onnx.TensorProto.FLOAT:
         return [first]

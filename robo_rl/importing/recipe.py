@@ -125,23 +125,17 @@ def completed(recipe: Recipe, robot: Robot, interview: Interview) -> Recipe:
             text = interview.ask(key, f"one {key}, or with commas one for each of: {', '.join(acted)}")
             stated |= _listed(key, text, ",").by_name(acted, low=0)
         gains[key] = {name: scale * gain for name, gain in stated.items()}
-    own = {
-        key: dict(zip(robot.driven_names, values, strict=True))
-        for key, values in robot.actuation().items()
-        if key in ("default_pos", "kp", "kd")
-    }
+    own = {key: dict(zip(robot.driven_names, robot.actuation()[key], strict=True)) for key in ("default_pos", *gains)}
     pose = dict(recipe.default_pos)
-    if others := [
-        name for name in robot.driven_names if not (name in pose and name in gains["kp"] and name in gains["kd"])
-    ]:
+    whole = pose.keys() & gains["kp"] & gains["kd"]
+    if others := [name for name in robot.driven_names if name not in whole]:
         text = f"where to hold {', '.join(others)}, with the robot's own gains: at its 'default' pose, or at 'zero'"
         at_zero = interview.ask("other_joints", text, "default") == "zero"
         pose = {name: 0.0 if at_zero else own["default_pos"][name] for name in others} | pose
     kinds = {term.kind for term in recipe.terms}
     if "base_quat" in kinds:
-        interview.ask(
-            "quaternion", "its order: wxyz up to Isaac Lab 2 and in mjlab, xyzw from 3 and in Isaac Gym", "wxyz"
-        )
+        text = "its order: wxyz up to Isaac Lab 2 and in mjlab, xyzw from 3 and in Isaac Gym"
+        interview.ask("quaternion", text, "wxyz")
     changes = ("control_hz", "history", "history_order", "history_fill", "quaternion")
     return replace(
         recipe,

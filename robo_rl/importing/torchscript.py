@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import torch
 
-from robo_rl.errors import InputError, first_line
+from robo_rl.errors import InputError, about, refusing
 from robo_rl.files import read_bytes
 from robo_rl.importing.network import Network, Step, require_same
 from robo_rl.importing.operators import recurrent_step
@@ -21,20 +21,14 @@ CELLS = {"GRU": 1, "LSTM": 2}  # rows of memory in each layer
 
 def read_torchscript(path: Path) -> Any:
     content = read_bytes(path, "network", MAX_MEGABYTES)
-    try:
-        with warnings.catch_warnings(), torch.no_grad():
-            warnings.simplefilter("ignore")  # TorchScript and its exporter are deprecated
-            module = torch.jit.load(io.BytesIO(content), map_location="cpu").eval()
-            cells = [child for child in module.children() if [*child.buffers(), *child.parameters()]]
-            cell = next((child for child in cells if hasattr(child, "weight_ih_l0")), None)
-            return _exported(module, _first_width(module)) if cell is None else Recurrent(module, cell)
-    except InputError as error:
-        raise InputError(f"network {path}: {error}") from None
-    except Exception as error:  # its code may raise anything
-        raise InputError(
-            f"network {path} is not TorchScript of an MLP, LSTM or GRU. Export it with that stack's play script "
-            f"({first_line(error)})"
-        ) from None
+    problem = "it is not TorchScript of an MLP, LSTM or GRU"
+    fix = "Export it with that stack's play script"
+    with about(f"network {path}"), refusing(problem, fix, (Exception,)), warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")  # TorchScript and its exporter are deprecated
+        module = torch.jit.load(io.BytesIO(content), map_location="cpu").eval()  # its code may raise anything
+        cells = [child for child in module.children() if [*child.buffers(), *child.parameters()]]
+        cell = next((child for child in cells if hasattr(child, "weight_ih_l0")), None)
+        return _exported(module, _first_width(module)) if cell is None else Recurrent(module, cell)
 
 
 def _first_width(module: Any) -> int:
@@ -63,14 +57,10 @@ class Recurrent:
         self._size, self.observation_size = weights["weight_hh_l0"].shape[1], weights["weight_ih_l0"].shape[1]
         self.memory_size = len(self._layers) * self._rows * self._size
         children = dict(module.named_children())
-        scaler = next(
-            (children[name] for name in children if "normalizer" in name and [*children[name].buffers()]), None
-        )
-        self._scaler = None if scaler is None else _exported(scaler, self.observation_size)
-        self._head, self.normalises = (
-            _exported(children.get("actor") or children["mlp"], self._size),
-            scaler is not None,
-        )
+        scalers = [child for name, child in children.items() if "normalizer" in name and [*child.buffers()]]
+        self._scaler = _exported(scalers[0], self.observation_size) if scalers else None
+        self._head = _exported(children.get("actor") or children["mlp"], self._size)
+        self.normalises = bool(scalers)
         self.action_size = require_same(self, self._original)
 
     def __call__(self, observation: Row, memory: Row) -> tuple[Row, list[Row]]:

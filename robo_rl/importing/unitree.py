@@ -124,9 +124,8 @@ def read_gym(files: RunFiles, network: Any, robot: Robot, interview: Interview) 
             f"the policy drives {count} joints, and {len(names)} are there. Give --robot the policy's robot"
         )
     pose, kp, kd = (config[key].by_name(names, low) for key, low in (("default_angles", -1e3), ("kps", 0), ("kds", 0)))
-    action = Action(
-        names, config["action_scale"].numbers(count), np.array([*pose.values()]), np.tile(UNBOUNDED, (count, 1))
-    )
+    scale = config["action_scale"].numbers(count)
+    action = Action(names, scale, np.array([*pose.values()]), np.tile(UNBOUNDED, (count, 1)))
     if sdk and (held := config["arm_waist_joint2motor_idx"]):
         others = [sdk[motor] for motor in held.indices(len(sdk))]
         pose, kp, kd = (
@@ -140,9 +139,8 @@ def read_gym(files: RunFiles, network: Any, robot: Robot, interview: Interview) 
     period = config["control_dt"].number(1e-4, 1) if config["control_dt"] else None
     period = period or config["simulation_dt"].number(1e-6, 1) * config["control_decimation"].whole(1, 1000)
     tops = config["max_cmd"].numbers(3, low=0).tolist() if config["max_cmd"] else []
-    ranges = Entry(
-        {key: [-top, top] for key, top in zip(COMMAND_KEYS.values(), tops, strict=False)}, config.file, "max_cmd"
-    )
+    spans = {key: [-top, top] for key, top in zip(COMMAND_KEYS.values(), tops, strict=False)}
+    ranges = Entry(spans, config.file, "max_cmd")
     terms = _gym_terms(config, names, network.observation_size, interview)
     return Recipe(1 / period, terms, [action], pose, kp, kd, command_ranges(ranges, interview), raw_limit=GYM_LIMIT)
 

@@ -1,7 +1,7 @@
 """Writes what was worked out for a robot as commented YAML, which `--robot` takes back."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ from robo_rl.files import PathLike
 from robo_rl.robots.description import Robot
 from robo_rl.robots.formats.multirotor_file import QUANTITIES, multirotor_settings
 from robo_rl.robots.load import description_for
-from robo_rl.robots.profile import FORMAT, Choices, profile_settings
+from robo_rl.robots.profile import FORMAT, TOP_SECTIONS, Choices, profile_settings
 from robo_rl.robots.read import ReadOptions
 from robo_rl.settings import flattened, settings
 from robo_rl.tasks.walk_config import DEFAULTS
@@ -33,12 +33,19 @@ def editable_yaml(robot: Robot, source: PathLike, options: ReadOptions, folder: 
     """For a file in `folder`. `source` and `options` are what `robot` was loaded from."""
     # A multirotor's settings hold one free body and nothing more. Any other robot keeps its description.
     if robot.rotors and robot.floating and not robot.joints and not robot.needs_mujoco:
-        own = {"fly": dict(chosen)} if (chosen := robot.task_settings.get("fly")) else {}
+        own = _task_sections(robot, ["fly"])
         lines = [CRAFT_HEADER, *_lines({"format": FORMAT} | multirotor_settings(robot) | own, CRAFT_NOTES)]
     else:
         content = {"format": FORMAT} | profile_settings(robot, *description_for(source, options, folder))
+        content |= {key: value for key, value in _task_sections(robot, TOP_SECTIONS).items() if key != "walk"}
         lines = [HEADER, *_lines(content, PROFILE_NOTES), *_walk_lines(robot, walks)]
     return "\n".join(lines) + "\n"
+
+
+def _task_sections(robot: Robot, top_sections: Sequence[str]) -> dict[str, Any]:
+    stated = {task: dict(own) for task, own in robot.task_settings.items() if own}
+    top = {task: stated.pop(task) for task in top_sections if task in stated}
+    return top | ({"tasks": stated} if stated else {})
 
 
 def _walk_lines(robot: Robot, walks: bool) -> Iterator[str]:
@@ -75,5 +82,4 @@ def _flow(content: Mapping[str, Any]) -> str:
 
 def _dump(content: Mapping[str, Any], flow: bool | None) -> str:
     """The library quotes names that YAML would take for something else."""
-    text = dumped(content, flow, width=sys.maxsize)
-    return text.rstrip("\n")
+    return dumped(content, flow, width=sys.maxsize).rstrip("\n")

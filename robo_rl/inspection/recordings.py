@@ -10,7 +10,7 @@ import numpy as np
 from robo_rl.control.frame import Mode, sent_name
 from robo_rl.control.recording.reader import Log, read_log
 from robo_rl.drivers.driver import Array
-from robo_rl.errors import InputError, first_line
+from robo_rl.errors import InputError, refusing
 from robo_rl.files import claim_output
 from robo_rl.pd_drive import PdDrive
 from robo_rl.policy.metadata import JOINT_OUTPUTS
@@ -25,13 +25,9 @@ def inspect_recording(path: Path, out: Path | None, overwrite: bool) -> dict[str
         from robo_rl.inspection.recording_plot import PLOT, draw_recording  # late: a robot has no matplotlib
 
         picture = claim_output(out / f"{path.stem}.png", PLOT, overwrite=overwrite)
-    try:
+    with refusing(f"recording {path} is malformed", "Copy it again"):
         found = _summary(log)
         simulated = _replayed(log, found)
-    except InputError:
-        raise
-    except (ValueError, TypeError, KeyError, IndexError) as error:
-        raise InputError(f"recording {path} is malformed ({first_line(error)}). Copy it again") from None
     if picture:
         draw_recording(log, simulated, picture)
         found["written"] = {"picture": str(picture)}
@@ -65,9 +61,8 @@ def _summary(log: Log) -> dict[str, Any]:
     found["timing"] = {name: int(ticks[name][-1]) for name in ("ticks", "missed", "gaps", "errors")}
     for name in ("lateness", "latency"):
         spread = np.percentile(ticks[name][running] if running.any() else ticks[name], [50, 99, 100])
-        found["timing"] |= {
-            f"{name}_{kind}": _plain(x) for kind, x in zip(("median", "p99", "max"), spread, strict=True)
-        }
+        for kind, value in zip(("median", "p99", "max"), spread, strict=True):
+            found["timing"][f"{name}_{kind}"] = _plain(value)
     if "joint_pos" in ticks and ticks.keys() & {*map(sent_name, JOINT_OUTPUTS)} and running.any():
         pos, vel, kp, kd = (ticks[key][running] for key in ("joint_pos", "joint_vel", "kp", "kd"))
         lead = ticks["joint_target"][running] - pos if "joint_target" in ticks else np.full_like(pos, np.nan)

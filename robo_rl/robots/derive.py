@@ -64,7 +64,7 @@ def describe(spec: mujoco.MjSpec, profile: Profile, warnings: list[str]) -> Robo
         or parts.declared_contact_stiffness(model)
         or sum(link.mass for link in links) * GRAVITY / (SINK * size),
         may_mirror=profile.choices.symmetric,
-        task_settings={"walk": profile.walk, **profile.other_tasks},
+        task_settings=profile.task_settings,
         overrides=json.dumps(
             [
                 profile.choices.contact_stiffness,
@@ -206,10 +206,8 @@ def _gains(
     model: mujoco.MjModel, joints: Sequence[Joint], suitable: tuple[Array, Array], profile: Profile, warnings: list[str]
 ) -> tuple[Array, Array]:
     driven, names = np.array([joint.driven for joint in joints], bool), np.array([joint.name for joint in joints])
-    (kp, kd), chosen_kp, chosen_kd = (
-        parts.declared_gains(model),
-        *(_chosen(profile, joints, key) for key in ("kp", "kd")),
-    )
+    kp, kd = parts.declared_gains(model)
+    chosen_kp, chosen_kd = _chosen(profile, joints, "kp"), _chosen(profile, joints, "kd")
     missing = driven & (kp <= 0)
     kp[missing], kd[missing] = suitable[0][missing], suitable[1][missing]
     if (guessed := missing & np.isnan(chosen_kp)).any():

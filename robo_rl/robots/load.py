@@ -28,7 +28,7 @@ from robo_rl.robots.derive import describe
 from robo_rl.robots.description import Array, Axis, Robot
 from robo_rl.robots.formats.multirotor_file import spec_from_settings
 from robo_rl.robots.formats.xml_tree import MAX_MEGABYTES
-from robo_rl.robots.profile import SUFFIXES, Profile, parse_profile, path_from, without_format
+from robo_rl.robots.profile import SUFFIXES, Profile, parse_profile, path_from, take_task_settings, without_format
 from robo_rl.robots.read import ReadOptions, read_spec
 from robo_rl.robots.validation.fields import require_plain_names
 from robo_rl.robots.validation.overlaps import without_overlaps
@@ -71,9 +71,7 @@ def load_robot(
             content = without_format(content)
             if "rotors" in content:
                 warnings: list[str] = []
-                if not isinstance(fly := content.pop("fly", None) or {}, dict):
-                    raise InputError("'fly' must be written like {max_speed: 3}")
-                profile = Profile(other_tasks={"fly": fly})
+                profile = Profile(task_settings=take_task_settings(content, ["fly"], path.parent))
                 require_plain_names(spec := spec_from_settings(content, warnings))
                 require_sane(spec.compile())
                 return describe(spec, profile, warnings)

@@ -23,6 +23,7 @@ from robo_rl.robots.numerics import (
 from robo_rl.robots.wording import listed
 
 DEFAULT_ROTOR_LAG = 0.05
+BASE_QPOS, BASE_DOFS = 7, 6  # a floating base's share of MuJoCo's qpos and qvel, before the joints'
 
 
 def is_floating(model: mujoco.MjModel) -> bool:

@@ -1,7 +1,7 @@
 """A robot's YAML file: it names a description file, and overrides what would be worked out from that."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,6 +16,9 @@ from robo_rl.settings import Doc, updated
 from robo_rl.yaml_files import BOOLEANS, SWITCHES
 
 FORMAT = 1
+# A task's settings go under `tasks`, by its name. The file format also has these at its top level.
+ARM_SECTIONS = ("reach", "lift", "push")
+TOP_SECTIONS = ("walk", *ARM_SECTIONS)
 SUFFIXES = (".yaml", ".yml")
 
 
@@ -52,8 +55,7 @@ class Profile:
     choices: Choices = Choices()
     joints: Mapping[str, JointChoices] = field(default_factory=dict)
     feet: tuple[str, ...] | None = None
-    walk: Mapping[str, Any] = field(default_factory=dict)  # settings of `train walk`
-    other_tasks: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # and of those
+    task_settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # of `train`, by task
 
 
 AS_DRAWN = Profile(Choices(floating=True, forward="+x", up="+z", recentre=False))  # a URDF's root link is the base
@@ -77,11 +79,7 @@ def parse_profile(content: Mapping[str, Any], folder: Path, given: ReadOptions) 
 
     joints, feet = section("joints", dict, "{knee: {kp: 30}}") or {}, section("feet", list, "[left_foot, right_foot]")
     packages, arguments = section("package_path", list, "[../src]") or [], section("xacro_args", dict, "{arm: false}")
-    walk = dict(section("walk", dict, "{max_forward: 0.8}") or {})
-    for key, found in (("terrain", os.path.isfile), ("teacher", os.path.exists)):  # a teacher may be a run's folder
-        if walk.get(key) and found(beside := path_from(folder, str(walk[key]))):
-            walk[key] = str(beside.resolve())
-    arm_tasks = {task: section(task, dict, "{area_x: [0.2, 0.35]}") or {} for task in ("reach", "lift", "push")}
+    tasks = take_task_settings(rest, TOP_SECTIONS, folder)
     choices = updated(Choices(), rest)
     if not choices.file:
         raise InputError("it has neither 'file' nor 'rotors'. Start from what `robo-rl inspect ROBOT --out DIR` writes")
@@ -99,7 +97,23 @@ def parse_profile(content: Mapping[str, Any], folder: Path, given: ReadOptions) 
         texts | dict(given.xacro_args),
         as_stored=given.as_stored,
     )
-    return Profile(choices, by_joint, None if feet is None else tuple(map(str, feet)), walk, arm_tasks), options
+    return Profile(choices, by_joint, None if feet is None else tuple(map(str, feet)), tasks), options
+
+
+def take_task_settings(content: dict[str, Any], top_sections: Sequence[str], folder: Path) -> dict[str, Any]:
+    """Removes them from a robot file's `content`. Files that they name are looked for in `folder` first."""
+    by_task = content.pop("tasks", None) or {}
+    if not isinstance(by_task, dict):
+        raise InputError("'tasks' must be written like {my_task: {episode_seconds: 8}}")
+    found: dict[str, Any] = {}
+    for task, stated in [*((name, content.pop(name, None)) for name in top_sections), *by_task.items()]:
+        if not isinstance(stated, dict | None):
+            raise InputError(f"'{task}' must be written like {{episode_seconds: 8}}")
+        own = found[task] = found.get(task, {}) | (stated or {})
+        for key, exists in (("terrain", os.path.isfile), ("teacher", os.path.exists)):  # a teacher may be a folder
+            if own.get(key) and exists(beside := path_from(folder, str(own[key]))):
+                own[key] = str(beside.resolve())
+    return found
 
 
 def path_from(folder: Path, written: str) -> Path:

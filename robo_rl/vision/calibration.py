@@ -7,10 +7,14 @@ import numpy as np
 
 from robo_rl.errors import InputError
 from robo_rl.quaternions import Array
-from robo_rl.vision.pinhole import Pinhole, fitted, rotation_of
+from robo_rl.vision.markers import fitted
+from robo_rl.vision.pinhole import Pinhole, rotation_of
 
 LEAST_VIEWS, LEAST_SPREAD, LEAST_TURN = 8, 0.015, 0.15  # m along every direction; rad about a second axis
 MOST_ERROR = 0.006  # m, as seen from the camera
+# The numbers that are fitted, each as a change from a rough guess.
+CAMERA_SHIFT, CAMERA_TURN, BOX_SHIFT, BOX_TURN = (slice(start, start + 3) for start in (0, 3, 6, 9))
+ZOOM, DISTORTION = range(12, 14)
 
 
 class View(NamedTuple):
@@ -48,15 +52,14 @@ def fit_camera(views: Sequence[View], width: int, height: int) -> tuple[Pinhole,
         start, held_at, held_axes = _rough(views, Pinhole(width, height, focal, 0.0, np.zeros(3), np.eye(3)))
 
         def camera(x: Array, start: Pinhole = start) -> Pinhole:
-            return Pinhole(
-                width, height, start.focal * np.exp(x[12]), x[13], start.pos + x[:3], rotation_of(x[3:6]) @ start.axes
-            )
+            lens = start.focal * np.exp(x[ZOOM]), x[DISTORTION]
+            return Pinhole(width, height, *lens, start.pos + x[CAMERA_SHIFT], rotation_of(x[CAMERA_TURN]) @ start.axes)
 
         def misses(x: Array, at: Array = held_at, axes: Array = held_axes) -> Array:
-            in_hand = points @ (rotation_of(x[9:12]) @ axes).T + at + x[6:9]
+            in_hand = points @ (rotation_of(x[BOX_TURN]) @ axes).T + at + x[BOX_SHIFT]
             return camera(x).pixels(np.einsum("nij,nj->ni", turns[owners], in_hand) + places[owners]) - pixels
 
-        numbers, miss = fitted(misses, np.zeros(14), 80)
+        numbers, miss = fitted(misses, np.zeros(DISTORTION + 1), 80)
         tries.append((miss, camera(numbers)))
     miss, best = min(tries, key=lambda found: found[0])
     error = miss / best.focal * float(np.linalg.norm(places - best.pos, axis=1).mean())

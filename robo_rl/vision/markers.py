@@ -1,15 +1,17 @@
 """Finds a box by the ArUco markers on its top and sides."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+from scipy.optimize import least_squares
 
 from robo_rl.files import OutputKind, claim_output, replacing
 from robo_rl.quaternions import Array
 from robo_rl.vision.cameras import Pixels
-from robo_rl.vision.pinhole import Pinhole, fitted, rotation_of
+from robo_rl.vision.pinhole import Pinhole, rotation_of
 
 SHEET = OutputKind("sheet of markers")
 SHARE = 0.75  # of a face's shorter side that its marker covers; the rest is its white border
@@ -34,6 +36,12 @@ def _dictionary() -> Any:
 def pattern(number: int) -> Pixels:
     """Six cells a side, black or white."""
     return _dictionary().generateImageMarker(number, 6)
+
+
+def fitted(misses: Callable[[Array], Array], guess: Array, steps: int = 12) -> tuple[Array, float]:
+    """The numbers that make `misses` least, and its root mean square then."""
+    fit = least_squares(lambda numbers: misses(numbers).ravel(), guess, x_scale="jac", xtol=1e-5, max_nfev=steps)
+    return fit.x, float(np.sqrt(np.mean(fit.fun**2)))
 
 
 class MarkedBox:

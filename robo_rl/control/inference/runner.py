@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,19 +44,14 @@ def spec_of(policy: Policy, inner: Policy | None = None, own: Collection[str] = 
             raise InputError("the outer policy runs faster than the inner one. Swap them, or train one anew")
         if both := {"scan", "height_scan"} & {*policy.inputs} & {*inner.inputs}:
             raise InputError(f"both policies take '{min(both)}', and a driver lays it out for one only")
-    inputs = {
-        name: math.prod(shape)
-        for each in chain
-        for name, shape in each.inputs.items()
-        if name not in (*OWN_INPUTS, *own)
-    }
+    shapes = {name: shape for each in chain for name, shape in each.inputs.items()}
+    inputs = {name: math.prod(shape) for name, shape in shapes.items() if name not in (*OWN_INPUTS, *own)}
     sensors = {name: mounting for each in chain for name, mounting in each.metadata.sensors.items()}
     command = [field.name for field in policy.metadata.command]
     footing = footing_of(driving.metadata, driving.inputs, outputs)
     lands = footing == "flies" and can_land([field.name for field in driving.metadata.command], [*inputs])
-    spec = PolicySpec.of(
-        driving.metadata, inputs, outputs, command=command, sensors=sensors, footing=footing, lands=lands
-    )
+    spec = PolicySpec.of(driving.metadata, inputs, outputs)
+    spec = replace(spec, command=command, sensors=sensors, footing=footing, lands=lands)
     return spec.without_joints() if outputs == ["base_twist"] and not {*PER_JOINT} & {*inputs} else spec
 
 
@@ -84,9 +80,8 @@ class Runner:
 
         def indices(names: Mapping[str, str]) -> NDArray[np.intp]:
             spans = {name: np.arange(len(frame.values))[frame.spans[source]] for name, source in names.items()}
-            return np.array(
-                [i for name, span in spans.items() for i in (span[order] if name in PER_JOINT else span)], int
-            )
+            ordered = [span[order] if name in PER_JOINT else span for name, span in spans.items()]
+            return np.array([index for span in ordered for index in span], int)
 
         self.seen = [name for name in (sight.inputs if sight else ()) if name in policy.inputs]
         self.sight, apart = sight, ["state", *self.seen, *["command"] * is_inner]

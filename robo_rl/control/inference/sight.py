@@ -5,7 +5,7 @@ import time
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
@@ -14,8 +14,10 @@ from robo_rl.policy.metadata import OBJECT_POSE, Metadata, object_size
 from robo_rl.settings import Doc
 from robo_rl.vision.cameras import Camera, Source
 from robo_rl.vision.images import as_input, prepared
-from robo_rl.vision.markers import MarkedBox
 from robo_rl.vision.pinhole import Pinhole
+
+if TYPE_CHECKING:
+    from robo_rl.vision.markers import MarkedBox
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,9 @@ class SightOptions:
     object_timeout: Annotated[float, Doc("for which a hidden object is taken to stay put, s", 0.02, 600)] = 5.0
 
 
-def marked_box(metadata: Metadata) -> MarkedBox:
+def marked_box(metadata: Metadata) -> "MarkedBox":
+    from robo_rl.vision.markers import MarkedBox  # late: SciPy is slow to import
+
     size = object_size(metadata.sensors)
     if not size or not all(1e-3 < side < 10 for side in size):
         raise InputError("the policy file does not state an object's size. Give a policy that senses 'object_pos'")
@@ -62,7 +66,7 @@ class Sight:
                 threading.Thread(target=self._track, args=(marked_box(metadata), pinhole), daemon=True).start()
             self._undo = undo.pop_all()
 
-    def _track(self, box: MarkedBox, pinhole: Pinhole) -> None:
+    def _track(self, box: "MarkedBox", pinhole: Pinhole) -> None:
         handled = 0.0
         try:
             while not self._closed.wait(0.01):
@@ -79,9 +83,8 @@ class Sight:
             if (age := now - camera.latest[0]) > self.options.frame_timeout:
                 return f"stale input: {camera.name} last gave a frame {age:.1f} s ago"
         if needs_object and self.options.table and now - self._object[0] > self.options.object_timeout:
-            return (
-                self._failure or f"stale input: no marker of the object was seen in {self.options.object_timeout:g} s"
-            )
+            unseen = f"stale input: no marker of the object was seen in {self.options.object_timeout:g} s"
+            return self._failure or unseen
         return None
 
     def is_object_hidden(self) -> bool:

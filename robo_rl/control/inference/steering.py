@@ -43,7 +43,7 @@ class Steering:
             self._step(controller, rest, duty)
         else:
             self._resting = self._last = None
-        frame.echo[0], frame.echo[1] = now, self._starts
+        frame.echo[:] = now, self._starts
 
     def _step(self, controller: Controller, rest: NeutralCommand, duty: float) -> None:
         command = controller.command if isinstance(controller, Cascade) else self.frame["command"]

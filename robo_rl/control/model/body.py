@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from robo_rl.drivers.driver import Array
-from robo_rl.errors import InputError, first_line
+from robo_rl.errors import refusing
 from robo_rl.quaternions import about, product, rotated, turning_z_to
 from robo_rl.robots.formats.xml_tree import parse_xml
 
@@ -64,13 +64,11 @@ class Body:
         self._classes: dict[str, dict[str, Attributes]] = {"main": {}}
         self._paired = {pair.get(key) for pair in root.iter("pair") for key in ("geom1", "geom2")}
         self._colours = {material.get("name"): material.get("rgba") for material in root.iter("material")}
-        try:
+        with refusing("the policy's robot model is malformed", "Export it again"):
             for defaults in root.findall("default"):
                 self._read_defaults(defaults, self._classes["main"])
             for world in root.findall("worldbody"):
                 self._read_children(world, None, Pose(), "main")
-        except (ValueError, KeyError, IndexError) as error:
-            raise InputError(f"the policy's robot model is malformed ({first_line(error)}). Export it again") from None
 
     def poses(self, positions: Mapping[str, float]) -> dict[str, Pose]:
         """Of each part, in the frame of the first. Joints that are not given are at zero."""

@@ -68,12 +68,8 @@ def _supports(body: Body, poses: dict[str, Pose]) -> Array:
         return np.zeros((0, 3))
     links = {owner: np.vstack(points) for owner, points in outlines.items()}
     sole = SOLE * np.ptp(np.vstack([*links.values()])[:, 2])
-    return np.vstack(
-        [
-            points[points[:, 2] <= points[:, 2].min() + sole].mean(0) if owner else points
-            for owner, points in links.items()
-        ]
-    )
+    soles = {owner: points[points[:, 2] <= points[:, 2].min() + sole].mean(0) for owner, points in links.items()}
+    return np.vstack([soles[owner] if owner else points for owner, points in links.items()])
 
 
 def _outline(solid: Solid, pose: Pose) -> Array:

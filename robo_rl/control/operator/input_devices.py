@@ -137,7 +137,7 @@ class Gamepad(InputDevice):
     help = "Gamepad: Start arms, A starts, X holds, Back ends, B STOPS. The left stick moves, the right one turns."
     support = "press LB+Y on the gamepad"
     EVENT = struct.Struct("=IhBB")  # milliseconds, value, kind, number
-    BUTTON, AXIS, FIRST_STATE = 0x01, 0x02, 0x80
+    AXIS, FIRST_STATE = 0x02, 0x80  # bits of an event's kind
     AXES, STOP_BUTTON = (1, 0, 3), 1
     STEPS: ClassVar = {7: "arm", 0: "start", 2: "hold", 6: "end"}
     SHIFT_BUTTON, SUPPORT_BUTTON = 4, 3

@@ -15,7 +15,7 @@ from robo_rl.control.fit import PolicySpec
 from robo_rl.control.frame import Mode
 from robo_rl.control.recording.recorder import EVENTS, FORMAT, KEY, TICKS
 from robo_rl.drivers.driver import Array, Hardware
-from robo_rl.errors import InputError, first_line
+from robo_rl.errors import InputError, refusing
 from robo_rl.files import read_bytes
 
 MAX_MEGABYTES, MAX_RECORD = 2000, 64 << 20
@@ -38,7 +38,7 @@ def read_log(path: Path) -> Log:
     described, topics, events, whole = None, {}, [], True
     batches: list[dict[str, Array]] = []
     ticks: list[bytes] = []
-    try:
+    with refusing(f"recording {path} is malformed", "Copy it again"):
         for record in _records(content):
             if record is None:
                 whole = False
@@ -60,10 +60,6 @@ def read_log(path: Path) -> Log:
         columns = {name: np.concatenate([batch[name] for batch in batches]) for name in (batches[0] if batches else ())}
         hardware, spec = Hardware(**described["hardware"]), PolicySpec(**described["terms"])
         return Log(described["run"], hardware, spec, described["robot_model"], columns, events, whole)
-    except InputError:
-        raise
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
-        raise InputError(f"recording {path} is malformed ({first_line(error)}). Copy it again") from None
 
 
 def _records(content: bytes) -> Any:

@@ -51,9 +51,8 @@ class Monitor:
 
     def _stale(self, now: float) -> str | None:
         in_gap = False
-        for source, heard, timeout in zip(
-            self.hardware.sources, self.frame.reading.heard.tolist(), self.timeouts, strict=True
-        ):
+        times = self.frame.reading.heard.tolist()
+        for source, heard, timeout in zip(self.hardware.sources, times, self.timeouts, strict=True):
             if not now - heard <= timeout:
                 return f"stale input: {source} was last heard {1e3 * (now - heard):.0f} ms ago"
             in_gap |= now - heard > timeout - self.safety.input_timeout / 2

@@ -10,6 +10,7 @@ Whenever a policy that gives speeds or torques is not running, those are zero, a
 """
 
 import math
+from collections import namedtuple
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -29,6 +30,8 @@ SETTLE_TIME = 1.5  # s on a neutral command, in which a walking robot comes to a
 # A multirotor is down once it has kept its height for this long, on too little thrust to hover.
 DOWN_TIME, DOWN_BAND, DOWN_THRUST = 0.4, 0.03, 0.6  # s, m, and a share of its weight
 GRAVITY = 9.81
+TARGET, KP, GAINS = np.s_[0, 1, 1:]  # rows of a plan, which has targets, kp and kd
+Gains = namedtuple("Gains", "kp kd")
 
 
 class Supervisor:
@@ -50,9 +53,10 @@ class Supervisor:
         self.ending = ""  # the cause of an orderly end that is under way
         self.tripped = False  # whether it is safe by a trip, and not by an orderly end
         self.reserves, self._buttons = Reserves(hardware, safety), SUPPORTED
-        self._settled_at, self._level = math.inf, (math.inf, 0.0)  # the second is a multirotor's height, and since when
+        self._settled_at = math.inf
+        self._level = math.inf, 0.0  # a multirotor's height, and since when
         count = len(hardware.joints)
-        # Rows of targets, kp and kd. A move goes from `_start` to `_goal`, and `_planned` is where it has got.
+        # A move goes from `_start` to `_goal`, and `_planned` is where it has got.
         self._start, self._goal, self._planned = np.zeros((3, 3, count))
         self._began, self._duration = 0.0, 1.0
         self._vel_goal, self._twist_goal = np.zeros(count), np.zeros(2)
@@ -84,13 +88,14 @@ class Supervisor:
         self._by_position, self._by_speed = ("joint_target" in spec.outputs), ("joint_vel_target" in spec.outputs)
         self._by_twist, self._guard = "base_twist" in spec.outputs, Guard.of(spec, self.safety)
         self._by_torque = "joint_torque" in spec.outputs
-        # Rows of kp and kd: for ramp, hold and safe, and for the policy's run. Wheels that stop are not held in place.
+        # For ramp, hold and safe, and for the policy's run. Wheels that stop are not held in place.
         holds = self._by_position or ((self._by_speed or self._by_torque) and self.hardware.safe != "stop")
         damps = self._by_position or self._by_speed or not self._by_torque
-        self._gains = np.array([limits.kp * holds, limits.kd])
+        self._gains = Gains(limits.kp * holds, limits.kd)
         self._running_gains = np.array([limits.kp * self._by_position, limits.kd * damps])
         if self.hardware.stiffness is not None:
-            self._gains[:] = self._running_gains[:] = [[self.hardware.stiffness], [0.0]]
+            self._running_gains[:] = [[self.hardware.stiffness], [0.0]]
+            self._gains = Gains(*self._running_gains)
         self._cool_torque = np.minimum(limits.torque_each_way * self.safety.torque_share, HUGE)
         self._torque = self._cool_torque.copy()
 
@@ -98,7 +103,7 @@ class Supervisor:
         reading, fault = self.frame.reading, self.monitor.fault(now, self.safety.dwell)
         if self.monitor.finite:
             self._pos[:], self._vel[:] = reading.joint_pos, reading.joint_vel
-        if self.mode is Mode.PASSIVE and not self._planned[1].any():  # nothing is held, and no better pose is known
+        if self.mode is Mode.PASSIVE and not self._planned[KP].any():  # nothing is held, and no better pose is known
             self._sound_pos[:] = self._pos
         np.copyto(self._sound_pos, reading.joint_pos, where=~self.monitor.joints_outside)
         if reading.buttons & STOP:
@@ -156,16 +161,17 @@ class Supervisor:
         target, kp, kd = self._planned
         self.ending = ""
         if self.hardware.safe == "damp":
-            kd[:] = np.maximum(self._gains[1], self.hardware.damping)
+            kd[:] = np.maximum(self._gains.kd, self.hardware.damping)
             if kp.any() and now < math.inf:
-                self._goal[:], self._goal[1] = self._planned, 0.0
+                self._goal[:], self._goal[KP] = self._planned, 0.0
                 self._begin(now, self.safety.ramp_time)
                 self.ending = cause
             else:
                 kp[:] = 0.0
         elif self.mode is not Mode.PASSIVE or not kp.any():  # after a reset it is still holding
             keeps = (self._grips | orderly) & (kp > 0)
-            target[:], (kp[:], kd[:]) = np.where(keeps, self.frame.command.joint_target, self._sound_pos), self._gains
+            target[:] = np.where(keeps, self.frame.command.joint_target, self._sound_pos)
+            kp[:], kd[:] = self._gains
         self.cause, self.trips, self.tripped = cause, self.trips + 1, not orderly
         self._enter(Mode.SAFE, Duty.IDLE)
 
@@ -203,16 +209,16 @@ class Supervisor:
     def arm(self, now: float, in_place: bool = False) -> None:
         self.require("arm", Mode.PASSIVE)
         self.require_sound(now, "arm")
-        measured, moves = self.frame.reading.joint_pos, (self._gains[0] > 0) & (not in_place)
+        measured, moves = self.frame.reading.joint_pos, (self._gains.kp > 0) & (not in_place)
         if balances := self.spec.footing == "balances":
             moves &= np.isfinite(self.limits.low)  # a wheel is as good at any angle
         gains = self._holding_gains()
-        self._planned[0], self._planned[1:] = measured, gains
-        self._goal[0], self._goal[1:] = np.where(moves, self.limits.default_pos, measured), gains
+        self._planned[TARGET], self._planned[GAINS] = measured, gains
+        self._goal[TARGET], self._goal[GAINS] = np.where(moves, self.limits.default_pos, measured), gains
         if balances and self.hardware.unheld:
             self._let_go(Mode.HOLD, Duty.REST)
             return
-        way = np.abs(self._goal[0] - measured).max(initial=0) / RAMP_SPEED
+        way = np.abs(self._goal[TARGET] - measured).max(initial=0) / RAMP_SPEED
         # A robot that balances is kept waiting no longer than its way needs.
         self._begin(now, max(self.safety.ramp_time * (min(way, 1.0) if balances else 1.0), way, 1e-3))
         self._enter(Mode.RAMP, Duty.IDLE)
@@ -221,7 +227,7 @@ class Supervisor:
         """Legs would sag at a policy's gains, so a driver may ask for higher ones."""
         hardware = self.hardware
         least = np.c_[[hardware.standing_kp, hardware.damping if hardware.standing_kp else 0.0]]
-        return np.maximum(self._gains, least * (self._gains[0] > 0))
+        return np.maximum(self._gains, least * (self._gains.kp > 0))
 
     def start(self) -> None:
         self.require("start the policy", Mode.HOLD)
@@ -255,9 +261,9 @@ class Supervisor:
             self._freeze()
 
     def _freeze(self) -> None:
-        self._planned[0] = self.frame.command.joint_target
+        self._planned[TARGET] = self.frame.command.joint_target
         if not self._by_position:
-            self._planned[1:] = self._holding_gains()
+            self._planned[GAINS] = self._holding_gains()
         self._enter(Mode.HOLD, Duty.IDLE)
 
     def confirm_support(self) -> None:
@@ -287,16 +293,17 @@ class Supervisor:
     def accept(self, now: float) -> None:
         """Takes the frame's answer as the goal, if it belongs to the run that is under way."""
         frame = self.frame
-        if self.duty is Duty.IDLE or frame.echo[1] != frame.head[STARTS]:
+        _, starts = frame.echo
+        if self.duty is Duty.IDLE or starts != frame.head[STARTS]:
             return
         if not frame.answer.dot(frame.answer) < math.inf:
             self.trip("the policy's output is not finite")
             return
         if self._began == math.inf:
             self._began = -math.inf if self.balancing else now  # it would fall during a blend
-        self._goal[1:] = self._running_gains
+        self._goal[GAINS] = self._running_gains
         if self._by_position:
-            self._goal[0] = frame[ASKED + "joint_target"]
+            self._goal[TARGET] = frame[ASKED + "joint_target"]
         if self._by_speed:
             frame[ASKED + "joint_vel_target"].clip(-self.limits.speed, self.limits.speed, out=self._vel_goal)
         if self._by_torque:

@@ -25,7 +25,7 @@ from robo_rl.control.safety.settings import Safety
 from robo_rl.control.safety.supervisor import Supervisor
 from robo_rl.drivers import driver_class
 from robo_rl.drivers.driver import Driver, Hardware
-from robo_rl.errors import InputError, first_line
+from robo_rl.errors import InputError, first_line, refusing
 from robo_rl.settings import updated
 
 FIRST_READING = 1.5  # s to wait for each source
@@ -139,7 +139,7 @@ class Watchdog:
                 size = 0
             if size != frame.answer.nbytes:
                 return
-            answered = float(frame.echo[0])
+            answered, _ = frame.echo.tolist()
             # The age that counts is that of the readings behind the targets in force.
             self._waiting_since = None if answered == self._asked_at else answered + self.pace.period * self.every
             self.supervisor.accept(time.monotonic())
@@ -203,11 +203,8 @@ class Watchdog:
 
     def _enable(self) -> None:
         try:
-            self.driver.enable()
-        except InputError:
-            raise
-        except Exception as error:
-            raise InputError(f"cannot arm: {first_line(error)}. Check the connection") from None
+            with refusing("cannot arm", "Check the connection", (Exception,)):
+                self.driver.enable()
         finally:
             self._restart_clock()
         # What waited to be read in the meantime may be seconds old, so the ramp starts from a later sample.

@@ -97,15 +97,9 @@ def _with_gripper(
     before, after = (np.array([cloud.mean(0) for cloud in clouds(p, branches)]) for p in positions[[0, 8]])
     shifts = after - before - (after - before).mean(0)
     axes = _axes(shifts[-1], pointing)
-    sides = [
-        [
-            body
-            for branch, shift in zip(branches, shifts, strict=True)
-            for body in branch
-            if (shift @ axes[:, 0] > 0) == s
-        ]
-        for s in (False, True)
-    ]
+    sides: list[list[int]] = [[], []]
+    for branch, shift in zip(branches, shifts, strict=True):
+        sides[int(shift @ axes[:, 0] > 0)] += branch
     if not all(sides):
         raise InputError(f"the fingers of robot '{robot.name}' do not move apart. Check their axes and limits")
     masks = [ends(cloud) for cloud in clouds(shut, sides)]

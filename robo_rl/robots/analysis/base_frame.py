@@ -57,11 +57,12 @@ def turn_between(robot: Robot, other: Robot) -> float:
         posed(each.model, np.zeros(len(each.joints))).xanchor[[each.model.joint(name).id for name in shared]]
         for each in (robot, other)
     )
-    left, spread, right = np.linalg.svd((ours - ours.mean(0)).T @ (theirs - theirs.mean(0)))
-    if spread[1] <= 1e-3 * spread[0]:  # points on a line fix no frame
+    from scipy.spatial.transform import Rotation  # late: it is slow to import
+
+    ours, theirs = ours - ours.mean(0), theirs - theirs.mean(0)
+    if np.linalg.matrix_rank(ours.T @ theirs, rtol=1e-3) < 2:  # points on a line fix no frame
         return 0.0
-    left[:, 2] *= np.linalg.det(left @ right)  # the best fit that is no reflection
-    return float(np.degrees(np.arccos(np.clip((np.trace(left @ right) - 1) / 2, -1, 1))))
+    return float(np.degrees(Rotation.align_vectors(ours, theirs)[0].magnitude()))
 
 
 def rebased(original: mujoco.MjSpec, origin: Array, axes: Array) -> mujoco.MjSpec:

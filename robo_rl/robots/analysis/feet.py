@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 
 from robo_rl.robots.description import Array, Foot, Robot, Shape
-from robo_rl.robots.parts import is_floating
+from robo_rl.robots.parts import BASE_DOFS, is_floating
 
 CLEARANCE = 0.3  # the least room under a standing trunk, as a share of the height of the hips
 
@@ -57,7 +57,7 @@ def _placed(data: mujoco.MjData, shape: Shape, down: Array) -> tuple[Array, floa
 def chain_to(model: mujoco.MjModel, link: int) -> tuple[int, ...]:
     """The robot's joints between the base and a link, from the base outward."""
     chain, dof = [], model.body_dofadr[weld := model.body_weldid[link + 1]] + model.body_dofnum[weld] - 1
-    while dof >= 6:
+    while dof >= BASE_DOFS:
         chain.append(int(model.dof_jntid[dof]) - 1)
         dof = model.dof_parentid[dof]
     return tuple(chain[::-1])
@@ -111,11 +111,8 @@ def find_feet(model: mujoco.MjModel, shapes: Sequence[Shape], joint_pos: Array) 
     deepest = max((depth(data, shape) for shape in shapes), default=0.0)
     feet = [foot_at(model, data, shapes, end) for end in ends]
     # The base's origin can be anywhere, even at ground level, so the tolerance goes by the leg's length too.
-    feet = [
-        foot
-        for foot in feet
-        if -foot.stance[2] > deepest - 0.2 * max(min(deepest, foot.leg_length), 0.3 * foot.leg_length)
-    ]
+    lengths = [max(min(deepest, foot.leg_length), 0.3 * foot.leg_length) for foot in feet]
+    feet = [foot for foot, length in zip(feet, lengths, strict=True) if -foot.stance[2] > deepest - 0.2 * length]
     return tuple(feet) if len(feet) >= 2 else ()
 
 

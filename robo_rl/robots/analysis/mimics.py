@@ -1,11 +1,14 @@
 """Joints that follow others, as the knee of a parallelogram leg follows its hip."""
 
+from collections import namedtuple
 from collections.abc import Collection, Sequence
 
 import mujoco
 import numpy as np
 
 from robo_rl.robots.description import Array, Joint
+
+_Tie = namedtuple("_Tie", "follower leader shift ratio")
 
 
 def ties(model: mujoco.MjModel, leading: Collection[int]) -> tuple[Array, Array]:
@@ -15,17 +18,16 @@ def ties(model: mujoco.MjModel, leading: Collection[int]) -> tuple[Array, Array]
     """
     ratios, shifts, reference = np.eye(model.njnt), np.zeros(model.njnt), model.qpos0[model.jnt_qposadr]
     linear = (model.eq_type == mujoco.mjtEq.mjEQ_JOINT) & model.eq_active0.astype(bool) & ~model.eq_data[:, 2:5].any(1)
-    left = [(model.eq_obj1id[tie], model.eq_obj2id[tie], *model.eq_data[tie, :2]) for tie in np.flatnonzero(linear)]
+    left = [_Tie(model.eq_obj1id[i], model.eq_obj2id[i], *model.eq_data[i, :2]) for i in np.flatnonzero(linear)]
     placed = {*leading, -1}  # an equality without `joint2` holds its joint still
     while left:
-        tie = next((tie for tie in left if tie[1] in placed), None) or next(
-            (tie for tie in left if tie[0] in placed and tie[3]), None
-        )
-        if tie is None:
-            followers = {tie[0] for tie in left}
-            placed.add(next((tie[1] for tie in left if tie[1] not in followers), left[0][1]))
+        ready = [tie for tie in left if tie.leader in placed]
+        ready += [tie for tie in left if tie.follower in placed and tie.ratio]
+        if not ready:
+            followers = {tie.follower for tie in left}
+            placed.add(next((tie.leader for tie in left if tie.leader not in followers), left[0].leader))
             continue
-        left.remove(tie)
+        left.remove(tie := ready[0])
         follower, leader, shift, ratio = tie
         if leader not in placed:
             follower, leader, shift, ratio = leader, follower, -shift / ratio, 1 / ratio

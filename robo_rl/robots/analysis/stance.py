@@ -9,7 +9,7 @@ import numpy as np
 from robo_rl.robots.analysis.feet import find_feet, foot_at, foot_centre, limb_ends, posed
 from robo_rl.robots.analysis.mimics import Mimics
 from robo_rl.robots.description import Array, Foot, Joint, Shape
-from robo_rl.robots.parts import is_floating
+from robo_rl.robots.parts import BASE_DOFS, BASE_QPOS, is_floating
 
 CROUCH = {2: 0.93}  # standing length of a leg over its full length, by the number of legs
 CROUCH_OTHERWISE = 0.7
@@ -21,7 +21,7 @@ def declared_pose(model: mujoco.MjModel) -> Array | None:
     """Joint positions of the keyframe called home or stand, else of the first."""
     keys = [model.key(index) for index in range(model.nkey)]
     keys.sort(key=lambda key: not key.name.lower().startswith(("home", "stand")))
-    return keys[0].qpos[7 * is_floating(model) :].copy() if keys else None
+    return keys[0].qpos[BASE_QPOS * is_floating(model) :].copy() if keys else None
 
 
 def standing_pose(model: mujoco.MjModel, joints: Sequence[Joint], shapes: Sequence[Shape]) -> Array:
@@ -41,9 +41,8 @@ def standing_pose(model: mujoco.MjModel, joints: Sequence[Joint], shapes: Sequen
             break
         data, soles = posed(model, stance.pose), np.array([feet[foot.joints].stance for foot in legs])
         goals = np.array([foot_centre(data, foot) for foot in legs])
-        goals[:, 0] += np.clip(
-            data.subtree_com[1, 0] - soles[:, 0].mean(), *np.multiply([-1, 1], 0.05 * legs[0].leg_length)
-        )
+        most = 0.05 * legs[0].leg_length
+        goals[:, 0] += np.clip(data.subtree_com[1, 0] - soles[:, 0].mean(), -most, most)
         goals[:, 2] += soles[:, 2].max() - soles[:, 2]
         for foot, goal in zip(legs, goals, strict=True):
             stance.reach(foot, goal)
@@ -91,11 +90,8 @@ class _Stance:
     def _sprawls(self, foot: Foot) -> bool:
         """As an insect's leg: it swings about a vertical axis, and stands out from it."""
         out = np.linalg.norm((foot_centre(self.drawn, foot) - self._hip(foot))[:2])
-        return bool(
-            abs(self.drawn.xaxis[foot.joints[0] + 1, 2]) > 0.7
-            and out > 0.15 * foot.leg_length
-            and len(foot.joints) < ANKLED
-        )
+        is_upright = abs(self.drawn.xaxis[foot.joints[0] + 1, 2]) > 0.7
+        return bool(is_upright and out > 0.15 * foot.leg_length and len(foot.joints) < ANKLED)
 
     def goal(self, foot: Foot, legs: int) -> Array:
         """Where the foot's centre should stand."""
@@ -137,11 +133,14 @@ class _Stance:
             self.pose = self.mimics.followed(self.pose)
             data = posed(model, self.pose, self.data)
             mujoco.mj_jac(model, data, shift, turn, foot_centre(data, foot), foot.link + 1)
-            error, jacobian = (goal - foot_centre(data, foot)) / length, self.mimics.folded(shift)[:, leg + 6] / length
+            error, jacobian = (
+                (goal - foot_centre(data, foot)) / length,
+                self.mimics.folded(shift)[:, leg + BASE_DOFS] / length,
+            )
             if len(leg) >= ANKLED:
                 now, level = (source.xmat[foot.link + 1].reshape(3, 3) for source in (data, self.drawn))
                 error = np.r_[error, 0.5 * np.cross(now.T, level.T).sum(0)]
-                jacobian = np.vstack([jacobian, self.mimics.folded(turn)[:, leg + 6]])
+                jacobian = np.vstack([jacobian, self.mimics.folded(turn)[:, leg + BASE_DOFS]])
             step = np.linalg.solve(jacobian.T @ jacobian + 0.005 * np.eye(len(leg)), jacobian.T @ error)
             if np.abs(step).max(initial=0) < 1e-5:
                 break

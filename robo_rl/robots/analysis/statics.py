@@ -9,7 +9,7 @@ import numpy as np
 from robo_rl.robots.analysis.feet import foot_centre, posed
 from robo_rl.robots.analysis.mimics import Mimics
 from robo_rl.robots.description import GRAVITY, Array, Foot, Joint, Robot
-from robo_rl.robots.parts import is_floating
+from robo_rl.robots.parts import BASE_DOFS, is_floating
 
 LEG_BEND, HELD_BEND = 0.6, 0.2  # rad, under the loads that `suitable_gains` names
 ANKLE_NEAR, ANKLE_SHARE = 0.25, 0.33  # a joint this near the foot, in leg lengths, gets this share of the leg's gain
@@ -82,4 +82,4 @@ def standing_torque(robot: Robot) -> Array:
     mujoco.mj_forward(robot.model, data)
     # The feet's forces balance weight, roll and pitch.
     forces = np.linalg.lstsq(lift[2:5], data.qfrc_bias[2:5], rcond=0.01)[0]
-    return (Mimics(robot.model, robot.joints).folded(data.qfrc_bias) - lift @ forces)[6:]
+    return (Mimics(robot.model, robot.joints).folded(data.qfrc_bias) - lift @ forces)[BASE_DOFS:]

@@ -7,6 +7,7 @@ from robo_rl.robots.analysis.feet import foot_centre, posed
 from robo_rl.robots.analysis.mimics import Mimics
 from robo_rl.robots.analysis.stance import ANKLED
 from robo_rl.robots.description import Array, Foot, Robot
+from robo_rl.robots.parts import BASE_DOFS
 
 STEPS = 20  # in which a foot is moved, so that the Jacobian keeps up with it
 
@@ -38,7 +39,7 @@ def _moved(robot: Robot, foot: Foot, move: Array) -> Array:
         posed(model, pose, data)
         mujoco.mj_jac(model, data, jacobian[:3], jacobian[3:], foot_centre(data, foot), foot.link + 1)
         jacobian[:3] /= foot.leg_length
-        part = mimics.folded(jacobian)[:rows, 6:][:, leg]
+        part = mimics.folded(jacobian)[:rows, BASE_DOFS:][:, leg]
         pose[leg] += np.linalg.solve(part.T @ part + 5e-4 * np.eye(len(leg)), part.T @ step)
         pose = mimics.followed(pose)
     return pose.clip(low, high) - robot.default_pos.clip(low, high)

@@ -206,9 +206,8 @@ def _draw(body: mujoco.MjsBody, places: Array, axes: Array, centre: Array, arm: 
             draw(kinds.mjGEOM_CAPSULE, [0.04, 0, 0], fromto=np.r_[centre, place])
         draw(kinds.mjGEOM_CYLINDER, [0.07, 0, 0], fromto=np.r_[place - 0.05 * outward, place + 0.15 * outward])
         colour = FRONT if place[0] - centre[0] > 0.05 * arm else REAR
-        draw(
-            kinds.mjGEOM_CYLINDER, [radius, 0, 0], colour, fromto=np.r_[place + 0.12 * outward, place + 0.13 * outward]
-        )
+        disc = np.r_[place + 0.12 * outward, place + 0.13 * outward]
+        draw(kinds.mjGEOM_CYLINDER, [radius, 0, 0], colour, fromto=disc)
 
 
 def multirotor_settings(robot: Robot) -> dict[str, Any]:

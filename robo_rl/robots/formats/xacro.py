@@ -184,9 +184,8 @@ class _Expander:
                 self._property(element, scope)
             case "macro":
                 declared = self.evaluator.bounded(element.get("params", ""))
-                scope.macros[_required(element, "name").removeprefix(PREFIX)] = _Macro(
-                    element, _PARAMETER.findall(declared)
-                )
+                macro = _Macro(element, _PARAMETER.findall(declared))
+                scope.macros[_required(element, "name").removeprefix(PREFIX)] = macro
             case "arg":
                 self.asked.add(argument := self._attribute(element, "name", scope))
                 if argument not in self.arguments and "default" in element.attrib:

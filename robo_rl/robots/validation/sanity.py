@@ -16,14 +16,11 @@ def require_small(spec: mujoco.MjSpec) -> None:
     level, depth = spec.worldbody.bodies, 0
     while level:
         level, depth = [child for body in level for child in body.bodies], depth + 1
+    moving = sum(joint.type != mujoco.mjtJoint.mjJNT_FREE for joint in spec.joints)
     counts = {
         "links in a chain": (depth, MAX_DEPTH, "Merge the fixed ones"),
         "links": (sum(body.name != BASE for body in spec.bodies[1:]), MAX_LINKS, "Merge the fixed ones"),
-        "joints": (
-            sum(joint.type != mujoco.mjtJoint.mjJNT_FREE for joint in spec.joints),
-            MAX_JOINTS,
-            "Fix those that need not move",
-        ),
+        "joints": (moving, MAX_JOINTS, "Fix those that need not move"),
         "shapes": (len(spec.geoms), MAX_SHAPES, "Merge some"),
     }
     for kind, (count, most, fix) in counts.items():
