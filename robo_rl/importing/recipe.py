@@ -127,7 +127,7 @@ def completed(recipe: Recipe, robot: Robot, interview: Interview) -> Recipe:
         gains[key] = {name: scale * gain for name, gain in stated.items()}
     own = {key: dict(zip(robot.driven_names, robot.actuation()[key], strict=True)) for key in ("default_pos", *gains)}
     pose = dict(recipe.default_pos)
-    whole = pose.keys() & gains["kp"] & gains["kd"]
+    whole = pose.keys() & gains["kp"].keys() & gains["kd"].keys()
     if others := [name for name in robot.driven_names if name not in whole]:
         text = f"where to hold {', '.join(others)}, with the robot's own gains: at its 'default' pose, or at 'zero'"
         at_zero = interview.ask("other_joints", text, "default") == "zero"
