@@ -63,7 +63,7 @@ def theirs(ours, tmp_path_factory):
 def run(capfd):
     def run(*words):
         command.add_arguments(parser := argparse.ArgumentParser())
-        assert command.run(parser.parse_args(map(str, words))) == 0
+        assert not (options := parser.parse_args(map(str, words))).run(options)
         return capfd.readouterr().out
 
     return run

@@ -63,7 +63,8 @@ def test_the_yaml_gives_the_same_robot_from_any_folder(source, tmp_path, monkeyp
         assert again[key] == found[key], key
     for key in ("default_pos", "kp", "kd", "torque_limits", "mass"):
         assert again[key] == pytest.approx(found[key], rel=1e-5), key
-    assert not {"foot_lift", "catch_speed"} & {*load_robot(moved / found["written"]["yaml"]).task_settings["walk"]}
+    stated = load_robot(moved / found["written"]["yaml"]).task_settings.get("walk", {})
+    assert not {"foot_lift", "catch_speed"} & {*stated}
 
 
 def test_names_stay_text_and_reading_flags_are_kept(cli, tmp_path, no_drawing):

@@ -112,7 +112,7 @@ def test_a_stored_calibration_opens_and_a_damaged_one_is_refused(tmp_path):
     assert Pinhole.read(sample).pixels(np.array([0.2, 0, 0.05])) == pytest.approx([479.5, 359.5], abs=0.01)
     for change in ({"format": 2}, {"focal": -1}, {"axes": [1, 2]}, {"axes": (2 * np.eye(3)).tolist()}, {"pos": None}):
         (tmp_path / "bad.json").write_text(json.dumps(json.loads(sample.read_text()) | change))
-        with pytest.raises(InputError, match="not usable"):
+        with pytest.raises(InputError, match=r"is damaged|has format 2"):
             Pinhole.read(tmp_path / "bad.json")
 
 
