@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import robo_rl
+from robo_rl.inspection.editable import editable_yaml
 from robo_rl.judge.simulation import robot_for
 from robo_rl.physics.mujoco_engine import MujocoEngine
 from robo_rl.robots.analysis.feet import posed
@@ -14,6 +15,7 @@ from robo_rl.robots.analysis.statics import standing_torque
 from robo_rl.robots.analysis.symmetry import find_symmetry
 from robo_rl.robots.formats.mjcf_writer import self_contained
 from robo_rl.robots.load import builtin_robots, load_robot, robot_from_text
+from robo_rl.robots.read import ReadOptions
 from robo_rl.tasks.walk_config import alternating_phases
 from robot_files import biped, dog, inertial, joint, link, load, named, shape, warned
 from support import ROOT, TINY
@@ -73,6 +75,15 @@ def test_root_link_near_the_ground_is_not_the_base(tmp_path, height):
     robot, usual = load(tmp_path, with_footprint(dog(), height)), load(tmp_path, dog())
     assert by_place(robot) == pytest.approx(by_place(usual), abs=0.011)
     assert warned(robot, "new link", f"(0, 0, {height})", "base_footprint") and not warned(usual, "new link")
+
+
+def test_a_low_root_link_stays_the_base_if_asked_and_inspect_writes_that(tmp_path):
+    (tmp_path / "dog.urdf").write_text(with_footprint(dog(), 0.2))
+    (file := tmp_path / "dog.yaml").write_text("file: dog.urdf\nrecentre: false")
+    robot = load_robot(file)
+    assert robot.links[0].name == "base_footprint" and warned(robot, "near the ground")
+    file.write_text(editable_yaml(robot, file, ReadOptions(), tmp_path, walks=True))
+    assert load_robot(file).links[0].name == "base_footprint"
 
 
 def test_run_that_began_on_the_files_own_root_keeps_it(tmp_path, monkeypatch):
