@@ -40,8 +40,9 @@ def resolve(
     own = flattened(robot.task_settings.get(kind.name, {}))
     with about(f"robot file {config.robot}, under '{kind.name}'"):
         asked = updated(updated(kind.defaults, own), changes)
-    chosen = values_of(kind.preset(robot, asked)) | own | flattened(changes)
-    return _with_full_paths(updated(kind.defaults, chosen)), robot
+    defaults = values_of(kind.defaults)
+    suited = {name: value for name, value in values_of(kind.preset(robot, asked)).items() if value != defaults[name]}
+    return _with_full_paths(updated(kind.defaults, suited | own | flattened(changes))), robot
 
 
 def _after_run(kind: type[Task], earlier: Checkpoint, changes: Mapping[str, Any], resume: bool) -> tuple[Config, Robot]:
