@@ -27,7 +27,8 @@ from robo_rl.robots.load import load_robot
 SUBSTEPS = 4
 STIFFENING = 2.0  # on the gains, so that the robot stands with no policy
 SIZES = (1_000, 10_000, 100_000)
-GPU_SIZES, CALLS_PER_WAIT = (4_096, 16_384, 65_536), 5
+GPU_SIZES = (4_096, 16_384, 65_536)
+CALLS_PER_WAIT = 5
 Stepper = Callable[[], int]  # does a little work, and says how many physics steps that was
 
 
@@ -129,7 +130,8 @@ def _training(source: PathLike, robot: Robot, device: str) -> dict[str, Any] | N
         return None
     with TemporaryDirectory() as folder:
         result = train(task, source, folder, device=device)
-        verdict, last = check(result.policy).verdict, result.history[-1]
+        verdict = check(result.policy).verdict
+        last = result.history[-1]
     return {
         "task": task,
         "steps": last["steps"],
@@ -165,13 +167,18 @@ def _bare(robot: Robot) -> tuple[mujoco.MjModel, mujoco.MjData]:
     colliding = {shape.geom + 1 for shape in robot.shapes}  # the plane comes first
     spec.compile()
     for geom in spec.geoms:
-        geom.contype, geom.conaffinity, geom.condim = int(geom.id in colliding), int(geom.id == 0), 3
+        geom.contype = int(geom.id in colliding)
+        geom.conaffinity = int(geom.id == 0)
+        geom.condim = 3
     model = spec.compile()
-    model.opt.timestep, model.opt.cone, model.opt.impratio = PHYSICS_DT, mujoco.mjtCone.mjCONE_PYRAMIDAL, 1
+    model.opt.timestep = PHYSICS_DT
+    model.opt.cone = mujoco.mjtCone.mjCONE_PYRAMIDAL
+    model.opt.impratio = 1
     model.dof_frictionloss[:] = model.actuator_forcelimited[:] = 0
     data = mujoco.MjData(model)
     base = [0, 0, robot.stand_height if robot.feet else robot.size, 1, 0, 0, 0]
-    data.qpos[:], data.ctrl[:] = [*base * robot.floating, *robot.default_pos], robot.default_pos[robot.driven]
+    data.qpos[:] = [*base * robot.floating, *robot.default_pos]
+    data.ctrl[:] = robot.default_pos[robot.driven]
     return model, data
 
 
@@ -191,7 +198,8 @@ def _rates(steppers: Mapping[str, Stepper], seconds: float, rounds: int = 15) ->
     for _ in range(rounds):
         for name, step in steppers.items():
             step()
-            started, steps = time.perf_counter(), step()
+            started = time.perf_counter()
+            steps = step()
             while (elapsed := time.perf_counter() - started) < seconds / rounds:
                 steps += step()
             rates[name].append(steps / elapsed)

@@ -50,7 +50,8 @@ def list_all() -> dict[str, dict[str, str]]:
             missing[program] = f"for {purpose}: apt install {packages}"
     if find_spec("rclpy") is None:
         missing["ROS 2"] = "for the ros driver and the nodes: install Jazzy or later, and source its setup file"
-    robots, policies = (bundled("sim") / "robots").glob("*.xml"), bundled("policies").glob("*.onnx")
+    robots = (bundled("sim") / "robots").glob("*.xml")
+    policies = bundled("policies").glob("*.onnx")
     return {
         "tasks": all_tasks(),
         "robots": {path.stem: str(path) for path in sorted(robots)},

@@ -13,7 +13,9 @@ from robo_rl.errors import InputError
 from robo_rl.policy.metadata import KEY, Metadata
 from robo_rl.policy.runtime import Policy
 
-OPSET, IR_VERSION, EXAMPLES = 17, 8, 5
+OPSET = 17
+IR_VERSION = 8
+EXAMPLES = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,13 +97,15 @@ class Builder:
 
     def policy(self, outputs: Mapping[str, Row], metadata: Metadata) -> Policy:
         """With examples, on readings near those of a robot that stands in its default pose."""
-        model, rng = self.model(outputs), np.random.default_rng(0)
+        model = self.model(outputs)
+        rng = np.random.default_rng(0)
 
         def with_examples(examples: list[Any]) -> Policy:
             helper.set_model_props(model, {KEY: replace(metadata, examples=examples).to_json()})
             return Policy(model.SerializeToString())
 
-        policy, examples = with_examples([]), []
+        policy = with_examples([])
+        examples = []
         usual: dict[str, Any] = {"joint_pos": metadata.default_pos, "base_quat": [1, 0, 0, 0], "height_scan": -0.3}
         carried = policy.initial_state(1)
         for _ in range(EXAMPLES):

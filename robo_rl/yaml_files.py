@@ -94,7 +94,8 @@ FOREIGN = Dialect(_for_other_programs, takes_aliases=True, takes_python=True)
 class _Builder:
     def __init__(self, text: str, dialect: Dialect) -> None:
         self.events: Iterator[Any] = yaml.parse(text, yaml.CBaseLoader)
-        self.dialect, self.count = dialect, 0
+        self.dialect = dialect
+        self.count = 0
         self.anchors: dict[str, tuple[Any, int]] = {}  # with the number of values that each stands for
 
     def document(self) -> Any:
@@ -104,7 +105,8 @@ class _Builder:
         return filled[0] if filled else None
 
     def _value(self, event: Any, depth: int) -> Any:
-        before, self.count = self.count, self.count + 1
+        before = self.count
+        self.count = self.count + 1
         if isinstance(event, yaml.AliasEvent):
             return self._aliased(event)
         value = self._scalar(event) if isinstance(event, yaml.ScalarEvent) else self._collection(event, depth + 1)
@@ -125,7 +127,8 @@ class _Builder:
         return value
 
     def _scalar(self, event: Any) -> Any:
-        text, tag = event.value, event.tag
+        text = event.value
+        tag = event.tag
         self.count += len(text) // 100
         if tag is None:
             return text if event.style else self.dialect.word(text)
@@ -159,10 +162,12 @@ class _Builder:
         merged: dict[Any, Any] = {}
         last: Any = None
         while not isinstance(name := next(self.events), yaml.MappingEndEvent):
-            key, event = self._key(name, depth), next(self.events)
+            key = self._key(name, depth)
+            event = next(self.events)
             if in_braces and _is_decimal_comma(last, name, event):
                 raise _fault(name, f"'{last.value},{name.value}' has a comma. Write {last.value}.{name.value}")
-            value, last = self._value(event, depth), event
+            value = self._value(event, depth)
+            last = event
             if key == "<<" and self.dialect.takes_aliases:
                 for part in reversed(value if isinstance(value, list) else [value]):
                     if not isinstance(part, dict):

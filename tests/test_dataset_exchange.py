@@ -108,6 +108,15 @@ def test_a_round_trip_with_one_joint_no_command_and_a_sensor_in_some_episodes(to
     assert_same(back, episodes)
 
 
+@pytest.mark.parametrize("to", FORMATS)
+def test_a_round_trip_keeps_further_objects_and_passive_joints(to, tmp_path):
+    plain, sizes = episode(0), {"bowl_pos": 3, "bowl_quat": 4, "passive_pos": 2}
+    further = {name: np.full((len(plain), size), size, np.float32) for name, size in sizes.items()}
+    episodes = [replace(plain, columns=plain.columns | further)]
+    out = export_dataset(dataset_of(tmp_path / "d", episodes), to, tmp_path / "out")
+    assert_same(import_dataset(out, tmp_path / "back"), episodes)
+
+
 def test_lerobot_loads_our_export(theirs):
     found, equal = np.load(theirs / "lerobot.npz"), np.testing.assert_array_equal
     equal(found["observation.state"], joined("joint_pos"))

@@ -46,10 +46,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _summary(dataset: "robo_rl.Dataset") -> dict[str, Any]:
     from robo_rl.datasets.episode import OUTCOMES
 
-    outcomes, rows, driven = dict.fromkeys(OUTCOMES, 0), 0, 0
+    outcomes = dict.fromkeys(OUTCOMES, 0)
+    rows = 0
+    driven = 0
     for episode in dataset:
         outcomes[episode.outcome] += 1
-        rows, driven = rows + len(episode), driven + int(episode.columns["intervention"].sum())
+        rows = rows + len(episode)
+        driven = driven + int(episode.columns["intervention"].sum())
     return asdict(dataset.layout) | {
         "episodes": sum(outcomes.values()),
         "outcomes": outcomes,
@@ -93,7 +96,8 @@ def _ranges(calibration: str) -> dict[str, tuple[float, float]]:
         return so101.RANGES | {so101.ENDLESS: (-math.pi, math.pi)}
     ranges = {}
     for joint, servo in so101.read_calibration(so101.find_calibration(calibration)).items():
-        zero, step = so101.zero_tick(joint, servo), so101.RADIANS_PER_TICK
+        zero = so101.zero_tick(joint, servo)
+        step = so101.RADIANS_PER_TICK
         ranges[joint] = ((servo.range_min - zero) * step, (servo.range_max - zero) * step)
     return ranges
 

@@ -15,7 +15,9 @@ from robo_rl.errors import InputError, TrainingError
 from robo_rl.files import share_cache
 from robo_rl.version import __version__
 
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+FAILED = 1
+BAD_INPUT = 2
+INTERRUPTED = 130
 
 
 class Parser(argparse.ArgumentParser):

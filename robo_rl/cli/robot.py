@@ -17,7 +17,9 @@ from robo_rl.errors import InputError
 if TYPE_CHECKING:
     from robo_rl.control.deploy import Outcome
 
-FAILED, TRIPPED, INTERRUPTED = 1, 3, 130
+FAILED = 1
+TRIPPED = 3
+INTERRUPTED = 130
 
 
 def add_deploy_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
@@ -76,7 +78,8 @@ def _command(texts: Sequence[str]) -> dict[str, float]:
 
 def _show_unsent(deployment: "robo_rl.Deployment") -> None:
     frame = deployment.snapshot()
-    reading, command = frame.reading, frame.command
+    reading = frame.reading
+    command = frame.command
     columns = {"measured": reading.joint_pos, **{name: getattr(command, name) for name in deployment.spec.outputs}}
     columns |= {"kp": command.kp, "kd": command.kd}
     columns["implied torque"] = command.torque(reading.joint_pos, reading.joint_vel)

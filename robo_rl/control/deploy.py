@@ -26,7 +26,8 @@ from robo_rl.files import PathLike
 from robo_rl.settings import flattened, take_section, updated
 
 INPUTS = ("keyboard", "gamepad", "remote", "none")
-POLL_INTERVAL, HOLD_TIME = 0.02, 0.5  # s; the second is between the ramp and an automatic start
+POLL_INTERVAL = 0.02  # s
+HOLD_TIME = 0.5  # s between the ramp and an automatic start
 BRING_UP_TORQUE = 0.5
 UNATTENDED_TIME = 30.0  # s for which a fixed velocity moves a real robot when nobody is at a keyboard
 FIRST_GAMEPAD = "/dev/input/js0"
@@ -142,10 +143,15 @@ class _Run:
         say: Callable[[str], None],
         automatic: bool,
     ) -> None:
-        self.deployment, self.devices, self.steps, self.output = deployment, devices, steps, output
-        self.command, self._say = command, say
+        self.deployment = deployment
+        self.devices = devices
+        self.steps = steps
+        self.output = output
+        self.command = command
+        self._say = say
         self._watching: Future[None] | None = None
-        self.automatic, self.seconds = automatic, 0.0
+        self.automatic = automatic
+        self.seconds = 0.0
         self.bring_up: BringUp | None = None
         self._pending: Future[None] | None = None
         self._answers: queue.SimpleQueue[bool] = queue.SimpleQueue()
@@ -177,7 +183,8 @@ class _Run:
         self._end()
 
     def _end(self) -> None:
-        self._is_ending, self.automatic = True, False
+        self._is_ending = True
+        self.automatic = False
         if self.bring_up:
             self.bring_up.abandoned = True
         self.deployment.end()
@@ -196,14 +203,21 @@ class _Run:
         raise InputError("the bring-up was cut short")
 
     def until_it_ends(self, seconds: float, watch: Callable[[Deployment], None]) -> None:
-        deployment, shown, since, last, watched = self.deployment, "", 0.0, time.monotonic(), 0.0
+        deployment = self.deployment
+        shown = ""
+        since = 0.0
+        last = time.monotonic()
+        watched = 0.0
         self._greet()
         while (status := deployment.status).mode != "safe":
-            now, mode = time.monotonic(), status.mode
+            now = time.monotonic()
+            mode = status.mode
             if mode != shown:
-                shown, since = mode, now
+                shown = mode
+                since = now
                 self.say(f"mode: {mode}")
-            self.seconds, last = self.seconds + (now - last) * (mode == "run" and not self._is_ending), now
+            self.seconds = self.seconds + (now - last) * (mode == "run" and not self._is_ending)
+            last = now
             if mode == "run" and self.seconds >= watched:
                 watched = self.seconds + 1
                 self._watch(watch)
@@ -287,7 +301,8 @@ class _Run:
 
     def _is_idle(self) -> bool:
         if self._pending and self._pending.done():
-            step, self._pending = self._pending, None
+            step = self._pending
+            self._pending = None
             try:
                 step.result()
             except InputError as error:

@@ -96,23 +96,31 @@ class Deployment:
             raise InputError("deploying needs Linux. Use 'robo-rl play' to watch a policy here")
         if cpu is not None and cpu not in os.sched_getaffinity(0):
             raise InputError(f"CPU {cpu} is not available. Choose from {sorted(os.sched_getaffinity(0))}")
-        self.policy, self._inner = load_policy(policy), None if inner is None else load_policy(inner)
-        kind, options = driver_class(driver), flattened(settings)
-        self.safety, cameras = updated(Safety(), take_section(options, "safety")), take_section(options, "sight")
-        self.real, self.recording = kind.real and not dry_run, recorder.new_path(record)
-        self._allowed, self._drives = listed(allow_unchecked), not (dry_run or unfed or puppet)
+        self.policy = load_policy(policy)
+        self._inner = None if inner is None else load_policy(inner)
+        kind = driver_class(driver)
+        options = flattened(settings)
+        self.safety = updated(Safety(), take_section(options, "safety"))
+        cameras = take_section(options, "sight")
+        self.real = kind.real and not dry_run
+        self.recording = recorder.new_path(record)
+        self._allowed = listed(allow_unchecked)
+        self._drives = not (dry_run or unfed or puppet)
         self.commands = Commands(self.policy.metadata.command, self.safety.command_timeout)
         if map is not None and hasattr(kind.Options(), "obstacles"):  # a simulator's are the map's, unless it is told
             options.setdefault("obstacles", str(map))
         setup: links.Message = {"driver": driver, "options": asdict(updated(kind.Options(), options))}
         setup |= {"dry_run": dry_run, "safety": asdict(self.safety), "realtime": realtime, "cpu": cpu}
         setup |= {"supported": supported, "allow_unchecked": self._allowed}
-        self._on_change, self._run_options, self.supported = on_change, RunOptions(), supported
+        self._on_change = on_change
+        self._run_options = RunOptions()
+        self.supported = supported
         self.interrupts = Interrupts(self.stop)
         with ExitStack() as undo:
             self.journey = self._mission_across(map)
             undo.callback(self.journey.close if self.journey else lambda: None)
-            sight, self._newest = updated(SightOptions(), cameras), b""
+            sight = updated(SightOptions(), cameras)
+            self._newest = b""
             own = None if sight.wrist or unfed else kind.camera(self.policy.metadata, self._reading)
             self.sight = undo.enter_context(closing(Sight(sight, self.policy.metadata, own)))
             self._own = ("image", *OBJECT_POSE) if unfed else self.sight.inputs
@@ -122,7 +130,8 @@ class Deployment:
             self._link = link = self._connect(setup | described)
             undo.enter_context(link.ticks)
             undo.callback(link.close)
-            self.hardware, self.realtime = Hardware(**link.ready["hardware"]), link.ready["realtime"]
+            self.hardware = Hardware(**link.ready["hardware"])
+            self.realtime = link.ready["realtime"]
             self.spec = self.spec.on(self.hardware)
             described["terms"] = asdict(self.spec)
             self.notes = link.ready["notes"] + unchecked(self._inner or self.policy, self.spec) * kind.real
@@ -135,7 +144,8 @@ class Deployment:
             self.frame = Frame(self.spec, self.hardware)
             self._newest = self.frame.values.tobytes()
             self.controller: Controller | None = None if unfed or puppet else self._controller_for(self.policy)
-            self._rest, self._incoming = self._rest_for(self.policy), list[tuple[Controller, NeutralCommand]]()
+            self._rest = self._rest_for(self.policy)
+            self._incoming: list[tuple[Controller, NeutralCommand]] = []
             described |= {"path": str(self.recording), "run": setup, "hardware": link.ready["hardware"]}
             self._recorder = links.spawn(recorder.__name__, described, log=log_end)
             log_end.close()
@@ -158,14 +168,16 @@ class Deployment:
 
     def _cleared(self, *policies: Policy | None, allow_unchecked: Names = ()) -> list[str]:
         """Notes on those that only the operator's word lets pass."""
-        judged, allowed = policies if self.real and self._drives else (), [*self._allowed, *listed(allow_unchecked)]
+        judged = policies if self.real and self._drives else ()
+        allowed = [*self._allowed, *listed(allow_unchecked)]
         return [note for policy in judged if policy for note in require_proven(policy, allowed)]
 
     def _spec_of(self, policy: Policy) -> PolicySpec:
         return replace(spec_of(policy, self._inner, self._own), in_charge=self._drives)
 
     def _mission_across(self, map: PathLike | None) -> Mission | None:
-        metadata, inputs = self.policy.metadata, self.policy.inputs
+        metadata = self.policy.metadata
+        inputs = self.policy.inputs
         on_floor = {*self.commands.names} - {"height"} == {*"xy"} and {"scan", "base_pos"} <= {*inputs}
         if not (on_floor and avoids_obstacles(metadata.sensors)):
             if map is not None:
@@ -189,7 +201,8 @@ class Deployment:
 
     @property
     def status(self) -> Status:
-        event, head = self._link.event, self.snapshot().head
+        event = self._link.event
+        head = self.snapshot().head
         places = {"ticks": TICKS, "missed": MISSED, "gaps": GAPS, "errors": ERRORS}
         counts: dict[str, Any] = {name: int(head[place]) for name, place in places.items()}
         told = {key: event[key] for key in ("mode", "cause", "tripped", "balancing", "ending", "warning")}
@@ -296,11 +309,16 @@ class Deployment:
             self.spec.sensors.get(name) != layout for name, layout in laid_out.items()
         ):
             raise InputError("the new policy has another rate, command, output or scan. Start a new deployment for it")
-        controller, commands = self._controller_for(new), Commands(new.metadata.command, self.safety.command_timeout)
+        controller = self._controller_for(new)
+        commands = Commands(new.metadata.command, self.safety.command_timeout)
         self._incoming = [(controller, rest := self._rest_for(new))]
         try:
             self._link.request("swap", terms=asdict(spec))
-            self.policy, self.spec, self.controller, self.commands, self._rest = new, spec, controller, commands, rest
+            self.policy = new
+            self.spec = spec
+            self.controller = controller
+            self.commands = commands
+            self._rest = rest
         finally:
             self._incoming = []
         self._link.setup["terms"] = asdict(spec)
@@ -318,7 +336,8 @@ class Deployment:
 
     def close(self) -> None:
         """Ends in order, waits until the robot is safe, and finishes the recording."""
-        undo, self._undo = self._undo, None
+        undo = self._undo
+        self._undo = None
         if not undo:
             return
         atexit.unregister(self.close)
@@ -343,7 +362,9 @@ class Deployment:
 
     def _serve(self, realtime: bool, cpu: int | None) -> None:
         """Until the watchdog is gone."""
-        interval, collector, frame = sys.getswitchinterval(), ManualGC(), self.frame
+        interval = sys.getswitchinterval()
+        collector = ManualGC()
+        frame = self.frame
         steering = Steering(frame, 1 / self.spec.control_hz, self.journey)
         sys.setswitchinterval(SWITCH_INTERVAL)
         if realtime:

@@ -115,7 +115,8 @@ class Limits:
     def __init__(self, spec: PolicySpec, hardware: Hardware) -> None:
         try:
             _require_same_signals(spec, hardware)
-            order, count = places(hardware.joints, spec.joints), len(hardware.joints)
+            order = places(hardware.joints, spec.joints)
+            count = len(hardware.joints)
             self.kp, self.kd, self.default_pos = (np.array(v)[order] for v in (spec.kp, spec.kd, spec.default_pos))
             file, robot = _Ratings(spec, order), _Ratings(hardware, [*range(count)])
             self.low, self.high = np.maximum(file.low, robot.low), np.minimum(file.high, robot.high)

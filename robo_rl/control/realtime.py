@@ -14,7 +14,8 @@ class Rate:
     """Tick n is due n periods after the start. Ticks that are a whole period late are skipped, never bunched."""
 
     def __init__(self, period: float) -> None:
-        self.period, self.tick = period, 0
+        self.period = period
+        self.tick = 0
         self.restart()
 
     def restart(self) -> None:
@@ -55,7 +56,8 @@ class ManualGC:
     """
 
     def __init__(self) -> None:
-        self._was_on, self._last = gc.isenabled(), time.monotonic()
+        self._was_on = gc.isenabled()
+        self._last = time.monotonic()
         gc.disable()
         gc.freeze()
 

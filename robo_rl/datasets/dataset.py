@@ -120,7 +120,8 @@ class Journal:
     """The episode under way. Each row goes to a file as it comes, so that a kill loses none."""
 
     def __init__(self, dataset: Dataset) -> None:
-        self.dataset, self._path = dataset, dataset.path / "under_way.journal"
+        self.dataset = dataset
+        self._path = dataset.path / "under_way.journal"
         self._rows: list[Episode] = []
         self.unwritten: list[tuple[Episode, Callable[[int], object]]] = []  # finished while the disk was full
         self.set_aside = self._recover()  # the file that now holds an episode which a crash cut short
@@ -136,7 +137,9 @@ class Journal:
 
         `on_added` gets the number, whenever that is.
         """
-        rows, self._rows, number = self._rows, [], None
+        rows = self._rows
+        self._rows = []
+        number = None
         if rows:
             (episode := _joined(rows, outcome)).require_fit(self.dataset.layout)
             self.unwritten.append((episode, on_added))
@@ -151,7 +154,9 @@ class Journal:
         self._path.unlink(missing_ok=True)
 
     def _recover(self) -> Path | None:
-        content, rows, start = self._path.read_bytes() if self._path.exists() else b"", [], 0
+        content = self._path.read_bytes() if self._path.exists() else b""
+        rows = []
+        start = 0
         with suppress(InputError):  # the last row may be torn
             while start < len(content):
                 end = start + 8 + int.from_bytes(content[start : start + 8], "little")

@@ -15,7 +15,8 @@ from robo_rl.errors import InputError, unknown
 from robo_rl.vision.images import IMAGE_SIZE, prepared
 
 UNITS = ("radians", "degrees", "normalised")  # the last two are LeRobot's for an SO-101, with the gripper in 0 to 100
-GRIPPER, NO_CAMERA = "gripper", "none"
+GRIPPER = "gripper"
+NO_CAMERA = "none"
 EARLY_ARM = "main_"
 RADIANS_PER_DEGREE = math.tau / 360 * 4095 / 4096  # LeRobot counts 4095 of a servo's 4096 ticks to the turn
 
@@ -37,7 +38,8 @@ class Stated:
 class Demonstrations:
     def __init__(self, source: Source, task: str | None, robot: str | None, stated: Stated) -> None:
         _require_answers(source, task, robot, stated)
-        self.source, self.stated = source, stated
+        self.source = source
+        self.stated = stated
         self.state = _chosen("state", stated.state, source.states)
         no_camera = stated.camera == NO_CAMERA or not (stated.camera or source.cameras)
         self.camera = None if no_camera else _chosen("camera", stated.camera, source.cameras)

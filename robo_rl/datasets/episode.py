@@ -1,7 +1,7 @@
 """One episode: a row for each control tick, with what was sensed and the three actions that followed."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -33,9 +33,12 @@ class Layout:
     joints: list[str]
     command: list[str]
 
-    def shapes(self) -> dict[str, tuple[int | None, ...]]:
-        """Of one row of each column that an episode may have. Sensors are as in the policy file, but for `image`."""
-        return {
+    def shapes(self, present: Iterable[str] = ()) -> dict[str, tuple[int | None, ...]]:
+        """Of one row of each column that an episode may have. Sensors are as in the policy file, but for `image`.
+
+        Passive joints and further objects are added from the columns that are `present`.
+        """
+        shapes: dict[str, tuple[int | None, ...]] = {
             **dict.fromkeys(PER_JOINT, (len(self.joints),)),
             "command": (len(self.command),),
             "object_pos": (3,),
@@ -45,6 +48,12 @@ class Layout:
             "intervention": (),  # whether the operator was driving
             "reward": (),  # 1 if the task's goal holds in this row's readings, else 0
         }
+        for name in sorted({*present} - shapes.keys()):
+            if name.startswith("passive_"):
+                shapes[name] = (None,)
+            elif name.endswith(("_pos", "_quat")):
+                shapes[name] = (3,) if name.endswith("_pos") else (4,)
+        return shapes
 
     def as_json(self, version: int) -> str:
         return json.dumps({"format": version, **asdict(self)}, indent=2)
@@ -67,7 +76,7 @@ class Episode:
         return Episode({name: np.ascontiguousarray(v, column_type(name)) for name, v in columns.items()}, outcome)
 
     def require_fit(self, layout: Layout) -> None:
-        shapes = layout.shapes()
+        shapes = layout.shapes(self.columns)
         if missing := [name for name in REQUIRED if name not in self.columns]:
             raise InputError(f"it has no column '{missing[0]}'")
         if self.outcome not in OUTCOMES:

@@ -52,7 +52,8 @@ def import_dataset(
     Our own exports come back as they were. Any other becomes demonstrations, and needs `task`, `robot`, and whichever
     `options` it does not record itself: they are the fields of `Stated`.
     """
-    path, stated = Path(path), Stated(**options)
+    path = Path(path)
+    stated = Stated(**options)
     kind = next((kind for name, kind in SOURCES.items() if os.path.lexists(path / name)), None)
     if kind is None:
         raise InputError(f"{path} holds neither {' nor '.join(SOURCES)}. Give a LeRobot or Minari dataset's folder")
@@ -81,11 +82,12 @@ def _require_libraries() -> None:
 
 def _shapes(dataset: Dataset, numbers: list[int]) -> Shapes:
     """Both formats want the same columns in every episode."""
-    known, shapes, filmed = dataset.layout.shapes(), Shapes(), set()
+    shapes = Shapes()
+    filmed = set()
     for number in numbers:
         columns = dataset.episode(number).columns
         filmed.add("image" in columns)
-        for name in [name for name in known if name in columns]:
+        for name in [name for name in dataset.layout.shapes(columns) if name in columns]:
             if shapes.setdefault(name, columns[name].shape[1:]) != columns[name].shape[1:] or len(filmed) > 1:
                 odd = "image" if len(filmed) > 1 else name
                 raise InputError(f"episode {number} differs from those before it in its '{odd}'. Discard one kind")

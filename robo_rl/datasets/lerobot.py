@@ -30,10 +30,15 @@ from robo_rl.datasets.source import (
 from robo_rl.errors import InputError
 from robo_rl.files import read_text
 
-VERSION, INFO, FILES_PER_CHUNK = "v3.0", "meta/info.json", 1000
-READ, EPISODE_LINES = ("v2.0", "v2.1", VERSION), "meta/episodes.jsonl"  # before v3.0, each episode has its own files
+VERSION = "v3.0"
+INFO = "meta/info.json"
+FILES_PER_CHUNK = 1000
+READ = ("v2.0", "v2.1", VERSION)
+EPISODE_LINES = "meta/episodes.jsonl"  # before v3.0, each episode has its own files
 DATA = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
-STATE, ACTION, IMAGE = "observation.state", "action", "observation.images.camera"
+STATE = "observation.state"
+ACTION = "action"
+IMAGE = "observation.images.camera"
 # Our other columns keep their names, which LeRobot's policies take for neither input nor output.
 NAMES = {"joint_pos": STATE, "executed_action": ACTION, "image": IMAGE}
 QUANTILES = (1, 10, 50, 90, 99)
@@ -44,7 +49,8 @@ TEMPLATE = re.compile(r"([^{}]|\{(video_key|((chunk|file|episode)_index|episode_
 def write(layout: Layout, episodes: Iterable[Episode], folder: Path) -> None:
     """Images are PNG, since video would change them."""
     index: list[dict[str, Any]] = []
-    samples, total = [], 0
+    samples = []
+    total = 0
     for number, episode in enumerate(episodes):
         columns = _frames(episode, layout, number, total)
         chunk, file = divmod(number, FILES_PER_CHUNK)
@@ -77,7 +83,8 @@ def write(layout: Layout, episodes: Iterable[Episode], folder: Path) -> None:
 
 
 def _frames(episode: Episode, layout: Layout, number: int, start: int) -> Columns:
-    rows, reward = np.arange(len(episode)), episode.columns["reward"]
+    rows = np.arange(len(episode))
+    reward = episode.columns["reward"]
     last = rows == rows[-1]
     return {
         **{NAMES.get(name, name): values for name, values in episode.columns.items()},
@@ -105,7 +112,8 @@ def _as_arrow(columns: Columns) -> dict[str, Any]:
         if values.ndim == 4:
             picture = pa.struct({"bytes": pa.binary(), "path": pa.string()})
             return pa.array([{"bytes": _png(frame)} for frame in values], picture)
-        flat, width = pa.array(values.ravel()), values[0].size
+        flat = pa.array(values.ravel())
+        width = values[0].size
         return flat if width == 1 else pa.FixedSizeListArray.from_arrays(flat, width)
 
     return {name: converted(values) for name, values in columns.items()}
@@ -168,7 +176,8 @@ def _flat_names(names: Any) -> list[str]:
 
 class LeRobotSource(Source):
     def __init__(self, folder: Path) -> None:
-        self.folder, self.info = folder, read_json(folder, INFO)
+        self.folder = folder
+        self.info = read_json(folder, INFO)
         if (version := self.info["codebase_version"]) not in READ:
             fix = "Convert it with LeRobot" if version < VERSION else "Upgrade robo-rl"
             raise InputError(f"{folder} has LeRobot's format {version}, and {', '.join(READ)} are read. {fix}")
@@ -178,13 +187,16 @@ class LeRobotSource(Source):
         self.features = self.info["features"]
         if missing := [name for name in (STATE, ACTION) if name not in self.features]:
             raise InputError(f"{folder} has no '{missing[0]}'. Give a recording of joint positions and targets")
-        self.fps, self.joints, self.states = float(self.info["fps"]), self._names(ACTION), [STATE]
+        self.fps = float(self.info["fps"])
+        self.joints = self._names(ACTION)
+        self.states = [STATE]
         pictures = [name for name, feature in self.features.items() if feature["dtype"] in ("image", "video")]
         self.cameras = [name for name in pictures if 1 not in self.features[name]["shape"]]  # not those of depth
         self.records_success = "next.success" in self.features
 
     def name_joints(self, joints: list[str]) -> None:
-        plain, in_state = [name.removesuffix(".pos") for name in joints], self._names(STATE)
+        plain = [name.removesuffix(".pos") for name in joints]
+        in_state = self._names(STATE)
         if not self.joints and {*plain} <= {*(in_state or ())}:
             self.joints = plain  # by which they are then found in the state
         listed = self._listed(STATE)
@@ -266,7 +278,8 @@ class LeRobotSource(Source):
         for entry in entries:
             require_counts(rows=entry["length"])
             if (path := self._file("data_path", entry, "data")) != loaded:
-                table, loaded = read_table(path, [*columns, "episode_index", "frame_index"]), path
+                table = read_table(path, [*columns, "episode_index", "frame_index"])
+                loaded = path
                 order = np.argsort(owners := table["episode_index"].to_numpy(), kind="stable")
                 owners = owners[order]
             own = order[slice(*owners.searchsorted([entry["episode_index"], entry["episode_index"] + 1]))]

@@ -29,7 +29,8 @@ from robo_rl.datasets.source import (
 from robo_rl.errors import InputError
 
 VERSION = "0.5.4"  # the first that can keep images as they are, not as JPEG
-METADATA, MAIN = "data/metadata.json", "data/main_data.hdf5"
+METADATA = "data/metadata.json"
+MAIN = "data/main_data.hdf5"
 INFOS = (*ACTIONS, "network_action", "intervention", "reward")  # whole, with their last rows. The rest are observations
 SUCCESS = ("infos/success", "infos/is_success")  # by custom
 
@@ -41,12 +42,15 @@ def write(layout: Layout, episodes: Iterable[Episode], folder: Path) -> None:
     total = 0
     with h5py.File(folder / MAIN, "w", track_order=True) as file:
         for number, episode in enumerate(episodes):
-            columns, steps = episode.columns, len(episode) - 1
-            group, last = file.create_group(f"episode_{number}"), np.arange(steps) == steps - 1
+            columns = episode.columns
+            steps = len(episode) - 1
+            group = file.create_group(f"episode_{number}")
+            last = np.arange(steps) == steps - 1
             group.attrs.update(id=number, total_steps=steps, outcome=episode.outcome)
             for name, values in columns.items():
                 group.create_dataset(_key(name), data=values, compression="gzip" if name == "image" else None)
-            group["actions"], group["rewards"] = columns["executed_action"][:-1], columns["reward"][1:]
+            group["actions"] = columns["executed_action"][:-1]
+            group["rewards"] = columns["reward"][1:]
             group["terminations"] = last & (episode.outcome != "cut")
             group["truncations"] = last & (episode.outcome == "cut")
             total += steps
@@ -72,7 +76,8 @@ def _key(column: str) -> str:
 
 
 def _box(values: NDArray[Any]) -> dict[str, Any]:
-    shape, bounds = values.shape[1:], (0, 255) if values.dtype == np.uint8 else (-math.inf, math.inf)
+    shape = values.shape[1:]
+    bounds = (0, 255) if values.dtype == np.uint8 else (-math.inf, math.inf)
     low, high = (np.full(shape, bound).tolist() for bound in bounds)
     return {"type": "Box", "dtype": values.dtype.name, "shape": shape, "low": low, "high": high}
 
@@ -87,8 +92,10 @@ def _boxes(space: dict[str, Any], key: str) -> Iterator[tuple[str, dict[str, Any
 
 class MinariSource(Source):
     def __init__(self, folder: Path) -> None:
-        self.folder, metadata = folder, read_json(folder, METADATA)
-        self.storage, self.count = metadata["data_format"], metadata["total_episodes"]
+        self.folder = folder
+        metadata = read_json(folder, METADATA)
+        self.storage = metadata["data_format"]
+        self.count = metadata["total_episodes"]
         require_counts(episodes=self.count)
         if self.storage not in ("hdf5", "arrow", "parquet"):
             raise InputError(f"{folder} is stored as '{self.storage}'. Give a copy in hdf5, arrow or parquet")

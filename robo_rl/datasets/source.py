@@ -65,7 +65,8 @@ def misplaced(names: Sequence[str], others: Sequence[str]) -> str | None:
 
 def inside(folder: Path, name: str | Path) -> Path:
     """One of a dataset's files. In Hugging Face's cache, a snapshot's files are links to the blobs beside it."""
-    root, path = folder.resolve(), (folder / name).resolve()
+    root = folder.resolve()
+    path = (folder / name).resolve()
     cached = root.parent.name == "snapshots" and path.parent == root.parent.parent / "blobs"
     if not (path.is_relative_to(root) or cached):
         raise InputError(f"'{name}' leads outside the dataset {folder}. Put the file itself inside that folder")
@@ -96,7 +97,8 @@ def read_table(path: Path, columns: list[str] | None = None) -> Any:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    batches, size = [], 0
+    batches = []
+    size = 0
     try:
         with path.open("rb") as file:
             if path.suffix == ".arrow":

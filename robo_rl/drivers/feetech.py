@@ -44,7 +44,8 @@ class FeetechDriver(Driver):
         if not options.port or not options.calibration:
             raise InputError("the feetech driver needs --port and --calibration. 'robo-rl calibrate' makes that file")
         calibration = so101.read_calibration(so101.find_calibration(options.calibration))
-        self.servos, self.ids = [*calibration.values()], [servo.id for servo in calibration.values()]
+        self.servos = [*calibration.values()]
+        self.ids = [servo.id for servo in calibration.values()]
         self.bus = bus = Bus(options.port, options.baud, dict(zip(self.ids, calibration, strict=True)))
         require_sts3215(bus)
         for servo in self.servos:
@@ -55,7 +56,8 @@ class FeetechDriver(Driver):
                 )
         self.zeros = np.array([so101.zero_tick(joint, servo) for joint, servo in calibration.items()])
         self.lowest, self.highest = np.array([[servo.range_min, servo.range_max] for servo in self.servos]).T
-        self.gripper, self._last = calibration[so101.GRIPPER].id, [0] * len(self.ids)
+        self.gripper = calibration[so101.GRIPPER].id
+        self._last = [0] * len(self.ids)
         return Hardware(
             "the SO-101",
             [*calibration],
@@ -73,7 +75,9 @@ class FeetechDriver(Driver):
 
     def read(self, reading: Reading) -> None:
         replies = self.bus.sync_read(self.ids, feetech.POSITION, self.options.reply_timeout)
-        now, reading.fault, reading.errors = time.monotonic(), "", self.bus.errors
+        now = time.monotonic()
+        reading.fault = ""
+        reading.errors = self.bus.errors
         for index, servo in enumerate(self.ids):
             error, tick = replies.get(servo, (0, None))
             if tick is None or not -feetech.TICKS < tick < 2 * feetech.TICKS:
@@ -82,7 +86,8 @@ class FeetechDriver(Driver):
                 turned = so101.unwrapped(tick - self._last[index]) * so101.RADIANS_PER_TICK
                 reading.joint_vel[index] = turned / max(now - heard, 0.01)
             reading.joint_pos[index] = (tick % feetech.TICKS - self.zeros[index]) * so101.RADIANS_PER_TICK
-            self._last[index], reading.heard[index] = tick, now
+            self._last[index] = tick
+            reading.heard[index] = now
             if error := error & ~(feetech.OVERLOAD * (servo == self.gripper)):  # a firm grip counts as an overload
                 causes = ", ".join(text for bit, text in feetech.ERRORS.items() if error & bit) or f"error {error:#x}"
                 reading.fault = f"motor fault: {self.bus.labels[servo]} reports {causes}"

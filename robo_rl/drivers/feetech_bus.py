@@ -11,13 +11,21 @@ import serial
 
 from robo_rl.errors import InputError
 
-PING, READ, WRITE, SYNC_READ, SYNC_WRITE = 0x01, 0x02, 0x03, 0x82, 0x83
-BROADCAST, HEADER, LONGEST = 0xFE, b"\xff\xff", 250
+PING = 0x01
+READ = 0x02
+WRITE = 0x03
+SYNC_READ = 0x82
+SYNC_WRITE = 0x83
+BROADCAST = 0xFE
+HEADER = b"\xff\xff"
+LONGEST = 250
 BAUDS = (1200, 4_000_000)  # lowest and highest
-TICKS, STS3215 = 4096, 777  # to a turn; its product number
+TICKS = 4096  # to a turn
+STS3215 = 777  # the servo's product number
 ERRORS = {0x01: "its voltage", 0x02: "its angle sensor", 0x04: "overheating", 0x08: "overcurrent", 0x20: "overload"}
 OVERLOAD = 0x20
-TRIES, PATIENT_TIMEOUT = 3, 0.05
+TRIES = 3
+PATIENT_TIMEOUT = 0.05
 
 
 class Register(NamedTuple):
@@ -34,12 +42,25 @@ class Register(NamedTuple):
         return -(value ^ 1 << self.sign_bit) if self.sign_bit and value >> self.sign_bit & 1 else value
 
 
-FIRMWARE, PRODUCT, REPLY_DELAY, PHASE, MODE = Register(0, 2), Register(3, 2), Register(7), Register(18), Register(33)
-LOWEST, HIGHEST, OFFSET = Register(9, 2), Register(11, 2), Register(31, 2, 11)
+FIRMWARE = Register(0, 2)
+PRODUCT = Register(3, 2)
+REPLY_DELAY = Register(7)
+PHASE = Register(18)
+MODE = Register(33)
+LOWEST = Register(9, 2)
+HIGHEST = Register(11, 2)
+OFFSET = Register(31, 2, 11)
 P_GAIN, D_GAIN, I_GAIN = Register(21), Register(22), Register(23)
-MAX_TORQUE, PROTECTION_CURRENT, OVERLOAD_TORQUE = Register(16, 2), Register(28, 2), Register(36)
-TORQUE_ON, ACCELERATION, LOCK, TOP_ACCELERATION = Register(40), Register(41), Register(55), Register(85)
-GOAL, POSITION, VELOCITY = Register(42, 2, 15), Register(56, 2, 15), Register(58, 2, 15)
+MAX_TORQUE = Register(16, 2)
+PROTECTION_CURRENT = Register(28, 2)
+OVERLOAD_TORQUE = Register(36)
+TORQUE_ON = Register(40)
+ACCELERATION = Register(41)
+LOCK = Register(55)
+TOP_ACCELERATION = Register(85)
+GOAL = Register(42, 2, 15)
+POSITION = Register(56, 2, 15)
+VELOCITY = Register(58, 2, 15)
 
 
 def packet(servo: int, code: int, parameters: bytes = b"") -> bytes:
@@ -52,7 +73,9 @@ class Parser:
     """Finds packets in a stream. The header can also occur in data, so it moves on by one byte after a bad one."""
 
     def __init__(self, longest: int = LONGEST) -> None:
-        self.pending, self.longest, self.damaged = bytearray(), longest, 0
+        self.pending = bytearray()
+        self.longest = longest
+        self.damaged = 0
 
     def feed(self, data: bytes) -> Iterator[tuple[int, int, bytes]]:
         """The servo, code and parameters of each whole packet."""
@@ -80,7 +103,8 @@ class Bus:
     def __init__(self, port: str, baud: int, names: Mapping[int, str]) -> None:
         """`names` are the joints' by servo id, for messages."""
         self.labels = {servo: f"servo {servo} ({name})" for servo, name in names.items()}
-        self.port, self.errors = port, 0
+        self.port = port
+        self.errors = 0
         try:
             self.line = serial.Serial(port, baud, timeout=0, exclusive=True)
         except (OSError, ValueError, OverflowError, termios.error) as error:
@@ -102,7 +126,8 @@ class Bus:
         return InputError(f"the port {self.port} has stopped working. Check the arm's USB cable")
 
     def _replies(self, servos: Sequence[int], size: int, timeout: float) -> dict[int, tuple[int, bytes]]:
-        parser, end = Parser(size + 6), time.monotonic() + timeout
+        parser = Parser(size + 6)
+        end = time.monotonic() + timeout
         replies: dict[int, tuple[int, bytes]] = {}
         while len(replies) < len(servos) and select.select([self.line], [], [], max(end - time.monotonic(), 0))[0]:
             if not (data := os.read(self.line.fileno(), 1024)):

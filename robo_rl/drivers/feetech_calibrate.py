@@ -61,7 +61,8 @@ def calibrate(
 
 
 def _positions_during(wait: Callable[[], object], bus: feetech.Bus) -> dict[int, list[int]]:
-    ticks, done = {servo: [bus.read(servo, feetech.POSITION)] for servo in bus.labels}, threading.Event()
+    ticks = {servo: [bus.read(servo, feetech.POSITION)] for servo in bus.labels}
+    done = threading.Event()
 
     def sample() -> None:
         while not done.is_set():

@@ -28,11 +28,13 @@ def stated_in_urdf(text: str, joints: Sequence[str]) -> dict[str, Any]:
     """The mass and limits of a robot's own description, as fields of `Hardware`."""
     with about("the robot's robot_description does not fit the policy"):
         root = parse_xml(text, "it")
-        stated, rows = {joint.get("name"): joint for joint in root.findall("joint")}, []
+        stated = {joint.get("name"): joint for joint in root.findall("joint")}
+        rows = []
         for name in joints:
             if name not in stated:
                 raise InputError(f"it has no joint '{name}'")
-            limit, endless = stated[name].find("limit"), stated[name].get("type") == "continuous"
+            limit = stated[name].find("limit")
+            endless = stated[name].get("type") == "continuous"
             low, high, speed, torque = (number(limit, key, 0, True) for key in ("lower", "upper", "velocity", "effort"))
             # Exporters write zero for a limit that they don't know.
             rows.append(([None, None] if endless or low >= high else [low, high], speed or None, torque or None))

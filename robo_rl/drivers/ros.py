@@ -93,7 +93,8 @@ class RosDriver(Driver):
     executor: Any = None
 
     def connect(self) -> Hardware:
-        options, wanted = self.options, self.wanted
+        options = self.options
+        wanted = self.wanted
         avoid_shared_memory()
         self.context = rclpy.Context()
         rclpy.init(args=NO_LOG_FILE, context=self.context, signal_handler_options=SignalHandlerOptions.NO)
@@ -104,8 +105,10 @@ class RosDriver(Driver):
                 namespace=options.namespace,
                 start_parameter_services=False,
             )
-            self.executor, self.sensors = SingleThreadedExecutor(context=self.context), self._subscribe()
-            self.battery, self.gauge = listen(self.node, BatteryState, options.battery), ros_sensors.Battery()
+            self.executor = SingleThreadedExecutor(context=self.context)
+            self.sensors = self._subscribe()
+            self.battery = listen(self.node, BatteryState, options.battery)
+            self.gauge = ros_sensors.Battery()
             for topic in self.sensors:
                 if not self._found(lambda topic=topic: self.node.count_publishers(topic)):  # type: ignore[misc]
                     raise InputError(f"nothing came from {topic}. {self.silence(topic)}")
@@ -154,7 +157,9 @@ class RosDriver(Driver):
         return found
 
     def _subscribe(self) -> dict[str, tuple[ros_sensors.Sensor, Any]]:
-        options, wanted, inputs = self.options, self.wanted, {*self.wanted.inputs}
+        options = self.options
+        wanted = self.wanted
+        inputs = {*self.wanted.inputs}
         sensors: dict[str, ros_sensors.Sensor] = {}
         if wanted.joints and ("base_twist" not in wanted.outputs or inputs & {"joint_pos", "joint_vel"}):
             sensors[options.joint_states] = ros_sensors.Joints(wanted.joints, passive_joints(wanted.sensors))
@@ -197,7 +202,8 @@ class RosDriver(Driver):
         controllers = self.options.controllers or [f"forward_{what}_controller" for what in SENT[send]]
         if len(controllers) != len(SENT[send]):
             raise InputError(f"--controllers needs one name for each of: {', '.join(SENT[send])}")
-        outlets, joints = {}, [*self.wanted.joints]
+        outlets = {}
+        joints = [*self.wanted.joints]
         for what, controller in zip(SENT[send], [self.options.prefix + name for name in controllers], strict=True):
             publisher = self.node.create_publisher(Float64MultiArray, f"{controller}/commands", 1)
             if not self._found(publisher.get_subscription_count):
@@ -239,7 +245,8 @@ class RosDriver(Driver):
         raise InputError(f"nothing came from {topic}, though it has a publisher. Latch it, or raise --discovery")
 
     def read(self, reading: Reading) -> None:
-        now, self._reading = time.monotonic(), reading
+        now = time.monotonic()
+        self._reading = reading
         for index, (sensor, subscription) in enumerate(self.sensors.values()):
             for message in waiting(subscription):
                 reading.heard[index] = sensor.take(message, reading, now) or reading.heard[index]
@@ -266,7 +273,8 @@ class RosDriver(Driver):
             publisher.publish(Float64MultiArray(data=array("d", values[what][order].tolist())))
 
     def silence(self, source: str) -> str:
-        sensor, count = self.sensors[source][0], self.node.count_publishers(source)
+        sensor = self.sensors[source][0]
+        count = self.node.count_publishers(source)
         fix = sensor.complaint or f"Start what publishes its {sensor.kind}, and check the name and ROS_DOMAIN_ID"
         return f"It has {count} publisher{'s' * (count != 1)}. {fix}"
 

@@ -30,7 +30,8 @@ def quat_of(message: Any) -> Array:
 class Sensor:
     kind: str  # the message's type
     fills: Sequence[str]
-    depth, interval = 1, 0.0  # messages to queue; s between them, if that is long
+    depth = 1  # messages to queue
+    interval = 0.0  # s between them, if that is long
     complaint = ""  # about the last message
 
     def take(self, message: Any, reading: Reading, now: float) -> float:
@@ -41,25 +42,35 @@ class Sensor:
 class Joints(Sensor):
     """Names are matched in every message: neither their order nor a full set is promised."""
 
-    kind, fills, depth = "sensor_msgs/JointState", ("joint_pos", "joint_vel", "joint_torque", *PASSIVE), 8
+    kind = "sensor_msgs/JointState"
+    fills = ("joint_pos", "joint_vel", "joint_torque", *PASSIVE)
+    depth = 8
 
     def __init__(self, joints: Sequence[str], passive: Sequence[str] = ()) -> None:
-        self.driven, joints = len(joints), [*joints, *passive]
-        self.places, self.heard = {name: index for index, name in enumerate(joints)}, [0.0] * len(joints)
+        self.driven = len(joints)
+        joints = [*joints, *passive]
+        self.places = {name: index for index, name in enumerate(joints)}
+        self.heard = [0.0] * len(joints)
         self._earlier = [(0.0, 0.0)] * len(joints)  # a time and a position, to take a missing velocity from
 
     def take(self, message: Any, reading: Reading, now: float) -> float:
-        names, absent = message.name, [math.nan] * len(message.name)
+        names = message.name
+        absent = [math.nan] * len(message.name)
         speeds, torques = (each if len(each) == len(names) else absent for each in (message.velocity, message.effort))
         if len(message.position) == len(names) == len({*names}):
             for name, pos, vel, torque in zip(names, message.position, speeds, torques, strict=True):
                 if (index := self.places.get(name)) is not None:
-                    positions, velocities, place = reading.joint_pos, reading.joint_vel, index
+                    positions = reading.joint_pos
+                    velocities = reading.joint_vel
+                    place = index
                     if index < self.driven:
                         reading.joint_torque[index] = 0.0 if math.isnan(torque) else torque  # ros2_control's "none"
                     else:
-                        positions, velocities, place = reading.passive_pos, reading.passive_vel, index - self.driven
-                    positions[place], self.heard[index] = pos, now
+                        positions = reading.passive_pos
+                        velocities = reading.passive_vel
+                        place = index - self.driven
+                    positions[place] = pos
+                    self.heard[index] = now
                     if not math.isnan(vel):
                         velocities[place] = vel
                     elif now - (earlier := self._earlier[index])[0] > 0.008:
@@ -71,49 +82,60 @@ class Joints(Sensor):
 
 
 class Imu(Sensor):
-    kind, fills = "sensor_msgs/Imu", ("base_quat", "base_ang_vel")
+    kind = "sensor_msgs/Imu"
+    fills = ("base_quat", "base_ang_vel")
 
     def __init__(self, mounting: Sequence[float], gyro_frame: str) -> None:
         if len(mounting) != 3:
             raise InputError("setting 'imu_rpy' must be three numbers: roll, pitch and yaw")
-        self.mounting, self.in_world = from_euler(*mounting) if any(mounting) else None, gyro_frame == "world"
+        self.mounting = from_euler(*mounting) if any(mounting) else None
+        self.in_world = gyro_frame == "world"
 
     def take(self, message: Any, reading: Reading, now: float) -> float:
         if -1 in (message.orientation_covariance[0], message.angular_velocity_covariance[0]):
             self.complaint = "It marks its orientation or angular velocity as absent. Run a filter that adds them"
             return 0.0
-        quat, gyro = quat_of(message.orientation), vector_of(message.angular_velocity)
+        quat = quat_of(message.orientation)
+        gyro = vector_of(message.angular_velocity)
         if self.in_world:
             gyro = rotated(inverse(quat), gyro)
         if self.mounting is not None:
-            quat, gyro = product(quat, inverse(self.mounting)), rotated(self.mounting, gyro)
-        reading.base_quat[:], reading.base_ang_vel[:] = quat, gyro
+            quat = product(quat, inverse(self.mounting))
+            gyro = rotated(self.mounting, gyro)
+        reading.base_quat[:] = quat
+        reading.base_ang_vel[:] = gyro
         return now
 
 
 class Odometry(Sensor):
     """Its pose is in the world frame, and its twist in the body frame."""
 
-    kind, interval = "nav_msgs/Odometry", 0.05
+    kind = "nav_msgs/Odometry"
+    interval = 0.05
 
     def __init__(self, with_attitude: bool) -> None:
         self.fills = ("base_pos", "base_lin_vel", *Imu.fills * with_attitude)
-        self.place, self.heading = complex(math.nan), 0.0  # x + iy, and the yaw
+        self.place = complex(math.nan)  # x + iy
+        self.heading = 0.0
 
     def take(self, message: Any, reading: Reading, now: float) -> float:
-        pose, twist = message.pose.pose, message.twist.twist
+        pose = message.pose.pose
+        twist = message.twist.twist
         if "base_quat" in self.fills:
-            reading.base_quat[:], reading.base_ang_vel[:] = quat_of(pose.orientation), vector_of(twist.angular)
+            reading.base_quat[:] = quat_of(pose.orientation)
+            reading.base_ang_vel[:] = vector_of(twist.angular)
         reading.base_pos[:] = vector_of(pose.position)
         reading.base_lin_vel[:] = rotated(quat_of(pose.orientation), vector_of(twist.linear))
-        self.place, self.heading = complex(pose.position.x, pose.position.y), to_euler(quat_of(pose.orientation))[2]
+        self.place = complex(pose.position.x, pose.position.y)
+        self.heading = to_euler(quat_of(pose.orientation))[2]
         return now
 
 
 class ObjectPose(Sensor):
     """An object's pose in the base frame, as a tracker or a camera's node gives it."""
 
-    kind, interval = "geometry_msgs/PoseStamped", 0.2
+    kind = "geometry_msgs/PoseStamped"
+    interval = 0.2
 
     def __init__(self, name: str, base_frames: Sequence[str]) -> None:
         self.fills = (f"{name}_pos", f"{name}_quat")
@@ -136,7 +158,9 @@ class Battery(Sensor):
     Publishers leave fields at their defaults, so `present` tells nothing, and nor does 0 until a charge has been seen.
     """
 
-    kind, fills, full = "sensor_msgs/BatteryState", ("battery",), 1.0
+    kind = "sensor_msgs/BatteryState"
+    fills = ("battery",)
+    full = 1.0
     has_gauge = False
 
     def take(self, message: Any, reading: Reading, now: float) -> float:
@@ -150,7 +174,9 @@ class Battery(Sensor):
 class Scan(Sensor):
     """Resampled by angle, as lidars vary their count of beams from scan to scan."""
 
-    kind, fills, interval = "sensor_msgs/LaserScan", ("scan",), 0.25
+    kind = "sensor_msgs/LaserScan"
+    fills = ("scan",)
+    interval = 0.25
 
     def __init__(
         self,
@@ -163,7 +189,8 @@ class Scan(Sensor):
     ) -> None:
         """`yaw` and `upside_down` say how the lidar is mounted, if not as the `layout` has it."""
         self.lidar = lidar = Lidar.stated(layout, size)
-        self.avoids, self.odometry = "outline" in layout, odometry
+        self.avoids = "outline" in layout
+        self.odometry = odometry
         self.blank_is_clear = blank == "clear" if blank else None if self.avoids else True
         self.yaw = lidar.yaw if yaw is None else yaw
         upside_down = lidar.upside_down if upside_down is None else upside_down
@@ -185,7 +212,8 @@ class Scan(Sensor):
                 sweep, self.angles, self.lidar.max_range, self.avoids, self.blank_is_clear, self._recall
             )
         except InputError as error:
-            self.complaint, reading.fault = str(error), f"the lidar is of no use. {error}"
+            self.complaint = str(error)
+            reading.fault = f"the lidar is of no use. {error}"
             return 0.0
         self.complaint = reading.fault = ""
         return now

@@ -22,8 +22,10 @@ RANGES = {
     "wrist_roll": (-2.7438, 2.8412),
     "gripper": (-0.1745, 1.7453),
 }
-GRIPPER, ENDLESS = "gripper", "wrist_roll"  # the second has no stops to sweep between
-MASS, TORQUE = 0.632, 2.94  # kg, N m
+GRIPPER = "gripper"
+ENDLESS = "wrist_roll"  # it has no stops to sweep between
+MASS = 0.632  # kg
+TORQUE = 2.94  # N m
 STIFFNESS = 17.8  # N m/rad at a P gain of 16. It is an estimate, and sets how far a goal may lead its joint
 RADIANS_PER_TICK = math.tau / TICKS
 MIDDLE = TICKS // 2 - 1
@@ -122,7 +124,8 @@ def _servo(joint: str, entry: object) -> Servo:
 
 def require_whole_travel(joint: str, servo: Servo) -> None:
     """Half a sweep moves the zero. A sweep across the encoder's seam looks like nearly a full turn."""
-    travel, expected = (servo.range_max - servo.range_min) * RADIANS_PER_TICK, RANGES[joint][1] - RANGES[joint][0]
+    travel = (servo.range_max - servo.range_min) * RADIANS_PER_TICK
+    expected = RANGES[joint][1] - RANGES[joint][0]
     if not 0.75 < travel / expected < 1.45:
         raise ValueError(
             f"'{joint}' travels {math.degrees(travel):.0f} degrees, where about {math.degrees(expected):.0f} are due"

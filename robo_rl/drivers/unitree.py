@@ -18,11 +18,16 @@ from robo_rl.errors import InputError
 from robo_rl.policy.metadata import JOINT_OUTPUTS
 from robo_rl.settings import Doc
 
-STATE, COMMAND, BATTERY = "rt/lowstate", "rt/lowcmd", "rt/lf/bmsstate"
+STATE = "rt/lowstate"
+COMMAND = "rt/lowcmd"
+BATTERY = "rt/lf/bmsstate"
 CHORDS = [(ARM, ["Start"]), (RUN, ["A"]), (HOLD, ["X"]), (STOP, ["Select"]), (STOP, ["L2", "B"])]
 CHORDS += [(SUPPORTED, ["L2", "Y"])]
 MASKS = [(meaning, sum(1 << wire.BUTTONS.index(name) for name in names)) for meaning, names in CHORDS]
-LYING_DOWN_TIME, RELEASE_TIME, RELEASE_TRIES, LISTENING_TIME = 2.0, 1.0, 5, 0.25
+LYING_DOWN_TIME = 2.0
+RELEASE_TIME = 1.0
+RELEASE_TRIES = 5
+LISTENING_TIME = 0.25
 FIRST_STATE, FIRST_CHARGE = 3.0, 0.5  # s to wait for each
 WAKING_TIME = 0.5  # s from our first command, by which every motor must have heard one
 FROSTY = 200  # a Go2's temperature is one byte, so that from here up it is below zero
@@ -50,12 +55,17 @@ class UnitreeDriver(Driver):
     def connect(self) -> Hardware:
         shared = {name: len({*model.joints} & {*self.wanted.joints}) for name, model in MODELS.items()}
         self.model = model = MODELS[self.options.model or max(shared, key=shared.__getitem__)]
-        self.network, self.is_g1 = Network(self.options.interface, self.options.domain), model.family == "unitree_hg"
+        self.network = Network(self.options.interface, self.options.domain)
+        self.is_g1 = model.family == "unitree_hg"
         self.states = wire.Channel(self.network.participant, STATE, model.family, "LowState").listen()
         self.commands = wire.Channel(self.network.participant, COMMAND, model.family, "LowCmd").announce()
-        self.state, self.command = wire.Message(model.family, "LowState"), wire.Message(model.family, "LowCmd")
+        self.state = wire.Message(model.family, "LowState")
+        self.command = wire.Message(model.family, "LowCmd")
         self._lay_out(len(model.motors))
-        self._tick, self._damaged, self._first_write, self._remote_bytes = 0, 0, math.inf, b""
+        self._tick = 0
+        self._damaged = 0
+        self._first_write = math.inf
+        self._remote_bytes = b""
         if self.is_g1:
             self.model = model = g1_in_mode(self._meet_g1())
             self.notes.append("the G1 goes limp for a moment as it is armed. Hang it in its gantry first")
@@ -92,12 +102,16 @@ class UnitreeDriver(Driver):
 
     def _lay_out(self, count: int) -> None:
         """Fills in what never changes, and keeps views of the rest."""
-        state, command = self.state.fields, self.command.fields
+        state = self.state.fields
+        command = self.command.fields
         command["motor_cmd"]["mode"] = 1
         if not self.is_g1:
-            command["head"], command["level_flag"] = wire.GO_HEAD, wire.LOW_LEVEL
-            command["motor_cmd"]["q"], command["motor_cmd"]["dq"] = wire.NO_POSITION, wire.NO_SPEED
-        motors, imu = state["motor_state"][:count], state["imu_state"]
+            command["head"] = wire.GO_HEAD
+            command["level_flag"] = wire.LOW_LEVEL
+            command["motor_cmd"]["q"] = wire.NO_POSITION
+            command["motor_cmd"]["dq"] = wire.NO_SPEED
+        motors = state["motor_state"][:count]
+        imu = state["imu_state"]
         self._sensed = [motors["q"], motors["dq"], motors["tau_est"], imu["quaternion"], imu["gyroscope"]]
         self._sent = [command["motor_cmd"][key][:count] for key in ("q", "dq", "kp", "kd", "tau")]
         self._remote = state["wireless_remote"][: wire.REMOTE.itemsize].view(wire.REMOTE)
@@ -130,11 +144,13 @@ class UnitreeDriver(Driver):
         reading.sticks[:] = forward, -right, -turn_right
         reading.buttons = keys and sum({meaning for meaning, mask in MASKS if keys & mask == mask})
         # The remote sends no counter, so only a change of a key or an axis shows that it is alive.
-        before, self._remote_bytes = self._remote_bytes, self._remote.tobytes()[2:]
+        before = self._remote_bytes
+        self._remote_bytes = self._remote.tobytes()[2:]
         reading.remote_news += before not in (b"", self._remote_bytes)
         degrees = self._heat if self.is_g1 else self._heat * (self._heat < FROSTY)
         ((degrees - self._warm) / (self._too_hot - self._warm)).max(1, out=reading.heat, initial=0)
-        reading.battery, reading.fault = self._battery(), self._fault(reading.heat)
+        reading.battery = self._battery()
+        reading.fault = self._fault(reading.heat)
 
     def _battery(self) -> float:
         if self.is_g1:
@@ -164,7 +180,8 @@ class UnitreeDriver(Driver):
         # A reader of our own would also hear our writer, which has sent nothing so far.
         self.commands.listen()
         self.wait(LISTENING_TIME)
-        others, self.commands.reader = self.commands.take(), None
+        others = self.commands.take()
+        self.commands.reader = None
         if others:
             raise InputError(f"cannot arm: another program is publishing on {COMMAND}. End it first")
         if self.is_g1:

@@ -17,7 +17,9 @@ from robo_rl.drivers.unitree_wire import idl_type
 from robo_rl.errors import InputError, unknown
 
 LOOPBACK = "lo"
-CHECK_MODE, RELEASE_MODE, STAND_DOWN = 1001, 1003, 1005
+CHECK_MODE = 1001
+RELEASE_MODE = 1003
+STAND_DOWN = 1005
 ANSWER_TIMEOUT = 3.0  # s
 
 
@@ -28,7 +30,8 @@ class Network:
         if interface not in (present := [name for _, name in socket.if_nameindex()]):
             raise unknown("network interface", interface, present)
         self.domain_id = int(interface == LOOPBACK) if domain is None else domain
-        general, discovery = f"<Interfaces><NetworkInterface name={quoteattr(interface)}/></Interfaces>", ""
+        general = f"<Interfaces><NetworkInterface name={quoteattr(interface)}/></Interfaces>"
+        discovery = ""
         if interface == LOOPBACK:
             general += "<AllowMulticast>false</AllowMulticast>"
             discovery = '<ParticipantIndex>auto</ParticipantIndex><Peers><Peer address="127.0.0.1"/></Peers>'
@@ -48,7 +51,8 @@ class Service:
     """One end of a service. A client sends requests and takes responses; a server does the reverse."""
 
     def __init__(self, network: Network, name: str, serves: bool = False) -> None:
-        self.name, participant = name, network.participant
+        self.name = name
+        participant = network.participant
         topics = [
             Topic(participant, f"rt/api/{name}/{kind.lower()}", idl_type("unitree_api", kind))
             for kind in ("Request", "Response")

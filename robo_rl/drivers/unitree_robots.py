@@ -71,7 +71,8 @@ MODELS = {
     "g1": Model("the Unitree G1", "unitree_hg", 35.0, 8.0, 0.0, (600.0, 25.0), _G1, lies_down=False, balances=True),
 }
 # The G1s with 29 free joints, by `mode_machine`: the motors that differ from mode 5's, in rad/s and N m.
-_SLOW_HIPS, _STRONG_WRISTS = {"hip_pitch": (20, 139)}, {"wrist_pitch": (27, 13.4), "wrist_yaw": (27, 13.4)}
+_SLOW_HIPS = {"hip_pitch": (20, 139)}
+_STRONG_WRISTS = {"wrist_pitch": (27, 13.4), "wrist_yaw": (27, 13.4)}
 G1_MODES: dict[int, Mapping[str, tuple[float, float]]] = {
     0: {},  # a simulator's
     2: {"hip_roll": (32, 88)},
@@ -81,7 +82,8 @@ G1_MODES: dict[int, Mapping[str, tuple[float, float]]] = {
     15: _SLOW_HIPS | _STRONG_WRISTS,
 }
 # Degrees Celsius from which a motor is derated, and at which it is at fault. A standing Go2's reach 72 to 78.
-CASING, WINDING = (80, 85), (110, 120)
+CASING = (80, 85)
+WINDING = (110, 120)
 # A bit of a G1's `motorstate`: the motor hears no commands. That is no fault while nobody sends any.
 UNCOMMANDED = 0x40000000
 

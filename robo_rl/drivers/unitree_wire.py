@@ -60,7 +60,8 @@ IDL_TYPES: dict[str, Any] = {"u1": OCTET, "u2": types.uint16, "u4": types.uint32
 IDL_TYPES |= {"i2": types.int16, "i4": types.int32, "i8": types.int64, "bool": bool, "text": str}
 IDL_TYPES["bytes"] = types.sequence[OCTET]
 CDR_HEADER = bytes([0, 1, 0, 0])  # plain CDR, little-endian
-GO_HEAD, LOW_LEVEL = (0xFE, 0xEF), 0xFF
+GO_HEAD = (0xFE, 0xEF)
+LOW_LEVEL = 0xFF
 NO_POSITION, NO_SPEED = 2.146e9, 16000.0  # in the Go2's unused slots
 BUTTONS = ("R1", "L1", "Start", "Select", "R2", "L2", "F1", "F2", "A", "B", "X", "Y", "Up", "Right", "Down", "Left")
 REMOTE = np.dtype([("head", "u1", 2), ("keys", "<u2"), *((axis, "<f4") for axis in ("lx", "rx", "ry", "L2", "ly"))])
@@ -166,7 +167,8 @@ class Channel:
     """One topic, as CDR bytes. A reliable writer and a best-effort reader match whatever the other side uses."""
 
     def __init__(self, participant: DomainParticipant, name: str, family: str, message: str) -> None:
-        self.participant, self.topic = participant, Topic(participant, name, idl_type(family, message))
+        self.participant = participant
+        self.topic = Topic(participant, name, idl_type(family, message))
         self.topic.data_type = _Serialized
         self.reader: Any = None
         self.writer: Any = None

@@ -9,13 +9,15 @@ import numpy as np
 from robo_rl.embedded.c_functions import in_order_of_use
 from robo_rl.embedded.program import Array, Element, Floats, Index, Layer, Loop, Program, literal, places
 
-WIDTH, INDENT = 120, "    "
+WIDTH = 120
+INDENT = "    "
 SHORT_LOOP = 8  # only innermost ones are unrolled: more would cost flash and stack
 COUNTERS = "ijklmnpqrstuvxyzabcdefghIJKLMNPQRSTUVXYZ"
 
 
 def wrapped(items: Iterable[str], indent: str = INDENT) -> str:
-    lines, line = [], indent
+    lines = []
+    line = indent
     for item in items:
         if len(line) + len(item) + 1 > WIDTH:
             lines.append(line.rstrip())
@@ -35,18 +37,21 @@ class Body:
         self._tables: dict[bytes, str] = {}
         self._layers = 0
         for name, array in program.outputs.items():
-            self.work[f"out_{name}"], self._names[array] = array.size, f"w->out_{name}"
+            self.work[f"out_{name}"] = array.size
+            self._names[array] = f"w->out_{name}"
         self._share_arrays(program.statements)
         self.statements = [self._layer(s) if isinstance(s, Layer) else self._loop(s) for s in program.statements]
 
     def _share_arrays(self, statements: Sequence[Loop | Layer]) -> None:
         """An array that has been read for the last time is used again, for the next one of its size."""
         last = {array: step for step, statement in enumerate(statements) for array in statement.reads}
-        free, shared = defaultdict[int, list[str]](list), set()
+        free = defaultdict[int, list[str]](list)
+        shared = set()
         for step, statement in enumerate(statements):
             if (array := statement.target.array) not in self._names:
                 name = free[array.size].pop() if free[array.size] else f"t{len(self.work)}"
-                self.work[name], self._names[array] = array.size, f"w->{name}"
+                self.work[name] = array.size
+                self._names[array] = f"w->{name}"
                 shared.add(array)
             for array in dict.fromkeys(statement.reads):
                 if last[array] == step and array in shared:
@@ -64,14 +69,16 @@ class Body:
 
     def _table(self, index: Index) -> str:
         if (key := index.tobytes()) not in self._tables:
-            self._tables[key], bits = f"order{len(self._tables)}", 16 if index.max() < 1 << 16 else 32
+            self._tables[key] = f"order{len(self._tables)}"
+            bits = 16 if index.max() < 1 << 16 else 32
             numbers = wrapped(map(str, index.ravel()))
             self.constants.append(f"static const uint{bits}_t {self._tables[key]}[{index.size}] = {{\n{numbers}\n}};")
             self.constant_bytes += index.size * bits // 8
         return self._tables[key]
 
     def _element(self, element: Element, shape: Sequence[int]) -> str:
-        array, index = element.array, element.index.reshape(shape)
+        array = element.array
+        index = element.index.reshape(shape)
         if array.values is not None and (array.values[index] == array.values[index.flat[0]]).all():
             return literal(array.values[index.flat[0]])
         place = _in_counters(index) or f"{self._table(index)}[{_in_counters(places(shape))}]"
@@ -86,7 +93,8 @@ class Body:
         return f"{INDENT}layer({self._name(layer.target.array)}, {outputs}, {source}, {inputs}, {weights}, {bias});"
 
     def _loop(self, loop: Loop) -> str:
-        formula, rank = loop.formula, loop.target.index.ndim
+        formula = loop.formula
+        rank = loop.target.index.ndim
         outer, inner = formula.shape[:rank], formula.shape[rank:]
         indices = [element.index for element in formula.elements]
         outer = _merged(outer, [loop.target.index[..., None], *(index.reshape(*outer, -1) for index in indices)])
@@ -123,7 +131,8 @@ def _merged(shape: Sequence[int], indices: Sequence[Index]) -> tuple[int, ...]:
 
 def _in_counters(index: Index) -> str | None:
     """`index` as a sum of the loops' counters times strides, if it is one."""
-    start, axes = int(index.flat[0]), range(index.ndim)
+    start = int(index.flat[0])
+    axes = range(index.ndim)
     strides = [int(index.take(1, axis).flat[0]) - start for axis in axes]
     if (index != start + np.tensordot(strides, np.indices(index.shape), 1)).any():
         return None

@@ -11,7 +11,8 @@ BLOCKS = (16, 4, 1)  # outputs that `layer` works on at once
 
 def in_order_of_use(weights: Floats) -> Floats:
     """(inputs, outputs) to the flat order in which `layer` reads them."""
-    blocks, start = [], 0
+    blocks = []
+    start = 0
     for width in BLOCKS:
         while start + width <= weights.shape[1]:
             blocks.append(weights[:, start : (start := start + width)].ravel())

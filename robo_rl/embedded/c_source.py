@@ -45,7 +45,9 @@ MEANINGS = {
 
 class CSource:
     def __init__(self, policy: Policy, prefix: str = "robo_rl") -> None:
-        self.policy, self.prefix, self.macro = policy, prefix_name(prefix), prefix.upper()
+        self.policy = policy
+        self.prefix = prefix_name(prefix)
+        self.macro = prefix.upper()
         self.inputs, self.outputs = (
             {field_name(name): math.prod(shape) for name, shape in side.items() if name != carried}
             for side, carried in ((policy.inputs, "state"), (policy.outputs, "next_state"))
@@ -54,7 +56,8 @@ class CSource:
             raise InputError("the policy has no input or no output beside its state. Export it again")
         self.state_size = math.prod(policy.inputs.get("state", (0,)))
         self.program = lowered(policy)
-        self.body, self.examples = Body(self.program), _examples(policy)
+        self.body = Body(self.program)
+        self.examples = _examples(policy)
 
     def files(self) -> dict[str, str]:
         return {f"{self.prefix}_policy.h": self._header(), f"{self.prefix}_policy.c": self._source()}
@@ -81,7 +84,8 @@ class CSource:
         )
 
     def _header(self) -> str:
-        prefix, macro = self.prefix, self.macro
+        prefix = self.prefix
+        macro = self.macro
         sizes = self.inputs | self.outputs | ({"state": self.state_size} if self.state_size else {})
 
         meanings = dict(MEANINGS)
@@ -151,7 +155,8 @@ int {prefix}_selftest(void);
 
     def _robot(self) -> str:
         """What firmware would otherwise have to retype."""
-        metadata, lines = self.policy.metadata, []
+        metadata = self.policy.metadata
+        lines = []
 
         def indices(kind: str, names: Sequence[str], title: str) -> None:
             lines.extend(["", f"/* {title} */"] * bool(names))
@@ -194,7 +199,9 @@ int {prefix}_selftest(void);
         return "\n\n".join([f"{self.banner()}\n{includes}", *self.body.constants, *functions_for(code), code]) + "\n"
 
     def _step(self) -> list[str]:
-        prefix, statements, calls = self.prefix, self.body.statements, []
+        prefix = self.prefix
+        statements = self.body.statements
+        calls = []
         parts: list[str] = []
         for start in range(0, len(statements), STATEMENTS_PER_PART):
             text = "\n".join(statements[start : start + STATEMENTS_PER_PART])
@@ -228,7 +235,8 @@ int {prefix}_selftest(void);
         ]
 
     def _selftest(self) -> str:
-        prefix, carried = self.prefix, ["state", "next_state"] * bool(self.state_size)
+        prefix = self.prefix
+        carried = ["state", "next_state"] * bool(self.state_size)
         designators = {name: f".inputs.{name}" for name in self.inputs} | {name: f".{name}" for name in carried}
         designators |= {name: f".outputs.{name}" for name in self.outputs}
         steps = "".join(
@@ -274,7 +282,9 @@ def _reads_state(code: str) -> bool:
 
 def _examples(policy: Policy) -> list[Tensors]:
     """Inputs and outputs of a few steps: the file's examples, or seeded inputs if it has none."""
-    rng, steps, carried = np.random.default_rng(0), [], policy.initial_state(1)
+    rng = np.random.default_rng(0)
+    steps = []
+    carried = policy.initial_state(1)
     for example in policy.metadata.examples[:EXAMPLES] or [{}] * EXAMPLES:
         if example:
             inputs = {name: np.array([example["inputs"][name]], np.float32) for name in policy.inputs}

@@ -61,12 +61,17 @@ def export(
         raise InputError(f"--to {to} sets the prefix and the chip itself. Leave --prefix and --chip out")
     if motors is not None and to != "stm32f405":
         raise InputError(f"--to {to} sets the order of the motors itself. Leave --motors out")
-    source, chip, notes = CSource(load_policy(policy), prefix), chip if to == "c" else to, []
-    generated, target = generated_files(source, to, motors), CHIPS[chip or "stm32f405"]
+    source = CSource(load_policy(policy), prefix)
+    chip = chip if to == "c" else to
+    notes = []
+    generated = generated_files(source, to, motors)
+    target = CHIPS[chip or "stm32f405"]
     try:
-        needs, method = footprint.measured(source, target), f"measured for a {target.core} at -O2"
+        needs = footprint.measured(source, target)
+        method = f"measured for a {target.core} at -O2"
     except ToolError as error:
-        needs, method = footprint.estimated(source), "estimated"
+        needs = footprint.estimated(source)
+        method = "estimated"
         notes.append(f"the sizes are estimates. To measure them, {error}")
     if chip:
         footprint.require_fit(needs, source.program.weights, chip, target)
@@ -118,7 +123,8 @@ def known_templates() -> list[str]:
 
 
 def _require_crazyflie(metadata: Metadata) -> None:
-    advice, (least, most) = "Train one with 'robo-rl train fly --robot crazyflie'", CRAZYFLIE_THRUST
+    advice = "Train one with 'robo-rl train fly --robot crazyflie'"
+    least, most = CRAZYFLIE_THRUST
     rotors = [metadata.rotors[index] for index in rotor_of_each_motor(metadata, [*CRAZYFLIE_MOTORS])]
     for rotor, (corner, spin) in zip(rotors, CRAZYFLIE_MOTORS.items(), strict=True):
         if rotor["spin"] != spin:

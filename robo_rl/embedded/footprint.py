@@ -14,7 +14,10 @@ from robo_rl.errors import InputError
 
 OPTIONS = ("-std=c99", "-O2", "-fno-math-errno", "-ffunction-sections", "-fdata-sections")
 # For an estimate. Each is a little over what the shipped policies take.
-BYTES_PER_STATEMENT, OTHER_CODE_BYTES, LIBM_RAM, USUAL_STACK = 80, 4000, 128, 400
+BYTES_PER_STATEMENT = 80
+OTHER_CODE_BYTES = 4000
+LIBM_RAM = 128
+USUAL_STACK = 400
 
 
 class Footprint(NamedTuple):

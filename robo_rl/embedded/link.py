@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 VERSION = 1
-END, ESCAPE = b"\xc0", b"\xdb"
+END = b"\xc0"
+ESCAPE = b"\xdb"
 MODES = ("disarmed", "flying", "descending", "cut")
 REASONS = (
     *("", "selftest failed", "no setpoint", "bad setpoint", "bad estimate", "bad result"),
@@ -47,7 +48,8 @@ def step_frame(tick: int, estimate: ArrayLike) -> bytes:
 def status_in(packed: bytes) -> Status | None:
     """From the bytes between two ENDs. None if they are no sound status."""
     checked = packed.replace(ESCAPE + b"\xdc", END).replace(ESCAPE + b"\xdd", ESCAPE)
-    content, crc = checked[:-4], checked[-4:]
+    content = checked[:-4]
+    crc = checked[-4:]
     if len(content) < STATUS.size or len(content) % 4 or struct.pack("<I", zlib.crc32(content)) != crc:
         return None
     letter, version, mode, reason, tick, dropped = STATUS.unpack_from(content)

@@ -22,7 +22,8 @@ LONGEST_FORMULA = 12  # parts; a longer one is stored, so that a line stays read
 
 def lowered(policy: Policy) -> Program:
     model = onnx.load_from_string(policy.content)
-    graph, opset = model.graph, next((s.version for s in model.opset_import if s.domain in ("", "ai.onnx")), 0)
+    graph = model.graph
+    opset = next((s.version for s in model.opset_import if s.domain in ("", "ai.onnx")), 0)
     _require_supported(policy, graph, opset)
     program = Program({name: Array(math.prod(shape), name) for name, shape in policy.inputs.items()})
     values: dict[str, Any] = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
@@ -95,7 +96,8 @@ def _with_biases(graph: onnx.GraphProto, uses: Counter[str]) -> list[onnx.NodePr
 
 
 def _results(program: Program, node: onnx.NodeProto, inputs: Sequence[Any], opset: int) -> Sequence[Value]:
-    kind, changing = node.op_type, [isinstance(value, Formula) for value in inputs]
+    kind = node.op_type
+    changing = [isinstance(value, Formula) for value in inputs]
     if (
         kind == "Where"
         and changing[0]

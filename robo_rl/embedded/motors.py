@@ -44,7 +44,8 @@ def require_flier(source: CSource) -> None:
 
 def motors_header(source: CSource, motors: Sequence[str] | None) -> str:
     metadata = source.policy.metadata
-    rotors, corners = rotor_of_each_motor(metadata, motors), corners_of(metadata)
+    rotors = rotor_of_each_motor(metadata, motors)
+    corners = corners_of(metadata)
     lines = []
     for motor, index in enumerate(rotors):
         rotor = metadata.rotors[index]

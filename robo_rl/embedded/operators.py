@@ -53,11 +53,9 @@ EXPRESSIONS = {
     **{"And": ("{} * {}", PRODUCT), "Or": ("larger({}, {})", ATOM), "Not": ("1.0f - {}", SUM)},
     "PRelu": ("leaky({}, {})", ATOM),
 }
-ADDING, LARGEST, SMALLEST = (
-    (0.0, "total += {}"),
-    (-math.inf, "total = larger(total, {})"),
-    (math.inf, "total = smaller(total, {})"),
-)
+ADDING = (0.0, "total += {}")
+LARGEST = (-math.inf, "total = larger(total, {})")
+SMALLEST = (math.inf, "total = smaller(total, {})")
 
 
 def _do(program: Program, operator: str, *operands: Value) -> Formula:
@@ -72,7 +70,9 @@ def _pairwise(template: str, binds: int, call: Call) -> Value:
 
 
 def _clip(call: Call) -> Formula:
-    value, low, high = call.inputs[0], call.optional(1, "min"), call.optional(2, "max")
+    value = call.inputs[0]
+    low = call.optional(1, "min")
+    high = call.optional(2, "max")
     if low is not None and high is not None:
         return call.program.apply("clip({}, {}, {})", value, low, high)
     if low is not None:
@@ -105,7 +105,8 @@ def _selu(call: Call) -> Formula:
 
 
 def _concat(call: Call) -> Formula:
-    program, axis = call.program, call.attributes["axis"]
+    program = call.program
+    axis = call.attributes["axis"]
     parts = [part for part in call.inputs if math.prod(part.shape)] or call.inputs[:1]
     shape = np.concatenate([np.empty(part.shape, bool) for part in parts], axis).shape
     result = Formula.of(Array(math.prod(shape)), shape)
@@ -125,7 +126,8 @@ def _length(program: Program, value: Value, axes: Sequence[int]) -> Formula:
 
 
 def _reduction(how: Callable[[Program, Value, Sequence[int]], Formula] | tuple[float, str], call: Call) -> Value:
-    value, given = call.inputs[0], call.optional(1, "axes")
+    value = call.inputs[0]
+    given = call.optional(1, "axes")
     if not value.size:
         raise UnsupportedUse("on an empty tensor")
     if isinstance(given, Formula):
@@ -139,7 +141,8 @@ def _reduction(how: Callable[[Program, Value, Sequence[int]], Formula] | tuple[f
 
 
 def _softmax(call: Call) -> Formula:
-    program, value = call.program, call.program.settled(call.inputs[0])
+    program = call.program
+    value = call.program.settled(call.inputs[0])
     axis = call.attributes.get("axis", -1 if call.opset >= 13 else 1) % len(value.shape)
     axes = [axis] if call.opset >= 13 else [*range(axis, len(value.shape))]
     powers = program.stored(_do(program, "Exp", _do(program, "Sub", value, program.folded(value, axes, *LARGEST))))
@@ -147,7 +150,8 @@ def _softmax(call: Call) -> Formula:
 
 
 def _layer_norm(call: Call) -> Formula:
-    program, value = call.program, call.program.settled(call.inputs[0])
+    program = call.program
+    value = call.program.settled(call.inputs[0])
     axes = [*range(call.attributes.get("axis", -1) % len(value.shape), len(value.shape))]
     centred = program.stored(_do(program, "Sub", value, _mean(program, value, axes)))
     variance = _mean(program, program.apply("square({})", centred), axes)
@@ -177,7 +181,8 @@ def _gemm(call: Call) -> Formula:
     program = call.program
 
     def prepared(value: Any, scale: str = "", turn: str = "") -> Any:
-        factor, turned = call.number(scale, 1.0), call.attributes.get(turn)
+        factor = call.number(scale, 1.0)
+        turned = call.attributes.get(turn)
         if not isinstance(value, Formula):
             return None if value is None else np.asarray((value.T if turned else value) * factor)
         value = value.picked(places(value.shape).T) if turned else value

@@ -177,7 +177,8 @@ class Program:
 
     def pruned(self) -> "Program":
         """Without what no output needs."""
-        needed, kept = set(self.outputs.values()), []
+        needed = set(self.outputs.values())
+        kept = []
         for statement in reversed(self.statements):
             if statement.target.array in needed:
                 kept.append(statement)

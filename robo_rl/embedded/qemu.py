@@ -40,7 +40,8 @@ class EmulatedChip:
         command = [*tied, QEMU, *BOARD, "-serial", "stdio", "-kernel", firmware.name]
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(command, 0, cwd=firmware.parent, stdin=pipe, stdout=pipe, stderr=pipe)
-        self.dropped, self._pending = 0, b""
+        self.dropped = 0
+        self._pending = b""
 
     def send(self, frames: bytes) -> None:
         assert self.process.stdin
@@ -95,8 +96,10 @@ def replay(source: CSource, folder: Path, steps: Sequence[Tensors]) -> Replay:
     words = np.fromfile(folder / "results.bin", "<u4")
     if len(words) != 2 + len(steps) * (wanted.shape[1] + 3):
         raise ToolError("the emulated chip stopped before its last step. Use QEMU 6.2 or later")
-    (selftest, calibration), rows = words[:2], words[2:].reshape(len(steps), -1)
-    found, (refused, counts, stack) = rows[:, :-3].view("<f4"), rows[:, -3:].T
+    selftest, calibration = words[:2]
+    rows = words[2:].reshape(len(steps), -1)
+    found = rows[:, :-3].view("<f4")
+    refused, counts, stack = rows[:, -3:].T
     error = np.nan if refused.any() else (np.abs(found - wanted) / (1 + np.abs(wanted))).max()
     instructions = round(int(counts.max()) * CALIBRATION / int(calibration))
     return Replay(bool(selftest == 0), float(error), instructions, int(stack.max()))

@@ -7,7 +7,8 @@ from pathlib import Path
 from robo_rl.errors import InputError
 
 CROSS = "arm-none-eabi-"
-COMPILER, QEMU = CROSS + "gcc", "qemu-system-arm"
+COMPILER = CROSS + "gcc"
+QEMU = "qemu-system-arm"
 PROGRAMS = {  # to what needs it, and its Debian packages
     COMPILER: ("firmware, check --mcu and exact sizes in export", "gcc-arm-none-eabi libnewlib-arm-none-eabi"),
     QEMU: ("check --mcu", "qemu-system-arm"),

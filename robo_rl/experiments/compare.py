@@ -73,7 +73,9 @@ def compare(
 
 
 def _runs_in(sources: Sequence[PathLike]) -> tuple[list[Run], list[str]]:
-    runs, notes, seen = [], [], dict[bytes, str]()
+    runs = []
+    notes = []
+    seen: dict[bytes, str] = {}
     for source in map(Path, sources):
         holds_runs = source.is_dir() and not (source / "policy.onnx").exists()
         inside = sorted(file.parent for file in source.glob("*/policy.onnx")) if holds_runs else [source]
@@ -87,7 +89,8 @@ def _runs_in(sources: Sequence[PathLike]) -> tuple[list[Run], list[str]]:
             if len(seen) == MAX_RUNS:
                 raise InputError(f"there are over {MAX_RUNS} runs. Give fewer")
             seen[digest] = str(path)
-            metadata, training = policy.metadata, policy.metadata.training
+            metadata = policy.metadata
+            training = policy.metadata.training
             stated = training.settings or {"policy": str(path)}
             settings = {key: value for key, value in stated.items() if key not in NO_SETTINGS}
             settings |= {"version": training.version, "reward terms": training.reward_terms or None}
@@ -145,10 +148,8 @@ def compared(groups: Mapping[str, Mapping[str, Score]]) -> dict[str, Any]:
 
 
 def _pair(first: Any, second: Any, significance: float) -> dict[str, Any]:
-    chance, seeds = (
-        statistics.bootstrapped(statistics.probability_of_improvement, first, second),
-        min(len(first), len(second)),
-    )
+    chance = statistics.bootstrapped(statistics.probability_of_improvement, first, second)
+    seeds = min(len(first), len(second))
     p_value = statistics.p_value(first, second)
     settled = p_value < significance and seeds > 2
     return {

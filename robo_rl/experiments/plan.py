@@ -63,7 +63,9 @@ def usual_search(config: Config) -> dict[str, str]:
 
 def search_space(search: Mapping[str, Any], config: Config) -> tuple[dict[str, dict[str, Any]], dict[str, Any]]:
     """A range is 'LOW:HIGH' or a tuple, and choices are 'A,B,C' or a list. Also gives the settings' present values."""
-    known, space, start = {s.name: s for s in settings(config) if s.name not in FIXED}, {}, {}
+    known = {s.name: s for s in settings(config) if s.name not in FIXED}
+    space = {}
+    start = {}
     for written, given in search.items():
         if (name := written.strip().replace("-", "_")) not in known:
             raise unknown("setting to search", written, known)

@@ -9,7 +9,9 @@ from scipy import stats
 
 from robo_rl.robots.description import Array
 
-RESAMPLES, SIGNIFICANCE, POWER = 10_000, 0.05, 0.8
+RESAMPLES = 10_000
+SIGNIFICANCE = 0.05
+POWER = 0.8
 FEWEST_SEEDS, MOST_SEEDS = 5, 100
 
 

@@ -58,7 +58,8 @@ def tune(
     for name, count in (("seeds", seeds), ("final-seeds", final_seeds), ("workers", workers)):
         require_within(name, count, 1, 250)
     kind = task_class(task)
-    in_file, given = read_config(config, kind) if config else {}, flattened(fixed)
+    in_file = read_config(config, kind) if config else {}
+    given = flattened(fixed)
     changes = in_file | given
     changes |= {} if robot is None else {"robot": str(robot)}
     if "seed" in given:
@@ -128,7 +129,8 @@ def _run(folder: Path, workers: int, threads: int, say: Callable[[str], None]) -
         best = worker.best()
         say(f"trial {best.number} is the best. Training it and the untuned settings on fresh seeds")
         groups = worker.confirm()
-    plan, chosen = worker.plan, worker.settings_of(best)
+    plan = worker.plan
+    chosen = worker.settings_of(best)
     ended = [trial for trial in worker.trials() if trial.value is not None]
     fresh = compared(groups)
     sign = 1 if fresh["higher_is_better"] else -1

@@ -32,8 +32,12 @@ RANDOM_TRIALS = 6
 
 class Worker:
     def __init__(self, folder: Path, threads: int, say: Callable[[str], None]) -> None:
-        self.folder, self.plan, self.threads, self.say = folder, Plan.read(folder / "plan.json"), threads, say
-        self._turn, self._journal = FileLock(folder / ".lock"), folder / "journal.log"
+        self.folder = folder
+        self.plan = Plan.read(folder / "plan.json")
+        self.threads = threads
+        self.say = say
+        self._turn = FileLock(folder / ".lock")
+        self._journal = folder / "journal.log"
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         try:
             with self._turn:
@@ -84,16 +88,19 @@ class Worker:
                 lock.release()
 
     def _judge(self, trial: FrozenTrial) -> None:
-        chosen, seeds = self.settings_of(trial), range(TUNING_SEED, TUNING_SEED + self.plan.seeds)
+        chosen = self.settings_of(trial)
+        seeds = range(TUNING_SEED, TUNING_SEED + self.plan.seeds)
         # Choices come up again, and the same seed would only give the same score.
         twins = (t for t in self.trials() if t.value is not None and self.settings_of(t) == chosen)
-        place, refusal = Path("trials", str(next(twins, trial).number)), None
+        place = Path("trials", str(next(twins, trial).number))
+        refusal = None
         try:
             scores = [self.scored(place, chosen, seed, TUNING_SEED) for seed in seeds]
         except _Refused as error:
             if trial.number == 0:
                 raise
-            scores, refusal = [Score(float("nan"), True, False)], str(error)
+            scores = [Score(float("nan"), True, False)]
+            refusal = str(error)
         with self._study() as study:
             if refusal:
                 self._storage.set_trial_user_attr(trial.number, "refused", refusal)
@@ -132,7 +139,8 @@ class Worker:
 
     def confirm(self) -> dict[str, dict[str, Score]]:
         """Trains the best and the untuned settings on fresh seeds. The second pass waits for the other workers."""
-        best, found = self.best(), dict[str, dict[str, Score]]()
+        best = self.best()
+        found: dict[str, dict[str, Score]] = {}
         rivals = {"untuned": self.plan.start} | (
             {f"trial-{best.number}": self.settings_of(best)} if best.number else {}
         )
@@ -151,7 +159,8 @@ class Worker:
 
     def scored(self, place: Path, chosen: dict[str, Any], seed: int, check_seed: int) -> Score:
         """Goes on from whatever an earlier worker left. A training that diverges gets the worst score."""
-        run, plan = RunFolder(self.folder / place / f"seed-{seed}"), self.plan
+        run = RunFolder(self.folder / place / f"seed-{seed}")
+        plan = self.plan
         if (stored := run.path / "score.json").is_file():
             return Score(*json.loads(stored.read_text()))
         settings: dict[str, Any] = chosen | {"seed": seed, "threads": self.threads}
@@ -210,7 +219,8 @@ def _distribution(spec: dict[str, Any]) -> Any:
 
 
 def main() -> int:
-    folder, threads = sys.argv[1], int(sys.argv[2])
+    folder = sys.argv[1]
+    threads = int(sys.argv[2])
 
     def end_with_parent() -> None:
         while os.read(0, 1):

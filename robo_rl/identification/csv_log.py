@@ -21,7 +21,9 @@ TIME_NAMES = ("time", "t", "timestamp", "stamp", "seconds")
 TIME_UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ns": 1e-9, "sec": 1.0, "seconds": 1.0}
 SEPARATORS = ("\t", ";", ",", "|", " ")
 MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-")
-TITLE_LINES, MOST_COLUMNS, LONGEST_STEP = 100, 2000, 0.25
+TITLE_LINES = 100
+MOST_COLUMNS = 2000
+LONGEST_STEP = 0.25
 BLOCK_BYTES, BLOCK_CELLS = MEGABYTE // 4, 50_000  # read at a time: as text, a cell takes ten times its number's memory
 LINE_END, NUMBER_START = re.compile(rb"\r\n?|\n"), re.compile(r"[-+.,]?\d")
 Row = tuple[int, list[str]]  # the line's number, and its cells
@@ -71,12 +73,14 @@ def read_csv(path: Path, content: bytes) -> Table:
 def _lines(path: Path, content: bytes) -> Iterator[str]:
     if content.startswith((b"\xff\xfe", b"\xfe\xff")):
         content = decoded(content, f"log {path}").encode()
-    content, start = content.rstrip(b"\0"), 0  # a power loss can leave a file's end filled with zeros
+    start = 0
+    content = content.rstrip(b"\0")  # a power loss can leave a file's end filled with zeros
     while start < len(content):
         found = LINE_END.search(content, start + BLOCK_BYTES)
         if (end := found.end() if found else len(content)) - start > BLOCK_BYTES + MEGABYTE:
             raise InputError(f"log {path} has a line of over 1 MB, and is no CSV. Check that it is the right file")
-        lines, start = decoded(content[start:end], f"log {path}").split("\n"), end
+        lines = decoded(content[start:end], f"log {path}").split("\n")
+        start = end
         yield from lines[:-1] if end < len(content) else lines
 
 
@@ -84,12 +88,16 @@ class _Body:
     """The lines under the headings."""
 
     def __init__(self, path: Path, separator: str, headings: list[str], ends_in_zeros: bool) -> None:
-        self.path, self.separator, self.headings, self.ends_in_zeros = path, separator, headings, ends_in_zeros
+        self.path = path
+        self.separator = separator
+        self.headings = headings
+        self.ends_in_zeros = ends_in_zeros
         self.is_cut_off = False  # known once all rows are read
 
     def rows(self, lines: Iterable[tuple[int, str]]) -> Iterator[Row]:
         """Each as wide as the headings. The latest are held back, as they may turn out to be a footer."""
-        held, latest = deque[Row](), deque([""], maxlen=21)
+        held = deque[Row]()
+        latest = deque([""], maxlen=21)
         for number, line in lines:
             latest.append(line)
             cells = [] if line.lstrip().startswith("#") else _cells(line, self.separator)
@@ -165,7 +173,8 @@ def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
 
 def _columns(path: Path, names: Sequence[str], rows: Iterator[Row], size: int) -> dict[str, np.ndarray]:
     """`size` is the file's, in bytes."""
-    columns, count = {index: _Column() for index, name in enumerate(names) if name}, 0
+    columns = {index: _Column() for index, name in enumerate(names) if name}
+    count = 0
     while block := [*islice(rows, BLOCK_CELLS // len(names))]:
         if (count := count + len(block) * len(names)) > size + BLOCK_CELLS:  # a whole row has a byte a cell or more
             raise InputError(f"log {path} has far more headings than its rows have values. Check its separator")
@@ -178,7 +187,9 @@ def _columns(path: Path, names: Sequence[str], rows: Iterator[Row], size: int) -
 
 class _Column:
     def __init__(self) -> None:
-        self.values, self.faults, self.first_fault = array("d"), 0, (0, "")
+        self.values = array("d")
+        self.faults = 0
+        self.first_fault = (0, "")
 
     def extend(self, lines: Sequence[int], cells: Sequence[str]) -> None:
         with suppress(ValueError):

@@ -25,7 +25,9 @@ from robo_rl.version import __version__
 FREQUENCIES = np.array([0.06, 0.17, 0.45, 1.0, 2.0, 3.5])  # Hz
 SPEEDS = np.array([0.14, 0.2, 0.22, 0.25, 0.3, 0.35])  # rad/s at each one's peak
 FADE = 2.0  # s
-ROOM, TORQUE_SHARE, CLEARANCE = 0.7, 0.7, 0.01  # of the way to a joint's limit; of its torque limit; m
+ROOM = 0.7  # of the way to a joint's limit
+TORQUE_SHARE = 0.7  # of its torque limit
+CLEARANCE = 0.01  # m
 NEIGHBOURS = 2  # joints apart
 SLIDER = 0.1  # m for each rad of a hinge's waves
 SHRINK, SMALLEST = 0.7, 0.02  # of the sway of the joints that are to blame
@@ -63,7 +65,8 @@ def excite(
     model = load_robot(robot, read_options(repair, package_path, xacro_args))
     if model.rotors or not model.driven or (model.floating and not model.feet):
         raise InputError(f"robot '{model.name}' is neither an arm nor legged. Log a multirotor while you fly it")
-    shares, drive = np.full(len(model.driven), amplitude), drive or ("pd" if model.floating else "servo")
+    shares = np.full(len(model.driven), amplitude)
+    drive = drive or ("pd" if model.floating else "servo")
     while isinstance(found := _played(policy := _routine(model, seconds, shares, control_hz, drive), model), _Fault):
         if shares[found.joints].max(initial=0) < SMALLEST:
             raise InputError(
@@ -76,11 +79,9 @@ def excite(
 
 
 def _routine(robot: Robot, seconds: float, shares: Array, rate: float, drive: str) -> Policy:
-    joints, pose, rng = (
-        [robot.joints[i] for i in robot.driven],
-        robot.default_pos[robot.driven],
-        np.random.default_rng(0),
-    )
+    joints = [robot.joints[i] for i in robot.driven]
+    pose = robot.default_pos[robot.driven]
+    rng = np.random.default_rng(0)
     rates = 2 * math.pi * FREQUENCIES * rng.uniform(0.85, 1.15, (len(joints), len(FREQUENCIES)))
     sizes = SPEEDS / rates * np.array([[SLIDER if joint.slides else 1.0] for joint in joints])
     low, high = np.array([joint.limits for joint in joints]).T
@@ -116,7 +117,8 @@ def _routine(robot: Robot, seconds: float, shares: Array, rate: float, drive: st
 
 def _shapeless(robot: Robot) -> list[int]:
     """The links that nothing could be seen to hit. An arm's base is left out, as it stands in the table."""
-    shaped, fixed = {shape.link for shape in robot.shapes}, [] if robot.floating else robot.trunk
+    shaped = {shape.link for shape in robot.shapes}
+    fixed = [] if robot.floating else robot.trunk
     return [i for i, link in enumerate(robot.links) if link.mass > 0.005 * robot.mass and i not in {*shaped, *fixed}]
 
 
@@ -125,11 +127,16 @@ def _probe_model(robot: Robot) -> mujoco.MjModel:
     spec = scene(robot)
     for geom in spec.geoms:
         if geom.contype or geom.conaffinity:
-            geom.contype, geom.conaffinity, geom.margin = 1, 1, 2 * CLEARANCE
+            geom.contype = 1
+            geom.conaffinity = 1
+            geom.margin = 2 * CLEARANCE
     for body in (robot.model.body(index + 1) for index in _shapeless(robot)):
         size = np.sqrt(1.5 * (body.inertia.sum() - 2 * body.inertia).clip(min=1e-12) / body.mass)
         box = spec.body(body.name).add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=size, pos=body.ipos, quat=body.iquat)
-        box.density, box.contype, box.conaffinity, box.margin = 0, 1, 1, 2 * CLEARANCE
+        box.density = 0
+        box.contype = 1
+        box.conaffinity = 1
+        box.margin = 2 * CLEARANCE
     return spec.compile()
 
 
@@ -146,11 +153,15 @@ def _moving(robot: Robot, link: int) -> set[int]:
 
 def _played(policy: Policy, robot: Robot) -> _Fault | Array:
     """The routine's first fault, or else each joint's largest sway."""
-    plant, state, sway = Plant(robot, hung=True), policy.initial_state(1), np.zeros(len(robot.driven))
+    plant = Plant(robot, hung=True)
+    state = policy.initial_state(1)
+    sway = np.zeros(len(robot.driven))
     plant.command.kp[:], plant.command.kd[:] = policy.metadata.kp, policy.metadata.kd
     plant.step(round(FADE / plant.model.opt.timestep))  # it sags into its resting pose
-    plant.data.time, padded = 0.0, _probe_model(robot)
-    probe, rate = mujoco.MjData(padded), policy.metadata.control_hz
+    plant.data.time = 0.0
+    padded = _probe_model(robot)
+    probe = mujoco.MjData(padded)
+    rate = policy.metadata.control_hz
 
     def distances() -> dict[tuple[int, ...], float]:
         probe.qpos[:] = plant.data.qpos
@@ -171,7 +182,8 @@ def _played(policy: Policy, robot: Robot) -> _Fault | Array:
     }
     for tick in range(round(policy.metadata.provenance["seconds"] * rate)):
         outputs = policy.step(state | {"command": [[1.0]]})
-        state, plant.command.joint_target[:] = {"state": outputs["next_state"]}, outputs["joint_target"][0]
+        state = {"state": outputs["next_state"]}
+        plant.command.joint_target[:] = outputs["joint_target"][0]
         plant.step(round((tick + 1) / rate / plant.model.opt.timestep - plant.data.time / plant.model.opt.timestep))
         sway = np.maximum(sway, np.abs(plant.command.joint_target - policy.metadata.default_pos))
         if not (share := plant.implied_share()).max() < TORQUE_SHARE:

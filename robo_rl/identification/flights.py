@@ -16,8 +16,12 @@ ACC, GYRO, MOTORS = np.s_[:3, 3:6, 6:]  # among a log's columns
 ACCELERATIONS = {"g": GRAVITY, "m/s^2": 1.0, "m/s2": 1.0, "m/s²": 1.0, "m/s/s": 1.0}
 RATES = {"deg/s": np.pi / 180, "rad/s": 1.0, "°/s": np.pi / 180, "dps": np.pi / 180}
 THROTTLES = {"share": 1.0, "%": 0.01, "pwm": 1 / 65536}
-POWERED, LONGEST_CUT = 0.15, 0.7  # of full throttle; s for which it may be less in flight
-TAKE_OFF, LANDING, AROUND_SHOCK, SHORTEST = 1.0, 0.3, 0.6, 1.5  # s
+POWERED = 0.15  # of full throttle
+LONGEST_CUT = 0.7  # s for which it may be less in flight
+TAKE_OFF = 1.0  # s
+LANDING = 0.3  # s
+AROUND_SHOCK = 0.6  # s
+SHORTEST = 1.5  # s
 LONGEST_PART = 300.0  # s
 SPEEDS = ("rpm", "erpm", "krpm", "r/min", "rev/min", "1/min", "rad/s", "hz", "rps", "rev/s")
 LONGEST_PULSE = 2500  # µs, of the signal to a speed controller
@@ -92,8 +96,10 @@ def _sample(table: Table, names: list[str]) -> Array:
 
 def _motors_unit(table: Table, names: list[str], has_firmware_names: bool, hover: float) -> str | None:
     """Of columns that state none. Rotor speeds lie in the range of PWM, so the values alone never show that."""
-    raw, units = _sample(table, names), [table.units.get(name, "").lower() for name in names]
-    top, log = np.percentile(raw, 99), f"log {table.path}: the column '{names[0]}'"
+    raw = _sample(table, names)
+    units = [table.units.get(name, "").lower() for name in names]
+    top = np.percentile(raw, 99)
+    log = f"log {table.path}: the column '{names[0]}'"
     if speeds := [unit for unit in units if unit in SPEEDS]:
         raise InputError(
             f"{log} is a rotor's speed, in {speeds[0]}. Thrust and lag are fitted to what the motors were told, so "

@@ -48,7 +48,8 @@ def identify(
         raise InputError(f"--mass is {mass:g}. Give it in kg, from 0.001 to 10000")
     targets = [] if out is None else _targets(Path(out), overwrite)
     options = read_options(repair, package_path, xacro_args)
-    model, tables = load_robot(robot, options), [read_table(path) for path in paths]
+    model = load_robot(robot, options)
+    tables = [read_table(path) for path in paths]
     if not (model.rotors or model.driven):
         raise InputError(f"robot '{model.name}' has neither rotors nor driven joints. Check --robot")
     if model.rotors:

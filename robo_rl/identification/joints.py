@@ -20,9 +20,12 @@ from robo_rl.robots.profile import ARM_SECTIONS
 PARAMETERS = {"delay": "s", "kp": "N m/rad", "damping": "N m s/rad", "friction": "N m", "armature": "kg m^2"}
 DELAY, KP, DAMPING, FRICTION, ARMATURE, OFFSET = range(COUNT := 6)  # the last is between target and position
 LOGARITHMS = slice(KP, OFFSET)
-ROUNDS, NUDGE, SETTLED = 25, 0.01, 1e-3
+ROUNDS = 25
+NUDGE = 0.01
+SETTLED = 1e-3
 UNIT = 0.02  # s or rad. The fit's variables are the delay and the offset in this unit, and the others' logarithms
-DETERMINED, DELAY_RESOLUTION = 0.1, 0.002  # half of an interval: as a share of the value, and in s
+DETERMINED = 0.1  # half of an interval, as a share of the value
+DELAY_RESOLUTION = 0.002  # s, likewise
 FEWEST_BLOCKS = 5
 UNEXPLAINED = 0.15  # of a joint's motion: with a larger error, no value is taken from its fit
 LARGE_OFFSET = 0.005  # rad
@@ -36,11 +39,15 @@ def simulated(motions: Motions, values: Array, strengths: Array) -> Array:
     rows = np.floor(back).astype(int) + np.arange(STEPS).reshape(-1, *[1] * back.ndim)
     held = np.diff(motions.travelled, axis=0) / DT
     blocks, joints = np.ogrid[: shape[-2], : shape[-1]]
-    pos, vel, path = motions.start_pos + np.zeros(shape), motions.start_vel + np.zeros(shape), np.empty((STEPS, *shape))
-    later, grip = back % 1, DT * friction
+    pos = motions.start_pos + np.zeros(shape)
+    vel = motions.start_vel + np.zeros(shape)
+    path = np.empty((STEPS, *shape))
+    later = back % 1
+    grip = DT * friction
     for step in range(STEPS):
         if step % STRIDE == 0:
-            inertia, load = motions.inertia[step // STRIDE] + armature, motions.load[step // STRIDE]
+            inertia = motions.inertia[step // STRIDE] + armature
+            load = motions.load[step // STRIDE]
             sluggishness = inertia + DT * damping
         early, late = held[rows[step], blocks, joints], held[rows[step] + 1, blocks, joints]
         path[step] = pos
@@ -52,8 +59,10 @@ def simulated(motions: Motions, values: Array, strengths: Array) -> Array:
 
 def _errors(motions: Motions, values: Array, strengths: Array) -> Array:
     """(..., measurement, block, joint), and zero where there is none or the joint was not moved."""
-    path, moments = np.moveaxis(simulated(motions, values, strengths), 0, -3), np.nan_to_num(motions.moments)
-    rows, (blocks, joints) = moments.astype(int).clip(0, STEPS - 2), np.ogrid[: path.shape[-2], : path.shape[-1]]
+    path = np.moveaxis(simulated(motions, values, strengths), 0, -3)
+    moments = np.nan_to_num(motions.moments)
+    rows = moments.astype(int).clip(0, STEPS - 2)
+    blocks, joints = np.ogrid[: path.shape[-2], : path.shape[-1]]
     early, late = path[..., rows, blocks, joints], path[..., rows + 1, blocks, joints]
     errors = early + (moments - rows) * (late - early) - motions.measured
     return np.where(np.isnan(motions.measured), 0, np.nan_to_num(errors, nan=1e3).clip(-1e3, 1e3)) * motions.moved
@@ -70,18 +79,20 @@ def _fitted(motions: Motions, start: Array, strengths: Array, fixed_gain: np.nda
     nudges = np.vstack([np.zeros(COUNT), NUDGE * np.eye(COUNT)])[:, None]
     low, high = start - 7, start + 7
     low[:, DELAY], high[:, DELAY] = 0, LONGEST_DELAY / UNIT - 2 * NUDGE
-    best, trial, caution = start, start, np.full(len(start), 1e-3)
-    cost, found = np.full(len(start), np.inf), np.zeros((1 + COUNT, *motions.measured.shape))
+    best = start
+    trial = start
+    caution = np.full(len(start), 1e-3)
+    cost = np.full(len(start), np.inf)
+    found = np.zeros((1 + COUNT, *motions.measured.shape))
     for _ in range(ROUNDS):
         with np.errstate(all="ignore"):
             errors = _errors(motions, _values(trial + nudges), strengths)
         new = np.square(errors[0]).sum((0, 1))
-        better, gain = new <= cost, np.abs(1 - new / np.maximum(cost, 1e-30))
-        best, cost, found = (
-            np.where(better[:, None], trial, best),
-            np.minimum(new, cost),
-            np.where(better, errors, found),
-        )
+        better = new <= cost
+        gain = np.abs(1 - new / np.maximum(cost, 1e-30))
+        best = np.where(better[:, None], trial, best)
+        cost = np.minimum(new, cost)
+        found = np.where(better, errors, found)
         caution *= np.where(better, 0.2, 8.0)
         slopes = (found[1:] - found[0]) / NUDGE
         slopes[KP] *= ~fixed_gain
@@ -105,7 +116,8 @@ def fit_joints(tables: Sequence[Table], robot: Robot, hung: bool) -> Fit:
     motions, stretches = motions_in(tables, robot, hung)
     robot = _as_driven(tables, robot, notes) if drive == "pd" else robot
     held_out = np.arange(len(motions.moved)) % HELD_OUT_EVERY == HELD_OUT_EVERY - 1
-    used, joints = motions.chosen(~held_out), [robot.joints[index] for index in robot.driven]
+    used = motions.chosen(~held_out)
+    joints = [robot.joints[index] for index in robot.driven]
     kp, kd = robot.kp[robot.driven], robot.kd[robot.driven]
     model = np.column_stack([0 * kp, kp, *np.array([[j.damping, j.friction, j.armature, 0] for j in joints]).T])
     model[:, DAMPING] += kd
@@ -118,7 +130,8 @@ def fit_joints(tables: Sequence[Table], robot: Robot, hung: bool) -> Fit:
     if (no_gain := no_gain | ~(2 * deviations[:, KP] < DETERMINED)).any():
         variables[:, LOGARITHMS] -= (no_gain * (variables[:, KP] - start[:, KP]))[:, None]
         variables, deviations, error = _fitted(used, variables, strengths, no_gain)
-    values, found = _values(variables), {}
+    values = _values(variables)
+    found = {}
     for index, joint in enumerate(joints):
         if fault := _fault(used, index, error[index], values[index]):
             own = zip(PARAMETERS.items(), model[index], strict=False)
@@ -167,7 +180,8 @@ def _estimates(variables: Array, deviations: Array, model: Array, no_gain: bool)
     values, lows, highs = (_values(variables + sign * reach).tolist() for sign in (0, -1, 1))
     found = {}
     for index, (name, unit) in enumerate(PARAMETERS.items()):
-        value, (low, high) = values[index], (interval := (max(lows[index], 0.0), highs[index]))
+        value = values[index]
+        low, high = (interval := (max(lows[index], 0.0), highs[index]))
         if no_gain and index == KP:
             found[name] = Estimate(value, unit, model[index], doubt="too little known load acts on it")
         elif high - low > 2 * max(DETERMINED * value, DELAY_RESOLUTION * (index == DELAY)):
@@ -182,10 +196,8 @@ def _estimates(variables: Array, deviations: Array, model: Array, no_gain: bool)
 def _compared(motions: Motions, robot: Robot, model: Array, values: Array, strengths: Array) -> dict[str, Comparison]:
     with np.errstate(all="ignore"):
         errors = _errors(motions, np.stack([model, values]), strengths)
-    rows, dt = (
-        [motions.measured, *(motions.measured + errors)],
-        float(np.nanmedian(np.diff(motions.moments, axis=0))) * DT,
-    )
+    rows = [motions.measured, *(motions.measured + errors)]
+    dt = float(np.nanmedian(np.diff(motions.moments, axis=0))) * DT
     return {
         joint.name: Comparison("m" if joint.slides else "rad", dt or SAMPLE, *(joined(x[:, moved, i].T) for x in rows))
         for i, joint in enumerate(robot.joints[index] for index in robot.driven)
@@ -195,9 +207,13 @@ def _compared(motions: Motions, robot: Robot, model: Array, values: Array, stren
 
 def _robot_file(found: dict[str, dict[str, Estimate]], robot: Robot, drive: str) -> dict[str, Any]:
     """A servo has the gain that was found. A PD drive is sent the model's, and what it makes of that is a range."""
-    joints, ratios, delays = {}, [], []
+    joints = {}
+    ratios = []
+    delays = []
     for index, (name, own) in zip(robot.driven, found.items(), strict=True):
-        kp, kd, total = own["kp"].value, robot.kd[index], own["damping"].value
+        kp = own["kp"].value
+        kd = robot.kd[index]
+        total = own["damping"].value
         joints[name] = {"kp": rounded(kp), "kd": rounded(min(kd, total))} if drive == "servo" else {}
         joints[name] |= {"damping": rounded(max(total - kd, 0.0)), "friction": rounded(own["friction"].value)}
         joints[name] |= {"armature": max(rounded(own["armature"].value), 1e-9)}

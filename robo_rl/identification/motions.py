@@ -15,11 +15,15 @@ from robo_rl.identification.table import Table, require_columns, resampled, unbr
 from robo_rl.robots.description import Array, Robot
 from robo_rl.robots.parts import BASE_DOFS, BASE_QPOS
 
-BLOCK, LONGEST_DELAY, DT = 2.0, 0.25, 0.002  # s
-SAMPLE, SMOOTHING = 0.01, 0.11  # s between the loads that are worked out, and over which positions are smoothed
+BLOCK = 2.0  # s
+LONGEST_DELAY = 0.25  # s
+DT = 0.002  # s
+SAMPLE = 0.01  # s between the loads that are worked out
+SMOOTHING = 0.11  # s over which positions are smoothed
 STEPS, STRIDE = round(BLOCK / DT), round(SAMPLE / DT)
 MOST_BLOCKS = 200
-ANGLES, LENGTHS = {"rad": 1.0, "deg": np.pi / 180, "°": np.pi / 180}, {"m": 1.0, "mm": 1e-3}
+ANGLES = {"rad": 1.0, "deg": np.pi / 180, "°": np.pi / 180}
+LENGTHS = {"m": 1.0, "mm": 1e-3}
 STILL = 0.004  # standard deviation of a target under which the joint is not being moved, rad or m
 
 
@@ -42,7 +46,8 @@ class Motions:
 
 def motions_in(tables: Sequence[Table], robot: Robot, hung: bool) -> tuple[Motions, list[dict[str, Any]]]:
     """And the stretches that they come from."""
-    blocks, stretches = list[tuple[Array, ...]](), list[dict[str, Any]]()
+    blocks: list[tuple[Array, ...]] = []
+    stretches: list[dict[str, Any]] = []
     for table in tables:
         if robot.floating and not hung and not table.find("command.hung"):
             raise InputError(
@@ -56,7 +61,8 @@ def motions_in(tables: Sequence[Table], robot: Robot, hung: bool) -> tuple[Motio
                 )
             for start, block in islice(_blocks(time, values, robot), MOST_BLOCKS - len(blocks)):
                 blocks.append(block)
-                log, begin = str(table.path), round(start - table.time[np.isfinite(table.time)][0], 2)
+                log = str(table.path)
+                begin = round(start - table.time[np.isfinite(table.time)][0], 2)
                 if not (stretches and stretches[-1]["log"] == log and abs(stretches[-1]["end"] - begin) < 0.02):
                     stretches.append({"log": log, "start": begin})
                 stretches[-1]["end"] = round(begin + BLOCK, 2)
@@ -85,7 +91,8 @@ def _in_si(table: Table, robot: Robot) -> Array:
     }
     columns = []
     for column, index in zip(require_columns(table, wanted), robot.driven * 2, strict=True):
-        joint, size = robot.joints[index], np.abs(table.columns[column])
+        joint = robot.joints[index]
+        size = np.abs(table.columns[column])
         fits = not np.median(size[np.isfinite(size)]) > 2 * np.pi if np.isfinite(size).any() else True
         fits = fits and not (size > 3 * np.abs(joint.limits).max() + 1).mean() > 0.01
         factors, unit = (LENGTHS, "m") if joint.slides else (ANGLES, "rad")
@@ -99,13 +106,15 @@ def _in_si(table: Table, robot: Robot) -> Array:
 def _blocks(time: Array, values: Array, robot: Robot) -> Iterator[tuple[float, tuple[Array, ...]]]:
     count = len(robot.driven)
     pos, target, quat = np.split(values, [count, 2 * count], axis=1)
-    grid, width = np.arange(time[0], time[-1], SAMPLE), round(max(SMOOTHING, 5 * np.median(np.diff(time))) / SAMPLE) | 1
+    grid = np.arange(time[0], time[-1], SAMPLE)
+    width = round(max(SMOOTHING, 5 * np.median(np.diff(time))) / SAMPLE) | 1
     smooth = [savgol_filter(resampled(grid, time, pos), width, 3, order, SAMPLE, axis=0) for order in range(3)]
     # A target holds until the next row, so its integral is exact between the rows.
     travelled = np.vstack([np.zeros(count), np.cumsum(target[:-1] * np.diff(time)[:, None], 0)])
     size = STEPS // STRIDE
     for first in range(round(LONGEST_DELAY / SAMPLE), len(grid) - size, size):
-        start, rows = grid[first], slice(first, first + size)
+        start = grid[first]
+        rows = slice(first, first + size)
         inside = np.arange(*time.searchsorted([start, start + BLOCK - DT]))
         inside = inside[:: max(len(inside) // size, 1)]
         if (moved := target[inside].std(0) > STILL).any():
@@ -118,9 +127,13 @@ def _blocks(time: Array, values: Array, robot: Robot) -> Iterator[tuple[float, t
 
 def _loads(robot: Robot, quats: Array, pos: Array, vel: Array, acc: Array) -> tuple[Array, Array]:
     """Each joint's own inertia without its armature, and the rest of the torque that the motion needs."""
-    model, dofs = copy(robot.model), np.array(robot.driven) + BASE_DOFS * robot.floating
+    model = copy(robot.model)
+    dofs = np.array(robot.driven) + BASE_DOFS * robot.floating
     model.dof_armature[:] = 0
-    data, torque, inertias, loads = mujoco.MjData(model), np.zeros(model.nv), [], []
+    data = mujoco.MjData(model)
+    torque = np.zeros(model.nv)
+    inertias = []
+    loads = []
     data.qpos[BASE_QPOS * robot.floating :] = robot.default_pos
     diagonal = (model.M_rowadr + model.M_rownnz - 1)[dofs]
     springs, rests = np.array([[robot.joints[i].stiffness, robot.joints[i].spring_rest] for i in robot.driven]).T

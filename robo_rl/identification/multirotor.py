@@ -19,7 +19,8 @@ from robo_rl.robots.formats.multirotor_file import multirotor_settings
 BLOCK = round(1.0 / DT)  # steps
 LAGS = np.geomspace(0.005, 0.5, 140)  # s
 BAND = (0.5, 10.0)  # Hz. Below it are trim and uneven motors, above it vibration
-RESAMPLES, DETERMINED = 200, 0.2  # the second is half of an interval, as a share of the value
+RESAMPLES = 200
+DETERMINED = 0.2  # half of an interval, as a share of the value
 IMPLAUSIBLE = 8.0  # times the model's inertia. Degrees for radians would be 57
 LEAST_SWING = 0.02  # standard deviation of the collective throttle, under which no curve can be told
 ENOUGH = 600.0  # s of flight. More would narrow no interval that matters
@@ -59,7 +60,8 @@ def _first_flights(tables: Sequence[Table], robot: Robot, mass: float) -> list[F
     throttles = np.linspace(0, 1, 101)
     lift = sum(np.polyval(rotor.thrust_curve[::-1], throttles) for rotor in robot.rotors)
     hover = float(np.interp(mass * GRAVITY, lift, throttles))
-    flights, seconds = [], 0.0
+    flights = []
+    seconds = 0.0
     for flight in (flight for table in tables for flight in flights_in(table, len(robot.rotors), hover)):
         flights.append(flight)
         if (seconds := seconds + len(flight.time) * DT) >= ENOUGH:
@@ -75,7 +77,9 @@ def fit_multirotor(tables: Sequence[Table], robot: Robot, mass: float) -> Fit:
             f"the logs hold {blocks} s of free flight, and at least {2 * HELD_OUT_EVERY} s are needed. Fly for longer, "
             "with climbs, descents and quick tilts; and check that acc.z reads +1 g at rest"
         )
-    data, wrenches, first = _Data(flights), mixer(robot), robot.rotors[0]
+    data = _Data(flights)
+    wrenches = mixer(robot)
+    first = robot.rotors[0]
     curve, found = _thrust_and_lag(data, robot, mass, wrenches[0])
     lag = found["motor_time_constant"].value
     lagged = data.speeds(lag)
@@ -90,13 +94,15 @@ def fit_multirotor(tables: Sequence[Table], robot: Robot, mass: float) -> Fit:
     reason = "flights show only its ratio to the rotors' drag torque. It keeps the model's ratio to the other two"
     found["inertia_zz"] = Estimate(inertia[2], "kg m^2", moments[2], doubt=reason)
     yaw = _inertia(data, torques, 2, inertia[2])  # as it would be with the model's drag torque
-    twist, twisted = first.torque_per_thrust, inertia[2] / yaw.value
+    twist = first.torque_per_thrust
+    twisted = inertia[2] / yaw.value
     ends = yaw.interval and (twist * inertia[2] / yaw.interval[1], twist * inertia[2] / yaw.interval[0])
     found["torque_per_thrust"] = Estimate(twist * twisted, "m", twist, ends, yaw.doubt)
 
     before = [np.polyval(first.thrust_curve[::-1], speeds) for speeds in _modelled_speeds(flights, robot)]
     held_out = _compared(data, wrenches, mass, (before, moments), (thrusts, inertia / [1, 1, twisted]))
-    ranges, (low, high) = _ranges(found), np.percentile(data.blocks(lagged), [1, 99])
+    ranges = _ranges(found)
+    low, high = np.percentile(data.blocks(lagged), [1, 99])
     if high < 0.95 and not found["max_thrust"].doubt:
         found["max_thrust"] = replace(found["max_thrust"], doubt=f"it is extrapolated from {high:.0%} of the throttle")
     summary: dict[str, Any] = {"mass": mass, "thrust_curve": [*map(rounded, curve)]}
@@ -129,7 +135,8 @@ def _thrust_and_lag(data: _Data, robot: Robot, mass: float, upward: Array) -> tu
     free = np.linalg.pinv(sums[..., :3, :3]) @ sums[..., :3, 3:]
     best = (sums[..., 3, 3] - (sums[..., 3:, :3] @ free)[..., 0, 0]).argmin(1)
     curves = np.array([_rising_curve(sums[row, index]) for row, index in enumerate(best)])
-    first, hover = robot.rotors[0], mass * GRAVITY / upward.sum()
+    first = robot.rotors[0]
+    hover = mass * GRAVITY / upward.sum()
     lag = _estimate(LAGS[best], "s", float(np.mean(first.lag)))
     if best[0] in (0, len(LAGS) - 1):
         lag = replace(lag, value=lag.model, doubt="the best one is at an end of the range that was tried")
@@ -158,10 +165,8 @@ def _estimate(
     samples: Array, unit: str, model: float, lows: Array | None = None, highs: Array | None = None
 ) -> Estimate:
     """The first sample is the estimate, and the rest are resamples. In doubt, the model's value stays."""
-    low, high = (
-        np.percentile(samples if lows is None else lows, 2.5),
-        np.percentile(samples if highs is None else highs, 97.5),
-    )
+    low = np.percentile(samples if lows is None else lows, 2.5)
+    high = np.percentile(samples if highs is None else highs, 97.5)
     if not 0 < low <= high < np.inf:
         return Estimate(
             model, unit, model, None, "the logs do not show it. Check the order of the motors, and the axes"
@@ -173,7 +178,8 @@ def _estimate(
 
 def _inertia(data: _Data, torques: Array, axis: int, model: float) -> Estimate:
     """Noise in the gyro lowers one regression's slope, and errors in the torque raise the other's. It lies between."""
-    torque, turning = torques[..., axis], data.turning[..., axis]
+    torque = torques[..., axis]
+    turning = data.turning[..., axis]
     both, torque_squared, turning_squared = (
         data.counts @ (one * other).sum(1) for one, other in ((torque, turning), (torque, torque), (turning, turning))
     )

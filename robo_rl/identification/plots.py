@@ -22,11 +22,9 @@ def draw_fit(fit: Fit, title: str, path: Path) -> None:
     figure = Figure(figsize=(14, 0.9 + 2.1 * rows), dpi=80, layout="constrained")
     figure.suptitle(title, parse_math=False)
     for index, (name, comparison) in enumerate(fit.held_out.items(), 1):
-        axes, errors, count = (
-            figure.add_subplot(rows, columns, index),
-            comparison.errors(),
-            round(SHOWN / comparison.dt),
-        )
+        axes = figure.add_subplot(rows, columns, index)
+        errors = comparison.errors()
+        count = round(SHOWN / comparison.dt)
         # The liveliest part, as it shows the most.
         energy = np.nancumsum(np.square(comparison.measured - comparison.before))
         start = int((energy[count:] - energy[:-count]).argmax()) if len(energy) > count else 0

@@ -55,9 +55,11 @@ class Table:
 def unbroken(time: Array, values: Array, shortest: float) -> Iterator[tuple[Array, Array]]:
     """Stretches of at least `shortest` seconds, in which no value is missing and the time rises without a gap."""
     sound = (np.abs(time) < LARGEST) & (np.abs(values) < LARGEST).all(1)
-    time, values = time[sound], values[sound]
+    time = time[sound]
+    values = values[sound]
     fresh = np.diff(time, prepend=-np.inf) != 0
-    time, values = time[fresh], values[fresh]
+    time = time[fresh]
+    values = values[fresh]
     if len(time) > 2:
         steps = np.diff(time)
         ends = np.flatnonzero((steps < 0) | (steps > max(3.5 * np.median(steps), 0.02))) + 1

@@ -16,7 +16,9 @@ MAGIC = b"\xbc"
 STAMPS = {1: ("<u4", 1e-3), 2: ("<u8", 1e-6)}  # type, and seconds per count
 TYPES = {"B": "u1", "b": "i1", "H": "<u2", "h": "<i2", "I": "<u4", "i": "<i4", "f": "<f4", "e": "<f2"}
 UNITS = {"acc": "g", "gyro": "deg/s", "motor": "pwm"}
-MOST_EVENTS, MOST_VARIABLES, LONGEST_NAME = 256, 256, 256
+MOST_EVENTS = 256
+MOST_VARIABLES = 256
+LONGEST_NAME = 256
 
 
 def read_usd(path: Path, content: bytes) -> Table:
@@ -28,7 +30,8 @@ def read_usd(path: Path, content: bytes) -> Table:
         layouts, at = _layouts(content, version, count)
     whole = zlib.crc32(content[:-4]) == int.from_bytes(content[-4:], "little")
     # A power loss can leave a file's end filled with zeros.
-    by_event, end = defaultdict[int, bytearray](bytearray), len(content) - 4 if whole else len(content.rstrip(b"\0"))
+    by_event = defaultdict[int, bytearray](bytearray)
+    end = len(content) - 4 if whole else len(content.rstrip(b"\0"))
     while (event := int.from_bytes(content[at : at + 2], "little")) in layouts and at + layouts[event].itemsize <= end:
         by_event[event] += content[at : (at := at + layouts[event].itemsize)]
     if not by_event:
@@ -37,7 +40,8 @@ def read_usd(path: Path, content: bytes) -> Table:
         event: np.frombuffer(records, layouts[event])
         for event, records in sorted(by_event.items(), key=lambda entry: -len(entry[1]) // layouts[entry[0]].itemsize)
     }
-    stamps, columns = next(iter(rows.values()))[" time"], dict[str, np.ndarray]()
+    stamps = next(iter(rows.values()))[" time"]
+    columns: dict[str, np.ndarray] = {}
     for index, records in enumerate(rows.values()):
         latest = records[" time"].searchsorted(stamps, "right") - 1 if index else np.arange(len(stamps))
         for name in (records.dtype.names or ())[2:]:
@@ -53,7 +57,8 @@ def read_usd(path: Path, content: bytes) -> Table:
 
 def _layouts(content: bytes, version: int, count: int) -> tuple[dict[int, np.dtype], int]:
     """Each event's record, and where the first one starts."""
-    at, layouts = 5, {}
+    at = 5
+    layouts = {}
 
     def number() -> int:
         nonlocal at
@@ -62,13 +67,16 @@ def _layouts(content: bytes, version: int, count: int) -> tuple[dict[int, np.dty
 
     def text() -> str:
         nonlocal at
-        start, at = at, content.index(b"\0", at, at + LONGEST_NAME) + 1
+        start = at
+        at = content.index(b"\0", at, at + LONGEST_NAME) + 1
         return content[start : at - 1].decode()
 
     if count > MOST_EVENTS:
         raise ValueError
     for _ in range(count):
-        event, _, variables = number(), text(), number()
+        event = number()
+        _ = text()
+        variables = number()
         found = [re.fullmatch(r"(\S+)\((.)\)", text()) for _ in range(min(variables, MOST_VARIABLES + 1))]
         if variables > MOST_VARIABLES or not all(found):
             raise ValueError

@@ -80,7 +80,8 @@ def _if_stated(is_stated: object) -> Iterator[None]:
 
 def _trained(env: Entry, deployed: Recipe, order: list[str], robot: Robot) -> Facts:
     """Any part may be missing, or be one that only that stack's code explains. The others are still compared."""
-    pose, actions = dict(deployed.default_pos), {str(index): each for index, each in enumerate(deployed.actions)}
+    pose = dict(deployed.default_pos)
+    actions = {str(index): each for index, each in enumerate(deployed.actions)}
     with _if_stated(env["sim.dt"] and env["decimation"]):
         yield ("control_hz", "the period"), managers.period_of(env)
     with _if_stated(managers.states_pose(env)):
@@ -102,7 +103,8 @@ def _trained(env: Entry, deployed: Recipe, order: list[str], robot: Robot) -> Fa
         actions = managers.actions_of(env, order, pose)
         yield from _of_actions(actions.values())
     with suppress(InputError):
-        (group, entries), terms = managers.observed(env), []
+        group, entries = managers.observed(env)
+        terms = []
         for entry, other in zip_longest(entries, deployed.terms[: len(entries)]):
             key = entry.place.rpartition(".")[2]
             terms.append(Term(f"{key} (not a known term)"))
@@ -143,7 +145,8 @@ def _of_terms(terms: list[Term], history: str) -> Facts:
         yield ("history", "the history's layout"), history
     for index, term in enumerate(terms):
         name = term.kind + " again" * sum(other.kind == term.kind for other in terms[:index])
-        parts, scales = term.joints or range(term.width), np.broadcast_to(term.scale, term.width)
+        parts = term.joints or range(term.width)
+        scales = np.broadcast_to(term.scale, term.width)
         for place, (part, scale) in enumerate(zip(parts, scales, strict=True)):
             yield (term.kind, f"the scale of {name}[{part}]"), scale
             yield ("", f"the joint of {name}[{place}]"), str(part)

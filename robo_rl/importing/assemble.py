@@ -22,7 +22,8 @@ from robo_rl.robots.profile import JointChoices, Profile
 
 def assembled(recipe: Recipe, network: Any, robot: Robot, provenance: dict[str, Any]) -> Policy:
     _require_fit(recipe, network)
-    robot, names = without_target_limits(_with_motors(robot, recipe)), robot.driven_names
+    names = robot.driven_names
+    robot = without_target_limits(_with_motors(robot, recipe))
     pose, kp, kd = ([part[name] for name in names] for part in (recipe.default_pos, recipe.kp, recipe.kd))
     robot = with_stance(robot, names, pose, kp, kd)
     controller = _Controller(recipe, network, names)
@@ -79,7 +80,10 @@ class _Controller:
     """The state is: whether it has started, the last action, the network's memory, then each term's clock and past."""
 
     def __init__(self, recipe: Recipe, network: Any, names: list[str]) -> None:
-        self.recipe, self.network, self.names, self.builder = recipe, network, names, Builder()
+        self.recipe = recipe
+        self.network = network
+        self.names = names
+        self.builder = Builder()
         own = sum(term.width * (term.frames - 1) + (term.kind == "gait_phase") for term in recipe.terms)
         self.state = self.builder.input("state", 1 + network.action_size + network.memory_size + own)
         self.taken = 0
@@ -120,7 +124,8 @@ class _Controller:
         return self.builder.input(reading, len(self.names))[[self.names.index(name) for name in joints]]
 
     def _reading(self, term: Term) -> Row:
-        sensor, recipe = self.builder.input, self.recipe
+        sensor = self.builder.input
+        recipe = self.recipe
         match term.kind:
             case "joint_pos" | "joint_vel":
                 return self._joints(term.kind, term.joints)
@@ -135,7 +140,8 @@ class _Controller:
                 return self._rotation()[6:] * -1.0
             case "base_lin_vel":
                 by_entry = self._rotation() * sensor("base_lin_vel", 3)[np.arange(9) // 3]
-                at_origin, lever = by_entry.dense(np.tile(np.eye(3), 3)), np.broadcast_to(term.offset, 3)
+                at_origin = by_entry.dense(np.tile(np.eye(3), 3))
+                lever = np.broadcast_to(term.offset, 3)
                 if not lever.any():
                     return at_origin
                 return at_origin + sensor("base_ang_vel", 3).dense(np.cross(np.eye(3), lever).T)
@@ -164,7 +170,9 @@ class _Controller:
         return self.builder.join([angle.apply("Sin"), angle.apply("Cos")])
 
     def _targets(self, raw: Row) -> Row:
-        recipe, targets, start = self.recipe, [], 0
+        recipe = self.recipe
+        targets = []
+        start = 0
         for action in recipe.actions:
             target = (raw[start : start + len(action.joints)] * action.scale + action.offset).clip(*action.clip.T)
             targets.append(target + self._joints("joint_pos", action.joints) if action.is_relative else target)

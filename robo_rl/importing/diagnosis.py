@@ -20,13 +20,13 @@ from robo_rl.robots.description import Robot
 
 # Shares of each command's range, from zero. A first, short walk weeds out most variants.
 COMMANDS = np.array([[0.6, 0, 0], [-0.6, 0, 0], [0, 0.7, 0], [0, 0, 0.8], [0.5, -0.5, -0.5], [0.9, 0, 0]])
-SHORT, LONG, SETTLING = 2.0, 6.0, 1.0  # s
+SHORT = 2.0  # s
+LONG = 6.0  # s
+SETTLING = 1.0  # s
 WALKS = 0.5  # error, as a share of what standing still would give, under which a policy walks
-GAIN_SCALES, RATES, ACTION_SCALES = (
-    (0.1, 0.25, 0.5, 2.0, 4.0, 10.0),
-    (25.0, 50.0, 100.0, 200.0),
-    (0.125, 0.25, 0.5, 1.0),
-)
+GAIN_SCALES = (0.1, 0.25, 0.5, 2.0, 4.0, 10.0)
+RATES = (25.0, 50.0, 100.0, 200.0)
+ACTION_SCALES = (0.125, 0.25, 0.5, 1.0)
 SCALES = {
     "base_ang_vel": ("0.2", "0.25", "1"),
     "joint_vel": ("0.05", "1"),
@@ -71,10 +71,13 @@ class Diagnosis:
 
 
 def diagnose(source: Source, robot: Robot, answers: Answers, on_progress: Callable[[float], None]) -> Diagnosis:
-    recipe, policy = source.recipe(robot, answers)[0], source.policy(robot, answers)[0]
+    recipe = source.recipe(robot, answers)[0]
+    policy = source.policy(robot, answers)[0]
     if (as_stated := _walk(policy)).walks:
         return Diagnosis(as_stated, [], 0)
-    seen, variants, fixes = {repr(recipe)}, [*_mistakes(recipe, robot, answers)], []
+    seen = {repr(recipe)}
+    variants = [*_mistakes(recipe, robot, answers)]
+    fixes = []
     for done, (mistake, changes) in enumerate(variants):
         on_progress(done / len(variants))
         with suppress(InputError):  # one that does not fit this source or robot
@@ -139,7 +142,8 @@ def _try(policy: Policy, robot: Robot, shares: Any, seconds: float) -> Walk:
     low, high = np.array([(field.min, field.max) for field in policy.metadata.command], float).T
     commands = (np.abs(shares) * np.where(shares > 0, high, low)).clip(low, high)
     simulation.set_command(**dict(zip(FIELDS, commands.T, strict=True)))
-    engine, twists = simulation.engine, []
+    engine = simulation.engine
+    twists = []
     with np.errstate(all="ignore"):
         for _ in range(simulation.ticks(seconds)):
             simulation.step()

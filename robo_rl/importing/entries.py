@@ -13,8 +13,10 @@ from robo_rl.errors import InputError
 from robo_rl.robots.description import Array
 from robo_rl.yaml_files import FOREIGN, read_yaml
 
-LARGEST, MOST_ITEMS = 1e9, 10_000
-MATCH_SECONDS, LONGEST_PATTERN = 0.2, 500
+LARGEST = 1e9
+MOST_ITEMS = 10_000
+MATCH_SECONDS = 0.2
+LONGEST_PATTERN = 500
 UNBOUNDED = (-math.inf, math.inf)
 
 
@@ -22,7 +24,9 @@ class Entry:
     """A missing key gives an entry that is false, and refuses to be read."""
 
     def __init__(self, value: Any, file: object, place: str = "") -> None:
-        self.value, self.file, self.place = value, file, place
+        self.value = value
+        self.file = file
+        self.place = place
 
     @staticmethod
     def read(path: Path) -> "Entry":

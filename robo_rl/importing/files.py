@@ -76,7 +76,8 @@ def _gym_config(folder: Path) -> dict[str, Entry]:
 def _gym_network(config: Entry) -> Path | None:
     if not config["policy_path"]:
         return None
-    stated, file = config["policy_path"].text().replace("\\", "/"), Path(str(config.file)).resolve()
+    stated = config["policy_path"].text().replace("\\", "/")
+    file = Path(str(config.file)).resolve()
     tries = [Path(stated.replace(GYM_ROOT, str(root))) for root in file.parents] if GYM_ROOT in stated else []
     for path in [*tries, file.parent / stated, file.parent / Path(stated).name]:
         try:

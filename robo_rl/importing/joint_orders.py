@@ -22,7 +22,8 @@ def sdk_order(robot: Robot) -> list[str] | None:
 
 def _chain(robot: Robot, name: str, among: Sequence[str]) -> list[str]:
     """The joints from the base out to `name`."""
-    link, chain = next(joint.link for joint in robot.joints if joint.name == name), list[str]()
+    link = next(joint.link for joint in robot.joints if joint.name == name)
+    chain: list[str] = []
     while link >= 0:
         chain[:0] = [joint.name for joint in robot.joints if joint.link == link and joint.name in among]
         link = robot.links[link].parent

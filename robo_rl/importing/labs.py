@@ -46,7 +46,8 @@ def read_isaaclab(files: RunFiles, network: Any, robot: Robot, interview: Interv
 
 
 def _from_descriptors(files: RunFiles, robot: Robot, interview: Interview) -> Recipe:
-    config, body = files.descriptors, files.descriptors["articulations.robot"]
+    config = files.descriptors
+    body = files.descriptors["articulations.robot"]
     names = body["joint_names"].texts()
     moved = dict(zip(names, _answered(names, robot, interview), strict=True))
     pose = body["default_joint_pos"].by_name(names, -1e3)
@@ -70,9 +71,11 @@ def _from_descriptors(files: RunFiles, robot: Robot, interview: Interview) -> Re
             raise InputError(f"{entry.file} does not describe all of '{kind}'. Keep params/env.yaml beside it")
         acted = [name for action in actions for name in action.joints]
         joints = acted if kind == "last_action" else joints_of(entry) if kind in OVER_JOINTS else []
-        stated, width = entry["overloads"], Term(kind, joints).width
+        stated = entry["overloads"]
+        width = Term(kind, joints).width
         frames = frames_of(stated["history_length"])
-        scale, clip = stated["scale"].numbers(width, 1.0), stated["clip"].bounds()
+        scale = stated["scale"].numbers(width, 1.0)
+        clip = stated["clip"].bounds()
         terms.append(Term(kind, joints, scale, clip, frames=frames, offset=robot.links[0].com))
     rate = 1 / config["scene.dt"].number(1e-4, 1)
     return Recipe(rate, terms, actions, pose, kp, kd, command_ranges(None, interview), raw_limit=files.raw_limit)
@@ -127,7 +130,8 @@ def _from_metadata(stated: Entry, names: list[str], order: list[str], interview:
         if (kind := kind_of(MJLAB_LABELS.get(label, label), Entry(label, stated.file, label))) == "height_scan":
             raise InputError(f"{stated.file} does not say where its height scan is. Keep params/env.yaml beside it")
         joints = order * (kind in OVER_JOINTS)
-        width, count = Term(kind, joints).width, frames_of(frames)
+        width = Term(kind, joints).width
+        count = frames_of(frames)
         terms.append(Term(kind, joints, scale.numbers(width, 1.0), clip.bounds(), frames=count))
     interview.notes.append(
         "without params/env.yaml, terms are taken by their labels to be the velocity task's, and actions to be "

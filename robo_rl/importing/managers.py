@@ -56,7 +56,8 @@ def read_env(
     """`order` is that of the articulation's joints. `exported_pose` is the one that training had, but rounded."""
     env = files.env
     group, entries = observed(env)
-    pose, gains = pose_of(env, order, exported_pose), gains_of(env, order)
+    pose = pose_of(env, order, exported_pose)
+    gains = gains_of(env, order)
     if any("ActuatorNet" in str(actuator["class_type"].value) for actuator, _ in actuated(env, order)):
         interview.notes.append("it trained with a learned model of its motors, and here drives plain PD motors")
     actions = actions_of(env, order, pose)
@@ -163,7 +164,9 @@ def term_of(
     robot: Robot,
     interview: Interview,
 ) -> Term:
-    function, params, own = entry["func"].text(), entry["params"], dict[str, Any]()
+    function = entry["func"].text()
+    params = entry["params"]
+    own: dict[str, Any] = {}
     sensor = str(params["sensor_name"].value).rpartition("/")[2]
     kind = BUILTIN_SENSORS.get(sensor, "") if function.endswith("builtin_sensor") else ""
     kind = kind or kind_of(function, entry)
@@ -195,22 +198,22 @@ def term_of(
 def _scan_points(env: Entry, params: Entry, robot: Robot, interview: Interview) -> tuple[Array, float]:
     """And the height of the scanner's link over the base."""
     if is_mjlab(env):
-        sensors, name = env["scene.sensors"], params["sensor_name"].value
+        sensors = env["scene.sensors"]
+        name = params["sensor_name"].value
         scanner = next((entry for entry in sensors.entries() if entry["name"].value == name), sensors)
     else:
         scanner = env["scene"][params["sensor_cfg.name"].text()]
     pattern = _patterns(scanner, "pattern_cfg", "pattern")
     if scanner["ray_alignment"].value != "yaw" and scanner["attach_yaw_only"].value is not True:
         raise scanner["ray_alignment"].refusal("'yaw', as a policy file's height scan turns with the yaw alone")
-    cell, size = pattern["resolution"].number(1e-3, 100), pattern["size"].numbers(2, low=0)
+    cell = pattern["resolution"].number(1e-3, 100)
+    size = pattern["size"].numbers(2, low=0)
     if np.prod(size / cell + 1) > MOST_POINTS:
         raise pattern.refusal(f"a grid of up to {MOST_POINTS:,} points")
     axes = [np.arange(-side / 2, side / 2 + (cell / 2 if is_mjlab(env) else 1e-9), cell) for side in size]
     grids = np.meshgrid(*axes, indexing="ij" if pattern["ordering"].value == "yx" else "xy")
-    link, links = (
-        str(_patterns(scanner, "prim_path", "frame.name").value).rpartition("/")[2],
-        [x.name for x in robot.links],
-    )
+    link = str(_patterns(scanner, "prim_path", "frame.name").value).rpartition("/")[2]
+    links = [x.name for x in robot.links]
     mount = posed(robot.model, robot.default_pos).xpos[1 + links.index(link)] if link in links else np.zeros(3)
     if link != links[0]:
         place = "where that is in the robot's default pose" if link in links else "at the base"
@@ -224,7 +227,8 @@ def randomization_of(env: Entry) -> dict[str, tuple[float, float]]:
     found = {}
     with suppress(InputError):
         for event in env["events"].entries() if env["events"] else ():
-            function, params = str(event["func"].value), event["params"]
+            function = str(event["func"].value)
+            params = event["params"]
             if function.endswith("push_by_setting_velocity") and params["velocity_range.x"]:
                 found["push"] = params["velocity_range.x"].bounds(finite=True)
             elif function.endswith(("randomize_rigid_body_material", "geom_friction")):

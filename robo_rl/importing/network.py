@@ -23,7 +23,8 @@ from robo_rl.policy_builder import Builder, Row
 
 MAX_NODES, MAX_WEIGHTS = 5000, 50_000_000
 MEMORY = {"h_in": "h_out", "c_in": "c_out"}
-COMPARED_STEPS, TOLERANCE = 20, 1e-5
+COMPARED_STEPS = 20
+TOLERANCE = 1e-5
 Step = Callable[[np.ndarray], np.ndarray]
 
 
@@ -31,7 +32,8 @@ class Network:
     """Observation and memory to action and memory."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
-        self.model, graph = model, model.graph
+        self.model = model
+        graph = model.graph
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
         if KEY in self.metadata:
             raise InputError("it is a policy file already. Use it as it is")
@@ -70,7 +72,8 @@ class Network:
             for name in names:
                 assert row
                 end = start + math.prod(self._shapes[name])
-                values[name], start = Changing(row[start:end], self._shapes[name]), end
+                values[name] = Changing(row[start:end], self._shapes[name])
+                start = end
         budget = float(MAX_WEIGHTS)
         for node in self.model.graph.node:
             inputs = [values[name] if name else None for name in node.input]
@@ -101,11 +104,13 @@ def require_same(network: Any, open_original: Callable[[], Step]) -> int:
     memory = builder.input("state", network.memory_size) if network.memory_size else None
     action, carried = network(builder.input("observation", network.observation_size), memory)
     outputs = {"action": action} | ({"next_state": builder.join(carried)} if carried else {})
-    session, original = session_for(builder.model(outputs).SerializeToString()), open_original()
+    session = session_for(builder.model(outputs).SerializeToString())
+    original = open_original()
     state = {"state": np.zeros((1, network.memory_size), np.float32)} if memory else {}
     for row in np.random.default_rng(0).normal(0, 0.3, (COMPARED_STEPS, 1, network.observation_size)):
         ours, *rest = session.run(None, {"observation": row.astype(np.float32)} | state)
-        theirs, state = np.ravel(original(row.astype(np.float32))), dict(zip(state, rest, strict=True))
+        theirs = np.ravel(original(row.astype(np.float32)))
+        state = dict(zip(state, rest, strict=True))
         if not np.abs(ours[0] - theirs).max() <= TOLERANCE * max(1.0, np.abs(theirs).max()):
             raise InputError("its output is not finite, or it does more than can be read from it. Export it again")
     return action.width

@@ -49,11 +49,13 @@ def most_values(node: onnx.NodeProto, inputs: Sequence[Any]) -> float:
 
 
 def results(node: onnx.NodeProto, inputs: Sequence[Any], opset: int) -> Sequence[Any]:
-    kind, changing = node.op_type, [value for value in inputs if isinstance(value, Changing)]
+    kind = node.op_type
+    changing = [value for value in inputs if isinstance(value, Changing)]
     if not changing:
         return evaluated(node, inputs, opset)
     attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    first, builder = inputs[0], changing[0].row.builder
+    first = inputs[0]
+    builder = changing[0].row.builder
     if kind == "Concat":
         whole = builder.join([x.row if isinstance(x, Changing) else changing[0].row.filled(x.ravel()) for x in inputs])
         ends = np.cumsum([value.size for value in inputs])
@@ -119,8 +121,10 @@ def recurrent_step(
     given: Row, memory: Sequence[Row], weights: np.ndarray, loops: np.ndarray, bias: ArrayLike, loop_bias: ArrayLike
 ) -> list[Row]:
     """One step of a GRU, or with two rows of memory an LSTM. The gates are in torch's order."""
-    hidden, size = memory[0], memory[0].width
-    fresh, old = given.dense(weights, bias), hidden.dense(loops, loop_bias)
+    hidden = memory[0]
+    size = memory[0].width
+    fresh = given.dense(weights, bias)
+    old = hidden.dense(loops, loop_bias)
     if len(memory) == 1:
         gates = (fresh[: 2 * size] + old[: 2 * size]).apply("Sigmoid")
         new = (fresh[2 * size :] + gates[:size] * old[2 * size :]).apply("Tanh")

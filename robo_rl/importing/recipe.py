@@ -114,7 +114,8 @@ def command_ranges(stated: Entry | None, interview: Interview) -> dict[str, tupl
 
 def completed(recipe: Recipe, robot: Robot, interview: Interview) -> Recipe:
     """With the answers that override any source, and with every driven joint of `robot`."""
-    answers, acted = interview.answers, recipe.joints
+    answers = interview.answers
+    acted = recipe.joints
     require_driven(robot, [*acted, *(name for term in recipe.terms for name in term.joints)])
     if len({*acted}) < len(acted):
         raise InputError(f"two actions drive the joint '{max(acted, key=acted.count)}'. Train with one for each")
@@ -157,9 +158,11 @@ def _listed(setting: str, text: str, separator: str) -> Entry:
 
 
 def _answered_terms(terms: list[Term], interview: Interview) -> list[Term]:
-    answers, kinds = interview.answers, [term.kind for term in terms]
+    answers = interview.answers
+    kinds = [term.kind for term in terms]
     if answers.observations is not None:
-        asked, left = answers.observations.replace(",", " ").split(), list(terms)
+        asked = answers.observations.replace(",", " ").split()
+        left = list(terms)
         if sorted(asked) != sorted(kinds):
             raise InputError(f"--observations must be these terms, in any order: {','.join(kinds)}")
         terms = [left.pop([term.kind for term in left].index(kind)) for kind in asked]

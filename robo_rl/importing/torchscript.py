@@ -48,13 +48,16 @@ class Recurrent:
         if cell.original_name not in CELLS or hasattr(cell, "weight_ih_l0_reverse"):
             raise InputError(f"its memory is a {cell.original_name}. Give a one-way LSTM or GRU")
         self.metadata: dict[str, str] = {}
-        self._module, self.inputs, self._rows = module, ["obs"], CELLS[cell.original_name]
+        self._module = module
+        self.inputs = ["obs"]
+        self._rows = CELLS[cell.original_name]
         weights = {name: value.numpy() for name, value in cell.state_dict().items()}
         self._layers = [
             [weights.get(f"{part}_l{layer}", 0.0) for part in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")]
             for layer in range(sum(name.startswith("weight_ih") for name in weights))
         ]
-        self._size, self.observation_size = weights["weight_hh_l0"].shape[1], weights["weight_ih_l0"].shape[1]
+        self._size = weights["weight_hh_l0"].shape[1]
+        self.observation_size = weights["weight_ih_l0"].shape[1]
         self.memory_size = len(self._layers) * self._rows * self._size
         children = dict(module.named_children())
         scalers = [child for name, child in children.items() if "normalizer" in name and [*child.buffers()]]
@@ -64,7 +67,8 @@ class Recurrent:
         self.action_size = require_same(self, self._original)
 
     def __call__(self, observation: Row, memory: Row) -> tuple[Row, list[Row]]:
-        given, carried = self._scaler(observation, None)[0] if self._scaler else observation, list[Row]()
+        given = self._scaler(observation, None)[0] if self._scaler else observation
+        carried: list[Row] = []
         for layer in self._layers:
             rows = [memory[(len(carried) + row) * self._size :][: self._size] for row in range(self._rows)]
             carried += (rows := recurrent_step(given, rows, *layer))

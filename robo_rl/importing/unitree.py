@@ -44,8 +44,10 @@ def _joints_at(motors: list[int], sdk: list[str] | None, robot: Robot, interview
 
 
 def read_deploy(files: RunFiles, network: Any, robot: Robot, interview: Interview) -> Recipe:
-    config, stated_sdk = files.deploy, files.env["scene.robot.joint_sdk_names"]
-    motors, sdk = config["joint_ids_map"].indices(MOST_MOTORS), stated_sdk.texts() if stated_sdk else sdk_order(robot)
+    config = files.deploy
+    stated_sdk = files.env["scene.robot.joint_sdk_names"]
+    motors = config["joint_ids_map"].indices(MOST_MOTORS)
+    sdk = stated_sdk.texts() if stated_sdk else sdk_order(robot)
     names = _joints_at(motors, sdk, robot, interview)
     if files.env and interview.answers.prefer == "env":
         return replace(read_env(files, names, robot, interview), clamps_command=True)
@@ -96,7 +98,8 @@ def _action(kind: str, entry: Entry, names: list[str]) -> Action:
 
 
 def _terms(group: Entry, index: int, names: list[str], acted: list[str]) -> list[Term]:
-    terms, scale_first = [], False
+    terms = []
+    scale_first = False
     for key, entry in group.items():
         if key in SWITCHES:
             scale_first = entry.value is True if key == "scale_first" else scale_first
@@ -105,14 +108,17 @@ def _terms(group: Entry, index: int, names: list[str], acted: list[str]) -> list
             raise InputError(f"{entry.file} does not say where its height scan is. Import it with --format isaaclab")
         joints = acted if kind == "last_action" else _subset(entry["params.asset_cfg.joint_ids"], names)
         plain = Term(kind, joints if kind in OVER_JOINTS else ())
-        scale, frames = entry["scale"].numbers(plain.width, 1.0), frames_of(entry["history_length"])
+        scale = entry["scale"].numbers(plain.width, 1.0)
+        frames = frames_of(entry["history_length"])
         period = entry["params.period"].number(0.01, 100) if kind == "gait_phase" else None
         terms.append(Term(kind, plain.joints, scale, entry["clip"].bounds(), scale_first, frames, index, period))
     return terms
 
 
 def read_gym(files: RunFiles, network: Any, robot: Robot, interview: Interview) -> Recipe:
-    config, count, sdk = files.gym, files.gym["num_actions"].whole(1, MOST_MOTORS), sdk_order(robot)
+    config = files.gym
+    count = files.gym["num_actions"].whole(1, MOST_MOTORS)
+    sdk = sdk_order(robot)
     if config["leg_joint2motor_idx"]:
         names = _joints_at(config["leg_joint2motor_idx"].indices(MOST_MOTORS), sdk, robot, interview)
     else:

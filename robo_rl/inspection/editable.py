@@ -37,7 +37,8 @@ def editable_yaml(robot: Robot, source: PathLike, options: ReadOptions, folder: 
         lines = [CRAFT_HEADER, *_lines({"format": FORMAT} | multirotor_settings(robot) | own, CRAFT_NOTES)]
     else:
         content = {"format": FORMAT} | profile_settings(robot, *description_for(source, options, folder))
-        content |= {key: value for key, value in _task_sections(robot, TOP_SECTIONS).items() if key != "walk"}
+        content |= _task_sections(robot, TOP_SECTIONS)
+        content.pop("walk", None)  # it follows, with a note on each setting
         lines = [HEADER, *_lines(content, PROFILE_NOTES), *_walk_lines(robot, walks)]
     return "\n".join(lines) + "\n"
 

@@ -116,9 +116,11 @@ def _flying(robot: Robot) -> dict[str, Any]:
     if not robot.rotors:
         return {"fly": None, "cannot_fly": f"robot '{robot.name}' cannot fly: it has no rotors"}
     try:
-        hover, fault = hover_thrust(robot).tolist(), None
+        hover = hover_thrust(robot).tolist()
+        fault = None
     except InputError as error:
-        hover, fault = None, str(error)
+        hover = None
+        fault = str(error)
     fly = {
         "weight": robot.mass * GRAVITY,
         "thrust_to_weight": thrust_to_weight(robot),

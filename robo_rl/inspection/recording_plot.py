@@ -13,13 +13,16 @@ from robo_rl.files import OutputKind, replacing
 from robo_rl.quaternions import tilt
 
 PLOT = OutputKind("plot of a recording")
-COLUMNS, CLOSE_UP = 3, 4.0  # s
+COLUMNS = 3
+CLOSE_UP = 4.0  # s
 SHADES = {Mode.RAMP: "gold", Mode.HOLD: "tab:blue", Mode.SAFE: "tab:red"}
 
 
 def draw_recording(log: Log, simulated: Array | None, path: Path) -> None:
-    ticks, joints = log.ticks, log.hardware.joints if "joint_pos" in log.ticks else []
-    time, rows = ticks["time"] - ticks["time"][0], 1 + -(-len(joints) // COLUMNS)
+    ticks = log.ticks
+    joints = log.hardware.joints if "joint_pos" in log.ticks else []
+    time = ticks["time"] - ticks["time"][0]
+    rows = 1 + -(-len(joints) // COLUMNS)
     figure = Figure(figsize=(14, 0.7 + 2.1 * rows), dpi=80, layout="constrained")
     trips = "".join(f"; trip: {event['cause']}" for event in log.events if event.get("tripped"))
     figure.suptitle(f"{log.hardware.name}, driver {log.run['driver']}{trips}"[:170], parse_math=False)

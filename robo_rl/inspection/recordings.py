@@ -20,7 +20,8 @@ NOTICEABLE = 0.02  # rad, in half of the ticks. A footfall that the replay misti
 
 
 def inspect_recording(path: Path, out: Path | None, overwrite: bool) -> dict[str, Any]:
-    log, picture = read_log(path), None
+    log = read_log(path)
+    picture = None
     if out is not None and log.ticks:
         from robo_rl.inspection.recording_plot import PLOT, draw_recording  # late: a robot has no matplotlib
 
@@ -55,7 +56,8 @@ def _summary(log: Log) -> dict[str, Any]:
     found |= {"seconds": 0.0, "modes": {}, "timing": {}, "joints": {}, "replay": None, "notes": [], "written": None}
     if not ticks:
         return found
-    spans, running = np.diff(ticks["time"]), ticks["mode"] == Mode.RUN
+    spans = np.diff(ticks["time"])
+    running = ticks["mode"] == Mode.RUN
     found["seconds"] = _plain(spans.sum())
     found["modes"] = {mode.name.lower(): _plain(spans[ticks["mode"][:-1] == mode].sum()) for mode in Mode}
     found["timing"] = {name: int(ticks[name][-1]) for name in ("ticks", "missed", "gaps", "errors")}

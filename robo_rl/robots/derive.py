@@ -34,9 +34,11 @@ def describe(spec: mujoco.MjSpec, profile: Profile, warnings: list[str]) -> Robo
         scale_mass(spec, profile.choices.mass)
     repair(spec, warnings)
     model = spec.compile()
-    joints, shapes = parts.joints(model), parts.shapes(model, warnings)
+    joints = parts.joints(model)
+    shapes = parts.shapes(model, warnings)
     pose = _pose(model, joints, shapes, profile, warnings)
-    chosen_feet, data = _chosen_feet(model, joints, shapes, pose, profile), posed(model, pose)
+    chosen_feet = _chosen_feet(model, joints, shapes, pose, profile)
+    data = posed(model, pose)
     feet = find_feet(model, shapes, pose) if chosen_feet is None else chosen_feet
     if wheels := [foot.name for foot in feet if is_wheel(model, data, shapes, foot)]:
         warnings.append(f"{listed(wheels)} look like wheels. They are held and stepped on as feet, not rolled")
@@ -85,8 +87,12 @@ def describe(spec: mujoco.MjSpec, profile: Profile, warnings: list[str]) -> Robo
 def with_stance(robot: Robot, names: list[str], default_pos: list[float], kp: list[float], kd: list[float]) -> Robot:
     """The robot with the pose and gains that a policy has for the joints `names`."""
     order = [[joint.name for joint in robot.joints].index(name) for name in names]
-    pose, stiffness, damping = robot.default_pos.copy(), robot.kp.copy(), robot.kd.copy()
-    pose[order], stiffness[order], damping[order] = default_pos, kp, kd
+    pose = robot.default_pos.copy()
+    stiffness = robot.kp.copy()
+    damping = robot.kd.copy()
+    pose[order] = default_pos
+    stiffness[order] = kp
+    damping[order] = kd
     pose = Mimics(robot.model, robot.joints).followed(pose)
     if np.array_equal(pose, robot.default_pos):
         feet = robot.feet
@@ -113,7 +119,8 @@ def _override_motors(spec: mujoco.MjSpec, profile: Profile, warnings: list[str])
     require_known_joints(profile, names)
     driven = _choose_driven(spec, names, profile)
     for name, chosen in profile.joints.items():
-        joint, motors = spec.joint(name), _motors_of(spec, name)
+        joint = spec.joint(name)
+        motors = _motors_of(spec, name)
         stated = [key for key in ("kp", "kd", "torque_limit", "torque_range") if getattr(chosen, key) is not None]
         if stated and name not in driven:
             warnings.append(f"joint '{name}' is passive, and has no use for {listed(stated)}. Set 'driven: true'")
@@ -126,7 +133,8 @@ def _override_motors(spec: mujoco.MjSpec, profile: Profile, warnings: list[str])
         if chosen.friction is not None:
             joint.frictionloss = chosen.friction
         if chosen.torque_limit is not None or chosen.torque_range is not None:
-            joint.actfrclimited, joint.actfrcrange = True, _torque_range(name, chosen)
+            joint.actfrclimited = True
+            joint.actfrcrange = _torque_range(name, chosen)
             for motor in motors:
                 motor.forcelimited = motor.ctrllimited = False
 
@@ -167,7 +175,8 @@ def _chosen(profile: Profile, joints: Sequence[Joint], key: str) -> Array:
 def _pose(
     model: mujoco.MjModel, joints: Sequence[Joint], shapes: Sequence[Shape], profile: Profile, warnings: list[str]
 ) -> Array:
-    pose, chosen = stance.declared_pose(model), _chosen(profile, joints, "default_pos")
+    pose = stance.declared_pose(model)
+    chosen = _chosen(profile, joints, "default_pos")
     for joint, value in zip(joints, chosen, strict=True):
         if value < joint.limits[0] - 1e-5 or value > joint.limits[1] + 1e-5:
             raise InputError(

@@ -59,7 +59,8 @@ def load_robot(
     `mass` overrides the file's. `profile` stands in for a YAML file, unless `source` is one.
     """
     path = builtin_robots().get(str(source), Path(source))
-    options, profile = options or ReadOptions(), profile or Profile()
+    options = options or ReadOptions()
+    profile = profile or Profile()
     if path.name == path.stem == str(source) and not path.exists():
         raise unknown("robot", source, [*builtin_robots(), "or the path of a URDF, xacro, MJCF or YAML file"])
     label = f"robot file {path}"
@@ -86,13 +87,16 @@ def load_robot(
 
 def description_for(source: PathLike, options: ReadOptions, folder: Path) -> tuple[str, ReadOptions]:
     """How a file in `folder` names the URDF, xacro or MJCF behind `source`, and how that is read."""
-    name, path = str(source), Path(source)
+    name = str(source)
+    path = Path(source)
     if path.suffix.lower() in SUFFIXES:
         profile, options = parse_profile(without_format(read_yaml(path, "robot file")), path.parent, options)
-        name, path = profile.choices.file, path_from(path.parent, profile.choices.file)
+        name = profile.choices.file
+        path = path_from(path.parent, profile.choices.file)
     if name in builtin_robots():
         return name, options
-    path, folder = path.parent.resolve() / path.name, folder.resolve()
+    path = path.parent.resolve() / path.name
+    folder = folder.resolve()
     # A relative path survives when a project is moved; between unrelated folders an absolute one does better.
     near = any(path.is_relative_to(above) and above.parent != above for above in [folder, *folder.parents[:2]])
     return Path(os.path.relpath(path, folder) if near else path).as_posix(), options
@@ -108,7 +112,8 @@ def robot_from_text(
 ) -> Robot:
     """`label` says where the text came from, for messages."""
     warnings: list[str] = []
-    options, profile = options or ReadOptions(), profile or Profile()
+    options = options or ReadOptions()
+    profile = profile or Profile()
     with _blamed_on(label):
         spec, is_urdf = read_spec(text, path, options, warnings)
         walker = _walker(spec, profile, warnings) if is_urdf else None
@@ -123,7 +128,8 @@ def robot_from_text(
 
 def _walker(spec: mujoco.MjSpec, profile: Profile, warnings: list[str]) -> Robot | None:
     """URDF says neither whether the base moves nor which way is up. It moves if the robot then stands or rolls."""
-    choices, free = profile.choices, spec.copy()
+    choices = profile.choices
+    free = spec.copy()
     declared = parts.is_floating(spec.compile())
     if choices.floating is False or (spec.worldbody.first_body().joints and not declared):
         return None

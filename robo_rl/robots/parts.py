@@ -35,7 +35,8 @@ def links(model: mujoco.MjModel) -> tuple[Link, ...]:
         body = model.body(index)
         axes = rotation_matrix(body.iquat)
         inertia = axes @ np.diag(body.inertia) @ axes.T
-        parent, mass = int(body.parentid[0]) - 1, float(body.mass[0])
+        parent = int(body.parentid[0]) - 1
+        mass = float(body.mass[0])
         return Link(body.name, parent, body.pos.copy(), rotation_matrix(body.quat), mass, body.ipos.copy(), inertia)
 
     return tuple(link(index) for index in range(1, model.nbody))
@@ -119,12 +120,14 @@ def declared_contact_stiffness(model: mujoco.MjModel) -> float | None:
 
 def shapes(model: mujoco.MjModel, warnings: list[str]) -> tuple[Shape, ...]:
     """Those that meet the ground."""
-    found, (contype, conaffinity) = [], ground_bits(model)
+    found = []
+    contype, conaffinity = ground_bits(model)
     meets = (model.geom_contype & conaffinity) | (model.geom_conaffinity & contype) != 0
     meets &= ~np.isin(model.geom_bodyid, model.exclude_signature)  # with the world, a signature is the other body
     replaced: dict[str, list[str]] = {}
     for geom in np.flatnonzero(meets).tolist():
-        body, shape = model.body(model.geom_bodyid[geom]), primitive(model, geom)
+        body = model.body(model.geom_bodyid[geom])
+        shape = primitive(model, geom)
         if mujoco.mjtGeom(model.geom_type[geom]) not in PRIMITIVES:
             replaced.setdefault(shape.kind, []).append(body.name)
         place = (shape.size.copy(), shape.pos.copy(), shape.rotation.copy())
@@ -150,7 +153,8 @@ def ground_friction(model: mujoco.MjModel, touching: Sequence[Shape]) -> tuple[f
     geoms = [shape.geom for shape in touching]
     if not geoms:
         return 1.0, 0.0
-    sliding, rolling = _sliding(model)[geoms], model.geom_friction[geoms, 2] * (model.geom_condim[geoms] == 6)
+    sliding = _sliding(model)[geoms]
+    rolling = model.geom_friction[geoms, 2] * (model.geom_condim[geoms] == 6)
     return float(np.median(sliding) or sliding.max() or 1.0), float(np.median(rolling))
 
 
@@ -168,8 +172,10 @@ def rotors(model: mujoco.MjModel, data: mujoco.MjData, warnings: list[str]) -> t
         warnings.append(f"the rotors have no 'rotor_lag'; using {DEFAULT_ROTOR_LAG} s")
 
     def rotor(actuator: int) -> Rotor:
-        site, gear = model.actuator_trnid[actuator, 0], model.actuator_gear[actuator]
-        name, push = model.actuator(actuator).name or f"rotor_{actuator}", float(np.linalg.norm(gear[:3]))
+        site = model.actuator_trnid[actuator, 0]
+        gear = model.actuator_gear[actuator]
+        name = model.actuator(actuator).name or f"rotor_{actuator}"
+        push = float(np.linalg.norm(gear[:3]))
         if push == 0 or model.body_weldid[model.site_bodyid[site]] != 1:
             raise InputError(
                 f"actuator '{name}' is no rotor. Give each rotor a site on the base and gear '0 0 1 0 0 k'"
@@ -177,7 +183,8 @@ def rotors(model: mujoco.MjModel, data: mujoco.MjData, warnings: list[str]) -> t
         low, high = Actuator.of(model, actuator).force
         if high <= 0:  # it runs on a negative control
             low, high, gear = -high, -low, -gear
-        idle, top = max(low, 0.0) * push, high * push
+        idle = max(low, 0.0) * push
+        top = high * push
         if curve and math.isfinite(top) and not math.isclose(sum(curve), top, rel_tol=0.01):
             raise InputError(
                 f"rotor '{name}' gives up to {top:g} N by its ctrlrange, but {sum(curve):g} N by 'rotor_thrust_curve'. "
@@ -186,13 +193,15 @@ def rotors(model: mujoco.MjModel, data: mujoco.MjData, warnings: list[str]) -> t
         constant, linear, quadratic = curve or (idle, 0.0, top - idle)
         rising, falling = lag or (DEFAULT_ROTOR_LAG, DEFAULT_ROTOR_LAG)
         if filtered[actuator] and not (curve or lag):  # MuJoCo's filter lags the thrust itself
-            linear, quadratic = quadratic, 0.0
+            linear = quadratic
+            quadratic = 0.0
             rising = falling = max(float(model.actuator_dynprm[actuator, 0]), 1e-6)
         if not 0 < linear + quadratic < math.inf:
             raise InputError(f"rotor '{name}' has no top thrust. Give its actuator a ctrlrange")
         twist = float(gear[3:] @ gear[:3]) / push**2
         axis = data.site_xmat[site].reshape(3, 3) @ gear[:3] / push
-        pos, spin = data.site_xpos[site].copy(), 1 if twist > 0 else -1
+        pos = data.site_xpos[site].copy()
+        spin = 1 if twist > 0 else -1
         return Rotor(name, pos, axis, spin, (constant, linear, quadratic), abs(twist), (rising, falling), drag)
 
     return tuple(rotor(actuator) for actuator in actuators)

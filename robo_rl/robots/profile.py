@@ -77,8 +77,10 @@ def parse_profile(content: Mapping[str, Any], folder: Path, given: ReadOptions) 
             raise InputError(f"'{key}' must be written like {example}")
         return value
 
-    joints, feet = section("joints", dict, "{knee: {kp: 30}}") or {}, section("feet", list, "[left_foot, right_foot]")
-    packages, arguments = section("package_path", list, "[../src]") or [], section("xacro_args", dict, "{arm: false}")
+    joints = section("joints", dict, "{knee: {kp: 30}}") or {}
+    feet = section("feet", list, "[left_foot, right_foot]")
+    packages = section("package_path", list, "[../src]") or []
+    arguments = section("xacro_args", dict, "{arm: false}")
     tasks = take_task_settings(rest, TOP_SECTIONS, folder)
     choices = updated(Choices(), rest)
     if not choices.file:

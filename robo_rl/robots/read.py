@@ -32,7 +32,8 @@ class ReadOptions:
 
 def read_spec(text: str, path: Path | None, options: ReadOptions, warnings: list[str]) -> tuple[mujoco.MjSpec, bool]:
     """The spec, and whether the file is URDF. With no `path`, it must be self-contained."""
-    root, locator = parse_xml(text), Locator(path, options.package_path) if path else None
+    root = parse_xml(text)
+    locator = Locator(path, options.package_path) if path else None
     if root.tag not in ("mujoco", "mujocoinclude", "robot"):
         raise InputError(f"its root element is <{root.tag}>. Give an MJCF (<mujoco>), URDF or xacro (<robot>) file")
     if xacro.is_xacro(root):

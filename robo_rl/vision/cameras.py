@@ -29,14 +29,16 @@ class Camera:
     def __init__(self, source: str) -> None:
         import cv2
 
-        self.name, self._is_file = f"camera {source}", Path(source).is_file()
+        self.name = f"camera {source}"
+        self._is_file = Path(source).is_file()
         if not (source.isdecimal() or Path(source).exists()):
             raise InputError(f"{self.name} is no number, device or video file. Give one such as 0 or /dev/video0")
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
         self._capture = cv2.VideoCapture(int(source[:6]) if source.isdecimal() else str(Path(source).absolute()))
         self._capture.set(cv2.CAP_PROP_BUFFERSIZE, 1)
         self._period = 1 / max(self._capture.get(cv2.CAP_PROP_FPS), 1) if self._is_file else 0.0
-        self._closed, self._started = threading.Event(), threading.Event()
+        self._closed = threading.Event()
+        self._started = threading.Event()
         self._thread = threading.Thread(target=self._follow, name=self.name, daemon=True)
         self._thread.start()
         if not self._started.wait(FIRST_FRAME) or not hasattr(self, "latest"):

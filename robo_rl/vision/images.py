@@ -13,7 +13,8 @@ def prepared(rgb: NDArray[np.uint8], size: int) -> NDArray[np.uint8]:
     if height == width == size:
         return rgb
     side = min(height, width)
-    top, left = (height - side) // 2, (width - side) // 2
+    top = (height - side) // 2
+    left = (width - side) // 2
     square = Image.fromarray(rgb[top : top + side, left : left + side])
     return np.array(square.resize((size, size), Image.Resampling.BOX))
 

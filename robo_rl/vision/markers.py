@@ -48,10 +48,13 @@ class MarkedBox:
     def __init__(self, size: Array) -> None:
         import cv2
 
-        self.size, self.corners, self.sides = np.array(size, float), {}, {}
+        self.size = np.array(size, float)
+        self.corners = {}
+        self.sides = {}
         for number, (_, *ways) in FACES.items():
             outward, up = np.array(ways, float)
-            right, self.sides[number] = np.cross(up, outward), SHARE * self.size[outward == 0].min()
+            right = np.cross(up, outward)
+            self.sides[number] = SHARE * self.size[outward == 0].min()
             clockwise = np.array([up - right, up + right, right - up, -up - right])
             self.corners[number] = outward * self.size / 2 + clockwise * self.sides[number] / 2
         options = cv2.aruco.DetectorParameters()
@@ -63,7 +66,8 @@ class MarkedBox:
         quads, ids, _ = self._detector.detectMarkers(np.ascontiguousarray(frame[..., ::-1]))
         numbers = [] if ids is None else [int(number) for number in np.ravel(ids)]
         seen = [(n, quad) for n, quad in zip(numbers, quads, strict=True) if n in FACES and numbers.count(n) == 1]
-        points, pixels = [self.corners[n] for n, _ in seen], [np.reshape(quad, (4, 2)) for _, quad in seen]
+        points = [self.corners[n] for n, _ in seen]
+        pixels = [np.reshape(quad, (4, 2)) for _, quad in seen]
         return np.array(points, float).reshape(-1, 3), np.array(pixels, float).reshape(-1, 2)
 
     def locate(self, frame: Pixels, camera: Pinhole) -> tuple[Array, Array] | None:
@@ -74,7 +78,8 @@ class MarkedBox:
         points, pixels = self.found(frame)
         if not len(points):
             return None
-        rest, ray = self.size[2] / 2, camera.ray(pixels.mean(0))
+        rest = self.size[2] / 2
+        ray = camera.ray(pixels.mean(0))
 
         def misses(x: float, y: float, yaw: float, z: float = rest) -> Array:
             return camera.pixels(points @ rotation_of(np.array([0, 0, yaw])).T + [x, y, z]) - pixels
@@ -89,13 +94,16 @@ class MarkedBox:
 
     def write_sheet(self, path: Path) -> None:
         """A page to print at 100%, as PDF or PNG."""
-        dots, font = DOTS_PER_INCH / 0.0254, ImageFont.load_default(DOTS_PER_INCH // 7)
+        dots = DOTS_PER_INCH / 0.0254
+        font = ImageFont.load_default(DOTS_PER_INCH // 7)
         row = round((max(self.sides.values()) / SHARE + 0.006) * dots)
         page = Image.new("L", (round(0.19 * dots), len(FACES) * row + round(0.03 * dots)), 255)
-        draw, left = ImageDraw.Draw(page), round(0.01 * dots)
+        draw = ImageDraw.Draw(page)
+        left = round(0.01 * dots)
         draw.text((left, left), "Print at 100%. Cut along the grey lines, and stick each upright on its face.", 0, font)
         for number, (face, *_) in FACES.items():
-            side, top = round(self.sides[number] * dots), 2 * left + number * row
+            side = round(self.sides[number] * dots)
+            top = 2 * left + number * row
             border = round(side * (1 / SHARE - 1) / 2)
             draw.rectangle((left, top, left + side + 2 * border, top + side + 2 * border), outline=180, width=3)
             page.paste(

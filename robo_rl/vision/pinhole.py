@@ -46,7 +46,8 @@ class Pinhole:
     @staticmethod
     def read(path: Path) -> "Pinhole":
         with stored_json(path, "camera calibration", FORMAT, "Make one with 'robo-rl calibrate-camera'") as content:
-            pos, axes = np.array(content["pos"], float).reshape(3), np.array(content["axes"], float).reshape(3, 3)
+            pos = np.array(content["pos"], float).reshape(3)
+            axes = np.array(content["axes"], float).reshape(3, 3)
             width, height = int(content["width"]), int(content["height"])
             focal, distortion = float(content["focal"]), float(content["distortion"])
             is_rotation = np.allclose(axes.T @ axes, np.eye(3), atol=1e-3) and np.linalg.det(axes) > 0

@@ -33,7 +33,8 @@ class Commands:
     """`set` may be called from any thread."""
 
     def __init__(self, fields: Sequence[CommandField], timeout: float) -> None:
-        self.names, self.timeout = [field.name for field in fields], timeout
+        self.names = [field.name for field in fields]
+        self.timeout = timeout
         self.low, self.high = command_range(fields)
         self.missing = [name for name in self.names if name in GOAL]
         self._lasting = np.array([not is_rate(name) for name in self.names], bool)

@@ -22,8 +22,10 @@ class NeutralCommand:
     """Arrays are in the order of the policy's `command`."""
 
     def __init__(self, policy: Policy, stands: bool) -> None:
-        fields, self._dt = policy.metadata.command, 1 / policy.metadata.control_hz
-        self._names, self._range = [field.name for field in fields], command_range(fields)
+        fields = policy.metadata.command
+        self._dt = 1 / policy.metadata.control_hz
+        self._names = [field.name for field in fields]
+        self._range = command_range(fields)
         # A field that is unknown may be a pose, which a robot that stands can keep. To a balancer it may be a speed.
         self._kept = np.array([not is_rate(name) if stands else name in KEPT for name in self._names], bool)
         self._is_located = "base_pos" in policy.inputs

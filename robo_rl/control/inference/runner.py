@@ -29,7 +29,8 @@ def spec_of(policy: Policy, inner: Policy | None = None, own: Collection[str] = 
 
     The inputs `own` are not asked of the driver.
     """
-    driving, chain = inner or policy, [policy, inner] if inner else [policy]
+    driving = inner or policy
+    chain = [policy, inner] if inner else [policy]
     if ("command_out" in policy.outputs) != bool(inner):
         fix = "has no 'command_out'. Leave --inner out" if inner else "commands another one. Give that as --inner"
         raise InputError(f"the policy {fix}")
@@ -74,7 +75,9 @@ class Runner:
         is_inner: bool = False,
         sight: Sight | None = None,
     ) -> None:
-        self.policy, self.frame, self.options = policy, frame, options
+        self.policy = policy
+        self.frame = frame
+        self.options = options
         has_joints = {*PER_JOINT} & {*policy.inputs, *policy.outputs}
         order = places(policy.metadata.joints, hardware.joints) if has_joints else []
 
@@ -84,16 +87,19 @@ class Runner:
             return np.array([index for span in ordered for index in span], int)
 
         self.seen = [name for name in (sight.inputs if sight else ()) if name in policy.inputs]
-        self.sight, apart = sight, ["state", *self.seen, *["command"] * is_inner]
+        self.sight = sight
+        apart = ["state", *self.seen, *["command"] * is_inner]
         sensed = {name: name for name in policy.inputs if name not in apart}
         self._first = indices(sensed | ({"applied_target": "joint_pos"} if "applied_target" in sensed else {}))
         self._later = indices(sensed | ({"applied_target": "joint_target"} if "applied_target" in sensed else {}))
         sent = {name: ASKED + name for name in policy.outputs if ASKED + name in frame.spans}
-        self._scatter, self._gather = indices(sent), self._first
+        self._scatter = indices(sent)
+        self._gather = self._first
         # What passes through the frame comes first in each buffer.
         self._fed, self.inputs = _buffer({name: policy.inputs[name] for name in sensed} | policy.inputs)
         given, self.outputs = _buffer({name: policy.outputs[name] for name in sent} | policy.outputs)
-        self._sensed, self._sent = self._fed[: len(self._first)], given[: len(self._scatter)]
+        self._sensed = self._fed[: len(self._first)]
+        self._sent = given[: len(self._scatter)]
         self._gathered = np.zeros(len(self._first))
         drives = "command" in policy.inputs and bool(sent)
         self._speeds = [index for index, field in enumerate(policy.metadata.command) if drives and is_rate(field.name)]
@@ -103,7 +109,8 @@ class Runner:
                 bind(name, "cpu", 0, np.float32, view.shape, view.ctypes.data)
 
     def restart(self) -> None:
-        self._fed[:], self._gather = 0.0, self._first
+        self._fed[:] = 0.0
+        self._gather = self._first
 
     def step(self) -> None:
         self._sensed[:] = self.frame.values.take(self._gather, out=self._gathered, mode="clip")
@@ -116,7 +123,8 @@ class Runner:
             for name in self.seen:
                 self.inputs[name][0] = found[name]
         self.policy.session.run_with_iobinding(self._binding, self.options)
-        self.frame.values[self._scatter], self._gather = self._sent, self._later
+        self.frame.values[self._scatter] = self._sent
+        self._gather = self._later
         if "state" in self.inputs:
             self.inputs["state"][:] = self.outputs["next_state"]
 
@@ -139,8 +147,10 @@ class Cascade:
         taken = [field.name for field in inner.metadata.command]
         self._fields = [taken.index(field.name) for field in outer.metadata.command_out]
         self._range = command_range([inner.metadata.command[index] for index in self._fields])
-        self._rates, self._due = (outer.metadata.control_hz, inner.metadata.control_hz), 0.0
-        names, self._guard = [field.name for field in outer.metadata.command_out], guard
+        self._rates = (outer.metadata.control_hz, inner.metadata.control_hz)
+        self._due = 0.0
+        names = [field.name for field in outer.metadata.command_out]
+        self._guard = guard
         self.command = self.inner.inputs["command"][0]  # the inner policy's
         self._twist = np.array([[name == part for part in TWIST] for name in names], np.float32)
 

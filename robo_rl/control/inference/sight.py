@@ -48,7 +48,8 @@ class Sight:
         self.options = options
         self.inputs = ("image",) * bool(options.wrist or own) + OBJECT_POSE * bool(options.table)
         self._object: tuple[float, Any] = (-np.inf, None)
-        self._closed, self._failure = threading.Event(), ""
+        self._closed = threading.Event()
+        self._failure = ""
         with ExitStack() as undo:
             pinhole = Pinhole.read(Path(options.calibration)) if options.calibration else None
             sources = {"wrist": options.wrist, "table": options.table}

@@ -19,7 +19,9 @@ class Controller(Protocol):
 
 class Steering:
     def __init__(self, frame: Frame, period: float, mission: Mission | None = None) -> None:
-        self.frame, self.period, self.mission = frame, period, mission
+        self.frame = frame
+        self.period = period
+        self.mission = mission
         self.has_reserve = False  # whether an outer policy is running, without which the inner one can rest
         self._starts = 0.0
         self._resting: NeutralCommand | None = None
@@ -31,7 +33,8 @@ class Steering:
 
     def answer(self, controller: Controller | None, commands: Commands, rest: NeutralCommand) -> None:
         """Fills the frame's `answer`."""
-        frame, (now, duty) = self.frame, self.frame.head[[TIME, DUTY]].tolist()
+        frame = self.frame
+        now, duty = self.frame.head[[TIME, DUTY]].tolist()
         self.has_reserve = isinstance(controller, Cascade) and duty == Duty.FOLLOW
         frame["command"][:] = commands.at(now if duty <= Duty.FOLLOW else math.inf)
         if self.mission:
@@ -60,9 +63,7 @@ class Steering:
         self._last = command.copy()
 
     def _lead(self, mission: Mission, commands: Commands, is_running: bool) -> None:
-        waypoint, command = (
-            mission.command(self.frame.reading.base_pos, is_running * self.period),
-            self.frame["command"],
-        )
+        waypoint = mission.command(self.frame.reading.base_pos, is_running * self.period)
+        command = self.frame["command"]
         for index, name in enumerate(commands.names):
             command[index] = waypoint[name] if name in "xy" else min(command[index], waypoint.get(name, math.inf))

@@ -112,7 +112,8 @@ class Body:
                 part.solids.append(self._solid(self._stated(child, default), frame))
 
     def _read_body(self, element: Element, parent: Part | None, pose: Pose, default: str) -> None:
-        name, above = element.get("name") or f"link_{len(self.parts)}", parent.name if parent else None
+        name = element.get("name") or f"link_{len(self.parts)}"
+        above = parent.name if parent else None
         weighed = element.findall("inertial") or element.findall("geom")
         stated = [self._stated(each, default) for each in weighed]
         weights = [(self._mass(each), self._solid(each, Pose()).pose.pos) for each in stated]
@@ -128,14 +129,17 @@ class Body:
             if float(joint.get("stiffness", "0").split()[0]):
                 self.held_joints.add(joint["name"])
             anchor, axis = _numbers(joint, "pos", "0 0 0"), _numbers(joint, "axis", "0 0 1")
-            is_link, slides = joint is joints[-1] and not anchor.any(), joint.get("type") == "slide"
+            is_link = joint is joints[-1] and not anchor.any()
+            slides = joint.get("type") == "slide"
             unit = 1.0 if slides else self._radians
             limits = _numbers(joint, "range", "") * unit if "range" in joint else None
-            axis, label = axis / np.linalg.norm(axis), name if is_link else f"{joint['name']}_frame"
+            axis = axis / np.linalg.norm(axis)
+            label = name if is_link else f"{joint['name']}_frame"
             part = Part(label, above, pose.then(Pose(anchor)), joint["name"], slides, axis, limits)
             part.pose = part.moved(-float(joint.get("ref", 0)) * unit)
             self.parts.append(part)
-            above, pose = label, Pose(-anchor)
+            above = label
+            pose = Pose(-anchor)
         if above != name:
             self.parts.append(Part(name, above, pose))
         self.parts[-1].weights = weights
@@ -146,16 +150,19 @@ class Body:
             return float(stated["mass"])
         solid = self._solid(stated, Pose())
         x, y, z = solid.size.tolist()
-        ball, tube = 4 / 3 * math.pi * x**3, 2 * math.pi * x**2 * y
+        ball = 4 / 3 * math.pi * x**3
+        tube = 2 * math.pi * x**2 * y
         volumes = {"sphere": ball, "cylinder": tube, "capsule": ball + tube, "box": 8 * x * y * z}
         volumes["ellipsoid"] = 4 / 3 * math.pi * x * y * z
         return float(stated.get("density", 1000)) * volumes.get(stated.get("type", "sphere"), math.nan)
 
     def _solid(self, stated: Attributes, frame: Pose) -> Solid:
-        size, pose = np.r_[_numbers(stated, "size", "0"), 0, 0][:3], self._pose(stated)
+        size = np.r_[_numbers(stated, "size", "0"), 0, 0][:3]
+        pose = self._pose(stated)
         if "fromto" in stated:
             start, end = _numbers(stated, "fromto", "").reshape(2, 3)
-            size[1], pose = np.linalg.norm(end - start) / 2, Pose((start + end) / 2, turning_z_to(end - start))
+            size[1] = np.linalg.norm(end - start) / 2
+            pose = Pose((start + end) / 2, turning_z_to(end - start))
         rgba = _numbers(stated, "rgba", self._colours.get(stated.get("material")) or "0.5 0.5 0.5 1")
         meets_others = any(stated.get(key) != "0" for key in ("contype", "conaffinity"))
         collides = meets_others or stated.get("name", "") in self._paired

@@ -39,7 +39,8 @@ def footing_of(metadata: Metadata, inputs: Collection[str], outputs: Collection[
         return "balances"
     if not body.floating:
         return "stands"
-    centre, points = _centre_of_mass(body.parts, poses), _supports(body, poses)
+    centre = _centre_of_mass(body.parts, poses)
+    points = _supports(body, poses)
     if centre is None or not len(points):
         return in_doubt
     return "balances" if _topples(centre, points) else "stands"
@@ -75,7 +76,8 @@ def _supports(body: Body, poses: dict[str, Pose]) -> Array:
 def _outline(solid: Solid, pose: Pose) -> Array:
     """(point, axis): its corners, its rims, or the undersides of its round ends."""
     axes = to_matrix(pose.quat).T
-    radius, ends = solid.size[0], np.outer([-1, 1], solid.size[1] * _UP)
+    radius = solid.size[0]
+    ends = np.outer([-1, 1], solid.size[1] * _UP)
     if solid.kind == "box":
         return np.asarray(pose.pos + (_CORNERS * solid.size) @ axes)
     if solid.kind == "cylinder":
@@ -86,7 +88,8 @@ def _outline(solid: Solid, pose: Pose) -> Array:
 
 def _swings_down(body: Body, poses: dict[str, Pose], part: Part) -> bool:
     """Whether a free joint has its load above it, as a pole on a cart has."""
-    centre, pose = _centre_of_mass(body.moved_by(part), poses), poses[part.name]
+    centre = _centre_of_mass(body.moved_by(part), poses)
+    pose = poses[part.name]
     if centre is None or part.slides or abs((axis := rotated(pose.quat, part.axis))[2]) > 0.7:
         return False
     lever = centre - pose.pos

@@ -49,7 +49,8 @@ def _add_origin(element: Element, pose: Pose) -> None:
 def _add_visuals(link: Element, solid: Solid) -> None:
     """URDF has no capsule, so that is a cylinder with a ball at each end."""
     radius, half_length = solid.size[:2]
-    ball, tube = {"radius": _words([radius])}, {"radius": _words([radius]), "length": _words([2 * half_length])}
+    ball = {"radius": _words([radius])}
+    tube = {"radius": _words([radius]), "length": _words([2 * half_length])}
     shapes = {
         "sphere": [("sphere", ball, 0.0)],
         "cylinder": [("cylinder", tube, 0.0)],

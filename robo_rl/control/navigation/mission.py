@@ -33,7 +33,8 @@ class Mission:
     """`aim` may be called from any thread. `news` says how it stands."""
 
     def __init__(self, outline: Outline, crouch: float, patience: float, map: PathLike | None) -> None:
-        self.outline, self.patience = outline, patience
+        self.outline = outline
+        self.patience = patience
         self.router = None if map is None else Router(Path(map), outline, crouch)
         self.news = NO_GOAL
         self._map_in_odometry = 0j, 1 + 0j  # a shift and a turn
@@ -53,17 +54,21 @@ class Mission:
         """In the odometry frame. The same goal again changes nothing. If it is refused, the robot stops."""
         if (goal := complex(x, y)) == self._asked:
             return
-        self._asked, self._leg = goal, None
+        self._asked = goal
+        self._leg = None
         if not self.router:
-            self._leg, self.news = _Leg(goal, None), f"on the way to {_shown(goal)}"
+            self._leg = _Leg(goal, None)
+            self.news = f"on the way to {_shown(goal)}"
             return
         try:
             route = self.router.route(self._on_map(complex(*position[:2])), end := self._on_map(goal))
         except InputError as error:
-            self._asked, self.news = None, str(error)
+            self._asked = None
+            self.news = str(error)
             raise
         if self._asked == goal:  # or it was cancelled during the search
-            self._leg, self.news = _Leg(complex(*end), route), f"on the way to {_shown(complex(*end))} of the map"
+            self._leg = _Leg(complex(*end), route)
+            self.news = f"on the way to {_shown(complex(*end))} of the map"
 
     def correct(self, x: float, y: float) -> None:
         """Moves a goal that has no route, as the odometry drifts. Its patience goes on running."""
@@ -71,7 +76,9 @@ class Mission:
             leg.goal = complex(x, y)
 
     def cancel(self, news: str) -> None:
-        self._asked, self._leg, self.news = None, None, news
+        self._asked = None
+        self._leg = None
+        self.news = news
 
     def renew(self) -> None:
         """So that a goal that was reached or given up, if it is given again, is tried again."""
@@ -84,13 +91,17 @@ class Mission:
 
     def command(self, position: Array, seconds: float) -> dict[str, float]:
         """For a robot that has run for `seconds` since the last call. Without a goal, it stays where it is."""
-        leg, place = self._leg, complex(*position[:2])
+        leg = self._leg
+        place = complex(*position[:2])
         on_map = self._on_map(place)
         height = {"height": self.router.planner.ducking(on_map)} if self.router else {}
         if leg and not leg.ended and cmath.isfinite(place):
-            self._rest, aim, left = None, leg.goal, abs(leg.goal - place)
+            self._rest = None
+            aim = leg.goal
+            left = abs(leg.goal - place)
             if leg.route:
-                (shift, turn), waypoint = self._map_in_odometry, leg.route.command(on_map)
+                shift, turn = self._map_in_odometry
+                waypoint = leg.route.command(on_map)
                 aim = complex(waypoint["x"], waypoint["y"]) * turn + shift
                 left = max(leg.route.remaining, abs(leg.goal - complex(*on_map)))
             self._take_stock(leg, left, seconds)
@@ -102,7 +113,8 @@ class Mission:
     def _take_stock(self, leg: _Leg, left: float, seconds: float) -> None:
         leg.nearest, leg.idle = (left, 0.0) if left < leg.nearest - PROGRESS else (leg.nearest, leg.idle + seconds)
         if left < 0.8 * self.outline.tolerance:
-            leg.ended, self.news = True, f"it has reached {_shown(leg.goal)}"
+            leg.ended = True
+            self.news = f"it has reached {_shown(leg.goal)}"
         elif leg.idle > self.patience:
             leg.ended = True
             self.news = (

@@ -17,7 +17,8 @@ MOST_WAYPOINTS = 4000  # that fit into a packet
 
 class Router:
     def __init__(self, path: Path, outline: Outline, crouch: float) -> None:
-        self.planner, self._lock = Planner(read_map(path), outline, crouch), threading.Lock()
+        self.planner = Planner(read_map(path), outline, crouch)
+        self._lock = threading.Lock()
         self._link, other = links.pair()
         with other:
             setup = {"map": str(path.absolute()), "outline": vars(outline), "crouch": crouch}

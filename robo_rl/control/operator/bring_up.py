@@ -20,8 +20,11 @@ from robo_rl.errors import InputError
 from robo_rl.quaternions import inverse, rotated, tilt
 
 STEP, SLIDER_STEP = 0.2, 0.02  # rad, m
-MOVE_TIME, PAUSE = 0.35, 0.25  # s
-LEVEL, TIPPED, TIP_TIMEOUT = 0.35, 0.2, 30.0  # rad, rad, s
+MOVE_TIME = 0.35  # s
+PAUSE = 0.25  # s
+LEVEL = 0.35  # rad
+TIPPED = 0.2  # rad
+TIP_TIMEOUT = 30.0  # s
 LONGEST_GAP = 0.15  # s between readings, over which the gyro can still be added up
 BACKLOG = 0.05  # s after a longer gap, in which readings from before it may still come
 WAYS = (("forward", "back"), ("left", "right"), ("up", "down"))
@@ -40,11 +43,17 @@ class Puppet:
     """Stands in for the policy: it follows `goal` slowly, and adds up the gyro."""
 
     def __init__(self, frame: Frame, pose: Array, dt: float) -> None:
-        self.frame, self.goal, self.target, self.dt, self.speed = frame, pose.copy(), pose.copy(), dt, 0.0
+        self.frame = frame
+        self.goal = pose.copy()
+        self.target = pose.copy()
+        self.dt = dt
+        self.speed = 0.0
         # Rows: the lean, the sum of its changes outside gaps, and the gyro's sum over those same times.
         # Another thread reads it, so it is replaced and never changed.
         self.turns = np.zeros((3, 3))
-        self._gyro, self._read_at, self._gap_end = np.zeros(3), -math.inf, 0.0
+        self._gyro = np.zeros(3)
+        self._read_at = -math.inf
+        self._gap_end = 0.0
 
     def restart(self) -> None:
         pass
@@ -55,24 +64,33 @@ class Puppet:
         self._follow_imu()
 
     def _follow_imu(self) -> None:
-        reading, now, (before, watched, turned) = self.frame.reading, self.frame.head[TIME], self.turns
-        up, gyro = rotated(inverse(reading.base_quat), np.eye(3)[2]), reading.base_ang_vel.copy()
+        reading = self.frame.reading
+        now = self.frame.head[TIME]
+        before, watched, turned = self.turns
+        up = rotated(inverse(reading.base_quat), np.eye(3)[2])
+        gyro = reading.base_ang_vel.copy()
         lean = np.array([up[1], -up[0], 0.0])  # roll and pitch, for small angles
         if (lean == before).all() and (gyro == self._gyro).all():  # nothing new has come
             return
         if (elapsed := now - self._read_at) > max(LONGEST_GAP, 2 * self.dt):
             self._gap_end = now + BACKLOG
         elif self._read_at > self._gap_end:
-            watched, turned = watched + lean - before, turned + (gyro + self._gyro) / 2 * elapsed
-        self.turns, self._gyro, self._read_at = np.array([lean, watched, turned]), gyro, now
+            watched = watched + lean - before
+            turned = turned + (gyro + self._gyro) / 2 * elapsed
+        self.turns = np.array([lean, watched, turned])
+        self._gyro = gyro
+        self._read_at = now
 
 
 class BringUp:
     """The deployment must be holding. Without `ask`, only what the sensors can tell is checked."""
 
     def __init__(self, deployment: Deployment, say: Callable[[str], None], ask: Ask | None) -> None:
-        self.deployment, self.say, self.ask = deployment, say, ask
-        self.joints, self.limits = deployment.hardware.joints, Limits(deployment.spec, deployment.hardware)
+        self.deployment = deployment
+        self.say = say
+        self.ask = ask
+        self.joints = deployment.hardware.joints
+        self.limits = Limits(deployment.spec, deployment.hardware)
         self.body = Body(deployment.robot_model) if deployment.robot_model else None
         self.findings: list[Finding] = []
         self.finished = self.abandoned = False
@@ -109,7 +127,8 @@ class BringUp:
         return self.deployment.snapshot().reading.joint_pos - before
 
     def _joint(self, index: int) -> Finding:
-        name, pose = self.joints[index], self.deployment.snapshot().reading.joint_pos
+        name = self.joints[index]
+        pose = self.deployment.snapshot().reading.joint_pos
         low, high = self.limits.low[index], self.limits.high[index]
         part = next((part for part in self.body.parts if part.joint == name), None) if self.body else None
         step = min(SLIDER_STEP if part and part.slides else STEP, (high - low) / 4)

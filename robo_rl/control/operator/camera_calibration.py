@@ -19,7 +19,8 @@ from robo_rl.vision.calibration import LEAST_VIEWS, View, fit_camera, lacking
 from robo_rl.vision.cameras import Camera
 
 STILL_TIME = 0.6  # s
-STILL, NEW = 0.01, 0.15  # rad of any joint: within which the arm rests, and beyond which a pose is new
+STILL = 0.01  # rad of any joint, within which the arm rests
+NEW = 0.15  # rad, beyond which a pose is new
 PATIENCE = 120.0  # s without a new pose
 FRESH = 0.2  # s
 
@@ -48,7 +49,9 @@ def calibrate_camera(
         raise InputError(f"--poses must be from {LEAST_VIEWS} to 200")
     path = claim_output(out, overwrite=overwrite)
     metadata = load_policy(policy).metadata
-    box, body, hand = marked_box(metadata), Body(metadata.robot_model), metadata.sensors["object_pos"].get("hand")
+    box = marked_box(metadata)
+    body = Body(metadata.robot_model)
+    hand = metadata.sensors["object_pos"].get("hand")
     if hand not in [part.name for part in body.parts]:
         raise InputError("the policy file does not say which link is the hand. Export it again")
     views: list[View] = []
@@ -58,10 +61,14 @@ def calibrate_camera(
         Deployment(policy, driver, dry_run=True, realtime=False, unfed=True, **settings) as arm,
     ):
         say(f"Fix the marked box between the fingers. Move the arm by hand to {poses} poses, and rest in each.")
-        resting, since, last_view = np.inf, time.monotonic(), time.monotonic()
+        resting = np.inf
+        since = time.monotonic()
+        last_view = time.monotonic()
         while (len(views) < poses or lacking(views)) and time.monotonic() - last_view < PATIENCE:
             time.sleep(0.03)
-            now, reading, (filmed, frame) = time.monotonic(), arm.snapshot().reading, source.latest
+            now = time.monotonic()
+            reading = arm.snapshot().reading
+            filmed, frame = source.latest
             joints = reading.joint_pos.copy()
             if np.abs(joints - resting).max() > STILL or now - min(filmed, reading.heard.min()) > FRESH:
                 resting, since = joints, now  # type: ignore[assignment]

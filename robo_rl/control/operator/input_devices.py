@@ -50,7 +50,8 @@ class Heartbeat:
     """A radio that is out of range or flat may go on giving its last state. So sticks count only while it changes."""
 
     def __init__(self, timeout: float) -> None:
-        self.timeout, self._changed_at = timeout, -math.inf
+        self.timeout = timeout
+        self._changed_at = -math.inf
 
     def beat(self) -> None:
         self._changed_at = time.monotonic()
@@ -87,7 +88,8 @@ class Keyboard(InputDevice):
 
     def __init__(self, needed: bool) -> None:
         """If it is `needed`, the end of piped input counts as its loss, as a terminal's always does."""
-        self.file, self.speed = sys.stdin.fileno(), 4 / 9
+        self.file = sys.stdin.fileno()
+        self.speed = 4 / 9
         self._held = [(0, -math.inf)] * 3  # each axis's direction, and until when
         self._terminal = termios.tcgetattr(self.file) if os.isatty(self.file) else None
         self.needed = needed or bool(self._terminal)
@@ -107,10 +109,12 @@ class Keyboard(InputDevice):
             return None
 
     def poll(self) -> OperatorInput:
-        polled, now = OperatorInput(), time.monotonic()
+        polled = OperatorInput()
+        now = time.monotonic()
         typed = self._typed() if self.is_open else ""
         if typed is None:
-            self.is_open, polled.lost = False, "the keyboard's input was closed" * self.needed
+            self.is_open = False
+            polled.lost = "the keyboard's input was closed" * self.needed
         keys = re.sub(r"\x1b(?:\[[\d;]*|O)(.)", lambda found: self.ARROWS.get(found[1], ""), typed or "")
         for key in keys.lower():
             if key == " ":
@@ -138,7 +142,8 @@ class Gamepad(InputDevice):
     support = "press LB+Y on the gamepad"
     EVENT = struct.Struct("=IhBB")  # milliseconds, value, kind, number
     AXIS, FIRST_STATE = 0x02, 0x80  # bits of an event's kind
-    AXES, STOP_BUTTON = (1, 0, 3), 1
+    AXES = (1, 0, 3)
+    STOP_BUTTON = 1
     STEPS: ClassVar = {7: "arm", 0: "start", 2: "hold", 6: "end"}
     SHIFT_BUTTON, SUPPORT_BUTTON = 4, 3
 
@@ -148,7 +153,8 @@ class Gamepad(InputDevice):
         except OSError as error:
             raise InputError(f"cannot open gamepad {device}: {error.strerror}. Plug it in, or see --gamepad") from None
         self._axes: dict[int, float] = {}
-        self._heartbeat, self._shifted = Heartbeat(timeout), False
+        self._heartbeat = Heartbeat(timeout)
+        self._shifted = False
 
     def poll(self) -> OperatorInput:
         polled = OperatorInput()
@@ -187,17 +193,22 @@ class Remote(InputDevice):
     support = "press L2+Y on the remote"
 
     def __init__(self, snapshot: Callable[[], Frame], timeout: float) -> None:
-        self.snapshot, self._down = snapshot, ARM | RUN | HOLD  # a button that is down from the start is no press
-        self._heartbeat, self._state = Heartbeat(timeout), list[float]()
+        self.snapshot = snapshot
+        self._down = ARM | RUN | HOLD  # a button that is down from the start is no press
+        self._heartbeat = Heartbeat(timeout)
+        self._state: list[float] = []
 
     def poll(self) -> OperatorInput:
         frame = self.snapshot()
         if not frame.reading.heard.all():
             return OperatorInput()
-        down, sticks = int(frame.head[BUTTONS]), frame.reading.sticks.tolist()
-        before, self._state = self._state, [*sticks, down, frame.head[REMOTE_NEWS]]
+        down = int(frame.head[BUTTONS])
+        sticks = frame.reading.sticks.tolist()
+        before = self._state
+        self._state = [*sticks, down, frame.head[REMOTE_NEWS]]
         if before and before != self._state:
             self._heartbeat.beat()
-        pressed, self._down = down & ~self._down, down
+        pressed = down & ~self._down
+        self._down = down
         steps = [step for bit, step in ((ARM, "arm"), (RUN, "start"), (HOLD, "hold")) if pressed & bit]
         return self._heartbeat.steer(OperatorInput(steps=steps), sticks)

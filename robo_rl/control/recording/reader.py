@@ -35,7 +35,10 @@ class Log:
 
 def read_log(path: Path) -> Log:
     content = read_bytes(path, "recording", MAX_MEGABYTES)
-    described, topics, events, whole = None, {}, [], True
+    described = None
+    topics = {}
+    events = []
+    whole = True
     batches: list[dict[str, Array]] = []
     ticks: list[bytes] = []
     with refusing(f"recording {path} is malformed", "Copy it again"):
@@ -53,12 +56,14 @@ def read_log(path: Path) -> Log:
             elif isinstance(record, Message) and topics.get(record.channel_id) == TICKS:
                 ticks.append(record.data)
                 if len(ticks) == BATCH:
-                    batches, ticks = [*batches, _columns(ticks)], []
+                    batches = [*batches, _columns(ticks)]
+                    ticks = []
         if described is None:
             raise InputError(f"{path} is not a recording of 'robo-rl deploy', or ends before it begins. Check the file")
         batches += [_columns(ticks)] if ticks else []
         columns = {name: np.concatenate([batch[name] for batch in batches]) for name in (batches[0] if batches else ())}
-        hardware, spec = Hardware(**described["hardware"]), PolicySpec(**described["terms"])
+        hardware = Hardware(**described["hardware"])
+        spec = PolicySpec(**described["terms"])
         return Log(described["run"], hardware, spec, described["robot_model"], columns, events, whole)
 
 

@@ -23,11 +23,15 @@ from robo_rl.errors import InputError
 from robo_rl.files import PathLike, claim_output
 from robo_rl.version import __version__
 
-FORMAT, KEY = 1, "robo_rl"
-TICKS, EVENTS = "/robo_rl/ticks", "/robo_rl/events"
+FORMAT = 1
+KEY = "robo_rl"
+TICKS = "/robo_rl/ticks"
+EVENTS = "/robo_rl/events"
 SYNC_EVERY = 0.5  # s; a power cut loses no more than about this much
 INFO, WARNING, ERROR = 2, 3, 4  # levels of foxglove.Log
-_NUMBER, _TEXT, _WHOLE = {"type": "number"}, {"type": "string"}, {"type": "integer"}
+_NUMBER = {"type": "number"}
+_TEXT = {"type": "string"}
+_WHOLE = {"type": "integer"}
 _STAMP = {"type": "object", "properties": {"sec": _WHOLE, "nsec": _WHOLE}}
 LOG_FIELDS = {"timestamp": _STAMP, "level": _WHOLE, "message": _TEXT, "name": _TEXT, "mode": _TEXT, "cause": _TEXT}
 
@@ -43,8 +47,11 @@ def new_path(path: PathLike | None) -> Path:
 
 class Recorder:
     def __init__(self, file: BinaryIO, setup: links.Message) -> None:
-        spec, hardware = PolicySpec(**setup["terms"]), Hardware(**setup["hardware"])
-        self.file, self.writer, self.frame = file, Writer(file), Frame(spec, hardware)
+        spec = PolicySpec(**setup["terms"])
+        hardware = Hardware(**setup["hardware"])
+        self.file = file
+        self.writer = Writer(file)
+        self.frame = Frame(spec, hardware)
         self.epoch = time.time() - time.monotonic()
         sent = [*map(sent_name, spec.outputs), *(ASKED + name for name in spec.outputs)]
         sent += ["kp", "kd"] if hardware.joints else []
@@ -80,11 +87,14 @@ class Recorder:
     def _add_event(self, event: links.Message) -> None:
         seconds, nanoseconds = divmod(int((self.epoch + event["time"]) * 1e9), 10**9)
         if "mode" in event:
-            text, level = f"{event['mode']}: {event['cause']}", ERROR if event.get("tripped") else INFO
+            text = f"{event['mode']}: {event['cause']}"
+            level = ERROR if event.get("tripped") else INFO
         elif "swap" in event:
-            text, level = f"policy swapped for {event['swap']}", INFO
+            text = f"policy swapped for {event['swap']}"
+            level = INFO
         else:
-            text, level = f"warning: {event['warning']}", WARNING
+            text = f"warning: {event['warning']}"
+            level = WARNING
         log = {"timestamp": {"sec": seconds, "nsec": nanoseconds}, "name": "robo-rl", "message": text.rstrip(": ")}
         self._write(self.events, event["time"], event | log | {"level": level})
         self.sync()

@@ -28,7 +28,8 @@ def require_proven(policy: Policy, allow_unchecked: Names = ()) -> list[str]:
     is_excitation = "amplitudes" in policy.metadata.provenance and {*policy.inputs} <= {"command", "state"}
     if is_excitation or not (doubt := why_unproven(policy)):  # `excite` tries its routine, and `check` takes none
         return []
-    name, allowed = name_of(policy), listed(allow_unchecked)
+    name = name_of(policy)
+    allowed = listed(allow_unchecked)
     if name in allowed or (policy.path and any(_is_file(text, policy.path) for text in allowed)):
         return [f"'{name}' runs without a passing verdict, as you allowed"]
     raise InputError(

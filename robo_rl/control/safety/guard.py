@@ -22,9 +22,13 @@ def avoids_obstacles(sensors: Any) -> bool:
 
 class Guard:
     def __init__(self, lidar: Lidar, safety: Safety) -> None:
-        self.lidar, self.safety, box = lidar, safety, lidar.outline
-        self._beams, self._own = np.exp(1j * np.array(lidar.angles)), lidar.own_ranges()
-        self._middle, self._halves = (box.front - box.back) / 2, ((box.front + box.back) / 2, box.side)
+        self.lidar = lidar
+        self.safety = safety
+        box = lidar.outline
+        self._beams = np.exp(1j * np.array(lidar.angles))
+        self._own = lidar.own_ranges()
+        self._middle = (box.front - box.back) / 2
+        self._halves = ((box.front + box.back) / 2, box.side)
 
     @staticmethod
     def of(spec: PolicySpec, safety: Safety) -> "Guard | None":
@@ -39,7 +43,8 @@ class Guard:
 
     def allowed(self, scan: Array, vx: float, vy: float, yaw_rate: float) -> tuple[float, float, float]:
         """A beam without a range counts as something that touches the robot."""
-        safety, seen = self.safety, ~(scan >= self.lidar.max_range)
+        safety = self.safety
+        seen = ~(scan >= self.lidar.max_range)
         points = (complex(*self.lidar.pos[:2]) + np.fmax(scan, self._own) * self._beams)[seen]
         least = np.minimum(self._gaps(points) - SLACK, safety.stop_distance)
         for speed, turn in EASED:

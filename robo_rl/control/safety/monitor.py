@@ -16,7 +16,10 @@ MEASURES = (("position", "joint_pos"), ("speed", "joint_vel"), ("torque", "joint
 
 class Monitor:
     def __init__(self, frame: Frame, hardware: Hardware, limits: Limits, safety: Safety) -> None:
-        self.frame, self.hardware, self.limits, self.safety = frame, hardware, limits, safety
+        self.frame = frame
+        self.hardware = hardware
+        self.limits = limits
+        self.safety = safety
         margin = np.minimum(safety.position_margin, (limits.high - limits.low) / 4)
         loads = np.r_[limits.speed, limits.torque] * safety.overload
         others = np.full(len(frame.sensors) - 3 * len(hardware.joints), HUGE)
@@ -24,7 +27,8 @@ class Monitor:
         self.high = np.r_[limits.high + margin, loads, others].clip(-HUGE, HUGE)
         self.timeouts = [safety.input_timeout + extra for extra in hardware.intervals or [0.0] * len(hardware.sources)]
         self.finite = False  # of the last reading
-        self._nearest, self._outside = np.zeros_like(self.low), np.zeros(len(self.low), bool)
+        self._nearest = np.zeros_like(self.low)
+        self._outside = np.zeros(len(self.low), bool)
         self.joints_outside = self._outside[: len(hardware.joints)]  # whose position is out of range, or NaN
         self._since: dict[int, float] = {}  # since when each value is out of bounds; -1 is the tilt
         self._in_gap = False
@@ -32,7 +36,8 @@ class Monitor:
         self._quats |= {name: values for name, values in frame.reading.objects.items() if name.endswith("_quat")}
 
     def fault(self, now: float, dwell: float) -> str | None:
-        reading, sensors = self.frame.reading, self.frame.sensors
+        reading = self.frame.reading
+        sensors = self.frame.sensors
         np.minimum(np.maximum(sensors, self.low, out=self._nearest), self.high, out=self._nearest)
         outside = np.not_equal(self._nearest, sensors, out=self._outside).nonzero()[0].tolist()  # NaN is among them
         self.finite = not outside or bool((np.abs(sensors) < HUGE).all())
@@ -72,6 +77,7 @@ class Monitor:
         if index < 0:
             return f"the base's tilt is {tilt(self.frame.reading.base_quat):.2f} rad, over {self.safety.tilt:g}"
         kind, joint = divmod(index, len(self.hardware.joints))
-        limits, value = self.limits, self.frame.sensors[index]
+        limits = self.limits
+        value = self.frame.sensors[index]
         bound = (np.clip(value, limits.low[joint], limits.high[joint]), limits.speed[joint], limits.torque[joint])[kind]
         return f"the {MEASURES[kind][0]} of '{self.hardware.joints[joint]}' is {value:.3g}, and its limit {bound:.3g}"

@@ -16,14 +16,18 @@ def derated(heat: float) -> float:
 
 class Reserves:
     def __init__(self, hardware: Hardware, safety: Safety) -> None:
-        self.hardware, self.safety = hardware, safety
+        self.hardware = hardware
+        self.safety = safety
         self.warning = ""
         self.lack = ""  # why no run may begin
         self._since = math.inf
 
     def is_spent(self, reading: Reading, now: float) -> bool:
         """Call it at every tick. It renews `warning` and `lack`."""
-        safety, heat, warnings, lacks = self.safety, reading.heat.max(initial=0), [], []
+        safety = self.safety
+        heat = reading.heat.max(initial=0)
+        warnings = []
+        lacks = []
         if reading.battery < max(safety.battery_warning, safety.battery_end):
             warnings.append(f"the battery is low, and a run ends under {safety.battery_end:.0%}")
         if reading.battery < safety.battery_end:
@@ -32,6 +36,7 @@ class Reserves:
             joint = self.hardware.joints[int(reading.heat.argmax())]
             warnings.append(f"the motor of '{joint}' is hot, so the robot is slowed")
             lacks += [f"the motor of '{joint}' is close to overheating"] * bool(heat >= SPENT_HEAT)
-        self.warning, self.lack = "; ".join(warnings), "; ".join(lacks)
+        self.warning = "; ".join(warnings)
+        self.lack = "; ".join(lacks)
         self._since = min(self._since, now) if lacks else math.inf
         return now - self._since >= LASTS

@@ -22,7 +22,8 @@ class Interrupts:
     """The first Ctrl-C asks for an orderly end, and a second one stops the robot."""
 
     def __init__(self, stop: Callable[[str], None]) -> None:
-        self._stop, self._first = stop, math.inf
+        self._stop = stop
+        self._first = math.inf
 
     @property
     def any(self) -> bool:
@@ -55,7 +56,8 @@ def shut_down(deployment: "Deployment") -> None:
     if deployment.status.mode == "safe":
         return
     deployment.end()
-    began, waits = time.monotonic(), awaits_support(deployment)
+    began = time.monotonic()
+    waits = awaits_support(deployment)
     patience = math.inf if deployment.real else SETTLE_TIME if waits else LONGEST_LANDING
     with ExitStack() as stack:
         devices: list[InputDevice] = []

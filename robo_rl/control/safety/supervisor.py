@@ -46,20 +46,29 @@ class Supervisor:
         tethered: bool = False,
     ) -> None:
         """If `tethered`, something will catch a robot that balances, so an end needn't wait for the operator."""
-        self.hardware, self.safety, self.on_change = hardware, safety, on_change
+        self.hardware = hardware
+        self.safety = safety
+        self.on_change = on_change
         self.frame = Frame(spec, hardware)
-        self.mode, self.cause, self.trips = Mode.PASSIVE, "", 0
-        self.duty, self.supported, self.tethered = Duty.IDLE, True, tethered
+        self.mode = Mode.PASSIVE
+        self.cause = ""
+        self.trips = 0
+        self.duty = Duty.IDLE
+        self.supported = True
+        self.tethered = tethered
         self.ending = ""  # the cause of an orderly end that is under way
         self.tripped = False  # whether it is safe by a trip, and not by an orderly end
-        self.reserves, self._buttons = Reserves(hardware, safety), SUPPORTED
+        self.reserves = Reserves(hardware, safety)
+        self._buttons = SUPPORTED
         self._settled_at = math.inf
         self._level = math.inf, 0.0  # a multirotor's height, and since when
         count = len(hardware.joints)
         # A move goes from `_start` to `_goal`, and `_planned` is where it has got.
         self._start, self._goal, self._planned = np.zeros((3, 3, count))
-        self._began, self._duration = 0.0, 1.0
-        self._vel_goal, self._twist_goal = np.zeros(count), np.zeros(2)
+        self._began = 0.0
+        self._duration = 1.0
+        self._vel_goal = np.zeros(count)
+        self._twist_goal = np.zeros(2)
         self._torque_goal = np.zeros(count)
         self._thrust_goal = np.zeros(len(spec.rotors))
         self._pos, self._vel, self._sound_pos, self._scratch, self._reach = np.zeros((5, count))
@@ -85,8 +94,10 @@ class Supervisor:
         if self.balancing:  # the new policy takes over at once, and the old one's last answer stands until it does
             self.frame.head[STARTS] += 1
         self.monitor = Monitor(self.frame, self.hardware, limits, self.safety)
-        self._by_position, self._by_speed = ("joint_target" in spec.outputs), ("joint_vel_target" in spec.outputs)
-        self._by_twist, self._guard = "base_twist" in spec.outputs, Guard.of(spec, self.safety)
+        self._by_position = "joint_target" in spec.outputs
+        self._by_speed = "joint_vel_target" in spec.outputs
+        self._by_twist = "base_twist" in spec.outputs
+        self._guard = Guard.of(spec, self.safety)
         self._by_torque = "joint_torque" in spec.outputs
         # For ramp, hold and safe, and for the policy's run. Wheels that stop are not held in place.
         holds = self._by_position or ((self._by_speed or self._by_torque) and self.hardware.safe != "stop")
@@ -100,7 +111,8 @@ class Supervisor:
         self._torque = self._cool_torque.copy()
 
     def check(self, now: float) -> None:
-        reading, fault = self.frame.reading, self.monitor.fault(now, self.safety.dwell)
+        reading = self.frame.reading
+        fault = self.monitor.fault(now, self.safety.dwell)
         if self.monitor.finite:
             self._pos[:], self._vel[:] = reading.joint_pos, reading.joint_vel
         if self.mode is Mode.PASSIVE and not self._planned[KP].any():  # nothing is held, and no better pose is known
@@ -110,7 +122,8 @@ class Supervisor:
             self.trip("emergency stop from the robot's remote")
         elif fault and self.mode is not Mode.PASSIVE:
             self.trip(fault)
-        pressed, self._buttons = reading.buttons & ~self._buttons, reading.buttons
+        pressed = reading.buttons & ~self._buttons
+        self._buttons = reading.buttons
         if pressed & SUPPORTED:
             with suppress(InputError):  # a remote has no way to hear a refusal
                 self.confirm_support()
@@ -118,7 +131,8 @@ class Supervisor:
         self._come_to_rest(now)
 
     def _watch_reserves(self, now: float) -> None:
-        reading, warning = self.frame.reading, self.reserves.warning
+        reading = self.frame.reading
+        warning = self.reserves.warning
         if self.reserves.is_spent(reading, now) and self.mode is not Mode.PASSIVE:
             self.end(self.reserves.lack, now)
         if (warning or self.reserves.warning) and self.spec.footing == "stands":  # a balancer needs all of its torque
@@ -138,7 +152,8 @@ class Supervisor:
             self._go_safe(self.ending, orderly=True, now=now)
 
     def _is_down(self, now: float) -> bool:
-        height, (level, since) = float(self.frame.reading.base_pos[2]), self._level
+        height = float(self.frame.reading.base_pos[2])
+        level, since = self._level
         weight = GRAVITY * (self.hardware.mass or self.spec.mass or 0.0)
         if not abs(height - level) < DOWN_BAND or self._thrust_goal.sum() > DOWN_THRUST * weight:
             self._level = height, now
@@ -163,7 +178,8 @@ class Supervisor:
         if self.hardware.safe == "damp":
             kd[:] = np.maximum(self._gains.kd, self.hardware.damping)
             if kp.any() and now < math.inf:
-                self._goal[:], self._goal[KP] = self._planned, 0.0
+                self._goal[:] = self._planned
+                self._goal[KP] = 0.0
                 self._begin(now, self.safety.ramp_time)
                 self.ending = cause
             else:
@@ -172,7 +188,9 @@ class Supervisor:
             keeps = (self._grips | orderly) & (kp > 0)
             target[:] = np.where(keeps, self.frame.command.joint_target, self._sound_pos)
             kp[:], kd[:] = self._gains
-        self.cause, self.trips, self.tripped = cause, self.trips + 1, not orderly
+        self.cause = cause
+        self.trips = self.trips + 1
+        self.tripped = not orderly
         self._enter(Mode.SAFE, Duty.IDLE)
 
     def end(self, cause: str, now: float) -> None:
@@ -181,7 +199,8 @@ class Supervisor:
             return
         self.ending = cause
         if self.balancing:
-            self._settled_at, self._level = now + SETTLE_TIME, (math.inf, now)
+            self._settled_at = now + SETTLE_TIME
+            self._level = (math.inf, now)
             self._enter(Mode.HOLD, Duty.LAND if self.spec.lands else Duty.REST)
         elif self.mode is Mode.RUN:
             self._pause(now)
@@ -209,12 +228,15 @@ class Supervisor:
     def arm(self, now: float, in_place: bool = False) -> None:
         self.require("arm", Mode.PASSIVE)
         self.require_sound(now, "arm")
-        measured, moves = self.frame.reading.joint_pos, (self._gains.kp > 0) & (not in_place)
+        measured = self.frame.reading.joint_pos
+        moves = (self._gains.kp > 0) & (not in_place)
         if balances := self.spec.footing == "balances":
             moves &= np.isfinite(self.limits.low)  # a wheel is as good at any angle
         gains = self._holding_gains()
-        self._planned[TARGET], self._planned[GAINS] = measured, gains
-        self._goal[TARGET], self._goal[GAINS] = np.where(moves, self.limits.default_pos, measured), gains
+        self._planned[TARGET] = measured
+        self._planned[GAINS] = gains
+        self._goal[TARGET] = np.where(moves, self.limits.default_pos, measured)
+        self._goal[GAINS] = gains
         if balances and self.hardware.unheld:
             self._let_go(Mode.HOLD, Duty.REST)
             return
@@ -240,7 +262,8 @@ class Supervisor:
             self._let_go(Mode.RUN, Duty.FOLLOW)
 
     def _let_go(self, mode: Mode, duty: Duty) -> None:
-        self._goal[:], self.supported = self._planned, False
+        self._goal[:] = self._planned
+        self.supported = False
         self._begin(math.inf, self.safety.blend_time)  # the blend waits for the first answer
         self.frame.head[STARTS] += 1
         self._enter(mode, duty)
@@ -287,7 +310,9 @@ class Supervisor:
             if self.lowering:
                 raise InputError("cannot reset: the robot is still being lowered. Try again in a moment")
             self.require_sound(now, "reset")
-            self.cause, self.tripped, self.supported = "", False, True
+            self.cause = ""
+            self.tripped = False
+            self.supported = True
             self._enter(Mode.PASSIVE, Duty.IDLE)
 
     def accept(self, now: float) -> None:
@@ -314,7 +339,8 @@ class Supervisor:
             frame[ASKED + "rotor_thrust"].clip(min=0, out=self._thrust_goal)
 
     def decide(self, now: float) -> None:
-        command, share = self.frame.command, 0.0
+        command = self.frame.command
+        share = 0.0
         if self.duty is not Duty.IDLE or self.mode is Mode.RAMP or self.lowering:
             share = min(max((now - self._began) / self._duration, 0.0), 1.0)
             self._planned[:] = self._goal if share == 1 else self._start + (self._goal - self._start) * share
@@ -345,8 +371,12 @@ class Supervisor:
 
     def _clamp(self) -> None:
         """Keeps the implied torque within its limit: by the target where there is a kp, and else by kd."""
-        command, drag, reach = self.frame.command, self._scratch, self._reach
-        target, kp, kd = command.joint_target, command.kp, command.kd
+        command = self.frame.command
+        drag = self._scratch
+        reach = self._reach
+        target = command.joint_target
+        kp = command.kp
+        kd = command.kd
         # A wild reading may be what tripped, and must not drag a held arm after it.
         pos = self._sound_pos if self.mode is Mode.SAFE else self._pos
         if self.hardware.drive == "servo":  # a target beyond its range would only press it against the stop
@@ -358,13 +388,17 @@ class Supervisor:
             slack = kp == 0
             most = np.where(drag < 0, *room)  # the torque is minus the drag
             kd[slack] *= np.divide(most, np.abs(drag), out=np.ones_like(most), where=np.abs(drag) > most)[slack]
-            target[slack], drag[slack], kp = pos[slack], 0.0, kp + slack
+            target[slack] = pos[slack]
+            drag[slack] = 0.0
+            kp = kp + slack
         for sign, bound, way in ((np.add, np.minimum, 0), (np.subtract, np.maximum, 1)):
             np.divide(sign(drag, room[way], out=reach), kp, out=reach)
             bound(target, np.add(reach, pos, out=reach), out=target)
 
     def _begin(self, now: float, duration: float) -> None:
-        self._start[:], self._began, self._duration = self._planned, now, duration
+        self._start[:] = self._planned
+        self._began = now
+        self._duration = duration
         self._vel_goal[:] = self._torque_goal[:] = self._twist_goal[:] = self._thrust_goal[:] = 0.0
 
     def _enter(self, mode: Mode, duty: Duty) -> None:

@@ -35,9 +35,13 @@ ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 class Watchdog:
     def __init__(self, driver: Driver, setup: links.Message, sockets: Mapping[str, socket.socket]) -> None:
-        self.driver, self.dry_run = driver, setup["dry_run"]
-        self.talk, self.ticks, self.log = sockets["talk"], sockets["ticks"], sockets["log"]
-        spec, self.safety = PolicySpec(**setup["terms"]), Safety(**setup["safety"])
+        self.driver = driver
+        self.dry_run = setup["dry_run"]
+        self.talk = sockets["talk"]
+        self.ticks = sockets["ticks"]
+        self.log = sockets["log"]
+        spec = PolicySpec(**setup["terms"])
+        self.safety = Safety(**setup["safety"])
         if not isinstance(hardware := driver.connect(), Hardware):
             raise InputError("the driver's connect() gave no Hardware. Return one")
         self.supervisor = Supervisor(spec, hardware, self.safety, self._announce, setup["supported"])
@@ -58,7 +62,9 @@ class Watchdog:
         self._await_sources()
 
     def _await_sources(self) -> None:
-        hardware, reading, start = self.supervisor.hardware, self.frame.reading, time.monotonic()
+        hardware = self.supervisor.hardware
+        reading = self.frame.reading
+        start = time.monotonic()
         while True:
             self.driver.read(reading)
             if reading.heard.all():
@@ -88,19 +94,26 @@ class Watchdog:
             self.supervisor.trip(f"the driver failed: {first_line(error)}")
 
     def _tick(self) -> None:
-        pace, head, reading = self.pace, self.frame.head, self.frame.reading
+        pace = self.pace
+        head = self.frame.head
+        reading = self.frame.reading
         turn = pace.tick // self.every
         skipped = pace.wait()
-        woke, asks = time.monotonic(), pace.tick // self.every != turn
+        woke = time.monotonic()
+        asks = pace.tick // self.every != turn
         self._use_driver(self.driver.read, reading)
         now = time.monotonic()
         self._watch_deadlines(woke, skipped, asks)
         if asks:
-            head[TIME], head[BUTTONS], head[ERRORS] = now, reading.buttons, reading.errors
-            head[BATTERY], head[REMOTE_NEWS] = reading.battery, reading.remote_news
+            head[TIME] = now
+            head[BUTTONS] = reading.buttons
+            head[ERRORS] = reading.errors
+            head[BATTERY] = reading.battery
+            head[REMOTE_NEWS] = reading.remote_news
             head[LATENESS] = woke - pace.deadline + skipped * pace.period
             links.offer(self.ticks, self.frame.values)
-            self._asked_at, self._waiting_since = now, self._waiting_since or now
+            self._asked_at = now
+            self._waiting_since = self._waiting_since or now
         self.supervisor.check(now)
         # A slow answer must not hold up this tick's command. It is taken at a later tick.
         self._take_answers(pace.deadline + 0.7 * pace.period if asks else 0.0)
@@ -111,8 +124,11 @@ class Watchdog:
         self._serve()
 
     def _watch_deadlines(self, now: float, skipped: int, asks: bool) -> None:
-        head, period, timeout = self.frame.head, self.pace.period, self.safety.policy_timeout
-        held_up, self._last_tick = now - self._last_tick - period, now
+        head = self.frame.head
+        period = self.pace.period
+        timeout = self.safety.policy_timeout
+        held_up = now - self._last_tick - period
+        self._last_tick = now
         self._take_answers(0.0)
         unanswered = asks and self._waiting_since is not None
         late = skipped + unanswered * self.every
@@ -166,7 +182,8 @@ class Watchdog:
             links.tell(self.talk, {"reply": request["id"], "refusal": refusal})
 
     def _obey(self, request: links.Message) -> None:
-        supervisor, step = self.supervisor, request["step"]
+        supervisor = self.supervisor
+        step = request["step"]
         if step == "ping":
             pass
         elif step == "stop":
@@ -209,7 +226,8 @@ class Watchdog:
             self._restart_clock()
         # What waited to be read in the meantime may be seconds old, so the ramp starts from a later sample.
         self._use_driver(self.driver.read, self.frame.reading)
-        flushed, heard = time.monotonic(), self.frame.reading.heard
+        flushed = time.monotonic()
+        heard = self.frame.reading.heard
         while (heard < flushed).any() and time.monotonic() - flushed <= max(self.supervisor.monitor.timeouts):
             self._tick()
         self.enabled = True
@@ -234,7 +252,8 @@ class Watchdog:
 
     def _restart_clock(self) -> None:
         self.pace.restart()
-        self._last_tick, self._waiting_since = time.monotonic(), None
+        self._last_tick = time.monotonic()
+        self._waiting_since = None
 
     def _end(self, cause: str, orderly: bool = False) -> None:
         """Of this process. `run` gives legs that are giving way their time for it."""
@@ -244,14 +263,16 @@ class Watchdog:
             self.ends_at = now + LINGER * (self.enabled and self.driver.real)
 
     def _announce(self) -> None:
-        supervisor, warning = self.supervisor, self.supervisor.reserves.warning
+        supervisor = self.supervisor
+        warning = self.supervisor.reserves.warning
         event = {"mode": supervisor.mode.name.lower(), "cause": supervisor.cause, "trips": supervisor.trips}
         event |= {"time": time.monotonic(), "tripped": supervisor.tripped}
         if self._logged != (supervisor.mode, supervisor.trips):
             links.tell(self.log, event)
         if warning and warning != self._warned:
             links.tell(self.log, {"time": event["time"], "warning": warning})
-        self._logged, self._warned = (supervisor.mode, supervisor.trips), warning
+        self._logged = (supervisor.mode, supervisor.trips)
+        self._warned = warning
         event |= {"balancing": supervisor.balancing, "ending": supervisor.ending, "warning": warning}
         if not links.tell(self.talk, event) and event["tripped"]:
             self._unheard_trip = supervisor.cause

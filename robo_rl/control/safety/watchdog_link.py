@@ -28,11 +28,15 @@ class WatchdogLink:
     """`event` is the newest change of mode. `ticks` carries the frames, and closes when the watchdog is gone."""
 
     def __init__(self, setup: links.Message, log: socket.socket) -> None:
-        self.setup, self.log = setup, log
+        self.setup = setup
+        self.log = log
         self.event: links.Message = {"mode": "passive", "cause": "", "trips": 0, "tripped": False} | CALM
         self._replies: queue.SimpleQueue[links.Message] = queue.SimpleQueue()
-        self._one_request, self._requests, self._arming = threading.Lock(), 0, False
-        self._listening, self._ended = False, threading.Event()
+        self._one_request = threading.Lock()
+        self._requests = 0
+        self._arming = False
+        self._listening = False
+        self._ended = threading.Event()
         self.ticks, theirs = links.pair()
         try:
             self.ready = self._spawn(theirs, rescue=None)
@@ -42,7 +46,9 @@ class WatchdogLink:
 
     def listen(self, on_change: Callable[[], None], last_frame: Callable[[], list[float]] | None) -> None:
         """A robot that follows its last command needs `last_frame`, for another watchdog to go on from."""
-        self._on_change, self._last_frame, self._listening = on_change, last_frame, True
+        self._on_change = on_change
+        self._last_frame = last_frame
+        self._listening = True
         threading.Thread(target=self._follow, name="robo-rl watchdog link", daemon=True).start()
 
     def tell(self, step: str, **content: Any) -> None:

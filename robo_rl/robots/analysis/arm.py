@@ -48,7 +48,8 @@ def find_arm(robot: Robot) -> Arm:
     """Raises InputError if the robot is no arm."""
     if robot.floating:
         raise InputError(f"robot '{robot.name}' has a moving base, and this task needs an arm. Give --robot one")
-    model, chain = robot.model, [0]  # bodies that have a joint, after the world
+    model = robot.model
+    chain = [0]  # bodies that have a joint, after the world
     while len(below := _jointed_children(model, chain[-1])) == 1:
         chain += below
     jaws = below or ([chain.pop()] if len(chain) > 2 and _is_jaw(robot, *chain[-2:]) else [])
@@ -58,7 +59,8 @@ def find_arm(robot: Robot) -> Arm:
     if passive := [robot.joints[index].name for index in joints if not robot.joints[index].driven]:
         raise InputError(f"joint '{passive[0]}' of the arm has no motor of its own. Give it one, or fix it")
 
-    hand, last = chain[-1], robot.joints[joints[-1]]
+    hand = chain[-1]
+    last = robot.joints[joints[-1]]
     branches = [[body for body in range(model.nbody) if _is_below(model, body, jaw)] for jaw in jaws]
     moving = [body for branch in branches for body in branch]
     driven = [index for index in robot.driven if robot.joints[index].link + 1 in moving]
@@ -77,8 +79,10 @@ def find_arm(robot: Robot) -> Arm:
 def _with_gripper(
     robot: Robot, joints: tuple[int, ...], pointing: Array, branches: list[list[int]], driven: list[int]
 ) -> Arm:
-    last, mimics = robot.joints[joints[-1]], Mimics(robot.model, robot.joints)
-    hand, limits = last.link + 1, np.array([robot.joints[index].limits for index in driven])
+    last = robot.joints[joints[-1]]
+    mimics = Mimics(robot.model, robot.joints)
+    hand = last.link + 1
+    limits = np.array([robot.joints[index].limits for index in driven])
     branches = branches if len(branches) > 1 else [_welded(robot.model, hand), *branches]
 
     def clouds(positions: Array, groups: list[list[int]]) -> list[Array]:
@@ -120,10 +124,12 @@ def _axes(across: Array, pointing: Array) -> Array:
 
 def _is_jaw(robot: Robot, parent: int, body: int) -> bool:
     """A jaw's far end swings up to that of the link that carries it, and away again."""
-    (index, joint), carrier = next((i, j) for i, j in enumerate(robot.joints) if j.link + 1 == body), parent - 1
+    index, joint = next((i, j) for i, j in enumerate(robot.joints) if j.link + 1 == body)
+    carrier = parent - 1
     if not np.ptp(joint.limits) < 0.9 * math.pi:
         return False
-    pose, model = robot.default_pos.copy(), robot.model
+    pose = robot.default_pos.copy()
+    model = robot.model
     fixed = _points(robot, pose, _welded(model, parent), parent)
     distances = np.linalg.norm(fixed - next(j.anchor for j in robot.joints if j.link == carrier), axis=1)
     fixed_end = fixed[distances > 0.85 * distances.max()]
@@ -151,7 +157,9 @@ def _is_below(model: mujoco.MjModel, body: int, top: int) -> bool:
 
 def _points(robot: Robot, pose: Array, bodies: list[int], frame: int) -> Array:
     """The corners of the bodies' collision shapes, or else their centres of mass, in the frame of body `frame`."""
-    model, data, found = robot.model, posed(robot.model, pose), []
+    model = robot.model
+    data = posed(robot.model, pose)
+    found = []
     for geom in np.flatnonzero(np.isin(model.geom_bodyid, bodies) & (model.geom_contype | model.geom_conaffinity > 0)):
         local = model.geom_aabb[geom, :3] + _CORNERS * model.geom_aabb[geom, 3:]
         if model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_MESH:

@@ -67,9 +67,11 @@ def turn_between(robot: Robot, other: Robot) -> float:
 
 def rebased(original: mujoco.MjSpec, origin: Array, axes: Array) -> mujoco.MjSpec:
     """A URDF's spec under a new, massless base at `origin` with `axes`. Every link keeps its own frame."""
-    spec, turn = original.copy(), rotation_quat(axes)
+    spec = original.copy()
+    turn = rotation_quat(axes)
     base = spec.worldbody.first_body()
-    name, base.name = base.name, BASE
+    name = base.name
+    base.name = BASE
     root = base.add_body(name=name, explicitinertial=True)
     for key, nothing in (("mass", 0), ("ipos", [0] * 3), ("inertia", [0] * 3), ("fullinertia", [np.nan, *[0] * 5])):
         setattr(root, key, getattr(base, key))

@@ -39,7 +39,8 @@ def _axes(data: mujoco.MjData, link: int) -> Array:
 def _placed(data: mujoco.MjData, shape: Shape, down: Array) -> tuple[Array, float]:
     """The centre of a shape, or of its end if it is a shin that stands on that; and how far it reaches `down`."""
     axes = _axes(data, shape.link) @ shape.rotation
-    centre, along = data.xpos[shape.link + 1] + _axes(data, shape.link) @ shape.pos, down @ axes
+    centre = data.xpos[shape.link + 1] + _axes(data, shape.link) @ shape.pos
+    along = down @ axes
     radius, half_length = shape.size[:2]
     reach = {
         "sphere": radius,
@@ -56,7 +57,8 @@ def _placed(data: mujoco.MjData, shape: Shape, down: Array) -> tuple[Array, floa
 
 def chain_to(model: mujoco.MjModel, link: int) -> tuple[int, ...]:
     """The robot's joints between the base and a link, from the base outward."""
-    chain, dof = [], model.body_dofadr[weld := model.body_weldid[link + 1]] + model.body_dofnum[weld] - 1
+    chain = []
+    dof = model.body_dofadr[weld := model.body_weldid[link + 1]] + model.body_dofnum[weld] - 1
     while dof >= BASE_DOFS:
         chain.append(int(model.dof_jntid[dof]) - 1)
         dof = model.dof_parentid[dof]
@@ -79,8 +81,10 @@ def foot_at(
     placed = {index: _placed(data, shapes[index], down) for index in end}
     furthest = max(reach for _, reach in placed.values())
     sole = tuple(index for index, (_, reach) in placed.items() if reach >= furthest - 0.01 * abs(furthest))
-    first, centre = shapes[sole[0]], np.mean([placed[index][0] for index in sole], 0)
-    joints, radius = chain_to(model, first.link), float(furthest - centre @ down)
+    first = shapes[sole[0]]
+    centre = np.mean([placed[index][0] for index in sole], 0)
+    joints = chain_to(model, first.link)
+    radius = float(furthest - centre @ down)
 
     # The knee is the joint nearest the leg's middle. Offsets along its axis add nothing to the leg's reach.
     path = np.array([*data.xanchor[np.add(joints, 1)], centre])
@@ -107,7 +111,8 @@ def foot_centre(data: mujoco.MjData, foot: Foot) -> Array:
 
 def find_feet(model: mujoco.MjModel, shapes: Sequence[Shape], joint_pos: Array) -> tuple[Foot, ...]:
     """The lowest shapes at the ends of those limbs that reach down about equally far."""
-    ends, data = limb_ends(model, shapes), posed(model, joint_pos)
+    ends = limb_ends(model, shapes)
+    data = posed(model, joint_pos)
     deepest = max((depth(data, shape) for shape in shapes), default=0.0)
     feet = [foot_at(model, data, shapes, end) for end in ends]
     # The base's origin can be anywhere, even at ground level, so the tolerance goes by the leg's length too.
@@ -136,7 +141,8 @@ def leg_of(robot: Robot, link: int) -> int | None:
 def is_wheel(model: mujoco.MjModel, data: mujoco.MjData, shapes: Sequence[Shape], foot: Foot) -> bool:
     """Its last joint turns without limits, and it is round about that joint's axis, which is no upright one."""
     joint = foot.joints[-1] + 1
-    axis, anchor = data.xaxis[joint], data.xanchor[joint]
+    axis = data.xaxis[joint]
+    anchor = data.xanchor[joint]
 
     def is_round(shape: Shape) -> bool:
         axes = _axes(data, shape.link)
@@ -157,8 +163,10 @@ def stands(robot: Robot) -> bool:
     """Whether its feet are under its weight and hold its trunk up. The hands of a torso on a pedestal do not."""
     if not robot.feet:
         return False
-    data, soles = posed(robot.model, robot.default_pos), np.array([foot.stance for foot in robot.feet])
-    weight, slack = data.subtree_com[1], 0.15 * robot.leg_length
+    data = posed(robot.model, robot.default_pos)
+    soles = np.array([foot.stance for foot in robot.feet])
+    weight = data.subtree_com[1]
+    slack = 0.15 * robot.leg_length
     if ((weight < soles.min(0) - slack) | (weight > soles.max(0) + slack))[:2].any():
         return False
     shared = {joint for foot in robot.feet for joint in foot.joints}.difference(*_own_joints(robot))

@@ -16,7 +16,9 @@ def ties(model: mujoco.MjModel, leading: Collection[int]) -> tuple[Array, Array]
 
     The joints `leading` follow nothing. In a group without one of them, the equalities' `joint2` leads.
     """
-    ratios, shifts, reference = np.eye(model.njnt), np.zeros(model.njnt), model.qpos0[model.jnt_qposadr]
+    ratios = np.eye(model.njnt)
+    shifts = np.zeros(model.njnt)
+    reference = model.qpos0[model.jnt_qposadr]
     linear = (model.eq_type == mujoco.mjtEq.mjEQ_JOINT) & model.eq_active0.astype(bool) & ~model.eq_data[:, 2:5].any(1)
     left = [_Tie(model.eq_obj1id[i], model.eq_obj2id[i], *model.eq_data[i, :2]) for i in np.flatnonzero(linear)]
     placed = {*leading, -1}  # an equality without `joint2` holds its joint still
@@ -44,7 +46,8 @@ class Mimics:
     def __init__(self, model: mujoco.MjModel, joints: Sequence[Joint]) -> None:
         first = model.njnt - len(joints)
         ratios, offsets = ties(model, [index for index, joint in enumerate(joints, first) if joint.driven])
-        self._ratios, self._offsets = ratios[first:, first:], offsets[first:]
+        self._ratios = ratios[first:, first:]
+        self._offsets = offsets[first:]
 
     def followed(self, pose: Array) -> Array:
         """`pose` with each follower where its leader puts it."""
@@ -52,7 +55,8 @@ class Mimics:
 
     def folded(self, columns: Array) -> Array:
         """A Jacobian or forces, whose last columns are the joints', with each follower's moved to its leader's."""
-        result, first = columns.copy(), columns.shape[-1] - len(self._ratios)
+        result = columns.copy()
+        first = columns.shape[-1] - len(self._ratios)
         result[..., first:] = columns[..., first:] @ self._ratios
         return result
 

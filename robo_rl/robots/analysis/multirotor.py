@@ -22,7 +22,8 @@ def whole_body(robot: Robot) -> tuple[Array, Array]:
 
 def mixer(robot: Robot) -> Array:
     """(4, rotors): lift, and torque about the centre of mass, per newton of each rotor's thrust."""
-    centre, wrenches = whole_body(robot)[0], []
+    centre = whole_body(robot)[0]
+    wrenches = []
     for rotor in robot.rotors:
         drag = rotor.axis * rotor.spin * rotor.torque_per_thrust
         wrenches.append([rotor.axis[2], *np.cross(rotor.pos - centre, rotor.axis) + drag])
@@ -41,7 +42,8 @@ def hover_thrust(robot: Robot) -> Array:
     wrenches = mixer(robot)
     if fault := _steering_fault(robot, wrenches):
         raise InputError(f"robot '{robot.name}' cannot steer {fault}")
-    inverse, weight = np.linalg.pinv(wrenches), robot.mass * GRAVITY
+    inverse = np.linalg.pinv(wrenches)
+    weight = robot.mass * GRAVITY
     thrust = inverse[:, 0] * robot.mass * GRAVITY
     if _hover_fault(robot, thrust):
         # Beyond four rotors there are other ways to share the weight. Alternate projections find one in range.
@@ -56,7 +58,8 @@ def hover_thrust(robot: Robot) -> Array:
 
 def _steering_fault(robot: Robot, wrenches: Array) -> str | None:
     """Which of lift, roll, pitch and yaw can't be set apart from the others, the cause and the fix."""
-    rotors, tolerance = robot.rotors, 1e-4 * robot.size
+    rotors = robot.rotors
+    tolerance = 1e-4 * robot.size
     if len(rotors) < 4:
         return f"with {len(rotors)} rotor(s): lift, roll, pitch and yaw take one each. Give it four or more"
     if np.linalg.matrix_rank(wrenches, tol=tolerance) == 4:
@@ -89,7 +92,8 @@ def _hover_fault(robot: Robot, thrust: Array) -> str | None:
         )
     balance = "Put the centre of mass amid the rotors, and let neighbours spin in opposite ways"
     for index in thrust.argsort():
-        rotor, needed = robot.rotors[index], thrust[index]
+        rotor = robot.rotors[index]
+        needed = thrust[index]
         if needed < 1e-3 * thrust.max():
             action = f"pull with {-needed:.3g} N" if needed < -1e-3 * thrust.max() else "stand still"
             fix = "Turn its axis toward +z" if rotor.axis[2] <= 0 else balance

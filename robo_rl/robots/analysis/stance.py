@@ -39,7 +39,8 @@ def standing_pose(model: mujoco.MjModel, joints: Sequence[Joint], shapes: Sequen
         feet = {foot.joints: foot for foot in find_feet(model, shapes, stance.pose)}
         if any(foot.joints not in feet for foot in legs):
             break
-        data, soles = posed(model, stance.pose), np.array([feet[foot.joints].stance for foot in legs])
+        data = posed(model, stance.pose)
+        soles = np.array([feet[foot.joints].stance for foot in legs])
         goals = np.array([foot_centre(data, foot) for foot in legs])
         most = 0.05 * legs[0].leg_length
         goals[:, 0] += np.clip(data.subtree_com[1, 0] - soles[:, 0].mean(), -most, most)
@@ -51,12 +52,15 @@ def standing_pose(model: mujoco.MjModel, joints: Sequence[Joint], shapes: Sequen
 
 class _Stance:
     def __init__(self, model: mujoco.MjModel, joints: Sequence[Joint]) -> None:
-        self.model, self.data, self.mimics = model, mujoco.MjData(model), Mimics(model, joints)
+        self.model = model
+        self.data = mujoco.MjData(model)
+        self.mimics = Mimics(model, joints)
         self.reference = np.array([joint.reference for joint in joints])
         low, high = np.array([joint.limits for joint in joints]).reshape(-1, 2).T
         margin = 0.1 * np.minimum(high - low, 1.0)
         self.low, self.high = low + margin, high - margin
-        self.drawn, self.pose = posed(model, self.reference), self.reference.clip(self.low, self.high)
+        self.drawn = posed(model, self.reference)
+        self.pose = self.reference.clip(self.low, self.high)
 
     def _hip(self, foot: Foot) -> Array:
         return self.drawn.xanchor[foot.joints[0] + 1]
@@ -66,7 +70,8 @@ class _Stance:
 
     def legs(self, shapes: Sequence[Shape]) -> list[Foot]:
         """Limbs that the file draws hanging down. Failing that, four or more in pairs on the trunk's underside."""
-        model, drawn = self.model, self.drawn
+        model = self.model
+        drawn = self.drawn
         hanging = [foot for foot in find_feet(model, shapes, self.reference) if self._hangs(foot)]
         if len(hanging) >= 2:
             return hanging
@@ -79,7 +84,8 @@ class _Stance:
                 limbs.append(foot_at(model, drawn, shapes, end, furthest / np.linalg.norm(furthest)))
 
         def paired(foot: Foot) -> bool:
-            mirrored, near = self._hip(foot) * [1, -1, 1], 0.1 * foot.leg_length
+            mirrored = self._hip(foot) * [1, -1, 1]
+            near = 0.1 * foot.leg_length
             return any(other is not foot and np.linalg.norm(self._hip(other) - mirrored) < near for other in limbs)
 
         pairs = [foot for foot in limbs if paired(foot)]
@@ -95,7 +101,8 @@ class _Stance:
 
     def goal(self, foot: Foot, legs: int) -> Array:
         """Where the foot's centre should stand."""
-        hip, length = self._hip(foot), foot.leg_length
+        hip = self._hip(foot)
+        length = foot.leg_length
         offset = foot_centre(self.drawn, foot) - hip
         if self._sprawls(foot):
             return hip + length * np.r_[SPRAWL_OUT * offset[:2] / np.linalg.norm(offset[:2]), -SPRAWL_DOWN]
@@ -125,7 +132,9 @@ class _Stance:
 
     def reach(self, foot: Foot, goal: Array) -> float:
         """Moves the foot's centre toward `goal`. Returns what it misses by, in leg lengths."""
-        model, leg, length = self.model, np.array(self.mimics.leaders(foot.joints), int), foot.leg_length
+        model = self.model
+        leg = np.array(self.mimics.leaders(foot.joints), int)
+        length = foot.leg_length
         shift, turn = np.zeros((3, model.nv)), np.zeros((3, model.nv))
         step: np.ndarray = np.zeros(len(leg))
         for _ in range(100):
@@ -133,10 +142,8 @@ class _Stance:
             self.pose = self.mimics.followed(self.pose)
             data = posed(model, self.pose, self.data)
             mujoco.mj_jac(model, data, shift, turn, foot_centre(data, foot), foot.link + 1)
-            error, jacobian = (
-                (goal - foot_centre(data, foot)) / length,
-                self.mimics.folded(shift)[:, leg + BASE_DOFS] / length,
-            )
+            error = (goal - foot_centre(data, foot)) / length
+            jacobian = self.mimics.folded(shift)[:, leg + BASE_DOFS] / length
             if len(leg) >= ANKLED:
                 now, level = (source.xmat[foot.link + 1].reshape(3, 3) for source in (data, self.drawn))
                 error = np.r_[error, 0.5 * np.cross(now.T, level.T).sum(0)]

@@ -17,7 +17,9 @@ STIFFEST = 1.1  # kp over the torque limit: a stiffer drive would only switch be
 DAMPING = 0.1  # kd over kp, as a share of the time in which a leg would topple
 STIFFEST_ON_TWO, DAMPING_ON_TWO = 1.7, 0.125  # one hip must hold the torso upright
 ARM_SAG, ARM_LEAD = 0.025, 0.1  # rad: under what a joint carries, held out level; at its full torque, at least
-ARM_RATE, ARM_LAG, FINGER_STIFFNESS = 22.0, 0.05, 2000.0  # rad/s, s, N/m
+ARM_RATE = 22.0  # rad/s
+ARM_LAG = 0.05  # s
+FINGER_STIFFNESS = 2000.0  # N/m
 
 
 def suitable_gains(
@@ -36,7 +38,8 @@ def suitable_gains(
     stiffest, damping = (STIFFEST_ON_TWO, DAMPING_ON_TWO) if len(feet) == 2 else (STIFFEST, DAMPING)
     kp = np.full(len(joints), leg_gain)
     if feet:
-        anchors, bodies = data.xanchor[is_floating(model) :], [joint.link + 1 for joint in joints]
+        anchors = data.xanchor[is_floating(model) :]
+        bodies = [joint.link + 1 for joint in joints]
         levers = np.linalg.norm(data.subtree_com[bodies] - anchors, axis=1)
         kp = np.maximum(model.body_subtreemass[bodies] * GRAVITY * levers / HELD_BEND, 0.1 * leg_gain)
         limits = np.array([joint.torque_limit for joint in joints])
@@ -53,7 +56,8 @@ def suitable_gains(
 def _arm_gains(model: mujoco.MjModel, data: mujoco.MjData, joints: Sequence[Joint], size: float) -> tuple[Array, Array]:
     """Stiff enough to sag little and to follow within a tick of 10 Hz, and damped so that a step is not a jerk."""
     mujoco.mj_forward(model, data)
-    bodies, slides = [joint.link + 1 for joint in joints], np.array([joint.slides for joint in joints])
+    bodies = [joint.link + 1 for joint in joints]
+    slides = np.array([joint.slides for joint in joints])
     levers = np.where(slides, size / 10, np.linalg.norm(data.subtree_com[bodies] - data.xanchor, axis=1))
     inertia = model.body_subtreemass[bodies] * np.where(slides, 1, 1.3 * levers**2) + model.dof_armature
     kp = np.maximum(model.body_subtreemass[bodies] * GRAVITY * levers / ARM_SAG, inertia * ARM_RATE**2)
@@ -70,7 +74,8 @@ def _rounded(values: Array) -> Array:
 def foot_jacobians(robot: Robot) -> Array:
     """(foot, axis, 6 + joint): each foot's velocity per unit of base and joint velocity, in the default pose."""
     model = robot.model
-    data, jacobians = posed(model, robot.default_pos), np.zeros((len(robot.feet), 3, model.nv))
+    data = posed(model, robot.default_pos)
+    jacobians = np.zeros((len(robot.feet), 3, model.nv))
     for foot, jacobian in zip(robot.feet, jacobians, strict=True):
         mujoco.mj_jac(model, data, jacobian, None, foot.stance, foot.link + 1)
     return Mimics(model, robot.joints).folded(jacobians)
@@ -78,7 +83,8 @@ def foot_jacobians(robot: Robot) -> Array:
 
 def standing_torque(robot: Robot) -> Array:
     """The torque in each joint when the feet carry the robot in its default pose."""
-    data, lift = posed(robot.model, robot.default_pos), foot_jacobians(robot)[:, 2].T
+    data = posed(robot.model, robot.default_pos)
+    lift = foot_jacobians(robot)[:, 2].T
     mujoco.mj_forward(robot.model, data)
     # The feet's forces balance weight, roll and pitch.
     forces = np.linalg.lstsq(lift[2:5], data.qfrc_bias[2:5], rcond=0.01)[0]

@@ -19,7 +19,8 @@ def lifts(robot: Robot, height: float) -> Array:
 
 def sweeps(robot: Robot) -> Array:
     """(foot, 3, joint): the change that goes with the base's travel along x and y, per m, and in yaw, per rad."""
-    small, rows = 0.01 * robot.leg_length, []
+    small = 0.01 * robot.leg_length
+    rows = []
     for foot in robot.feet:
         x, y, _ = foot.stance
         moves = small * np.array([[1, 0, 0, 0], [0, 1, 0, 0], [-y, x, 0, 1]])
@@ -29,9 +30,12 @@ def sweeps(robot: Robot) -> Array:
 
 def _moved(robot: Robot, foot: Foot, move: Array) -> Array:
     """`move` is x, y, z and yaw. A leg with an ankle keeps its sole level. What it cannot do is left undone."""
-    model, mimics = robot.model, Mimics(robot.model, robot.joints)
+    model = robot.model
+    mimics = Mimics(robot.model, robot.joints)
     leg = [joint for joint in mimics.leaders(foot.joints) if robot.joints[joint].driven]
-    pose, data, jacobian = robot.default_pos.copy(), mujoco.MjData(model), np.zeros((6, model.nv))
+    pose = robot.default_pos.copy()
+    data = mujoco.MjData(model)
+    jacobian = np.zeros((6, model.nv))
     low, high = np.array([joint.limits for joint in robot.joints]).T
     rows = 6 if len(leg) >= ANKLED else 3
     step = np.r_[move[:3] / foot.leg_length, 0, 0, move[3]][:rows] / STEPS

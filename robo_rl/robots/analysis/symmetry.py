@@ -49,12 +49,14 @@ class Symmetry:
 def find_symmetry(robot: Robot) -> Symmetry | None:
     """None if the robot, in its default pose, is not its own image in the base's x-z plane."""
     model = robot.model
-    data, tolerance = posed(model, robot.default_pos), 0.02 * robot.size
+    data = posed(model, robot.default_pos)
+    tolerance = 0.02 * robot.size
     if not robot.may_mirror or abs(data.subtree_com[1, 1]) > tolerance:
         return None
     ids = [index + robot.floating for index in robot.driven]
     slides = np.array([robot.joints[index].slides for index in robot.driven]).reshape(-1, 1)
-    axes, bodies = data.xaxis[ids], model.jnt_bodyid[ids]
+    axes = data.xaxis[ids]
+    bodies = model.jnt_bodyid[ids]
     alignment = (np.where(slides, 1, -1) * axes * FLIP) @ axes.T
     masses = model.body_subtreemass[bodies]
     alike = (np.abs(alignment) > 0.99) & np.isclose(masses[:, None], masses, rtol=0.05)

@@ -35,13 +35,16 @@ class Wheels:
 def find_wheels(robot: Robot) -> Wheels | None:
     if not robot.floating or robot.feet or robot.rotors or not robot.shapes:
         return None
-    data, depths = posed(robot.model, robot.default_pos), dict[tuple[int, ...], float]()
+    data = posed(robot.model, robot.default_pos)
+    depths: dict[tuple[int, ...], float] = {}
     for shape in robot.shapes:
         chain = chain_to(robot.model, shape.link)
         depths[chain] = max(depths.get(chain, -math.inf), depth(data, shape))
     found = []
     for index in robot.driven:
-        joint, (_, y, z), axis = robot.joints[index], data.xanchor[index + 1], data.xaxis[index + 1, 1]
+        joint = robot.joints[index]
+        _, y, z = data.xanchor[index + 1]
+        axis = data.xaxis[index + 1, 1]
         radius = z + depths.get((index,), -math.inf)
         turns = not joint.slides and math.isinf(joint.limits[0]) and abs(axis) > 0.99
         if turns and radius > 0 and max(depths.values()) - depths[(index,)] < 0.2 * radius:
@@ -63,7 +66,10 @@ def require_wheels(robot: Robot) -> Wheels:
 
 def rolling(robot: Robot) -> Robot:
     """The robot with speed loops on its wheels. Its other endless joints are casters, and turn freely."""
-    wheels, joints, kp, kd = require_wheels(robot), [*robot.joints], robot.kp.copy(), robot.kd.copy()
+    wheels = require_wheels(robot)
+    joints = [*robot.joints]
+    kp = robot.kp.copy()
+    kd = robot.kd.copy()
     for index, joint in enumerate(robot.joints):
         if index in wheels.joints:
             load = joint.armature + robot.mass * wheels.radii[wheels.joints.index(index)] ** 2 / len(wheels.joints)
@@ -72,7 +78,9 @@ def rolling(robot: Robot) -> Robot:
             top = joint.velocity_limit if math.isinf(joint.torque_limit) else math.inf  # or its torque fades there
             joints[index] = replace(joint, takes_speed=True, target_limits=(-top, top))
         elif math.isinf(joint.limits[0]) and not joint.slides:
-            kp[index], kd[index], joints[index] = 0.0, 0.0, replace(joint, driven=False)
+            kp[index] = 0.0
+            kd[index] = 0.0
+            joints[index] = replace(joint, driven=False)
     trunk = robot.trunk
     shapes = [
         replace(shape, grip=CASTER_GRIP, traction=float(shape.traction > 0)) if shape.link in trunk else shape
@@ -83,7 +91,8 @@ def rolling(robot: Robot) -> Robot:
 
 def _against_scrub(robot: Robot, wheels: Wheels) -> float:
     """The gain with which a wheel skids at a small error of speed, as it must if several axles are to turn."""
-    radius, count = float(np.abs(wheels.radii).mean()), len(wheels.joints)
+    radius = float(np.abs(wheels.radii).mean())
+    count = len(wheels.joints)
     return (count > 2) * robot.friction * robot.mass * GRAVITY / count * radius**2 / SKIDS_AT
 
 

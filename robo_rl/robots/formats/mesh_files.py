@@ -24,7 +24,8 @@ def read_triangles(path: Path) -> Array:
     content = read_bytes(path, "mesh", MAX_MESH_MEGABYTES)
     if content.startswith(b"version https://git-lfs"):
         raise InputError(f"mesh {path} is only a Git LFS pointer. Run 'git lfs pull'")
-    pieces, count = [], 0
+    pieces = []
+    count = 0
     try:
         for piece in _collada_pieces(content) if kind == ".dae" else _plain_pieces(content, kind):
             pieces.append(piece)

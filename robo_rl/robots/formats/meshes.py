@@ -65,16 +65,19 @@ class MeshReader:
 
 
 def set_hull(mesh: mujoco.MjsMesh, points: Array) -> None:
-    mesh.file, mesh.content_type = "", ""
+    mesh.file = ""
+    mesh.content_type = ""
     mesh.uservert = hull_points(points.reshape(-1, 3)).ravel()
     mesh.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX
 
 
 def fitted(model: mujoco.MjModel, geom: int) -> Primitive:
     """The primitive for a mesh geom, in its link's frame."""
-    mesh, turn = model.geom_dataid[geom], rotation_matrix(model.geom_quat[geom])
+    mesh = model.geom_dataid[geom]
+    turn = rotation_matrix(model.geom_quat[geom])
     points = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]] @ turn.T + model.geom_pos[geom]
-    body, link = model.geom_bodyid[geom], np.eye(3)
+    body = model.geom_bodyid[geom]
+    link = np.eye(3)
     while model.body_parentid[body]:
         body, link = model.body_parentid[body], rotation_matrix(model.body_quat[body]) @ link
     drawn = turn @ rotation_matrix(model.mesh_quat[mesh]).T  # the axes of the mesh's own file
@@ -84,7 +87,8 @@ def fitted(model: mujoco.MjModel, geom: int) -> Primitive:
 @lru_cache(maxsize=512)
 def _cached_fit(points: bytes, link: bytes, drawn: bytes) -> Primitive:
     """Fits in the base's axes, where left and right are mirror images whichever way the links' frames point."""
-    to_base, to_link = np.frombuffer(link).reshape(3, 3), np.frombuffer(drawn).reshape(3, 3)
+    to_base = np.frombuffer(link).reshape(3, 3)
+    to_link = np.frombuffer(drawn).reshape(3, 3)
     frames = [np.eye(3)]
     for frame in (to_base, to_base @ to_link):
         if all(np.abs(known.T @ frame).max(0).min() < 1 - 1e-8 for known in frames):

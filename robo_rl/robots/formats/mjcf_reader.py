@@ -65,7 +65,9 @@ class _Includes:
     """Puts each included file's elements in its place, read with the same care as the first file."""
 
     def __init__(self, locator: Locator) -> None:
-        self.locator, self.count, self.length = locator, 0, 0
+        self.locator = locator
+        self.count = 0
+        self.length = 0
         self.mesh_folders: dict[str, Path] = {}  # by a mesh's name: the folder of the file that has it
 
     def expand(self, parent: Element, folder: Path, chain: tuple[Path, ...], depth: int) -> None:
@@ -100,14 +102,16 @@ class _Includes:
         if (path := path.resolve()) in chain:
             raise InputError(f"{path} includes itself, directly or not. Remove that <include>")
         text = read_text(path, "included file", MAX_MEGABYTES)
-        self.count, self.length = self.count + 1, self.length + len(text)
+        self.count = self.count + 1
+        self.length = self.length + len(text)
         if self.count > MAX_INCLUDES or self.length > MAX_MEGABYTES * MEGABYTE:
             raise InputError(f"it includes over {MAX_INCLUDES} files or {MAX_MEGABYTES} MB. Merge or trim them")
         return path, parse_xml(text, f"the included file {path}")
 
 
 def _gives_mass(spec: mujoco.MjSpec, geom: mujoco.MjsGeom) -> bool:
-    source, (low, high) = spec.compiler.inertiafromgeom, spec.compiler.inertiagrouprange
+    source = spec.compiler.inertiafromgeom
+    low, high = spec.compiler.inertiagrouprange
     always = source == mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE
     asked = always or (source == mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_AUTO and not geom.parent.explicitinertial)
     return bool(asked and low <= geom.group <= high and (geom.density if np.isnan(geom.mass) else geom.mass))
@@ -119,7 +123,8 @@ def _load_meshes(spec: mujoco.MjSpec, sources: dict[str, Path], locator: Locator
     users: dict[str, list[mujoco.MjsGeom]] = {}
     for geom in spec.geoms:
         users.setdefault(geom.meshname, []).append(geom)
-    loads, uses = [], []
+    loads = []
+    uses = []
     for mesh in list(spec.meshes):
         if not mesh.file or (folder := sources.get(name := mesh.name or Path(mesh.file).stem)) is None:
             continue
@@ -139,7 +144,8 @@ def _load_meshes(spec: mujoco.MjSpec, sources: dict[str, Path], locator: Locator
         else:
             spec.delete(mesh)
 
-    files, reader = locate(uses, locator, spec.strippath, warnings), MeshReader()
+    files = locate(uses, locator, spec.strippath, warnings)
+    reader = MeshReader()
     spec.strippath = False
     for mesh, use, whole in loads:
         if files[use].suffix.lower() == ".msh":  # MuJoCo's own format
@@ -151,7 +157,9 @@ def _load_meshes(spec: mujoco.MjSpec, sources: dict[str, Path], locator: Locator
             # MuJoCo shifts and turns a mesh before it scales it; the hull has to be picked at its true size.
             turn = rotation_matrix(mesh.refquat / np.linalg.norm(mesh.refquat))
             set_hull(mesh, (points - mesh.refpos) @ turn * mesh.scale)
-            mesh.refpos, mesh.refquat, mesh.scale = np.zeros(3), np.eye(4)[0], np.ones(3)
+            mesh.refpos = np.zeros(3)
+            mesh.refquat = np.eye(4)[0]
+            mesh.scale = np.ones(3)
 
 
 def _set_whole(mesh: mujoco.MjsMesh, triangles: Array) -> None:
@@ -159,8 +167,10 @@ def _set_whole(mesh: mujoco.MjsMesh, triangles: Array) -> None:
     if np.linalg.matrix_rank(vertices - vertices[0], rtol=1e-6) < 3:
         set_hull(mesh, vertices)
         return
-    mesh.file, mesh.content_type = "", ""
-    mesh.uservert, mesh.userface = vertices.ravel(), faces.ravel()
+    mesh.file = ""
+    mesh.content_type = ""
+    mesh.uservert = vertices.ravel()
+    mesh.userface = faces.ravel()
     if mesh.maxhullvert < 0:
         mesh.maxhullvert = MAX_HULL_VERTICES
 
@@ -169,6 +179,11 @@ def _blank_textures(spec: mujoco.MjSpec) -> None:
     """Nothing draws them, so their files need not exist."""
     for texture in spec.textures:
         texture.name = texture.name or Path(texture.file).stem
-        texture.file, texture.cubefiles, texture.content_type = "", [""] * 6, ""
-        texture.builtin, texture.mark = mujoco.mjtBuiltin.mjBUILTIN_FLAT, mujoco.mjtMark.mjMARK_NONE
-        texture.width, texture.height, texture.nchannel = 1, 1, 3
+        texture.file = ""
+        texture.cubefiles = [""] * 6
+        texture.content_type = ""
+        texture.builtin = mujoco.mjtBuiltin.mjBUILTIN_FLAT
+        texture.mark = mujoco.mjtMark.mjMARK_NONE
+        texture.width = 1
+        texture.height = 1
+        texture.nchannel = 3

@@ -37,7 +37,8 @@ def _state_inertias(spec: mujoco.MjSpec, model: mujoco.MjModel, scale: float = 1
     spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
     for body in spec.bodies[1:]:
         compiled = model.body(body.name)
-        body.explicitinertial, body.fullinertia = True, [np.nan, 0, 0, 0, 0, 0]
+        body.explicitinertial = True
+        body.fullinertia = [np.nan, 0, 0, 0, 0, 0]
         body.mass = compiled.mass[0] * scale
         body.ipos = compiled.ipos
         body.iquat = compiled.iquat
@@ -53,7 +54,9 @@ def scale_mass(spec: mujoco.MjSpec, total: float) -> None:
 
 def unshape(geom: mujoco.MjsGeom) -> None:
     """Clears what would overrule the size, position and quaternion of a geom of ours, if a default states it."""
-    geom.alt.type, geom.fromto[0], geom.meshname = mujoco.mjtOrientation.mjORIENTATION_QUAT, np.nan, ""
+    geom.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+    geom.fromto[0] = np.nan
+    geom.meshname = ""
 
 
 def self_contained(original: mujoco.MjSpec) -> str:
@@ -68,7 +71,8 @@ def self_contained(original: mujoco.MjSpec) -> str:
             contact = ("contype", "conaffinity", "condim", "friction", "priority", "solref", "solimp", "group", "name")
             rare = ["margin", *(name for name in unread(geom) if name != "plugin")]
             settings = {name: np.copy(getattr(geom, name)).tolist() for name in (*contact, *rare)}
-            body, kind = geom.parent, getattr(mujoco.mjtGeom, f"mjGEOM_{shape.kind.upper()}")
+            body = geom.parent
+            kind = getattr(mujoco.mjtGeom, f"mjGEOM_{shape.kind.upper()}")
             spec.delete(geom)
             quat = rotation_quat(shape.rotation)
             unshape(body.add_geom(type=kind, pos=shape.pos, size=shape.size, quat=quat, **settings))

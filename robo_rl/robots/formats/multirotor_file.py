@@ -21,7 +21,9 @@ SPINS = {"cw": 1, "ccw": -1, "1": 1, "+1": 1, "-1": -1}
 # Guesses, near the figures of common quadrotors.
 INERTIA_SHARES = (0.2, 0.2, 0.37)  # of mass times the square of the arm
 TORQUE_PER_ARM = 0.07
-FRAME, FRONT, REAR = (0.15, 0.17, 0.2, 1), (0.95, 0.45, 0.15, 1), (0.2, 0.5, 0.9, 1)
+FRAME = (0.15, 0.17, 0.2, 1)
+FRONT = (0.95, 0.45, 0.15, 1)
+REAR = (0.2, 0.5, 0.9, 1)
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,8 @@ class _Entries:
         for key in content:
             if key not in keys:
                 raise InputError(f"{owner} has an {unknown('key', key, keys)}")
-        self.content, self.owner = content, owner
+        self.content = content
+        self.owner = owner
 
     def has(self, key: str) -> bool:
         return self.content.get(key) is not None
@@ -70,7 +73,8 @@ class _Entries:
     def numbers(self, key: str, default: Sequence[float] = ()) -> Array:
         if default and not self.has(key):
             return np.array(default)
-        quantity, value = QUANTITIES[key], self.content.get(key)
+        quantity = QUANTITIES[key]
+        value = self.content.get(key)
         try:  # by way of text, which 1e-5 is to YAML, and as which `true` is no number
             numbers = [float(str(item)) for item in (value if isinstance(value, list | tuple) else [value])]
         except ValueError:
@@ -94,7 +98,8 @@ def _shown(value: Any) -> str:
 
 def spec_from_settings(content: Mapping[str, Any], warnings: list[str]) -> mujoco.MjSpec:
     """Adds a warning for each guess. Whether the multirotor can be controlled is for `hover_thrust` to say."""
-    multirotor, listed = _Entries(content, KEYS, "the multirotor"), content.get("rotors")
+    multirotor = _Entries(content, KEYS, "the multirotor")
+    listed = content.get("rotors")
     if not isinstance(listed, list | tuple) or not 0 < len(listed) <= MAX_ROTORS:
         raise multirotor.refusal(
             "rotors", f"a list of 1 to {MAX_ROTORS}, with lines like '- {{pos: [0.1, 0.1], spin: cw}}'"
@@ -105,7 +110,8 @@ def spec_from_settings(content: Mapping[str, Any], warnings: list[str]) -> mujoc
         raise InputError(f"two rotors are named '{max(names, key=names.count)}'. Rename one")
     places = np.array([[*rotor.numbers("pos"), 0.0][:3] for rotor in rotors])
     axes = np.array([_axis(rotor) for rotor in rotors])
-    (mass,), com = multirotor.numbers("mass"), multirotor.numbers("com", (0.0, 0.0, 0.0))
+    (mass,) = multirotor.numbers("mass")
+    com = multirotor.numbers("com", (0.0, 0.0, 0.0))
     arm = float(np.linalg.norm((places - com)[:, :2], axis=1).mean())
     if arm < 0.005:
         raise InputError("the rotors are within 5 mm of the centre. Give each one's 'pos' in metres from it")
@@ -126,14 +132,16 @@ def spec_from_settings(content: Mapping[str, Any], warnings: list[str]) -> mujoc
     )
     _draw(body, places, axes, com, arm)
 
-    tops, torques = _top_thrusts(multirotor, rotors), []
+    tops = _top_thrusts(multirotor, rotors)
+    torques = []
     if multirotor.has("torque_per_thrust") or not all(rotor.has("torque_per_thrust") for rotor in rotors):
         torques = guessed("torque_per_thrust", [TORQUE_PER_ARM * arm], "m, from the arms' length").tolist()
     for rotor, name, place, axis, top in zip(rotors, names, places, axes, tops, strict=True):
         twist = _spin(rotor) * rotor.numbers("torque_per_thrust", torques)
         body.add_site(name=name, pos=place, size=[0.02 * arm] * 3)
         motor = spec.add_actuator(name=name, target=name, trntype=mujoco.mjtTrn.mjTRN_SITE)
-        motor.gear, motor.ctrlrange = [*axis, *axis * twist], [0, top]
+        motor.gear = [*axis, *axis * twist]
+        motor.ctrlrange = [0, top]
 
     numerics = {
         "rotor_lag": np.resize(guessed("lag", [DEFAULT_ROTOR_LAG], "s"), 2),
@@ -214,7 +222,8 @@ def multirotor_settings(robot: Robot) -> dict[str, Any]:
     """The inverse of `spec_from_settings`, in plain types. The robot's links become one body."""
     if not robot.rotors or robot.joints or not robot.floating:
         raise InputError(f"robot '{robot.name}' is not one free body with rotors. Keep it as an MJCF file")
-    (com, inertia), first = whole_body(robot), robot.rotors[0]
+    com, inertia = whole_body(robot)
+    first = robot.rotors[0]
     moments = _rounded(inertia[[0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]])
     settings: dict[str, Any] = {"name": robot.name, "mass": _rounded([robot.mass])[0]}
     if np.abs(com).max() > 1e-6 * robot.size:

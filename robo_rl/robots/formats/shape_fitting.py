@@ -81,7 +81,8 @@ def best_primitive(points: Array, frames: list[Array]) -> Primitive:
         if kind == "capsule":
             return _capsule(outermost, rotation, radius)
         low, high = (points @ rotation).min(0), (points @ rotation).max(0)
-        half, middle = np.maximum((high - low) / 2, MIN_HALF_SIZE), (high + low) / 2
+        half = np.maximum((high - low) / 2, MIN_HALF_SIZE)
+        middle = (high + low) / 2
         if kind == "box":
             return Primitive(kind, half, rotation @ middle, rotation)
         pos = rotation @ np.r_[(centre @ rotation)[:2], middle[2]]

@@ -123,7 +123,8 @@ def _add_tree(spec: mujoco.MjSpec, links: dict[str, Element], joints: dict[str, 
 
 
 def _origin(owner: Element) -> tuple[Array, Array]:
-    origin, quat = owner.find("origin"), np.zeros(4)
+    origin = owner.find("origin")
+    quat = np.zeros(4)
     mujoco.mju_euler2Quat(quat, numbers(origin, "rpy", 3, 0), "XYZ")
     if origin is not None and "quat_xyzw" in origin.attrib:
         quat = np.roll(numbers(origin, "quat_xyzw", 4), 1)
@@ -133,7 +134,8 @@ def _origin(owner: Element) -> tuple[Array, Array]:
 
 def _set_inertial(body: mujoco.MjsBody, inertial: Element | None) -> None:
     """In URDF, a link with no <inertial> has no mass, whatever its shapes."""
-    body.explicitinertial, body.ipos = True, np.zeros(3)
+    body.explicitinertial = True
+    body.ipos = np.zeros(3)
     if inertial is None:
         return
     body.mass = number(inertial.find("mass"), "value", 0)
@@ -172,7 +174,8 @@ def _add_shapes(
         if collisions:
             warnings.append("the file has no collision shapes; its visual ones are used")
 
-    reader, too_large = MeshReader(), max(5.0, 10 * _span(spec.worldbody))
+    reader = MeshReader()
+    too_large = max(5.0, 10 * _span(spec.worldbody))
     names = Counter(owner.get("name", "") for _, owner, _ in collisions)
     for link, owner, geometry in collisions:
         triangles = reader.triangles(files[uses[geometry]], link) if geometry in uses else None

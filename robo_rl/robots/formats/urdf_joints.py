@@ -18,7 +18,8 @@ PLACEHOLDER_SPEED = 1000.0  # rad/s
 
 
 def add_joint(body: mujoco.MjsBody, element: Element, notes: Notes) -> None:
-    name, kind = element.get("name", ""), element.get("type", "").strip().lower()
+    name = element.get("name", "")
+    kind = element.get("type", "").strip().lower()
     if kind in ("planar", "spherical", "ball"):
         raise InputError(f"{kind} joints are not simulated. Replace it with revolute or prismatic joints in a row")
     if kind not in KINDS:
@@ -37,7 +38,8 @@ def add_joint(body: mujoco.MjsBody, element: Element, notes: Notes) -> None:
         damping, friction = (number(element.find("dynamics"), key, 0) for key in ("damping", "friction"))
         if min(damping, friction) < 0:
             raise InputError("its damping or friction is negative. Give zero or more")
-        joint.damping[0], joint.frictionloss = damping, friction
+        joint.damping[0] = damping
+        joint.frictionloss = friction
         if kind != "continuous":
             _set_range(joint, element.find("limit"), notes)
 
@@ -88,7 +90,9 @@ def add_mimics(spec: mujoco.MjSpec, elements: dict[str, Element], notes: Notes) 
     joints = {joint.name: joint for joint in spec.joints if joint.type != mujoco.mjtJoint.mjJNT_FREE}
     mimics = {name: mimic for name in joints if (mimic := elements[name].find("mimic")) is not None}
     for name in mimics:
-        chain, offset, multiplier = [name], 0.0, 1.0
+        chain = [name]
+        offset = 0.0
+        multiplier = 1.0
         while (mimic := mimics.get(chain[-1])) is not None:
             with about(f"joint '{chain[-1]}'"):
                 leader = mimic.get("joint", "")

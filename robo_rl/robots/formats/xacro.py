@@ -55,7 +55,8 @@ class _Scope(Mapping[str, Any]):
     """The properties, blocks and macros of the file, of one macro call, or of an include with a namespace."""
 
     def __init__(self, expander: "_Expander", parent: "_Scope | None") -> None:
-        self.expander, self.parent = expander, parent
+        self.expander = expander
+        self.parent = parent
         self.properties: dict[str, Any] = {}
         self.macros: dict[str, _Macro] = {}
         self.is_namespace = False
@@ -91,10 +92,12 @@ class _Scope(Mapping[str, Any]):
 
 class _Expander:
     def __init__(self, locator: Locator | None, arguments: Mapping[str, str], warnings: list[str]) -> None:
-        self.arguments, self.warnings = dict(arguments), warnings
+        self.arguments = dict(arguments)
+        self.warnings = warnings
         self.asked: set[str] = set()
         self.trail: list[str] = []  # the macros and files being expanded. An error leaves it as it was
-        self.depth, self.top = 0, _Scope(self, None)
+        self.depth = 0
+        self.top = _Scope(self, None)
         functions = dict.fromkeys(("message", "warning", "error", "print_location"), lambda *_, **__: "")
         reading = {
             "load_yaml": lambda written: self.files.load_yaml(written),  # late: the files need the evaluator
@@ -106,7 +109,8 @@ class _Expander:
     def text(self, text: str, scope: _Scope) -> Any:
         """A lone `${...}` keeps its type."""
         self.evaluator.spend(1 + len(text) // 50)
-        pieces, end = [], 0
+        pieces = []
+        end = 0
         for found in _SUBSTITUTION.finditer(text):
             escaped, expression, brace, command, bracket = found.groups()
             if escaped:
@@ -153,7 +157,8 @@ class _Expander:
 
     def element(self, source: Element, scope: _Scope, tag: str | None = None) -> Element:
         result = Element(tag or source.tag)
-        depth, trail = self.depth, len(self.trail)
+        depth = self.depth
+        trail = len(self.trail)
         try:
             if result.tag != "gazebo" or any(map(names_a_wheel, source.iter())):
                 result.attrib = {key: self._attribute(source, key, scope) for key in source.attrib if PREFIX not in key}
@@ -162,7 +167,8 @@ class _Expander:
         except InputError:
             if result.tag not in NOT_NEEDED:
                 raise
-            self.depth, self.trail[trail:] = depth, []
+            self.depth = depth
+            self.trail[trail:] = []
             return Element(UNREAD)
         return result
 
@@ -219,7 +225,8 @@ class _Expander:
         return bool(value)
 
     def _property(self, element: Element, scope: _Scope) -> None:
-        name, reach = self._attribute(element, "name", scope), element.get("scope")
+        name = self._attribute(element, "name", scope)
+        reach = element.get("scope")
         text = element.get("value", element.get("default"))
         if text is not None and not name.isidentifier():
             raise InputError(f"property '{name}' can't be used in expressions. Name it with letters, digits and _")
@@ -255,7 +262,8 @@ class _Expander:
         if extra := given.keys() - {parameter for parameter, _, _ in macro.parameters}:
             raise InputError(f"macro '{name}' has no parameter '{min(extra)}'. Remove it, or add it to the params")
 
-        scope, blocks = _Scope(self, home), Element("blocks")
+        scope = _Scope(self, home)
+        blocks = Element("blocks")
         self._children(element, blocks, caller)
         unused = iter(blocks)
         for parameter, forwarded, default in macro.parameters:
@@ -287,7 +295,8 @@ class _Expander:
         root = parse_xml(self.files.read(path), f"the included file {path}")
         if "ns" in element.attrib:
             inner = scope.properties[self._attribute(element, "ns", scope)] = _Scope(self, scope)
-            inner.is_namespace, scope = True, inner
+            inner.is_namespace = True
+            scope = inner
         self.files.chain.append(path)
         self.trail.append(path.name)
         self._children(root, target, scope)

@@ -14,7 +14,10 @@ from typing import Any
 
 from robo_rl.errors import InputError, first_line
 
-MAX_STEPS, MAX_ITEMS, MAX_CHARACTERS, MAX_EXPRESSION = 300_000, 20_000, 20_000, 5000
+MAX_STEPS = 300_000
+MAX_ITEMS = 20_000
+MAX_CHARACTERS = 20_000
+MAX_EXPRESSION = 5000
 Lookup = Callable[[str], Any]
 
 
@@ -109,7 +112,8 @@ class Evaluator:
 
     def bounded(self, value: Any) -> Any:
         """Counts a value as if written out: lists that hold each other, or YAML's aliases, are small only in memory."""
-        parts, characters = [value], 0
+        parts = [value]
+        characters = 0
         for part in parts:
             if isinstance(part, str | bytes):
                 characters += len(part)

@@ -27,7 +27,9 @@ YAML_UNITS = {
 class Files:
     def __init__(self, locator: Locator | None, evaluator: Evaluator, lookup: Lookup) -> None:
         """`lookup` is for the names in YAML's unit tags."""
-        self.locator, self.evaluator, self.lookup = locator, evaluator, lookup
+        self.locator = locator
+        self.evaluator = evaluator
+        self.lookup = lookup
         self.chain = [locator.file] if locator else []  # those being expanded, the innermost last
         self.files_read = self.characters_read = self.yaml_characters = 0
         self.yaml_files: dict[Path, Any] = {}
@@ -46,7 +48,8 @@ class Files:
 
     def read(self, path: Path) -> str:
         text = read_text(path, "included file", MAX_MEGABYTES)
-        self.files_read, self.characters_read = self.files_read + 1, self.characters_read + len(text)
+        self.files_read = self.files_read + 1
+        self.characters_read = self.characters_read + len(text)
         if self.files_read > MAX_FILES or self.characters_read > MAX_MEGABYTES * MEGABYTE:
             raise InputError(f"it includes over {MAX_FILES} files or {MAX_MEGABYTES} MB. Merge or trim them")
         return text

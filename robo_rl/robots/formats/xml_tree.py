@@ -21,7 +21,9 @@ def without_declaration(text: str) -> str:
 
 def parse_xml(text: str, subject: str = "it") -> Element:
     """Prefixes stay part of the names, as in `xacro:if`: many files never declare theirs."""
-    builder, parser, depth = TreeBuilder(), expat.ParserCreate(), 0
+    builder = TreeBuilder()
+    parser = expat.ParserCreate()
+    depth = 0
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         nonlocal depth
@@ -39,7 +41,8 @@ def parse_xml(text: str, subject: str = "it") -> Element:
     def refuse_definitions(*_: object) -> None:
         raise InputError(f"{subject} defines XML entities or defaults, which are not read. Write their values out")
 
-    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.StartElementHandler = start
+    parser.EndElementHandler = end
     parser.CharacterDataHandler = lambda text: builder.data("" if text.isspace() else text)
     parser.EntityDeclHandler = parser.AttlistDeclHandler = refuse_definitions
     try:

@@ -14,7 +14,8 @@ from robo_rl.robots.validation.fields import unread
 from robo_rl.robots.wording import listed
 
 FAR = 1e8  # stands for no limit in a numeric
-_Trn, _Dyn = mujoco.mjtTrn, mujoco.mjtDyn
+_Trn = mujoco.mjtTrn
+_Dyn = mujoco.mjtDyn
 _ON_JOINT = (_Trn.mjTRN_JOINT, _Trn.mjTRN_JOINTINPARENT)  # the same on a hinge or a slider
 _FILTERS = (_Dyn.mjDYN_FILTER, _Dyn.mjDYN_FILTEREXACT)
 _INSTEAD = "Replace it with a <position>, <velocity> or <motor> on a hinge or slide joint, or remove it"
@@ -24,7 +25,8 @@ def move_loads(spec: mujoco.MjSpec) -> None:
     """Engines bring their own drives, so the armature and damping of an actuator move onto what it acts on."""
     for actuator in spec.actuators:
         if actuator.trntype in _ON_JOINT:
-            actuator.trntype, target = _Trn.mjTRN_JOINT, spec.joint(actuator.target)
+            actuator.trntype = _Trn.mjTRN_JOINT
+            target = spec.joint(actuator.target)
         elif actuator.trntype == _Trn.mjTRN_TENDON and (actuator.armature or actuator.damping.any()):
             target = spec.tendon(actuator.target)
         else:
@@ -40,7 +42,8 @@ def add_motor(spec: mujoco.MjSpec, joint: str) -> mujoco.MjsActuator:
     motor.set_to_motor()
     motor.ctrllimited = motor.forcelimited = motor.actlimited = mujoco.mjtLimited.mjLIMITED_FALSE
     motor.armature = motor.damping[:] = motor.delay = motor.inheritrange = motor.nsample = motor.group = 0
-    motor.actdim, motor.biasprm[:] = -1, 0
+    motor.actdim = -1
+    motor.biasprm[:] = 0
     for key in spec.keys:  # they hold a number for each
         key.ctrl = key.act = []
     return motor
@@ -76,9 +79,11 @@ def _label(actuator: mujoco.MjsActuator, index: int) -> str:
 
 def _drop_idle(spec: mujoco.MjSpec, warnings: list[str]) -> None:
     """Those of a disabled group, and those that do nothing while their control is zero and can only brake."""
-    model, idle = spec.compile(), {}
+    model = spec.compile()
+    idle = {}
     for index, actuator in enumerate(spec.actuators):
-        gains, biases = model.actuator_gainprm[index], model.actuator_biasprm[index]
+        gains = model.actuator_gainprm[index]
+        biases = model.actuator_biasprm[index]
         unbiased = actuator.biastype == mujoco.mjtBias.mjBIAS_NONE or not biases.any()
         is_damper = actuator.gaintype == mujoco.mjtGain.mjGAIN_AFFINE and not gains[:2].any() and unbiased
         if 0 <= actuator.group <= 30 and spec.option.disableactuator >> actuator.group & 1:
@@ -109,7 +114,8 @@ def _require_simulated(model: mujoco.MjModel, actuator: mujoco.MjsActuator, inde
             )
     if names := unread(actuator):
         raise InputError(f"its {listed(names)} is not simulated. Remove that, or the actuator")
-    read, filters = Actuator.of(model, index), actuator.dyntype in _FILTERS
+    read = Actuator.of(model, index)
+    filters = actuator.dyntype in _FILTERS
     if actuator.trntype == _Trn.mjTRN_SITE:
         _require_rotor(model, actuator, read, filters)
     elif filters:
@@ -123,7 +129,8 @@ def _require_simulated(model: mujoco.MjModel, actuator: mujoco.MjsActuator, inde
 
 
 def _require_rotor(model: mujoco.MjModel, actuator: mujoco.MjsActuator, read: Actuator, filters: bool) -> None:
-    push, twist = actuator.gear[:3], actuator.gear[3:]
+    push = actuator.gear[:3]
+    twist = actuator.gear[3:]
     leans = np.linalg.norm(np.cross(push, twist)) > 1e-3 * np.linalg.norm(push) * np.linalg.norm(twist)
     if read.kp or read.kv or leans or actuator.dyntype == _Dyn.mjDYN_INTEGRATOR:
         raise InputError("it acts on a site, and is no rotor. Make it a <motor> with gear '0 0 1 0 0 k', or remove it")
@@ -136,7 +143,8 @@ def _move_off_tendons(spec: mujoco.MjSpec, model: mujoco.MjModel) -> bool:
     on_tendon: dict[int, list[int]] = {}
     for index in np.flatnonzero(model.actuator_trntype == _Trn.mjTRN_TENDON).tolist():
         on_tendon.setdefault(int(model.actuator_trnid[index, 0]), []).append(index)
-    driven, actuators = {*drives(model)}, spec.actuators
+    driven = {*drives(model)}
+    actuators = spec.actuators
     for tendon, indices in on_tendon.items():
         wraps = model.tendon_adr[tendon] + np.arange(model.tendon_num[tendon])
         shares = np.zeros(model.njnt)
@@ -150,7 +158,9 @@ def _move_off_tendons(spec: mujoco.MjSpec, model: mujoco.MjModel) -> bool:
                 "does not set the position of one joint of its own. Make it a <fixed> tendon whose joints are tied by "
                 "<equality><joint>, or put an actuator on each joint"
             )
-        joint, ratio, rest = model.joint(leaders[0]).name, (shares @ ratios)[leaders[0]], shares @ offsets
+        joint = model.joint(leaders[0]).name
+        ratio = (shares @ ratios)[leaders[0]]
+        rest = shares @ offsets
         driven.add(leaders[0])
         for index in indices:
             _retarget(model, actuators[index], index, joint, ratio, float(rest))
@@ -165,10 +175,13 @@ def _retarget(
 ) -> None:
     """The tendon's length is `rest` plus `ratio` times the joint's position."""
     if actuator.inheritrange:
-        actuator.ctrlrange, actuator.actrange = model.actuator(index).ctrlrange, model.actuator_actrange[index]
-    actuator.inheritrange, actuator.biasprm = 0, model.actuator_biasprm[index]
+        actuator.ctrlrange = model.actuator(index).ctrlrange
+        actuator.actrange = model.actuator_actrange[index]
+    actuator.inheritrange = 0
+    actuator.biasprm = model.actuator_biasprm[index]
     actuator.biasprm[0] += actuator.biasprm[1] * actuator.gear[0] * rest
-    actuator.trntype, actuator.target = _Trn.mjTRN_JOINT, joint
+    actuator.trntype = _Trn.mjTRN_JOINT
+    actuator.target = joint
     actuator.gear[0] *= ratio
 
 
@@ -183,7 +196,8 @@ def _gather_bounds(
         spec.joint(model.joint(index).name).actfrclimited = False
     spec.tendons[tendon].actfrclimited = spec.joint(joint).actfrclimited = False
     if bounds != ENDLESS:
-        spec.joint(joint).actfrclimited, spec.joint(joint).actfrcrange = True, bounds
+        spec.joint(joint).actfrclimited = True
+        spec.joint(joint).actfrcrange = bounds
 
 
 def _require_even(speeds: Span) -> None:
@@ -199,7 +213,8 @@ def _state_limits(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
     speeds: dict[str, float] = {}
     by_joint = drives(model)
     for index in np.flatnonzero(model.actuator_trntype == _Trn.mjTRN_JOINT).tolist():
-        actuator, read = spec.actuators[index], Actuator.of(model, index)
+        actuator = spec.actuators[index]
+        read = Actuator.of(model, index)
         has_servo = by_joint[model.actuator_trnid[index, 0]].kp > 0
         with about(_label(actuator, index)):
             if actuator.dyntype == _Dyn.mjDYN_INTEGRATOR and any(actuator.ctrlrange):  # it bounds the target's speed

@@ -69,7 +69,8 @@ def fields_of(element: Any) -> list[str]:
 
 @cache
 def _uncovered(kind: str) -> dict[str, Any]:
-    blank, covered = _blanks()[1][kind], f"{_BOOKKEEPING} {COVERED[kind]}".split()
+    blank = _blanks()[1][kind]
+    covered = f"{_BOOKKEEPING} {COVERED[kind]}".split()
     return {name: _value(blank, name) for name in fields_of(blank) if name not in covered}
 
 

@@ -21,7 +21,9 @@ def check_inertias(spec: mujoco.MjSpec, repair: bool, base_may_move: bool, warni
     if spec.compiler.inertiafromgeom == mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE:
         return
     stated = [body for body in spec.bodies[1:] if body.explicitinertial]
-    total, guesses, refusals = sum(body.mass for body in stated if body.mass > 0), _Guesses(spec), []
+    total = sum(body.mass for body in stated if body.mass > 0)
+    guesses = _Guesses(spec)
+    refusals = []
     notes = Notes()
     for body in stated:
         if not np.isfinite([body.mass, *_matrix(body).flat]).all():
@@ -114,14 +116,17 @@ class _Guesses:
     def _solid(self) -> mujoco.MjModel:
         spec = self._spec.copy()
         spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE
-        spec.compiler.boundmass, spec.compiler.boundinertia, spec.compiler.settotalmass = 1e-13, 1e-14, -1
+        spec.compiler.boundmass = 1e-13
+        spec.compiler.boundinertia = 1e-14
+        spec.compiler.settotalmass = -1
         spec.compiler.inertiagrouprange = [0, 5]
         for body in spec.bodies[1:]:
             body.mass = 0
             _set(body, np.zeros(3))
             collides = any(geom.contype or geom.conaffinity for geom in body.geoms)
             for geom in body.geoms:
-                geom.mass, geom.density = np.nan, DENSITY * bool(geom.contype or geom.conaffinity or not collides)
+                geom.mass = np.nan
+                geom.density = DENSITY * bool(geom.contype or geom.conaffinity or not collides)
         return spec.compile()
 
     def has_shapes(self, body: mujoco.MjsBody) -> bool:
@@ -134,9 +139,11 @@ class _Guesses:
             solid = self._solid.body(body.name)
             body.mass = mass or solid.mass[0]
             _set(body, solid.inertia * body.mass / solid.mass[0])
-            body.iquat, centre = solid.iquat, solid.ipos
+            body.iquat = solid.iquat
+            centre = solid.ipos
         else:
-            body.mass, centre = mass, np.zeros(3)
+            body.mass = mass
+            centre = np.zeros(3)
             _set(body, np.full(3, 0.4 * mass * BARE_RADIUS**2))
         body.explicitinertial = True
         body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
@@ -151,7 +158,8 @@ def _matrix(body: mujoco.MjsBody) -> Array:
 
 
 def _set(body: mujoco.MjsBody, moments: Array, axes: Array | None = None) -> None:
-    body.fullinertia, body.inertia = [np.nan, 0, 0, 0, 0, 0], moments
+    body.fullinertia = [np.nan, 0, 0, 0, 0, 0]
+    body.inertia = moments
     if axes is not None:
         body.iquat = rotation_quat(axes * np.linalg.det(axes))
 

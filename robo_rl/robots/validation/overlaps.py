@@ -17,7 +17,8 @@ def without_overlaps(robot: Robot, with_hulls: bool) -> Robot:
     It rests in the pose that its file draws, and in its default pose. But two legs that meet in the default pose
     are a fault of that pose, and still collide.
     """
-    spec, models = robot.spec, [robot.model] if with_hulls else []
+    spec = robot.spec
+    models = [robot.model] if with_hulls else []
     if spec.meshes:
         models.append(mujoco.MjModel.from_xml_string(self_contained(spec)))
     drawn_pose = np.array([np.clip(joint.reference, *joint.limits) for joint in robot.joints])
@@ -70,10 +71,12 @@ def free_travel(robot: Robot) -> Array:
         mujoco.mj_collision(model, posed(model, pose, data))
         return len({frozenset(pair) for pair in model.geom_bodyid[data.contact.geom].tolist()})
 
-    travel, usual = robot.finite_limits(range(len(robot.joints))), contacts(robot.default_pos)
+    travel = robot.finite_limits(range(len(robot.joints)))
+    usual = contacts(robot.default_pos)
     for joint in {joint for foot in robot.feet for joint in foot.joints}:
         for side, limit in enumerate(travel[:, joint]):
-            pose, start = robot.default_pos.copy(), robot.default_pos[joint]
+            pose = robot.default_pos.copy()
+            start = robot.default_pos[joint]
             for bend in np.arange(0.05, min(abs(limit - start), 2), 0.05):
                 pose[joint] = start + (bend if side else -bend)
                 if contacts(pose) > usual:

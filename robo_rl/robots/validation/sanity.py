@@ -6,16 +6,21 @@ import numpy as np
 from robo_rl.errors import InputError
 from robo_rl.robots.analysis.base_frame import BASE
 
-MAX_LINKS, MAX_DEPTH, MAX_JOINTS, MAX_SHAPES = 2000, 200, 200, 5000
+MAX_LINKS = 2000
+MAX_DEPTH = 200
+MAX_JOINTS = 200
+MAX_SHAPES = 5000
 MAX_NEAR_PAIRS = 20_000  # of shapes; a hand in hundreds of convex pieces has a few thousand
 USUAL_MEMORY = 12 << 20  # bytes, which MuJoCo gives any model to work in
 
 
 def require_small(spec: mujoco.MjSpec) -> None:
     """Before the first compile, whose cost grows faster than the robot."""
-    level, depth = spec.worldbody.bodies, 0
+    level = spec.worldbody.bodies
+    depth = 0
     while level:
-        level, depth = [child for body in level for child in body.bodies], depth + 1
+        level = [child for body in level for child in body.bodies]
+        depth = depth + 1
     moving = sum(joint.type != mujoco.mjtJoint.mjJNT_FREE for joint in spec.joints)
     counts = {
         "links in a chain": (depth, MAX_DEPTH, "Merge the fixed ones"),
@@ -37,14 +42,18 @@ def make_room(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
             "Check the joints' origins and the shapes' sizes, or merge some shapes"
         )
     if (needed := 8 * model.nbody**2 + 8000 * pairs + 30_000 * model.ngeom) > max(model.narena, USUAL_MEMORY):
-        spec.memory, spec.nstack = USUAL_MEMORY + needed, -1
+        spec.memory = USUAL_MEMORY + needed
+        spec.nstack = -1
 
 
 def _near_pairs(model: mujoco.MjModel) -> int:
     """Those that may collide, and whose bounding balls meet in the pose that the file draws."""
-    data, count = mujoco.MjData(model), 0
+    data = mujoco.MjData(model)
+    count = 0
     mujoco.mj_kinematics(model, data)
-    bodies, contype, conaffinity = model.body_weldid[model.geom_bodyid], model.geom_contype, model.geom_conaffinity
+    bodies = model.body_weldid[model.geom_bodyid]
+    contype = model.geom_contype
+    conaffinity = model.geom_conaffinity
     for geom in np.flatnonzero(contype | conaffinity):
         gaps = np.linalg.norm(data.geom_xpos[:geom] - data.geom_xpos[geom], axis=1) - model.geom_rbound[:geom]
         meet = (contype[:geom] & conaffinity[geom]) | (conaffinity[:geom] & contype[geom]) != 0

@@ -24,7 +24,9 @@ def set_quat(message: Any, quat: Array) -> None:
 class ModelPublisher:
     def __init__(self, node: Any, name: str, robot_model: str, actuation: Mapping[str, Any], joints: list[str]) -> None:
         """`joints` is the order of the arrays that are published: the driven ones, then any passive ones."""
-        self.node, self.joints, self.body = node, joints, Body(robot_model or "<mujoco/>")
+        self.node = node
+        self.joints = joints
+        self.body = Body(robot_model or "<mujoco/>")
         self.root = self.body.parts[0].name if self.body.parts else "base_link"
         self.publishers = {"joints": node.create_publisher(JointState, "joint_states", 1)}
         if not self.body.parts:
@@ -49,11 +51,13 @@ class ModelPublisher:
         """`base` is the root link's pose in `odom`, where that is known."""
         if not (publisher := self.publishers.get("tf")):
             return
-        positions, message = dict(zip(self.joints, pos.tolist(), strict=True)), publisher.msg_type()
+        positions = dict(zip(self.joints, pos.tolist(), strict=True))
+        message = publisher.msg_type()
         frames = [(p.parent, p.name, p.moved(positions.get(p.joint or "", 0.0))) for p in self.body.parts if p.parent]
         for parent, child, pose in frames + ([("odom", self.root, base)] if base else []):
             frame = TransformStamped(child_frame_id=child)
-            frame.header.stamp, frame.header.frame_id = stamp, parent
+            frame.header.stamp = stamp
+            frame.header.frame_id = parent
             set_vector(frame.transform.translation, pose.pos)
             set_quat(frame.transform.rotation, pose.quat)
             message.transforms.append(frame)

@@ -24,10 +24,15 @@ STATIC = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 class Navigator:
     def __init__(self, node: Any, deployment: Deployment, mission: Mission, odom_frame: str, map_frame: str) -> None:
-        self.node, self.deployment, self.mission = node, deployment, mission
-        self.odom_frame, self.map_frame, self.frames = odom_frame, map_frame, FrameTree()
+        self.node = node
+        self.deployment = deployment
+        self.mission = mission
+        self.odom_frame = odom_frame
+        self.map_frame = map_frame
+        self.frames = FrameTree()
         self._planning, self._newest = ThreadPoolExecutor(1), deque[Any](maxlen=1)  # a search must not delay a stop
-        self._told, self._lacks = "", ""
+        self._told = ""
+        self._lacks = ""
         self._followed: Pose | None = None  # a goal in the map's frame, where there is no route that would follow it
         self._is_guessing = False  # a goal was taken with the map's frame unknown
         self.subscriptions = list[Any]()
@@ -60,7 +65,8 @@ class Navigator:
             if frame.lstrip("/") == self.map_frame and not self.mission.router:
                 self._followed = Pose(place)
             if self.mission.router and not self.frames.connects(self.map_frame, self.odom_frame):
-                self._is_guessing, names = True, f"'{self.map_frame}' to '{self.odom_frame}'"
+                self._is_guessing = True
+                names = f"'{self.map_frame}' to '{self.odom_frame}'"
                 self.node.get_logger().warning(f"no transform joins {names}, so the two are taken as one", once=True)
             self._pass_on(goal)
 

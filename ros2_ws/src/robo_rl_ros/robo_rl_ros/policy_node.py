@@ -36,7 +36,8 @@ PARAMETERS |= {"allow_unchecked": "", "supported": False}
 START_UP = {"autostart": False, "arm": False, "patience": 0.0}
 SWAPPED = {"policy", "allow_unchecked"}  # these may change while it is configured
 Step = Callable[[Deployment], None]
-SUCCESS, FAILURE = TransitionCallbackReturn.SUCCESS, TransitionCallbackReturn.FAILURE
+SUCCESS = TransitionCallbackReturn.SUCCESS
+FAILURE = TransitionCallbackReturn.FAILURE
 
 
 def settings_in(text: str) -> dict[str, Any]:
@@ -64,9 +65,14 @@ class PolicyNode(LifecycleNode):
         self.declare_parameters("", [*(PARAMETERS | START_UP).items()])
         self.deployment: Deployment | None = None
         self.model: ModelPublisher | None = None
-        self.steering, self._leaving = Steering(self), False  # the second is a clean-up that waits for the robot
-        self.active, self._busy, self.refusal, self._reported = False, False, "", ("", 0.0)
-        self.steps, self.spinner = ThreadPoolExecutor(1), SingleThreadedExecutor()
+        self.steering = Steering(self)
+        self._leaving = False  # whether a clean-up waits for the robot
+        self.active = False
+        self._busy = False
+        self.refusal = ""
+        self._reported = ("", 0.0)
+        self.steps = ThreadPoolExecutor(1)
+        self.spinner = SingleThreadedExecutor()
         self.spinner.add_node(self)
         self.diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._was_stopped = False  # a stop counts even while the robot is still being waited for
@@ -110,7 +116,9 @@ class PolicyNode(LifecycleNode):
     def _connect(self) -> None:
         if not self._value("policy"):
             raise InputError("no policy is given. Set the parameter 'policy' to a file, or a shipped policy's name")
-        settings, driver, dry_run = settings_in(self._value("options")), self._value("driver"), self._value("dry_run")
+        settings = settings_in(self._value("options"))
+        driver = self._value("driver")
+        dry_run = self._value("dry_run")
         settings |= {name: self._value(name) or None for name in ("inner", "record", "map")}
         settings |= {name: self._value(name) for name in ("allow_unchecked", "supported")}
         if driver == "ros":
@@ -174,7 +182,9 @@ class PolicyNode(LifecycleNode):
             if part:
                 part.close()
         self.steering.detach()
-        self.deployment, self.model, self._leaving = None, None, False
+        self.deployment = None
+        self.model = None
+        self._leaving = False
 
     def _pose(self, deployment: Deployment) -> None:
         """From passive to hold."""
@@ -256,10 +266,13 @@ class PolicyNode(LifecycleNode):
     def _publish(self) -> None:
         if not (deployment := self.deployment):
             return
-        stamp, now = self.get_clock().now().to_msg(), time.monotonic()
-        reading, inputs = deployment.snapshot().reading, deployment.hardware.inputs
+        stamp = self.get_clock().now().to_msg()
+        now = time.monotonic()
+        reading = deployment.snapshot().reading
+        inputs = deployment.hardware.inputs
         if self.model and (heard := reading.heard.min(initial=now)) > self._heard:  # an old one gets no new stamp
-            self._heard, torque = heard, reading.joint_torque if "joint_torque" in inputs else None
+            self._heard = heard
+            torque = reading.joint_torque if "joint_torque" in inputs else None
             base = Pose(reading.base_pos, reading.base_quat) if "base_pos" in inputs else None
             pos = np.r_[reading.joint_pos, reading.passive_pos]
             self.model.publish_joints(stamp, pos, np.r_[reading.joint_vel, reading.passive_vel], torque)
@@ -280,7 +293,8 @@ class PolicyNode(LifecycleNode):
         elif is_news:
             self.get_logger().info(summary)
         if is_news or now - self._reported[1] > 1:
-            self._reported, commands = (summary, now), deployment.commands
+            self._reported = (summary, now)
+            commands = deployment.commands
             report = DiagnosticStatus(name=self.get_name(), message=summary, hardware_id=deployment.hardware.name)
             report.level = report.ERROR if status.tripped else report.WARN if concerns else report.OK
             values = asdict(status) | ({"goal": deployment.journey.news} if deployment.journey else {})

@@ -30,8 +30,10 @@ from robo_rl.robots.load import load_robot, stored_robot
 from robo_rl_ros.model_publisher import ModelPublisher, set_quat, set_vector
 from robo_rl_ros.running import run
 
-PERIOD, SLOW_EVERY = 0.004, 10  # s; odometry, frames and services come at every tenth tick
-BEAMS, SCAN_EVERY = 360, 25  # ticks
+PERIOD = 0.004  # s
+SLOW_EVERY = 10  # ticks, for odometry, frames and services
+BEAMS = 360
+SCAN_EVERY = 25  # ticks
 
 
 class SimulatorNode(Node):
@@ -47,12 +49,14 @@ class SimulatorNode(Node):
         if robot.rotors:
             raise InputError("no topic carries rotor thrusts. Simulate a multirotor with driver:=sim")
         rolls = loaded is not None and "base_twist" in loaded.outputs
-        robot, beams = rolling(robot) if rolls else robot, loaded.inputs.get("scan", (0,))[0] if loaded else 0
+        robot = rolling(robot) if rolls else robot
+        beams = loaded.inputs.get("scan", (0,))[0] if loaded else 0
         if around := surroundings(robot, loaded.metadata.sensors if loaded else {}, beams, chart or None):
             self.get_logger().info(around.note)
             angles = tuple(np.linspace(0, math.tau, BEAMS, endpoint=False).tolist())
             around = around._replace(lidar=around.lidar and replace(around.lidar, angles=angles))
-        self.plant, joints = Plant(robot, around=around), robot.driven_names
+        self.plant = Plant(robot, around=around)
+        joints = robot.driven_names
         self.model = ModelPublisher(
             self, robot.name, self_contained(robot.spec), robot.actuation(), [*joints, *robot.passive_names]
         )
@@ -61,7 +65,8 @@ class SimulatorNode(Node):
         self.servo_gains = robot.kp[robot.driven], robot.kd[robot.driven]
         fields = {"position": command.joint_target, "velocity": command.joint_vel_target, "kp": command.kp}
         fields |= {"kd": command.kd, "effort": command.joint_torque}
-        self.spinner, self.inlets = SingleThreadedExecutor(), {}
+        self.spinner = SingleThreadedExecutor()
+        self.inlets = {}
         self.spinner.add_node(self)
         self.listener = rclpy.create_node("robo_rl_motors", namespace=self.get_namespace(), use_global_arguments=False)
         self.cmd_vel = listen(self.listener, TwistStamped, f"{prefix}cmd_vel") if rolls else None
@@ -76,7 +81,9 @@ class SimulatorNode(Node):
         self.imu, self.odom = self.create_publisher(Imu, "imu", 1), self.create_publisher(Odometry, "odom", 1)
         self.commanded: set[str] = set()
         self.waited = 0.0  # s before the first command, in which the robot stays as it was set down
-        self.collector, self.pace, self.turns = ManualGC(), Rate(PERIOD), 0
+        self.collector = ManualGC()
+        self.pace = Rate(PERIOD)
+        self.turns = 0
         raise_priority(PRIORITY, None, core=min)
 
     def turn(self) -> None:
@@ -86,11 +93,13 @@ class SimulatorNode(Node):
             self.plant.catch_up()
         else:
             self.waited = self.pace.tick * PERIOD
-        plant, stamp = self.plant, Time(seconds=self.waited + self.plant.data.time).to_msg()
+        plant = self.plant
+        stamp = Time(seconds=self.waited + self.plant.data.time).to_msg()
         self.model.publish_joints(stamp, *self._joints(), plant.joint_torque)
         if base := plant.base:
             imu = Imu()
-            imu.header.stamp, imu.header.frame_id = stamp, self.model.root
+            imu.header.stamp = stamp
+            imu.header.frame_id = self.model.root
             set_quat(imu.orientation, base["base_quat"])
             set_vector(imu.angular_velocity, base["base_ang_vel"])
             set_vector(imu.linear_acceleration, plant.acceleration)
@@ -108,7 +117,8 @@ class SimulatorNode(Node):
 
     def _joints(self) -> tuple[Array, Array]:
         """Positions and velocities, of the passive joints too. MuJoCo lists a floating base before them."""
-        data, floating = self.plant.data, self.plant.robot.floating
+        data = self.plant.data
+        floating = self.plant.robot.floating
         return data.qpos[7 * floating + self.published], data.qvel[6 * floating + self.published]
 
     def _take_commands(self) -> None:
@@ -128,9 +138,11 @@ class SimulatorNode(Node):
 
     def _publish_scan(self, stamp: object) -> None:
         if self.scan and (lidar := self.plant.lidar):
-            ranges, step = self.plant.scan(), math.tau / BEAMS
+            ranges = self.plant.scan()
+            step = math.tau / BEAMS
             scan = LaserScan(angle_max=math.tau - step, angle_increment=step, range_max=lidar.max_range)
-            scan.header.stamp, scan.header.frame_id = stamp, self.model.root
+            scan.header.stamp = stamp
+            scan.header.frame_id = self.model.root
             scan.ranges = np.where(ranges < lidar.max_range, ranges, math.inf).tolist()
             self.scan.publish(scan)
 
@@ -140,7 +152,8 @@ class SimulatorNode(Node):
         self.model.publish_frames(stamp, self._joints()[0], pose)
         if base:
             odom = Odometry(child_frame_id=self.model.root)
-            odom.header.stamp, odom.header.frame_id = stamp, "odom"
+            odom.header.stamp = stamp
+            odom.header.frame_id = "odom"
             set_vector(odom.pose.pose.position, pose.pos)
             set_quat(odom.pose.pose.orientation, pose.quat)
             set_vector(odom.twist.twist.linear, rotated(inverse(pose.quat), base["base_lin_vel"]))

@@ -19,7 +19,8 @@ from robo_rl.quaternions import to_euler
 from robo_rl_ros.navigator import Navigator
 
 TWIST = ("vx", "vy", "vz", "roll_rate", "pitch_rate", "yaw_rate")  # linear, then angular
-PLACE, ANGLES = ("x", "y", "z"), ("roll", "pitch", "yaw")
+PLACE = ("x", "y", "z")
+ANGLES = ("roll", "pitch", "yaw")
 NEGLIGIBLE = 1e-6
 QUIET_TIME = 5.0  # s for which a complaint is not logged again
 NAMED_DEPTH = 50  # each message may set other fields, so the newest does not stand for the rest
@@ -29,7 +30,9 @@ class Steering:
     """`complaint` is the latest thing that was refused, left out or clipped."""
 
     def __init__(self, node: Any) -> None:
-        self.node, self.complaint, self._said = node, "", dict[str, float]()
+        self.node = node
+        self.complaint = ""
+        self._said: dict[str, float] = {}
         self.deployment: Deployment | None = None
         self.navigator: Navigator | None = None
         self.cmd_vel: Any = None
@@ -42,7 +45,9 @@ class Steering:
             node.create_subscription(kind, topic, self._guarded(topic, take), depth)
 
     def attach(self, deployment: Deployment, stamped: bool, goal_frame: str, map_frame: str) -> None:
-        self.deployment, self._frames, names = deployment, [goal_frame], deployment.commands.names
+        self.deployment = deployment
+        self._frames = [goal_frame]
+        names = deployment.commands.names
         if "base_pos" not in deployment.policy.inputs and deployment.robot_model:  # as an arm's goal is about its base
             self._frames += [part.name for part in Body(deployment.robot_model).parts[:1]]
         # Only now, and only if it is used: the driver would take this node for the base that it looks for.
@@ -64,7 +69,10 @@ class Steering:
             self.navigator.close()
         if self.cmd_vel:
             self.node.destroy_subscription(self.cmd_vel)
-        self.deployment, self.navigator, self.cmd_vel, self.complaint = None, None, None, ""
+        self.deployment = None
+        self.navigator = None
+        self.cmd_vel = None
+        self.complaint = ""
 
     def warn_of_unheard_twists(self) -> None:
         """Twist and TwistStamped don't connect, and ROS says nothing about it."""
@@ -74,7 +82,8 @@ class Steering:
 
     def _complain(self, text: str) -> None:
         """The logger's own throttle would let one complaint hide another."""
-        self.complaint, now = text, time.monotonic()
+        self.complaint = text
+        now = time.monotonic()
         self._said = {said: when for said, when in self._said.items() if now - when < QUIET_TIME}
         if text not in self._said:
             self._said[text] = now
@@ -93,7 +102,8 @@ class Steering:
 
     def _on_twist(self, deployment: Deployment, message: Any) -> None:
         if isinstance(message, TwistStamped):
-            stamp, limit = Time.from_msg(message.header.stamp).nanoseconds, deployment.safety.command_timeout
+            stamp = Time.from_msg(message.header.stamp).nanoseconds
+            limit = deployment.safety.command_timeout
             if stamp and (self.node.get_clock().now().nanoseconds - stamp) / 1e9 > limit:
                 raise InputError(f"its stamp is over {limit:g} s old. Check the sender's clock, and use_sim_time")
             message = message.twist
@@ -104,10 +114,8 @@ class Steering:
         self._aim(deployment, message.header.frame_id, dict(zip(PLACE, vector_of(message.point), strict=True)), "goal")
 
     def _on_pose(self, deployment: Deployment, message: Any) -> None:
-        values, quat = (
-            dict(zip(PLACE, vector_of(message.pose.position), strict=True)),
-            quat_of(message.pose.orientation),
-        )
+        values = dict(zip(PLACE, vector_of(message.pose.position), strict=True))
+        quat = quat_of(message.pose.orientation)
         if 0.5 < (size := np.linalg.norm(quat)) < 2:
             values |= zip(ANGLES, to_euler(quat / size), strict=True)
         elif {*ANGLES} & {*deployment.commands.names}:
