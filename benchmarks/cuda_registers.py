@@ -9,7 +9,7 @@ from robo_rl.compiler.cuda_c import write_cuda
 from robo_rl.compiler.nvrtc import nvrtc
 from robo_rl.physics.native.engine import NativeEngine
 from robo_rl.robots.load import builtin_robots, load_robot
-from robo_rl.tasks.grounds import generated_ground
+from robo_rl.tasks.locomotion.grounds import generated_ground
 
 if __name__ == "__main__":
     architecture = int(sys.argv[1]) if len(sys.argv) > 1 else 90

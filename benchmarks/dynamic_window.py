@@ -14,14 +14,14 @@ import torch
 from robo_rl import load_policy
 from robo_rl.control.safety.guard import Guard
 from robo_rl.control.safety.settings import Safety
-from robo_rl.judge.roaming import SENSED, run_trials
-from robo_rl.judge.rooms import RoomSimulation
-from robo_rl.judge.scenes import Surroundings, lidar_of, scene_for
-from robo_rl.judge.simulation import robot_for
 from robo_rl.maps.planner import LOOK_AHEAD, Planner
 from robo_rl.maps.ros_map import Map
 from robo_rl.quaternions import heading
 from robo_rl.robots.analysis.wheels import require_wheels
+from robo_rl.simulation.loading import robot_for
+from robo_rl.tasks.navigation.layouts import Surroundings, lidar_of, scene_for
+from robo_rl.tasks.navigation.missions import RoomSimulation
+from robo_rl.tasks.navigation.trials import SENSED, run_trials
 
 TOP_YAW_RATE = 1.5  # rad/s, the policy's
 SPEEDS, TURNS, ALONG = (-0.3, 0.0, 0.3, 0.65, 1.0), torch.linspace(-1, 1, 9), torch.linspace(0.2, 1, 5)

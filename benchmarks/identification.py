@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 import torch
 import yaml
+from robo_rl.judge.table import config_of
 
 import robo_rl
 from made_up_logs import HIDDEN_JOINTS
 from processes import PATIENT, emulated
-from robo_rl.judge.simulation import robot_for
-from robo_rl.judge.table import config_of
-from robo_rl.tasks.arms.workcell import Workcell
+from robo_rl.simulation.loading import robot_for
+from robo_rl.tasks.manipulation.workcell import Workcell
 
 GOALS, GOAL_SECONDS = 12, 4.0
 

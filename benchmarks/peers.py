@@ -21,7 +21,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from robo_rl.envs import GymVectorEnv, RslRlEnv
 from robo_rl.learn.onpolicy.ppo import PPO
 from robo_rl.learn.resolving import resolve
-from robo_rl.tasks.walk import Walk
+from robo_rl.tasks.locomotion.walk import Walk
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "sim"))
 from train_sb3 import OneBatch

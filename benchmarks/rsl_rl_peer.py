@@ -20,7 +20,7 @@ from training_time import timed
 
 import robo_rl
 from robo_rl.envs import RslRlEnv
-from robo_rl.tasks.walk import Walk
+from robo_rl.tasks.locomotion.walk import Walk
 
 OURS = Walk.defaults.ppo
 RECIPES = {

@@ -1,6 +1,6 @@
 """From a robot's description file to a learned controller.
 
-The names in `__all__`, here and in `tasks`, `drivers` and `envs`, are the public API; all else may change.
+The names in `__all__`, here and in `tasks`, `scenes`, `drivers` and `envs`, are the public API; all else may change.
 They load on first use, so that importing the package, or reading a policy, does not import torch.
 """
 
@@ -25,13 +25,13 @@ if TYPE_CHECKING:
     from robo_rl.datasets.exchange import export_dataset, import_dataset
     from robo_rl.drivers.feetech_calibrate import calibrate
     from robo_rl.embedded.export import export
+    from robo_rl.evaluation.check import check
     from robo_rl.experiments.compare import compare
     from robo_rl.experiments.tune import tune
     from robo_rl.identification.excitation import excite
     from robo_rl.identification.identify import identify
     from robo_rl.importing.import_policy import import_policy
     from robo_rl.inspection import inspect
-    from robo_rl.judge.check import check
     from robo_rl.learn.train import train
     from robo_rl.policy.runtime import load_policy
     from robo_rl.tasks.task import Reward
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "train": "learn.train",
-    "check": "judge.check",
+    "check": "evaluation.check",
     "play": "viewer.play",
     "inspect": "inspection",
     "export": "embedded.export",

@@ -14,15 +14,16 @@ from robo_rl.compiler.cpu import Target
 from robo_rl.compiler.cuda_c import write_cuda
 from robo_rl.compiler.nvrtc import nvrtc
 from robo_rl.errors import InputError
+from robo_rl.evaluation.check import check
 from robo_rl.files import PathLike
-from robo_rl.judge.check import check
 from robo_rl.learn.train import train
 from robo_rl.physics import engine_class
 from robo_rl.physics.devices import usable_device
-from robo_rl.physics.mujoco_scene import scene
+from robo_rl.physics.mujoco.model import scene_spec
 from robo_rl.physics.native.engine import PHYSICS_DT, NativeEngine
 from robo_rl.robots.description import Robot
 from robo_rl.robots.load import load_robot
+from robo_rl.scenes.scene import Scene
 
 SUBSTEPS = 4
 STIFFENING = 2.0  # on the gains, so that the robot stands with no policy
@@ -75,7 +76,7 @@ def _on_gpu(robot: Robot, device: torch.device, seconds: float) -> dict[str, Any
     engine_class("warp")  # which says how to install it
     rates = {}
     for count in GPU_SIZES:
-        engine = NativeEngine(robot, count, SUBSTEPS * PHYSICS_DT, device=str(device))
+        engine = NativeEngine(Scene(robot), count, SUBSTEPS * PHYSICS_DT, device=str(device))
         steppers = {"native": engine.step, "warp": warp_stepper(robot, count, device)}
         found = _rates({name: _awaited(step, count, device) for name, step in steppers.items()}, seconds)
         rates[str(count)] = found | {"ratio": found["native"] / found["warp"]}
@@ -148,7 +149,7 @@ def feet_only(robot: Robot) -> Robot:
 
 
 def _native(robot: Robot, count: int, threads: int) -> Stepper:
-    engine = NativeEngine(robot, count, SUBSTEPS * PHYSICS_DT)
+    engine = NativeEngine(Scene(robot), count, SUBSTEPS * PHYSICS_DT)
 
     def step() -> int:
         if torch.get_num_threads() != threads:
@@ -161,7 +162,7 @@ def _native(robot: Robot, count: int, threads: int) -> Stepper:
 
 def _bare(robot: Robot) -> tuple[mujoco.MjModel, mujoco.MjData]:
     """MuJoCo at its quickest: no sensors, dry joint friction or self-collision, and pyramidal contacts."""
-    spec = scene(robot)
+    spec = scene_spec(Scene(robot))
     for sensor in list(spec.sensors):
         spec.delete(sensor)
     colliding = {shape.geom + 1 for shape in robot.shapes}  # the plane comes first

@@ -56,7 +56,19 @@ ALWAYS_STORED |= {"ppo.epochs", "ppo.minibatches", "ppo.learning_rate", "ppo.act
 ALWAYS_STORED |= {"rewards.action_rate"}
 
 # A checkpoint's keys are paths of attributes (see `Stateful`). An entry here stands for that key and all under it.
-RENAMED_STATE: tuple[tuple[str, str], ...] = ()  # the old key and the new one, oldest first. Never use an old one again
+# Each is the old key and the new one, oldest first. Never use an old one again.
+RENAMED_STATE: tuple[tuple[str, str], ...] = (
+    ("task.world.applied", "task.world.gears.applied"),
+    ("task.world.engaged", "task.world.gears.engaged"),
+    ("task.world.backlash", "task.world.gears.play"),
+    ("task.world.sightings", "task.world.objects.poses"),
+    ("task.world.seen", "task.world.objects.seen"),
+    ("task.world.object_bias", "task.world.objects.bias"),
+    ("task.world.dropout", "task.world.objects.dropout"),
+    ("task.world.poses", "task.world.lidar.poses"),
+    ("task.world.inner_state", "task.world.inner.state"),
+    ("task.world.spread", "task.world.inner.spread"),
+)
 ADDED_STATE: tuple[str, ...] = ("earnings",)  # a run that lacks these goes on with them as in a new run
 
 
@@ -103,12 +115,27 @@ def checkpoint_header(header: Mapping[str, Any], exported_stance: Callable[[], A
     return {**header, "format": 2, "robot": None, "stance": exported_stance()}  # today's digests can't match its own
 
 
-def checkpoint_state(state: Mapping[str, Any]) -> dict[str, Any]:
+def checkpoint_state(state: Mapping[str, Any], task: object = None) -> dict[str, Any]:
     """Under today's keys, each worker's too."""
+    worlds = [key.removesuffix("sightings.past") for key in state if key.endswith("world.sightings.past")]
+    if task == "reach":
+        state = {**state, **{f"{world}engine_data": _without_object(state, world) for world in worlds}}
     for old, new in RENAMED_STATE:
         pattern = re.compile(rf"(^|/){re.escape(old)}(?=\.|$)")
         state = {pattern.sub(rf"\g<1>{new}", key): value for key, value in state.items()}
     return dict(state)
+
+
+def _without_object(state: Mapping[str, Any], world: str) -> Any:
+    """An arm's engine once had rows for an object, even if there was none: 13 of state, and 4 of parameters."""
+    data = state[f"{world}engine_data"]
+    sensed = state[f"{world}bias"].shape[1]
+    joints = (sensed - 13) // 2
+    driven = state[f"{world}applied"].shape[1]
+    links = (len(data) - sensed - 5 * joints - 2 * driven - 55) // 6
+    parameters = len(data) - (joints + links + 28)
+    dropped = {*range(sensed, sensed + 13), *range(parameters, parameters + 4)}
+    return data[[row for row in range(len(data)) if row not in dropped]]
 
 
 def is_added_state(key: str) -> bool:

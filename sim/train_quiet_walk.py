@@ -8,7 +8,7 @@ import sys
 from torch import Tensor
 
 import robo_rl
-from robo_rl.tasks.walk import Walk
+from robo_rl.tasks.locomotion.walk import Walk
 
 
 def hard_landing(task: Walk) -> Tensor:

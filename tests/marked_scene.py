@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from robo_rl.physics.rendering import Renderer
+from robo_rl.rendering.renderer import Renderer
 from robo_rl.robots.load import load_robot
 from robo_rl.vision.markers import FACES, SHARE, MarkedBox, pattern
 from robo_rl.vision.pinhole import Pinhole

@@ -14,7 +14,7 @@ from robo_rl.quaternions import from_rotation_vector, product
 from robo_rl.robots.analysis.arm import find_arm
 from robo_rl.robots.analysis.feet import posed
 from robo_rl.robots.load import load_robot
-from robo_rl.tasks.arms.hand import quarter_turns
+from robo_rl.tasks.manipulation.kinematics import quarter_turns
 from support import ROOT, TINY, flags, make_task, mirrored
 
 SIX_AXIS = ROOT / "tests" / "robots" / "six_axis.urdf.xacro"

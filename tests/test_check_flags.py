@@ -8,13 +8,13 @@ from itertools import combinations
 import numpy as np
 import pytest
 from PIL import Image
+from robo_rl.judge import arm, courses, fly, margins, roaming, walk
 
 import robo_rl
 from robo_rl.cli.main import build_parser
-from robo_rl.judge import arm, courses, fly, margins, roaming, walk
-from robo_rl.judge.proving_ground import ProvingGround
 from robo_rl.robots.load import builtin_robots
 from robo_rl.tasks import DEFINED, TASKS
+from robo_rl.trials.trials import ProvingGround
 from support import TINY
 from test_own_task import defined
 

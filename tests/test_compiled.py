@@ -17,7 +17,7 @@ from robo_rl.learn.onpolicy.parts import Plan
 from robo_rl.learn.onpolicy.ppo import COMPILED_FROM, PPO
 from robo_rl.learn.train import torch_threads
 from robo_rl.tasks.compilation import CompiledStep, Stepper
-from robo_rl.tasks.fly import Fly
+from robo_rl.tasks.flight.fly import Fly
 from support import TINY, make_task
 
 

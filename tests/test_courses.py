@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 import pytest
+from robo_rl.judge import posture
 
 import robo_rl
-from robo_rl.judge import posture
-from robo_rl.judge.courses import Crossing, courses_for
-from robo_rl.judge.simulation import Simulation, robot_for
 from robo_rl.policy.runtime import shipped_policies
 from robo_rl.robots.load import load_robot
+from robo_rl.simulation.runner import Simulation, robot_for
+from robo_rl.tasks.locomotion.courses import Crossing, courses_for
 from support import rewritten
 
 

@@ -15,8 +15,8 @@ import pytest
 import crazyflie_radio as radio
 from crazyflie_radio import HEADING, START, MockCrazyflie
 from processes import started
-from robo_rl.judge.fly import LAP_SECONDS
-from robo_rl.tasks.fly import FlyConfig
+from robo_rl.tasks.flight.fly import FlyConfig
+from robo_rl.tasks.flight.trials import LAP_SECONDS
 from support import ROOT
 
 SCRIPT = radio.FIRMWARE / "crazyflie/figure_eight.py"

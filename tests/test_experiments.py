@@ -14,12 +14,12 @@ import yaml
 
 import robo_rl
 from processes import eventually, started
+from robo_rl.evaluation.report import Metric, Report
 from robo_rl.experiments import statistics
 from robo_rl.experiments.compare import compared
 from robo_rl.experiments.scores import Score, headroom
-from robo_rl.judge.report import Metric, Report
 from robo_rl.settings import updated
-from robo_rl.tasks.fly import Fly
+from robo_rl.tasks.flight.fly import Fly
 from support import ROOT, TINY, flags
 
 SEARCH = {"ppo.learning_rate": (1e-4, 1e-2), "ppo.actor": ["8", "16 16"], "ppo.epochs": (1, 3)}

@@ -209,7 +209,7 @@ def test_an_overflow_cuts_and_a_failed_known_answer_test_never_arms(tmp_path, pr
 @pytest.fixture
 def throws_only(monkeypatch):
     for name in "LAP_SECONDS", "TRIM_SECONDS":
-        monkeypatch.setattr(f"robo_rl.judge.fly.{name}", 0.05)
+        monkeypatch.setattr(f"robo_rl.tasks.flight.trials.{name}", 0.05)
 
 
 def test_the_emulated_chip_recovers_from_a_throw(cli, project, throws_only):
@@ -220,8 +220,8 @@ def test_the_emulated_chip_recovers_from_a_throw(cli, project, throws_only):
 
 
 def test_a_craft_falls_if_its_chip_does_not_arm(project, throws_only, monkeypatch):
-    monkeypatch.setattr("robo_rl.judge.fly.THROW_SECONDS", 1)
-    monkeypatch.setattr("robo_rl.judge.mcu.ON_THE_GROUND", [0] * 13)
+    monkeypatch.setattr("robo_rl.tasks.flight.trials.THROW_SECONDS", 1)
+    monkeypatch.setattr("robo_rl.evaluation.mcu.ON_THE_GROUND", [0] * 13)
     report = robo_rl.check("fly-crazyflie", mcu=True, trials=2)
     assert report.metrics["recovered"].value == 0 and not report.metrics["cut_offs"].passed
     assert any("bad estimate" in note for note in report.notes)

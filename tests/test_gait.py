@@ -10,8 +10,8 @@ from robo_rl.robots.analysis.strides import lifts, sweeps
 from robo_rl.robots.load import builtin_robots, load_robot, robot_from_text
 from robo_rl.robots.validation.overlaps import free_travel
 from robo_rl.settings import updated
-from robo_rl.tasks.walk_config import DEFAULTS
-from robo_rl.tasks.walk_controller import WalkController
+from robo_rl.tasks.locomotion.config import DEFAULTS
+from robo_rl.tasks.locomotion.controller import WalkController
 from support import ROOT
 
 ROBOTS = ["go2", "g1", ROOT / "tests" / "robots" / "hexapod.urdf.xacro"]

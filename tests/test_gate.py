@@ -7,21 +7,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import yaml
+from robo_rl.judge import walk
 from scipy import stats
 
 import robo_rl
-from robo_rl.judge import walk
-from robo_rl.judge.check import judge_of
-from robo_rl.judge.confidence import Rate, fewest_trials
-from robo_rl.judge.margins import mildest_failure
-from robo_rl.judge.page import FACTORS
-from robo_rl.judge.proving_ground import ProvingGround
-from robo_rl.judge.recording import Scenario
-from robo_rl.judge.requirements import read_requirements
-from robo_rl.judge.simulation import robot_for
-from robo_rl.judge.strain import Strain
-from robo_rl.judge.stress import hardware_stress
+from robo_rl.evaluation.check import judge_of
+from robo_rl.evaluation.margins import mildest_failure
+from robo_rl.evaluation.page import FACTORS
+from robo_rl.evaluation.requirements import read_requirements
+from robo_rl.evaluation.stress import hardware_stress
 from robo_rl.robots.load import load_robot
+from robo_rl.simulation.loading import robot_for
+from robo_rl.simulation.perturbations import Strain
+from robo_rl.trials.confidence import Rate, fewest_trials
+from robo_rl.trials.recording import Scenario
+from robo_rl.trials.trials import ProvingGround
 from support import ROOT, TINY
 
 DT = 0.1

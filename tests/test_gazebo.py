@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 import torch
+from robo_rl.physics.rooms import Rooms, mounted_lidar
 
 import robo_rl
 from robo_rl.config import Randomization
 from robo_rl.maps.solids import Solid
-from robo_rl.physics.rooms import Rooms, mounted_lidar
 from robo_rl.quaternions import heading
 from robo_rl.robots.analysis.wheels import rolling
 from robo_rl.robots.load import load_robot
-from robo_rl.tasks.roaming.world import room_world
+from robo_rl.simulation.actuation import room_world
 
 pytestmark = pytest.mark.gazebo
 

@@ -11,7 +11,7 @@ from PIL import ExifTags, Image
 
 import robo_rl
 from robo_rl.errors import InputError
-from robo_rl.tasks.height_map import read_height_map
+from robo_rl.tasks.locomotion.height_map import read_height_map
 from robot_files import write
 from support import TINY
 

@@ -11,7 +11,7 @@ import torch
 import robo_rl
 from pretend_gpu import put
 from robo_rl import benchmark, physics
-from robo_rl.judge.simulation import Simulation, robot_for
+from robo_rl.simulation.runner import Simulation, robot_for
 from support import HOSTED_ENGINES, PROGRAM, TINY, make_engine, make_task, random_tree, robot
 
 COMMANDS = np.array([[0.8, 0, 0], [-0.5, 0, 0.5], [0, 0.4, 0], [0.4, -0.2, -0.8]])
@@ -102,7 +102,7 @@ def warp_on_the_pretended_gpu(gpu, monkeypatch):
     """Warp itself stays on the CPU."""
     import warp
 
-    from robo_rl.physics.warp_engine import WarpEngine
+    from robo_rl.physics.warp import WarpEngine
 
     to_torch = warp.to_torch
     monkeypatch.setattr(warp, "to_torch", lambda array: put(to_torch(array), torch.device("cuda:0")))

@@ -22,8 +22,8 @@ from processes import PROGRAM
 from robo_rl.embedded.c_source import CSource
 from robo_rl.importing.answers import Unanswered
 from robo_rl.importing.joint_orders import physx_order
-from robo_rl.judge.simulation import Simulation, robot_for
 from robo_rl.robots.load import builtin_robots, load_robot
+from robo_rl.simulation.runner import Simulation, robot_for
 from test_g1 import UnitreePolicy
 
 CORE = ["base_ang_vel", "projected_gravity", "generated_commands", "joint_pos_rel", "joint_vel_rel", "last_action"]

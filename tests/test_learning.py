@@ -12,7 +12,7 @@ from robo_rl.learn.run_folder import RunFolder
 from robo_rl.learn.workers import Workers
 from robo_rl.robots.analysis.symmetry import ROTATION, VECTOR, Mirror, find_symmetry
 from robo_rl.settings import settings
-from robo_rl.tasks.walk_config import WalkConfig
+from robo_rl.tasks.locomotion.config import WalkConfig
 from support import TASKS_ON_ENGINES, TINY, make_task, mirrored
 
 NO_RANDOMIZATION = {setting.name: setting.value for setting in settings(Randomization(), "randomize.")}

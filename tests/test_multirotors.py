@@ -13,7 +13,7 @@ from robo_rl.errors import InputError
 from robo_rl.robots.analysis.multirotor import hover_thrust, mixer
 from robo_rl.robots.formats.multirotor_file import multirotor_settings, spec_from_settings
 from robo_rl.robots.load import load_robot, robot_from_text
-from robo_rl.tasks.fly import Fly
+from robo_rl.tasks.flight.fly import Fly
 from support import ROOT, TINY, make_task
 
 

@@ -10,7 +10,7 @@ import torch
 from robo_rl.compiler import cache, cpu, trace
 from robo_rl.compiler.cache import cache_folder, cached
 from robo_rl.errors import InputError
-from robo_rl.physics.mujoco_engine import MujocoEngine
+from robo_rl.physics.mujoco.engine import MujocoEngine
 from robo_rl.physics.native.engine import NativeEngine
 from robo_rl.robots.load import load_robot
 from support import ROOT, flywheel, random_tree

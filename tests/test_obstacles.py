@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from robo_rl.physics.rooms import Rooms, mounted_lidar
 
 import robo_rl
 from made_up import linear_policy
@@ -18,11 +19,10 @@ from robo_rl.maps.rooms import Builder
 from robo_rl.maps.scans import Sweep
 from robo_rl.maps.solids import Solid, stacked
 from robo_rl.physics import room_engine_class
-from robo_rl.physics.rooms import Rooms, mounted_lidar
 from robo_rl.robots.analysis.wheels import rolling
 from robo_rl.robots.load import load_robot
-from robo_rl.tasks.roaming.crowd import NOBODY
-from robo_rl.tasks.roaming.world import room_world
+from robo_rl.simulation.actuation import room_world
+from robo_rl.simulation.crowd import NOBODY
 from support import OFFICE, TINY, make_task
 
 NAVIGATE, SWARM, DODGE = "navigate-turtlebot3", "swarm-crazyflie", "dodge-crazyflie"

@@ -8,8 +8,8 @@ from PIL import Image
 
 from robo_rl.embedded import export
 from robo_rl.errors import InputError
+from robo_rl.evaluation.report_files import claim_report
 from robo_rl.files import OutputKind, claim_output
-from robo_rl.judge.report_files import claim_report
 from support import ROOT
 
 SAMPLES = ROOT / "tests" / "samples"

@@ -6,12 +6,12 @@ import imageio_ffmpeg
 import numpy as np
 import pytest
 from PIL import Image
+from robo_rl.viewer.player import Player
 
 from robo_rl import InputError
 from robo_rl.maps.solids import distances, standing
 from robo_rl.robots.read import ReadOptions
 from robo_rl.viewer.play import player_for
-from robo_rl.viewer.player import Player
 from support import ROOT, rewritten
 
 DOWN = np.array([0.0, 0.0, -1.0])

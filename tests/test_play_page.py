@@ -16,7 +16,7 @@ from websockets.sync.client import connect
 from browsers import DESKTOP, PHONE, chromium, opened, picture, pixels_of, scrolls_sideways, smallest_text
 from consoles import socket_of
 from processes import started
-from robo_rl.judge.drawing import GOAL
+from robo_rl.trials.drawing import GOAL
 from robo_rl.viewer.browser import serve
 from test_play import player_of
 

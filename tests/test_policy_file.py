@@ -19,7 +19,7 @@ from robo_rl.learn.networks.actor_critic import NormalizedActor, Normalizer
 from robo_rl.policy.runtime import shipped_policies
 from robo_rl.quaternions import from_rotation_vector, product
 from robo_rl.robots.description import rotation_matrix
-from robo_rl.tasks.rotations import RotationMatrix
+from robo_rl.simulation.rotations import RotationMatrix
 from support import ROOT, make_task, rewritten
 
 KEYS = "format task robot control_hz joints kp kd default_pos pos_limits vel_limits torque_limits drive rotors command"

@@ -8,7 +8,7 @@ from robo_rl.config import Randomization
 from robo_rl.errors import InputError
 from robo_rl.physics import engine_class
 from robo_rl.robots.load import builtin_robots, load_robot
-from robo_rl.tasks.world import World
+from robo_rl.simulation.world import World
 from support import flywheel, make_task
 
 ROTOR_RANGES = (

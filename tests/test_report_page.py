@@ -5,19 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from robo_rl.judge import drawing, fly, walk
 
 import robo_rl
 from browsers import PHONE, chromium, opened, picture, pixels_of, scrolls_sideways, smallest_text
-from robo_rl.judge import drawing, fly, walk
-from robo_rl.judge.confidence import Rate
-from robo_rl.judge.page import FACTORS
-from robo_rl.judge.proving_ground import ProvingGround
-from robo_rl.judge.report import Combination, Margin, Metric, Report
-from robo_rl.judge.report_files import write_report
-from robo_rl.judge.simulation import robot_for
-from robo_rl.judge.stress import hardware_stress
-from robo_rl.judge.worst_trial import worst_trial
-from robo_rl.physics.terrain import Block, Terrain
+from robo_rl.evaluation.page import FACTORS
+from robo_rl.evaluation.report import Combination, Margin, Metric, Report
+from robo_rl.evaluation.report_files import write_report
+from robo_rl.evaluation.stress import hardware_stress
+from robo_rl.evaluation.worst_trial import worst_trial
+from robo_rl.scenes.terrain import Block, Terrain
+from robo_rl.simulation.loading import robot_for
+from robo_rl.trials.confidence import Rate
+from robo_rl.trials.trials import ProvingGround
 
 
 def judged(judge, name):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from robo_rl.errors import InputError
-from robo_rl.judge.requirements import MAX_REQUIREMENTS, MAX_WORDS, read_requirements
-from robo_rl.judge.signals import OF_BASE, OF_JOINTS
+from robo_rl.evaluation.requirements import MAX_REQUIREMENTS, MAX_WORDS, read_requirements
+from robo_rl.trials.signals import OF_BASE, OF_JOINTS
 from robot_files import write
 
 AT_ZERO = {

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from robo_rl.errors import InputError
-from robo_rl.physics.mujoco_scene import scene
+from robo_rl.physics.mujoco.model import scene
 from robo_rl.robots.formats.mjcf_writer import self_contained
 from robo_rl.robots.load import load_robot, robot_from_text
 from robo_rl.robots.read import ReadOptions, read_spec

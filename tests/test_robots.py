@@ -8,7 +8,7 @@ from robo_rl.robots.analysis.statics import standing_torque
 from robo_rl.robots.analysis.symmetry import find_symmetry
 from robo_rl.robots.formats.mjcf_writer import self_contained
 from robo_rl.robots.load import builtin_robots, load_robot, robot_from_text
-from robo_rl.tasks.walk_config import alternating_phases
+from robo_rl.tasks.locomotion.config import alternating_phases
 from support import flywheel, random_tree
 
 GO2 = builtin_robots()["go2"].read_text()

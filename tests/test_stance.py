@@ -8,15 +8,15 @@ import pytest
 
 import robo_rl
 from robo_rl.inspection.editable import editable_yaml
-from robo_rl.judge.simulation import robot_for
-from robo_rl.physics.mujoco_engine import MujocoEngine
+from robo_rl.physics.mujoco.engine import MujocoEngine
 from robo_rl.robots.analysis.feet import posed
 from robo_rl.robots.analysis.statics import standing_torque
 from robo_rl.robots.analysis.symmetry import find_symmetry
 from robo_rl.robots.formats.mjcf_writer import self_contained
 from robo_rl.robots.load import builtin_robots, load_robot, robot_from_text
 from robo_rl.robots.read import ReadOptions
-from robo_rl.tasks.walk_config import alternating_phases
+from robo_rl.simulation.loading import robot_for
+from robo_rl.tasks.locomotion.config import alternating_phases
 from robot_files import biped, dog, inertial, joint, link, load, named, shape, warned
 from support import ROOT, TINY
 

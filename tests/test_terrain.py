@@ -12,11 +12,11 @@ import torch
 from robo_rl.config import Randomization
 from robo_rl.physics import engine_class
 from robo_rl.physics.native.ground import as_feet_meet_it
-from robo_rl.physics.terrain import Block, Terrain
 from robo_rl.quaternions import from_rotation_vector
 from robo_rl.robots.load import load_robot
-from robo_rl.tasks.grounds import KINDS, LEVELS, generated_ground
-from robo_rl.tasks.world import World
+from robo_rl.scenes.terrain import Block, Terrain
+from robo_rl.simulation.world import World
+from robo_rl.tasks.locomotion.grounds import KINDS, LEVELS, generated_ground
 from support import OWN_ENGINES, free_body, make_engine
 
 G, CELL, ORIGIN = 9.81, 0.05, (-2.0, -1.0)

@@ -8,7 +8,6 @@ import pytest
 
 import robo_rl
 from robo_rl.errors import InputError
-from robo_rl.judge.simulation import robot_for
 from robo_rl.learn.export import describe
 from robo_rl.robots.analysis.feet import foot_centre, posed
 from robo_rl.robots.analysis.statics import foot_jacobians, standing_torque
@@ -16,7 +15,8 @@ from robo_rl.robots.analysis.strides import lifts
 from robo_rl.robots.derive import with_stance
 from robo_rl.robots.load import load_robot
 from robo_rl.robots.validation.overlaps import excluded_pairs
-from robo_rl.tasks.walk_config import require_walker
+from robo_rl.simulation.loading import robot_for
+from robo_rl.tasks.locomotion.config import require_walker
 from robot_files import dog, inertial, joint, link, load, shape, warned, write
 from support import make_task
 

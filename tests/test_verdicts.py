@@ -5,9 +5,9 @@ import shutil
 
 import numpy as np
 import pytest
+from robo_rl.judge import walk
 
 import robo_rl
-from robo_rl.judge import walk
 from robo_rl.policy.runtime import load_policy, shipped_policies
 from robo_rl.policy.verdicts import Verdict, record, verdict_file, verdicts_of, why_unproven
 from robo_rl.robots.load import builtin_robots
@@ -26,8 +26,8 @@ def few_trials(monkeypatch):
     """Two of them, on mild commands: the first two would be the range's hardest corners."""
     monkeypatch.setattr(walk, "TRIALS", 2)
     monkeypatch.setattr(walk, "_commands", lambda simulation, rng: np.tile([0.4, 0.0, 0.0], (2, simulation.count, 1)))
-    monkeypatch.setattr("robo_rl.judge.check.fewest_trials", lambda threshold: 2)
-    monkeypatch.setattr("robo_rl.judge.check.THRESHOLD", 0.1)
+    monkeypatch.setattr("robo_rl.evaluation.check.fewest_trials", lambda threshold: 2)
+    monkeypatch.setattr("robo_rl.evaluation.check.THRESHOLD", 0.1)
 
 
 def test_a_pass_is_kept_and_holds_for_those_bytes_only(policy, few_trials):

@@ -19,7 +19,7 @@ from robo_rl.control.operator import camera_calibration
 from robo_rl.emulators.feetech import FeetechEmulation, FeetechEmulator
 from robo_rl.errors import InputError
 from robo_rl.learn.graphs import Graph
-from robo_rl.physics.looks import TRAINED, UNSEEN, Look
+from robo_rl.rendering.looks import TRAINED, UNSEEN, Look
 from robo_rl.vision.calibration import View, fit_camera
 from robo_rl.vision.images import as_input, prepared
 from robo_rl.vision.pinhole import Pinhole

@@ -27,6 +27,7 @@ def _add_simulation_arguments(parser: argparse.ArgumentParser) -> None:
     add("policy", metavar="POLICY", help=POLICY_HELP)
     add("--robot", metavar="NAME|FILE", help=f"{ROBOT_HELP} (default: the model in the policy file)")
     add("--engine", default="mujoco", metavar="NAME", help=f"{', '.join(ENGINES)} (default: mujoco)")
+    parser.add_argument("--task", metavar="FILE", help="the Python file of your own task, which is then run")
     flags.add_ground(parser)
     flags.add_surroundings(parser)
     flags.add_reading(parser)
@@ -45,7 +46,7 @@ def add_check_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, metavar="N", help="of the trials (default: 0)")
     text = "per scenario (default: 50 for walk, 100 on terrain, 500 for fly, 200 for an arm, else 100 to 512)"
     add("--trials", type=int, metavar="N", help=text)
-    text = "change one of an arm's ranges, such as grip_torque=0.3"
+    text = "change a range of an arm's trials, or of your own task's, such as grip_torque=0.3"
     add("--randomize", action="append", default=[], metavar="NAME=X[,X]", help=text)
     add("--mcu", action="store_true", help="run the policy's C in an emulated STM32F405, which flies 36 trials")
 

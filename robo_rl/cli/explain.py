@@ -63,7 +63,7 @@ def _show_arm(arm: dict[str, Any]) -> None:
 
 def _show_walking(found: dict[str, Any]) -> None:
     from robo_rl.settings import settings
-    from robo_rl.tasks.walk_config import DEFAULTS  # late: it imports a simulator
+    from robo_rl.tasks.locomotion.config import DEFAULTS  # late: it imports a simulator
 
     meanings = {setting.name: setting.doc.text.partition("; null")[0] for setting in settings(DEFAULTS)}
     show_table(("walk", "value", "meaning"), ((name, value, meanings[name]) for name, value in found["walk"].items()))

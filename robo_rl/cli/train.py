@@ -11,7 +11,7 @@ from robo_rl.cli.flags import add_setting, add_settings, given_settings
 from robo_rl.cli.printing import progress_bar, say, show
 from robo_rl.errors import InputError, TrainingError, unknown
 from robo_rl.settings import settings
-from robo_rl.tasks import TASKS, all_tasks, task_class
+from robo_rl.tasks import SUMMARIES, TASKS, all_tasks, find_task, is_task_file
 
 
 def add_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
@@ -28,15 +28,15 @@ def add_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> 
 def add_task(parser: argparse.ArgumentParser, arguments: Sequence[str], command: str) -> None:
     """And the settings of the one that `arguments` name."""
     is_run = command in arguments[:1]
-    tasks = all_tasks() if is_run and TASKS.keys().isdisjoint(arguments[1:2]) else TASKS  # the search takes time
-    summaries = "; ".join(f"{name}: {text}" for name, text in tasks.items())
+    tasks = all_tasks() if is_run and TASKS.keys().isdisjoint(arguments[1:2]) else SUMMARIES  # the search takes time
+    summaries = "; ".join(f"{name}: {text}" for name, text in tasks.items()) + "; or FILE.py with your own"
     parser.add_argument("task", metavar="TASK", type=_task, help=summaries.replace("%", "%%"))
-    task = next((word for word in arguments if word in tasks), None) if is_run else None
+    task = next((word for word in arguments if word in tasks or is_task_file(word)), None) if is_run else None
     if task is None:
         parser.epilog = f"Each task adds --robot, --engine and its other settings: see 'robo-rl {command} walk --help'."
         return
     groups: dict[str, Any] = {}
-    kind = task_class(task)
+    kind = find_task(task)
     if task not in TASKS:
         from robo_rl.learn.validation import require_declared
 
@@ -70,8 +70,8 @@ def _in_force(kind: Any, parser_class: Any, arguments: Sequence[str]) -> tuple[A
 
 
 def _task(name: str) -> str:
-    if name not in TASKS and name not in all_tasks():
-        raise argparse.ArgumentTypeError(str(unknown("task", name, all_tasks())))
+    if name not in TASKS and not is_task_file(name) and name not in all_tasks():
+        raise argparse.ArgumentTypeError(str(unknown("task", name, [*all_tasks(), "or a Python file of yours"])))
     return name
 
 
@@ -111,9 +111,10 @@ def run(options: argparse.Namespace) -> int:
     show(f"Wrote {result.policy} after {last['steps']:,.0f} steps, in {result.seconds:.1f} s")
     if result.ending != "finished":
         show(f"Training {result.ending} at iteration {last['iteration']}")
-        show(f"Go on with: robo-rl train {options.task} --out {folder} --resume")
+        show(f"Go on with: robo-rl train {shlex.quote(options.task)} --out {folder} --resume")
     if result.learned_nothing:
         raise TrainingError(f"the run learned nothing: {result.learned_nothing}")
+    own = ["--task", options.task] * is_task_file(options.task)
     inner = ["--inner", str(given)] if (given := given_settings(options).get("inner")) else []
-    show(f"Judge it: robo-rl check {shlex.join([str(result.policy), *inner])}")
+    show(f"Judge it: robo-rl check {shlex.join([str(result.policy), *own, *inner])}")
     return 130 if result.ending == "interrupted" else 0

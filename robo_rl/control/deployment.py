@@ -125,7 +125,11 @@ class Deployment:
             self.sight = undo.enter_context(closing(Sight(sight, self.policy.metadata, own)))
             self._own = ("image", *OBJECT_POSE) if unfed else self.sight.inputs
             self.spec = self._spec_of(self.policy)
-            described = {"terms": asdict(self.spec), "robot_model": self.robot_model}
+            described = {
+                "terms": asdict(self.spec),
+                "robot_model": self.robot_model,
+                "scene": self.policy.metadata.scene,
+            }
             self._log, log_end = (undo.enter_context(end) for end in links.pair())
             self._link = link = self._connect(setup | described)
             undo.enter_context(link.ticks)

@@ -1,7 +1,7 @@
 """What a policy asks of a robot, whether the robot fits, and the limits that then hold. Joints match by name only."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -66,8 +66,8 @@ class PolicySpec:
         emptied: dict[str, Any] = {name: [] for name in names}
         return replace(self, **emptied)
 
-    def wanted(self, robot_model: str) -> Wanted:
-        return Wanted(self.joints, self.drive, self.inputs, self.outputs, self.sensors, robot_model, self.rotors)
+    def wanted(self, robot_model: str, scene: Mapping[str, Any]) -> Wanted:
+        return Wanted(self.joints, self.drive, self.inputs, self.outputs, self.sensors, robot_model, self.rotors, scene)
 
 
 def unchecked(policy: Policy, spec: PolicySpec) -> list[str]:

@@ -34,6 +34,7 @@ class Wanted:
     sensors: Mapping[str, Any]
     robot_model: str
     rotors: Sequence[Mapping[str, Any]] = ()
+    scene: Mapping[str, Any] = field(default_factory=dict)  # the objects that the policy trained among
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from robo_rl.emulators.plant import Plant
 from robo_rl.errors import InputError
 from robo_rl.files import claim_output, write_atomically
 from robo_rl.robots.load import load_robot
+from robo_rl.scenes.scene import Scene
 from robo_rl.settings import Doc
 
 RAW_ZEROS = (1338, 3900, 2700, 150, 2047, 3500)  # how the horns are mounted; some travels cross the encoder's seam
@@ -71,7 +72,7 @@ class FeetechEmulator(Emulator):
             robot.driven
         ):
             raise InputError(f"robot '{robot.name}' is no SO-101. Give one with the joints {', '.join(so101.RANGES)}")
-        super().__init__(Plant(robot), options)
+        super().__init__(Plant(Scene(robot)), options)
         calibration = _true_calibration()
         self.servos = {entry.id: Servo(entry) for entry in calibration.values()}
         if options.calibration:

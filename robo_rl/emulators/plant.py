@@ -1,4 +1,4 @@
-"""One robot in MuJoCo, on level ground, whose motors follow their last command for ever."""
+"""One robot in MuJoCo, in a scene, whose motors follow their last command for ever."""
 
 import time
 from functools import cached_property
@@ -7,17 +7,15 @@ import mujoco
 import numpy as np
 
 from robo_rl.drivers.driver import Array, Command
-from robo_rl.emulators.surroundings import Surroundings
 from robo_rl.pd_drive import PdDrive
 from robo_rl.physics import actuators
-from robo_rl.physics.mujoco_scene import scene
-from robo_rl.physics.mujoco_solids import add_solids, rays
-from robo_rl.physics.table import Table, table_scene
-from robo_rl.quaternions import from_euler, to_euler
-from robo_rl.robots.analysis.arm import find_arm
+from robo_rl.physics.mujoco.model import body_name, scene_spec
+from robo_rl.physics.mujoco.solids import rays
+from robo_rl.quaternions import from_euler, inverse, product, rotated, to_euler
 from robo_rl.robots.analysis.feet import depth, posed
 from robo_rl.robots.analysis.wheels import Wheels, require_wheels
 from robo_rl.robots.description import GRAVITY, Robot
+from robo_rl.scenes.scene import Scene
 from robo_rl.settings import Doc
 
 MOST_BEHIND = 0.02  # s. Time beyond it is dropped: catching up would only make the next tick late too
@@ -30,33 +28,17 @@ GANTRY = Doc("hold the robot upright on the ground until it is let go, as an ope
 class Plant:
     """Arrays over joints are in the order of `robot.driven_names`. Write to `command` in place."""
 
-    def __init__(
-        self,
-        robot: Robot,
-        hung: bool = False,
-        box: tuple[Array, Array] | None = None,
-        around: Surroundings | None = None,
-        gantry: bool = False,
-    ) -> None:
-        """It starts on the ground, and nothing but a `gantry` holds it. If `hung`, one keeps its feet in the air.
-
-        `box` is the size and place of an object for an arm.
-        """
-        spec = (
-            scene(robot) if box is None else table_scene(robot, Table(arm := find_arm(robot), arm.tip, tuple(box[0])))
-        )
-        for sensor in list(spec.sensors):
-            spec.delete(sensor)
-        if around:
-            add_solids(spec, around.solids)
-        self.robot, self.model, self.lidar = robot, spec.compile(), around and around.lidar
+    def __init__(self, scene: Scene, hung: bool = False, gantry: bool = False) -> None:
+        """It starts on the ground, and nothing but a `gantry` holds it. If `hung`, one keeps its feet in the air."""
+        self.scene = scene
+        self.robot = robot = scene.robot
+        self.lidar = scene.lidar
+        self.model = scene_spec(scene).compile()
         self.model.opt.timestep = min(self.model.opt.timestep, 0.002)
         self.model.actuator_gainprm[:, 0] = 1.0
         self.data, count = mujoco.MjData(self.model), len(robot.driven)
         self._pos, self._vel = (np.array(robot.driven, int) + size * robot.floating for size in (7, 6))
         self.data.qpos[7 * robot.floating :][: len(robot.joints)] = robot.default_pos
-        if box is not None:
-            self.data.qpos[-7:-4] = box[1]
         if robot.floating:
             self.data.qpos[:7] = [0, 0, _ground_height(robot), 1, 0, 0, 0]
         limits, governed = actuators.motor_limits(robot), actuators.governed_speeds(robot)
@@ -93,6 +75,18 @@ class Plant:
     def acceleration(self) -> Array:
         """What an accelerometer at the base's origin reads, in the body frame."""
         return (self.data.qacc[:3] - self.model.opt.gravity) @ self.data.xmat[1].reshape(3, 3)
+
+    def object_poses(self) -> dict[str, Array]:
+        """Each object's NAME_pos and NAME_quat, in the base frame."""
+        origin, to_base = np.zeros(3), np.eye(4)[0]
+        if self.robot.floating:
+            origin, to_base = self.data.xpos[1], inverse(self.data.xquat[1])
+        poses = {}
+        for each in self.scene.objects:
+            body = self.data.body(body_name(each))
+            poses[f"{each.name}_pos"] = rotated(to_base, body.xpos - origin)
+            poses[f"{each.name}_quat"] = product(to_base, body.xquat)
+        return poses
 
     def scan(self) -> Array:
         assert self.lidar

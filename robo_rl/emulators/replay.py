@@ -10,6 +10,7 @@ from robo_rl.drivers.driver import Array
 from robo_rl.emulators.plant import Plant
 from robo_rl.policy.metadata import JOINT_OUTPUTS
 from robo_rl.robots.load import stored_robot
+from robo_rl.scenes.scene import Scene
 
 WINDOW = 0.1  # s
 MEASURED = ("joint_pos", "joint_vel", "base_quat", "base_ang_vel", "base_lin_vel")
@@ -22,7 +23,7 @@ def replay(log: Log) -> Array:
     Fixed commands would topple a legged robot within a second, and a slight difference would swamp all later ones.
     So all that was measured of the joints and the base's motion is set back after every `WINDOW`.
     """
-    ticks, plant = log.ticks, Plant(stored_robot(log.robot_model, "the recording's robot model"))
+    ticks, plant = log.ticks, Plant(Scene(stored_robot(log.robot_model, "the recording's robot model")))
     order = places(plant.robot.driven_names, log.hardware.joints)
     measured: list[str] = [name for name in MEASURED if name in ticks]
     sound = np.isfinite(np.hstack([ticks[name] for name in measured])).all(1)

@@ -10,12 +10,13 @@ import numpy as np
 from robo_rl.drivers.driver import Array, Command, Driver, Hardware, Reading
 from robo_rl.drivers.generic import GRIPPERS, grippers_among
 from robo_rl.emulators.plant import GANTRY, HUNG, Plant
-from robo_rl.emulators.surroundings import CorridorCamera, surroundings
+from robo_rl.emulators.surroundings import CorridorCamera, among_obstacles
 from robo_rl.errors import InputError
-from robo_rl.policy.metadata import OBJECT_POSE, PASSIVE, Metadata, passive_joints
+from robo_rl.policy.metadata import PASSIVE, Metadata, passive_joints
 from robo_rl.robots.analysis.multirotor import rotor_order
 from robo_rl.robots.analysis.wheels import require_wheels, rolling
 from robo_rl.robots.load import load_robot, stored_robot
+from robo_rl.scenes.stored import stated_pad, stored_scene
 from robo_rl.settings import Doc
 from robo_rl.vision.cameras import Source
 
@@ -49,12 +50,12 @@ class SimDriver(Driver):
             raise InputError("the policy file holds no robot model. Name one with --robot")
         given = self.options.robot
         robot = load_robot(given) if given else stored_robot(self.wanted.robot_model)
-        box = self._box() if {*OBJECT_POSE} & {*self.wanted.inputs} and not robot.floating else None
         inputs, self.rolls = self.wanted.inputs, "base_twist" in self.wanted.outputs
         robot = rolling(robot) if self.rolls else robot
-        around = surroundings(robot, self.wanted.sensors, inputs.get("scan", 0), self.options.obstacles)
-        self.notes += [around.note] if around else []
-        self.plant = Plant(robot, self.options.hung, box, around, self.options.gantry)
+        scene = stored_scene(robot, self.wanted.scene, self.wanted.sensors, inputs)
+        scene, notes = among_obstacles(scene, self.wanted.sensors, inputs.get("scan", 0), self.options.obstacles)
+        self.notes += notes
+        self.plant = Plant(scene, self.options.hung, self.options.gantry)
         self.passive = np.array(robot.passive, int)[robot.passive_places(passive_joints(self.wanted.sensors))]
         self.rotors = rotor_order(self.wanted.rotors, robot)
         if self.plant.gantry:
@@ -75,7 +76,7 @@ class SimDriver(Driver):
                 *PASSIVE,
                 *self.plant.base,
                 *["height_scan"] * robot.floating,
-                *OBJECT_POSE * bool(box),
+                *self.plant.object_poses(),
                 *["scan"] * bool(self.plant.lidar),
                 *["neighbors"] * (self.crowd is not None),
             ],
@@ -97,23 +98,8 @@ class SimDriver(Driver):
         )
 
     def _nobody(self, size: int) -> Array:
-        try:
-            pad = np.array(self.wanted.sensors["neighbors"]["pad"], float).reshape(6)
-        except (KeyError, TypeError, ValueError):
-            raise InputError("the policy lists no 'pad' of six numbers for its neighbors. Export it again") from None
-        self.notes.append("the simulated craft flies alone")
-        return np.resize(pad, size)
-
-    def _box(self) -> tuple[Array, Array]:
-        try:
-            size, place = np.array(
-                [self.wanted.sensors["object_pos"][key] for key in ("size", "place")], float
-            ).reshape(2, 3)
-            if ((size > 1e-3) & (size < 10) & (np.abs(place) < 100)).all():
-                return size, place
-        except (KeyError, TypeError, ValueError):
-            pass
-        raise InputError("the policy file does not state its object's size and place. Export it again")
+        self.notes.append("the simulated robot flies alone")
+        return np.resize(stated_pad(self.wanted.sensors), size)
 
     def read(self, reading: Reading) -> None:
         plant = self.plant
@@ -132,8 +118,9 @@ class SimDriver(Driver):
             reading.neighbors[:] = self.crowd
         for name, values in plant.base.items():
             getattr(reading, name)[:] = values
-        for values, start in ((reading.object_pos, -7), (reading.object_quat, -4)):
-            values[:] = plant.data.qpos[start:][: len(values)]
+        for name, values in plant.object_poses().items() if reading.objects else ():
+            if name in reading.objects:
+                reading.objects[name][:] = values
         reading.height_scan[:], reading.heard[0] = -reading.base_pos[2], time.monotonic()
 
     def enable(self) -> None:

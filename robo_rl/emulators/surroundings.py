@@ -3,53 +3,47 @@
 import threading
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from robo_rl.drivers.driver import Array, Reading
+from robo_rl.drivers.driver import Reading
 from robo_rl.errors import InputError, first_line
 from robo_rl.maps.airspace import Corridor, corridor, crossing, pillars
 from robo_rl.maps.outline import Lidar
 from robo_rl.maps.rooms import Builder
 from robo_rl.maps.ros_map import read_map
 from robo_rl.maps.solids import distances
-from robo_rl.physics.corridor_views import CorridorView, random_decor
-from robo_rl.physics.looks import UNSEEN
-from robo_rl.physics.table_views import Mount, Pixels
-from robo_rl.robots.description import Robot
-from robo_rl.vision.images import IMAGE_SIZE
+from robo_rl.rendering.corridor_view import CorridorView, random_decor
+from robo_rl.rendering.looks import UNSEEN
+from robo_rl.rendering.scene_view import Pixels
+from robo_rl.scenes.camera import Camera
+from robo_rl.scenes.scene import Scene
 
 FLIGHT_LEVEL, FRAME_TIME = 1.2, 0.05  # m and s
 SEED = 5
-
-
-class Surroundings(NamedTuple):
-    """The robot starts at the origin."""
-
-    solids: Array
-    lidar: Lidar | None
-    note: str
 
 
 def _corridor() -> Corridor:
     return corridor(np.random.default_rng(SEED))
 
 
-def surroundings(robot: Robot, sensors: Mapping[str, Any], beams: int, map: str | None) -> Surroundings | None:
-    """For a policy with these `sensors`: the map, or else a layout like those of its task."""
-    lidar, rng = Lidar.stated(sensors.get("scan"), beams) if beams else None, np.random.default_rng(SEED)
+def among_obstacles(scene: Scene, sensors: Mapping[str, Any], beams: int, map: str | None) -> tuple[Scene, list[str]]:
+    """With the map, or else a layout that suits these `sensors`, and notes on it. The robot starts at the origin."""
+    robot, rng = scene.robot, np.random.default_rng(SEED)
+    lidar = Lidar.stated(sensors.get("scan"), beams) if beams else None
     if map and not lidar:
         raise InputError("the policy takes no scan, so it would walk into the obstacles. Leave them out")
+    if (scene.objects and not map) or not (lidar or (robot.rotors and "image" in sensors)):
+        return replace(scene, lidar=lidar), []
     if not lidar:
-        if not robot.rotors or "image" not in sensors:
-            return None
         solids, start, goal = (chosen := _corridor()).solids, np.zeros(2), chosen.goal
     elif map:
         solids = read_map(map).solids(Builder(lidar.outline, 1.0).wall_height)
         if distances(solids, np.zeros((1, 2))).min() < lidar.outline.side:
             raise InputError(f"the simulated robot starts at (0, 0), which is not free in {map}. Move its 'origin'")
-        return Surroundings(solids, lidar, f"the simulated obstacles are those of {map}")
+        return replace(scene, obstacles=solids[None], lidar=lidar), [f"the simulated obstacles are those of {map}"]
     elif robot.rotors:
         solids = pillars(rng, 0.2)
         start, goal = (places[0, :2] for places in crossing(rng, solids, 1))
@@ -57,31 +51,29 @@ def surroundings(robot: Robot, sensors: Mapping[str, Any], beams: int, map: str 
         solids, _, (start, goal), _ = Builder(lidar.outline, 1.0).room(rng, 2)
     solids[:, :2] -= start
     place = "x={:.2f},y={:.2f}".format(*(goal - start)) + f",z={FLIGHT_LEVEL:g}" * bool(robot.rotors)
-    return Surroundings(solids, lidar, f"the simulated robot is among generated obstacles. A goal to try: {place}")
+    note = f"the simulated robot is among generated obstacles. A goal to try: {place}"
+    return replace(scene, obstacles=solids[None], lidar=lidar), [note]
 
 
 class CorridorCamera:
-    """A `Source` that draws the corridor of `surroundings`, from where the newest reading puts the craft."""
+    """A `Source` that draws the corridor of `among_obstacles`, from where the newest reading puts the robot."""
 
     name = "the simulated camera"
     latest: tuple[float, Pixels]
 
     def __init__(self, sensor: Any, reading: Callable[[], Reading | None]) -> None:
-        try:
-            mount = Mount.stated(sensor)
-        except (KeyError, TypeError, ValueError):
-            raise InputError("the policy does not say where its camera is. Export it again") from None
+        camera = Camera.stated(sensor)
         self._closed, self._started, self._failure = threading.Event(), threading.Event(), ""
-        self._thread = threading.Thread(target=self._follow, args=(mount, reading), name=self.name, daemon=True)
+        self._thread = threading.Thread(target=self._follow, args=(camera, reading), name=self.name, daemon=True)
         self._thread.start()
         self._started.wait()
         if self._failure:
             raise InputError(self._failure)
 
-    def _follow(self, mount: Mount, reading: Callable[[], Reading | None]) -> None:
+    def _follow(self, camera: Camera, reading: Callable[[], Reading | None]) -> None:
         try:
             rng, scene, pose = np.random.default_rng(SEED), _corridor(), (np.zeros(3), np.eye(4)[0])
-            view, decor = CorridorView(mount, IMAGE_SIZE, UNSEEN, rng), random_decor(rng)
+            view, decor = CorridorView(camera, UNSEEN, rng), random_decor(rng)
             while not self._closed.wait(FRAME_TIME):
                 pose = (now.base_pos, now.base_quat) if (now := reading()) and now.base_quat.any() else pose
                 self.latest = time.monotonic(), view.draw(scene, decor, *pose)

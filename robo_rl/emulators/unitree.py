@@ -18,6 +18,7 @@ from robo_rl.emulators.emulator import Emulator, LineOptions
 from robo_rl.emulators.plant import GANTRY, HUNG, Gantry, Plant
 from robo_rl.errors import InputError, unknown
 from robo_rl.robots.load import load_robot
+from robo_rl.scenes.scene import Scene
 from robo_rl.settings import Doc
 
 PERIOD, PRESS_TIME, UNKNOWN_API = 0.002, 0.2, 3203
@@ -42,7 +43,7 @@ class UnitreeEmulator(Emulator):
 
     def __init__(self, options: UnitreeEmulation) -> None:
         self.options = options
-        plant = Plant(load_robot(options.robot or options.model), options.hung, gantry=options.gantry)
+        plant = Plant(Scene(load_robot(options.robot or options.model)), options.hung, gantry=options.gantry)
         super().__init__(plant, options, intact=len(wire.CDR_HEADER))
         model = MODELS[options.model]
         try:

@@ -16,7 +16,7 @@ from robo_rl.learn.resolving import resolve
 from robo_rl.learn.session import provenance_of
 from robo_rl.learn.workers import ALONE
 from robo_rl.settings import flattened
-from robo_rl.tasks import task_class
+from robo_rl.tasks import find_task
 from robo_rl.tasks.failure import Earnings
 from robo_rl.tasks.task import Reward
 
@@ -54,7 +54,7 @@ class Batch:
         **settings: Any,
     ) -> None:
         """`settings` are those of `train`. The curriculum is uniform unless they say otherwise."""
-        kind, changes = task_class(task), {"curriculum": "uniform"} | flattened(settings)
+        kind, changes = find_task(task), {"curriculum": "uniform"} | flattened(settings)
         if idle := [name for name in changes if name.startswith(OF_OUR_LEARNER)]:
             raise InputError(f"'{idle[0]}' is a setting of robo-rl's own learner, and would do nothing. Leave it out")
         config, model = resolve(kind, None, changes | ({} if robot is None else {"robot": str(robot)}), resume=False)

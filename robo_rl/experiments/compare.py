@@ -16,8 +16,8 @@ from robo_rl.errors import InputError
 from robo_rl.experiments import statistics
 from robo_rl.experiments.scores import Score, score_of
 from robo_rl.files import PathLike
-from robo_rl.judge.confidence import THRESHOLD, fewest_trials
 from robo_rl.policy.runtime import load_policy
+from robo_rl.trials.confidence import THRESHOLD, fewest_trials
 
 NO_SETTINGS = ("seed", "threads", "device", "format")
 MAX_RUNS = 500

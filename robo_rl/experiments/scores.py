@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from robo_rl.errors import InputError, unknown
-from robo_rl.judge.check import check
-from robo_rl.judge.report import Report
+from robo_rl.evaluation.check import check
+from robo_rl.evaluation.report import Report
 from robo_rl.learn.run_folder import RunFolder
 
 HEADROOM = (-1.0, 0.5)  # so that one missed limit outweighs one that is met with ease

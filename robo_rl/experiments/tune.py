@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from robo_rl.errors import InputError, require_within
+from robo_rl.evaluation.check import MAX_TRIALS
 from robo_rl.experiments.compare import compared
 from robo_rl.experiments.plan import FIXED, Plan, search_space, usual_search
 from robo_rl.experiments.scores import score_of
 from robo_rl.files import PathLike, claim_output, write_atomically
-from robo_rl.judge.check import MAX_TRIALS
 from robo_rl.learn.config_file import read_config
 from robo_rl.learn.resolving import require_ground, resolve
 from robo_rl.learn.session import thread_count

@@ -12,13 +12,14 @@ import numpy as np
 from robo_rl.emulators.plant import Plant
 from robo_rl.errors import InputError, require_within
 from robo_rl.files import PathLike, claim_output, write_atomically
-from robo_rl.physics.mujoco_scene import scene
+from robo_rl.physics.mujoco.model import scene_spec
 from robo_rl.policy.metadata import CommandField, Metadata
 from robo_rl.policy.runtime import Policy
 from robo_rl.policy_builder import Builder
 from robo_rl.robots.description import Array, Robot
 from robo_rl.robots.formats.mjcf_writer import for_policy_file
 from robo_rl.robots.load import load_robot, read_options
+from robo_rl.scenes.scene import Scene
 from robo_rl.version import __version__
 
 # Slow waves show friction and gravity, and quick ones armature and delay.
@@ -124,7 +125,7 @@ def _shapeless(robot: Robot) -> list[int]:
 
 def _probe_model(robot: Robot) -> mujoco.MjModel:
     """Every shape meets every other, whatever its file says. A link without one is a box of the same inertia."""
-    spec = scene(robot)
+    spec = scene_spec(Scene(robot))
     for geom in spec.geoms:
         if geom.contype or geom.conaffinity:
             geom.contype = 1
@@ -153,7 +154,7 @@ def _moving(robot: Robot, link: int) -> set[int]:
 
 def _played(policy: Policy, robot: Robot) -> _Fault | Array:
     """The routine's first fault, or else each joint's largest sway."""
-    plant = Plant(robot, hung=True)
+    plant = Plant(Scene(robot), hung=True)
     state = policy.initial_state(1)
     sway = np.zeros(len(robot.driven))
     plant.command.kp[:], plant.command.kd[:] = policy.metadata.kp, policy.metadata.kd

@@ -12,11 +12,12 @@ from robo_rl.importing.answers import Answers, as_flags
 from robo_rl.importing.joint_orders import ordered
 from robo_rl.importing.recipe import USUAL_ORDER, Recipe
 from robo_rl.importing.source import Source
-from robo_rl.judge.simulation import Simulation, robot_for
-from robo_rl.judge.walk import FIELDS
 from robo_rl.policy.runtime import Policy
 from robo_rl.robots.analysis.symmetry import find_symmetry
 from robo_rl.robots.description import Robot
+from robo_rl.simulation.loading import robot_for
+from robo_rl.tasks.locomotion.trials import FIELDS
+from robo_rl.trials.trials import Trials
 
 # Shares of each command's range, from zero. A first, short walk weeds out most variants.
 COMMANDS = np.array([[0.6, 0, 0], [-0.6, 0, 0], [0, 0.7, 0], [0, 0, 0.8], [0.5, -0.5, -0.5], [0.9, 0, 0]])
@@ -138,7 +139,7 @@ def _walk(policy: Policy) -> Walk:
 
 def _try(policy: Policy, robot: Robot, shares: Any, seconds: float) -> Walk:
     """It ends at the first fall."""
-    simulation = Simulation(policy, robot, "mujoco", len(shares))
+    simulation = Trials(None, policy, robot, asked=len(shares)).make_simulation()
     low, high = np.array([(field.min, field.max) for field in policy.metadata.command], float).T
     commands = (np.abs(shares) * np.where(shares > 0, high, low)).clip(low, high)
     simulation.set_command(**dict(zip(FIELDS, commands.T, strict=True)))

@@ -11,7 +11,6 @@ from robo_rl.config import Config
 from robo_rl.errors import DeviceError, InputError, first_line
 from robo_rl.learn.footprint import require_room
 from robo_rl.learn.workers import Workers
-from robo_rl.physics import engine_class
 from robo_rl.physics.devices import usable_device
 from robo_rl.robots.description import Robot
 from robo_rl.tasks.task import Reward, Task
@@ -38,11 +37,11 @@ def build_on_device(
     gpu = f"cuda:{workers.local_rank}" if workers.size > 1 else "cuda"
     if workers.size > 1 and config.device.startswith("cuda:"):
         raise InputError("each worker takes a GPU of its own. Give --device cuda, and choose by CUDA_VISIBLE_DEVICES")
-    if _sees(kind, config) and config.device.startswith("cuda"):
+    if kind.vision(config) and config.device.startswith("cuda"):
         raise InputError("a camera policy trains on the CPU only. Give --device cpu")
     if config.device != "auto":
         return on(gpu if config.device == "cuda" else config.device)
-    if not workers.any(_gpu_suits(kind, config, robot))[0]:
+    if not workers.any(_gpu_suits(kind, config, robot, rewards))[0]:
         return on("cpu")
     try:
         built, fault = on(gpu), None
@@ -66,12 +65,8 @@ def _try_out(task: Task) -> None:
     task.load_state_dict(task.state_dict() | before)  # a term may have put something of its own on the task
 
 
-def _sees(kind: type[Task], config: Config) -> bool:
-    return kind.has_eyes or getattr(config, "camera", False)
-
-
-def _gpu_suits(kind: type[Task], config: Config, robot: Robot) -> bool:
-    """Warp takes MuJoCo's place only when asked."""
-    if _sees(kind, config) or not torch.cuda.is_available():
+def _gpu_suits(kind: type[Task], config: Config, robot: Robot, rewards: Sequence[Reward]) -> bool:
+    """Warp takes MuJoCo's place only when asked. Which engine a task needs shows in its scene."""
+    if kind.vision(config) or not torch.cuda.is_available():
         return False
-    return "cuda" in engine_class(kind.engine_name(config, robot, "cpu")).devices
+    return "cuda" in kind(replace(config, device="cpu", num_envs=1), robot, rewards).engine.devices

@@ -13,9 +13,10 @@ from robo_rl.errors import TrainingError
 from robo_rl.files import write_atomically
 from robo_rl.learn.graphs import BASE_OUTPUT, Graph, chained
 from robo_rl.physics.actuators import target_limits
-from robo_rl.policy.metadata import KEY, PASSIVE, Metadata
+from robo_rl.policy.metadata import JOINT_OUTPUTS, KEY, PASSIVE, Metadata
 from robo_rl.policy.runtime import EXAMPLE_TOLERANCE, Policy
 from robo_rl.robots.formats.mjcf_writer import for_policy_file
+from robo_rl.scenes.stored import as_stored
 from robo_rl.tasks.task import Controller, Task
 
 EXAMPLES, EXAMPLES_WITH_IMAGES = 5, 2
@@ -79,7 +80,7 @@ def write_policy(
 ) -> None:
     import onnx  # late: it is slow to import, and bad input should be refused before that
 
-    if task.controller.output == "joint_target" and np.isfinite(limits := target_limits(task.robot)).any():
+    if task.controller.output in JOINT_OUTPUTS and np.isfinite(limits := target_limits(task.robot)).any():
         whole.target_limits = torch.tensor(limits.clip(-1e9, 1e9), dtype=torch.float32)
     sequence, output_names, expected = _sample_inputs(task, fronts), [task.controller.output, "next_state"], []
     sizes = [*(front.state_size for front in fronts), whole.state_size]
@@ -145,13 +146,32 @@ def _compare(policy: Policy, sequence: list[dict[str, Tensor]], expected: list[d
                 )
 
 
-def describe(task: Task, provenance: Mapping[str, Any]) -> Metadata:
-    robot = task.robot
-    at_base = {"link": robot.links[0].name, "pos": [0.0, 0.0, 0.0], "quat": [1.0, 0.0, 0.0, 0.0]}
+def _sensors(task: Task) -> dict[str, Any]:
+    """The metadata's `sensors`."""
+    scene, names = task.engine.scene, {*task.controller.sensors} - {task.vision(task.config)}
+    base = scene.robot.links[0].name
+    at_base = {"link": base, "pos": [0.0, 0.0, 0.0], "quat": [1.0, 0.0, 0.0, 0.0]}
     sensors: dict[str, Any] = {name: at_base for name in task.controller.sensors if name.startswith("base_")}
-    sensors |= {name: {"joints": robot.passive_names} for name in task.controller.sensors if name in PASSIVE}
+    sensors |= {name: {"joints": scene.robot.passive_names} for name in PASSIVE if name in names}
     if task.controller.scan_points is not None:
         sensors["height_scan"] = at_base | {"points": task.controller.scan_points.tolist()}
+    if scene.lidar and "scan" in names:
+        sensors["scan"] = scene.lidar.as_sensor(base)
+    if scene.crowd and "neighbors" in names:
+        sensors["neighbors"] = {"pad": scene.crowd.pad}
+    if scene.cameras and "image" in names:
+        sensors["image"] = next(iter(scene.cameras.values())).as_sensor()
+    for each in scene.objects:
+        if names & {f"{each.name}_pos", f"{each.name}_quat"}:
+            sensors[f"{each.name}_pos"] = {"size": each.size, "place": each.pos}
+    for name, notes in task.sensor_notes().items():
+        if name in sensors:
+            sensors[name] = sensors[name] | notes
+    return sensors
+
+
+def describe(task: Task, provenance: Mapping[str, Any]) -> Metadata:
+    robot = task.robot
     return Metadata(
         task=task.name,
         robot=robot.name,
@@ -160,7 +180,8 @@ def describe(task: Task, provenance: Mapping[str, Any]) -> Metadata:
         drive=getattr(task.config, "drive", task.controller.drive),
         command=list(task.controller.command),
         command_out=list(task.controller.command_out),
-        sensors=sensors | task.sensor_notes(),
+        sensors=_sensors(task),
+        scene=as_stored(task.engine.scene),
         robot_model=for_policy_file(robot),
         provenance=dict(provenance),
     )

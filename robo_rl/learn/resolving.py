@@ -22,7 +22,7 @@ from robo_rl.robots.load import builtin_robots, load_robot, read_options
 from robo_rl.robots.profile import AS_DRAWN
 from robo_rl.robots.read import ReadOptions
 from robo_rl.settings import flattened, settings, updated, values_of
-from robo_rl.tasks.height_map import GENERATED
+from robo_rl.tasks.locomotion.height_map import GENERATED
 from robo_rl.tasks.task import Task
 
 MAY_CHANGE_ON_RESUME = ("ppo.iterations", "ppo.precision", "threads", "device", "robot", "package_path")

@@ -118,7 +118,7 @@ class RunFolder:
             header = migrations.checkpoint_header(json.loads(notes["robo_rl"]), self._exported_stance)
             if (version := header.pop("format")) == CHECKPOINT_FORMAT:
                 require_whole(notes, state)
-                return Checkpoint(migrations.checkpoint_state(state), **header)
+                return Checkpoint(migrations.checkpoint_state(state, header["config"].get("task")), **header)
         except (safetensors.SafetensorError, OSError, ValueError, TypeError, KeyError, AttributeError) as error:
             raise InputError(f"{self.checkpoint} is damaged. Restore it, or train anew ({first_line(error)})") from None
         raise InputError(

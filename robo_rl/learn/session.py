@@ -64,11 +64,11 @@ def _parts_for(kind: type[Task], config: Config) -> list[Callable[[Any], Part]]:
     """What makes each of the learner's parts from the task."""
     if config.teacher and config.residual:
         raise InputError("--teacher learns a new policy and --residual corrects one. Give one of them")
-    if kind.has_eyes:
+    if kind.vision(config) == "scan":
         if config.teacher or config.residual:
             raise InputError(f"the task '{kind.name}' learns from scratch. Leave --teacher and --residual out")
         return [RangeVision]
-    if not getattr(config, "camera", False):
+    if not kind.vision(config):
         return [Teacher] if config.teacher else [BasePolicy] if config.residual else []
     if not config.teacher:
         raise InputError("a camera policy learns from one that is told the object's pose. Give that as --teacher")

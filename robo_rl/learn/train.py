@@ -28,7 +28,7 @@ from robo_rl.learn.session import Session, thread_count
 from robo_rl.learn.validation import require_declared, validate
 from robo_rl.learn.workers import Workers, joined
 from robo_rl.settings import flattened
-from robo_rl.tasks import TASKS, task_class
+from robo_rl.tasks import TASKS, find_task
 from robo_rl.tasks.task import Reward, Task
 
 CHECKPOINT_SECONDS = 10.0
@@ -47,7 +47,7 @@ class TrainResult:
 
 
 def train(
-    task: str | type[Task],
+    task: PathLike | type[Task],
     robot: PathLike | None = None,
     out: PathLike | None = None,
     *,
@@ -64,6 +64,7 @@ def train(
 ) -> TrainResult:
     """Trains a policy, and writes it with its checkpoint, config and metrics to the folder `out`.
 
+    `task` is a name, a class, or a Python file that defines one, which is then run.
     `settings` are config fields, such as `seed=1` or `ppo={"iterations": 50}`; they override the `config` file.
     `rewards` adds terms to the task's own; a mapping sets the weights of those instead.
     `stop_after` pauses at that iteration, for `resume` to go on from.
@@ -71,7 +72,7 @@ def train(
     With `distributed`, the processes that `torchrun` started train together, and the first writes the folder.
     """
     started = time.monotonic()
-    kind = task_class(task) if isinstance(task, str) else task
+    kind = find_task(task)
     require_declared(kind)
     for flag, path in (("--robot", robot), ("--out", out), ("--config", config), ("--from", from_run)):
         if path == "":

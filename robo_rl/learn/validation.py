@@ -14,6 +14,7 @@ from robo_rl.config import Config
 from robo_rl.errors import InputError, about, first_line, unknown
 from robo_rl.learn.export import export_policy
 from robo_rl.learn.networks.actor_critic import ActorCritic
+from robo_rl.policy.metadata import JOINT_OUTPUTS
 from robo_rl.robots.analysis.feet import bounds
 from robo_rl.robots.description import Robot
 from robo_rl.settings import updated
@@ -46,8 +47,6 @@ def require_declared(kind: type[Task]) -> None:
 
 @torch.no_grad()
 def validate(kind: type[Task], config: Config, robot: Robot) -> None:
-    if kind.make_world is not Task.make_world:
-        return  # it builds on an arm's task, or one among obstacles, whose sensors and outputs are their own
     with about(f"task '{kind.name}'"):
         task = kind(replace(config, num_envs=ROBOTS, device="cpu"), robot, ())
         task.start(ids := torch.arange(ROBOTS))
@@ -56,6 +55,7 @@ def validate(kind: type[Task], config: Config, robot: Robot) -> None:
         observed = _validate_controller(task)
         _validate_outcomes(task)
         _validate_export(task, observed)
+        task.world.close()
     if not robot.floating and (lowest := bounds(robot)[0][2]) < -0.1 * robot.size:
         _note(f"the robot reaches {-lowest:.2g} m under the floor. Mount it higher in its file")
 
@@ -85,14 +85,15 @@ def _pair(method: str, given: Any) -> Any:
 
 def _validate_controller(task: Task) -> int:
     """Gives the observation's width."""
-    controller, motors = task.controller, "rotor_thrust" if task.robot.rotors else "joint_target"
-    if controller.output != motors:
-        raise InputError(f"robot '{task.robot.name}' takes '{motors}'. Make that the controller's output")
+    controller, robot = task.controller, task.robot
+    outputs = [*(["rotor_thrust"] if robot.rotors else [*JOINT_OUTPUTS, "base_twist"]), "command_out"]
+    if (motors := controller.output) not in outputs:
+        raise InputError(f"robot '{robot.name}' takes '{' or '.join(outputs)}'. Make that the controller's output")
     if min(controller.state_size, controller.action_size) < 1:
         raise InputError("state_size and action_size must be 1 or more. Keep the last action as the state")
     if controller.drive not in ("pd", "servo"):
         raise unknown("drive", controller.drive, ("pd", "servo"))
-    if unserved := {*controller.sensors} - {*(served := task.world.sense())}:
+    if unserved := {*controller.sensors} - {*(served := task.world.sensors)}:
         raise unknown("sensor", min(unserved), served)
     try:
         observation, memory = _pair("observe", controller.observe(task.inputs()))
@@ -101,7 +102,8 @@ def _validate_controller(task: Task) -> int:
     _require("the observation", observation, None)
     _require("the second tensor from observe", memory, *[None] * (getattr(memory, "ndim", 2) - 1))
     control, state = _pair("act", controller.act(task.action, memory))
-    _require(f"the '{motors}' from act", control, task.engine.control.shape[1])
+    widths = {"base_twist": 2, "command_out": len(controller.command_out)}
+    _require(f"the '{motors}' from act", control, widths.get(motors, task.engine.control.shape[1]))
     _require("the next state from act", state, controller.state_size)
     return int(observation.shape[1])
 
@@ -117,8 +119,10 @@ def _validate_outcomes(task: Task) -> None:
     for name, term in terms.items():
         _require(f"the reward term '{name}'", term)
     _require("has_failed()", task.has_failed(), is_mask=True)
-    if type(task).has_succeeded is not Task.has_succeeded:
+    if task.defines_success:
         _require("has_succeeded()", task.has_succeeded(), is_mask=True)
+    for limit in task.limits:
+        _require(f"the measure of the limit '{limit.name}'", limit.measure(task))
 
 
 def _validate_export(task: Task, observed: int) -> None:

@@ -1,25 +1,24 @@
-"""Engines: each steps many copies of one robot on a plane or a terrain, behind the interface in `engine`."""
+"""Engines: each steps many copies of a scene, behind the interface in `engine`."""
 
 import shutil
+from collections.abc import Collection
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from robo_rl.errors import InputError, unknown
 
 if TYPE_CHECKING:
     from robo_rl.physics.engine import Engine
-    from robo_rl.physics.rooms import RoomEngine
-    from robo_rl.physics.table_fields import TableFields
+    from robo_rl.scenes.scene import Scene
 
 
 class Entry(NamedTuple):
     """An engine is imported only when it is asked for."""
 
-    home: str | None  # module and class
+    home: str  # module and class
     summary: str
-    table: str | None = None  # likewise, of its form for an arm at a table
-    rooms: str | None = None  # and of its form among obstacles
+    features: tuple[str, ...]  # of `Scene.needs`, those that it simulates
     package: str | None = None  # that it needs beyond ours
     program: str | None = None  # likewise, on the PATH
     install: str = ""
@@ -35,69 +34,64 @@ ENGINES = {
     "native": Entry(
         "native.engine:NativeEngine",
         "dynamics compiled for the robot, one per SIMD lane or GPU thread",
-        rooms="native.rooms:NativeRooms",
+        ("terrain", "obstacles"),
     ),
     "mujoco": Entry(
-        "mujoco_engine:MujocoEngine",
-        "MuJoCo's batch API: slower, with self-collision and constraints",
-        "mujoco_table:TableEngine",
-        "mujoco_rooms:MujocoRooms",
+        "mujoco.engine:MujocoEngine",
+        "MuJoCo's batch API: slower, with objects, self-collision and constraints",
+        ("terrain", "obstacles", "loose objects", "contact sensors"),
         is_mujoco=True,
     ),
     "warp": Entry(
-        "warp_engine:WarpEngine",
+        "warp:WarpEngine",
         "MuJoCo Warp: MuJoCo's physics on a GPU",
-        "warp_table:WarpTable",
+        ("terrain", "loose objects", "contact sensors"),
         package="mujoco_warp",
         install="pip install mujoco-warp",
         is_mujoco=True,
     ),
     "pybullet": Entry(
-        "bullet_engine:BulletEngine",
-        "PyBullet: a judge that is unrelated to MuJoCo",
+        "bullet.engine:BulletEngine",
+        "PyBullet: a second opinion that is unrelated to MuJoCo",
+        ("terrain",),
         package="pybullet",
         install="pip install pybullet",
     ),
     "isaaclab": Entry(
-        "isaac_engine:IsaacEngine",
+        "isaac.engine:IsaacEngine",
         "Isaac Lab 3, on its Newton back end",
+        ("terrain",),
         package="isaaclab",
         install="make isaaclab, in a clone of robo-rl, and then use .venv-isaaclab/bin/robo-rl",
         is_mujoco=True,
     ),
     "gazebo": Entry(
-        None,
-        "Gazebo, with its own lidar and drive: a judge of 'navigate' on wheels",
-        rooms="gazebo.engine:GazeboRooms",
+        "gazebo.engine:GazeboEngine",
+        "Gazebo, with its own lidar and drive: checks a robot on wheels among obstacles",
+        ("obstacles",),
         program="gz",
         install="make gazebo, in a clone of robo-rl, and then put 'micromamba run -p ./.gazebo' before the command",
     ),
 }
 
 
-LACKS = {"home": "only judges 'navigate' on wheels", "table": "has no loose objects", "rooms": "has no obstacles"}
-
-
-def _load(name: str, form: str) -> Any:
+def engine_class(name: str, needs: Collection[str] = ()) -> "type[Engine]":
+    """Refuses one that lacks any of a scene's `needs`."""
     if name not in ENGINES:
         raise unknown("engine", name, ENGINES)
     entry = ENGINES[name]
-    if (home := getattr(entry, form)) is None:
-        others = " or ".join(other for other in ENGINES if getattr(ENGINES[other], form))
-        raise InputError(f"the {name} engine {LACKS[form]}. Give --engine {others}")
+    if lacks := sorted({*needs} - {*entry.features}):
+        others = " or ".join(other for other in ENGINES if {*needs} <= {*ENGINES[other].features})
+        raise InputError(f"the {name} engine has no {' or '.join(lacks)}. Give --engine {others}")
     if not entry.is_installed:
         raise InputError(f"the {name} engine is not installed. Run: {entry.install}")
-    module, class_name = home.split(":")
+    module, class_name = entry.home.split(":")
     return getattr(import_module(f"{__name__}.{module}"), class_name)
 
 
-def engine_class(name: str) -> "type[Engine]":
-    return _load(name, "home")
-
-
-def table_engine_class(name: str) -> "type[TableFields]":
-    return _load(name, "table")
-
-
-def room_engine_class(name: str) -> "type[RoomEngine]":
-    return _load(name, "rooms")
+def engine_for(scene: "Scene", name: str, device: str) -> "type[Engine]":
+    """`auto` is the native engine where it can simulate the scene; else MuJoCo, or on a GPU MuJoCo Warp."""
+    if name == "auto":
+        is_native = scene.needs <= {*ENGINES["native"].features} and not scene.robot.needs_mujoco
+        name = "native" if is_native else "warp" if device.startswith("cuda") else "mujoco"
+    return engine_class(name, scene.needs)

@@ -6,7 +6,7 @@ from types import ModuleType
 
 import numpy as np
 
-from robo_rl.pd_drive import Value
+from robo_rl.pd_drive import PdDrive, Value
 from robo_rl.robots.description import Array, Robot, Rotor
 
 NO_LIMIT = 1e9  # N m; simulators take no infinite range
@@ -17,6 +17,19 @@ FADING_STEP = 0.005  # s: the longest usual physics step, through which a fading
 def delayed(xp: ModuleType, held: Value, fresh: Value, delay_in_substeps: Value, substep: Value) -> Value:
     """The control in force during a substep. The substep in which it changes gets the time average."""
     return held + (fresh - held) * xp.clip(substep + 1.0 - delay_in_substeps, 0.0, 1.0)
+
+
+def control_masks(robot: Robot) -> Array:
+    """(speed or torque, driven joint): which joints are given that in place of a position."""
+    controls = np.array([robot.joints[index].control for index in robot.driven], str)
+    return np.array([controls == "speed", controls == "torque"])
+
+
+def drive_of(kp: Value, kd: Value, control: Value, position: Value, masks: Value) -> PdDrive:
+    """Of all driven joints at once. A joint that is given a speed has no kp, and one given a torque no kd either."""
+    by_speed, by_torque = masks
+    drive = PdDrive.of(kp, kd, control - position, control * by_speed)
+    return PdDrive(drive.pull + control * by_torque, drive.damping)
 
 
 def torque_range(

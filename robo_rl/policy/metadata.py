@@ -104,6 +104,7 @@ class Metadata:
     provenance: dict[str, Any] = field(default_factory=dict)  # as in the file. Code reads it through `training`
     command_out: list[CommandField] = field(default_factory=list)
     torque_ranges: list[list[float | None]] = field(default_factory=list)  # low and high; empty if all are even
+    scene: dict[str, Any] = field(default_factory=dict)  # the objects around the robot in training, if any
 
     @property
     def training(self) -> Training:
@@ -148,7 +149,7 @@ class Metadata:
 
         sound = {
             **{name: isinstance(getattr(self, name), str) for name in ("task", "robot", "robot_model")},
-            **{name: isinstance(getattr(self, name), dict) for name in ("sensors", "provenance")},
+            **{name: isinstance(getattr(self, name), dict) for name in ("sensors", "provenance", "scene")},
             "control_hz": _numbers([self.control_hz]) and 1 <= self.control_hz <= 10_000,
             "joints": per_joint(self.joints)
             and len({name for name in self.joints if isinstance(name, str)}) == len(self.joints),

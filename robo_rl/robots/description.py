@@ -49,7 +49,7 @@ class Joint:
     stiffness: float
     spring_rest: float
     driven: bool
-    takes_speed: bool = False  # its control is a speed, which kd alone follows
+    control: Literal["position", "speed", "torque"] = "position"  # what its drive is given. kd alone follows a speed
     target_limits: tuple[float, float] = (-math.inf, math.inf)  # its drive takes no control beyond them
     margin: float = 0.0  # its limits push back from this far inside
     tendon: tuple[str, float] | None = None  # on which its drive pulls, and the joint's travel per length of that

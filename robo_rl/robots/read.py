@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from xml.etree.ElementTree import tostring
 
@@ -47,11 +48,12 @@ def read_spec(text: str, path: Path | None, options: ReadOptions, warnings: list
         for actuator in root.iterfind(".//general[@input='pos']"):
             del actuator.attrib["input"]
         text = tostring(root, encoding="unicode")
+    cut = partial(keep_robot_only, as_stored=options.as_stored, warnings=warnings)
     if is_urdf := root.tag == "robot":
         spec = urdf.build_spec(root, locator, options.as_stored, warnings)
-        keep_robot_only(spec, options.as_stored, warnings)
+        cut(spec)
     else:
-        spec = mjcf_reader.build_spec(root, text, locator, options.as_stored, warnings)
+        spec = mjcf_reader.build_spec(root, text, locator, cut, warnings)
     require_small(spec)
     check_inertias(spec, options.repair, is_urdf, warnings)
     if not options.as_stored and (total := spec.compiler.settotalmass) > 0:  # it would count a task's objects too

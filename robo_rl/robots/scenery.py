@@ -37,7 +37,9 @@ def keep_robot_only(spec: mujoco.MjSpec, as_stored: bool, warnings: list[str]) -
         if index != robot:
             if spec.compiler.settotalmass > 0 and not as_stored:
                 raise InputError(f"its settotalmass also counts '{tree.name}', which is not the robot. Remove either")
-            warnings.append(f"body '{tree.name}' is not attached to the robot and was left out")
+            warnings.append(
+                f"body '{tree.name}' is not attached to the robot and was left out, unless a task asks for it"
+            )
             spec.delete(tree)
     for asset in [*spec.hfields, *spec.skins]:  # nothing needs their files now
         spec.delete(asset)
@@ -51,6 +53,16 @@ def keep_robot_only(spec: mujoco.MjSpec, as_stored: bool, warnings: list[str]) -
             while name in taken:
                 name += "_"
             element.name = element.name or name
+
+
+def keep_props_only(spec: mujoco.MjSpec) -> None:
+    """Drops the robot, if the file has one, and floors."""
+    if spec.actuators or any(joint.type != mujoco.mjtJoint.mjJNT_FREE for joint in spec.joints):
+        trees = _Trees(spec)
+        spec.delete(trees.bodies[trees.robot()])
+    floors = [geom for geom in spec.geoms if geom.type in _FLOORS]
+    for element in [*spec.keys, *spec.pairs, *spec.sensors, *spec.cameras, *spec.lights, *floors, *spec.hfields]:
+        spec.delete(element)
 
 
 class _Trees:

@@ -19,7 +19,7 @@ from robo_rl.compiler.torch_trace import Tracer, UntraceableError
 from robo_rl.compiler.trace import Program
 from robo_rl.physics.native.engine import NativeEngine
 from robo_rl.physics.native.ground import rough_height
-from robo_rl.tasks.stateful import Stateful
+from robo_rl.simulation.stateful import Stateful
 from robo_rl.tasks.task import Step, Task
 
 # Attributes that change between rollouts, and that no kernel reads.

@@ -10,7 +10,7 @@ import math
 import torch
 from torch import Tensor
 
-from robo_rl.tasks.stateful import Stateful
+from robo_rl.simulation.stateful import Stateful
 
 WINDOW = 512  # episodes between fits, and in each
 REMEMBERED = 8 * WINDOW

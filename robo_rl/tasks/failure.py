@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from robo_rl.tasks.stateful import Stateful
+from robo_rl.simulation.stateful import Stateful
 
 MARGIN = 2.0  # so that failing is also worse than a penalty that every step pays alike
 

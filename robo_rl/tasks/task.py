@@ -5,24 +5,32 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from robo_rl.config import Config
 from robo_rl.errors import InputError
-from robo_rl.physics import engine_class
-from robo_rl.physics.terrain import Terrain
 from robo_rl.policy.metadata import CommandField
+from robo_rl.policy.runtime import Policy, load_policy
 from robo_rl.robots.analysis.symmetry import Mirror, Symmetry, find_symmetry
 from robo_rl.robots.description import Array, Robot
+from robo_rl.scenes.objects import Marker
+from robo_rl.scenes.scene import Scene
+from robo_rl.settings import updated, values_of
+from robo_rl.simulation.actuation import driven_by
+from robo_rl.simulation.kinematics import Body, body_of
+from robo_rl.simulation.stateful import Stateful
+from robo_rl.simulation.tensors import columns, join
+from robo_rl.simulation.wiring import as_trained
+from robo_rl.simulation.world import World
 from robo_rl.tasks import DEFINED
 from robo_rl.tasks.curriculum import Episodes
-from robo_rl.tasks.stateful import Stateful
-from robo_rl.tasks.tensors import columns, join
-from robo_rl.tasks.world import World
+from robo_rl.trials.episodes import EpisodeTrials, Limit
+from robo_rl.trials.trials import Trials
 
 DIVERGED = 1e6  # no sound state, observation or reward comes near this
 
@@ -111,11 +119,11 @@ class Task(Stateful, ABC):
     """
 
     name: ClassVar[str]
-    has_objects: ClassVar[bool] = False
+    trials: ClassVar[type[Trials]] = EpisodeTrials  # what `check` runs and `play` shows
+    limits: ClassVar[Sequence[Limit]] = ()  # of its own, in the usual trials
     # Its step treats each environment apart, and changes tensors only, in place. It is then compiled where that can be
     # done. A subclass must say so again.
     compiled: ClassVar[bool] = False
-    has_eyes: ClassVar[bool] = False  # its policy finds its `scan` in a camera's image
     defaults: ClassVar[Config]  # its class has a `rewards` section, with a weight for each of `reward_terms`
 
     def __init_subclass__(cls) -> None:
@@ -128,18 +136,27 @@ class Task(Stateful, ABC):
         return config
 
     @classmethod
-    def engine_name(cls, config: Any, robot: Robot, device: str) -> str:
-        if config.engine != "auto":
-            return config.engine
-        if cls.has_objects or robot.needs_mujoco:
-            return "warp" if device.startswith("cuda") else "mujoco"
-        return "native"
+    def vision(cls, config: Any) -> Literal["scan", "object"] | None:
+        """Which of the controller's inputs a vision encoder learns to give from a camera, if any."""
+        return None
+
+    @classmethod
+    def trained_config(cls, policy: Policy, robot: Robot) -> Any:
+        """The defaults, with those settings of a policy's training that the task still has."""
+        known = values_of(cls.defaults)
+        kept = {name: value for name, value in policy.metadata.training.settings.items() if name in known}
+        return updated(cls.defaults, kept | {"control_hz": policy.metadata.control_hz})
 
     def __init__(self, config: Any, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
         self.config, self.robot, self.extra_rewards = config, robot, tuple(rewards)
         self.dt, self.num_envs = 1 / config.control_hz, config.num_envs
-        self.controller = self.make_controller()
-        self.world = self.make_world(config.device if config.device != "auto" else "cpu")
+        self.controller = controller = self.make_controller()
+        inner = self.inner if controller.output == "command_out" else None
+        self.robot = driven_by(robot, controller.output)
+        if inner:
+            self.robot = as_trained(robot, inner, f"Give --inner a policy that was trained for '{robot.name}'")
+        fields = [field.name for field in controller.command_out]
+        self.world = World.of(self.make_scene(), config, controller.output, controller.scan_points, inner, fields)
         self.engine = self.world.engine
         self.device = self.engine.device
         self.controller.to(self.device)
@@ -170,8 +187,44 @@ class Task(Stateful, ABC):
     def make_controller(self) -> Controller:
         """Raises InputError if the robot does not fit the task."""
 
+    def make_scene(self) -> Scene:
+        """The robot and all that is around it. This one has it alone on the floor."""
+        return Scene(self.robot)
+
+    @cached_property
+    def inner(self) -> Policy:
+        """The policy that follows a controller's `command_out`, as the setting `inner` names it."""
+        if not (source := getattr(self.config, "inner", None)):
+            raise InputError("a controller that gives 'command_out' needs a policy to follow it. Name one as 'inner'")
+        return load_policy(source)
+
+    def body(self, name: str) -> Body:
+        """The true pose and speed of an object, or of a link of the robot."""
+        return body_of(self.engine, name)
+
+    def contact_force(self, first: str, second: str) -> Tensor:
+        """(N, 3): the force on `first` from `second`, in newtons in the world frame. The scene must list the pair."""
+        contacts = self.engine.scene.contacts
+        if (second, first) in contacts:
+            return -self.engine.contact_force[:, contacts.index((second, first))]
+        if (first, second) not in contacts:
+            raise InputError(f"the contact of '{first}' and '{second}' is not measured. Add it to the scene's contacts")
+        return self.engine.contact_force[:, contacts.index((first, second))]
+
+    def image(self, camera: str) -> Tensor:
+        """(N, 3, H, W): what one of the scene's cameras sees, as RGB from 0 to 1."""
+        return self.world.image(camera)
+
+    def markers(self) -> list[Marker]:
+        """What `play` and the report draw besides the scene, such as a goal. Always give the same ones."""
+        return []
+
+    def status(self) -> str:
+        """A line for `play`, about the first environment."""
+        return ""
+
     def start(self, ids: Tensor) -> None:
-        """Sets the engine's state and control, and the command, for new episodes. This one gives the default pose."""
+        """Sets the engine's state and control, and the command, for new episodes. This one puts all at rest."""
         self.engine.put_at_rest(ids)
 
     def advance(self) -> None:
@@ -189,25 +242,20 @@ class Task(Stateful, ABC):
         return torch.zeros_like(self.running)
 
     def has_succeeded(self) -> Tensor:
-        """(N,): what `check` asks at an episode's end, of a task that has no trials in `judge`."""
+        """(N,): what `check` asks at an episode's end, unless the task has `trials` of its own."""
         raise NotImplementedError
 
-    def make_world(self, device: str) -> World:
-        config, robot = self.config, self.robot
-        kind = engine_class(self.engine_name(config, robot, device))
-        engine = kind(robot, self.num_envs, self.dt, config.physics_dt, device, self.make_terrain())
-        return World(engine, config.randomize, config.seed, self.controller.scan_points)
+    @property
+    def defines_success(self) -> bool:
+        return type(self).has_succeeded is not Task.has_succeeded
 
     def map_digest(self) -> str | None:
         """Of what it read from a map's file, by which a resumed run knows that map."""
         return None
 
     def sensor_notes(self) -> dict[str, Any]:
-        """What the policy file's `sensors` says, beyond the mounting of the base's."""
+        """What the entries of the policy file's `sensors` say, beyond what the scene does."""
         return {}
-
-    def make_terrain(self) -> Terrain | None:
-        return None
 
     def varied(self) -> tuple[str, ...]:
         """The conditions that a curriculum may choose: names that `World.condition` is asked for."""
@@ -239,6 +287,7 @@ class Task(Stateful, ABC):
         """Starts a new episode wherever none is running. Returns every environment's observation."""
         ids = (~self.running).nonzero()[:, 0]
         self.publish_level()
+        self.world.forget()
         if len(ids):
             if self.episodes:
                 self.world.chosen = self.episodes.turn_over(ids)
@@ -257,6 +306,8 @@ class Task(Stateful, ABC):
     def inputs(self) -> dict[str, Tensor]:
         """What the policy file would be given now."""
         readings = self.world.sense()
+        if "image" in self.controller.sensors:
+            readings["image"] = self.world.image()
         command = {"command": self.command} if self.controller.command else {}
         return {name: readings[name] for name in self.controller.sensors} | command | {"state": self.state}
 

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from robo_rl.datasets.episode import Outcome
-from robo_rl.judge.arm import HOLD_SECONDS
 from robo_rl.learn.offpolicy.actors import features_of
 from robo_rl.policy.metadata import OBJECT_POSE
 from robo_rl.robots.description import Array
+from robo_rl.tasks.manipulation.operator import HOLD_SECONDS
 from robo_rl.teaching.controls import SILENCE, Controls
 from robo_rl.teaching.leader import Leader
 from robo_rl.teaching.lesson import Lesson

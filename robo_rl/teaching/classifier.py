@@ -15,10 +15,9 @@ from robo_rl.learn.networks.trainable import Trainable
 from robo_rl.learn.offpolicy.actors import mlp
 from robo_rl.learn.visual.frames import as_images, jittered
 from robo_rl.learn.visual.object_encoder import FEATURES, ImageEncoder
-from robo_rl.tasks.arms.cameras import IMAGE_SIZE
-from robo_rl.tasks.arms.controller import ArmController
+from robo_rl.tasks.manipulation.controller import ArmController
 from robo_rl.teaching.tensor_files import read_tensors, write_tensors
-from robo_rl.vision.images import prepared
+from robo_rl.vision.images import IMAGE_SIZE, prepared
 
 LEAST_EPISODES, HELD_OUT = 4, 4  # with a frame of success; one episode in HELD_OUT is kept for the test
 UPDATES, BATCH, RATE = 400, 48, 2e-3
@@ -36,7 +35,7 @@ class Classifier(nn.Module):
     def forward(self, images: Tensor, joint_pos: Tensor, applied_target: Tensor) -> tuple[Tensor, Tensor]:
         """The log odds by the hand's height, opening and squeeze, and what the picture adds to them."""
         (controller,) = self._controller
-        height = controller.hand(joint_pos @ controller.chain).pos[:, 2:] / controller.cube
+        height = controller.kinematics(joint_pos @ controller.chain).pos[:, 2:] / controller.cube
         hand = torch.cat([2 * (height - 2), 4 * controller.openness(joint_pos) - 2], 1)
         squeeze = controller.openness(joint_pos) - controller.openness(applied_target)  # an empty hand has none
         by_hand = self.head(torch.cat([hand, 20 * squeeze], 1))

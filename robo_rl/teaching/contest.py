@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from robo_rl.datasets.episode import Episode
+from robo_rl.evaluation.check import check
 from robo_rl.files import write_atomically
-from robo_rl.judge.check import check
 from robo_rl.learn.offpolicy.methods import Method
 from robo_rl.teaching.lesson import Lesson
 from robo_rl.teaching.scoreboard import START, Entrant, Scoreboard

@@ -27,7 +27,7 @@ class DriverRig:
             self.deployment = deployment = Deployment(terms, driver, puppet=True, **settings)
         self.name, self.real, self.notes = deployment.hardware.name, deployment.real, deployment.notes
         self._order = places(lesson.layout.joints, deployment.hardware.joints)
-        self._has_object = bool(lesson.task.cell.table.object_size)
+        self._has_object = bool(lesson.task.cell.box)
         self._size = lesson.eyes.inputs["image"][-1] if lesson.eyes else IMAGE_SIZE
         self._placeholder = {"object_pos": np.array([0.0, 0.0, -1.0]), "object_quat": np.eye(4)[0]}
         self._needs_object = self._has_object and not lesson.eyes

@@ -14,8 +14,6 @@ from robo_rl.datasets.dataset import Dataset
 from robo_rl.datasets.episode import PER_JOINT, Episode, Layout
 from robo_rl.errors import InputError
 from robo_rl.files import PathLike, write_atomically
-from robo_rl.judge.simulation import robot_for
-from robo_rl.judge.table import LAYOUT, arm_task, config_of
 from robo_rl.learn.export import input_names, write_policy
 from robo_rl.learn.graphs import BASE_OUTPUT, Graph
 from robo_rl.learn.offpolicy.actors import TaughtPolicy, features_of, make_actor
@@ -27,15 +25,25 @@ from robo_rl.policy.verdicts import verdict_file
 from robo_rl.robots.description import Robot
 from robo_rl.robots.load import builtin_robots, load_robot, read_options
 from robo_rl.settings import flattened, settings, updated
+from robo_rl.simulation.loading import robot_for
+from robo_rl.tasks import task_class
+from robo_rl.tasks.manipulation.task import ArmTask
 from robo_rl.teaching.config import TASK_SETTINGS, TeachConfig, task_settings
 from robo_rl.version import __version__
 from robo_rl.yaml_files import dumped, read_yaml
 
 FORMAT = 1
+LAYOUT = ("area_x", "area_y", "object_size", "tool", "tool_speed")
 CONFIG = "teaching.yaml"
 OF_THE_ARM = ("robot", "repair", "package_path", "xacro_args", "tool_speed")  # a policy has its own of the others
 MAY_CHANGE: tuple[str, ...] = ("episode_seconds", "reward", "reset", "lockstep", "randomize", "robot", "package_path")
 MAY_CHANGE += ("learner.updates_per_step", "learner.learning_rate", "learner.imitation", "trials")
+
+
+def arm_task(name: str) -> type[ArmTask]:
+    if not issubclass(kind := task_class(name), ArmTask):
+        raise InputError(f"'{name}' is not a task of an arm. Choose from: reach, lift, push")
+    return kind
 
 
 class Lesson:
@@ -60,7 +68,7 @@ class Lesson:
         if example:
             _require_task(example, task)
             robot = robot_for(example, config.robot if self.robot_is_named else None, _options(config))
-            trained = config_of(example, robot)
+            trained = kind.trained_config(example, robot)
             kept = {name: getattr(trained, name) for name in (*LAYOUT, "control_hz")} | {
                 "drive": example.metadata.drive
             }
@@ -84,7 +92,7 @@ class Lesson:
                 self.base = graph.as_base("joint_target")
         self.fronts = [front for front in (self.eyes, self.base) if front]
         self.names = input_names(self.controller, self.fronts)
-        sample = self.task.inputs() | ({BASE_OUTPUT: self.task.world.applied} if self.base else {})
+        sample = self.task.inputs() | ({BASE_OUTPUT: self.task.world.gears.applied} if self.base else {})
         self.sizes = features_of(self.controller, sample)[0].shape[1], self.controller.action_size
 
     @staticmethod

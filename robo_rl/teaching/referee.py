@@ -1,12 +1,11 @@
 """What a tick's readings are, and whether they show success."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 
 from robo_rl.robots.description import Array
-from robo_rl.tasks.arms.task import ArmTask
+from robo_rl.tasks.manipulation.task import ArmTask
 from robo_rl.teaching.classifier import Classifier
 from robo_rl.vision.cameras import Pixels
 
@@ -24,19 +23,23 @@ class Sensed:
 class Referee:
     def __init__(self, task: ArmTask, source: str) -> None:
         self.task, self.source = task, source
+        self._judge = type(task)(replace(task.config, num_envs=1), task.robot)
         self.classifier: Classifier | None = None
 
     def goal_holds(self, sensed: Sensed, tool: Array, command: torch.Tensor) -> bool:
         joints = torch.tensor(sensed.inputs["joint_pos"], dtype=torch.float32)[None]
-        size = self.task.cell.table.object_size
+        size = self.task.cell.box
         if self.source == "classifier" and self.classifier and sensed.image is not None:
             targets = joints.new_tensor(sensed.inputs["applied_target"])[None]
             return bool(self.classifier.sees_success(torch.tensor(sensed.image)[None], joints, targets))
         if self.source != "object" or (size and sensed.scene is None):
             return False
-        pose = joints.new_tensor(np.zeros(7) if sensed.scene is None else sensed.scene)[None]
-        rest = joints.new_tensor([size[2] / 2 if size else 0.0])
-        return bool(self.task.achieved(joints.new_tensor(tool)[None], pose[:, :3], pose[:, 3:], rest, command))
+        judge = self._judge
+        judge.engine.tool_pos[:] = joints.new_tensor(tool)
+        judge.command[:] = command
+        if sensed.scene is not None:
+            judge.body("object").pos[:], judge.body("object").quat[:] = joints.new_tensor(sensed.scene).split([3, 4])
+        return bool(judge.has_succeeded())
 
     def is_lost(self, sensed: Sensed) -> bool:
         return sensed.scene is not None and bool(self.task.cell.is_lost(torch.tensor(sensed.scene)[None]))

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from robo_rl.robots.description import Array
-from robo_rl.tasks.arms.controller import GRIP_TIME, YAW_SPEED, ArmController
-from robo_rl.tasks.arms.workcell import Workcell
+from robo_rl.tasks.manipulation.controller import GRIP_TIME, YAW_SPEED, ArmController
+from robo_rl.tasks.manipulation.workcell import Workcell
 
 LEG_SECONDS = 6.0  # after which a script gives up on a waypoint, and goes on
 
@@ -28,7 +28,7 @@ class Grip:
     @staticmethod
     def of(controller: ArmController, joints: Array) -> "Grip":
         values = torch.tensor(joints, dtype=torch.float32).reshape(1, -1)
-        pose = controller.hand(values @ controller.chain)
+        pose = controller.kinematics(values @ controller.chain)
         cos, sin = pose.heading[0].tolist()
         return Grip(pose.pos[0].numpy().astype(float), math.atan2(sin, cos), float(controller.openness(values)))
 

@@ -14,17 +14,14 @@ from robo_rl.control.safety.settings import Safety
 from robo_rl.control.safety.supervisor import Supervisor
 from robo_rl.drivers.driver import Hardware
 from robo_rl.errors import InputError
-from robo_rl.judge.table import mount_of
 from robo_rl.learn.export import describe
-from robo_rl.physics.looks import Look
-from robo_rl.physics.table_views import Mount
 from robo_rl.policy.metadata import OBJECT_POSE
-from robo_rl.tasks.arms.cameras import WristCameras
+from robo_rl.scenes.camera import Camera
+from robo_rl.simulation.cameras import Cameras
 from robo_rl.teaching.actor import Actor
 from robo_rl.teaching.lesson import Lesson
 from robo_rl.teaching.referee import Sensed
 from robo_rl.vision.cameras import Pixels
-from robo_rl.vision.images import IMAGE_SIZE
 
 
 class SimRig:
@@ -55,18 +52,19 @@ class SimRig:
         self._image: Pixels | None = None
         self.task.world.generator.manual_seed(seed)
         self.cameras = None
-        if cell.table.object_size:
+        if cell.box:
             camera = lesson.camera
             try:
-                mount = mount_of(camera, cell.robot) if camera else Mount.on_wrist(cell.robot, cell.table)
-                self.cameras = WristCameras(
-                    self.task.world, mount, seed, True, camera.inputs["image"][-1] if camera else IMAGE_SIZE
-                )
+                if camera:
+                    mount = Camera.stated(camera.metadata.sensors.get("image"), camera.inputs["image"])
+                    self.cameras = Cameras(self.task.engine, mount, "unseen", seed)
+                else:
+                    self.cameras = Cameras(self.task.engine, cell.wrist_camera())
             except InputError as error:
                 if camera:
                     raise
                 self.notes.append(f"there are no pictures: {error}")
-        self._plain, self._now = [Look.plain()], 1e4  # the supervisor's clock is the simulation's
+        self._now = 1e4  # the supervisor's clock is the simulation's
         self._teleport()
 
     def status(self) -> tuple[str, str]:
@@ -84,23 +82,21 @@ class SimRig:
     def _teleport(self) -> None:
         self.task.running[:] = False
         self.task.reset_ended()
-        if self.cameras and self.lesson.camera:
+        if self.cameras:
             self.cameras.redress([0])
-        elif self.cameras:
-            self.cameras.looks = self._plain
 
     def _sensed(self) -> Sensed:
-        world, engine, has_object = self.task.world, self.task.engine, bool(self.task.cell.table.object_size)
+        world, engine, has_object = self.task.world, self.task.engine, bool(self.task.cell.box)
         readings = world.sense()
         inputs = {
             name: readings[name][0].numpy().astype(float)
             for name in ("joint_pos", "joint_vel", "applied_target", *OBJECT_POSE * has_object)
         }
-        self._image = self.cameras.images()[0] if self.cameras else None
+        self._image = self.cameras.images(world.as_filmed())[0] if self.cameras else None
         return Sensed(
             inputs,
             self._image,
-            np.r_[engine.object_pos[0], engine.object_quat[0]].astype(float) if has_object else None,
+            np.r_[engine.object_pos[0, 0], engine.object_quat[0, 0]].astype(float) if has_object else None,
         )
 
     def _obey(self, now: float, actor: Actor) -> None:

@@ -120,7 +120,7 @@ def teach(
         for episode in adopted:
             stored.add(episode)
         logbook = stack.enter_context(closing(Logbook(stored, journal, controls.halt)))
-        views = stack.enter_context(closing(Views(lesson.task.cell, stored)))
+        views = stack.enter_context(closing(Views(lesson.task.cell, lesson.task.engine.scene, stored)))
         actor = Actor(lesson, controls, logbook, guide, can_teleport=not driver)
         console = Console(actor, rig, views)
         try:

@@ -12,13 +12,15 @@ from PIL import Image, ImageDraw
 
 from robo_rl.datasets.dataset import Dataset
 from robo_rl.errors import InputError
-from robo_rl.physics.rendering import Renderer
-from robo_rl.physics.table import OBJECT
-from robo_rl.physics.table_views import TableView
 from robo_rl.policy.metadata import OBJECT_POSE
+from robo_rl.rendering.renderer import Renderer
+from robo_rl.rendering.scene_view import SceneView
 from robo_rl.robots.analysis.mimics import Mimics
 from robo_rl.robots.description import Array
-from robo_rl.tasks.arms.workcell import Workcell
+from robo_rl.scenes.objects import Marker
+from robo_rl.scenes.scene import Scene
+from robo_rl.scenes.shapes import box
+from robo_rl.tasks.manipulation.workcell import Workcell
 from robo_rl.teaching.logbook import by_policy
 from robo_rl.vision.cameras import Pixels
 
@@ -55,31 +57,35 @@ def with_boxes_showing(pixels: Pixels, renderer: Renderer, geoms: list[int]) -> 
 
 
 class Views:
-    def __init__(self, cell: Workcell, dataset: Dataset) -> None:
+    def __init__(self, cell: Workcell, scene: Scene, dataset: Dataset) -> None:
         self.cell = cell
+        self._goal = Marker(
+            box(*np.multiply(cell.box, [1, 1, 0.04]) if cell.box else [0.04 * cell.robot.size] * 3), (0, 0, -1)
+        )
         self._episode = lru_cache(2)(dataset.episode)
         self._mimics = Mimics(cell.robot.model, cell.robot.joints)
         self._painter = ThreadPoolExecutor(1, "views")
-        self._view: TableView | None = None
+        self._view: SceneView | None = None
         self._last: tuple[Any, list[bytes]] = (None, [])
         try:
             focus = np.array([0.75 * sum(cell.area_x) / 2, sum(cell.area_y) / 2, 0.07 * cell.scale])
-            self._view = self._painter.submit(TableView, cell.robot, cell.table, SIZE, None, focus).result()
+            self._view = self._painter.submit(SceneView, scene, SIZE, None, focus, [self._goal]).result()
         except InputError:  # the rig says that OpenGL is missing; cameras still show
             pass
 
     def _model(self, channel: str, joints: Array, thing: Array | None, command: Array, angle: Angle) -> list[bytes]:
         if not self._view:
             return []
-        pose, has_box = self.cell.robot.default_pos.copy(), bool(self.cell.table.object_size)
+        pose, has_box = self.cell.robot.default_pos.copy(), bool(self.cell.box)
         pose[self.cell.robot.driven] = joints
-        qpos = np.r_[self._mimics.followed(pose), [0, 0, -1, 1, 0, 0, 0] if thing is None else thing]
+        qpos = np.r_[self._mimics.followed(pose), [0, 0, -1, 1, 0, 0, 0] * has_box if thing is None else thing]
         goal = None if not len(command) else np.r_[command[:2], 0.001, command[2]] if has_box else np.r_[command, 0]
         renderer = self._view.renderer
         renderer.view.azimuth, renderer.view.elevation = angle
-        boxes = [] if goal is None else [renderer.model.body("robo_rl_goal").geomadr[0]]
-        boxes += [renderer.model.geom(OBJECT).id] if has_box and thing is not None else []
-        return [packet(channel, with_boxes_showing(self._view.draw(qpos, goal), renderer, boxes))]
+        boxes = [] if goal is None else [renderer.model.ngeom - 1]
+        boxes += [self._view.object_geoms[0][0]] if has_box and thing is not None else []
+        marker = self._goal if goal is None else Marker((), goal[:3], [np.cos(goal[3] / 2), 0, 0, np.sin(goal[3] / 2)])
+        return [packet(channel, with_boxes_showing(self._view.draw(qpos, [marker]), renderer, boxes))]
 
     def live(self, state: Mapping[str, Any], frames: Mapping[str, Pixels], angle: Angle) -> list[bytes]:
         def draw() -> list[bytes]:

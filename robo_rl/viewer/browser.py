@@ -1,4 +1,4 @@
-"""The live view: runs a player in real time, for the pages that watch and steer it."""
+"""The live view: runs a simulation in real time, for the pages that watch and steer it."""
 
 import contextlib
 import json
@@ -16,9 +16,9 @@ from websockets.frames import CloseCode
 from websockets.sync.server import ServerConnection
 
 from robo_rl.errors import InputError
-from robo_rl.judge import drawing
 from robo_rl.page_server import Page, PageServer, listening
-from robo_rl.viewer.player import Player
+from robo_rl.trials import drawing
+from robo_rl.trials.operator import Operator
 
 PAGE = Page("play", Path(__file__).with_name("page") / "play.html", (drawing.SCRIPT, "play.js"), max_bytes=1024)
 FRAME_SECONDS = 1 / 30
@@ -42,9 +42,9 @@ REQUESTS: dict[str, dict[str, Callable[[Any], bool]]] = {
 }
 
 
-def serve(player: Player, host: str, port: int, seconds: float | None, on_ready: Callable[[str], None]) -> None:
+def serve(operator: Operator, host: str, port: int, seconds: float | None, on_ready: Callable[[str], None]) -> None:
     """Until `seconds` have passed, or Ctrl-C."""
-    show = Show(player)
+    show = Show(operator)
     server = PageServer(PAGE, listening(host, port, "--port"), host, show.attend)
     with contextlib.closing(server), contextlib.closing(show), contextlib.suppress(KeyboardInterrupt):
         on_ready(server.url)
@@ -71,22 +71,25 @@ class _Guest:
 
 
 class Show:
-    """Only `advance` touches the player. Each page has a thread, which passes requests in and the newest state out."""
+    """Only `advance` touches the operator. Each page has a thread, which passes requests in and the state out."""
 
-    def __init__(self, player: Player) -> None:
-        self.player, self.paused, self.model = player, False, player.spec.compile()
+    def __init__(self, operator: Operator) -> None:
+        self.operator, self.paused, self.model = operator, False, operator.stage.spec.compile()
         self._data = mujoco.MjData(self.model)
         self._guests: set[_Guest] = set()
         self._requests: queue.Queue[tuple[_Guest, dict[str, Any]]] = queue.Queue(MOST_WAITING)
-        shapes = drawing.shapes_of(self.model, player.robot.size)
-        scene = drawing.scene(player.robot, shapes, player.terrain, player.camera)
-        about = {"title": player.title, "file": player.file, "hints": player.hints._asdict(), "scene": scene}
-        self._about = json.dumps({"type": "about", "controls": [*map(asdict, player.controls)], **about})
+        shapes = drawing.shapes_of(self.model)
+        scene = drawing.scene(operator.robot, shapes, operator.engine.terrain, operator.viewpoint)
+        policy = operator.simulation.policy
+        title = f"{policy.metadata.task} on {operator.robot.name}"
+        file = f"{policy.path.resolve().parent.name}/{policy.path.name}" if policy.path else ""
+        about = {"title": title, "file": file, "hints": operator.hints._asdict(), "scene": scene}
+        self._about = json.dumps({"type": "about", "controls": [*map(asdict, operator.controls)], **about})
         self._state = self._present_state()
 
     def advance(self) -> float:
         """By one frame, whose length it returns. Time stands still while no page is in view."""
-        player, ticks = self.player, max(round(FRAME_SECONDS / self.player.dt), 1)
+        operator, ticks = self.operator, max(round(FRAME_SECONDS / self.operator.dt), 1)
         for _ in range(self._requests.qsize()):
             guest, request = self._requests.get()
             try:
@@ -94,33 +97,33 @@ class Show:
             except InputError as error:
                 guest.notes.put(str(error)[0].upper() + str(error)[1:])
         for _ in range(ticks if not self.paused and any(guest.watches for guest in [*self._guests]) else 0):
-            player.carry_on()
-            player.step()
+            operator.carry_on()
+            operator.step()
         self._state = self._present_state()
-        return ticks * player.dt
+        return ticks * operator.dt
 
     def _obey(self, request: dict[str, Any]) -> str:
         """Returns any remark."""
-        player, kind = self.player, request["type"]
+        operator, kind = self.operator, request["type"]
         if kind == "set":
-            return player.set(request["name"], request["value"])
+            return operator.set(request["name"], request["value"])
         if kind == "click":
-            return player.click(np.array(request["origin"], float), np.array(request["direction"], float))
+            return operator.click(np.array(request["origin"], float), np.array(request["direction"], float))
         if kind == "pause":
             self.paused = request["paused"]
         else:
-            getattr(player, kind)()
+            getattr(operator, kind)()
         return ""
 
     def _present_state(self) -> str:
-        player = self.player
-        player.pose(self.model, self._data)
+        operator = self.operator
+        operator.pose(self.model, self._data)
         poses = drawing.poses_of(self._data)
-        plumbs = [poses[1, :3], *player.goals] if player.robot.rotors else player.goals
-        frame = {"poses": poses, "focus": player.focus(poses[1, :3]), "goals": player.goals, "plumbs": plumbs}
+        plumbs = [poses[1, :3], *operator.goals] if operator.robot.rotors else operator.goals
+        frame = {"poses": poses, "focus": operator.focus(poses[1, :3]), "goals": operator.goals, "plumbs": plumbs}
         state = {"type": "state", "frame": {name: drawing.listed(values) for name, values in frame.items()}}
-        told = {"values": player.command, "status": player.status(), "time": player.time}
-        return json.dumps(state | told | {"paused": self.paused, "held": player.held})
+        told = {"values": operator.command, "status": operator.status(), "time": operator.time}
+        return json.dumps(state | told | {"paused": self.paused, "held": operator.held})
 
     def attend(self, connection: ServerConnection) -> None:
         self._guests.add(guest := _Guest(connection))

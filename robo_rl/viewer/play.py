@@ -1,28 +1,19 @@
 """The `play` verb."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from robo_rl.errors import InputError
+from robo_rl.evaluation.setup import task_of, trials_of
 from robo_rl.files import PathLike, claim_output
-from robo_rl.judge.courses import courses_for
-from robo_rl.judge.scenes import Surroundings
-from robo_rl.judge.simulation import inner_for, robot_for
 from robo_rl.policy.runtime import load_policy
-from robo_rl.robots.load import read_options
-from robo_rl.robots.read import ReadOptions
-from robo_rl.tasks import ARM_TASKS, ROOM_TASKS
+from robo_rl.tasks.task import Task
+from robo_rl.trials.trials import Options
 from robo_rl.viewer.browser import serve
-from robo_rl.viewer.player import Player
-from robo_rl.viewer.room_player import RoomPlayer
-from robo_rl.viewer.table_player import TablePlayer
 from robo_rl.viewer.video import SUFFIXES, VIDEO, record
 
-VIDEO_SECONDS, MAX_VIDEO_SECONDS = 10.0, 600.0
+MAX_VIDEO_SECONDS = 600.0
 
 
 def play(
@@ -47,45 +38,24 @@ def play(
     map: PathLike | None = None,
     moving: int | None = None,
     crowd: int | None = None,
+    task: PathLike | type[Task] | None = None,
 ) -> None:
     """Serves a live view, whose address goes to `on_ready`; or, with `video`, records a scripted tour.
 
     The arguments from `terrain` on are those of `check`. A walking policy plays on the first of its courses.
+    Without its `task`, a policy of your own plays in the scene that its file holds.
     """
     if seconds is not None and not (seconds > 0 and (video is None or seconds <= MAX_VIDEO_SECONDS)):
         raise InputError(f"--seconds must be above zero, and at most {MAX_VIDEO_SECONDS:g} for a video")
     if video is not None and Path(video).suffix.lower() not in SUFFIXES:
         raise InputError(f"cannot tell what kind of video {video} should be. End its name in {', '.join(SUFFIXES)}")
-    ground = {"terrain": terrain, "step_height": step_height, "max_slope": max_slope}
-    ground |= {"map_cell": map_cell, "map_height": map_height}
     if video is not None:
         claim_output(video, VIDEO)
-    options = read_options(repair, package_path, xacro_args)
-    player = player_for(policy, robot, engine, ground, options, inner, map, moving, crowd)
-    with closing(player):
-        if video is not None:
-            record(player, Path(video), seconds or min(player.crossing_seconds or VIDEO_SECONDS, MAX_VIDEO_SECONDS))
-            return
-        serve(player, host, port, seconds, on_ready)
-
-
-def player_for(
-    policy: PathLike,
-    robot: PathLike | None,
-    engine: str,
-    ground: Mapping[str, Any],
-    options: ReadOptions,
-    inner: PathLike | None = None,
-    map: PathLike | None = None,
-    moving: int | None = None,
-    crowd: int | None = None,
-) -> Player:
-    task = (loaded := load_policy(policy)).metadata.task
-    around, commanded = Surroundings.asked(task, map, moving, crowd), inner_for(loaded, inner)
-    if task not in (*ARM_TASKS, *ROOM_TASKS):
-        return Player(policy, robot, engine, ground, options)
-    model = robot_for(loaded, robot, options, commanded)
-    courses_for(loaded, model, ground, np.random.default_rng(0))  # it refuses a terrain
-    if task in ARM_TASKS:
-        return TablePlayer(loaded, model, engine)
-    return RoomPlayer(loaded, model, engine, around, commanded)
+    loaded = load_policy(policy)
+    options = Options(terrain, step_height, max_slope, map_cell, map_height, map, moving, crowd)
+    setup = trials_of(loaded, task_of(loaded, task), robot, engine, inner, options, (repair, package_path, xacro_args))
+    with closing(setup.operator()) as operator:
+        if video is None:
+            serve(operator, host, port, seconds, on_ready)
+        else:
+            record(operator, Path(video), seconds or min(operator.tour_seconds, MAX_VIDEO_SECONDS))

@@ -8,10 +8,10 @@ import mujoco
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from robo_rl.physics.rendering import Renderer
+from robo_rl.rendering.renderer import Renderer
+from robo_rl.rendering.stage import INK, drawable, lay_ground, light
 from robo_rl.robots.analysis.feet import bounds, posed
 from robo_rl.robots.description import Array, Robot, Rotor
-from robo_rl.viewer.stage import INK, drawable, lay_ground, light
 
 WIDTH, HEIGHT, LEGEND, LINE = 560, 460, 400, 26
 FIELD_OF_VIEW = 18.0  # degrees: narrow, so that lengths can be compared

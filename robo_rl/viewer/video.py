@@ -1,6 +1,5 @@
 """Records a scripted tour as a video, an animation or a film strip."""
 
-import math
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -10,12 +9,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from robo_rl.files import OutputKind, replacing
-from robo_rl.physics.rendering import Renderer
-from robo_rl.robots.analysis.feet import bounds
+from robo_rl.rendering.renderer import Renderer
+from robo_rl.rendering.stage import INK, lay_ground, light
 from robo_rl.robots.description import Array
-from robo_rl.tasks.walk_config import natural_gait_hz
-from robo_rl.viewer.player import Player
-from robo_rl.viewer.stage import INK, lay_ground, light
+from robo_rl.trials.operator import Operator
 
 SUFFIXES = (".mp4", ".gif", ".png")
 VIDEO = OutputKind("recording of a policy")
@@ -24,9 +21,9 @@ WIDTH, HEIGHT, FPS = 640, 400, 25
 STRIP_COLUMNS, STRIP_ROWS = 4, 2
 
 
-def record(player: Player, path: Path, seconds: float) -> None:
+def record(operator: Operator, path: Path, seconds: float) -> None:
     suffix, every_frame = path.suffix.lower(), np.arange(max(round(seconds * FPS), 1)) / FPS
-    with closing(_Camera(player)) as camera, replacing(path) as partial:
+    with closing(_Camera(operator)) as camera, replacing(path) as partial:
         if suffix == ".mp4":
             writer = imageio_ffmpeg.write_frames(
                 str(partial), (WIDTH, HEIGHT), fps=FPS, quality=7, output_params=MP4_MARK
@@ -42,65 +39,45 @@ def record(player: Player, path: Path, seconds: float) -> None:
             )
         else:
             strip = Image.new("RGB", (WIDTH * STRIP_COLUMNS, HEIGHT * STRIP_ROWS))
-            for index, frame in enumerate(camera.film(_strip_times(player, seconds))):
+            for index, frame in enumerate(camera.film(_strip_times(operator, seconds))):
                 strip.paste(frame, (index % STRIP_COLUMNS * WIDTH, index // STRIP_COLUMNS * HEIGHT))
             strip.save(partial, **VIDEO.pillow_options())
 
 
-def _strip_times(player: Player, seconds: float) -> Array:
-    """The whole of a course, or of an arm's work; or else about one stride, or one lap, once the robot is under way."""
+def _strip_times(operator: Operator, seconds: float) -> Array:
+    """The whole tour; or else one cycle of it, such as a stride, once the robot is under way."""
     count = STRIP_COLUMNS * STRIP_ROWS
-    if player.crossing_seconds or player.centre is not None:
+    if operator.cycle_seconds is None:
         return np.linspace(0, seconds, count + 2)[1:-1]
-    cycle = 1 / natural_gait_hz(player.robot) if player.robot.feet else 5.0
-    return min(seconds / 2, 3.0) + np.linspace(0, min(seconds / 2, cycle), count, endpoint=False)
+    return min(seconds / 2, 3.0) + np.linspace(0, min(seconds / 2, operator.cycle_seconds), count, endpoint=False)
 
 
 class _Camera:
-    def __init__(self, player: Player) -> None:
-        self.player, spec, size = player, player.spec.copy(), player.robot.size
-        light(spec, max(size, (player.overview or 0) / 3))
-        lay_ground(spec, player.terrain)
-        if player.follows_point:
-            spec.worldbody.add_body(mocap=True).add_geom(size=[0.15 * size, 0, 0], rgba=[0.15, 0.67, 0.35, 1])
+    def __init__(self, operator: Operator) -> None:
+        self.operator = operator
+        spec, shot = operator.stage.spec.copy(), operator.shot
+        is_wide = operator.engine.scene.obstacles is not None
+        light(spec, max(operator.robot.size, shot.distance / 3 * is_wide))
+        lay_ground(spec, operator.engine.terrain)
         self.renderer = Renderer(spec, WIDTH, HEIGHT)
-        low, high = bounds(player.robot)
-        self.middle, self.height, view = (low + high) / 2, high[2] - low[2], self.renderer.view
-        view.azimuth, view.elevation = 115, -14
-        view.distance = 9 * size if player.robot.rotors else max(2.3 * size, 1.8 * self.height)
-        if player.centre is not None:
-            view.azimuth, view.elevation, view.distance = 130, -28, 1.7 * size
-        if player.overview:
-            view.azimuth, view.elevation, view.distance = 25, -58, player.overview
-        if player.crossing:  # from the side and further off, to show the ground's profile
-            view.azimuth, view.distance = 100 + math.degrees(player.crossing.starts[0, 2]), 1.25 * view.distance
+        view = self.renderer.view
+        view.azimuth, view.elevation, view.distance = shot
 
     def film(self, times: Array) -> Iterator[Image.Image]:
-        player = self.player
+        operator = self.operator
         for moment in times:
-            while player.time < moment - 1e-9:
-                player.follow_tour()
-                player.step()
+            while operator.time < moment - 1e-9:
+                operator.follow_tour()
+                operator.step()
             yield self._frame()
 
     def _frame(self) -> Image.Image:
-        player, data = self.player, self.renderer.data
-        if player.follows_point:
-            data.mocap_pos[0] = player.goals[0]
-        player.pose(self.renderer.model, data)
-        base = data.xpos[1] if player.centre is None else player.centre
-        self.renderer.view.lookat = [*base[:2], player.floor + 0.55 * self.height]
-        if player.robot.rotors:
-            self.renderer.view.lookat = base
-        elif not player.robot.floating and player.centre is None:  # a user's own task
-            self.renderer.view.lookat = self.middle
-        if player.overview and not player.controls:  # a crowd, all of whose field is shown
-            self.renderer.view.lookat = [-0.8, -0.4, 1.5]
-        elif player.overview:
-            self.renderer.view.lookat = base
+        operator, data = self.operator, self.renderer.data
+        operator.pose(self.renderer.model, data)
+        self.renderer.view.lookat = operator.focus(data.xpos[1])
         image = self.renderer.draw()
-        asked = ", ".join(f"{control.name} {player.command[control.name]:+.2f}" for control in player.controls)
-        caption = f"{player.time:.2f} s    {'command: ' * bool(asked)}{asked}\n{player.status()}"
+        asked = ", ".join(f"{control.name} {operator.command[control.name]:+.2f}" for control in operator.controls)
+        caption = f"{operator.time:.2f} s    {'command: ' * bool(asked)}{asked}\n{operator.status()}"
         ImageDraw.Draw(image).text((10, 8), caption, INK, ImageFont.load_default(18))
         return image
 

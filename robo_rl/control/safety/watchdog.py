@@ -284,7 +284,7 @@ def main() -> None:
     for ending in ENDINGS:
         signal.signal(ending, lambda number, _: signals.append(number))
     kind = driver_class(setup["driver"])
-    wanted = PolicySpec(**setup["terms"]).wanted(setup["robot_model"])
+    wanted = PolicySpec(**setup["terms"]).wanted(setup["robot_model"], setup["scene"])
     with closing(kind(updated(kind.Options(), setup["options"]), wanted)) as driver:
         try:
             watchdog = Watchdog(driver, setup, sockets)

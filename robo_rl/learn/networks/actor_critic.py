@@ -12,7 +12,7 @@ from robo_rl.learn.networks.attention import ATTENDED, Attention
 from robo_rl.learn.networks.memory import Cell, make_cell
 from robo_rl.learn.workers import ALONE, Workers
 from robo_rl.robots.analysis.symmetry import SCALAR, Mirror
-from robo_rl.tasks.stateful import Stateful
+from robo_rl.simulation.stateful import Stateful
 from robo_rl.tasks.task import Members, Mirrors
 
 OBSERVATION_LIMIT = 8.0  # standard deviations

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from robo_rl.learn.networks.actor_critic import ActorCritic
-from robo_rl.tasks.stateful import Stateful
+from robo_rl.simulation.stateful import Stateful
 
 WIDEST = 512  # a wider layer keeps its own axes, as finding others would take longer than it saves
 EARLY_FITS = (1, 4, 12)  # the first steps at which `Soap` finds its axes anew

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from robo_rl.learn.networks.optimizers import Adam
-from robo_rl.tasks.stateful import Stateful
+from robo_rl.simulation.stateful import Stateful
 
 
 class Trainable(Stateful):

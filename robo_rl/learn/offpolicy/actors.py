@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from robo_rl.learn.export import WholePolicy
 from robo_rl.learn.graphs import BASE_OUTPUT
 from robo_rl.learn.offpolicy.config import OffPolicyConfig
-from robo_rl.tasks.arms.controller import ArmController
+from robo_rl.tasks.manipulation.controller import ArmController
 
 SURE = 0.95  # a base policy's full action counts as this, which leaves room to move away from it
 LEAST_LOG_STD, MOST_LOG_STD = -3.0, 0.0

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from robo_rl.learn.networks.trainable import Trainable
 from robo_rl.learn.offpolicy.config import OffPolicyConfig
-from robo_rl.tasks.stateful import Stateful
+from robo_rl.simulation.stateful import Stateful
 
 CENTRES = torch.linspace(-0.06, 1.06, 41)  # of a categorical critic's bins
 BLUR = 0.75  # bins, by which a target is spread over its neighbours

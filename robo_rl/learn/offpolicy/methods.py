@@ -13,7 +13,7 @@ from robo_rl.learn.offpolicy.actors import ChunkActor, GaussianActor, make_actor
 from robo_rl.learn.offpolicy.config import OffPolicyConfig
 from robo_rl.learn.offpolicy.critics import Critics, value_network
 from robo_rl.learn.offpolicy.replay import Replay
-from robo_rl.tasks.stateful import Stateful
+from robo_rl.simulation.stateful import Stateful
 
 CRITIC_HEAD_START = 500  # updates before the critics' advice is taken
 ACTOR_EVERY = 2

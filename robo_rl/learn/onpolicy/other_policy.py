@@ -21,6 +21,7 @@ def load_beside(task: Task, setting: str) -> tuple[Policy, Tensor]:
 def output_of(policy: Policy, task: Task, state: Tensor, noisy: bool) -> Tensor:
     """Its motor command in the task's present state. `state` is its own, and is moved on."""
     inputs = task.world.sense(noisy) | {"command": task.command, "state": state}
+    inputs |= {"image": task.world.image()} if "image" in policy.inputs else {}
     inputs |= {name: task.world.scan(state.new_tensor(points)) for name, points in policy.scan_points().items()}
     outputs = policy.step({name: values.nan_to_num().cpu().numpy() for name, values in inputs.items()})
     if "next_state" in outputs:

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from robo_rl.learn.graphs import Graph
 from robo_rl.learn.onpolicy.losses import Loss
-from robo_rl.tasks.stateful import Stateful
+from robo_rl.simulation.stateful import Stateful
 from robo_rl.tasks.task import Task
 
 if TYPE_CHECKING:

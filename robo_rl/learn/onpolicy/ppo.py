@@ -15,9 +15,9 @@ from robo_rl.learn.onpolicy.backends import CompiledBackend, Samples, TorchBacke
 from robo_rl.learn.onpolicy.losses import ClippedSurrogate, Labels
 from robo_rl.learn.onpolicy.parts import Decision, Part, Plan
 from robo_rl.learn.workers import ALONE, Workers
+from robo_rl.simulation.stateful import Stateful
 from robo_rl.tasks.compilation import Stepper
 from robo_rl.tasks.failure import Earnings
-from robo_rl.tasks.stateful import Stateful
 from robo_rl.tasks.task import Task
 
 MAX_GRADIENT_NORM = 1.0

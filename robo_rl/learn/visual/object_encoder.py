@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from robo_rl.tasks.arms.controller import ArmController
-from robo_rl.tasks.arms.hand import Pose, quarter_turns
+from robo_rl.tasks.manipulation.controller import ArmController
+from robo_rl.tasks.manipulation.kinematics import Pose, quarter_turns
 
 FEATURES = 128
 
@@ -50,12 +50,12 @@ class ObjectEncoder(nn.Module):
 
     def __init__(self, controller: ArmController) -> None:
         super().__init__()
-        self.hand, self.chain, self.cube = controller.hand, controller.chain, controller.cube
+        self.kinematics, self.chain, self.cube = controller.kinematics, controller.chain, controller.cube
         self.openness, self.middle = controller.openness, (controller.low + controller.high) / 2
         self.layers = nn.ModuleList([ImageEncoder(extra=8), nn.Linear(FEATURES, 5)])
 
     def pose(self, joint_pos: Tensor) -> Pose:
-        return self.hand(joint_pos @ self.chain)
+        return self.kinematics(joint_pos @ self.chain)
 
     def context(self, joint_pos: Tensor) -> Tensor:
         """In the hand's axes, up and the area's middle; the height; and the opening."""

@@ -1,7 +1,8 @@
-"""A camera policy from a state policy. The student acts on what its eyes see, while they learn from the truth."""
+"""A camera policy from a state policy. The student acts on what its encoder sees, while that learns from the truth."""
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -14,11 +15,10 @@ from robo_rl.learn.onpolicy.parts import Decision, Part
 from robo_rl.learn.onpolicy.ppo import PPO
 from robo_rl.learn.visual.frames import FrameBuffer, as_images, jittered
 from robo_rl.learn.visual.object_encoder import ObjectEncoder
-from robo_rl.physics.table_views import Mount
 from robo_rl.policy.metadata import OBJECT_POSE
 from robo_rl.robots.description import rotation_matrix
-from robo_rl.tasks.arms.cameras import WristCameras
-from robo_rl.tasks.arms.task import ArmTask
+from robo_rl.simulation.cameras import Cameras
+from robo_rl.tasks.manipulation.task import ArmTask
 from robo_rl.vision.images import IMAGE_SIZE
 
 KEPT_FRAMES = 60_000  # 0.7 GB
@@ -34,20 +34,22 @@ class ObjectVision(Part):
     def __init__(self, task: ArmTask) -> None:
         config = task.config.ppo
         super().__init__(task)
-        self.mount = Mount.on_wrist(task.robot, task.cell.table)
+        self.camera = task.cell.wrist_camera()
         self._encoder = ObjectEncoder(task.controller)
         generator = torch.Generator().manual_seed(task.config.seed)
         self.eyes = Trainable(self._encoder.layers, generator, largest_gradient=2.0)
-        self._cameras = WristCameras(task.world, self.mount, task.config.seed, unseen=False)
+        self._cameras = Cameras(task.engine, self.camera, "trained", task.config.seed)
         kept = min(KEPT_FRAMES, (config.iterations + 2) * (config.horizon + 1) * task.num_envs) + task.num_envs
         self._frames = FrameBuffer(kept, context_size=8, label_size=5)
-        task.world.perceive = self._perceive
+        assert task.world.objects
+        task.world.objects.perceive = self._perceive
 
     @torch.no_grad()
     def _perceive(self, started: Tensor | None) -> Tensor:
         world, eyes = self.task.world, self._encoder
         self._cameras.redress([] if started is None else started.tolist())
-        pixels, truth = torch.from_numpy(self._cameras.images()), world.as_filmed()
+        truth = world.as_filmed()
+        pixels = torch.from_numpy(self._cameras.images(truth))
         joints = world.sense()["joint_pos"].nan_to_num()
         context = eyes.context(joints)
         label = eyes.coded(truth[:, :-7][:, world.driven], truth[:, -7:-4], truth[:, -4:])
@@ -82,25 +84,25 @@ class ObjectVision(Part):
 
     def _spot(self, label: Tensor) -> tuple[Tensor, Tensor]:
         """Where on the heat map the object's middle is, and whether it is in the picture."""
-        table, grid = self.task.cell.table, self._encoder.layers[0].grid
-        in_link = label[:, :3].sinh() * self._encoder.cube @ label.new_tensor(table.arm.axes.T)
+        hand, grid = self.task.cell.end_effector, self._encoder.layers[0].grid
+        in_link = label[:, :3].sinh() * self._encoder.cube @ label.new_tensor(hand.arm.axes.T)
         x, y, z = (
-            (in_link + label.new_tensor(table.tool - self.mount.pos))
-            @ label.new_tensor(rotation_matrix(self.mount.quat))
+            (in_link + label.new_tensor(hand.tool - self.camera.pos))
+            @ label.new_tensor(rotation_matrix(np.array(self.camera.quat)))
         ).T
-        place = torch.stack([-y, x], 1) / (-z[:, None]).clamp(min=1e-3) / math.tan(math.radians(self.mount.fov) / 2)
+        place = torch.stack([-y, x], 1) / (-z[:, None]).clamp(min=1e-3) / math.tan(math.radians(self.camera.fov) / 2)
         nearness = -(place[:, None] * (32 / 15) - grid).square().sum(2) / 0.06
         return nearness.softmax(1), (place.abs() < 1.05).all(1)
 
     def fronts(self) -> list[Graph]:
         inputs = {
             "image": torch.zeros(2, 3, IMAGE_SIZE, IMAGE_SIZE),
-            "joint_pos": self.task.world.applied[:1].repeat(2, 1),
+            "joint_pos": torch.zeros(2, len(self.task.robot.driven)),
         }
         return [Graph.traced(self._encoder, inputs, OBJECT_POSE)]
 
     def sensors(self) -> dict[str, object]:
-        return {"image": self.mount.as_sensor()}
+        return {"image": self.camera.as_sensor()}
 
     def close(self) -> None:
         self._cameras.close()

@@ -1,4 +1,4 @@
-"""PPO for a task that `has_eyes`. The actor learns on true ranges, while eyes learn to find them in pictures."""
+"""A `scan` from a camera. The actor learns on true ranges, while a vision encoder learns to find them in pictures."""
 
 import math
 
@@ -13,12 +13,12 @@ from robo_rl.learn.onpolicy.backends import autocast
 from robo_rl.learn.onpolicy.parts import Part
 from robo_rl.learn.onpolicy.ppo import PPO
 from robo_rl.learn.visual.frames import FrameBuffer, jittered
-from robo_rl.physics.corridor_views import LOOKS_AHEAD, CorridorView, random_decor
-from robo_rl.physics.looks import TRAINED
-from robo_rl.physics.table_views import Mount
 from robo_rl.quaternions import from_rotation_vector, heading, product
-from robo_rl.tasks.dodge import MAX_RANGE, Dodge
-from robo_rl.tasks.rotations import RotationMatrix
+from robo_rl.rendering.corridor_view import LOOKS_AHEAD, CorridorView, random_decor
+from robo_rl.rendering.looks import TRAINED
+from robo_rl.scenes.camera import Camera
+from robo_rl.simulation.rotations import RotationMatrix
+from robo_rl.tasks.navigation.dodge import MAX_RANGE, Dodge
 from robo_rl.vision.images import IMAGE_SIZE
 
 KEPT_FRAMES = 80_000  # 1 GB
@@ -75,11 +75,11 @@ class RangeVision(Part):
     def __init__(self, task: Dodge) -> None:
         super().__init__(task)
         self.seed = seed = task.config.seed
-        self.mount = Mount(task.robot.links[0].name, np.zeros(3), LOOKS_AHEAD, task.config.field_of_view)
+        self.camera = Camera(task.robot.links[0].name, (0, 0, 0), LOOKS_AHEAD, task.config.field_of_view)
         self._encoder = RangeEncoder()
         self.eyes = Trainable(self._encoder, torch.Generator().manual_seed(seed), largest_gradient=2.0)
         self.sight = torch.Generator().manual_seed(seed + 1)
-        self._view = CorridorView(self.mount, IMAGE_SIZE, TRAINED, np.random.default_rng([seed, 3]))
+        self._view = CorridorView(self.camera, TRAINED, np.random.default_rng([seed, 3]))
         kept = min(KEPT_FRAMES, task.config.ppo.iterations * task.num_envs) + task.num_envs
         self._frames = FrameBuffer(kept, context_size=3, label_size=len(task.lidar.angles))
 
@@ -126,7 +126,7 @@ class RangeVision(Part):
         return [Graph.traced(self._encoder, inputs | {"base_quat": torch.eye(4)[:2]}, ["scan"])]
 
     def sensors(self) -> dict[str, object]:
-        return {"image": self.mount.as_sensor()}
+        return {"image": self.camera.as_sensor()}
 
     def close(self) -> None:
         self._view.close()

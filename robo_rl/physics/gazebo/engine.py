@@ -1,4 +1,4 @@
-"""Gazebo behind the interface of an engine among obstacles. It reports the base alone: the wheels read as still."""
+"""Gazebo behind the common interface. It reports the base alone: the wheels read as still."""
 
 from contextlib import suppress
 
@@ -9,37 +9,39 @@ from torch import Tensor
 from robo_rl.errors import InputError
 from robo_rl.maps.scans import resampled
 from robo_rl.maps.solids import fields
+from robo_rl.physics.engine import Engine
+from robo_rl.physics.external import require_plain_tree
 from robo_rl.physics.gazebo.server import Report, Server
 from robo_rl.physics.gazebo.world import STEP, Berth
-from robo_rl.physics.hosted import require_plain_tree
-from robo_rl.physics.rooms import RoomEngine, Rooms
 from robo_rl.quaternions import inverse, rotated
 from robo_rl.robots.analysis.wheels import find_wheels
-from robo_rl.robots.description import Robot
 
 MOST_ROBOTS = 200
 TOUCHING = 0.002  # m between a solid and the outline, which is around all of the robot
 
 
-class GazeboRooms(RoomEngine):
+class GazeboEngine(Engine):
     name = "gazebo"
 
-    def __init__(
-        self, robot: Robot, num_envs: int, control_dt: float, physics_dt: float | None, device: str, rooms: Rooms
-    ) -> None:
-        if not (wheels := find_wheels(robot)):
-            raise InputError("the gazebo engine only judges 'navigate' on wheels. Give --engine mujoco")
-        if fields(rooms.solids).rate.any() or num_envs > MOST_ROBOTS:
+    def _usual_step(self) -> float:
+        return STEP
+
+    def _set_up(self) -> None:
+        robot, lidar, obstacles = self.robot, self.scene.lidar, self.scene.obstacles
+        if not (wheels := find_wheels(robot)) or not lidar or obstacles is None:
+            raise InputError("the gazebo engine only checks a robot on wheels, with a lidar. Give --engine mujoco")
+        if fields(obstacles).rate.any() or self.num_envs > MOST_ROBOTS:
             raise InputError(f"the gazebo engine takes up to {MOST_ROBOTS} trials, and no moving obstacles. Ask less")
-        if abs(control_dt / STEP - round(control_dt / STEP)) > 1e-6:
+        if abs(self.physics_dt / STEP - 1) > 1e-6:
             raise InputError(f"the gazebo engine steps by {STEP:g} s, which does not divide the policy's period")
         require_plain_tree(robot, self.name)
-        super().__init__(robot, num_envs, control_dt, STEP, device, rooms)
+        self._lidar = lidar
+        self._obstacles = obstacles
         self._to_twist = np.zeros((len(robot.driven), 2))
         self._to_twist[[robot.driven.index(joint) for joint in wheels.joints]] = np.linalg.pinv(wheels.speeds)
         self._nominal, self._known = self.data[:, :1].clone(), torch.zeros(0)
         self._server: Server | None = None
-        self._members, self._scan_hz = list[int](), 1 / control_dt  # the environment of each of the server's robots
+        self._members: list[int] = []  # the environment of each of the server's robots
 
     def _setting(self) -> Tensor:
         """All that a new world is needed for, if it is written."""
@@ -56,9 +58,10 @@ class GazeboRooms(RoomEngine):
                 raise InputError(f"the {self.name} engine cannot vary {name}. Use another engine")
         self.close()
         starts = (field.double().numpy() for field in (self.base_pos, self.base_quat, self.mass_scale))
-        berths = [*map(Berth, self.rooms.solids[self.layout.long().numpy()], *starts)]
+        berths = [*map(Berth, self._obstacles[self.layout.long().numpy()], *starts)]
         self._members = active or [0]
-        self._server = Server(self.robot, self.rooms.lidar, [berths[each] for each in self._members], self._scan_hz)
+        scan_hz = 1 / (STEP * self.substeps)
+        self._server = Server(self.robot, self._lidar, [berths[each] for each in self._members], scan_hz)
         self._take(self._server.run(self.substeps, {}))  # it settles, and scans
         return self._server
 
@@ -94,7 +97,7 @@ class GazeboRooms(RoomEngine):
     def scan(self, pos: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         """From where the robots are now, resampled as a real lidar's is. One that is of no use reads as zeros."""
         self._running()
-        lidar = self.rooms.lidar
+        lidar = self._lidar
         ranges = np.zeros((self.num_envs, len(lidar.angles)))
         for number, report in self._reports.items():
             with suppress(InputError):

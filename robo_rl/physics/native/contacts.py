@@ -10,8 +10,8 @@ from robo_rl.compiler.trace import Scalar, maximum, minimum, sqrt, where
 from robo_rl.physics.native.frames import Fields, Frame, Mount
 from robo_rl.physics.native.ground import rough_height, surface
 from robo_rl.physics.native.spatial import Matrix, array, constant, cross, join, rigid_inertia, symmetric
-from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import Robot, Shape
+from robo_rl.scenes.terrain import Terrain
 
 DAMPING_TIME = 0.012  # damping over stiffness, seconds
 SLIP_SPEED = 0.01  # m/s of creep at which friction reaches 71% of Coulomb's

@@ -13,7 +13,7 @@ from robo_rl.compiler import trace
 from robo_rl.compiler.trace import Graph, Program, Scalar, clip, polynomial, rarely, sqrt, where
 from robo_rl.pd_drive import PdDrive
 from robo_rl.physics import actuators
-from robo_rl.physics.engine import field_shapes
+from robo_rl.physics.fields import field_shapes
 from robo_rl.physics.native import contacts
 from robo_rl.physics.native.frames import Fields, Frame, kinematics, mounts
 from robo_rl.physics.native.spatial import (
@@ -27,8 +27,9 @@ from robo_rl.physics.native.spatial import (
     solve,
     symmetric,
 )
-from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import Robot, Shape
+from robo_rl.scenes.scene import Scene
+from robo_rl.scenes.terrain import Terrain
 
 STICK_SPEED = 0.05  # rad/s of creep at which a joint's dry friction reaches 71% of its value
 LIMIT_RATE = 400.0  # 1/s: a joint limit's stiffness is this squared, times the inertia that the joint feels
@@ -37,7 +38,7 @@ LIMIT_DAMPING_TIME = 0.02
 
 def trace_robot(robot: Robot, dt: float, rows: dict[str, slice], terrain: Terrain | None = None) -> Program:
     graph, fields = Graph(), {}
-    for group in field_shapes(robot).values():
+    for group in field_shapes(Scene(robot)).values():
         for name, shape in group.items():
             fields[name] = array([graph.node("load", row) for row in range(rows[name].start, rows[name].stop)])
             fields[name] = fields[name].reshape(shape)
@@ -156,7 +157,9 @@ class Dynamics:
         joint, fields = self.robot.joints[index], self.fields
         velocity, kd, strength = fields["joint_vel"][index], fields["kd"][index], fields["motor_strength"][index]
         target = clip(target, *joint.target_limits)
-        if joint.takes_speed:
+        if joint.control == "torque":
+            drive = PdDrive(target, 0.0)
+        elif joint.control == "speed":
             drive = PdDrive.of(0.0, kd, 0.0, speed_target=target)
         else:
             drive = PdDrive.of(fields["kp"][index], kd, target - fields["joint_pos"][index])

@@ -1,52 +1,37 @@
 """The native engine behind the common interface."""
 
 import json
-from collections.abc import Callable
-from functools import cache
 
 import torch
 
-from robo_rl.compiler.cache import program_digest
-from robo_rl.compiler.cpu import CpuKernel
-from robo_rl.compiler.cuda import CudaKernel
 from robo_rl.compiler.trace import Program
 from robo_rl.errors import DeviceError, InputError
 from robo_rl.physics.actuators import governed_speeds
 from robo_rl.physics.engine import Engine
+from robo_rl.physics.kernels import kernel_on
 from robo_rl.physics.native.dynamics import trace_robot
 from robo_rl.physics.native.ground import as_feet_meet_it
-from robo_rl.physics.terrain import Terrain
-from robo_rl.robots.description import Robot
 
 PHYSICS_DT = 0.005
 # The GPU's kernel is tried against the CPU's. Rounding may tip a contact on or off, so a few robots may differ.
 TRIED_ROBOTS, TRIED_STEPS, TOLERANCE, MAY_DIFFER = 80, 4, 1e-3, 0.05
 
 
-def kernel_on(device: torch.device, identity: str, make_program: Callable[[], Program]) -> CpuKernel | CudaKernel:
-    """`identity` is any text that differs when the program does, edits to the package aside."""
-    make_program = cache(make_program)
-    identity = program_digest(identity, make_program)
-    return CudaKernel(identity, make_program, device) if device.type == "cuda" else CpuKernel(identity, make_program)
-
-
 class NativeEngine(Engine):
-    """Tree robots against the ground. No self-collision, loose objects or closed chains."""
+    """Tree robots against the ground. No self-collision, loose objects or closed chains.
+
+    It finds where the robot's outline touches an obstacle, and does not push back.
+    """
 
     name, devices = "native", ("cpu", "cuda")
 
-    def __init__(
-        self,
-        robot: Robot,
-        num_envs: int,
-        control_dt: float,
-        physics_dt: float | None = None,
-        device: str = "cpu",
-        terrain: Terrain | None = None,
-    ) -> None:
+    def _usual_step(self) -> float:
+        return PHYSICS_DT
+
+    def _set_up(self) -> None:
+        robot, terrain = self.robot, self.terrain
         if robot.needs_mujoco:
             raise InputError(f"the native engine cannot simulate {', '.join(robot.needs_mujoco)}. Use --engine mujoco")
-        super().__init__(robot, num_envs, control_dt, physics_dt or PHYSICS_DT, device, terrain)
         parts = [vars(part) for part in (*robot.links, *robot.joints, *robot.shapes, *robot.rotors, *robot.feet)]
         grid = terrain and (terrain.heights.shape, terrain.cell, terrain.origin)
         table = torch.zeros(1) if terrain is None else torch.from_numpy(as_feet_meet_it(terrain, robot))
@@ -65,13 +50,16 @@ class NativeEngine(Engine):
         )
         self.kernel = kernel_on(self.device, identity, self.program)
         if self.device.type == "cuda":
-            self._require_agreement(NativeEngine(robot, TRIED_ROBOTS, self.physics_dt, self.physics_dt, "cpu", terrain))
+            self._require_agreement(NativeEngine(self.scene, TRIED_ROBOTS, self.physics_dt, self.physics_dt))
 
     def program(self) -> Program:
         return trace_robot(self.robot, self.physics_dt, self.rows, self.terrain)
 
     def step(self) -> None:
         self.step_on(self.data)
+        if self.scene.obstacles is not None:
+            self.clock += self.dt
+            torch.maximum(self.touched, (self.clearance() <= 0).float(), out=self.touched)
 
     def step_on(self, data: torch.Tensor) -> None:
         """Steps a copy of its data, which may have more rows."""

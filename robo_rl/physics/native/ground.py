@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from robo_rl.compiler.trace import Scalar, clip, lookup, maximum, minimum, nearest, sqrt, where
 from robo_rl.physics.native.spatial import Matrix, array, constant
-from robo_rl.physics.terrain import Terrain
 from robo_rl.robots.description import Robot
+from robo_rl.scenes.terrain import Terrain
 
 WIDEST_PADDING = 4  # cells
 STEEPEST = 1.2  # rise over run, so 50 degrees. A steeper cell stands for an upright face across its middle

@@ -76,7 +76,7 @@ def rolling(robot: Robot) -> Robot:
             kp[index], kd[index] = 0.0, max(load / RESPONSE_TIME, 30 * joint.damping, 5 * joint.friction)
             kd[index] = max(kd[index], _against_scrub(robot, wheels))
             top = joint.velocity_limit if math.isinf(joint.torque_limit) else math.inf  # or its torque fades there
-            joints[index] = replace(joint, takes_speed=True, target_limits=(-top, top))
+            joints[index] = replace(joint, control="speed", target_limits=(-top, top))
         elif math.isinf(joint.limits[0]) and not joint.slides:
             kp[index] = 0.0
             kd[index] = 0.0
@@ -100,7 +100,7 @@ def rest_height(robot: Robot) -> float:
     """Of the base at a start: on its feet or rolling wheels, or else clear of the ground in any pose."""
     if robot.feet:
         return robot.stand_height
-    if any(joint.takes_speed for joint in robot.joints):
+    if any(joint.control == "speed" for joint in robot.joints) and robot.floating:
         data = posed(robot.model, robot.default_pos)
         return max(depth(data, shape) for shape in robot.shapes)
     return robot.size * robot.floating

@@ -1,6 +1,7 @@
 """Builds a MuJoCo spec from MJCF, with the files that it includes and the meshes that it needs."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
 from xml.etree.ElementTree import Element, indent, tostring
 
@@ -20,14 +21,14 @@ from robo_rl.robots.formats.xml_tree import (
     parse_xml,
     without_declaration,
 )
-from robo_rl.robots.scenery import keep_robot_only
 
 MAX_HULL_VERTICES, MAX_ELEMENTS = 256, 50_000
 
 
 def build_spec(
-    root: Element, text: str, locator: Locator | None, as_stored: bool, warnings: list[str]
+    root: Element, text: str, locator: Locator | None, cut: Callable[[mujoco.MjSpec], None], warnings: list[str]
 ) -> mujoco.MjSpec:
+    """`cut` deletes what is not wanted, before any mesh is read."""
     mesh_folders: dict[str, Path] = {}
     if locator is not None:
         includes = _Includes(locator)
@@ -37,7 +38,7 @@ def build_spec(
         raise InputError(f"it has over {MAX_ELEMENTS:,} elements, with its <replicate>s written out. Use fewer")
     spec = _parse_merged(root) if locator and includes.count else mujoco.MjSpec.from_string(without_declaration(text))
     spec.compiler.fusestatic = False
-    keep_robot_only(spec, as_stored, warnings)
+    cut(spec)
     if locator is not None:
         spec.modelfiledir = f"{locator.folder}/"
         _load_meshes(spec, mesh_folders, locator, warnings)

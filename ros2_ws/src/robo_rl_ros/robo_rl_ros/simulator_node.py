@@ -22,11 +22,13 @@ from robo_rl.drivers.driver import Array
 from robo_rl.drivers.ros import listen, waiting
 from robo_rl.emulators.emulate import PRIORITY
 from robo_rl.emulators.plant import Plant
-from robo_rl.emulators.surroundings import surroundings
+from robo_rl.emulators.surroundings import among_obstacles
 from robo_rl.quaternions import inverse, rotated
 from robo_rl.robots.analysis.wheels import rolling
 from robo_rl.robots.formats.mjcf_writer import self_contained
 from robo_rl.robots.load import load_robot, stored_robot
+from robo_rl.scenes.scene import Scene
+from robo_rl.scenes.stored import stored_scene
 from robo_rl_ros.model_publisher import ModelPublisher, set_quat, set_vector
 from robo_rl_ros.running import run
 
@@ -51,11 +53,13 @@ class SimulatorNode(Node):
         rolls = loaded is not None and "base_twist" in loaded.outputs
         robot = rolling(robot) if rolls else robot
         beams = loaded.inputs.get("scan", (0,))[0] if loaded else 0
-        if around := surroundings(robot, loaded.metadata.sensors if loaded else {}, beams, chart or None):
-            self.get_logger().info(around.note)
-            angles = tuple(np.linspace(0, math.tau, BEAMS, endpoint=False).tolist())
-            around = around._replace(lidar=around.lidar and replace(around.lidar, angles=angles))
-        self.plant = Plant(robot, around=around)
+        sensors = loaded.metadata.sensors if loaded else {}
+        scene = stored_scene(robot, loaded.metadata.scene, sensors, loaded.inputs) if loaded else Scene(robot)
+        scene, notes = among_obstacles(scene, sensors, beams, chart or None)
+        for note in notes:
+            self.get_logger().info(note)
+        angles = tuple(np.linspace(0, math.tau, BEAMS, endpoint=False).tolist())
+        self.plant = Plant(replace(scene, lidar=scene.lidar and replace(scene.lidar, angles=angles)))
         joints = robot.driven_names
         self.model = ModelPublisher(
             self, robot.name, self_contained(robot.spec), robot.actuation(), [*joints, *robot.passive_names]
@@ -70,7 +74,7 @@ class SimulatorNode(Node):
         self.spinner.add_node(self)
         self.listener = rclpy.create_node("robo_rl_motors", namespace=self.get_namespace(), use_global_arguments=False)
         self.cmd_vel = listen(self.listener, TwistStamped, f"{prefix}cmd_vel") if rolls else None
-        self.scan = self.create_publisher(LaserScan, "scan", qos_profile_sensor_data) if around else None
+        self.scan = self.create_publisher(LaserScan, "scan", qos_profile_sensor_data) if scene.lidar else None
         for what, values in ({} if rolls else fields).items():
             name = f"{prefix}forward_{what}_controller"
             controller = rclpy.create_node(name, namespace=self.get_namespace(), use_global_arguments=False)

@@ -1,1 +1,0 @@
-"""`check`: runs a policy file in a simulator and gives a verdict."""

@@ -1,0 +1,1 @@
+"""Isaac Lab as an engine."""

@@ -1,0 +1,309 @@
+"""MuJoCo's batch API behind the common interface."""
+
+from contextlib import suppress
+
+import mujoco
+import numpy as np
+import torch
+from torch import Tensor
+
+from robo_rl.errors import InputError
+from robo_rl.pd_drive import PdDrive
+from robo_rl.physics import actuators
+from robo_rl.physics.engine import Engine, shape_owners, sole_offsets
+from robo_rl.physics.mujoco.fingers import Fingers, store_tool_speed
+from robo_rl.physics.mujoco.model import add_sensors, body_name, readings, scene_spec
+from robo_rl.physics.mujoco.obstacles import Obstacles
+from robo_rl.quaternions import cross, inverse, rotated
+from robo_rl.robots.description import Array
+
+_UNSTABLE = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC", "CTRL")]
+
+
+class MujocoEngine(Engine):
+    """The fields are the only state: each step starts from them, so that a restored engine repeats exactly."""
+
+    name = "mujoco"
+
+    def _set_up(self) -> None:
+        try:
+            from mujoco.batch import Batch  # late: the other engines also work with the MuJoCo that Isaac Lab pins
+        except ImportError:
+            raise InputError(
+                f"the mujoco engine needs MuJoCo 4.2, and this environment has {mujoco.__version__}. Give another "
+                "--engine, or run: pip install --upgrade mujoco"
+            ) from None
+        scene, robot, hand = self.scene, self.robot, self.scene.end_effector
+        add_sensors(spec := scene_spec(scene), scene)
+        self.model = spec.compile()
+        self.model.opt.timestep = self.physics_dt
+        self.model.body_sameframe[1:] = mujoco.mjtSameFrame.mjSAMEFRAME_NONE
+        for sameframe in (self.model.geom_sameframe, self.model.site_sameframe):  # nothing may follow a moved centre
+            sameframe[:] = mujoco.mjtSameFrame.mjSAMEFRAME_NONE
+        self._targets = actuators.target_limits(robot)
+        self.model.actuator_ctrllimited[:] = np.isfinite(self._targets).any(0)
+        self.model.actuator_ctrlrange[:] = self._targets.T.clip(-mujoco.mjMAXVAL, mujoco.mjMAXVAL)
+        self.batch = Batch(self.model, self.num_envs, min(torch.get_num_threads(), self.num_envs))
+        for name in ("site_xpos", "actuator_force") if hand else ("xpos", "xmat", "cvel", "subtree_com"):
+            self.batch.bind(name)
+        self.batch.bind("sensordata")
+        self.sensed = {group: readings(self.model, group) for group in ("ground", "self", "obstacles", "contacts")}
+        self.fingers = Fingers(self.model, robot, hand) if hand else None
+        self._obstacles = None if scene.obstacles is None else Obstacles(self.batch, scene.obstacles, self.num_envs)
+        self.fixtures = [index for index, each in enumerate(scene.objects) if each.fixed]  # the first mocap bodies
+        top_speeds = np.array([robot.joints[index].velocity_limit for index in robot.driven])
+        self.governed = top_speeds if hand else actuators.governed_speeds(robot)
+        self._applied = np.array(np.nan)
+        self._driven = np.array(robot.driven, int)
+        self._limits = actuators.motor_limits(robot)
+        self._masks = actuators.control_masks(robot)
+        self._feet = np.array([foot.link + 1 for foot in robot.feet], int)
+        self._centres, self._to_soles = sole_offsets(robot)
+        self._owners = shape_owners(robot)
+
+    def _is_stable(self) -> np.ndarray:
+        return (self.batch.status == 0) & ~self.batch.warning.reshape(self.num_envs, -1, 2)[:, _UNSTABLE, 1].any(1)
+
+    def _group(self, name: str) -> np.ndarray:
+        return self.data[self.rows[f"all_{name}"], : self.num_envs].numpy()
+
+    def step(self) -> None:
+        paused = self._is_paused()
+        kept = self._group("state")[:, paused]
+        sound = self._load()
+        (self._step_at_once if self.fingers else self._step_by_substeps)(sound)
+        self._group("state")[:, ~sound] = np.nan
+        self._group("state")[:, paused] = kept
+
+    def _step_by_substeps(self, sound: np.ndarray) -> None:
+        """Clears `sound` where an environment diverges."""
+        batch, joints = self.batch, len(self._driven)
+        held, fresh = self.held_control.numpy(), self.control.numpy()
+        delay = self.control_delay.numpy()[:, None] / self.physics_dt
+        for substep in range(self.substeps):
+            control = actuators.delayed(np, held, fresh, delay, substep)
+            batch.ctrl[:] = control[:, :joints]
+            self._limit_torque()
+            if self.robot.rotors:
+                self._spin_rotors(control[:, joints:])
+            last = substep == self.substeps - 1
+            with suppress(mujoco.batch.SimulationError):  # read from `status` below
+                batch.step(sound, stage=mujoco.mjtStage.mjSTAGE_VEL if last else mujoco.mjtStage.mjSTAGE_NONE)
+            sound &= self._is_stable()
+            if self._obstacles:
+                self.touched.numpy()[sound & (batch.sensordata[:, self.sensed["obstacles"][0]] > 0)] = 1.0
+                self.clock.numpy()[sound] += self.physics_dt
+                self._obstacles.swing(self.clock.numpy())
+        self._store_state()
+        self._store_outputs()
+
+    def _step_at_once(self, sound: np.ndarray) -> None:
+        """Likewise, for an arm. It is quicker, and no torque can fade between its substeps."""
+        assert self.fingers
+        batch = self.batch
+        held, fresh = self.held_control.numpy()[:, None], self.control.numpy()[:, None]
+        delay = self.control_delay.numpy()[:, None, None] / self.physics_dt
+        controls = actuators.delayed(np, held, fresh, delay, np.arange(self.substeps)[:, None])
+        self._govern(self.control.numpy())
+        sites = np.zeros((self.num_envs, self.substeps, self.model.nsite, 3))
+        flags = batch.expand("opt.disableflags")
+        flags |= int(mujoco.mjtDisableBit.mjDSBL_SENSOR)  # only the last readings are wanted
+        with suppress(mujoco.batch.SimulationError):  # read from `status` below
+            found = batch.rollout(self.substeps, controls[sound], record=("site_xpos",), ids=sound)
+            sites[sound] = found["site_xpos"].reshape(-1, *sites.shape[1:])
+        flags &= ~int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
+        sound &= self._is_stable()
+        self._store_state()
+        self._measure(sound)
+        store_tool_speed(self, torch.cat([torch.tensor(sites[:, :, self.fingers.tool]), self.tool_pos[:, None]], 1))
+
+    def refresh(self) -> None:
+        sound = self._load()
+        self.batch.ctrl[:] = self.control.numpy()[:, : len(self._driven)]
+        if not self.fingers:
+            self._limit_torque()
+        self._measure(sound)
+
+    def _measure(self, sound: np.ndarray) -> None:
+        with suppress(mujoco.batch.SimulationError):
+            self.batch.forward(sound)
+        self._store_outputs()
+
+    def self_contacts(self) -> Tensor:
+        return torch.tensor(self.batch.sensordata[:, self.sensed["self"][0]])
+
+    def scan(self, pos: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        assert self._obstacles and self.scene.lidar
+        lidar = self.scene.lidar
+        ranges = np.full((self.num_envs, len(lidar.angles)), lidar.max_range)
+        if len(ids := np.flatnonzero(~self._is_paused() & (pos.sum(1) + cos).isfinite().numpy())):
+            self._obstacles.lay_out(self.layout.numpy(), self.clock.numpy())
+            ranges[ids] = self._obstacles.ranges(lidar, ids, pos.numpy()[ids], (cos + 1j * sin).numpy()[ids])
+        return torch.tensor(ranges, dtype=torch.float32)
+
+    def geoms(self) -> list[np.ndarray]:
+        return [self.batch.expand(name) for name in ("geom_pos", "geom_quat", "geom_size")]
+
+    def update_models(self) -> None:
+        """Brings each environment's model in `batch` up to date with its parameters. The rotors' are not in it."""
+        first = self.rows["all_parameters"].start
+        of_rotors = slice(self.rows["rotor_strength"].start - first, self.rows["wind"].stop - first)
+        parameters = np.delete(self._group("parameters"), of_rotors, 0)
+        if (changed := (parameters != self._applied).any(0)).any():
+            self._apply_parameters()
+            self.batch.set_const(changed)
+            self._applied = parameters
+
+    def _is_paused(self) -> np.ndarray:
+        return self.paused.numpy() > 0 if self._obstacles else np.zeros(self.num_envs, bool)
+
+    def _load(self) -> np.ndarray:
+        """Copies the fields into MuJoCo. Returns which environments are fit to step."""
+        if self._obstacles:
+            self._obstacles.lay_out(self.layout.numpy(), self.clock.numpy())
+        self.update_models()
+        batch = self.batch
+        batch.qpos[:], batch.qvel[:] = (torch.cat(fields, 1).numpy() for fields in self.coordinates())
+        batch.qacc_warmstart[:] = batch.warning[:] = 0
+        for mocap, index in enumerate(self.fixtures):
+            batch.mocap_pos[:, mocap] = self.object_pos[:, index]
+            batch.mocap_quat[:, mocap] = self.object_quat[:, index]
+        is_bounded = (np.abs(self._group("state")) < mujoco.mjMAXVAL).all(0)
+        return is_bounded & np.isfinite(self._group("control")).all(0) & ~self._is_paused()
+
+    def _apply_parameters(self) -> None:
+        model, field, first_joint = self.model, self.batch.expand, 6 * self.robot.floating
+        mass = self.mass_scale.numpy()
+        links, joints = slice(1, 1 + len(self.robot.links)), slice(first_joint, first_joint + len(self.robot.joints))
+        field("body_mass")[:, links] = model.body_mass[links] * mass
+        field("body_inertia")[:, links] = model.body_inertia[links] * (mass * self.inertia_scale.numpy())[..., None]
+        field("body_ipos")[:, links] = model.body_ipos[links] + self.com_offset.numpy()
+        field("opt.gravity")[:] = self.gravity.numpy()
+        self._apply_friction()
+        for name in ("dof_damping", "dof_frictionloss"):
+            field(name)[:, joints] = getattr(model, name)[joints] * self.joint_friction.numpy()
+
+        # A positive solref is a time constant and a damping ratio; a negative one is stiffness and damping.
+        stiffness, damping = self.contact_stiffness.numpy()[:, None], self.contact_damping.numpy()[:, None]
+        direct = model.geom_solref[:, 0] < 0
+        field("geom_solref")[..., 0] = model.geom_solref[:, 0] * np.where(direct, stiffness, 1 / damping)
+        field("geom_solref")[..., 1] = model.geom_solref[:, 1] * np.where(direct, damping, damping / np.sqrt(stiffness))
+
+        if len(self._driven):
+            kp, kd = ((gain * self.motor_strength).numpy()[:, self._driven] for gain in (self.kp, self.kd))
+            strength = self.motor_strength.numpy()[:, self._driven]
+            field("actuator_gainprm")[..., 0] = np.select([*self._masks], [kd, strength], kp)
+            field("actuator_biasprm")[..., 1:3] = -np.stack([kp, kd], -1)
+        if self.fingers:
+            limits = self._limits[:2].T * strength[..., None]
+            limits[:, self.fingers.in_gripper] *= self.grip_torque.numpy()[:, None, None]
+            field("actuator_forcerange")[:] = limits * [-1, 1]
+            self.fingers.reshape(self.batch, self)
+        for index in range(len(self.scene.objects)):
+            self._apply_object(index)
+
+    def _apply_object(self, index: int) -> None:
+        each, field = self.scene.objects[index], self.batch.expand
+        body = self.model.body(body_name(each))
+        geoms = slice(body.geomadr[0], body.geomadr[0] + body.geomnum[0])
+        field("geom_friction")[:, geoms, 0] = self.friction.numpy()[:, None] * (each.friction / self.scene.friction)
+        density = self.object_density.numpy()[:, index]
+        if not each.is_box:
+            field("body_mass")[:, body.id] = body.mass * density / each.density
+            field("body_inertia")[:, body.id] = body.inertia * density[:, None] / each.density
+            return
+        sides = self.object_size.numpy()[:, index].astype(float)
+        mass = density * sides.prod(1)
+        field("geom_size")[:, geoms.start] = field("geom_aabb")[:, geoms.start, 3:] = sides / 2
+        field("geom_rbound")[:, geoms.start] = np.linalg.norm(sides, axis=1) / 2
+        field("body_mass")[:, body.id] = mass
+        field("body_inertia")[:, body.id] = mass[:, None] / 12 * ((sides**2).sum(1, keepdims=True) - sides**2)
+
+    def _apply_friction(self) -> None:
+        """Where the fields have the robot's own values, each shape keeps what its file says."""
+        model, robot = self.model, self.robot
+        friction, dimensions = self.batch.expand("geom_friction"), self.batch.expand("geom_condim")
+        friction[:], dimensions[:] = model.geom_friction, model.geom_condim
+        changed = (self.friction != robot.friction).numpy()
+        geoms = np.array([shape.geom for shape in robot.shapes], int) + model.body_geomnum[0]  # the ground's come first
+        traction = np.ones(model.ngeom)
+        traction[geoms] = [shape.traction for shape in robot.shapes]
+        friction[changed, :, 0] = self.friction.numpy()[changed, None] * traction
+        changed = (self.rolling_friction != robot.rolling_friction).numpy()
+        rolling = self.rolling_friction.numpy()[changed]
+        for index in [index for foot in robot.feet for index in foot.shapes] or range(len(robot.shapes)):
+            if traction[geom := geoms[index]]:
+                friction[changed, geom, 1:], dimensions[changed, geom] = rolling[:, None], np.where(rolling > 0, 6, 3)
+
+    def _torque_range(self) -> Array:
+        """(environment, driven joint, low or high), at the joints' present speeds."""
+        speeds = self.batch.qvel[:, 6 * self.robot.floating + self._driven]
+        return actuators.torque_ranges(np, self._limits, speeds) * self.motor_strength.numpy()[:, self._driven, None]
+
+    def _limit_torque(self) -> None:
+        if len(self._driven):
+            self.batch.expand("actuator_forcerange")[:] = self._torque_range()
+        self._govern(self.batch.ctrl)
+
+    def _drive(self, control: Array, positions: Array) -> PdDrive:
+        """Motor strength is not in it."""
+        kp, kd = (gain.numpy()[:, self._driven] for gain in (self.kp, self.kd))
+        target = control.clip(*self._targets.astype(control.dtype))
+        with np.errstate(over="ignore", invalid="ignore"):  # of an environment that has diverged
+            drive = actuators.drive_of(kp, kd, target, positions, self._masks)
+            return drive.governed(np, self.governed.astype(kd.dtype))
+
+    def _govern(self, control: Array) -> None:
+        if np.isfinite(self.governed).any():
+            kd = self._drive(control, self.batch.qpos[:, 7 * self.robot.floating + self._driven]).damping
+            self.batch.expand("actuator_biasprm")[..., 2] = -kd * self.motor_strength.numpy()[:, self._driven]
+
+    def _spin_rotors(self, thrusts: Array) -> None:
+        rotors, speeds = self.robot.rotors, self.rotor_speed.numpy().T
+        rise, fall = self.rotor_rise.numpy().T, self.rotor_fall.numpy().T
+        for i, rotor in enumerate(rotors):
+            setpoint = actuators.rotor_setpoint(np, rotor, thrusts[:, i])
+            speeds[i] = actuators.rotor_lagged(np, rotor, speeds[i], setpoint, rise[i], fall[i], self.physics_dt)
+        quat = self.batch.qpos[:, 3:7]
+        air = rotated(inverse(quat), self.batch.qvel[:, :3] - self.wind.numpy())
+        scales = [field.numpy() for field in (self.battery_sag, self.rotor_torque, self.rotor_arm)]
+        torque, force = actuators.rotor_wrench(rotors, [*speeds], [*self.rotor_strength.numpy().T], scales, [*air.T])
+        # A free joint takes force in the world frame, and torque about the body's origin in the body frame.
+        self.batch.qfrc_applied[:, :3] = rotated(quat, np.stack(np.broadcast_arrays(*force), 1))
+        self.batch.qfrc_applied[:, 3:6] = np.stack(np.broadcast_arrays(*torque), 1)
+
+    def _store_state(self) -> None:
+        for values, fields in zip((self.batch.qpos, self.batch.qvel), self.coordinates(), strict=True):
+            parts = torch.from_numpy(values).split([field.shape[1] for field in fields], 1)
+            for field, part in zip(fields, parts, strict=True):
+                field.copy_(part)
+
+    def _store_outputs(self) -> None:
+        batch, robot = self.batch, self.robot
+        self._put(contact_force=batch.sensordata[:, self.sensed["contacts"]].reshape(self.contact_force.shape))
+        if self.fingers:
+            self.fingers.store_readings(self, torch.tensor(batch.sensordata), torch.tensor(batch.site_xpos))
+            self.joint_torque.numpy()[:, self._driven] = batch.actuator_force
+            return
+        rotations = batch.xmat.reshape(self.num_envs, -1, 3, 3)
+        base = rotations[:, int(robot.floating)]
+        self._put(body_lin_vel=np.einsum("ni,nij->nj", self.base_lin_vel.numpy(), base), body_up=base[:, 2])
+
+        driven, limits = self._driven, self._torque_range()
+        drive = self._drive(self.control.numpy()[:, : len(driven)], self.joint_pos.numpy()[:, driven])
+        with np.errstate(over="ignore", invalid="ignore"):
+            wanted = drive.torque(self.joint_vel.numpy()[:, driven]) * self.motor_strength.numpy()[:, driven]
+        self.joint_torque.numpy()[:, driven] = wanted.clip(limits[..., 0], limits[..., 1])
+
+        forces = np.abs(batch.sensordata[:, self.sensed["ground"][2::3]]) @ self._owners
+        links, feet = len(robot.links), self._feet
+        self._put(link_force=forces[:, :links], foot_force=forces[:, links:])
+        if robot.feet:
+            soles = batch.xpos[:, feet] + (rotations[:, feet] @ self._centres[..., None])[..., 0] + self._to_soles
+            turn, shift = batch.cvel[:, feet, :3], batch.cvel[:, feet, 3:]  # about the robot's centre of mass
+            self._put(foot_pos=soles, foot_vel=shift + cross(turn, soles - batch.subtree_com[:, 1:2]))
+
+    def _put(self, **fields: Array) -> None:
+        with np.errstate(over="ignore"):
+            for name, values in fields.items():
+                getattr(self, name).numpy()[:] = values

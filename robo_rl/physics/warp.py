@@ -1,0 +1,202 @@
+"""MuJoCo Warp behind the common interface: MuJoCo's physics, on a GPU or the CPU."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import mujoco
+import mujoco_warp as mjw
+import numpy as np
+import torch
+import warp as wp
+from torch import Tensor
+
+from robo_rl.errors import InputError, first_line
+from robo_rl.physics import actuators
+from robo_rl.physics.external import Effort, ExternalEngine, Motion
+from robo_rl.physics.mujoco.engine import MujocoEngine
+from robo_rl.physics.mujoco.fingers import store_tool_speed
+from robo_rl.quaternions import rotated
+
+wp.config.log_level = wp.LOG_WARNING
+# What the MuJoCo engine varies, and what MuJoCo derives from that.
+PER_WORLD = (
+    *("body_mass", "body_inertia", "body_ipos", "body_subtreemass", "body_invweight0"),
+    *("dof_damping", "dof_frictionloss", "dof_invweight0", "tendon_invweight0"),
+    *("geom_friction", "geom_solref", "geom_pos", "geom_quat", "geom_size", "geom_aabb", "geom_rbound"),
+    *("actuator_gainprm", "actuator_biasprm", "actuator_forcerange", "actuator_acc0"),
+)
+CONTACTS, CONSTRAINTS = 48, 192  # room in each world; a fallen humanoid needs the most
+NOT_IN_WARP = int(mujoco.mjtDisableBit.mjDSBL_AUTORESET) | int(mujoco.mjtDisableBit.mjDSBL_MIDPHASE)  # nor to disable
+_LIMITS_MET = mjw.OverflowType.ITERATIONS | mjw.OverflowType.LS_ITERATIONS | mjw.OverflowType.HFIELD
+_LOST = int(mjw.OverflowType.NEFC | mjw.OverflowType.NJMAX_NNZ | mjw.OverflowType.BADQACC)
+
+
+class WarpEngine(ExternalEngine):
+    """A MuJoCo engine that never steps turns the parameters into model fields, so both simulate the same worlds."""
+
+    name, devices = "warp", ("cpu", "cuda")
+    governs = True
+    _dimensions = np.zeros(0)  # of each geom's contacts
+
+    def _set_up(self) -> None:
+        super()._set_up()
+        self.host = MujocoEngine(self.scene, self.num_envs, self.physics_dt, self.physics_dt)
+        self._sensed = {group: self.data.new_tensor(rows, dtype=torch.long) for group, rows in self.host.sensed.items()}
+
+    def geoms(self) -> list[np.ndarray]:
+        return self.host.geoms()
+
+    @contextmanager
+    def _on_device(self) -> Iterator[None]:
+        """On torch's stream, so that neither has to wait for the other."""
+        if self.device.type == "cuda":
+            with wp.ScopedStream(wp.stream_from_torch(self.device), sync_enter=False):
+                yield
+        else:
+            with wp.ScopedDevice("cpu"):
+                yield
+
+    def _build(self, dimensions: np.ndarray) -> None:
+        model = self.host.batch.get_model(0)
+        model.geom_condim[:] = self._dimensions = dimensions
+        model.opt.disableflags &= ~NOT_IN_WARP
+        # Warp leaves out the work that the model's own values make needless, and other worlds may need it.
+        for name in ("dof_damping", "dof_frictionloss"):
+            getattr(model, name)[:] = self.host.batch.expand(name).max(0)
+        self._governed = self.data.new_tensor(self.host.governed)
+        wp.init()
+        with self._on_device():
+            try:
+                self._model = mjw.put_model(model, dict.fromkeys(PER_WORLD, self.num_envs))
+            except NotImplementedError as error:
+                raise InputError(
+                    f"the warp engine cannot simulate this robot ({first_line(error)}). Use mujoco"
+                ) from None
+            self._model.opt.gravity = wp.zeros(self.num_envs, wp.vec3)
+            self._model.opt.warn_overflow = int(mjw.OverflowType.ALL & ~_LIMITS_MET) & ~_LOST
+            self._data = mjw.make_data(model, self.num_envs, nconmax=CONTACTS, njmax=CONSTRAINTS)
+        self._views: dict[str, Tensor] = {}
+        self._graphs: dict[Callable[..., None], Any] = {}
+
+    def view(self, name: str) -> Tensor:
+        """A field of Warp's data or model."""
+        if name not in self._views:
+            owner = self._model if name in PER_WORLD else self._model.opt if name == "gravity" else self._data
+            array = getattr(owner, name)
+            self._views[name] = wp.to_torch(array) if array.size else self.data.new_zeros(self.num_envs, 0)
+        return self._views[name]
+
+    def _run(self, function: Callable[..., None]) -> None:
+        """Its hundreds of launches become one graph, which is recorded after the first call has compiled them."""
+        with self._on_device():
+            if function in self._graphs:
+                wp.capture_launch(self._graphs[function])
+                return
+            function(self._model, self._data)
+            own_stream = wp.Stream() if self.device.type == "cuda" else None  # torch's default one can't record
+            with wp.ScopedStream(own_stream), wp.ScopedCapture() as capture:
+                function(self._model, self._data)
+            self._graphs[function] = capture.graph
+
+    def _apply_parameters(self, changed: Tensor) -> None:
+        host, rows = self.host, self.rows["all_parameters"]
+        host.data[rows] = self.data[rows].cpu()
+        host.update_models()
+        if not np.array_equal(dimensions := host.batch.expand("geom_condim").max(0), self._dimensions):
+            self._build(dimensions)
+        self.view("gravity")[:] = self.gravity
+        for name in PER_WORLD:
+            if (values := host.batch.expanded(name)) is not None and values.size:
+                self.view(name)[:] = torch.tensor(values, dtype=torch.float32).view(self.view(name).shape)
+        # All worlds share a contact's dimensions, so those that would have fewer get no friction in the others.
+        wanted = self.data.new_tensor(host.batch.expand("geom_condim"))
+        self.view("geom_friction")[..., 1:] *= torch.stack([wanted > 3, wanted > 4], 2)
+
+    def _write_state(self) -> None:
+        for name, fields in zip(("qpos", "qvel"), self.coordinates(), strict=True):
+            self.view(name)[:] = torch.cat(fields, 1)
+        for mocap, index in enumerate(self.host.fixtures):
+            self.view("mocap_pos")[:, mocap] = self.object_pos[:, index]
+            self.view("mocap_quat")[:, mocap] = self.object_quat[:, index]
+        self.view("qacc_warmstart").zero_()
+        self.view("overflow").zero_()
+
+    def step(self) -> None:
+        if not (fingers := self.host.fingers):
+            super().step()
+            return
+        sound = self._load()
+        delay = self.control_delay[:, None] / self.physics_dt
+        self._govern(self.control.nan_to_num())
+        path = []
+        for substep in range(self.substeps):
+            control = actuators.delayed(torch, self.held_control, self.control, delay, substep)
+            self.view("ctrl")[:] = control.nan_to_num()
+            self._run(mjw.step)
+            path.append(self.view("site_xpos")[:, fingers.tool].clone())  # of the state before the substep
+        self._read_state()
+        self._finish(sound, stepped=True)
+        store_tool_speed(self, torch.stack([*path, self.tool_pos], 1))
+
+    def _advance(self, effort: Effort) -> None:
+        self._actuate(effort.target, effort.torque_range)
+        if effort.wrench is not None:  # a free joint takes force in the world frame, and torque in the body frame
+            force, torque = effort.wrench.unbind(1)
+            self.view("qfrc_applied")[:, :6] = torch.cat([rotated(self.base_quat, force), torque], 1)
+        self._run(mjw.step)
+        self._read_state()
+
+    def _read_state(self) -> None:
+        """A world that ran out of room for its constraints counts as diverged."""
+        lost = (self.view("overflow") & _LOST != 0)[:, None]
+        for name, fields in zip(("qpos", "qvel"), self.coordinates(), strict=True):
+            parts = self.view(name).masked_fill(lost, torch.nan).split([field.shape[1] for field in fields], 1)
+            for field, part in zip(fields, parts, strict=True):
+                field.copy_(part)
+
+    def _actuate(self, target: Tensor, torque_range: Tensor) -> None:
+        if self.robot.driven:
+            self.view("ctrl")[:], self.view("actuator_forcerange")[:] = target, torque_range
+            self._govern(target)
+
+    def _govern(self, target: Tensor) -> None:
+        if np.isfinite(self.host.governed).any():
+            kd = self._drive(target).damping * self.motor_strength[:, self._driven]
+            self.view("actuator_biasprm")[..., 2] = -kd
+
+    def _settle(self, stepped: bool) -> None:
+        if not stepped and self.host.fingers:
+            self.view("ctrl")[:] = self.control.nan_to_num()
+        elif not stepped:
+            self._actuate(self.control[:, : len(self._driven)].nan_to_num(), self._torque_range())
+        keeps_forces = stepped and not self.host.fingers  # those of the last substep, as the MuJoCo engine does
+        self._run(_kinematics if keeps_forces else mjw.forward)
+
+    def _store_outputs(self) -> None:
+        if self.scene.contacts:
+            self.contact_force[:] = self.view("sensordata")[:, self._sensed["contacts"]].view(self.contact_force.shape)
+        if self.host.fingers:
+            self.host.fingers.store_readings(self, self.view("sensordata"), self.view("site_xpos"))
+            self.joint_torque[:, self._driven] = self.view("actuator_force")
+        else:
+            super()._store_outputs()
+
+    def _feet(self) -> Motion:
+        pos, quat, velocity = (
+            torch.stack([self.view(name)[:, foot.link + 1] for foot in self.robot.feet], 1)
+            for name in ("xpos", "xquat", "cvel")
+        )
+        turn, shift = velocity[..., :3], velocity[..., 3:]  # about the robot's centre of mass
+        return Motion(pos, quat, shift + torch.linalg.cross(turn, pos - self.view("subtree_com")[:, 1:2]), turn)
+
+    def _pressed(self) -> Tensor:
+        return self.view("sensordata")[:, self._sensed["ground"][2::3]].abs() @ self._owners
+
+    def self_contacts(self) -> Tensor:
+        return self.view("sensordata")[:, self._sensed["self"]][:, 0]
+
+
+def _kinematics(model: Any, data: Any) -> None:
+    for stage in (mjw.kinematics, mjw.com_pos, mjw.com_vel):
+        stage(model, data)

@@ -1,0 +1,61 @@
+"""What may stand between a policy's output and the engine's drives: gears with play, or a base's wheel controller."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robo_rl.robots.analysis.wheels import RESPONSE_TIME, require_wheels, rolling
+from robo_rl.robots.description import Robot
+from robo_rl.simulation.stateful import Stateful
+from robo_rl.simulation.tensors import between
+
+PER_RADIAN = 0.01  # m of a slider's error for each radian that a hinge would have
+
+
+def driven_by(robot: Robot, output: str) -> Robot:
+    """The robot with drives that take this output of a policy file."""
+    if output == "base_twist":
+        return robot if any(joint.control == "speed" for joint in robot.joints) else rolling(robot)
+    if output not in ("joint_vel_target", "joint_torque"):
+        return robot
+    by_speed, joints = output == "joint_vel_target", [*robot.joints]
+    for index in robot.driven:
+        top = joints[index].velocity_limit
+        limits = (-top, top) if by_speed else joints[index].torque_range
+        joints[index] = replace(joints[index], control="speed" if by_speed else "torque", target_limits=limits)
+    inertias = robot.model.dof_M0[6 * robot.floating :] * [joint.driven for joint in joints]
+    kd = np.maximum(robot.kd, inertias / RESPONSE_TIME) * by_speed
+    return replace(robot, joints=tuple(joints), kp=0 * robot.kp, kd=kd)
+
+
+class Gears(Stateful):
+    """A drive follows its target only once that has taken up the play."""
+
+    def __init__(self, control: Tensor) -> None:
+        self.applied = control.clone()  # the last target
+        self.engaged = control.clone()  # what the drive follows
+        self.play = control.clone()  # to either side
+
+    def follow(self, control: Tensor) -> Tensor:
+        self.applied.copy_(control)
+        return self.engaged.copy_(between(self.engaged, control - self.play, control + self.play))
+
+
+class WheelController:
+    """Follows a `base_twist`, which it slows as a whole to what the wheels can do."""
+
+    def __init__(self, robot: Robot, device: torch.device) -> None:
+        wheels = require_wheels(robot)
+        self.top_speed = wheels.top_speed
+        self.places = torch.tensor([robot.driven.index(joint) for joint in wheels.joints], device=device)
+        self.speeds, self.radii, self.rest = (
+            torch.tensor(values, dtype=torch.float32, device=device)
+            for values in (wheels.speeds, wheels.radii, robot.default_pos[robot.driven])
+        )
+
+    def follow(self, twist: Tensor) -> Tensor:
+        speeds = twist @ self.speeds
+        excess = (speeds * self.radii).abs().amax(1, keepdim=True) / self.top_speed
+        return self.rest.expand(len(twist), -1).index_copy(1, self.places, speeds / excess.clamp(min=1))

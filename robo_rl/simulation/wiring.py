@@ -1,0 +1,103 @@
+"""How a policy file's joints and rotors meet a simulated robot's: joints by name, and rotors by place."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robo_rl.errors import InputError
+from robo_rl.policy.metadata import JOINT_OUTPUTS, PASSIVE, passive_joints
+from robo_rl.policy.runtime import Policy, Tensors
+from robo_rl.robots.analysis.multirotor import rotor_order
+from robo_rl.robots.derive import with_stance
+from robo_rl.robots.description import Robot
+from robo_rl.simulation.actuation import driven_by
+from robo_rl.simulation.stateful import Stateful
+
+OUTPUTS = (*JOINT_OUTPUTS, "rotor_thrust", "base_twist", "command_out")
+
+
+def output_of(policy: Policy) -> str:
+    """Its one output, besides `next_state`."""
+    outputs = sorted(policy.outputs.keys() - {"next_state"}, key=OUTPUTS.__contains__)
+    if len(outputs) != 1 or outputs[0] not in OUTPUTS:
+        raise InputError(f"the policy uses '{' and '.join(outputs)}', which no simulation can serve. Upgrade robo-rl")
+    return outputs[0]
+
+
+def as_trained(robot: Robot, policy: Policy, advice: str) -> Robot:
+    """With the policy's default pose, gains and kind of drive. `advice` is for a robot that does not fit."""
+    metadata = policy.metadata
+    require_same_motors(policy, robot, advice)
+    robot = driven_by(robot, output_of(policy))
+    return with_stance(robot, metadata.joints, metadata.default_pos, metadata.kp, metadata.kd)
+
+
+def require_same_motors(policy: Policy, robot: Robot, advice: str) -> None:
+    metadata = policy.metadata
+    if odd := set(metadata.joints) ^ set(robot.driven_names):
+        side = "has no driven" if min(odd) in metadata.joints else "has an extra driven"
+        raise InputError(f"robot '{robot.name}' does not fit the policy: it {side} joint '{min(odd)}'. {advice}")
+    if len(metadata.rotors) != len(robot.rotors):
+        raise InputError(
+            f"the policy drives {len(metadata.rotors)} rotors, and the robot has {len(robot.rotors)}. {advice}"
+        )
+
+
+class WiredPolicy:
+    """Takes readings, and gives controls, in the robot's own order."""
+
+    def __init__(self, policy: Policy, robot: Robot) -> None:
+        self.policy = policy
+        self.output = output_of(policy)
+        joints = policy.metadata.joints
+        self._order = dict.fromkeys(PASSIVE, robot.passive_places(passive_joints(policy.metadata.sensors)))
+        if {"joint_pos", "joint_vel", "applied_target"} & {*policy.inputs}:
+            require_same_motors(policy, robot, "Give the robot that it trained with")
+            order = [robot.driven_names.index(name) for name in joints]
+            self._order |= dict.fromkeys(("joint_pos", "joint_vel"), order)
+        if self.output in ("base_twist", "command_out"):
+            self._controls = [*range(policy.outputs[self.output][0])]
+        elif (self.output == "rotor_thrust") != bool(robot.rotors) or (robot.rotors and robot.driven):
+            taken = "'rotor_thrust' alone" if robot.rotors else "commands for its joints"
+            raise InputError(f"robot '{robot.name}' takes {taken}, which is not what the policy gives")
+        else:
+            self._controls = [*map(joints.index, robot.driven_names), *rotor_order(policy.metadata.rotors, robot)]
+
+    def step(self, readings: Mapping[str, Tensor], command: np.ndarray, carried: Tensors) -> tuple[Tensor, Tensors]:
+        """The control, and what the next step must be given as `carried`. The first takes the initial state."""
+        inputs = {
+            name: values.cpu().numpy()[:, self._order.get(name, slice(None))] for name, values in readings.items()
+        }
+        outputs = self.policy.step(inputs | {"command": command, "applied_target": inputs["joint_pos"]} | carried)
+        carried = {"applied_target": outputs[self.output]}
+        if "next_state" in outputs:
+            carried["state"] = outputs["next_state"]
+        return torch.from_numpy(outputs[self.output][:, self._controls]), carried
+
+
+class InnerPolicy(Stateful):
+    """A policy file that follows a `command_out` with these `fields`, for several of its own ticks."""
+
+    def __init__(
+        self, policy: Policy, fields: Sequence[str], robot: Robot, outer_hz: float, count: int, device: torch.device
+    ) -> None:
+        taken = [field.name for field in policy.metadata.command]
+        if unknown := [name for name in fields if name not in taken]:
+            raise InputError(f"the inner policy takes no command '{unknown[0]}'. Give --inner one that does")
+        own_hz = policy.metadata.control_hz
+        if abs((ticks := own_hz / outer_hz) - round(ticks)) > 1e-6 or ticks < 1:
+            raise InputError(f"the inner policy's {own_hz:g} Hz is no multiple of {outer_hz:g} Hz. Change --control-hz")
+        self.ticks = range(round(ticks))
+        self.wired = WiredPolicy(policy, robot)
+        self.spread = torch.eye(len(taken), device=device)[[taken.index(name) for name in fields]]
+        self.state = torch.zeros(count, *policy.inputs.get("state", (0,)), device=device)
+
+    def follow(self, command_out: Tensor, readings: Mapping[str, Tensor]) -> Tensor:
+        """One of its ticks."""
+        command = (command_out @ self.spread).cpu().numpy()
+        control, carried = self.wired.step(readings, command, {"state": self.state.cpu().numpy()})
+        if "state" in carried:
+            self.state.copy_(torch.from_numpy(carried["state"]))
+        return control.to(command_out.device)

@@ -1,0 +1,1 @@
+"""`fly`, with its trials."""

@@ -1,0 +1,1 @@
+"""`walk`, with its ground and its trials."""

@@ -1,0 +1,238 @@
+"""What a `walk` policy file does around its network: command ramp, gait clock, leg odometry and joint targets."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robo_rl.errors import InputError
+from robo_rl.policy.metadata import CommandField
+from robo_rl.robots.analysis.mimics import Mimics
+from robo_rl.robots.analysis.statics import foot_jacobians, standing_torque
+from robo_rl.robots.analysis.strides import lifts, sweeps
+from robo_rl.robots.analysis.symmetry import Mirror
+from robo_rl.robots.description import Array, Robot
+from robo_rl.simulation.rotations import RotationMatrix
+from robo_rl.simulation.tensors import between, chosen, join, linear
+from robo_rl.tasks.locomotion.config import WalkConfig, alternating_phases, natural_gait_hz, units
+from robo_rl.tasks.task import Controller
+
+STANDS_BELOW = 0.02  # the sum of the command's magnitudes
+RAMP_TIME = 0.3  # s from zero to the largest command
+CROUCH_TIME, DEEPEST_CROUCH = 0.6, 0.4  # s from standing to the lowest height; and that, of the standing height
+DRIFT_TIME = 0.5  # s over which drift is remembered
+SWAY_TIME = 0.15  # s over which a standing robot's speed is averaged
+SETTLING_STRIDES = 0.3  # after the last step, in which sway is ignored
+FALLEN_TILT = 0.6  # its cosine. Past it an episode ends; there is nothing to catch, and steps would be kicks
+SCAN_ALONG, SCAN_ACROSS, SCAN_SPACING = range(-4, 8), range(-1, 2), (0.2, 0.35)  # in leg lengths
+SCAN_MIRROR = Mirror(
+    tuple(len(SCAN_ACROSS) * x + y for x in range(len(SCAN_ALONG)) for y in reversed(range(len(SCAN_ACROSS)))),
+    (1,) * (len(SCAN_ALONG) * len(SCAN_ACROSS)),
+)
+
+
+def scan_grid(robot: Robot) -> Array:
+    """(point, x or y) in metres from the base, in axes that turn with its yaw."""
+    return (np.array([*itertools.product(SCAN_ALONG, SCAN_ACROSS)]) * SCAN_SPACING * robot.leg_length).round(3)
+
+
+def _nan_to_zero(values: Tensor) -> Tensor:
+    """Training has no NaN here to spend time on."""
+    return torch.where(values == values, values, 0.0) if torch.jit.is_tracing() else values
+
+
+class GaitState(NamedTuple):
+    phase: Tensor  # in strides
+    strides_left: Tensor  # before it stands; below zero, since it stood
+    command: Tensor  # after the ramp
+    drift: Tensor  # from the command, lately: along x and y, and in heading
+
+
+class WalkController(Controller):
+    """The network sees and moves the `learned` joints only. If it `sets_lift`, its last action does that.
+
+    The state is the last action, then the ramped height if it can crouch, then what `_sway` carries if the robot
+    catches itself, then the `GaitState`.
+    """
+
+    output = "joint_target"
+    default_pos: Tensor
+    rest_target: Tensor
+    spread: Tensor
+    limits: Tensor
+    clock_offsets: Tensor
+    foot_phases: Tensor
+    odometry: Tensor
+    standing_odometry: Tensor
+    guide: Tensor
+    guide_phases: Tensor
+    folding: Tensor
+
+    def __init__(self, config: WalkConfig, robot: Robot) -> None:
+        super().__init__()
+        self.sensors = ("joint_pos", "joint_vel", "base_quat", "base_ang_vel", *["height_scan"] * config.height_scan)
+        self.scan_points = scan_grid(robot) if config.height_scan else None
+        limits = {"vx": config.max_forward, "vy": config.max_sideways, "yaw_rate": config.max_yaw_rate}
+        self.command = tuple(CommandField(name, -limit, limit) for name, limit in limits.items())
+        legs = Mimics(robot.model, robot.joints).leaders([joint for foot in robot.feet for joint in foot.joints])
+        self.joints = [joint for joint in robot.driven if joint in legs or config.learned_joints == "all"]
+        self.learned = [robot.driven.index(joint) for joint in self.joints]
+        self.holds_some = len(self.learned) < len(robot.driven)
+        self.level_lift = config.level_lift
+        self.sets_lift = config.level_lift < 1
+        self.action_size = len(self.learned) + self.sets_lift
+        self.state_size = self.action_size + (10 if config.catch_speed else 8)
+        self.max_crouch = config.max_crouch
+        if self.max_crouch:
+            self._add_crouch(robot)
+        self.stopping_strides = config.stopping_half_strides / 2
+        self.catch_speed, self.smoothing = config.catch_speed, config.smoothing
+        self.dt, self.action_scale, self.height = 1 / config.control_hz, config.action_scale, robot.stand_height
+        self.gait_hz = config.gait_hz or natural_gait_hz(robot)
+        self.phases = config.gait_phases or alternating_phases(robot)
+        if len(self.phases) != len(robot.feet):
+            raise InputError(f"gait_phases needs one number for each of: {', '.join(foot.name for foot in robot.feet)}")
+        self.rotation = RotationMatrix()
+        self.constant("limits", [*limits.values()])
+        self.constant("clock_offsets", [0.0, math.pi / 2])
+        self.constant("default_pos", robot.default_pos[self.joints])
+        self.constant("spread", np.eye(len(robot.driven))[self.learned] * self.action_scale)
+        self.constant("foot_phases", np.array(self.phases) * (2 * math.pi))
+        horizontal = foot_jacobians(robot)[:, :2, [3, 4, 5, *(6 + index for index in self.joints)]]
+        self.constant("odometry", horizontal.T.reshape(horizontal.shape[2], -1) * (-math.pi / len(robot.feet)))
+        self.constant("standing_odometry", -horizontal.mean(0).T / SWAY_TIME)
+        # Soft gains sag under the robot's weight. With the sag taken out, an untrained policy already stands.
+        sag = standing_torque(robot)[robot.driven] / robot.kp[robot.driven]
+        self.constant("rest_target", robot.default_pos[robot.driven] + sag)
+        self.is_guided = bool(config.guided_lift or config.guided_stride or config.guided_load)
+        if self.is_guided:
+            lift = lifts(robot, config.guided_lift * config.foot_lift * units(robot).length)
+            # A foot is down for half a stride, and so reaches a quarter of a stride's travel to either side.
+            sweep = sweeps(robot).swapaxes(0, 1) * (-config.guided_stride / (4 * self.gait_hz))
+            self.constant("guide_phases", self.foot_phases + config.guide_lead * self.gait_hz * (2 * math.pi))
+            load = [np.isin(robot.driven, foot.joints) * sag * config.guided_load for foot in robot.feet]
+            self.constant("guide", np.vstack([np.vstack([lift, *sweep])[:, robot.driven], *load]))
+
+    def _add_crouch(self, robot: Robot) -> None:
+        if self.max_crouch > (deepest := DEEPEST_CROUCH * robot.stand_height):
+            raise InputError(f"max_crouch is {self.max_crouch:g} m. For this robot, give at most {deepest:.2g}")
+        self.command, self.state_size = (
+            (*self.command, CommandField("height", -self.max_crouch, 0.0)),
+            self.state_size + 1,
+        )
+        half, whole = (lifts(robot, share * self.max_crouch).sum(0)[robot.driven] for share in (0.5, 1.0))
+        self.constant("folding", np.array([4 * half - whole, 2 * whole - 4 * half]))  # a parabola through both
+
+    def crouch(self, state: Tensor) -> Tensor:
+        """(N, 1): the commanded height after its ramp, as an offset from standing."""
+        return state[:, self.action_size : self.action_size + 1]
+
+    def folded(self, state: Tensor) -> Tensor:
+        """The change of the driven joints that lowers the body by `crouch`."""
+        share = self.crouch(state) * (-1 / self.max_crouch)
+        return linear(join([share, share * share]), self.folding)
+
+    def gait(self, state: Tensor) -> GaitState:
+        return GaitState(state[:, -8:-7], state[:, -7:-6], state[:, -6:-3], state[:, -3:])
+
+    def swing(self, angle: Tensor, roughness: Tensor | float) -> Tensor:
+        """A foot's height as a share of `foot_lift`, at this angle of its stride. It is up from 0 to pi.
+
+        `roughness` goes from 0, for a low step that slows to a stop as it comes down, to 1 for a high one.
+        """
+        high = angle.sin().clamp(min=0)
+        if not self.sets_lift:
+            return high
+        low = torch.where(angle.cos() < 0, high * high, high) * self.level_lift
+        return low + (high - low) * roughness
+
+    def of_learned(self, values: Tensor) -> Tensor:
+        return values.T[chosen(self.learned, values)].T if self.holds_some else values
+
+    def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        last_action, gyro = inputs["state"][:, : self.action_size], inputs["base_ang_vel"]
+        joint_pos, joint_vel = self.of_learned(inputs["joint_pos"]), self.of_learned(inputs["joint_vel"])
+        phase, strides_left, command, drift = self.gait(inputs["state"])
+        up = self.rotation(inputs["base_quat"])[:, 2]
+        # A sudden reversal would throw the feet into each other, so commands take effect on a ramp.
+        given = _nan_to_zero(inputs["command"])
+        asked = between(given[:, :3] if self.max_crouch else given, -self.limits, self.limits)
+        ramp = self.limits * (self.dt / RAMP_TIME)
+        command = command + between(asked - command, -ramp, ramp)
+        # Stopping dead would topple it. So the gait runs on, to a moment with all feet down.
+        commanded = asked.abs().sum(1, keepdim=True) > STANDS_BELOW
+        to_finish = self.stopping_strides + 0.5 * (phase >= 0.5).float() - phase
+        carried, height = [last_action], []
+        if self.max_crouch:
+            before, most = self.crouch(inputs["state"]), self.max_crouch * self.dt / CROUCH_TIME
+            height = [before + (given[:, 3:].clamp(-self.max_crouch, 0.0) - before).clamp(-most, most)]
+            joint_pos = joint_pos - self.of_learned(self.folded(inputs["state"]))
+            carried += height
+        if self.catch_speed:
+            settled = strides_left < -SETTLING_STRIDES
+            sway, anchor = self._sway(inputs["state"][:, -10:-8], joint_pos, gyro, settled)
+            shoved = sway.square().sum(1, keepdim=True) > self.catch_speed**2
+            commanded = commanded | (shoved & (up[:, 2:] > FALLEN_TILT))
+            drift = torch.where(settled, join([sway * DRIFT_TIME, drift[:, 2:]]), drift)
+            carried.append(anchor)
+        lowest = -1.0 if self.catch_speed else 0.0
+        strides_left = torch.where(commanded, to_finish, (strides_left - self.gait_hz * self.dt).clamp(min=lowest))
+        stepping = (strides_left > 0).float()
+        loudness = strides_left.clamp(0, 1) if self.catch_speed else stepping  # fading, it tells of the last step
+        clock = (phase * (2 * math.pi) + self.clock_offsets).sin() * loudness
+        # Leg odometry: the base moves against the feet that are down, which counts most in mid-stance.
+        planted = (-(phase * (2 * math.pi) + self.foot_phases).sin()).clamp(min=0) * stepping
+        by_foot = linear(join([gyro, joint_vel]), self.odometry).reshape(-1, 2, len(self.foot_phases))
+        twist = join([(by_foot * planted[:, None]).sum(2), gyro[:, 2:]])
+        drift = (drift * (1 - self.dt / DRIFT_TIME) + (twist - command) * self.dt).clamp(-0.3, 0.3)
+        observed = [joint_pos - self.default_pos, joint_vel, last_action, up, gyro, command, clock, drift, *height]
+        if self.scan_points is not None:
+            observed.append(self.relief(inputs["height_scan"]))
+        phase = phase + self.gait_hz * self.dt
+        return join(observed), join([*carried, (phase - phase.floor()) * stepping, strides_left, command, drift])
+
+    def _sway(self, anchor: Tensor, joint_pos: Tensor, gyro: Tensor, settled: Tensor) -> tuple[Tensor, Tensor]:
+        """The base's recent velocity along x and y if all feet are down, and the next `anchor`.
+
+        It comes from the change of the joints' positions, as their measured velocities are too noisy.
+        """
+        bent = linear(joint_pos - self.default_pos, self.standing_odometry[3:])
+        sway = (anchor + bent + linear(gyro, self.standing_odometry[:3]) * self.dt) * settled
+        return sway, sway * math.exp(-self.dt / SWAY_TIME) - bent
+
+    def relief(self, scan: Tensor) -> Tensor:
+        """Zero for level ground under a standing robot. Walls and pits read as at most its height; NaN as level."""
+        return _nan_to_zero(scan + self.height).clamp(-self.height, self.height)
+
+    def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        action, last_action = action.clamp(-self.action_limit, self.action_limit), memory[:, : self.action_size]
+        smoothed = action + (last_action - action) * self.smoothing if self.smoothing else action
+        moves = smoothed[:, :-1] if self.sets_lift else smoothed
+        offsets = linear(moves, self.spread) if self.holds_some else moves * self.action_scale
+        return self._guided_target(memory, smoothed) + offsets, join([action, memory[:, self.action_size :]])
+
+    def _guided_target(self, memory: Tensor, action: Tensor) -> Tensor:
+        rest = self.rest_target + self.folded(memory) if self.max_crouch else self.rest_target
+        if not self.is_guided:
+            return rest
+        phase, strides_left, command, _ = self.gait(memory)
+        angle = phase * (2 * math.pi) + self.guide_phases
+        reach = angle.cos()
+        # An action near -1 or 1 is past the end, so that a little doubt doesn't shake the feet.
+        roughness = (0.5 + action[:, -1:]).clamp(0, 1) if self.sets_lift else 0.0
+        parts = [self.swing(angle, roughness), *(reach * command[:, axis : axis + 1] for axis in range(3))]
+        # A leg that pushes before it is down slams its foot. So its load rises from nothing, to average its share.
+        parts.append(angle.sin().clamp(max=0) * -math.pi - 1)
+        return rest + linear(join(parts), self.guide) * (strides_left > 0)
+
+    def action_for(self, output: Tensor, memory: Tensor) -> Tensor:
+        last_action = memory[:, : self.action_size]
+        smoothed = self.of_learned(output - self._guided_target(memory, last_action)) / self.action_scale
+        if self.sets_lift:
+            smoothed = join([smoothed, last_action[:, -1:]])
+        # Undoing the smoothing in full would make the actions ring.
+        return smoothed + (smoothed - last_action) * self.smoothing

@@ -1,0 +1,88 @@
+"""Ground to practise on: generated tiles from flat to hard, or the user's height map."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robo_rl.robots.description import Array
+from robo_rl.scenes.terrain import Terrain
+
+LEVELS, TILE = 10, 256  # a tile's side, in cells
+CELLS_PER_LEG = 14  # a riser is one cell deep, which must be enough to stop a swinging foot
+_EDGE = np.minimum(np.arange(TILE), np.arange(TILE)[::-1])
+_INWARD = np.minimum.outer(_EDGE, _EDGE)  # cells from the tile's edge
+
+
+@dataclass(frozen=True)
+class Hardness:
+    step: float  # m
+    rise: float  # m per cell
+
+
+def _hills(rng: np.random.Generator, run: Callable[[], list[float]]) -> Array:
+    """Rings that climb by `run` and come down by it in turn, with landings between."""
+    changes, sign = [0.0] * 4, 1
+    while len(changes) < TILE:
+        changes += [sign * change for change in run()] + [0.0] * rng.integers(8, 24)
+        sign = -sign
+    return np.cumsum(changes)[_INWARD]
+
+
+def _stairs(rng: np.random.Generator, hardness: Hardness) -> Array:
+    def flight() -> list[float]:
+        return [hardness.step, *[0.0] * rng.integers(7, 12)] * 5
+
+    return _hills(rng, flight)
+
+
+def _slopes(rng: np.random.Generator, hardness: Hardness) -> Array:
+    return _hills(rng, lambda: [hardness.rise] * 45)
+
+
+def _blocks(rng: np.random.Generator, smallest: int, largest: int, height: float) -> Array:
+    x, y = (np.repeat(np.arange(TILE), rng.integers(smallest, largest + 1, TILE))[:TILE] for _ in range(2))
+    return rng.uniform(0, height, (TILE, TILE))[x[:, None], y] * (_INWARD > 1)
+
+
+KINDS: dict[str, Callable[[np.random.Generator, Hardness], Array]] = {
+    "stairs": _stairs,
+    "slopes": _slopes,
+    "steps": lambda rng, hardness: _blocks(rng, 12, 28, hardness.step),
+    "rubble": lambda rng, hardness: _blocks(rng, 3, 7, 0.55 * hardness.step),
+}
+ROUGH = ("stairs", "stairs", "steps", "rubble", "slopes")  # stairs take the most practice
+FIRST_KINDS_FAVOURED = 1.3  # so that half of the episodes are on stairs
+MORE_FLAT = 0.1  # of the episodes, besides the first level's own share. Soft landings are learned there
+
+
+@dataclass(frozen=True)
+class PracticeGround:
+    """A terrain of `tiles` along x (kinds) and y (rising difficulty). A height map is one tile."""
+
+    terrain: Terrain
+    tiles: tuple[int, int] = (1, 1)
+
+    def places(self, tile: Tensor, within: Tensor) -> Tensor:
+        """World x and y, clear of the tile's edge. Both arguments are (N, 2) shares from 0 to 1."""
+        tiles, (kind, level) = tile.new_tensor(self.tiles), tile.T
+        tile = torch.stack([kind**FIRST_KINDS_FAVOURED, ((level - MORE_FLAT) / (1 - MORE_FLAT)).clamp(min=0)], 1)
+        shares = (torch.minimum((tile * tiles).floor(), tiles - 1) + 0.15 + 0.7 * within) / tiles
+        extent = (tile.new_tensor(self.terrain.heights.shape) - 1) * self.terrain.cell
+        return tile.new_tensor(self.terrain.origin) + shares * extent
+
+
+def generated_ground(kind: str, leg_length: float, step_height: float, max_slope: float, seed: int) -> PracticeGround:
+    """`kind` is one of `KINDS`, or rough. Each tile is level with its neighbours along its edge."""
+    rng, cell = np.random.default_rng(seed), round(leg_length / CELLS_PER_LEG, 4)
+    levels = [
+        Hardness(share * step_height, math.tan(math.radians(share * max_slope)) * cell)
+        for share in np.linspace(0, 1, LEVELS)
+    ]
+    names = ROUGH if kind == "rough" else (kind,) * 3
+    heights = np.block([[KINDS[name](rng, level).astype(np.float32) for level in levels] for name in names])
+    rows, columns = heights.shape
+    return PracticeGround(Terrain(heights, cell, (-rows * cell / 2, -columns * cell / 2)), (len(names), LEVELS))

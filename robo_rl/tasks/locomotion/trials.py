@@ -1,0 +1,240 @@
+"""The trials and limits for `walk`."""
+
+import itertools
+from collections.abc import Callable
+from contextlib import closing
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robo_rl.config import Randomization
+from robo_rl.errors import InputError
+from robo_rl.robots.description import GRAVITY, Array, Robot
+from robo_rl.scenes.scene import Scene
+from robo_rl.simulation.runner import Simulation
+from robo_rl.tasks.locomotion.courses import Course, Crossing, courses_for, trained_ground
+from robo_rl.tasks.locomotion.height_map import GENERATED
+from robo_rl.tasks.locomotion.operator import WalkOperator
+from robo_rl.trials import posture
+from robo_rl.trials.metric import Metric
+from robo_rl.trials.recording import OF_LEGS, Recording, Scenario, described, mean_or_nan, ticker, trial_means
+from robo_rl.trials.signals import OF_BASE, OF_JOINTS, Signal, length
+from robo_rl.trials.trials import NOMINAL, Findings, Progress, Trials
+
+COURSE_TRIALS = 100  # of 50, a single miss would put the interval under 0.9
+FIELDS = ("vx", "vy", "yaw_rate")
+COMMAND_SECONDS, STAND_SECONDS = 4, 3  # the first second after each change is for settling
+SCENARIOS = {
+    "nominal": f"On flat ground, the robot follows two random commands for {COMMAND_SECONDS} s each, and then stands "
+    f"for {STAND_SECONDS} s. It is exactly as modelled.",
+    "stress": "The same commands, with 15% more mass, 16 ms of delay, noisy sensors, and a shove of 0.5 m/s in each.",
+}
+ASTRAY = 0.4  # of the top speed: with a larger error in most seconds, a robot is not following its command
+SHOVE = 0.5  # m/s
+STRESS = Randomization(
+    mass=(1.15, 1.15),
+    action_delay=(0.016, 0.016),
+    joint_pos_noise=(-0.01, 0.01),
+    joint_vel_noise=(-1.5, 1.5),
+    gyro_noise=(-0.2, 0.2),
+    tilt_noise=(-0.05, 0.05),
+)
+
+
+class WalkTrials(Trials):
+    """On flat ground, and then over courses of the kind of terrain that the policy trained on."""
+
+    takes = ("terrain", "step_height", "max_slope", "map_cell", "map_height")
+    needs_free_base = True
+    usual_count = 50
+
+    @cached_property
+    def _course_rng(self) -> np.random.Generator:
+        return np.random.default_rng([self.seed, 1])
+
+    @cached_property
+    def courses(self) -> list[Course]:
+        return courses_for(self.policy, self.robot, self.options.given, self._course_rng)
+
+    @property
+    def scenarios(self) -> list[str]:
+        return [*SCENARIOS, *(course.name for course in self.courses)]
+
+    @property
+    def signals(self) -> dict[str, Signal]:
+        def error(scenario: Scenario) -> Array:
+            return _twist(scenario.run) - scenario.command(*FIELDS)
+
+        own = {
+            "speed_error": Signal("m/s", lambda scenario: length(error(scenario)[..., :2])),
+            "turn_error": Signal("rad/s", lambda scenario: np.abs(error(scenario)[..., 2])),
+            "command_speed": Signal("m/s", lambda scenario: length(scenario.command("vx", "vy"))),
+            "foot_force": Signal("N", lambda scenario: scenario.run["foot_force"].max(2)),
+        }
+        return OF_BASE | own | OF_JOINTS
+
+    def scene(self) -> Scene:
+        return Scene(self.robot)
+
+    def run(self, rng: np.random.Generator, on_progress: Progress) -> Findings:
+        """Each trial follows two commands in turn, and is then told to stand."""
+
+        def progress(stage: int) -> Progress:
+            return lambda share: on_progress((stage + min(share, 1.0)) / (1 + len(self.courses)))
+
+        tick = ticker(2 * (2 * COMMAND_SECONDS + STAND_SECONDS), progress(0))
+        with self.simulation() as simulation:
+            commands = _commands(simulation, rng)
+            nominal = run_trials(simulation, commands, tick)
+        with self.simulation(STRESS) as simulation:
+            stressed = run_trials(simulation, commands, tick, shoves=rng)
+            metrics = _metrics(simulation, commands, nominal.run, stressed.run)
+        scenarios = described((nominal, stressed), SCENARIOS)
+        crossings = self.anew(self.asked or max(COURSE_TRIALS, self.fewest))
+        for stage, course in enumerate(self.courses, 1):
+            with np.errstate(all="ignore"), closing(crossings._on(course)) as simulation:
+                found = Crossing(simulation, course).run(self._course_rng, progress(stage))
+            metrics[f"{course.name}_crossed"], scenarios[course.name] = found
+        return Findings(metrics, scenarios)
+
+    def _on(self, course: Course | None) -> Simulation:
+        return self.simulation_of(Scene(self.robot, terrain=course.terrain if course else None), NOMINAL)
+
+    def notes(self) -> list[str]:
+        trained = trained_ground(self.policy)["terrain"]
+        if self.options.terrain is not None or trained in ("flat", *GENERATED):
+            return []
+        return [f"the policy trained on the height map {trained}. To judge it there, give that file as --terrain"]
+
+    def perturbed(self, simulation: Simulation, rng: np.random.Generator) -> Scenario:
+        """One command, and then standing. Each has a push."""
+        simulation.start()
+        return run_trials(simulation, _commands(simulation, rng)[1:], shoves=rng)
+
+    def operator(self) -> WalkOperator:
+        course = next(iter(self.courses), None)
+        return WalkOperator(self.anew(1)._on(course), course)
+
+
+def _metrics(
+    simulation: Simulation, commands: Array, run: dict[str, Array], stressed: dict[str, Array]
+) -> dict[str, Metric]:
+    robot, second, twist = simulation.robot, simulation.ticks(1), _twist(run)
+    settled, error = _settled(commands), _errors(run, commands, second)
+    height, standing = robot.stand_height, slice((2 * COMMAND_SECONDS + 1) * second, None)
+    walking = (settled[:, None] * second + np.arange(second)).ravel()
+    # The lowest of the feet's peaks in each second: a gait that drags any foot scores low.
+    peaks = run["foot_pos"][walking, ..., 2].reshape(len(settled), second, simulation.count, -1).max(1).min(2)
+    moving = np.abs(commands[settled // COMMAND_SECONDS]).sum(2) > 0.2
+    loaded = run["foot_force"][walking] > 0.1 * robot.mass * GRAVITY / len(robot.feet)
+    slip = np.linalg.norm(run["foot_vel"][walking, ..., :2], axis=3)
+    stirring = np.linalg.norm(run["foot_vel"][standing], axis=3).max(2)
+
+    top = np.abs(commands).max((0, 1)).round(2)
+    biped = len(robot.feet) == 2
+    fell, fell_stressed = (_fallen(each, robot).any(0) for each in (run, stressed))
+    metrics = {
+        "falls": Metric(
+            float(fell.sum()), "max", 0, "trials", "fell, or touched the ground with the trunk", {"nominal": fell}
+        ),
+        "speed_error": _mean(
+            length(error[..., :2]),
+            "max",
+            0.08 if biped else round(float(np.clip(0.07 * top[0], 0.07, 0.1)), 3),
+            "m/s",
+            f"of the 1 s mean, up to {top[0]:g} forward and {top[1]:g} sideways",
+        ),
+        "turn_error": _mean(
+            np.abs(error[..., 2]), "max", 0.1 if biped else 0.08, "rad/s", f"of the 1 s mean, up to {top[2]:g}"
+        ),
+        "foot_lift": _mean(peaks, "min", round(0.12 * height, 3), "m", "peak of the lowest foot", moving),
+        "foot_slip": _mean(slip, "max", 0.1, "m/s", "of feet that carry weight", loaded),
+        "standing_speed": _mean(length(twist[standing, :, :2]), "max", 0.02, "m/s", "of the base, on a zero command"),
+        "standing_foot_speed": _mean(stirring, "max", 0.03, "m/s", "of the busiest foot, on a zero command"),
+        "standing_shake": _mean(
+            length(run["base_ang_vel"][standing]), "max", 0.1, "rad/s", "of the base, on a zero command"
+        ),
+        "stress_falls": Metric(
+            float(fell_stressed.sum()),
+            "max",
+            0,
+            "trials",
+            "15% more mass, 16 ms delay, noise, 0.5 m/s shoves",
+            {"stress": fell_stressed},
+        ),
+    }
+    if crouch := simulation.policy.metadata.crouch:
+        off = np.abs(run["base_pos"][walking, :, 2] - height - run["command:height"][walking])
+        metrics["height_error"] = _mean(off, "max", 0.015, "m", f"of the base, down to {crouch:g} lower")
+    if "self_contacts" in run:
+        metrics["self_contacts"] = posture.self_contacts(robot, run)
+    if biped:
+        heights = run["foot_pos"][walking, ..., 2].reshape(len(commands), -1, simulation.count, 2).swapaxes(0, 1)
+        metrics["torso_tilt"] = posture.torso_tilt(robot, run)
+        metrics["alternation"] = posture.alternation(robot, heights, np.abs(commands).sum(2) > 0.2)
+    return metrics
+
+
+def _mean(
+    values: Array, bound: Literal["max", "min"], limit: float, unit: str, meaning: str, counted: Any = True
+) -> Metric:
+    """Over the nominal trials, which are the second axis."""
+    counted = np.broadcast_to(counted, values.shape)
+    by_trial = {"nominal": trial_means(values, counted, limit)}
+    return Metric(mean_or_nan(values[counted]), bound, limit, unit, meaning, by_trial)
+
+
+def _commands(simulation: Simulation, rng: np.random.Generator) -> Array:
+    """(turn, trial, field): uniform over the policy's whole range, and its eight corners."""
+    bounds = {field.name: (field.min, field.max) for field in simulation.policy.metadata.command}
+    ranges = np.array([bounds.get(name, (None, None)) for name in FIELDS], float)
+    if not np.isfinite(ranges).all():
+        raise InputError(f"a walk policy needs the command fields {', '.join(FIELDS)}, with bounds. Export it again")
+    commands = ranges[:, 0] + rng.random((2, simulation.count, 3)) * (ranges[:, 1] - ranges[:, 0])
+    commands[0, :8] = list(itertools.product(*ranges))[: simulation.count]
+    return commands
+
+
+def run_trials(
+    simulation: Simulation,
+    commands: Array,
+    tick: Callable[[float], None] = lambda seconds: None,
+    shoves: np.random.Generator | None = None,
+) -> Scenario:
+    recording = Recording(simulation, OF_LEGS, tick)
+    turns = [*((command, COMMAND_SECONDS) for command in commands), (commands[0] * 0, STAND_SECONDS)]
+    for turn, (command, seconds) in enumerate(turns):
+        crouches = (np.arange(simulation.count) + turn) % 3 / 2  # each trial stands tall, half down and right down
+        simulation.set_command(**dict(zip(FIELDS, command.T, strict=True)))
+        simulation.set_command(height=-simulation.policy.metadata.crouch * crouches)
+        for second in range(seconds):
+            if shoves and second == seconds // 2:
+                simulation.shove(SHOVE, shoves)
+            recording.run(1)
+    run = recording.arrays()
+    top = next(max(abs(f.min or 0), abs(f.max or 0)) for f in simulation.policy.metadata.command if f.name == "vx")
+    allowed, fallen = max(ASTRAY * top, 0.15), _fallen(run, simulation.robot)
+    follows = np.median(length(_errors(run, commands, simulation.ticks(1))[..., :2]), 0) <= allowed
+    meaning = f"no fall, and within {allowed:.2g} m/s of the command in most seconds"
+    return recording.scenario(meaning, ~fallen.any(0) & follows, fallen.sum(0) - run["body_up"][..., 2].min(0))
+
+
+def _twist(run: dict[str, Array]) -> Array:
+    return np.concatenate([run["body_lin_vel"][..., :2], run["base_ang_vel"][..., 2:]], 2)
+
+
+def _settled(commands: Array) -> NDArray[np.intp]:
+    return np.flatnonzero(np.arange(len(commands) * COMMAND_SECONDS) % COMMAND_SECONDS)
+
+
+def _errors(run: dict[str, Array], commands: Array, second: int) -> Array:
+    """(second, trial, field), of the mean over each settled second."""
+    twist, settled = _twist(run), _settled(commands)
+    return twist.reshape(-1, second, *twist.shape[1:]).mean(1)[settled] - commands[settled // COMMAND_SECONDS]
+
+
+def _fallen(run: dict[str, Array], robot: Robot) -> NDArray[np.bool_]:
+    upright = (run["body_up"][..., 2] > 0.5) & (run["base_pos"][..., 2] > 0.5 * robot.stand_height)
+    return ~upright | run["link_force"][..., robot.trunk].any(2)

@@ -1,0 +1,286 @@
+"""`walk`: a legged robot follows velocity commands, and stands still on zero.
+
+Lengths, times and forces are in the robot's own `units`, so the numbers here fit any size.
+"""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robo_rl.quaternions import from_rotation_vector, heading
+from robo_rl.robots.analysis.feet import posed
+from robo_rl.robots.analysis.symmetry import ROTATION, SCALAR, VECTOR, Mirror, Symmetry
+from robo_rl.robots.description import Array, Robot
+from robo_rl.robots.validation.overlaps import free_travel
+from robo_rl.scenes.scene import Scene
+from robo_rl.simulation.tensors import between, chosen, join, linear, squares
+from robo_rl.tasks.locomotion.config import DEFAULTS, WalkConfig, require_walker, units
+from robo_rl.tasks.locomotion.controller import FALLEN_TILT, SCAN_MIRROR, WalkController, scan_grid
+from robo_rl.tasks.locomotion.grounds import PracticeGround, generated_ground
+from robo_rl.tasks.locomotion.height_map import GENERATED, read_height_map
+from robo_rl.tasks.locomotion.presets import preset
+from robo_rl.tasks.locomotion.trials import WalkTrials
+from robo_rl.tasks.task import Mirrors, Reward, Task
+
+FALLEN_HEIGHT = 0.5  # a share of the standing height
+SOFT_LANDING, HARDEST_LANDING = 0.7, 3.0  # m/s. The penalty grows from the one to the other
+ROUGH_CARE = 0.1  # share of the penalties for hard and fast steps on rough ground. With more, robots stop at a stair
+LEVEL_SPREAD, ROUGH_SPREAD = 0.04, 0.1  # standard deviation of the ground's height near the feet, in standing heights
+NEAR_FEET = 1.8  # times the stance: far enough out to take in a stair that a foot has struck
+EASY_SPEED = 0.65  # of a joint's top speed. A motor's torque fades from half of it
+
+
+class Footing(NamedTuple):
+    """The robot against the ground that it is on."""
+
+    base: Tensor  # (N,) height above the ground under its stance
+    feet: Tensor  # (N, foot) heights
+    lean: Tensor | float  # (N, 2) what `body_up` should be along x and y
+    roughness: Tensor | float  # (N, 1) near the feet, from 0 on level ground to 1 among steps
+
+
+class Walk(Task):
+    name = "walk"
+    compiled = True
+    trials = WalkTrials
+    defaults = DEFAULTS
+    config: WalkConfig
+    controller: WalkController
+
+    @classmethod
+    def preset(cls, robot: Robot, config: WalkConfig) -> WalkConfig:
+        return preset(robot, config)
+
+    def __init__(self, config: WalkConfig, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
+        require_walker(robot)
+        self.ground = _practice_ground(config, robot)
+        super().__init__(config, robot, rewards)
+        self.units, tensor = units(robot), self.command.new_tensor
+        self.mean_error = self.zeros(3)  # of vx, vy and the yaw rate, over about a stride
+        self.last_gyro = self.zeros(3) if "shake" in self.reward_weights else None
+        self.in_trunk = tensor([link in robot.trunk for link in range(len(robot.links))])
+        first, second = np.triu_indices(len(robot.feet), 1)
+        stances, feet = np.array([foot.stance for foot in robot.feet]), np.eye(len(robot.feet))
+        gaps, pairs = stances[first] - stances[second], feet[first] - feet[second]
+        self.foot_pairs = tensor(pairs / np.linalg.norm(gaps, axis=1, keepdims=True).clip(1e-3))
+
+        facing = (stances[first, 1] * stances[second, 1] < 0) & (np.abs(gaps[:, 0]) < 0.5 * np.abs(gaps[:, 1]))
+        axes = posed(robot.model, robot.default_pos).xaxis[1:]
+        twisting = {joint for foot in robot.feet for joint in foot.joints if abs(axes[joint] @ axes[foot.knee]) < 0.7}
+        # Two feet can't tell a slope, and a biped stays upright on one.
+        slope = np.linalg.pinv(stances[:, :2] - stances[:, :2].mean(0)).T * (len(robot.feet) > 2)
+        self.fixed = {
+            "facing_pairs": tensor(pairs[facing] / gaps[facing, 1:2]),
+            "twisting": tensor([joint in twisting for joint in self.controller.joints]),
+            "near_feet": tensor(np.vstack([stances[:, :2], NEAR_FEET * stances[:, :2]])),
+            "slope": tensor(slope),
+            "scan": tensor(scan_grid(robot)),
+            "trunk_ends": tensor(_trunk_ends(robot)),
+            "per_top_speed": tensor([1 / joint.velocity_limit for joint in robot.joints]),
+            "roomy": tensor(_roomy_limits(robot)[:, self.controller.joints]),
+        }
+
+    def make_controller(self) -> WalkController:
+        return WalkController(self.config, self.robot)
+
+    def make_scene(self) -> Scene:
+        return Scene(self.robot, terrain=self.ground.terrain if self.ground else None)
+
+    def map_digest(self) -> str | None:
+        is_map = self.ground and self.config.terrain not in GENERATED
+        return hashlib.sha256(self.ground.terrain.heights.tobytes()).hexdigest() if self.ground and is_map else None
+
+    def varied(self) -> tuple[str, ...]:
+        return ("terrain_kind", "terrain_level") * (self.config.terrain in GENERATED) + (
+            "friction",
+            "mass",
+            "action_delay",
+        )
+
+    def start(self, ids: Tensor) -> None:
+        engine, draw, n = self.engine, self.world.uniform, len(ids)
+        pose = self.command.new_tensor(self.robot.default_pos)
+        engine.base_pos[ids] = draw((1.0, 1.08), n, 1) * pose.new_tensor([0, 0, self.robot.stand_height])
+        engine.base_quat[ids] = from_rotation_vector(draw((-0.05, 0.05), n, 3))
+        engine.base_lin_vel[ids] = engine.base_ang_vel[ids] = engine.joint_vel[ids] = self.mean_error[ids] = 0.0
+        engine.joint_pos[ids] = pose + draw((-0.1, 0.1), n, len(pose))
+        engine.control[ids] = self.controller.rest_target
+        self.command[ids] = self._random_commands(n)
+        if self.last_gyro is not None:
+            self.last_gyro[ids] = 0.0
+        if self.ground:
+            tile = torch.stack([self.world.condition(name, (0, 1), n) for name in ("terrain_kind", "terrain_level")], 1)
+            self.world.set_down(ids, self.ground.places(tile, draw((0, 1), n, 2)), draw((-math.pi, math.pi), n))
+
+    def _random_commands(self, n: int) -> Tensor:
+        """Straight lines, turns on the spot, standing and the range's very edges all come up often."""
+        draw = self.world.uniform
+        used = (draw((0, 1), n, 3) < 0.85) & (draw((0, 1), n, 1) < 1 - self.config.standing_share)
+        shares = draw((-1.1, 1.1), n, 3)
+        if self.config.corner_share:
+            shares = torch.where(draw((0, 1), n, 1) < self.config.corner_share, shares * 8, shares)
+        twist = shares.clamp(-1, 1) * self.controller.limits * used
+        if not self.config.max_crouch:
+            return twist
+        return torch.cat([twist, draw((-1.7, 1.0), n, 1).clamp(-1, 0) * self.config.max_crouch], 1)
+
+    def advance(self) -> None:
+        self.world.push_scale.copy_(self._scratch["level"])
+        if (changes := self.world.happens(self.config.command_interval)) is not None:
+            self.command.copy_(torch.where(changes, self._random_commands(self.num_envs), self.command))
+
+    def measure(self) -> None:
+        engine = self.engine
+        if self.ground is None:
+            self.footing = Footing(engine.base_pos[:, 2], engine.foot_pos[..., 2], 0.0, 0.0)
+        else:
+            near, (x, y, z) = self.world.scan(self.fixed["near_feet"]), engine.foot_pos.permute(2, 1, 0)
+            below = near[:, : len(self.robot.feet)]
+            spread = (near - near.mean(1, keepdim=True)).square().mean(1, keepdim=True).sqrt() / self.units.length
+            roughness = ((spread - LEVEL_SPREAD) / (ROUGH_SPREAD - LEVEL_SPREAD)).clamp(0, 1)
+            lean = linear(below, self.fixed["slope"]).clamp(-0.55, 0.55) * 0.9
+            self.footing = Footing(-below.mean(1), (z - engine.ground_height(x, y)).T, lean, roughness)
+
+    @property
+    def _only_critic_scans(self) -> bool:
+        return self.ground is not None and not self.config.height_scan
+
+    def privileged(self) -> list[Tensor]:
+        scan = [self.controller.relief(self.world.scan(self.fixed["scan"]))] if self._only_critic_scans else []
+        return [*scan, self.engine.body_lin_vel, self.mean_error, self.footing.feet, self.footing.base[:, None]]
+
+    def mirrors(self, symmetry: Symmetry) -> Mirrors | None:
+        phases, joints = self.controller.phases, symmetry.joints.part(self.controller.learned)
+        shifts = {round((phases[twin] - phases[foot]) % 1, 3) for foot, twin in enumerate(symmetry.feet.sources)}
+        if joints is None or shifts not in ({0.0}, {0.5}):
+            return None
+        twist = Mirror.of_signs(1, -1, -1)
+        clock = Mirror.of_signs(
+            *[-1 if shifts == {0.5} else 1] * 2
+        )  # the mirrored gait is half a stride on, or the same
+        actions = joints + SCALAR if self.controller.sets_lift else joints
+        observed = joints + joints + actions + VECTOR + ROTATION + twist + clock + twist
+        if self.config.max_crouch:
+            observed += SCALAR
+        if self.ground or self.config.height_scan:
+            observed += SCAN_MIRROR
+        return Mirrors(observed + VECTOR + twist + symmetry.feet + SCALAR, actions)
+
+    def has_failed(self) -> Tensor:
+        engine = self.engine
+        lowest = self.robot.stand_height - FALLEN_HEIGHT * max(self.robot.stand_height, self.units.length)
+        toppled = (engine.body_up[:, 2] < FALLEN_TILT) | (self.footing.base < lowest)
+        return toppled | (engine.link_force @ self.in_trunk > 0)
+
+    def reward_terms(self) -> dict[str, Tensor]:
+        engine, footing, (length, time, speed, weight) = self.engine, self.footing, self.units
+        gait, joints = self.controller.gait(self.state), len(self.controller.joints)
+        error = join([engine.body_lin_vel[:, :2], engine.base_ang_vel[:, 2:]]) - gait.command
+        self.mean_error.lerp_(error, min(1.0, 2 * self.dt * self.controller.gait_hz))
+        phase = gait.phase.T * (2 * math.pi) + self.controller.foot_phases[:, None]
+        swing = phase.sin().clamp(min=0).T * (gait.strides_left > 0)
+        lift = self.controller.swing(phase.T, footing.roughness) * (gait.strides_left > 0)
+        lift_error = footing.feet.clamp(min=0) - lift * (self.config.foot_lift * length)
+        if self.ground:  # a foot may go higher in mid-swing, to clear an edge
+            lift_error = torch.where(lift_error > 0, lift_error * (1 - swing).square(), lift_error)
+        sliding = engine.foot_vel[..., :2].square().sum(2).sqrt() * (engine.foot_force > 0)
+        feet = engine.foot_pos.permute(2, 1, 0)[:2]
+        apart = (self.foot_pairs @ feet).square().sum(0).sqrt().T
+        learned = engine.joint_pos
+        if joints < learned.shape[1]:
+            learned = learned.T[chosen(self.controller.joints, learned)].T
+        offsets, height_error = learned - self.controller.default_pos, footing.base - self.robot.stand_height
+        if self.config.max_crouch:
+            offsets = offsets - self.controller.of_learned(self.controller.folded(self.state))
+            height_error = height_error - self.controller.crouch(self.state)[:, 0]
+        bent = offsets.square()
+        tolerated = self.config.speed_tolerance * speed
+        terms = {
+            "velocity": (squares(error[:, :2]) * (-1 / (0.22 * tolerated) ** 2)).exp(),
+            "mean_velocity": (squares(self.mean_error[:, :2]).sqrt() * (-1 / (0.12 * tolerated))).exp(),
+            "yaw_rate": (error[:, 2].square() * (-1 / (0.085 / time) ** 2)).exp(),
+            "mean_yaw_rate": (self.mean_error[:, 2].abs() * (-1 / (0.04 / time))).exp(),
+            "foot_height": (squares(lift_error) * (-1 / self._lift_tolerance**2)).exp(),
+            "alive": torch.ones_like(self.steps_left),
+            "swing_force": (swing * engine.foot_force).sum(1) / weight,
+            "foot_slip": sliding.sum(1) / speed,
+            "bounce": (engine.body_lin_vel[:, 2] / speed).square(),
+            "wobble": squares(engine.base_ang_vel[:, :2]) * time**2,
+            "tilt": squares(engine.body_up[:, :2] - footing.lean),
+            "height": (height_error / length).square(),
+            "pose": bent.sum(1) / joints,
+            "feet_close": (0.5 - apart).clamp(min=0).sum(1),
+            "body_contact": engine.link_force.sign().sum(1),
+            "action_rate": squares(self.action - self.last_action) / joints,
+            "torque": squares(engine.joint_torque) / (joints * (weight * length) ** 2),
+        }
+        if "legs_cross" in self.reward_weights:
+            (cos, sin), (x, y) = heading(engine.base_quat), self.fixed["facing_pairs"] @ feet
+            terms["legs_cross"] = (0.7 - (y * cos - x * sin)).clamp(min=0).sum(0)
+        if "twist" in self.reward_weights:
+            terms["twist"] = bent @ self.fixed["twisting"]
+        if "near_limits" in self.reward_weights:
+            terms["near_limits"] = (learned - between(learned, *self.fixed["roomy"])).abs().sum(1)
+        if "trunk_low" in self.reward_weights:
+            ends = self.fixed["trunk_ends"]
+            x, y, z = (self.controller.rotation(engine.base_quat) @ ends.T + engine.base_pos[..., None]).unbind(1)
+            share = (z - engine.ground_height(x, y)) / (ends[:, 2] + self.robot.stand_height)
+            terms["trunk_low"] = (0.6 - share).clamp(min=0).sum(1)
+        if "stillness" in self.reward_weights:
+            terms["stillness"] = squares(error[:, :2]).sqrt() * (squares(gait.command) == 0) / tolerated
+        if "crouch" in self.reward_weights:
+            terms["crouch"] = (height_error.abs() * (-1 / (0.06 * length))).exp()
+        if "swerve" in self.reward_weights:
+            terms["swerve"] = error[:, 2].abs() * time
+        if "high_steps" in self.reward_weights:
+            terms["high_steps"] = squares(self.action[:, -1:] - (2 * footing.roughness - 1)) * self.controller.sets_lift
+        if "stuck" in self.reward_weights:
+            terms["stuck"] = squares(self.mean_error[:, :2]).sqrt() / speed
+        care = 1 - (1 - ROUGH_CARE) * footing.roughness
+        if "landing" in self.reward_weights:
+            sinking = -engine.foot_vel[..., 2]
+            is_landing = footing.feet < sinking * (1.5 * self.dt)
+            excess = sinking.clamp(SOFT_LANDING, HARDEST_LANDING) - SOFT_LANDING
+            terms["landing"] = (excess.square() * is_landing * care).sum(1)
+        if "overspeed" in self.reward_weights:
+            speeds = engine.joint_vel.abs() * self.fixed["per_top_speed"]
+            terms["overspeed"] = ((speeds - EASY_SPEED).clamp(min=0) * care).sum(1)
+        if self.last_gyro is not None:
+            terms["shake"] = squares(engine.base_ang_vel - self.last_gyro).sqrt() * time
+            self.last_gyro.copy_(engine.base_ang_vel)
+        return terms
+
+    @property
+    def _lift_tolerance(self) -> float:
+        """Two feet add up half the error of four, and swing lower."""
+        return (0.08 if len(self.robot.feet) == 2 else 0.24) * self.units.length
+
+
+def _roomy_limits(robot: Robot) -> Array:
+    """(low or high, joint): the free travel, less up to 0.25 rad, and never over halfway to the default pose."""
+    limits = free_travel(robot)
+    return limits + (0.5 * (robot.default_pos - limits)).clip(-0.25, 0.25)
+
+
+def _trunk_ends(robot: Robot) -> Array:
+    """(front or back, axis) in the base's frame: a little beyond the corners that would meet a stair first."""
+    data, corners = posed(robot.model, robot.default_pos), [np.zeros(3)]
+    for geom in (shape.geom for shape in robot.shapes if shape.link in robot.trunk):
+        reach = np.abs(data.geom_xmat[geom].reshape(3, 3)) @ robot.model.geom_aabb[geom, 3:]
+        corners += [(data.geom_xpos[geom] + reach * [side, 0, -1]) * [1, 0, 1] for side in (1, -1)]
+    ends = np.array([max(corners, key=np.array([side, 0, -1]).dot) for side in (1, -1)])
+    ends[:, 0] += np.array([0.1, -0.1]) * robot.leg_length
+    return np.maximum(ends, [-np.inf, 0, 0.2 * robot.leg_length - robot.stand_height])
+
+
+def _practice_ground(config: WalkConfig, robot: Robot) -> PracticeGround | None:
+    if config.terrain == "flat":
+        return None
+    if config.terrain in GENERATED:
+        return generated_ground(config.terrain, robot.leg_length, config.step_height, config.max_slope, config.seed)
+    return PracticeGround(read_height_map(config.terrain, config.map_cell, config.map_height))

@@ -1,0 +1,157 @@
+"""`lift`: an arm grasps a cube, by contact and friction alone, and holds it up."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal
+
+import torch
+from torch import Tensor
+
+from robo_rl.config import PPOConfig
+from robo_rl.robots.description import Robot
+from robo_rl.settings import Doc
+from robo_rl.simulation.rotations import to_heading, to_world
+from robo_rl.simulation.tensors import at_most, chosen
+from robo_rl.tasks.manipulation.config import ArmConfig
+from robo_rl.tasks.manipulation.controller import ArmController
+from robo_rl.tasks.manipulation.kinematics import Pose, quarter_turns
+from robo_rl.tasks.manipulation.task import ArmTask
+from robo_rl.tasks.manipulation.trials import SCENARIO, ArmTrials, held_for_a_second
+from robo_rl.trials.metric import Metric
+from robo_rl.trials.recording import Scenario
+from robo_rl.trials.signals import Signal
+
+HEIGHT = 0.05  # m above where it lay
+KEEP_SECONDS = 4.0  # for which it must then stay up
+LOW_LAG = 0.95  # strides, where a finger can land on the cube and slip off it
+
+
+@dataclass(frozen=True)
+class LiftRewards:
+    near: Annotated[float, Doc("the tool near the object; falls off over the area's width")] = 1.0
+    over: Annotated[float, Doc("the tool above the object")] = 0.5
+    close: Annotated[float, Doc("the object between the fingers")] = 1.0
+    aligned: Annotated[float, Doc("the fingers square to its faces")] = 0.5
+    fingers: Annotated[float, Doc("open until the object is between them, and then shutting")] = 0.4
+    grasp: Annotated[float, Doc("both fingers on it")] = 1.0
+    height: Annotated[float, Doc("of the object while it is grasped")] = 2.0
+    success: Annotated[float, Doc("the object 5 cm up")] = 1.0
+    action_rate: Annotated[float, Doc("change of the action")] = -0.1
+    saturation: Annotated[float, Doc("asking for more than the top speed")] = -0.1
+    wander: Annotated[float, Doc("moving sideways or turning while it is grasped")] = -0.6
+    speed: Annotated[float, Doc("the tool well over its speed")] = -2.0
+    table: Annotated[float, Doc("pressing on the table")] = -0.5
+
+
+@dataclass(frozen=True)
+class LiftConfig(ArmConfig):
+    camera: Annotated[bool, Doc("see the object through a camera on the wrist; it needs a --teacher")] = False
+    rewards: LiftRewards = LiftRewards()
+
+
+class LiftController(ArmController):
+    """The network gives the whole motion, in a frame that turns with the hand."""
+
+    sensors = ("joint_pos", "applied_target", "object_pos", "object_quat")
+    action_size = 5
+
+    def view(self, inputs: Mapping[str, Tensor], pose: Pose) -> tuple[Tensor, list[Tensor]]:
+        frame, offset = pose.heading, (inputs["object_pos"] - pose.pos) / self.cube
+        offset = torch.cat([to_heading(offset, frame), offset[:, 2:]], 1)
+        opening = [self.openness(inputs[name]) for name in ("joint_pos", "applied_target")]
+        turn = self.turn_to_grasp(inputs["joint_pos"], pose, inputs["object_quat"])
+        seen = [at_most(offset, 4.0), (2 * offset).tanh(), turn.clamp(-0.8, 0.8), (4 * turn).tanh()]
+        return frame, [*seen, *opening, 4 * (opening[0] - opening[1]), to_heading(pose.righting, frame)]
+
+    def reined(self, lag: Tensor, tool: Tensor) -> Tensor:
+        clear = (2 * (tool[:, 2:] / self.cube - 1.5)).clamp(0, 1)
+        return torch.lerp(at_most(lag, LOW_LAG), super().reined(lag, tool), clear)
+
+    def turn_to_grasp(self, joint_pos: Tensor, pose: Pose, object_quat: Tensor) -> Tensor:
+        """(N, 1): the yaw that squares the hand to the cube. Of four, a near one that doesn't wind the wrist up."""
+        bias = 0.5 * (joint_pos @ self.chain - self.ready)[:, -1:] * pose.jacobian[:, -1, 5:]
+        square = quarter_turns(object_quat, to_world(pose.heading, torch.cat([bias.cos(), -bias.sin()], 1)))
+        return torch.atan2(square[:, 1:], square[:, :1]) / 4 - bias
+
+
+class LiftTrials(ArmTrials):
+    seconds = 15.0
+    least_success = 0.98
+    must_last = False
+    meaning = "the object 5 cm up"
+
+    @property
+    def signals(self) -> dict[str, Signal]:
+        return {"object_height": Signal("m", lambda scenario: scenario.run["object_pos"][..., 0, 2])} | super().signals
+
+    def metrics(self, scenario: Scenario) -> dict[str, Metric]:
+        is_up, ticks = scenario.run["achieved"], round(KEEP_SECONDS / scenario.dt)
+        lifted_at = held_for_a_second(is_up, scenario.dt).argmax(0)
+        lost = scenario.succeeded & [not up[start:][:ticks].all() for up, start in zip(is_up.T, lifted_at, strict=True)]
+        meaning = f"of trials: lifted, but down again within {KEEP_SECONDS:g} s"
+        dropped = Metric(float(lost.mean()), "max", 0.05, "share", meaning, {SCENARIO: lost})
+        return super().metrics(scenario) | {"dropped": dropped}
+
+
+class Lift(ArmTask):
+    name = "lift"
+    trials = LiftTrials
+    controller_class = LiftController
+    controller: LiftController
+    defaults = LiftConfig(
+        robot="so101",
+        control_hz=10.0,
+        num_envs=256,
+        episode_seconds=6.4,
+        ppo=PPOConfig(iterations=180, epochs=4, learning_rate=2e-3, discount=0.95, entropy=0.002, initial_noise=0.6),
+    )
+
+    @classmethod
+    def preset(cls, robot: Robot, config: LiftConfig) -> ArmConfig:
+        if config.camera:
+            ppo = replace(config.ppo, iterations=120)
+            config = replace(config, num_envs=64, episode_seconds=6.4, imitation=1.0, ppo=ppo)
+        return super().preset(robot, config)
+
+    @classmethod
+    def vision(cls, config: LiftConfig) -> Literal["object"] | None:
+        return "object" if config.camera else None
+
+    def rise(self) -> Tensor:
+        """m, from where the object lay."""
+        return self.body("object").pos[:, 2] - self.engine.object_size[:, 0, 2] / 2
+
+    def has_succeeded(self) -> Tensor:
+        return self.rise() >= HEIGHT
+
+    def status(self) -> str:
+        return f"the object is {100 * self.rise()[0].clamp(min=0):.1f} cm up"
+
+    def measure(self) -> None:
+        engine = self.engine
+        joints = engine.joint_pos[:, self.world.driven]
+        pose = self.controller.kinematics(joints @ self.controller.chain)
+        offset = (self.body("object").pos - engine.tool_pos) / self.cell.cube
+        self._scratch["offset"] = torch.cat([to_heading(offset, pose.heading), offset[:, 2:]], 1)
+        self._scratch["turn"] = self.controller.turn_to_grasp(joints, pose, self.body("object").quat)
+
+    def privileged(self) -> list[Tensor]:
+        engine = self.engine
+        truth = [(2 * self._scratch["offset"]).tanh(), self._scratch["turn"], self.body("object").pos[:, 2:]]
+        return [*truth, engine.finger_touch, engine.finger_lean, engine.object_size[:, 0, :1]]
+
+    def reward_terms(self) -> dict[str, Tensor]:
+        engine, offset, action = self.engine, self._scratch["offset"], self.action.clamp(-1, 1)
+        distance, grasp = offset.norm(dim=1), engine.finger_touch.prod(1)
+        close, over = 1 - (distance / 0.8).tanh(), 1 - (offset[:, :2].norm(dim=1) / 0.8).tanh()
+        opened = self.controller.openness(engine.joint_pos[:, self.world.driven])[:, 0].clamp(0, 1)
+        return self.shared_terms() | {
+            "near": 1 - (distance / 5).tanh(),
+            "over": over,
+            "close": close,
+            "aligned": torch.maximum(1 - (2 * self._scratch["turn"][:, 0].abs()).tanh(), 0.8 * grasp),
+            "fingers": torch.where((distance < 0.45) | (grasp > 0), 3 - 2 * opened.clamp(min=0.3), opened),
+            "grasp": grasp * (distance < 0.9),
+            "height": grasp * (self.rise() / (1.5 * HEIGHT)).clamp(0, 1).sqrt(),
+            "wander": grasp * action[:, chosen([0, 1, 3], action)].square().mean(1),
+        }

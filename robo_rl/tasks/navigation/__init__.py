@@ -1,0 +1,1 @@
+"""`navigate`, `swarm` and `dodge`, and what tasks among obstacles share."""

@@ -1,0 +1,1 @@
+"""What a task builds its trials and its operator's controls from."""
