@@ -9,6 +9,7 @@ from robo_rl.compiler.cuda_c import write_cuda
 from robo_rl.compiler.nvrtc import nvrtc
 from robo_rl.physics.native.engine import NativeEngine
 from robo_rl.robots.load import builtin_robots, load_robot
+from robo_rl.scenes import Scene
 from robo_rl.tasks.locomotion.grounds import generated_ground
 
 if __name__ == "__main__":
@@ -20,7 +21,7 @@ if __name__ == "__main__":
         if robot.feet:
             grounds["rough"] = generated_ground("rough", robot.leg_length, 0.1, 20, 0).terrain
         for ground, terrain in grounds.items():
-            program = NativeEngine(robot, 1, 0.02, terrain=terrain).program()
+            program = NativeEngine(Scene(robot, terrain=terrain), 1, 0.02).program()
             for order, ordered in (("the trace's", False), ("ours", True)):
                 usage = nvrtc().compile(write_cuda(program, ordered), architecture).usage()
                 print(name, ground, order, ", ".join(map(str, usage.values())), sep=" | ", flush=True)

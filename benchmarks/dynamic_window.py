@@ -6,6 +6,7 @@ make bench-navigate
 import argparse
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -16,12 +17,13 @@ from robo_rl.control.safety.guard import Guard
 from robo_rl.control.safety.settings import Safety
 from robo_rl.maps.planner import LOOK_AHEAD, Planner
 from robo_rl.maps.ros_map import Map
+from robo_rl.maps.solids import NOTHING, fields
 from robo_rl.quaternions import heading
 from robo_rl.robots.analysis.wheels import require_wheels
 from robo_rl.simulation.loading import robot_for
-from robo_rl.tasks.navigation.layouts import Surroundings, lidar_of, scene_for
-from robo_rl.tasks.navigation.missions import RoomSimulation
-from robo_rl.tasks.navigation.trials import SENSED, run_trials
+from robo_rl.tasks.navigation.missions import Mission
+from robo_rl.tasks.navigation.trials import SENSED, NavigateTrials
+from robo_rl.trials.trials import Options
 
 TOP_YAW_RATE = 1.5  # rad/s, the policy's
 SPEEDS, TURNS, ALONG = (-0.3, 0.0, 0.3, 0.65, 1.0), torch.linspace(-1, 1, 9), torch.linspace(0.2, 1, 5)
@@ -42,8 +44,10 @@ TUNING_SEED, TUNING_TRIALS, MOVING = 100, 60, 2
 class InPlaceOf:
     """Passes for the policy, so that the same trials run it."""
 
-    def __init__(self, policy, robot):
-        self.policy, self.lidar, self.top_speed = policy, lidar_of(policy, robot), require_wheels(robot).top_speed
+    def __init__(self, rooms):
+        self.policy = rooms.trials.policy
+        self.lidar = rooms.scene.lidar
+        self.top_speed = require_wheels(rooms.scene.robot).top_speed
 
     def __getattr__(self, name):
         return getattr(self.policy, name)
@@ -60,8 +64,8 @@ class Guarded(InPlaceOf):
 class DynamicWindow(InPlaceOf):
     """Fox, Burgard and Thrun (1997), with the robot's true outline, and the goal-distance term of ROS's planners."""
 
-    def __init__(self, policy, robot, **weights):
-        super().__init__(policy, robot)
+    def __init__(self, rooms, **weights):
+        super().__init__(rooms)
         self.__dict__.update(weights)
 
     def step(self, inputs):
@@ -95,28 +99,35 @@ class DynamicWindow(InPlaceOf):
         return torch.stack([speed[best], turn[torch.arange(len(best)), best]], 1)
 
 
-def scene_of(policy, robot, count, seed, moving, mapped):
-    scene = scene_for(policy, robot, count, seed, Surroundings(moving=moving))
-    outline, none = lidar_of(policy, robot).outline, scene.solids[0, :0]
-    charts = (Map.drawn(scene.solids_of(trial), np.full(2, 6.0), 0.04, none) for trial in range(count * mapped))
-    return replace(scene, planners=tuple(Planner(chart, outline) for chart in charts))
+class Rooms:
+    """Those of `check`'s trials, made once for all drivers."""
+
+    def __init__(self, policy, count, seed, moving, mapped):
+        options = Options(moving=moving)
+        self.trials = NavigateTrials(None, policy, robot_for(policy, None), seed=seed, options=options, asked=count)
+        self.scene = self.trials.scene()
+        rooms = [solids[fields(solids).low != NOTHING.low] for solids in self.scene.obstacles] if mapped else []
+        charts = (Map.drawn(solids, np.full(2, 6.0), 0.04, solids[:0]) for solids in rooms)
+        planners = tuple(Planner(chart, self.scene.lidar.outline) for chart in charts)
+        self.layouts = replace(self.trials.layouts, planners=planners)
+
+    def outcome(self, driver, engine):
+        for planner in self.layouts.planners:
+            planner.look_ahead = getattr(driver, "look_ahead", LOOK_AHEAD * planner.outline.scale)
+        trials = replace(self.trials, policy=driver, engine=engine)
+        simulation = trials.simulation_of(self.scene, SENSED, partial(Mission, self.layouts))
+        with np.errstate(all="ignore"), closing(simulation):
+            return trials.travel(simulation)[1]
 
 
-def outcome_of(driver, robot, engine, scene, seed):
-    for planner in scene.planners:
-        planner.look_ahead = getattr(driver, "look_ahead", LOOK_AHEAD * planner.outline.scale)
-    with np.errstate(all="ignore"), closing(RoomSimulation(driver, robot, engine, seed, SENSED, scene, None)) as trials:
-        return run_trials(trials)[1]
-
-
-def tuned(policy, robot, scene, tries, earlier):
+def tuned(rooms, tries, earlier):
     """It tries what was best in `earlier` settings, then at random, and for two thirds near the best so far."""
     rng, (low, high), best = np.random.default_rng(len(earlier)), np.log([*RANGES.values()]).T, (-np.inf, None, None)
     for attempt in range(tries):
         drawn = rng.uniform(low, high) if attempt < tries / 3 else best[1] + rng.normal(0, 0.12 * (high - low))
         drawn = earlier[attempt] if attempt < len(earlier) else drawn
-        planner = DynamicWindow(policy, robot, **dict(zip(RANGES, np.exp(drawn).tolist(), strict=True)))
-        reached, collided, seconds = outcome_of(planner, robot, "native", scene, TUNING_SEED)
+        planner = DynamicWindow(rooms, **dict(zip(RANGES, np.exp(drawn).tolist(), strict=True)))
+        reached, collided, seconds = rooms.outcome(planner, "native")
         score = reached.mean() - collided.mean() - 1e-3 * seconds.clip(max=100).mean()
         best = max(best, (score, drawn, planner), key=lambda entry: entry[0])
     earlier.append(best[1])
@@ -129,13 +140,14 @@ def main():
     for flag, default in (("--trials", 500), ("--tries", 40), ("--seed", 1)):
         parser.add_argument(flag, type=int, default=default)
     options = parser.parse_args()
-    robot, earlier = robot_for(policy := load_policy(options.policy), None), []
+    policy = load_policy(options.policy)
+    earlier = []
     for moving, mapped in product((0, MOVING), (False, True)):
-        practice = scene_of(policy, robot, TUNING_TRIALS, TUNING_SEED, moving, mapped)
-        planner = tuned(policy, robot, practice, options.tries, earlier)
-        scene = scene_of(policy, robot, options.trials, options.seed, moving, mapped)
-        drivers = {"policy": policy, "policy and guard": Guarded(policy, robot), "dynamic window": planner}
-        outcomes = {name: outcome_of(each, robot, "mujoco", scene, options.seed) for name, each in drivers.items()}
+        practice = Rooms(policy, TUNING_TRIALS, TUNING_SEED, moving, mapped)
+        planner = tuned(practice, options.tries, earlier)
+        rooms = Rooms(policy, options.trials, options.seed, moving, mapped)
+        drivers = {"policy": policy, "policy and guard": Guarded(rooms), "dynamic window": planner}
+        outcomes = {name: rooms.outcome(each, "mujoco") for name, each in drivers.items()}
         by_all = np.all([outcome.reached for outcome in outcomes.values()], 0)
         weights = ", ".join(f"{name} {getattr(planner, name):.2g}" for name in RANGES)
         print(f"{moving} moving, {'a' if mapped else 'no'} map; {by_all.sum()} reached by all; {weights}")

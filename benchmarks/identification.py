@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 import torch
 import yaml
-from robo_rl.judge.table import config_of
 
 import robo_rl
 from made_up_logs import HIDDEN_JOINTS
 from processes import PATIENT, emulated
 from robo_rl.simulation.loading import robot_for
+from robo_rl.tasks.manipulation.reach import Reach
 from robo_rl.tasks.manipulation.workcell import Workcell
 
 GOALS, GOAL_SECONDS = 12, 4.0
@@ -36,7 +36,7 @@ def tracking_error(policy: Path, folder: Path, seed: int) -> float:
     """The tool's mean distance from its goal over the last second at each, in m."""
     loaded, errors = robo_rl.load_policy(policy), []
     robot = robot_for(loaded, None)
-    cell = Workcell(robot, config_of(loaded, robot), "reach")
+    cell = Workcell(robot, Reach.trained_config(loaded, robot), Reach.work)
     low, high = np.array([(field.min, field.max) for field in loaded.metadata.command]).T
     goals = np.random.default_rng(1000 + seed).uniform(low, high, (GOALS, 3))
     record = policy.with_name("reach.mcap")
@@ -51,7 +51,7 @@ def tracking_error(policy: Path, folder: Path, seed: int) -> float:
             for _ in range(10):
                 time.sleep(0.1)
                 joints = torch.tensor(arm.snapshot().reading.joint_pos[None, list(cell.arm.joints)]).float()
-                errors.append(np.linalg.norm(cell.hand(joints).pos[0].numpy() - goal))
+                errors.append(np.linalg.norm(cell.kinematics(joints).pos[0].numpy() - goal))
         assert arm.status.mode == "run", arm.status.cause
     return float(np.mean(errors))
 

@@ -6,6 +6,7 @@ import zlib
 import numpy as np
 
 from robo_rl.emulators.plant import Plant
+from robo_rl.scenes import Scene
 
 HIDDEN_JOINTS = {
     "shoulder_pan": {"kp": 12, "damping": 0.9, "friction": 0.09, "armature": 0.04},
@@ -23,7 +24,12 @@ ENCODER = 2 * np.pi / 4096
 
 def swayed(routine, robot, seconds, delay):
     """Headings and rows of a routine in MuJoCo. Targets arrive `delay` late, which is under one tick."""
-    plant, state, rows, dt = Plant(robot, hung=True), routine.initial_state(1), [], 1 / routine.metadata.control_hz
+    plant, state, rows, dt = (
+        Plant(Scene(robot), hung=True),
+        routine.initial_state(1),
+        [],
+        1 / routine.metadata.control_hz,
+    )
     plant.command.kp[:], plant.command.kd[:] = robot.kp, robot.kd
     late, whole = (round(span / plant.model.opt.timestep) for span in (delay, dt))
     for tick in range(round(seconds / dt)):

@@ -11,11 +11,18 @@ import onnx
 import pytest
 import torch
 
+from robo_rl.config import Config, Randomization
+from robo_rl.evaluation.setup import task_of, trials_of
 from robo_rl.learn.resolving import resolve
 from robo_rl.physics import engine_class
+from robo_rl.policy.runtime import Policy, load_policy
 from robo_rl.robots.load import robot_from_text
+from robo_rl.scenes import Scene
 from robo_rl.settings import flattened
+from robo_rl.simulation.world import World
 from robo_rl.tasks import ARM_TASKS, TASKS, task_class
+from robo_rl.tasks.navigation.missions import put_at
+from robo_rl.trials.trials import Options
 
 ROOT = Path(__file__).parents[1]
 OFFICE = ROOT / "tests" / "samples" / "map" / "office.yaml"
@@ -35,12 +42,13 @@ def flags(settings):
     return words
 
 
-def make_engine(name, *arguments, **options):
+def make_engine(name, robot, *arguments, terrain=None):
     """For a name such as 'native on cuda' the fields are on the CPU, and each step takes them to the GPU and back."""
     name, _, device = name.partition(" on ")
-    engine = engine_class(name)(*arguments, **options)
+    scene = Scene(robot, terrain=terrain)
+    engine = engine_class(name)(scene, *arguments)
     if device:
-        worker = engine_class(name)(*arguments, **options, device=device)
+        worker = engine_class(name)(scene, *arguments, device=device)
 
         def there(method):
             worker.data.copy_(engine.data)
@@ -51,10 +59,27 @@ def make_engine(name, *arguments, **options):
     return engine
 
 
+def wheeled_world(engine, scene, yaws=(0.0,), **ranges):
+    """It takes twists at 5 Hz. Each robot is at the origin of its own layout."""
+    config = Config(engine=engine, device="cpu", num_envs=len(yaws), control_hz=5.0, randomize=Randomization(**ranges))
+    world = World.of(scene, config, "base_twist")
+    ids = torch.arange(len(yaws))
+    put_at(world.engine, ids, ids, torch.zeros(len(yaws), 2), torch.tensor(yaws))
+    world.reset(ids)
+    return world
+
+
 def make_task(name, rewards=(), **settings):
     """The task as `train` would build it from `settings`, but tiny."""
     kind = task_class(name)
     return kind(*resolve(kind, None, flattened(TINY | settings), resume=False), rewards)
+
+
+def make_trials(policy, engine="mujoco", count=None, robot=None, **options):
+    """Those of a policy's task, as `check` and `play` would set them up."""
+    if not isinstance(policy, Policy):
+        policy = load_policy(policy)
+    return trials_of(policy, task_of(policy, None), robot, engine, None, Options(**options)).anew(count)
 
 
 def mirrored(mirror, values):

@@ -9,6 +9,7 @@ from generated_robots import STEP, airborne, sledge, urdf_tree
 from robo_rl.physics import engine_class
 from robo_rl.robots.formats.mjcf_writer import for_policy_file
 from robo_rl.robots.load import robot_from_text, stored_robot
+from robo_rl.scenes import Scene
 
 STEPS = 100
 
@@ -18,7 +19,7 @@ def engines(text, native):
     robot = robot_from_text(text, "test")
     versions = [("mujoco", robot), ("mujoco", stored_robot(for_policy_file(robot)))]
     versions += [("native", robot)] * (native and not robot.needs_mujoco)
-    return robot, [engine_class(name)(version, 1, STEP, STEP) for name, version in versions]
+    return robot, [engine_class(name)(Scene(version), 1, STEP, STEP) for name, version in versions]
 
 
 def start(robot, ours, model, rng):

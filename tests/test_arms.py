@@ -49,7 +49,7 @@ def test_inspect_names_the_hand_and_the_gripper(cli):
 def test_a_target_does_not_follow_an_arm_that_sags_more_than_its_model(lift):
     controller, applied = lift.controller, lift.controller.ready[None] @ lift.controller.chain.T
     memory = torch.cat(
-        [applied, applied, lift.cell.hand(lift.cell.ready[None]).pos, torch.tensor([[1.0, 0, 0, 0, 3, 0]])], 1
+        [applied, applied, lift.cell.kinematics(lift.cell.ready[None]).pos, torch.tensor([[1.0, 0, 0, 0, 3, 0]])], 1
     )
     target = controller.steer(torch.zeros(1, 5), memory, torch.zeros(1, 1))  # with the tool three strides under it
     assert target @ controller.chain == pytest.approx(applied @ controller.chain, abs=0.02)
@@ -72,10 +72,10 @@ def test_the_area_is_at_least_15_by_20_cm(lift):
 def test_kinematics_and_sag_match_mujoco(lift):
     cell, model = lift.cell, lift.robot.model
     poses, chain = cell.safe_poses(20, torch.Generator().manual_seed(1)), list(cell.arm.joints)
-    found, body = cell.hand(poses[:, chain]), cell.arm.hand + 1
+    found, body = cell.kinematics(poses[:, chain]), cell.arm.hand + 1
     for index, pose in enumerate(poses.numpy()):
         data, jacobian = posed(model, pose), np.zeros((6, model.nv))
-        tool = data.xpos[body] + data.xmat[body].reshape(3, 3) @ cell.table.tool
+        tool = data.xpos[body] + data.xmat[body].reshape(3, 3) @ cell.end_effector.tool
         mujoco.mj_jac(model, data, jacobian[:3], jacobian[3:], tool, body)
         mujoco.mj_forward(model, data)
         assert found.pos[index].numpy() == pytest.approx(tool, abs=1e-5)
@@ -104,8 +104,8 @@ def test_no_action_takes_the_tool_too_fast_or_into_the_table(lift):
     joints = cell.safe_poses(200, generator)[:, lift.robot.driven]
     wild = 5 * torch.randn(200, 5, generator=generator) - torch.tensor([0, 0, 4, 0, 0])
     for _ in range(200):
-        before, (joints, _) = cell.hand(joints @ controller.chain).pos, steered(lift, joints, wild)
-        after = cell.hand(joints @ controller.chain).pos
+        before, (joints, _) = cell.kinematics(joints @ controller.chain).pos, steered(lift, joints, wild)
+        after = cell.kinematics(joints @ controller.chain).pos
         assert (after - before).norm(dim=1).max() < 1.3 * lift.config.tool_speed * lift.dt  # a step is linearised
         assert after[:, 2].min() > cell.low[2] - 0.004
     assert ((after > cell.low - 1.5 * cell.cube) & (after < cell.high + 1.5 * cell.cube)).all(1).float().mean() > 0.97
@@ -127,7 +127,7 @@ def test_a_blocked_finger_squeezes_well_short_of_its_stall_torque(lift):
 def test_the_action_is_recovered_from_the_targets(lift):
     lift.reset_ended()
     middle = torch.tensor([[sum(lift.cell.area_x) / 2, 0, 1.5 * lift.cell.cube]])
-    joints = lift.cell.whole(lift.cell.hand.reaching(lift.cell.ready[None], middle), torch.tensor([[0.5]]))
+    joints = lift.cell.whole(lift.cell.kinematics.reaching(lift.cell.ready[None], middle), torch.tensor([[0.5]]))
     action = torch.rand(50, 5, generator=torch.Generator().manual_seed(0)) - 0.5
     targets, memory = steered(lift, joints[:, lift.robot.driven].expand(50, -1), action)
     assert (lift.controller.action_for(targets, memory) - action).abs().max() < 0.12
@@ -136,29 +136,29 @@ def test_the_action_is_recovered_from_the_targets(lift):
 def test_each_range_reaches_the_simulator(lift):
     lift.running[:] = False
     lift.reset_ended()
-    batch, world = lift.engine.batch, lift.world
-    fingers = [geom for geom, *_ in lift.engine._fingers]
+    batch, world, objects = lift.engine.batch, lift.world, lift.world.objects
+    fingers = [pad.geom for pad in lift.engine.fingers.pads]
     varied = [batch.expand(name)[:, -1] for name in ("geom_size", "body_mass")]
     varied += [batch.expand("geom_friction")[:, geom, 0] for geom in (-1, fingers[0])]
     varied += [batch.expand(name)[:, fingers[-1]] for name in ("geom_pos", "geom_quat")]
     varied += [
         batch.expand("actuator_forcerange")[:, -1, 1] / lift.engine.motor_strength[:, lift.robot.driven[-1]].numpy()
     ]
-    varied += [values.numpy() for values in (world.backlash, world.controls.fraction, world.object_bias, world.dropout)]
+    varied += [values.numpy() for values in (world.gears.play, world.controls.fraction, objects.bias, objects.dropout)]
     assert all(np.ptp(values, axis=0).max() > 0.02 * np.abs(values).max() for values in varied)
-    assert (world.sense()["object_pos"] - lift.engine.object_pos).abs().max() == pytest.approx(
-        0.004 * world.length, abs=0.0015
+    assert (world.sense()["object_pos"] - lift.engine.object_pos[:, 0]).abs().max() == pytest.approx(
+        0.004 * lift.cell.end_effector.scale, abs=0.0015
     )
 
 
 def test_a_target_within_the_backlash_moves_nothing():
     task = make_task("reach", randomize={"backlash": 0.02})
     task.reset_ended()
-    before = task.world.engaged.clone()
+    before = task.world.gears.engaged.clone()
     task.world.step(before + 0.015)
-    assert torch.equal(task.world.engaged, before)
+    assert torch.equal(task.world.gears.engaged, before)
     task.world.step(before + 0.05)
-    assert torch.allclose(task.world.engaged, before + 0.03)
+    assert torch.allclose(task.world.gears.engaged, before + 0.03)
 
 
 def test_push_is_its_own_mirror_image():
@@ -264,6 +264,6 @@ def test_deploy_lifts_the_cube_on_the_sim_driver(tmp_path):
     assert not robot.status.tripped
 
 
-def test_only_an_arms_ranges_can_be_changed():
-    with pytest.raises(InputError, match="set their own conditions"):
+def test_the_ranges_of_a_walks_trials_cannot_be_changed():
+    with pytest.raises(InputError, match="have no use for --randomize"):
         robo_rl.check("walk-go2", randomize={"mass": 2})

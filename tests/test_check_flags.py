@@ -8,13 +8,17 @@ from itertools import combinations
 import numpy as np
 import pytest
 from PIL import Image
-from robo_rl.judge import arm, courses, fly, margins, roaming, walk
 
 import robo_rl
 from robo_rl.cli.main import build_parser
+from robo_rl.evaluation import margins
 from robo_rl.robots.load import builtin_robots
-from robo_rl.tasks import DEFINED, TASKS
-from robo_rl.trials.trials import ProvingGround
+from robo_rl.tasks import ARM_TASKS, DEFINED, TASKS, task_class
+from robo_rl.tasks.flight import trials as fly
+from robo_rl.tasks.locomotion import courses
+from robo_rl.tasks.locomotion import trials as walk
+from robo_rl.tasks.navigation import trials as navigation
+from robo_rl.trials.trials import Trials
 from support import TINY
 from test_own_task import defined
 
@@ -30,6 +34,7 @@ CHOICES = {
     "repair": "--repair",
     "package-path": "--package-path .",
     "xacro-args": "--xacro-args a:=1",
+    "task": "--task {task}",
     "seed": "--seed 7",
     "threshold": "--threshold 0",
     "requirements": "--requirements own.yaml",
@@ -40,7 +45,7 @@ CHOICES = {
     "max-slope": "--max-slope 5",
     "map-cell": "--map-cell 0.1",
     "map-height": "--map-height 0.05",
-    "randomize": "--randomize grip_torque=0.3",
+    "randomize": "--randomize motor_strength=0.8",
     "inner": "--inner {inner}",
     "map": "--map map.yaml",
     "moving": "--moving 2",
@@ -63,7 +68,7 @@ POLICIES = {  # what each takes of those, and a metric of its
     "navigate-go2": ({"map", "moving", "inner", "engine:native"}, "pace"),
     "swarm-crazyflie": ({"crowd", "engine:native"}, "pace"),
     "dodge-crazyflie": ({"inner", "engine:native"}, "pace"),
-    "lean-go2": ({"engine:native"}, "failures"),
+    "lean-go2": ({"randomize", "engine:native"}, "failures"),
 }
 NO_C = {"dodge-crazyflie": {"mcu"}}  # a camera's network has no C export
 
@@ -109,8 +114,8 @@ def brief_trials(monkeypatch):
         (walk, {"COMMAND_SECONDS": 2, "STAND_SECONDS": 2}),
         (courses, {"PATIENCE": 0.05}),
         (fly, {"THROW_SECONDS": 0.5, "LAP_SECONDS": 0.25, "TRIM_SECONDS": 0.5}),
-        (arm, {"RULES": {task: (2, *rule[1:]) for task, rule in arm.RULES.items()}}),
-        (roaming, {"PATIENCE": 0, "SPARE_SECONDS": 0.6, "SWARM_SECONDS": 0.6}),
+        *[(task_class(name).trials, {"seconds": 2}) for name in ARM_TASKS],
+        (navigation, {"PATIENCE": 0, "SPARE_SECONDS": 0.6, "SWARM_SECONDS": 0.6}),
         (margins, {"BROKEN": 0, "SEARCH_ROUNDS": 1}),
         (margins.Explorer, {"__init__": with_one_level}),
     ]:
@@ -130,7 +135,7 @@ def check(cli, brief_trials, name, request, tmp_path, monkeypatch):
     (tmp_path / "own.yaml").write_text(f"still: always {signal} > 99")
     policy = request.getfixturevalue("own_policy") if task == "lean" else name
     inner = "walk-go2-crouch" if robot == "go2" else "fly-crazyflie"
-    values = {"robot": builtin_robots()[robot], "metric": POLICIES[name][1], "inner": inner}
+    values = {"robot": builtin_robots()[robot], "metric": POLICIES[name][1], "inner": inner, "task": task}
 
     def run(choices):
         for written in ("report.html", "report.json", "harder.yaml"):
@@ -193,11 +198,11 @@ def test_a_flag_that_does_not_fit_is_refused_by_name_before_any_trial(check, nam
     def begin(*arguments, **options):
         raise TrialsBegin
 
-    monkeypatch.setattr(ProvingGround, "simulation", begin)
+    monkeypatch.setattr(Trials, "simulation", begin)
     unfit = NOT_FOR_ALL - POLICIES[name][0] - {"engine:native"}
     for choices in combinations(CHOICES, size):
         if unfit & {*choices} or {*choices} in REFUSED_TOGETHER:
             code, output, errors = check(choices)
             flags = [CHOICES[choice].split()[0] for choice in choices if CHOICES[choice]]
             assert (code, output) == (2, ""), choices
-            assert any(flag in errors for flag in flags) or "terrain's flags" in errors, (choices, errors)
+            assert any(flag in errors for flag in flags), (choices, errors)

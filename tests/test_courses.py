@@ -4,14 +4,16 @@ import math
 
 import numpy as np
 import pytest
-from robo_rl.judge import posture
 
 import robo_rl
+from robo_rl.config import Randomization
 from robo_rl.policy.runtime import shipped_policies
 from robo_rl.robots.load import load_robot
-from robo_rl.simulation.runner import Simulation, robot_for
+from robo_rl.scenes import Scene
+from robo_rl.simulation.loading import robot_for
 from robo_rl.tasks.locomotion.courses import Crossing, courses_for
-from support import rewritten
+from robo_rl.trials import posture
+from support import make_trials, rewritten
 
 
 @pytest.fixture(scope="module")
@@ -30,8 +32,9 @@ def courses(policy, seed=0, **asked):
 
 def crossed(policy, engine, **asked):
     (course,) = courses(policy, **asked)
-    simulation = Simulation(policy, robot_for(policy, None), engine, 3, terrain=course.terrain)
-    return Crossing(simulation, course).judge(np.random.default_rng(0), lambda share: None)[0]
+    trials = make_trials(policy, engine, 3)
+    simulation = trials.simulation_of(Scene(trials.robot, terrain=course.terrain), Randomization())
+    return Crossing(simulation, course).run(np.random.default_rng(0), lambda share: None)[0]
 
 
 def test_flat_ground_policy_crosses_low_stairs_but_not_high_ones(flat_policy, engine_name):
@@ -70,7 +73,7 @@ def test_policy_is_judged_on_the_ground_that_it_trained_on(flat_policy, tmp_path
 @pytest.mark.parametrize(
     ("policy", "asked", "cause"),
     [
-        ("fly-crazyflie", {"terrain": "stairs"}, "only a walking robot"),
+        ("fly-crazyflie", {"terrain": "stairs"}, "'fly' have no use for --terrain"),
         ("walk-go2", {"step_height": 0.1}, "Say which ground"),
         ("walk-go2", {"terrain": "stairs", "step_height": -1}, "'step_height'.*at least 0"),
     ],

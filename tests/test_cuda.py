@@ -17,6 +17,7 @@ from robo_rl.errors import DeviceError
 from robo_rl.learn.onpolicy.ppo import PPO
 from robo_rl.physics.native.engine import NativeEngine
 from robo_rl.robots.load import load_robot
+from robo_rl.scenes import Scene
 from support import TINY, flags, flywheel, make_task, random_tree
 
 pytestmark = pytest.mark.skipif(
@@ -32,7 +33,7 @@ QUICK_RUNS = [pytest.param(name, marks=[pytest.mark.long] * (name == "some joint
 
 
 def source_of(robot, ordered=True):
-    return write_cuda(NativeEngine(robot, 1, 0.02).program(), ordered)
+    return write_cuda(NativeEngine(Scene(robot), 1, 0.02).program(), ordered)
 
 
 @pytest.mark.parametrize("architecture", [75, 80, 86, 89, 90, 100, 120])
@@ -57,7 +58,7 @@ def test_the_order_halves_the_go2s_spills():
 @pytest.mark.parametrize("name", ["go2", "crazyflie", 1, 3])
 def test_the_source_steps_as_the_cpus_kernel_does(gpu, name):
     robot = load_robot(name) if isinstance(name, str) else random_tree(name)
-    host, device = (NativeEngine(robot, 70, 0.02, device=where) for where in ("cpu", "cuda"))
+    host, device = (NativeEngine(Scene(robot), 70, 0.02, device=where) for where in ("cpu", "cuda"))
     host._scatter()
     host.control_delay[:], host.joint_vel[5:6] = 0.007, torch.nan
     device.data.copy_(host.data)
@@ -70,7 +71,7 @@ def test_the_source_steps_as_the_cpus_kernel_does(gpu, name):
 
 
 def test_a_launch_is_on_torchs_device_and_stream_and_touches_no_other_robot(gpu):
-    engine = NativeEngine(flywheel(), 33, 0.02, device="cuda:1")
+    engine = NativeEngine(Scene(flywheel()), 33, 0.02, device="cuda:1")
     engine.data[engine.rows["control"]] = 1.0
     before, launches = engine.data.clone(), gpu.read("launches").value
     engine.step()
@@ -80,13 +81,13 @@ def test_a_launch_is_on_torchs_device_and_stream_and_touches_no_other_robot(gpu)
 
 
 def test_the_kernel_comes_from_the_cache(gpu, monkeypatch):
-    NativeEngine(flywheel(), 1, 0.02, device="cuda")
+    NativeEngine(Scene(flywheel()), 1, 0.02, device="cuda")
     monkeypatch.setattr(cuda, "write_cuda", None)
-    assert NativeEngine(flywheel(), 5, 0.02, device="cuda").device == torch.device("cuda:0")
+    assert NativeEngine(Scene(flywheel()), 5, 0.02, device="cuda").device == torch.device("cuda:0")
 
 
 def test_the_stand_in_refuses_a_launch_that_breaks_the_rules(gpu, monkeypatch):
-    engine = NativeEngine(flywheel(), 1, 0.02, device="cuda")
+    engine = NativeEngine(Scene(flywheel()), 1, 0.02, device="cuda")
     monkeypatch.setattr(cuda, "BLOCK", 64)
     with pytest.raises(DeviceError, match="cuLaunchKernel failed"):
         engine.step()

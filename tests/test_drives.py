@@ -17,6 +17,7 @@ from robo_rl.robots.formats.mjcf_writer import for_policy_file
 from robo_rl.robots.load import builtin_robots, load_robot, robot_from_text, stored_robot
 from robo_rl.robots.profile import profile_settings
 from robo_rl.robots.read import ReadOptions
+from robo_rl.scenes import Scene
 from robo_rl.yaml_files import dumped
 from robot_files import arm, joint, link, urdf, warned, write
 from support import OWN_ENGINES, flywheel, robot
@@ -32,7 +33,7 @@ TIE = '<equality><joint joint1="a" joint2="b"/></equality>'
 
 
 def driven_to(model, name, target, steps):
-    engine = engine_class(name)(model, 1, 0.01)
+    engine = engine_class(name)(Scene(model), 1, 0.01)
     engine.control[:], speeds = target, []
     for _ in range(steps):
         engine.step()
@@ -106,12 +107,12 @@ def test_a_top_speed_holds_on_a_light_link(name):
 
 
 def test_a_rehearsal_has_uneven_limits_and_top_speeds():
-    plant = Plant(flywheel(motor='<motor joint="j" ctrlrange="-2 10"/>'))
+    plant = Plant(Scene(flywheel(motor='<motor joint="j" ctrlrange="-2 10"/>')))
     plant.command.kp[:], plant.command.joint_target[:] = 50, -1
     assert plant.implied_share() == pytest.approx([25])
     plant.step(1)
     assert plant.joint_torque == pytest.approx([-2])
-    plant = Plant(robot_from_text(arm(kind="continuous", axis="0 0 1", extra='<limit velocity="2"/>'), "test"))
+    plant = Plant(Scene(robot_from_text(arm(kind="continuous", axis="0 0 1", extra='<limit velocity="2"/>'), "test")))
     plant.command.kp[:], plant.command.joint_target[:] = 50, 10
     plant.step(100)
     assert plant.joint_vel == pytest.approx([2], abs=0.05)
@@ -127,7 +128,7 @@ def test_ros_joint_states_fill_the_passive_joints():
 def test_an_engine_that_cannot_hold_a_top_speed_says_so():
     slow = robot_from_text(arm(kind="continuous", extra='<limit velocity="2"/>'), "test")
     with pytest.raises(InputError, match="top speed of 'knuckle'"):
-        engine_class("pybullet")(slow, 1, 0.01)
+        engine_class("pybullet")(Scene(slow), 1, 0.01)
 
 
 def test_a_velocity_servo_gives_a_top_speed_and_a_stall_torque():
@@ -185,7 +186,7 @@ def test_a_rotors_filter_and_idle_thrust_are_mujocos():
     body = '<body pos="0 0 5"><freejoint/><geom size="0.1" mass="1"/><site name="s"/></body>'
     text = f"<mujoco><worldbody>{body}</worldbody><actuator>{motor}</actuator></mujoco>"
     data = mujoco.MjData(model := mujoco.MjModel.from_xml_string(text))
-    engine = engine_class("mujoco")(robot_from_text(text, "test"), 1, 0.2)
+    engine = engine_class("mujoco")(Scene(robot_from_text(text, "test")), 1, 0.2)
     data.act[:], data.ctrl[:], engine.control[:], engine.base_pos[0, 2] = 1, 7, 7, 5
     mujoco.mj_step(model, data, 100)
     engine.step()
@@ -249,7 +250,7 @@ def test_idlers_beside_wheels_with_an_effort_are_passive():
 
 def test_a_passive_joint_swings_freely_unless_yaml_drives_it(tmp_path):
     free = load_robot(write(tmp_path / "c.urdf", cartpole('<limit effort="0" velocity="1"/>')))
-    engine = engine_class("native")(free, 1, 0.5)
+    engine = engine_class("native")(Scene(free), 1, 0.5)
     engine.joint_vel[0, 1] = 3.0
     engine.step()
     assert (free.joints[1].armature, float(engine.joint_vel[0, 1])) == (0, pytest.approx(3.0))

@@ -13,6 +13,7 @@ from robo_rl.physics import engine_class
 from robo_rl.robots.analysis.feet import posed
 from robo_rl.robots.analysis.symmetry import find_symmetry
 from robo_rl.robots.load import load_robot
+from robo_rl.scenes import Scene
 
 COMMANDS = [(0.5, 0, 0), (1, 0, 0), (-0.5, 0, 0), (0, 0.3, 0), (0.5, 0, 0.2), (0, 0, 0)]  # m/s, m/s, rad/s
 
@@ -113,7 +114,7 @@ class UnitreePolicy:
 
     def engine(self, name, robot, count):
         """The robot standing in the policy's default pose, with its gains."""
-        engine = engine_class(name)(robot, count, self.deploy["step_dt"])
+        engine = engine_class(name)(Scene(robot), count, self.deploy["step_dt"])
         engine.kp[:], engine.kd[:] = torch.tensor(self.deploy["stiffness"]), torch.tensor(self.deploy["damping"])
         engine.joint_pos[:, self.motors] = torch.tensor(self.deploy["default_joint_pos"])
         engine.refresh()

@@ -2,27 +2,24 @@
 
 import json
 import math
-from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
 import yaml
-from robo_rl.judge import walk
 from scipy import stats
 
 import robo_rl
-from robo_rl.evaluation.check import judge_of
 from robo_rl.evaluation.margins import mildest_failure
 from robo_rl.evaluation.page import FACTORS
 from robo_rl.evaluation.requirements import read_requirements
 from robo_rl.evaluation.stress import hardware_stress
 from robo_rl.robots.load import load_robot
-from robo_rl.simulation.loading import robot_for
-from robo_rl.simulation.perturbations import Strain
+from robo_rl.scenes import Scene
+from robo_rl.simulation.perturbations import Perturbation
 from robo_rl.trials.confidence import Rate, fewest_trials
 from robo_rl.trials.recording import Scenario
-from robo_rl.trials.trials import ProvingGround
-from support import ROOT, TINY
+from support import ROOT, TINY, make_trials
 
 DT = 0.1
 
@@ -80,14 +77,17 @@ def go2():
 
 def scenario_of(robot, **run):
     trials = next(iter(run.values())).shape[1]
-    return Scenario("", np.ones(trials, bool), np.zeros(trials), run, robot, DT, None)
+    return Scenario("", np.ones(trials, bool), np.zeros(trials), run, Scene(robot), DT)
+
+
+@cache
+def walk_signals():
+    return make_trials("walk-go2").signals
 
 
 def requirement(tmp_path, text, robot):
     (tmp_path / "own.yaml").write_text(f"it: {text}")
-    return read_requirements(tmp_path / "own.yaml", walk.signals("walk"), ["nominal", "stress"], robot.driven_names)[
-        "it"
-    ]
+    return read_requirements(tmp_path / "own.yaml", walk_signals(), ["nominal", "stress"], robot.driven_names)["it"]
 
 
 DEFINITIONS = {
@@ -183,21 +183,19 @@ def test_each_hardware_stress_shows_on_its_joint_or_foot(go2):
 
 @pytest.mark.parametrize("name", ["walk-go2", "fly-crazyflie", pytest.param("lift-so101", marks=pytest.mark.long)])
 def test_each_factor_reaches_its_own_trial_and_no_other(name):
-    policy = robo_rl.load_policy(name)
-    judge = judge_of(policy.metadata.task)
-    ground = ProvingGround(policy, robot_for(policy, None), "mujoco" if "lift" in name else "native", 1, 0)
-    factors = judge.factors(ground)
+    trials = make_trials(name, "mujoco" if "lift" in name else "native")
+    factors = trials.factors()
 
     def motion(levels):
-        with replace(ground, count=len(levels)).simulation() as simulation:
-            simulation.strain = Strain(factors, levels, rng := np.random.default_rng(0))
-            run = judge.strained_trial(simulation, rng).run
+        with trials.anew(len(levels)).simulation() as simulation:
+            simulation.perturbation = Perturbation(factors, levels, rng := np.random.default_rng(0))
+            run = trials.perturbed(simulation, rng).run
         return np.concatenate([run["base_pos"], run["joint_pos"]], 2)
 
     nominal = np.tile([factor.nominal for factor in factors], (len(factors) + 1, 1))
-    strained = nominal.copy()
-    strained[range(len(factors)), range(len(factors))] = [factor.levels[-1] for factor in factors]
-    changed = np.abs(motion(strained) - motion(nominal)).max((0, 2)) > 1e-3
+    perturbed = nominal.copy()
+    perturbed[range(len(factors)), range(len(factors))] = [factor.levels[-1] for factor in factors]
+    changed = np.abs(motion(perturbed) - motion(nominal)).max((0, 2)) > 1e-3
     assert changed.tolist() == [True] * len(factors) + [False]
 
 

@@ -11,8 +11,7 @@ import torch
 import robo_rl
 from pretend_gpu import put
 from robo_rl import benchmark, physics
-from robo_rl.simulation.runner import Simulation, robot_for
-from support import HOSTED_ENGINES, PROGRAM, TINY, make_engine, make_task, random_tree, robot
+from support import HOSTED_ENGINES, PROGRAM, TINY, make_engine, make_task, make_trials, random_tree, robot
 
 COMMANDS = np.array([[0.8, 0, 0], [-0.5, 0, 0.5], [0, 0.4, 0], [0.4, -0.2, -0.8]])
 NOT_WARP = HOSTED_ENGINES[1:]
@@ -20,8 +19,8 @@ NOT_WARP = HOSTED_ENGINES[1:]
 
 @pytest.mark.parametrize("engine", HOSTED_ENGINES)
 def test_the_shipped_go2_walks(engine):
-    policy = robo_rl.load_policy("walk-go2")
-    simulation, speeds = Simulation(policy, robot_for(policy, None), engine, len(COMMANDS)), []
+    simulation = make_trials("walk-go2", engine, len(COMMANDS)).make_simulation()
+    speeds = []
     simulation.command[:] = COMMANDS
     for _ in range(simulation.ticks(3)):
         simulation.step()
@@ -86,10 +85,10 @@ def test_each_warp_world_has_its_own_model_as_in_mujoco():
         ours.data[ours.rows["all_control"]] = theirs.data[theirs.rows["all_control"]]
         ours.step()
         errors.append(
-            torch.cat([ours.tool_pos - theirs.tool_pos, ours.object_pos - theirs.object_pos], 1).abs().amax(1)
+            torch.cat([ours.tool_pos - theirs.tool_pos, (ours.object_pos - theirs.object_pos)[:, 0]], 1).abs().amax(1)
         )
         touched += int((ours.finger_touch * theirs.finger_touch).all(1).sum())
-    assert touched > 30 and ours.object_pos[:, 2].median() > 0.05
+    assert touched > 30 and ours.object_pos[:, 0, 2].median() > 0.05
     # With another world's parameters, a world is off by 2 mm or more at every step. With its own, the two solvers
     # part that far only while a grip slips, and how long one does depends on the CPU's rounding.
     assert torch.cat(errors).median() < 1e-4 and torch.stack(errors).median(0).values.max() < 5e-4

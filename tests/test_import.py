@@ -23,7 +23,8 @@ from robo_rl.embedded.c_source import CSource
 from robo_rl.importing.answers import Unanswered
 from robo_rl.importing.joint_orders import physx_order
 from robo_rl.robots.load import builtin_robots, load_robot
-from robo_rl.simulation.runner import Simulation, robot_for
+from robo_rl.simulation.loading import robot_for
+from support import make_trials
 from test_g1 import UnitreePolicy
 
 CORE = ["base_ang_vel", "projected_gravity", "generated_commands", "joint_pos_rel", "joint_vel_rel", "last_action"]
@@ -414,7 +415,8 @@ def test_unitrees_g1_acts_as_the_original_and_walks_at_its_speed(cli, shared, ve
         outputs = policy.step(given | state | {"command": [[0.5, 0, 0]]})
         state, _ = {"state": outputs["next_state"]}, next(steps)
         assert outputs["joint_target"] == pytest.approx(engine.control.numpy(), abs=0.25 * 1e-5)
-    simulation, speeds = Simulation(policy, robot_for(policy, vendor("g1/g1_29dof.xml")), "mujoco", 1), []
+    simulation = make_trials(policy, count=1, robot=vendor("g1/g1_29dof.xml")).make_simulation()
+    speeds = []
     simulation.set_command(vx=0.5)
     for _ in range(300):
         simulation.step()

@@ -10,7 +10,7 @@ from PIL import Image
 import robo_rl
 from robo_rl.errors import InputError
 from robo_rl.inspection import outputs
-from robo_rl.physics import rendering
+from robo_rl.rendering import renderer
 from robo_rl.robots.load import load_robot
 from robo_rl.viewer import portrait
 from robot_files import arm, biped, inertial, joint, link, write
@@ -110,7 +110,7 @@ def test_the_picture_shows_a_trot_from_above(tmp_path):
 def test_without_opengl_the_yaml_is_still_written(cli, tmp_path, monkeypatch):
     monkeypatch.delenv("MUJOCO_GL", raising=False)
     monkeypatch.delenv("DISPLAY", raising=False)
-    monkeypatch.setattr(rendering, "import_module", lambda name: __import__("no_opengl_here"))
+    monkeypatch.setattr(renderer, "import_module", lambda name: __import__("no_opengl_here"))
     code, text, _ = cli("inspect", "crazyflie", "--out", tmp_path)
     assert (code, "apt install libosmesa6" in text) == (0, True)
     assert [path.name for path in tmp_path.iterdir()] == ["crazyflie.yaml"]

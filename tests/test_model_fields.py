@@ -11,6 +11,7 @@ from robo_rl.robots.formats.mjcf_writer import for_policy_file
 from robo_rl.robots.load import builtin_robots, load_robot, robot_from_text, stored_robot
 from robo_rl.robots.validation import fields
 from robo_rl.robots.validation.sanity import MAX_DEPTH, MAX_LINKS
+from robo_rl.scenes import Scene
 from robot_files import arm, box_mesh, inertial, joint, link, shape, urdf, write
 from support import OWN_ENGINES, flywheel, free_body, robot
 
@@ -41,17 +42,17 @@ def test_a_field_that_is_not_listed_needs_mujoco_and_is_named(stated):
     sticky = free_body(f'name="pad" size="0.1" {stated}')
     assert stored_robot(for_policy_file(sticky)).needs_mujoco == sticky.needs_mujoco
     with pytest.raises(InputError, match=f"'{stated.partition('=')[0]}' on pad"):
-        engine_class("native")(sticky, 1, 0.01)
+        engine_class("native")(Scene(sticky), 1, 0.01)
 
 
 @pytest.mark.parametrize("name", OWN_ENGINES)
 def test_a_limits_margin_and_a_free_joints_friction_act(name):
-    engine = engine_class(name)(flywheel('range="-1 1" margin="0.3"'), 1, 2.0)
+    engine = engine_class(name)(Scene(flywheel('range="-1 1" margin="0.3"')), 1, 2.0)
     engine.control[:] = 2.0
     engine.step()
     assert float(engine.joint_pos) == pytest.approx(0.7, abs=0.01)
     dragged = robot('<body><joint type="free" frictionloss="4"/><geom size="0.1" mass="1"/></body>')
-    engine = engine_class(name)(dragged, 1, 0.2)
+    engine = engine_class(name)(Scene(dragged), 1, 0.2)
     engine.base_pos[0, 2], engine.base_lin_vel[0, 0] = 5.0, 2.0
     engine.step()
     assert engine.base_lin_vel[0].tolist() == pytest.approx([1.2, 0, -1.16], abs=0.08)
@@ -59,7 +60,7 @@ def test_a_limits_margin_and_a_free_joints_friction_act(name):
 
 def test_a_solver_that_is_cut_short_still_gives_the_weight():
     dog = robot_from_text(GO2.replace("<option ", '<option iterations="1" ls_iterations="5" '), "test")
-    engine = engine_class("mujoco")(dog, 1, 0.02)
+    engine = engine_class("mujoco")(Scene(dog), 1, 0.02)
     for _ in range(75):
         engine.step()
     assert float(engine.foot_force.sum()) == pytest.approx(dog.mass * 9.81, rel=0.02)
@@ -145,7 +146,7 @@ def test_the_ground_stands_for_the_floor_alone(floor, extra, friction):
 def test_the_files_defaults_leave_the_ground_alone(stated):
     found = robot(BALL, f"<default><geom {stated}/></default>")
     for version in (found, stored_robot(for_policy_file(found))):
-        assert engine_class("mujoco")(version, 1, 0.01).model.geom_quat[0].tolist() == [1, 0, 0, 0]
+        assert engine_class("mujoco")(Scene(version), 1, 0.01).model.geom_quat[0].tolist() == [1, 0, 0, 0]
 
 
 def test_the_files_defaults_leave_a_fitted_shape_alone():
@@ -220,7 +221,9 @@ def many(count, chained, gap=0.05):
 
 @pytest.mark.parametrize(("count", "chained"), [(MAX_LINKS, False), (MAX_DEPTH, True)])
 def test_the_widest_and_deepest_robots_step_and_larger_ones_are_refused(count, chained):
-    engine = engine_class("mujoco")(stored_robot(for_policy_file(robot_from_text(many(count, chained), "t"))), 1, 0.004)
+    engine = engine_class("mujoco")(
+        Scene(stored_robot(for_policy_file(robot_from_text(many(count, chained), "t")))), 1, 0.004
+    )
     engine.step()
     assert engine.joint_pos.isfinite().all()
     with pytest.raises(InputError, match=f"limit of {count}"):

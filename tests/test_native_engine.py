@@ -13,6 +13,7 @@ from robo_rl.errors import InputError
 from robo_rl.physics.mujoco.engine import MujocoEngine
 from robo_rl.physics.native.engine import NativeEngine
 from robo_rl.robots.load import load_robot
+from robo_rl.scenes import Scene
 from support import ROOT, flywheel, random_tree
 
 FLAT = torch.zeros(1)  # the table of heights of a kernel without terrain
@@ -28,7 +29,7 @@ def stir(engine, seed):
 def test_random_tree_matches_plain_mujoco(seed):
     """The reference is the file itself in `mj_step`, with nothing of ours in between."""
     robot = random_tree(seed)
-    engine = NativeEngine(robot, 1, 0.005)
+    engine = NativeEngine(Scene(robot), 1, 0.005)
     stir(engine, seed)
     model = robot.spec.copy().compile()
     model.opt.timestep, model.opt.integrator = 0.005, mujoco.mjtIntegrator.mjINT_IMPLICITFAST
@@ -90,7 +91,7 @@ def test_sine_and_cosine_hold_for_many_turns():
 @pytest.fixture
 def tumbling():
     """Go2s that hit the ground with feet, legs and body."""
-    engine = NativeEngine(load_robot("go2"), 100, 0.02)
+    engine = NativeEngine(Scene(load_robot("go2")), 100, 0.02)
     stir(engine, 0)
     engine.base_pos[::2, 2] = 0.06
     return engine
@@ -129,7 +130,7 @@ def test_every_vector_width_gives_the_same_step(tumbling, monkeypatch, lanes):
 def test_avx512_code_compiles_for_its_own_width():
     target = cpu.Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx,+avx512f")
     assert target.lanes == 16
-    assert target.compile(NativeEngine(flywheel(), 1, 0.02).program()).startswith(b"\x7fELF")
+    assert target.compile(NativeEngine(Scene(flywheel()), 1, 0.02).program()).startswith(b"\x7fELF")
 
 
 def test_arm_code_gives_the_same_step_in_qemu(tumbling, program, tmp_path):
@@ -166,14 +167,14 @@ def test_a_full_cache_drops_what_was_used_longest_ago(monkeypatch, tmp_path):
 
 
 def test_warm_cache_skips_tracing_but_a_changed_robot_does_not(monkeypatch):
-    NativeEngine(flywheel('damping="0.123"'), 1, 0.02)
+    NativeEngine(Scene(flywheel('damping="0.123"')), 1, 0.02)
     monkeypatch.setattr(NativeEngine, "program", lambda self: 1 / 0)
-    NativeEngine(flywheel('damping="0.123"'), 500, 0.02)
+    NativeEngine(Scene(flywheel('damping="0.123"')), 500, 0.02)
     with pytest.raises(ZeroDivisionError):
-        NativeEngine(flywheel('damping="0.124"'), 1, 0.02)
+        NativeEngine(Scene(flywheel('damping="0.124"')), 1, 0.02)
 
 
 def test_what_it_cannot_simulate_is_refused():
     locked = flywheel(extra='<equality><joint joint1="j"/></equality>')
     with pytest.raises(InputError, match=r"equality constraints.*--engine mujoco"):
-        NativeEngine(locked, 1, 0.02)
+        NativeEngine(Scene(locked), 1, 0.02)

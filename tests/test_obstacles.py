@@ -8,22 +8,20 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from robo_rl.physics.rooms import Rooms, mounted_lidar
 
 import robo_rl
 from made_up import linear_policy
 from processes import QUICK, eventually
-from robo_rl.config import Randomization
 from robo_rl.drivers.ros_sensors import Scan
 from robo_rl.maps.rooms import Builder
 from robo_rl.maps.scans import Sweep
 from robo_rl.maps.solids import Solid, stacked
-from robo_rl.physics import room_engine_class
+from robo_rl.physics import engine_class
 from robo_rl.robots.analysis.wheels import rolling
 from robo_rl.robots.load import load_robot
-from robo_rl.simulation.actuation import room_world
-from robo_rl.simulation.crowd import NOBODY
-from support import OFFICE, TINY, make_task
+from robo_rl.scenes import Scene, mounted_lidar
+from robo_rl.scenes.scene import NOBODY
+from support import OFFICE, TINY, make_task, wheeled_world
 
 NAVIGATE, SWARM, DODGE = "navigate-turtlebot3", "swarm-crazyflie", "dodge-crazyflie"
 
@@ -37,10 +35,11 @@ def turtle():
 def test_the_compiled_rays_are_mujocos_also_among_moving_obstacles(turtle):
     (robot, lidar), rng = turtle, np.random.default_rng(0)
     layouts = [Builder(lidar.outline, 0.2).room(rng, 2, moving=2) for _ in range(6)]
-    rooms, yaw = Rooms(stacked([room.solids for room in layouts]), lidar), torch.linspace(-3, 3, 6)
+    scene = Scene(robot, obstacles=stacked([room.solids for room in layouts]), lidar=lidar)
+    yaw = torch.linspace(-3, 3, 6)
     places, scans = torch.tensor([[*room.stops[0], 0.0] for room in layouts]).float(), []
     for name in ("native", "mujoco"):
-        engine = room_engine_class(name)(robot, 6, 0.2, None, "cpu", rooms)
+        engine = engine_class(name)(scene, 6, 0.2)
         engine.layout[:], engine.clock[:] = torch.arange(6), 3.0
         scans.append(engine.scan(places, yaw.cos(), yaw.sin()).numpy())
     assert scans[0] == pytest.approx(scans[1], abs=1e-3) and (scans[0] < 3.5).mean() > 0.8
@@ -48,11 +47,10 @@ def test_the_compiled_rays_are_mujocos_also_among_moving_obstacles(turtle):
 
 def test_a_late_scan_shows_a_wall_where_it_was(turtle):
     robot, lidar = turtle
-    rooms, ranges = Rooms(np.array([[Solid(1.0, 0, 0.05, 1.0)]]), lidar), []
+    scene = Scene(robot, obstacles=np.array([[Solid(1.0, 0, 0.05, 1.0)]]), lidar=lidar)
+    ranges = []
     for delay in (0.0, 0.3):
-        world = room_world("native", robot, 1, rooms, 5.0, Randomization(scan_delay=(delay, delay)), 0)
-        world.put(ids := torch.arange(1), ids, torch.zeros(1, 2), torch.zeros(1))
-        world.reset(ids)
+        world = wheeled_world("native", scene, scan_delay=(delay, delay))
         for _ in range(6):
             world.step(torch.tensor([[0.2, 0.0]]))
         ranges.append(world.sense()["scan"][0, 32])
@@ -62,9 +60,7 @@ def test_a_late_scan_shows_a_wall_where_it_was(turtle):
 def test_wheels_follow_a_twist_and_a_wall_is_felt_but_an_overhang_is_not(turtle, engine_name):
     robot, lidar = turtle
     layouts = np.array([[Solid(0.4, 0, 0.05, 1.0, low=low)] for low in (0.0, 0.3, 0.3)])
-    world = room_world(engine_name, robot, 3, Rooms(layouts, lidar), 5.0, Randomization(), 0)
-    world.put(ids := torch.arange(3), ids, torch.zeros(3, 2), torch.zeros(3))
-    world.reset(ids)
+    world = wheeled_world(engine_name, Scene(robot, obstacles=layouts, lidar=lidar), [0.0] * 3)
     assert world.sense()["scan"][:2, 32].tolist() == pytest.approx([0.382, 3.5], abs=0.002)
     for _ in range(12):
         world.step(torch.tensor([[0.2, 0.0], [0.2, 0.0], [0.0, 1.0]]))
@@ -92,9 +88,7 @@ def rover(folder, axles):
 
 def test_a_users_skid_steered_base_turns_and_its_lidars_mounting_is_undone(tmp_path, engine_name):
     lidar = mounted_lidar(robot := rover(tmp_path, (0.12, -0.12)), 4, 360, 3.5)
-    world = room_world(engine_name, robot, 1, Rooms(stacked([np.zeros((0, 12))]), lidar), 5.0, Randomization(), 0)
-    world.put(ids := torch.arange(1), ids, torch.zeros(1, 2), torch.zeros(1))
-    world.reset(ids)
+    world = wheeled_world(engine_name, Scene(robot, lidar=lidar))
     for _ in range(5):
         world.step(torch.tensor([[0.2, 1.0]]))
     assert world.engine.base_ang_vel[0, 2] > 0.5 and world.engine.body_lin_vel[0, 0] == pytest.approx(0.2, abs=0.03)
@@ -170,9 +164,9 @@ def crowd_at(places):
 
 
 def test_a_craft_loses_thrust_under_another_but_not_beside_it():
-    below, above = crowd_at([[0, 0, 1.0], [0, 0, 1.3]]).world.wake().mean(1)[:2]
+    below, above = crowd_at([[0, 0, 1.0], [0, 0, 1.3]]).world.crowd.wake().mean(1)[:2]
     assert below > 0.1 and above < 1e-6
-    assert crowd_at([[0, 0, 1.0], [0.5, 0, 1.3]]).world.wake().max() < 0.01
+    assert crowd_at([[0, 0, 1.0], [0.5, 0, 1.3]]).world.crowd.wake().max() < 0.01
 
 
 def test_a_collision_is_flown_again_from_before_it():
@@ -192,8 +186,8 @@ def test_a_collision_is_flown_again_from_before_it():
         ("train navigate --robot go2 --inner fly-crazyflie", "Give --inner a 'walk' policy"),
         ("train swarm --robot go2", "rotors"),
         ("train navigate --engine pybullet", "has no obstacles"),
-        ("check walk-go2 --engine gazebo", "only judges 'navigate'"),
-        (f"check {NAVIGATE} --crowd 3", "--crowd is for a 'swarm'"),
+        ("check walk-go2 --engine gazebo", "only checks a robot on wheels"),
+        (f"check {NAVIGATE} --crowd 3", "have no use for --crowd"),
         (f"check {NAVIGATE} --map gone.yaml", "gone.yaml"),
         ("deploy walk-go2 --driver sim --map gone.yaml", "a map is for a 'navigate'"),
     ],

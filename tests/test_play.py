@@ -6,30 +6,27 @@ import imageio_ffmpeg
 import numpy as np
 import pytest
 from PIL import Image
-from robo_rl.viewer.player import Player
 
 from robo_rl import InputError
 from robo_rl.maps.solids import distances, standing
-from robo_rl.robots.read import ReadOptions
-from robo_rl.viewer.play import player_for
-from support import ROOT, rewritten
+from support import ROOT, make_trials, rewritten
 
 DOWN = np.array([0.0, 0.0, -1.0])
 
 
-def player_of(policy, **surroundings):
-    return player_for(policy, None, "mujoco", {}, ReadOptions(), **surroundings)
+def operator_of(policy, **options):
+    return make_trials(policy, **options).operator()
 
 
-def run(player, seconds):
-    for _ in range(round(seconds / player.dt)):
-        player.carry_on()
-        player.step()
+def run(operator, seconds):
+    for _ in range(round(seconds / operator.dt)):
+        operator.carry_on()
+        operator.step()
 
 
-def places(player):
-    engine = player.simulation.engine
-    return (engine.base_pos if player.robot.floating else engine.tool_pos).numpy().copy()
+def places(operator):
+    engine = operator.simulation.engine
+    return (engine.base_pos if operator.robot.floating else engine.tool_pos).numpy().copy()
 
 
 @pytest.mark.parametrize(
@@ -47,19 +44,19 @@ def places(player):
     ],
 )
 def test_stop_halts_each_robot_where_it_is_and_a_second_stop_leaves_it_there(policy, command, coasts, wanders):
-    with closing(player_of(policy)) as player:
+    with closing(operator_of(policy)) as operator:
         for name, value in command.items():
-            player.set(name, value)
-        start = places(player)
-        run(player, 1.5 if player.robot.floating else 0.4)
-        under_way = places(player)
-        player.stop()
-        run(player, 2.5)
-        halted = places(player)
-        player.stop()
-        run(player, 1.5)
+            operator.set(name, value)
+        start = places(operator)
+        run(operator, 1.5 if operator.robot.floating else 0.4)
+        under_way = places(operator)
+        operator.stop()
+        run(operator, 2.5)
+        halted = places(operator)
+        operator.stop()
+        run(operator, 1.5)
         gone, coasted, wandered = (
-            np.linalg.norm(ends, axis=1).max() for ends in np.diff([start, under_way, halted, places(player)], axis=0)
+            np.linalg.norm(ends, axis=1).max() for ends in np.diff([start, under_way, halted, places(operator)], axis=0)
         )
         assert coasted < coasts < gone
         assert wandered < wanders
@@ -67,40 +64,40 @@ def test_stop_halts_each_robot_where_it_is_and_a_second_stop_leaves_it_there(pol
 
 @pytest.mark.parametrize("policy", ["navigate-turtlebot3", "navigate-go2", "dodge-crazyflie"])
 def test_no_goal_is_taken_in_an_obstacle_or_outside_the_walls(policy):
-    with closing(player_of(policy)) as player:
-        goals = player.goals
-        for x, y in standing(player.solids)[:, :2]:
+    with closing(operator_of(policy)) as operator:
+        goals = operator.goals
+        for x, y in standing(operator.stage.solids)[:, :2]:
             with pytest.raises(InputError, match="in or against an obstacle"):
-                player.steer({"x": x, "y": y})
+                operator.steer({"x": x, "y": y})
         with pytest.raises(InputError, match=r"no way|off the map"):
-            player.click(np.array([player.controls[0].low, player.controls[1].high + 2, 9]), DOWN)
+            operator.click(np.array([operator.controls[0].low, operator.controls[1].high + 2, 9]), DOWN)
         with pytest.raises(InputError, match="horizon"):
-            player.click(np.array([0, 0, 9]), -DOWN)
-        assert player.goals.tolist() == goals.tolist()
-        for free in (player.scene.starts[0], goals[0]):
-            player.click(np.r_[free[:2], 9], DOWN)
-            assert player.goals[0, :2] == pytest.approx(free[:2])
+            operator.click(np.array([0, 0, 9]), -DOWN)
+        assert operator.goals.tolist() == goals.tolist()
+        for free in (operator.mission.layouts.starts[0], goals[0]):
+            operator.click(np.r_[free[:2], 9], DOWN)
+            assert operator.goals[0, :2] == pytest.approx(free[:2])
 
 
 def test_a_click_gathers_a_swarm_on_free_places_apart():
-    with closing(player_of("swarm-crazyflie")) as player:
-        beside = player.solids[0, :2] + [0.5, 0]
-        player.click(np.r_[beside, 9], DOWN)
-        goals = player.goals[:, :2]
-        assert distances(player.solids, goals).min() > 0.2
+    with closing(operator_of("swarm-crazyflie")) as operator:
+        beside = operator.stage.solids[0, :2] + [0.5, 0]
+        operator.click(np.r_[beside, 9], DOWN)
+        goals = operator.goals[:, :2]
+        assert distances(operator.stage.solids, goals).min() > 0.2
         assert np.linalg.norm(goals - beside, axis=1).max() < 2
         assert np.sort(np.linalg.norm(goals[:, None] - goals, axis=2))[:, 1].min() > 0.45
 
 
 def test_a_click_lays_the_object_or_moves_an_arms_goal_and_ends_a_stop():
     for policy in ("lift-so101", "push-so101"):
-        with closing(player_of(policy)) as player:
-            player.stop()
-            x = sum(player.simulation.cell.area_x) / 2
-            assert not player.click(np.array([x, 0.05, 1]), DOWN)
-            place = player.goals[0] if player.controls else player.simulation.engine.object_pos[0]
-            assert (place[:2].tolist(), player.held) == (pytest.approx([x, 0.05]), False)
-            assert player.click(np.array([5, 0, 1]), DOWN)
+        with closing(operator_of(policy)) as operator:
+            operator.stop()
+            x = sum(operator.cell.area_x) / 2
+            assert not operator.click(np.array([x, 0.05, 1]), DOWN)
+            place = operator.goals[0] if operator.controls else operator.simulation.engine.object_pos[0, 0]
+            assert (place[:2].tolist(), operator.held) == (pytest.approx([x, 0.05]), False)
+            assert operator.click(np.array([5, 0, 1]), DOWN)
 
 
 @pytest.mark.parametrize(("policy", "suffix"), [("walk-go2", "mp4"), ("walk-go2", "png"), ("fly-crazyflie", "gif")])
@@ -128,13 +125,13 @@ def test_a_policy_plays_on_the_ground_that_it_trained_on(tmp_path):
         metadata["provenance"]["config"]["terrain"] = "slopes"
 
     policy = rewritten(ROOT / "policies" / "walk-go2.onnx", tmp_path / "policy.onnx", on_slopes)
-    assert Player(policy, None, "mujoco", {"terrain": "flat"}, ReadOptions()).terrain is None
-    player = Player(policy, None, "mujoco", {"max_slope": 6}, ReadOptions())
-    while player.time < 0.5 * player.crossing_seconds:
-        player.follow_tour()
-        player.step()
-    _, aside, height = player.simulation.engine.base_pos[0].tolist()
-    assert (player.floor, height - player.floor, aside) == pytest.approx((0.2, 0.3, 0), abs=0.07)
+    assert operator_of(policy, terrain="flat").engine.terrain is None
+    operator = operator_of(policy, max_slope=6)
+    while operator.time < 0.5 * operator.tour_seconds:
+        operator.follow_tour()
+        operator.step()
+    _, aside, height = operator.simulation.engine.base_pos[0].tolist()
+    assert (operator.floor, height - operator.floor, aside) == pytest.approx((0.2, 0.3, 0), abs=0.07)
 
 
 def test_a_film_strip_shows_the_terrain(cli, tmp_path):

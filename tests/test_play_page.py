@@ -18,7 +18,7 @@ from consoles import socket_of
 from processes import started
 from robo_rl.trials.drawing import GOAL
 from robo_rl.viewer.browser import serve
-from test_play import player_of
+from test_play import operator_of
 
 
 @pytest.fixture(scope="module")
@@ -28,18 +28,18 @@ def browser(program):
 
 
 @contextmanager
-def served(player):
+def served(operator):
     """Gives the address. The end comes as Ctrl-C does."""
-    addresses, ready, over, pose = [], threading.Event(), threading.Event(), player.pose
+    addresses, ready, over, pose = [], threading.Event(), threading.Event(), operator.pose
 
     def interruptible(*arguments):
         if over.is_set():
             raise KeyboardInterrupt
         pose(*arguments)
 
-    player.pose = interruptible
+    operator.pose = interruptible
     thread = threading.Thread(
-        target=serve, args=(player, "127.0.0.1", 0, None, lambda url: (addresses.append(url), ready.set()))
+        target=serve, args=(operator, "127.0.0.1", 0, None, lambda url: (addresses.append(url), ready.set()))
     )
     thread.start()
     try:
@@ -52,9 +52,9 @@ def served(player):
 
 @contextmanager
 def playing(browser, policy, device=DESKTOP):
-    with closing(player_of(policy)) as player, served(player) as url, opened(browser, url, device) as page:
+    with closing(operator_of(policy)) as operator, served(operator) as url, opened(browser, url, device) as page:
         expect(page.locator("#banner")).to_be_hidden()
-        yield page, player
+        yield page, operator
 
 
 def shows(page, pattern):
@@ -83,9 +83,9 @@ def until(page, condition):
     pytest.fail("it never happened")
 
 
-def runs_for(page, player, seconds):
-    end = player.time + seconds
-    until(page, lambda: player.time > end)
+def runs_for(page, operator, seconds):
+    end = operator.time + seconds
+    until(page, lambda: operator.time > end)
 
 
 def pixel_of(page, point):
@@ -93,77 +93,77 @@ def pixel_of(page, point):
 
 
 def test_typing_sliding_stopping_and_pausing_a_walk(browser):
-    with playing(browser, "walk-go2") as (page, player):
+    with playing(browser, "walk-go2") as (page, operator):
         assert page.title() == "walk on go2 · robo-rl play"
         assert page.locator(".unit").all_inner_texts() == ["m/s", "m/s", "rad/s"]
         page.get_by_role("slider", name="vx, m/s").press("End")
         shows(page, r"vx \+(0\.9|1\.0)")
         press(page, "Pause")
         expect(page.locator("#banner")).to_have_text("Paused")
-        paused_at = player.time
+        paused_at = operator.time
         for typed, value in [("-0.5", -0.5), ("0,25", 0.25), ("\N{MINUS SIGN}.3 m/s", -0.3), ("7", 1)]:
             type_in(page, "vx", typed)
-            until(page, lambda value=value: player.command["vx"] == pytest.approx(value))
+            until(page, lambda value=value: operator.command["vx"] == pytest.approx(value))
             expect(box(page, "vx")).to_have_value(str(value))
         expect(page.locator("#note")).to_have_text("vx goes from -1 to 1 m/s")
         type_in(page, "vx", "fast")
         expect(page.locator("#note")).to_contain_text("no number")
-        assert (player.command["vx"], player.time) == (1, paused_at)
+        assert (operator.command["vx"], operator.time) == (1, paused_at)
         press(page, "Play")
         page.keyboard.press("Escape")
         shows(page, r"vx .0\.00")
 
 
 def test_a_tap_sets_a_goal_that_can_be_seen_and_one_on_a_wall_is_refused(browser):
-    with playing(browser, "navigate-turtlebot3", PHONE) as (page, player):
+    with playing(browser, "navigate-turtlebot3", PHONE) as (page, operator):
         press(page, "Pause")
         assert (smallest_text(page) >= 12, scrolls_sideways(page)) == (True, False)
         ring = pixels_of(picture(page), GOAL)
         assert np.ptp(ring, axis=0).min() >= 20
 
-        goal, wall = player.goals[0], player.solids[0]
+        goal, wall = operator.goals[0], operator.stage.solids[0]
         page.locator("canvas").tap(position=pixel_of(page, [*wall[:2], wall[7] / 2]))
         expect(page.locator("#note")).to_contain_text("That is an obstacle")
         type_in(page, "y", "99")
         expect(page.locator("#note")).to_contain_text("in or against an obstacle")
-        assert player.goals[0].tolist() == goal.tolist()
+        assert operator.goals[0].tolist() == goal.tolist()
 
-        start = player.scene.starts[0]
+        start = operator.mission.layouts.starts[0]
         page.locator("canvas").tap(position=pixel_of(page, [*start, 0]))
-        until(page, lambda: np.linalg.norm(player.goals[0, :2] - start) < 0.05)
-        expect(box(page, "x")).to_have_value(f"{player.goals[0, 0]:.3f}".rstrip("0"))
+        until(page, lambda: np.linalg.norm(operator.goals[0, :2] - start) < 0.05)
+        expect(box(page, "x")).to_have_value(f"{operator.goals[0, 0]:.3f}".rstrip("0"))
 
 
 def test_a_drag_turns_the_view_and_a_click_sends_the_craft(browser):
-    with playing(browser, "fly-crazyflie") as (page, player):
+    with playing(browser, "fly-crazyflie") as (page, operator):
         page.mouse.move(100, 400)
         page.mouse.down()
         page.mouse.move(250, 400, steps=3)
         page.mouse.up()
-        runs_for(page, player, 0.3)
-        assert (player.goals.tolist(), page.evaluate("page.view.turn")) == ([[0, 0, 1]], pytest.approx(-2))
+        runs_for(page, operator, 0.3)
+        assert (operator.goals.tolist(), page.evaluate("page.view.turn")) == ([[0, 0, 1]], pytest.approx(-2))
         press(page, "Pause")
         expect(page.locator("#banner")).to_have_text("Paused")
         page.locator("canvas").click(position=pixel_of(page, [0.3, -0.2, 1]))
-        until(page, lambda: player.goals[0] == pytest.approx([0.3, -0.2, 1], abs=0.02))
+        until(page, lambda: operator.goals[0] == pytest.approx([0.3, -0.2, 1], abs=0.02))
         press(page, "Push")
-        until(page, lambda: player.simulation.engine.base_lin_vel.norm() > 0.3)
+        until(page, lambda: operator.simulation.engine.base_lin_vel.norm() > 0.3)
         page.keyboard.press("p")
         shows(page, r"^0\.0[01] m")
 
 
 def test_the_lift_waits_for_the_page_and_stop_holds_the_arm(browser):
-    with closing(player_of("lift-so101")) as player, served(player) as url:
+    with closing(operator_of("lift-so101")) as operator, served(operator) as url:
         with connect(socket_of(url), proxy=None) as unseen:
             for _ in range(10):
                 unseen.recv(30)
-        assert player.time == 0
+        assert operator.time == 0
         with opened(browser, url) as page:
             shows(page, "done")
             press(page, "Stop")
             expect(page.locator("#banner")).to_have_text("Stopped")
-            runs_for(page, player, 2.5)
-            assert player.status().endswith("done")
+            runs_for(page, operator, 2.5)
+            assert operator.status().endswith("success")
             press(page, "Let the policy go on")
             shows(page, r"is 0\.0 cm up")
 

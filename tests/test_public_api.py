@@ -5,7 +5,7 @@ import inspect
 import json
 
 import robo_rl
-from robo_rl import drivers, envs, tasks
+from robo_rl import drivers, envs, scenes, tasks
 from robo_rl.cli.main import build_parser
 from support import ROOT
 
@@ -37,7 +37,7 @@ def commands(parser):
 
 def offered():
     found = dict(commands(build_parser([])))
-    for module in (robo_rl, drivers, envs, tasks):
+    for module in (robo_rl, drivers, envs, scenes, tasks):
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             found[path] = arguments(value) if inspect.isfunction(value) else []

@@ -8,6 +8,7 @@ from robo_rl.config import Randomization
 from robo_rl.errors import InputError
 from robo_rl.physics import engine_class
 from robo_rl.robots.load import builtin_robots, load_robot
+from robo_rl.scenes import Scene
 from robo_rl.simulation.world import World
 from support import flywheel, make_task
 
@@ -27,7 +28,7 @@ SCAN_POINTS = np.array([[0.3, 0.0]])
 
 
 def make_world(engine_name, robot, count=8, **ranges):
-    world = World(engine_class(engine_name)(robot, count, 0.02), Randomization(**ranges), 0, SCAN_POINTS)
+    world = World(engine_class(engine_name)(Scene(robot), count, 0.02), Randomization(**ranges), 0, SCAN_POINTS)
     world.reset(torch.arange(count))
     return world
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from robo_rl.judge import drawing, fly, walk
 
 import robo_rl
 from browsers import PHONE, chromium, opened, picture, pixels_of, scrolls_sideways, smallest_text
@@ -15,20 +14,19 @@ from robo_rl.evaluation.report_files import write_report
 from robo_rl.evaluation.stress import hardware_stress
 from robo_rl.evaluation.worst_trial import worst_trial
 from robo_rl.scenes.terrain import Block, Terrain
-from robo_rl.simulation.loading import robot_for
+from robo_rl.tasks.flight import trials as fly
+from robo_rl.trials import drawing
 from robo_rl.trials.confidence import Rate
-from robo_rl.trials.trials import ProvingGround
+from support import make_trials
 
 
-def judged(judge, name):
-    policy = robo_rl.load_policy(name)
-    ground = ProvingGround(policy, robot_for(policy, None), "native", 6, 0)
-    return judge.judge(ground, np.random.default_rng(0), lambda share: None)
+def judged(name):
+    return make_trials(name, "native", 6).run(np.random.default_rng(0), lambda share: None)
 
 
 @pytest.fixture(scope="module")
 def flights():
-    return judged(fly, "fly-crazyflie")
+    return judged("fly-crazyflie")
 
 
 def worst_of(scenarios, stress=(), **metrics):
@@ -77,7 +75,7 @@ def test_a_fail_by_stress_alone_shows_the_trial_with_that_load(flights, trial):
 
 
 def test_each_limit_of_a_walk_knows_its_trials():
-    metrics, scenarios = judged(walk, "walk-g1")
+    metrics, scenarios = judged("walk-g1")
     for name, metric in metrics.items():
         ((scenario, values),) = metric.by_trial.items()
         assert values.shape == scenarios[scenario].succeeded.shape, name

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 from robo_rl.errors import InputError
-from robo_rl.physics.mujoco.model import scene
+from robo_rl.physics.mujoco.model import scene_spec
 from robo_rl.robots.formats.mjcf_writer import self_contained
 from robo_rl.robots.load import load_robot, robot_from_text
 from robo_rl.robots.read import ReadOptions, read_spec
+from robo_rl.scenes import Scene
 from robot_files import (
     LIMIT,
     arm,
@@ -180,7 +181,7 @@ def gripper(*mimics):
 
 
 def held_at(robot, angle):
-    model = scene(robot).compile()
+    model = scene_spec(Scene(robot)).compile()
     data = mujoco.MjData(model)
     for _ in range(5):  # moves the target until the drive holds the leader there against gravity
         data.ctrl[0] += angle - data.qpos[0]

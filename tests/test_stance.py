@@ -15,6 +15,7 @@ from robo_rl.robots.analysis.symmetry import find_symmetry
 from robo_rl.robots.formats.mjcf_writer import self_contained
 from robo_rl.robots.load import builtin_robots, load_robot, robot_from_text
 from robo_rl.robots.read import ReadOptions
+from robo_rl.scenes import Scene
 from robo_rl.simulation.loading import robot_for
 from robo_rl.tasks.locomotion.config import alternating_phases
 from robot_files import biped, dog, inertial, joint, link, load, named, shape, warned
@@ -60,7 +61,7 @@ def test_hexapod_gets_six_feet_in_two_tripods():
 def test_worked_out_pose_stands_in_mujoco(tmp_path, name):
     texts = {"dog": dog(), "dog with y up": dog(FRAMES["y up"])}
     robot = load(tmp_path, texts[name]) if name in texts else load_robot(HEXAPOD)
-    engine = MujocoEngine(robot, 1, 0.5)
+    engine = MujocoEngine(Scene(robot), 1, 0.5)
     engine.control.numpy()[:] += standing_torque(robot) / robot.kp  # as an untrained policy does, against the sag
     for _ in range(4):
         engine.step()

@@ -14,6 +14,7 @@ from robo_rl.physics import engine_class
 from robo_rl.physics.native.ground import as_feet_meet_it
 from robo_rl.quaternions import from_rotation_vector
 from robo_rl.robots.load import load_robot
+from robo_rl.scenes import Scene
 from robo_rl.scenes.terrain import Block, Terrain
 from robo_rl.simulation.world import World
 from robo_rl.tasks.locomotion.grounds import KINDS, LEVELS, generated_ground
@@ -115,7 +116,7 @@ def test_level_map_is_a_floor_at_its_height(any_engine):
 def test_engines_agree_on_a_robot_standing_on_hills():
     hills, engines = grid(0.08 * np.sin(2 * X) + 0.06 * np.cos(3 * Y)), []
     for name in OWN_ENGINES:
-        engines.append(engine := engine_class(name)(load_robot("go2"), 3, 0.02, terrain=hills))
+        engines.append(engine := engine_class(name)(Scene(load_robot("go2"), terrain=hills), 3, 0.02))
         engine.kp *= 4
         engine.kd *= 4
         places, yaw = torch.tensor([[0.0, 0], [1, 1.5], [-1, 2]]), torch.tensor([0.0, 1, -2])
@@ -167,7 +168,7 @@ def test_native_risers_stand_out_to_where_they_stop_a_foot_and_slopes_stay():
 @pytest.mark.parametrize(("clears_by", "gets_on"), [(-0.03, False), (0.01, True)])
 def test_a_foot_that_catches_a_stairs_edge_is_thrown_back(engine_name, clears_by, gets_on):
     stair = Terrain.of_blocks([Block((0.0, 2.0), (-1.0, 1.0), (0.15, 0.15))], 0.03)
-    engine = engine_class(engine_name)(free_body('size="0.022"'), 1, 0.02, terrain=stair)
+    engine = engine_class(engine_name)(Scene(free_body('size="0.022"'), terrain=stair), 1, 0.02)
     engine.gravity[:] = 0
     engine.base_pos[0], engine.base_lin_vel[0, 0] = torch.tensor([-0.1, 0, 0.172 + clears_by]), 0.5
     run(engine, 1)

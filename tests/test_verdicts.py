@@ -5,12 +5,12 @@ import shutil
 
 import numpy as np
 import pytest
-from robo_rl.judge import walk
 
 import robo_rl
 from robo_rl.policy.runtime import load_policy, shipped_policies
 from robo_rl.policy.verdicts import Verdict, record, verdict_file, verdicts_of, why_unproven
 from robo_rl.robots.load import builtin_robots
+from robo_rl.tasks.locomotion import trials
 from support import ROOT, rewritten
 
 
@@ -24,8 +24,8 @@ def policy(tmp_path):
 @pytest.fixture
 def few_trials(monkeypatch):
     """Two of them, on mild commands: the first two would be the range's hardest corners."""
-    monkeypatch.setattr(walk, "TRIALS", 2)
-    monkeypatch.setattr(walk, "_commands", lambda simulation, rng: np.tile([0.4, 0.0, 0.0], (2, simulation.count, 1)))
+    monkeypatch.setattr(trials.WalkTrials, "usual_count", 2)
+    monkeypatch.setattr(trials, "_commands", lambda simulation, rng: np.tile([0.4, 0.0, 0.0], (2, simulation.count, 1)))
     monkeypatch.setattr("robo_rl.evaluation.check.fewest_trials", lambda threshold: 2)
     monkeypatch.setattr("robo_rl.evaluation.check.THRESHOLD", 0.1)
 
