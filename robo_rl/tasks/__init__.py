@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from robo_rl.simulation.rotations import RotationMatrix
     from robo_rl.tasks.manipulation.config import ArmConfig
     from robo_rl.tasks.manipulation.controller import ArmController
+    from robo_rl.tasks.manipulation.grasping import GraspController
     from robo_rl.tasks.manipulation.task import ArmTask
     from robo_rl.tasks.manipulation.trials import ArmTrials
     from robo_rl.tasks.task import Controller, Task
@@ -36,6 +37,7 @@ __all__ = [
     "Config",
     "Controller",
     "Doc",
+    "GraspController",
     "Limit",
     "ObjectRandomization",
     "PPOConfig",
@@ -50,6 +52,7 @@ _HOMES = {
     "ArmTrials": "tasks.manipulation.trials",
     "Body": "simulation.kinematics",
     "Controller": "tasks.task",
+    "GraspController": "tasks.manipulation.grasping",
     "Limit": "trials.episodes",
     "ObjectRandomization": "simulation.objects",
     "RotationMatrix": "simulation.rotations",

@@ -1,6 +1,5 @@
 """`lift`: an arm grasps a cube, by contact and friction alone, and holds it up."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
@@ -10,11 +9,9 @@ from torch import Tensor
 from robo_rl.config import PPOConfig
 from robo_rl.robots.description import Robot
 from robo_rl.settings import Doc
-from robo_rl.simulation.rotations import to_heading, to_world
-from robo_rl.simulation.tensors import at_most, chosen
+from robo_rl.simulation.tensors import chosen
 from robo_rl.tasks.manipulation.config import ArmConfig
-from robo_rl.tasks.manipulation.controller import ArmController
-from robo_rl.tasks.manipulation.kinematics import Pose, quarter_turns
+from robo_rl.tasks.manipulation.grasping import GraspController
 from robo_rl.tasks.manipulation.task import ArmTask
 from robo_rl.tasks.manipulation.trials import SCENARIO, ArmTrials, held_for_a_second
 from robo_rl.trials.metric import Metric
@@ -23,7 +20,6 @@ from robo_rl.trials.signals import Signal
 
 HEIGHT = 0.05  # m above where it lay
 KEEP_SECONDS = 4.0  # for which it must then stay up
-LOW_LAG = 0.95  # strides, where a finger can land on the cube and slip off it
 
 
 @dataclass(frozen=True)
@@ -49,31 +45,6 @@ class LiftConfig(ArmConfig):
     rewards: LiftRewards = LiftRewards()
 
 
-class LiftController(ArmController):
-    """The network gives the whole motion, in a frame that turns with the hand."""
-
-    sensors = ("joint_pos", "applied_target", "object_pos", "object_quat")
-    action_size = 5
-
-    def view(self, inputs: Mapping[str, Tensor], pose: Pose) -> tuple[Tensor, list[Tensor]]:
-        frame, offset = pose.heading, (inputs["object_pos"] - pose.pos) / self.cube
-        offset = torch.cat([to_heading(offset, frame), offset[:, 2:]], 1)
-        opening = [self.openness(inputs[name]) for name in ("joint_pos", "applied_target")]
-        turn = self.turn_to_grasp(inputs["joint_pos"], pose, inputs["object_quat"])
-        seen = [at_most(offset, 4.0), (2 * offset).tanh(), turn.clamp(-0.8, 0.8), (4 * turn).tanh()]
-        return frame, [*seen, *opening, 4 * (opening[0] - opening[1]), to_heading(pose.righting, frame)]
-
-    def reined(self, lag: Tensor, tool: Tensor) -> Tensor:
-        clear = (2 * (tool[:, 2:] / self.cube - 1.5)).clamp(0, 1)
-        return torch.lerp(at_most(lag, LOW_LAG), super().reined(lag, tool), clear)
-
-    def turn_to_grasp(self, joint_pos: Tensor, pose: Pose, object_quat: Tensor) -> Tensor:
-        """(N, 1): the yaw that squares the hand to the cube. Of four, a near one that doesn't wind the wrist up."""
-        bias = 0.5 * (joint_pos @ self.chain - self.ready)[:, -1:] * pose.jacobian[:, -1, 5:]
-        square = quarter_turns(object_quat, to_world(pose.heading, torch.cat([bias.cos(), -bias.sin()], 1)))
-        return torch.atan2(square[:, 1:], square[:, :1]) / 4 - bias
-
-
 class LiftTrials(ArmTrials):
     seconds = 15.0
     least_success = 0.98
@@ -96,8 +67,8 @@ class LiftTrials(ArmTrials):
 class Lift(ArmTask):
     name = "lift"
     trials = LiftTrials
-    controller_class = LiftController
-    controller: LiftController
+    controller_class = GraspController
+    controller: GraspController
     defaults = LiftConfig(
         robot="so101",
         control_hz=10.0,
@@ -128,12 +99,11 @@ class Lift(ArmTask):
         return f"the object is {100 * self.rise()[0].clamp(min=0):.1f} cm up"
 
     def measure(self) -> None:
-        engine = self.engine
-        joints = engine.joint_pos[:, self.world.driven]
-        pose = self.controller.kinematics(joints @ self.controller.chain)
-        offset = (self.body("object").pos - engine.tool_pos) / self.cell.cube
-        self._scratch["offset"] = torch.cat([to_heading(offset, pose.heading), offset[:, 2:]], 1)
-        self._scratch["turn"] = self.controller.turn_to_grasp(joints, pose, self.body("object").quat)
+        pose, cube = self.hand(), self.body("object")
+        self._scratch["offset"] = self.controller.offset(cube.pos, pose._replace(pos=self.engine.tool_pos))
+        self._scratch["turn"] = self.controller.turn_to_grasp(
+            self.engine.joint_pos[:, self.world.driven], pose, cube.quat
+        )
 
     def privileged(self) -> list[Tensor]:
         engine = self.engine

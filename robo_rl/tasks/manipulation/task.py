@@ -23,6 +23,7 @@ from robo_rl.settings import updated
 from robo_rl.simulation.tensors import squares
 from robo_rl.tasks.manipulation.config import ArmConfig
 from robo_rl.tasks.manipulation.controller import ArmController
+from robo_rl.tasks.manipulation.kinematics import Pose
 from robo_rl.tasks.manipulation.trials import ArmTrials
 from robo_rl.tasks.manipulation.workcell import Work, Workcell
 from robo_rl.tasks.task import Reward, Task
@@ -98,6 +99,10 @@ class ArmTask(Task):
         (poses,) = self._starting_poses
         self.pose_arm(ids, poses[self.world.uniform((0, len(poses) - 1), len(ids)).round().long().cpu()])
         self.lay_out(ids)
+
+    def hand(self) -> Pose:
+        """At the arm's true joint positions."""
+        return self.controller.kinematics(self.engine.joint_pos[:, self.world.driven] @ self.controller.chain)
 
     def pose_arm(self, ids: Tensor, joints: Tensor) -> None:
         """At rest, with targets that hold it there. `joints` has all of the robot's, on the CPU."""
