@@ -9,26 +9,28 @@ import torch
 import robo_rl
 from pretend_gpu import PretendGpu
 from robo_rl.cli.main import main
-from robo_rl.files import share_cache
+from robo_rl.compiler.cache import cache_folder
+from robo_rl.files import cache_root, share_cache
 from support import HOSTED_ENGINES, ON_GPU, OWN_ENGINES, ROOT, TINY
-
-SLOWEST = ("test_engine_contract", "test_check", "test_teach", "test_full_training", "test_runs", "test_play_page")
-
 
 share_cache()  # before ours is made private: Warp takes minutes to compile its kernels
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """The slowest files go first, or one of them ends the run alone on one core."""
-    items.sort(key=lambda item: item.path.stem not in SLOWEST)
+    """Files with slow tests go first, or one of them ends the run alone on one core."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_kernel_cache(tmp_path_factory):
-    """One for all workers of a run."""
-    own = tmp_path_factory.getbasetemp()
+def private_cache(tmp_path_factory):
+    """It starts without verdicts, but with the kernels that any worker of any run has compiled."""
+    kernels = cache_root().absolute() / "test-kernels"
+    kernels.mkdir(mode=0o700, exist_ok=True)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ROBO_RL_CACHE", str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache"))
+        patch.setenv("ROBO_RL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        cache_folder().symlink_to(kernels)
         yield
 
 
