@@ -1,4 +1,4 @@
-"""Runs `figure_eight.py` on the mock craft's clock. The first argument is that clock's CRTP port.
+"""Runs a script on the mock craft's clock: `crazyflie_clock.py CRTP_PORT SCRIPT ARGUMENT...`.
 
 Time passes only while the script sleeps, and a sleep ends once cflib has handled all that the craft sent in it.
 """
@@ -6,8 +6,8 @@ Time passes only while the script sleeps, and a sleep ends once cflib has handle
 import struct
 import sys
 import threading
+from pathlib import Path
 
-import figure_eight
 from cflib.crazyflie import Crazyflie
 from cflib.crtp.crtpstack import CRTPPacket
 
@@ -35,6 +35,9 @@ class Clock:
 
 if __name__ == "__main__":
     craft = Crazyflie()
-    figure_eight.Crazyflie = lambda: craft
-    figure_eight.time = Clock(craft, port=int(sys.argv.pop(1)))
-    sys.exit(figure_eight.main())
+    clock = Clock(craft, port=int(sys.argv.pop(1)))
+    path = Path(sys.argv.pop(1))
+    script = {"__name__": path.stem}
+    exec(compile(path.read_text(), path, "exec"), script)  # an import would leave bytecode among the templates
+    script |= {"time": clock, "Crazyflie": lambda: craft}
+    sys.exit(script["main"]())

@@ -65,8 +65,8 @@ FLIGHTS = {
 
 
 def run(craft, *flags):
-    settings = os.environ | {"PYTHONPATH": f"{PACKAGES}:{SCRIPT.parent}", "OMP_NUM_THREADS": "1"}
-    program = [sys.executable, ROOT / "tests" / "crazyflie_clock.py", str(radio.CLOCK)]
+    settings = os.environ | {"PYTHONPATH": str(PACKAGES), "OMP_NUM_THREADS": "1"}
+    program = [sys.executable, ROOT / "tests" / "crazyflie_clock.py", str(radio.CLOCK), SCRIPT]
     with craft, started(craft.uri, *SHORT, *flags, program=program, env=settings) as craft.process:
         craft.out, craft.err = craft.process.communicate(timeout=120)
     assert "Traceback" not in craft.err, craft.err
