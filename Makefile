@@ -7,7 +7,7 @@ WITH_GAZEBO := micromamba run --prefix ./.gazebo
 SYSTEM_PACKAGES := chromium libosmesa6 qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross iproute2 strace \
 	gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
 
-.PHONY: run robot isaaclab gazebo test test-dds test-long test-gpu test-isaaclab test-gazebo lint docs bench bench-kernel bench-engines bench-deploy bench-teach bench-c bench-identify bench-mistakes bench-navigate bench-gazebo policies animation system-packages
+.PHONY: run robot isaaclab gazebo test test-fast test-main test-dds test-long test-gpu test-isaaclab test-gazebo lint docs bench bench-kernel bench-engines bench-deploy bench-teach bench-c bench-identify bench-mistakes bench-navigate bench-gazebo policies animation system-packages
 
 run: .venv/installed
 	$(BIN)/robo-rl train walk --out "$(OUT)"
@@ -23,13 +23,25 @@ isaaclab: .venv-isaaclab/installed
 gazebo: .venv/installed .gazebo/installed
 	@echo "Ready: $(WITH_GAZEBO) $(BIN)/robo-rl check navigate-turtlebot3 --engine gazebo"
 
-# Tests run side by side, so each takes one thread, and idle threads must not spin.
-# Bytecode is made on first use, and kept: they start hundreds of programs, and import few of the installed modules.
-test: export PYTHONDONTWRITEBYTECODE =
+# Bytecode is made on first use, and kept: tests start hundreds of programs, and import few of the installed modules.
+# They run side by side, so each takes one thread, and idle threads must not spin.
+test test-fast test-main: export PYTHONDONTWRITEBYTECODE =
+test test-fast test-main: export OMP_NUM_THREADS = 1
+test test-fast test-main: export OMP_WAIT_POLICY = PASSIVE
+IN_PARALLEL := --dist loadfile --no-loadscope-reorder --maxprocesses 4 --numprocesses
+
+# The tests of DDS mostly wait, so they run beside the others.
 test:
-	PIP_COMPILE=false $(MAKE) -j 3 lint docs system-packages .venv-ros/installed .venv-robot/installed .venv-lerobot/installed
-	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder
-	$(MAKE) test-dds
+	PIP_COMPILE=false $(MAKE) -j 3 .venv-lerobot/installed system-packages .venv-ros/installed .venv-robot/installed
+	$(MAKE) -j 3 test-main test-dds
+
+# With one worker more than there are cores, as many of these tests run in real time too.
+test-main: lint docs system-packages .venv-lerobot/installed
+	$(BIN)/pytest $(IN_PARALLEL) $$(($$(getconf _NPROCESSORS_ONLN) + 1))
+
+test-fast: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/pytest $(IN_PARALLEL) logical -m "not (slow or long or isaaclab or gazebo or gpu)"
 
 # The tests that speak DDS, in a network namespace that has only loopback.
 test-dds: .venv/installed .venv-ros/installed .venv-robot/installed

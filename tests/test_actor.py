@@ -27,6 +27,8 @@ from robo_rl.teaching.sim_rig import SimRig
 from robo_rl.teaching.tensor_files import write_tensors
 from robo_rl.teaching.views import USUAL_ANGLE, Views
 
+pytestmark = pytest.mark.slow
+
 UP = [0, 0, 1, 0, 0]
 
 

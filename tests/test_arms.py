@@ -17,6 +17,8 @@ from robo_rl.robots.load import load_robot
 from robo_rl.tasks.manipulation.kinematics import quarter_turns
 from support import ROOT, TINY, flags, make_task, mirrored
 
+pytestmark = pytest.mark.slow
+
 SIX_AXIS = ROOT / "tests" / "robots" / "six_axis.urdf.xacro"
 
 

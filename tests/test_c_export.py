@@ -29,6 +29,8 @@ from robo_rl.policy import verdicts
 from robo_rl.policy.runtime import shipped_policies
 from support import ROOT, rewritten
 
+pytestmark = pytest.mark.slow
+
 SHIPPED = [name for name in shipped_policies() if "camera" not in name and "dodge" not in name]
 # Instructions beyond one use of each weight, where the network is too small to hide them.
 OVERHEAD = {"reach-so101": 16_000, "swarm-crazyflie": 8000}

@@ -11,6 +11,8 @@ from robo_rl.policy.runtime import shipped_policies
 from robo_rl.robots.load import builtin_robots
 from support import TINY, rewritten
 
+pytestmark = pytest.mark.slow
+
 GO2, CRAZYFLIE = (builtin_robots()[name].read_text() for name in ("go2", "crazyflie"))
 ON_TERRAIN = {"walk-go2-blind": "10 cm", "walk-go2-scan": "15 cm"}
 

@@ -22,6 +22,8 @@ from robo_rl.trials.trials import Trials
 from support import TINY
 from test_own_task import defined
 
+pytestmark = pytest.mark.slow
+
 # A choice is a flag with one value, or the lack of one that leads elsewhere. Those of one name exclude each other.
 CHOICES = {
     "output:json": "--json",

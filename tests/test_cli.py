@@ -150,6 +150,7 @@ def test_inspect(cli):
         assert word in cli("inspect", name)[1]
 
 
+@pytest.mark.slow
 def test_bench_reports_its_ratios(cli):
     found = json.loads(cli("bench", "--seconds", 0.01, "--json")[1])
     for figures in (found["one_core"]["feet_only"], found["one_core"]["all_shapes"]):

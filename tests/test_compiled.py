@@ -20,6 +20,8 @@ from robo_rl.tasks.compilation import CompiledStep, Stepper
 from robo_rl.tasks.flight.fly import Fly
 from support import TINY, make_task
 
+pytestmark = pytest.mark.slow
+
 
 def gradients_of(learner, rollout):
     found = []

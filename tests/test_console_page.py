@@ -17,6 +17,8 @@ from consoles import SMALL, client_of, finished, teaching, teaching_here
 from processes import eventually
 from test_feetech import arm
 
+pytestmark = pytest.mark.slow
+
 # Chromium has no way to plug a gamepad in, so this one is made up.
 GAMEPAD = """window.pad = {axes: [0, 0, 0, 0], mapping: "standard",
     buttons: [...Array(16)].map(() => ({pressed: false, value: 0}))};

@@ -15,6 +15,8 @@ from robo_rl.tasks.locomotion.courses import Crossing, courses_for
 from robo_rl.trials import posture
 from support import make_trials, rewritten
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def flat_policy():

@@ -20,6 +20,8 @@ from robo_rl.learn.run_folder import RunFolder
 from support import TINY
 from test_runs import assert_same_run
 
+pytestmark = pytest.mark.slow
+
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 6))]
 SETTINGS = TINY | {"ppo.iterations": 40, "episode_seconds": 0.3}
 BRIEF = [*SMALL, "--episode-seconds", 0.5]

@@ -22,6 +22,8 @@ from crazyflie import (
     held,
 )
 
+pytestmark = pytest.mark.slow
+
 GROUND, ALOFT = (0.3, -0.2, REST_HEIGHT), (0.3, -0.2, 0.6)
 POLICY = "fly-crazyflie"
 FLYING = ("policy", "flying", "")

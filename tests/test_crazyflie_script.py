@@ -19,6 +19,8 @@ from robo_rl.tasks.flight.fly import FlyConfig
 from robo_rl.tasks.flight.trials import LAP_SECONDS
 from support import ROOT
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = radio.FIRMWARE / "crazyflie/figure_eight.py"
 PACKAGES = ROOT / ".venv-lerobot"
 SHORT = ("--height", 0.4, "--size", 0.8, "--lap-time", 5.5, "--laps", 1)

@@ -20,9 +20,13 @@ from robo_rl.robots.load import load_robot
 from robo_rl.scenes import Scene
 from support import TINY, flags, flywheel, make_task, random_tree
 
-pytestmark = pytest.mark.skipif(
-    sys.platform != "linux" or torch.cuda.is_available(), reason="NVRTC is for Linux; a real GPU has 'make test-gpu'"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        sys.platform != "linux" or torch.cuda.is_available(),
+        reason="NVRTC is for Linux; a real GPU has 'make test-gpu'",
+    ),
+]
 RUNS = {
     "fly": ("fly", {}),
     "walk": ("walk", {}),

@@ -26,6 +26,8 @@ from robo_rl.drivers import so101
 from robo_rl.errors import InputError
 from support import ROOT
 
+pytestmark = pytest.mark.slow
+
 FORMATS = ["lerobot", "minari"]
 KEPT = [episode(0), episode(2, 4, "failure"), episode(3, 5, "cut"), episode(4, 1)]
 CALIBRATION = ROOT / "tests/samples/so101-calibration.json"

@@ -32,6 +32,8 @@ from robo_rl.policy.metadata import CommandField
 from robo_rl.policy.verdicts import Verdict, record
 from robo_rl.quaternions import from_euler
 
+pytestmark = pytest.mark.slow
+
 
 class Noted:
     def __init__(self, folder):

@@ -5,6 +5,8 @@ import robo_rl
 from robo_rl.policy.runtime import shipped_policies
 from support import TINY, rewritten
 
+pytestmark = pytest.mark.slow
+
 
 def test_student_comes_to_act_like_its_teacher(tmp_path):
     settings = TINY | {"num_envs": 64, "ppo.iterations": 50, "ppo.actor": [64], "ppo.learning_rate": 0.005}

@@ -21,6 +21,7 @@ def test_the_public_names_stay():
     assert envs.__all__ == ["GymEnv", "GymVectorEnv", "RslRlEnv"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 def test_every_task_passes_gymnasiums_checker(task):
     check_env(gymnasium.make(f"robo_rl.envs:robo_rl/{task.capitalize()}-v0").unwrapped)
@@ -95,6 +96,7 @@ def run_script(name, monkeypatch, *arguments):
     runpy.run_path(str(ROOT / "sim" / name), run_name="__main__")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("script", "length"), [("train_sb3.py", 1), ("train_rsl_rl.py", 1)])
 def test_an_example_script_ends_in_a_policy_file(script, length, tmp_path, monkeypatch):
     run_script(script, monkeypatch, tmp_path / "policy.onnx", length)

@@ -26,6 +26,7 @@ SEARCH = {"ppo.learning_rate": (1e-4, 1e-2), "ppo.actor": ["8", "16 16"], "ppo.e
 FIXED = {key: value for key, value in TINY.items() if key not in SEARCH}
 
 
+@pytest.mark.slow
 def test_the_statistics_are_rliables():
     if not (ROOT / ".venv-lerobot/rliable").exists():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("rliable is missing: run 'make .venv-lerobot/installed'")
@@ -90,6 +91,7 @@ def seeds_in(folder):
     return {robo_rl.load_policy(file).metadata.provenance["seed"] for file in folder.rglob("policy.onnx")}
 
 
+@pytest.mark.slow
 def test_tuning_starts_untuned_and_reports_on_seeds_of_its_own(tuned, tmp_path):
     report, folder = tuned
     first, *others = report["trials"]
@@ -104,6 +106,7 @@ def test_tuning_starts_untuned_and_reports_on_seeds_of_its_own(tuned, tmp_path):
     assert {f"ppo.{key}": value for key, value in config["ppo"].items()}.items() >= report["best"]["settings"].items()
 
 
+@pytest.mark.slow
 def test_runs_are_grouped_by_their_settings_or_their_folder(cli, tuned):
     trials, final = sorted(tuned[1].glob("trials/*/seed-*")), tuned[1] / "final" / "untuned"
     found = robo_rl.compare([*trials, *final.glob("seed-*"), trials[0]], metric="reward")
@@ -119,6 +122,7 @@ def test_runs_are_grouped_by_their_settings_or_their_folder(cli, tuned):
     assert "several tasks" in cli("compare", "walk-go2", "fly-crazyflie")[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -138,6 +142,7 @@ def test_a_tuning_is_never_overwritten_or_changed(tuned, arguments, message):
         robo_rl.tune("walk", out=tuned[1], **arguments)
 
 
+@pytest.mark.slow
 def test_a_runs_whole_config_tunes_and_a_bad_plan_or_search_says_why(tiny_run, tmp_path):
     arguments = {"out": tmp_path, "config": tiny_run / "config.yaml", "trials": 3, "final_seeds": 1}
     with pytest.raises(robo_rl.InputError, match="unknown engine 'mujco'"):
@@ -146,6 +151,7 @@ def test_a_runs_whole_config_tunes_and_a_bad_plan_or_search_says_why(tiny_run, t
         robo_rl.tune("walk", search={"engine": ["mujco", "nativ"]}, metric="reward", **arguments)
 
 
+@pytest.mark.slow
 def test_a_stored_tuning_goes_on_after_a_torn_line(tmp_path):
     folder = shutil.copytree(ROOT / "tests/samples/tuning-format-1", tmp_path / "sample")
     with (folder / "journal.log").open("a") as journal:
@@ -154,6 +160,7 @@ def test_a_stored_tuning_goes_on_after_a_torn_line(tmp_path):
     assert ([trial["trial"] for trial in report["trials"]], len([*folder.glob("trials/*")])) == ([0, 1, 2], 1)
 
 
+@pytest.mark.slow
 def test_a_tuning_goes_on_with_the_defaults_that_it_began_with(tmp_path, monkeypatch):
     given = TINY | {"metric": "reward", "final_seeds": 1, "out": tmp_path}
     with monkeypatch.context() as patch:
@@ -168,6 +175,7 @@ def test_a_tuning_goes_on_with_the_defaults_that_it_began_with(tmp_path, monkeyp
     assert [yaml.safe_load(path.read_text())["ppo"]["optimizer"] for path in configs] == ["adam"] * 3
 
 
+@pytest.mark.slow
 def test_two_workers_share_the_trials_and_a_kill_loses_none(tmp_path):
     words = ["tune", "walk", "--out", tmp_path, "--metric", "reward", "--trials", 500, *flags(TINY)]
 

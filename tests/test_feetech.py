@@ -26,6 +26,8 @@ from robo_rl.robots.analysis.feet import posed
 from robo_rl.robots.load import load_robot
 from support import ROOT
 
+pytestmark = pytest.mark.slow
+
 POSE = [0.5, -0.3, 0.4, 0.2, -1.0, 0.8]
 
 

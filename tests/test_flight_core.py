@@ -15,6 +15,8 @@ from robo_rl.embedded import link
 from robo_rl.embedded.motors import CORNERS, SETPOINT
 from robo_rl.embedded.qemu import EmulatedChip
 
+pytestmark = pytest.mark.slow
+
 HOST_BOARD = """\
 #include <stdio.h>
 #include <stdlib.h>

@@ -12,6 +12,8 @@ import pytest
 import robo_rl
 from support import ROOT, TINY
 
+pytestmark = pytest.mark.slow
+
 RUNS = [
     pytest.param(task, file, seed, marks=[pytest.mark.long] * ((task, seed) != ("walk", 0)))
     for task, file in (("walk", "go2/go2.xml"), ("fly", None))

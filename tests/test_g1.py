@@ -159,6 +159,7 @@ def mean_velocities(policy, engine, commands):
     return np.mean(samples[len(samples) * 2 // 7 :], 0)
 
 
+@pytest.mark.slow
 def test_native_engine_is_fair_to_the_makers_policy(unitree_policy, theirs):
     in_mujoco, in_native = (
         mean_velocities(unitree_policy, unitree_policy.engine(name, theirs, len(COMMANDS)), COMMANDS)

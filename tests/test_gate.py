@@ -214,6 +214,7 @@ def full(tmp_path_factory):
     return robo_rl.check("walk-go2", engine="native", trials=6, requirements=folder / "own.yaml", **outputs), folder
 
 
+@pytest.mark.slow
 def test_margins_lie_beyond_training_and_their_worst_combination_trains(full, tmp_path):
     report, folder = full
     found = json.loads(report.as_json())

@@ -13,6 +13,8 @@ from pretend_gpu import put
 from robo_rl import benchmark, physics
 from support import HOSTED_ENGINES, PROGRAM, TINY, make_engine, make_task, make_trials, random_tree, robot
 
+pytestmark = pytest.mark.slow
+
 COMMANDS = np.array([[0.8, 0, 0], [-0.5, 0, 0.5], [0, 0.4, 0], [0.4, -0.2, -0.8]])
 NOT_WARP = HOSTED_ENGINES[1:]
 

@@ -209,6 +209,7 @@ def routine(tmp_path_factory):
     return robo_rl.excite("so101", tmp_path_factory.mktemp("routine") / "sway.onnx", seconds=30)
 
 
+@pytest.mark.slow
 def test_an_arms_hidden_parameters_are_recovered_or_called_undetermined(cli, routine, tmp_path):
     hidden = load_robot(saved(tmp_path / "hidden.yaml", yaml.safe_dump({"file": "so101", "joints": HIDDEN_JOINTS})))
     headings, log = swayed(robo_rl.load_policy(routine.policy), hidden, 30, DELAY)
@@ -242,6 +243,7 @@ def test_an_arms_hidden_parameters_are_recovered_or_called_undetermined(cli, rou
     assert (low < DELAY < high < 0.03, config["tool_speed"], fitted.joints[5].torque_limit) == (True, 0.1, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.long
 def test_a_hung_quadrupeds_weak_motors_become_a_range(tmp_path):
     routine, robot = robo_rl.excite("go2", tmp_path / "sway.onnx", seconds=30), load_robot("go2")
@@ -303,6 +305,7 @@ def test_a_legged_robot_sways_only_once_it_is_said_to_hang(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_driver_runs_the_routine_and_its_recording_is_a_log(routine, tmp_path):
     outcome = robo_rl.deploy(
         routine.policy, "sim", seconds=1.5, input="none", record=tmp_path / "run.mcap", safety=QUICK
@@ -344,6 +347,7 @@ def test_rotor_speeds_are_not_taken_for_pwm(tmp_path, heading, top, message):
         robo_rl.identify(saved(tmp_path / "log.csv", text), "crazyflie")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_a_long_csv_is_read_whole_in_little_more_memory_than_its_size(tmp_path, end):
     rows = np.c_[np.arange(20_000) / 100, np.random.default_rng(0).random((20_000, 10))]

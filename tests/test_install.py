@@ -2,7 +2,11 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from support import ROOT, TINY, flags
+
+pytestmark = pytest.mark.slow
 
 
 def test_wheel_trains_outside_the_checkout(tmp_path):

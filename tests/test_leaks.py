@@ -14,6 +14,8 @@ from support import ROOT, TINY, flags
 from test_import import CORE
 from traced import leaks
 
+pytestmark = pytest.mark.slow
+
 SAMPLES = shlex.quote(str(ROOT / "tests" / "samples"))
 SMALL, SAFETY = shlex.join(flags(TINY)), shlex.join(safety_flags(QUICK))
 IN_TURN = """

@@ -18,6 +18,7 @@ from support import TASKS_ON_ENGINES, TINY, make_task, mirrored
 NO_RANDOMIZATION = {setting.name: setting.value for setting in settings(Randomization(), "randomize.")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "engine_name"), TASKS_ON_ENGINES)
 def test_every_task_trains_on_every_engine(name, engine_name, tmp_path):
     result = robo_rl.train(name, out=tmp_path, engine=engine_name, **TINY)
@@ -26,6 +27,7 @@ def test_every_task_trains_on_every_engine(name, engine_name, tmp_path):
     assert robo_rl.load_policy(result.policy).metadata.provenance["engine"] == engine_name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_ppo_learns_a_users_reward(precision):
     goal = robo_rl.Reward("goal", lambda task: (-(task.action.mean(1) - 1.0).square()).exp(), 30.0)
@@ -150,6 +152,7 @@ def test_soap_is_much_like_adam_on_layers_too_wide_to_turn():
     assert regression_loss("soap", **wide) == pytest.approx(regression_loss("adam", **wide), rel=0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory", ["none", "gru"])
 def test_soap_keeps_the_weights_tied_and_resumes_exactly(memory, tmp_path):
     given = TINY | {"ppo.iterations": 10, "ppo.epochs": 2, "ppo.optimizer": "soap", "ppo.memory": memory}

@@ -103,6 +103,7 @@ def lay_out(page, tiny_run):
             make(Path(name))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in WRITTEN_FOR_USERS if runnable(page)])
 def test_the_commands_run(page, tiny_run, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -115,6 +116,7 @@ def test_the_commands_run(page, tiny_run, cli, tmp_path, monkeypatch):
         assert code in EXITS.get(words[0], (0,)), (words, errors)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["docs/api.md", "docs/training.md", "docs/deploying.md", "docs/policy-file.md"])
 def test_the_python_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

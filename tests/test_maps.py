@@ -137,6 +137,7 @@ def test_an_unreachable_goal_is_refused(outline, goal, cause):
         Planner(read_map(OFFICE), outline).route([0, 0], goal)
 
 
+@pytest.mark.slow
 def test_a_map_at_the_size_limit_is_crossed_through_its_one_narrow_door(office):
     side = math.isqrt(MAX_CELLS)
     grey = np.full((side, side), 254, np.uint8)

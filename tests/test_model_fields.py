@@ -219,6 +219,7 @@ def many(count, chained, gap=0.05):
     return urdf(*parts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "chained"), [(MAX_LINKS, False), (MAX_DEPTH, True)])
 def test_the_widest_and_deepest_robots_step_and_larger_ones_are_refused(count, chained):
     engine = engine_class("mujoco")(

@@ -23,6 +23,8 @@ from robo_rl.scenes import Scene, mounted_lidar
 from robo_rl.scenes.scene import NOBODY
 from support import OFFICE, TINY, make_task, wheeled_world
 
+pytestmark = pytest.mark.slow
+
 NAVIGATE, SWARM, DODGE = "navigate-turtlebot3", "swarm-crazyflie", "dodge-crazyflie"
 
 

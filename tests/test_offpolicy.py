@@ -62,6 +62,7 @@ def walk_to_zero(config, by_operator, generator):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "critic"), [("rlpd", "scalar"), ("rlpd", "categorical"), ("iql", "categorical"), ("bc", "scalar")]
 )
@@ -77,6 +78,7 @@ def test_each_method_finds_the_way(method, critic):
     assert (actions * places.sign()).max() < -0.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_a_few_clumsy_takeovers_overrule_only_a_base_policy_that_fails(method):
     """The base policy's action is the second feature, and always 0.5. The operator pulled the other way, once."""

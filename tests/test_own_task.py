@@ -11,6 +11,8 @@ from robo_rl.control.recording.reader import read_log
 from robo_rl.tasks import DEFINED
 from support import TINY
 
+pytestmark = pytest.mark.slow
+
 PAGE = "docs/own-task.md"
 (SOURCE,) = manual.blocks(PAGE, "python")
 POLE = """<mujoco><worldbody><body pos="0 0 1"><joint name="j" axis="0 1 0" damping="0.1"/>

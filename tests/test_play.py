@@ -29,6 +29,7 @@ def places(operator):
     return (engine.base_pos if operator.robot.floating else engine.tool_pos).numpy().copy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("policy", "command", "coasts", "wanders"),
     [
@@ -100,6 +101,7 @@ def test_a_click_lays_the_object_or_moves_an_arms_goal_and_ends_a_stop():
             assert operator.click(np.array([5, 0, 1]), DOWN)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("policy", "suffix"), [("walk-go2", "mp4"), ("walk-go2", "png"), ("fly-crazyflie", "gif")])
 def test_video_shows_motion(cli, tmp_path, policy, suffix):
     path = tmp_path / "my videos" / f"tour.{suffix}"
@@ -120,6 +122,7 @@ def test_video_shows_motion(cli, tmp_path, policy, suffix):
     assert below_caption.mean() > 2
 
 
+@pytest.mark.slow
 def test_a_policy_plays_on_the_ground_that_it_trained_on(tmp_path):
     def on_slopes(metadata):
         metadata["provenance"]["config"]["terrain"] = "slopes"
@@ -134,6 +137,7 @@ def test_a_policy_plays_on_the_ground_that_it_trained_on(tmp_path):
     assert (operator.floor, height - operator.floor, aside) == pytest.approx((0.2, 0.3, 0), abs=0.07)
 
 
+@pytest.mark.slow
 def test_a_film_strip_shows_the_terrain(cli, tmp_path):
     assert cli("play", "walk-go2", "--terrain", "stairs", "--video", tmp_path / "a.png", "--seconds", 0.2)[0] == 0
     red, _, blue = np.array(Image.open(tmp_path / "a.png"), int).T

@@ -20,6 +20,8 @@ from robo_rl.trials.drawing import GOAL
 from robo_rl.viewer.browser import serve
 from test_play import operator_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def browser(program):

@@ -19,6 +19,8 @@ from robo_rl.trials import drawing
 from robo_rl.trials.confidence import Rate
 from support import make_trials
 
+pytestmark = pytest.mark.slow
+
 
 def judged(name):
     return make_trials(name, "native", 6).run(np.random.default_rng(0), lambda share: None)

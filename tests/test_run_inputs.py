@@ -29,6 +29,7 @@ def started(**arguments):
     return caught.value.args[0]
 
 
+@pytest.mark.slow
 def test_a_map_and_a_teacher_may_move_but_not_change(tmp_path, tiny_run):
     heights, run = np.random.default_rng(0).uniform(0, 0.02, (40, 40)), tmp_path / "run"
     np.save(tmp_path / "map.npy", heights)

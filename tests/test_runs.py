@@ -17,6 +17,8 @@ from robo_rl.learn.run_folder import RunFolder
 from robo_rl.robots.load import builtin_robots
 from support import PROGRAM, TASKS_ON_ENGINES, TINY, flags
 
+pytestmark = pytest.mark.slow
+
 ENDLESS = TINY | {"ppo.iterations": 10**6}
 
 

@@ -25,6 +25,8 @@ from robo_rl.tasks import TASKS, task_class
 from robo_rl.yaml_files import read_yaml
 from support import ROOT, TINY
 
+pytestmark = pytest.mark.slow
+
 SAMPLES = ROOT / "tests" / "samples"
 RUNS = sorted(path.parent for path in SAMPLES.glob("*/config.yaml"))
 # Of the reward terms, where the simulation has changed since: a light joint keeps to its top speed; arms avoid stops.

@@ -25,6 +25,8 @@ from test_feetech import arm
 sys.path.insert(0, str(ROOT / "sim"))
 from scripted_operator import operate
 
+pytestmark = pytest.mark.slow
+
 LEFT = [0, 0.5, 0, 0, 0]
 
 

@@ -13,6 +13,8 @@ from robo_rl.robots.load import builtin_robots
 from robo_rl.tasks.locomotion import trials
 from support import ROOT, rewritten
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def policy(tmp_path):

@@ -26,6 +26,8 @@ from robo_rl.vision.pinhole import Pinhole
 from support import ROOT, TINY, video_of
 from test_feetech import arm
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def scene():

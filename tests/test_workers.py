@@ -15,6 +15,8 @@ import robo_rl
 from robo_rl.learn.run_folder import RunFolder
 from support import ROOT, TINY, flags
 
+pytestmark = pytest.mark.slow
+
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 SETTINGS = TINY | {"num_envs": 256, "episode_seconds": 0.2, "ppo.iterations": 12}
 SHARED = ("networks.", "optimizer.", "task.level", "task.episodes.sampler.", "iteration", "steps")
