@@ -12,6 +12,7 @@ from robo_rl.tasks import Config, Controller, PPOConfig, Randomization, Task
 class Rewards:
     upright: float = 1.0
     off_centre: float = -0.3
+    spin: float = -0.004
     effort: float = -0.05
 
 
@@ -51,7 +52,8 @@ class CartPole(Task):
 
     def reward_terms(self):
         cart, angle = self.engine.joint_pos.T
-        return {"upright": (1 - angle.cos()) ** 2 / 4, "off_centre": cart**2, "effort": self.action[:, 0] ** 2}
+        squares = {"off_centre": cart**2, "spin": self.engine.joint_vel[:, 1] ** 2, "effort": self.action[:, 0] ** 2}
+        return squares | {"upright": (1 - angle.cos()) ** 2 / 4}
 
     def has_succeeded(self):
         return self.engine.joint_pos[:, 1].cos() < -0.99

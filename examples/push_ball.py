@@ -100,10 +100,14 @@ class PushBall(Task):
         self.body("ball").pos[ids, :2] = ball = self.anywhere(0.8, 1.3, len(ids))
         self.command[ids] = ball + self.anywhere(1.0, 2.0, len(ids))
 
+    def way(self):
+        """The unit vector from the ball to the goal."""
+        offset = self.command - self.body("ball").pos[:, :2]
+        return offset / length(offset)
+
     def measure(self):
         ball = self.body("ball").pos[:, :2]
-        self.way = (self.command - ball) / length(self.command - ball)
-        behind = ball - BEHIND * self.way
+        behind = ball - BEHIND * self.way()
         self.last_gaps.copy_(self.gaps)
         self.gaps.copy_(torch.cat([length(self.command - ball), length(behind - self.engine.base_pos[:, :2])], 1))
 
@@ -117,7 +121,7 @@ class PushBall(Task):
         return {
             "progress": progress,
             "lining_up": lining_up.clamp(-1, 1) * (1 - in_goal),
-            "facing": (ahead * self.way).sum(1) * (1 - in_goal),
+            "facing": (ahead * self.way()).sum(1) * (1 - in_goal),
             "in_goal": in_goal,
             "ball_speed": (length(self.body("ball").lin_vel)[:, 0] - 0.7).clamp(min=0),
             "action_rate": (self.action - self.last_action).square().mean(1),

@@ -42,7 +42,7 @@ def test_it_is_installed_trained_and_judged_and_its_file_needs_no_code(cli, tmp_
     code, output, _ = cli(*check, "--trials", 36)
     assert code == 0, output
     monkeypatch.undo(), monkeypatch.chdir(tmp_path), DEFINED.pop("lean")
-    assert "Install the package" in cli(*check)[2]
+    assert "install the package" in cli(*check)[2]
     for words in others:
         brief = {"play": ["--seconds", 0.1, "--port", 0], "deploy": ["--seconds", 0.2, "--input", "none"]}
         assert cli(*words, *brief.get(words[0], []), *safety_flags(QUICK) * (words[0] == "deploy"))[0] == 0
@@ -97,7 +97,7 @@ def test_a_task_that_cannot_fail_is_not_judged(tmp_path):
         ("    rewards: Rewards = Rewards()", "", "dataclass of weights"),
         ("def reward_terms", "def rewards", "lacks the method reward_terms"),
         ('"base_ang_vel")\n', '"gyro")\n', "unknown sensor 'gyro'"),
-        ('"joint_target"', '"torque"', "takes 'joint_target'"),
+        ('"joint_target"', '"torque"', "takes 'joint_target or joint_vel_target or joint_torque"),
         ("0.2 * action, action", "0.2 * action, action[:, :3]", r"next state from act has the shape \(7, 3\)"),
         ('"alive": torch', '"living": torch', "'alive' must be both"),
         ("norm(dim=2).mean(1)", "norm(dim=2)", r"'foot_speed' has the shape \(7, 4\)"),
