@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import rclpy
-from geometry_msgs.msg import TwistStamped
+from geometry_msgs.msg import PoseStamped, TwistStamped
 from nav_msgs.msg import Odometry
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
@@ -34,6 +34,7 @@ from robo_rl_ros.running import run
 
 PERIOD = 0.004  # s
 SLOW_EVERY = 10  # ticks, for odometry, frames and services
+OBJECTS_EVERY = 5  # ticks
 BEAMS = 360
 SCAN_EVERY = 25  # ticks
 
@@ -82,7 +83,9 @@ class SimulatorNode(Node):
             self.spinner.add_node(controller)
             self.inlets[what] = listen(self.listener, Float64MultiArray, f"{name}/commands"), values
         self.clock_out = self.create_publisher(Clock, "/clock", 1)
-        self.imu, self.odom = self.create_publisher(Imu, "imu", 1), self.create_publisher(Odometry, "odom", 1)
+        self.imu = self.create_publisher(Imu, "imu", 1)
+        self.odom = self.create_publisher(Odometry, "odom", 1)
+        self.objects = {each.name: self.create_publisher(PoseStamped, f"{each.name}_pose", 1) for each in scene.objects}
         self.commanded: set[str] = set()
         self.waited = 0.0  # s before the first command, in which the robot stays as it was set down
         self.collector = ManualGC()
@@ -111,6 +114,8 @@ class SimulatorNode(Node):
         self.turns += 1
         if self.turns % 2 == 0:
             self.clock_out.publish(Clock(clock=stamp))
+        if self.objects and self.turns % OBJECTS_EVERY == 2:
+            self._publish_objects(stamp)
         if self.turns % SCAN_EVERY == 3:
             self._publish_scan(stamp)
         if self.turns % SLOW_EVERY == 1:
@@ -149,6 +154,15 @@ class SimulatorNode(Node):
             scan.header.frame_id = self.model.root
             scan.ranges = np.where(ranges < lidar.max_range, ranges, math.inf).tolist()
             self.scan.publish(scan)
+
+    def _publish_objects(self, stamp: object) -> None:
+        poses = self.plant.object_poses()
+        for name, publisher in self.objects.items():
+            message = PoseStamped()
+            message.header.stamp = stamp  # with no frame, which stands for the base's
+            set_vector(message.pose.position, poses[f"{name}_pos"])
+            set_quat(message.pose.orientation, poses[f"{name}_quat"])
+            publisher.publish(message)
 
     def _publish_pose(self, stamp: object) -> None:
         base = self.plant.base
