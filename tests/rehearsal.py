@@ -43,7 +43,9 @@ class Rehearsal:
     def __init__(self, policy, inner=None, tethered=False, **options):
         policy, inner, self.now = robo_rl.load_policy(policy), inner and robo_rl.load_policy(inner), 100.0
         terms, driving = spec_of(policy, inner), inner or policy
-        self.driver = SimDriver(SimOptions(**options), terms.wanted(driving.metadata.robot_model))
+        self.driver = SimDriver(
+            SimOptions(**options), terms.wanted(driving.metadata.robot_model, policy.metadata.scene)
+        )
         self.supervisor = Supervisor(terms, hardware := self.driver.connect(), Safety(), tethered=tethered)
         self.frame, self.plant, self.dt = self.supervisor.frame, self.driver.plant, 1 / terms.control_hz
         self.controller = (
