@@ -10,7 +10,7 @@ from sensor_msgs.msg import BatteryState, Imu, JointState, LaserScan
 from std_msgs.msg import Float64MultiArray, String
 
 import robo_rl
-from made_up import abc_policy, bowl_policy, cart_pole_policy, linear_policy, passed
+from made_up import ABC, abc_policy, bowl_policy, cart_pole_policy, linear_policy, passed
 from processes import QUICK, eventually
 from robo_rl.drivers import Reading, ros_sensors
 from robo_rl.drivers.ros import LATCHED
@@ -150,6 +150,26 @@ def test_a_torque_goes_out_as_an_effort_from_a_passive_joint_and_ends_at_a_stop(
         finally:
             deployment.stop()
         assert becomes(efforts, [0])
+
+
+@pytest.mark.parametrize(
+    ("outputs", "expected"),
+    [
+        ({"joint_vel_target": [2, 0, -1]}, [1, -2, -6]),
+        ({"joint_torque": [2, 0, -1]}, [2, 0, -1]),
+        ({"joint_target": [0.1, 0.2, 0.3], "joint_vel_target": [2, 0, -1]}, [1, 0, 0]),
+        ({"joint_target": [0.1, 0.2, 0.3], "joint_torque": [2, 0, -1]}, [1, 0, 2]),
+    ],
+    ids=["speeds", "torques", "targets and speeds", "targets and torques"],
+)
+def test_an_effort_holds_the_terms_of_the_policys_outputs_and_no_others(peer, tmp_path, outputs, expected):
+    """The joints are off their default and moving, so a stiffness or damping that is left on would show."""
+    policy = passed(linear_policy(tmp_path / "abc.onnx", {"joint_pos": 3}, outputs, **ABC))
+    efforts = controller(peer, "effort", [*"abc"])
+    peer.repeat("joint_states", JointState(name=[*"abc"], position=[0.1] * 3, velocity=[1.0] * 3))
+    with robo_rl.Deployment(policy, "ros", send="effort", **PATIENT) as deployment:
+        run(deployment)
+        assert becomes(efforts, expected)
 
 
 def test_each_object_has_a_topic_in_the_base_frame_and_its_silence_trips(peer, tmp_path):

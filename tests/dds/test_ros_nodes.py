@@ -131,16 +131,16 @@ def test_a_cart_balances_its_passive_pole_by_torque_through_both_nodes(install, 
         assert states[-1].name == ["cart", "pole"] and call(peer, "stop") == (True, "safe")
 
 
-def test_an_arm_lifts_the_object_that_the_simulator_node_publishes(install, peer):
+def test_an_arm_lifts_the_object_whose_pose_the_simulator_publishes(install, peer, lockstep):
     poses = peer.collect(PoseStamped, "object_pose")
     settings = {"driver": "ros", "autostart": "true", "patience": 30.0, "allow_unchecked": "lift-so101"}
     with (
         node(install, "simulator", policy="lift-so101", prefix="simulated_"),
         node(install, "policy", policy="lift-so101", options=f"{OPTIONS} prefix=simulated_", **settings),
     ):
-        assert eventually(lambda: poses) and poses[0].pose.position.z < 0.03
+        assert eventually(lambda: poses, 60)[0].pose.position.z == pytest.approx(0.015, abs=0.002)
         assert eventually(lambda: "connecting" not in (answer := call(peer, "arm"))[1] and answer, 60) == (True, "run")
-        eventually(lambda: poses[-1].pose.position.z > 0.06, 30)
+        eventually(lambda: poses[-1].pose.position.z > 0.07, 60)
 
 
 def test_a_base_is_not_steered_by_its_own_twist_nor_by_a_goal_in_another_frame(install, peer):
