@@ -106,11 +106,11 @@ def own_policy(tmp_path_factory):
 @pytest.fixture
 def brief_trials(monkeypatch):
     """Their length is no matter of flags. They then fail, so the search for margins is told to go on all the same."""
-    begin = margins.Explorer.__init__
+    begin = margins.MarginSearch.__init__
 
-    def with_one_level(explorer, *arguments):
-        begin(explorer, *arguments)
-        explorer.factors = [replace(factor, levels=factor.levels[:1]) for factor in explorer.factors]
+    def with_one_level(search, *arguments):
+        begin(search, *arguments)
+        search.factors = [replace(factor, levels=factor.levels[:1]) for factor in search.factors]
 
     for module, values in [
         (walk, {"COMMAND_SECONDS": 2, "STAND_SECONDS": 2}),
@@ -119,7 +119,7 @@ def brief_trials(monkeypatch):
         *[(task_class(name).trials, {"seconds": 2}) for name in ARM_TASKS],
         (navigation, {"PATIENCE": 0, "SPARE_SECONDS": 0.6, "SWARM_SECONDS": 0.6}),
         (margins, {"BROKEN": 0, "SEARCH_ROUNDS": 1}),
-        (margins.Explorer, {"__init__": with_one_level}),
+        (margins.MarginSearch, {"__init__": with_one_level}),
     ]:
         for constant, value in values.items():
             monkeypatch.setattr(module, constant, value)

@@ -113,7 +113,7 @@ def test_a_requirements_margin_is_that_of_its_definition(tmp_path, go2, text):
     expected = [DEFINITIONS[text](*pair) for pair in zip(heights.T, speeds.T, strict=True)]
     parsed = requirement(tmp_path, text, go2)
     assert parsed.margin(scenario)[0] == pytest.approx(expected)
-    assert parsed.judged({"nominal": scenario}).value == pytest.approx(min(expected))
+    assert parsed.metric({"nominal": scenario}).value == pytest.approx(min(expected))
 
 
 def test_joints_degrees_scenarios_and_equality_in_a_requirement(tmp_path, go2):
@@ -122,7 +122,7 @@ def test_joints_degrees_scenarios_and_equality_in_a_requirement(tmp_path, go2):
 
     def judged(text):
         scenario = scenario_of(go2, joint_pos=values, joint_vel=values)
-        return requirement(tmp_path, f"in stress {text}", go2).judged({"stress": scenario})
+        return requirement(tmp_path, f"in stress {text}", go2).metric({"stress": scenario})
 
     texts = ["joint_pos[FR_thigh_joint] < 20 deg", "joint_pos[FL_hip_joint] > -0.6", "joint_vel[FL_hip_joint] < 0.4"]
     margins = [judged(f"always {text}").value for text in [*texts, "joint_vel < 20 deg/s"]]
@@ -137,7 +137,7 @@ def test_joints_degrees_scenarios_and_equality_in_a_requirement(tmp_path, go2):
 )
 def test_a_requirement_that_was_never_put_to_the_test_fails(tmp_path, go2, text, heights):
     scenario = scenario_of(go2, base_pos=np.full((10, 2, 3), heights))
-    assert not requirement(tmp_path, text, go2).judged({"nominal": scenario}).passed
+    assert not requirement(tmp_path, text, go2).metric({"nominal": scenario}).passed
 
 
 @pytest.mark.parametrize(

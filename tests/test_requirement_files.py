@@ -19,7 +19,7 @@ AT_ZERO = {
 
 def margins(folder, text):
     found = read_requirements(write(folder / "ours.yaml", text), AT_ZERO, ["nominal"], ["knee"])
-    return {name: each.judged({"nominal": SimpleNamespace(dt=0.02)}).value for name, each in found.items()}
+    return {name: each.metric({"nominal": SimpleNamespace(dt=0.02)}).value for name, each in found.items()}
 
 
 def test_names_that_are_one_number_are_two_requirements(tmp_path):

@@ -29,7 +29,7 @@ def few_trials(monkeypatch):
     monkeypatch.setattr(trials.WalkTrials, "usual_count", 2)
     monkeypatch.setattr(trials, "_commands", lambda simulation, rng: np.tile([0.4, 0.0, 0.0], (2, simulation.count, 1)))
     monkeypatch.setattr("robo_rl.evaluation.check.fewest_trials", lambda threshold: 2)
-    monkeypatch.setattr("robo_rl.evaluation.check.THRESHOLD", 0.1)
+    monkeypatch.setattr("robo_rl.evaluation.report_files.THRESHOLD", 0.1)
 
 
 def test_a_pass_is_kept_and_holds_for_those_bytes_only(policy, few_trials):

@@ -33,14 +33,16 @@ def emulate(name: str, show: Callable[[str], None], complain: Callable[[str], No
     with closing(kind(updated(kind.Options(), options))) as emulator, closing(ManualGC()) as collector:
         raise_priority(PRIORITY, None, core=min)
         show(emulator.greeting)
-        sources, typed = [sys.stdin], b""
+        sources = [sys.stdin]
+        typed = b""
         while True:
             emulator.turn()
             collector.tidy(time.monotonic())
             if not select.select(sources, [], [], 0)[0]:
                 continue
             if not (more := os.read(sys.stdin.fileno(), 4096)):
-                sources, more = [], b"\n"
+                sources = []
+                more = b"\n"
             *lines, typed = (typed + more).split(b"\n")
             for line in filter(None, (line.decode(errors="replace").strip() for line in lines)):
                 if line == "quit":

@@ -5,6 +5,7 @@ import random
 import time
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -27,7 +28,9 @@ class Line:
     """One direction of a link. The first `intact` bytes of a message belong to the transport, and never change."""
 
     def __init__(self, options: LineOptions, direction: str, intact: int = 0) -> None:
-        self.options, self.intact, self.silent_until = options, intact, 0.0
+        self.options = options
+        self.intact = intact
+        self.silent_until = 0.0
         self._random = random.Random(f"{options.seed} {direction}")
         self._under_way: deque[tuple[float, bytes]] = deque()
 
@@ -40,11 +43,9 @@ class Line:
             damaged[self._random.randrange(self.intact, len(message))] ^= 1 << self._random.randrange(8)
         self._under_way.append((now + self.options.delay, bytes(damaged)))
 
-    def arrived(self) -> list[bytes]:
-        now, messages = time.monotonic(), []
-        while self._under_way and self._under_way[0][0] <= now:
-            messages.append(self._under_way.popleft()[1])
-        return messages
+    def arrived(self) -> Iterator[bytes]:
+        while self._under_way and self._under_way[0][0] <= time.monotonic():
+            yield self._under_way.popleft()[1]
 
 
 class Emulator(ABC):
@@ -54,8 +55,10 @@ class Emulator(ABC):
     greeting = ""  # how to reach it
 
     def __init__(self, plant: Plant, options: LineOptions, intact: int = 0) -> None:
-        self.plant, self.joints = plant, plant.robot.driven_names
-        self.inbound, self.outbound = Line(options, "in", intact), Line(options, "out", intact)
+        self.plant = plant
+        self.joints = plant.robot.driven_names
+        self.inbound = Line(options, "in", intact)
+        self.outbound = Line(options, "out", intact)
         self.counts = {"commands": 0, "rejected": 0}
         self.faulty: set[str] = set()
         self._fakes: dict[tuple[str, int], float] = {}
@@ -77,7 +80,8 @@ class Emulator(ABC):
         return values
 
     def status(self) -> dict[str, Any]:
-        plant, command = self.plant, self.plant.command
+        plant = self.plant
+        command = plant.command
         found = {"time": time.monotonic(), "simulated": plant.data.time, **self.counts}
         for name, values in (("joint_pos", plant.joint_pos), ("joint_target", command.joint_target)):
             found[name] = dict(zip(self.joints, values.round(4).tolist(), strict=True))

@@ -23,7 +23,8 @@ from robo_rl.settings import Doc
 
 RAW_ZEROS = (1338, 3900, 2700, 150, 2047, 3500)  # how the horns are mounted; some travels cross the encoder's seam
 READ_ONLY = {*range(5), *range(56, 71)}
-EEPROM_END, OVERHEATING = 40, 0x04
+EEPROM_END = 40
+OVERHEATING = 0x04
 PAUSE = 0.01  # s of quiet, after which a servo drops half a packet
 
 
@@ -36,7 +37,8 @@ class FeetechEmulation(LineOptions):
 
 class Servo:
     def __init__(self, calibration: so101.Servo) -> None:
-        self.memory, self.plugged = bytearray(256), True
+        self.memory = bytearray(256)
+        self.plugged = True
         shipped = {feetech.FIRMWARE: 0x0A03, feetech.PRODUCT: feetech.STS3215, Register(5): calibration.id}
         shipped |= {feetech.REPLY_DELAY: 250, feetech.MAX_TORQUE: 1000, feetech.PHASE: 0x1C, feetech.LOCK: 1}
         for register, value in (shipped | {feetech.P_GAIN: 32, feetech.D_GAIN: 32} | calibration.registers).items():
@@ -68,22 +70,23 @@ class FeetechEmulator(Emulator):
     Options = FeetechEmulation
 
     def __init__(self, options: FeetechEmulation) -> None:
-        if (robot := load_robot(options.robot)).driven_names != [*so101.RANGES] or len(robot.joints) != len(
-            robot.driven
-        ):
+        robot = load_robot(options.robot)
+        if robot.driven_names != [*so101.RANGES] or len(robot.joints) != len(robot.driven):
             raise InputError(f"robot '{robot.name}' is no SO-101. Give one with the joints {', '.join(so101.RANGES)}")
         super().__init__(Plant(Scene(robot)), options)
         calibration = _true_calibration()
         self.servos = {entry.id: Servo(entry) for entry in calibration.values()}
         if options.calibration:
-            path, text = Path(options.calibration), so101.calibration_text(calibration)
+            path = Path(options.calibration)
+            text = so101.calibration_text(calibration)
             if path.exists() and path.read_bytes() != text.encode():
                 raise InputError(f"{path} exists, and may be a real arm's. Choose another --calibration")
             write_atomically(claim_output(path, overwrite=path.exists()), text)
         self._own_end, self._far_end = os.openpty()
         tty.setraw(self._far_end)
         os.set_blocking(self._own_end, False)
-        self.port, self._link = os.ttyname(self._far_end), options.port and Path(options.port)
+        self.port = os.ttyname(self._far_end)
+        self._link = options.port and Path(options.port)
         if self._link:
             # A killed emulator's link leads nowhere, or to the terminal that has just been given its number.
             old = self._link.readlink() if self._link.is_symlink() else Path()
@@ -92,7 +95,8 @@ class FeetechEmulator(Emulator):
                 raise InputError(f"{self._link} exists already. Choose another --port")
             self._link.unlink(missing_ok=True)
             claim_output(self._link).symlink_to(self.port)
-        self._framer, self._last_byte = Parser(), 0.0
+        self._framer = Parser()
+        self._last_byte = 0.0
         self.greeting = f"Emulating an SO-101. Deploy with --driver feetech --port {self._link or self.port}"
         self.greeting += f" --calibration {options.calibration}" if options.calibration else ""
         self._measure()
@@ -101,7 +105,8 @@ class FeetechEmulator(Emulator):
         if select.select([self._own_end], [], [], 0.002)[0]:
             if time.monotonic() - self._last_byte > PAUSE:
                 self._framer.pending.clear()
-            self._last_byte, damaged = time.monotonic(), self._framer.damaged
+            self._last_byte = time.monotonic()
+            damaged = self._framer.damaged
             for request in self._framer.feed(os.read(self._own_end, 4096)):
                 self.inbound.put(packet(*request))
             self.counts["rejected"] += self._framer.damaged - damaged
@@ -120,7 +125,8 @@ class FeetechEmulator(Emulator):
 
     def _serve(self, target: int, code: int, parameters: bytes) -> None:
         if code in (feetech.SYNC_READ, feetech.SYNC_WRITE) and target == BROADCAST and len(parameters) > 2:
-            start, size, rest = parameters[0], parameters[1], parameters[2:]
+            start, size = parameters[:2]
+            rest = parameters[2:]
             if code == feetech.SYNC_READ:
                 for servo in rest:
                     self._serve(servo, feetech.READ, parameters[:2])
@@ -130,7 +136,8 @@ class FeetechEmulator(Emulator):
                 if rest[at] in self.servos and self.servos[rest[at]].plugged:
                     self.servos[rest[at]].store(start, rest[at + 1 : at + 1 + size])
         elif target in self.servos and self.servos[target].plugged:
-            error, data = OVERHEATING * (self.joints[target - 1] in self.faulty), b""
+            error = OVERHEATING * (self.joints[target - 1] in self.faulty)
+            data = b""
             if code == feetech.READ and len(parameters) == 2 and parameters[1] <= feetech.LONGEST - 6:
                 data = bytes(self.servos[target].memory[parameters[0] : sum(parameters)])
             elif code == feetech.WRITE and len(parameters) > 1:
@@ -146,10 +153,8 @@ class FeetechEmulator(Emulator):
             lead = (goal - self._tick(index, self.plant.joint_pos[index])) * so101.RADIANS_PER_TICK
             command.joint_target[index] = self.plant.joint_pos[index] + lead
             share = servo[feetech.P_GAIN] / 16 * (servo[feetech.TORQUE_ON] == 1)
-            command.kp[index], command.kd[index] = (
-                self.plant.robot.kp[index] * share,
-                self.plant.robot.kd[index] * share,
-            )
+            command.kp[index] = self.plant.robot.kp[index] * share
+            command.kd[index] = self.plant.robot.kd[index] * share
             self.plant.torque_limits[index] = so101.TORQUE * servo[feetech.MAX_TORQUE] / 1000
         if command.kp.any():  # with no torque at all, a hand holds the arm
             self.plant.catch_up()
@@ -187,4 +192,4 @@ class FeetechEmulator(Emulator):
     def order_move(self, joint: str, radians: str) -> None:
         """by hand, up to its stop"""
         index = self.joint_index(joint)
-        self.plant.data.qpos[index] = np.clip(np.nan_to_num(float(radians)), *so101.RANGES[joint])
+        self.plant.positions[index] = np.clip(np.nan_to_num(float(radians)), *so101.RANGES[joint])

@@ -36,16 +36,21 @@ class Plant:
         self.model = scene_spec(scene).compile()
         self.model.opt.timestep = min(self.model.opt.timestep, 0.002)
         self.model.actuator_gainprm[:, 0] = 1.0
-        self.data, count = mujoco.MjData(self.model), len(robot.driven)
-        self._pos, self._vel = (np.array(robot.driven, int) + size * robot.floating for size in (7, 6))
-        self.data.qpos[7 * robot.floating :][: len(robot.joints)] = robot.default_pos
+        self.data = mujoco.MjData(self.model)
+        # Views of all of the robot's joints. MuJoCo lists a free base before them, and loose objects after.
+        self.positions = self.data.qpos[7 * robot.floating :][: len(robot.joints)]
+        self.velocities = self.data.qvel[6 * robot.floating :][: len(robot.joints)]
+        self.positions[:] = robot.default_pos
+        self._driven = np.array(robot.driven, int)
         if robot.floating:
             self.data.qpos[:7] = [0, 0, _ground_height(robot), 1, 0, 0, 0]
-        limits, governed = actuators.motor_limits(robot), actuators.governed_speeds(robot)
-        self.torque_limits, self.speed_limits = limits[:2].max(0), limits[2]
+        limits = actuators.motor_limits(robot)
+        governed = actuators.governed_speeds(robot)
+        self.torque_limits = limits[:2].max(0)
+        self.speed_limits = limits[2]
         self._leaning = limits[:2] / self.torque_limits.clip(min=1e-12)  # under 1 the weaker way
         self._governed = governed if np.isfinite(governed).any() else None
-        speeds, kp, kd, torques = np.zeros((4, count))
+        speeds, kp, kd, torques = np.zeros((4, len(robot.driven)))
         self.command = Command(self.joint_pos, speeds, kp, kd, np.zeros(2), np.zeros(len(robot.rotors)), torques)
         self._rotor_speeds = [0.0] * len(robot.rotors)
         self.gantry = Gantry(self, hung) if robot.floating and (hung or gantry) else None
@@ -54,11 +59,11 @@ class Plant:
 
     @property
     def joint_pos(self) -> Array:
-        return self.data.qpos[self._pos]
+        return self.positions[self._driven]
 
     @property
     def joint_vel(self) -> Array:
-        return self.data.qvel[self._vel]
+        return self.velocities[self._driven]
 
     @property
     def joint_torque(self) -> Array:
@@ -78,52 +83,53 @@ class Plant:
 
     def object_poses(self) -> dict[str, Array]:
         """Each object's NAME_pos and NAME_quat, in the base frame."""
-        origin, to_base = np.zeros(3), np.eye(4)[0]
-        if self.robot.floating:
-            origin, to_base = self.data.xpos[1], inverse(self.data.xquat[1])
+        base = self.data.body(int(self.robot.floating))  # on a fixed base, the world
+        to_base = inverse(base.xquat)
         poses = {}
         for each in self.scene.objects:
             body = self.data.body(body_name(each))
-            poses[f"{each.name}_pos"] = rotated(to_base, body.xpos - origin)
+            poses[f"{each.name}_pos"] = rotated(to_base, body.xpos - base.xpos)
             poses[f"{each.name}_quat"] = product(to_base, body.xquat)
         return poses
 
     def scan(self) -> Array:
         assert self.lidar
-        (x, y, z), turn = self.lidar.pos, np.exp(1j * to_euler(self.data.qpos[3:7])[2])
-        mount, beams = complex(x, y) * turn, np.exp(1j * np.array(self.lidar.angles)) * turn
-        origin, directions = (
-            self.data.qpos[:3] + np.array([mount.real, mount.imag, z]),
-            np.c_[beams.real, beams.imag, 0 * beams.real],
-        )
+        yaw = to_euler(self.base["base_quat"])[2]
+        origin = self.base["base_pos"] + rotated(from_euler(0, 0, yaw), np.array(self.lidar.pos))
+        angles = np.array(self.lidar.angles) + yaw
+        directions = np.c_[np.cos(angles), np.sin(angles), np.zeros_like(angles)]
         return rays(self.model, self.data, origin, directions, self.lidar.max_range)
 
     def drive(self, twist: Array) -> None:
         """Sets `command` as a wheeled base's own controller would, for a robot that is `rolling`."""
-        wheels, driven, command = self._wheels, self.robot.driven, self.command
+        wheels = self._wheels
         speeds = twist @ wheels.speeds
         speeds /= max(np.abs(speeds * wheels.radii).max() / wheels.top_speed, 1.0)
-        command.joint_vel_target[[driven.index(joint) for joint in wheels.joints]] = speeds
-        command.kp[:], command.kd[:] = self.robot.kp[driven], self.robot.kd[driven]
+        self.command.joint_vel_target[[self.robot.driven.index(joint) for joint in wheels.joints]] = speeds
+        self.command.kp[:] = self.robot.kp[self._driven]
+        self.command.kd[:] = self.robot.kd[self._driven]
 
     @cached_property
     def _wheels(self) -> Wheels:
         return require_wheels(self.robot)
 
     def _spin_rotors(self) -> None:
-        rotors, data, dt = self.robot.rotors, self.data, self.model.opt.timestep
+        rotors = self.robot.rotors
+        data = self.data
+        dt = self.model.opt.timestep
         for index, (rotor, thrust) in enumerate(zip(rotors, self.command.rotor_thrust.tolist(), strict=True)):
             setpoint = actuators.rotor_setpoint(np, rotor, thrust)
             self._rotor_speeds[index] = actuators.rotor_lagged(
                 np, rotor, self._rotor_speeds[index], setpoint, 1.0, 1.0, dt
             )
         turn = data.xmat[1].reshape(3, 3)
-        air = (data.qvel[:3] @ turn).tolist()
+        air = (self.base["base_lin_vel"] @ turn).tolist()
         torque, force = actuators.rotor_wrench(rotors, self._rotor_speeds, [1.0] * len(rotors), [0.0, 1.0, 1.0], air)
-        data.qfrc_applied[:3], data.qfrc_applied[3:6] = turn @ force, torque
+        data.qfrc_applied[:6] = [*turn @ force, *torque]
 
     def set_joints(self, pos: Array, vel: Array) -> None:
-        self.data.qpos[self._pos], self.data.qvel[self._vel] = pos, vel
+        self.positions[self._driven] = pos
+        self.velocities[self._driven] = vel
 
     def implied_torque(self) -> Array:
         return self.command.torque(self.joint_pos, self.joint_vel)
@@ -135,18 +141,21 @@ class Plant:
 
     def catch_up(self) -> None:
         """Steps to the present."""
-        now, dt = time.monotonic(), self.model.opt.timestep
+        now = time.monotonic()
+        dt = self.model.opt.timestep
         self._clock = max(self._clock or now, now - MOST_BEHIND)
         steps = round((now - self._clock) / dt)
         self._clock += steps * dt
         self.step(steps)
 
     def step(self, steps: int) -> None:
-        command, model = self.command, self.model
+        command = self.command
+        model = self.model
         self.data.ctrl[:] = (
             command.kp * command.joint_target + command.kd * command.joint_vel_target + command.joint_torque
         )
-        model.actuator_biasprm[:, 1], model.actuator_biasprm[:, 2] = -command.kp, -command.kd
+        model.actuator_biasprm[:, 1] = -command.kp
+        model.actuator_biasprm[:, 2] = -command.kd
         for _ in range(steps):
             shares = actuators.torque_range(np, (-1.0, 1.0), 1.0, self.joint_vel / self.speed_limits)
             model.actuator_forcerange.T[:] = np.multiply(shares, self.torque_limits) * self._leaning
@@ -173,22 +182,27 @@ class Gantry:
     """A rope and a steadying hand. While it `holds`, they keep the base upright where it was caught."""
 
     def __init__(self, plant: Plant, hung: bool) -> None:
-        self.plant, self.holds, robot = plant, True, plant.robot
+        robot = plant.robot
+        self.plant = plant
+        self.holds = True
         self.roll = self.pitch = 0.0  # at which it holds the base
         self._lean = np.zeros(2)  # on its way there
         self._lever = robot.stand_height if robot.feet else robot.size
-        plant.data.qpos[2] += 0.6 * (robot.leg_length if robot.feet else robot.size) * hung
-        self._anchor, self._heading = plant.data.qpos[:3].copy(), 0.0
+        plant.base["base_pos"][2] += 0.6 * (robot.leg_length if robot.feet else robot.size) * hung
+        self._anchor = plant.base["base_pos"].copy()
+        self._heading = 0.0
 
     def pull(self, dt: float) -> None:
-        data, robot = self.plant.data, self.plant.robot
+        base = self.plant.base
+        robot = self.plant.robot
         if not self.holds:
-            self._anchor[:2], self._heading = data.qpos[:2], to_euler(data.qpos[3:7])[2]
+            self._anchor[:2] = base["base_pos"][:2]
+            self._heading = to_euler(base["base_quat"])[2]
             return
         self._lean += ([self.roll, self.pitch] - self._lean).clip(-TIP_SPEED * dt, TIP_SPEED * dt)
         turn = np.zeros(3)
-        mujoco.mju_subQuat(turn, from_euler(self._lean[0], self._lean[1], self._heading), data.qpos[3:7])
-        force = robot.mass * GANTRY_RATE * (GANTRY_RATE * (self._anchor - data.qpos[:3]) - data.qvel[:3])
+        mujoco.mju_subQuat(turn, from_euler(self._lean[0], self._lean[1], self._heading), base["base_quat"])
+        force = robot.mass * GANTRY_RATE * (GANTRY_RATE * (self._anchor - base["base_pos"]) - base["base_lin_vel"])
         force[2] = max(force[2], 0.0)  # a rope
-        torque = robot.mass * GRAVITY * self._lever * (2.0 * turn - 0.05 * data.qvel[3:6])
-        data.qfrc_applied[:6] += [*force, *torque]
+        torque = robot.mass * GRAVITY * self._lever * (2.0 * turn - 0.05 * base["base_ang_vel"])
+        self.plant.data.qfrc_applied[:6] += [*force, *torque]

@@ -23,7 +23,8 @@ def replay(log: Log) -> Array:
     Fixed commands would topple a legged robot within a second, and a slight difference would swamp all later ones.
     So all that was measured of the joints and the base's motion is set back after every `WINDOW`.
     """
-    ticks, plant = log.ticks, Plant(Scene(stored_robot(log.robot_model, "the recording's robot model")))
+    ticks = log.ticks
+    plant = Plant(Scene(stored_robot(log.robot_model, "the recording's robot model")))
     order = places(plant.robot.driven_names, log.hardware.joints)
     measured: list[str] = [name for name in MEASURED if name in ticks]
     sound = np.isfinite(np.hstack([ticks[name] for name in measured])).all(1)
@@ -31,8 +32,10 @@ def replay(log: Log) -> Array:
     spans = np.diff(ticks["time"])
     unbroken = spans < max(WINDOW, 1.5 / log.spec.control_hz)  # else ticks were lost, and their commands with them
     steps = np.flatnonzero(running[:-1] & running[1:] & unbroken)[: int(LONGEST * log.spec.control_hz)]
-    simulated, dt = np.full_like(ticks["joint_pos"], np.nan), plant.model.opt.timestep
-    previous, synced = -2, 0.0
+    simulated = np.full_like(ticks["joint_pos"], np.nan)
+    dt = plant.model.opt.timestep
+    previous = -2
+    synced = 0.0
     for tick in steps.tolist():
         now = ticks["time"][tick]
         if tick != previous + 1 or now - synced > WINDOW - dt:
@@ -46,7 +49,8 @@ def replay(log: Log) -> Array:
             if sent_name(name) in ticks:
                 getattr(plant.command, name)[:] = ticks[sent_name(name)][tick, order]
         plant.step(round(spans[tick] / dt))
-        simulated[tick + 1, order], previous = plant.joint_pos, tick
+        simulated[tick + 1, order] = plant.joint_pos
+        previous = tick
     return simulated
 
 
@@ -58,5 +62,5 @@ def _set_down(plant: Plant) -> None:
         data.xpos[foot.link + 1, 2] + data.xmat[foot.link + 1, 6:] @ foot.centre - foot.radius
         for foot in plant.robot.feet
     ]
-    data.qpos[2] -= min(soles)
-    data.qvel[:3] = 0.0
+    plant.base["base_pos"][2] -= min(soles)
+    plant.base["base_lin_vel"][:] = 0.0

@@ -7,16 +7,14 @@ from typing import Annotated
 
 import numpy as np
 
-from robo_rl.drivers.driver import Array, Command, Driver, Hardware, Reading
+from robo_rl.drivers.driver import Command, Driver, Hardware, Reading
 from robo_rl.drivers.generic import GRIPPERS, grippers_among
 from robo_rl.emulators.plant import GANTRY, HUNG, Plant
-from robo_rl.emulators.surroundings import CorridorCamera, among_obstacles
-from robo_rl.errors import InputError
-from robo_rl.policy.metadata import PASSIVE, Metadata, passive_joints
+from robo_rl.emulators.surroundings import CorridorCamera, simulated_scene
+from robo_rl.policy.metadata import JOINT_OUTPUTS, PASSIVE, Metadata, passive_joints
 from robo_rl.robots.analysis.multirotor import rotor_order
-from robo_rl.robots.analysis.wheels import require_wheels, rolling
-from robo_rl.robots.load import load_robot, stored_robot
-from robo_rl.scenes.stored import stated_pad, stored_scene
+from robo_rl.robots.analysis.wheels import require_wheels
+from robo_rl.scenes.stored import stated_pad
 from robo_rl.settings import Doc
 from robo_rl.vision.cameras import Source
 
@@ -37,8 +35,10 @@ class SimOptions:
 
 
 class SimDriver(Driver):
-    Options, real = SimOptions, False
+    Options = SimOptions
+    real = False
     _enabled = False
+    _scanned = 0.0  # when
 
     @classmethod
     def camera(cls, metadata: Metadata, reading: Callable[[], Reading | None]) -> Source | None:
@@ -46,23 +46,22 @@ class SimDriver(Driver):
         return CorridorCamera(metadata.sensors["image"], reading) if is_flying else None
 
     def connect(self) -> Hardware:
-        if not (self.options.robot or self.wanted.robot_model):
-            raise InputError("the policy file holds no robot model. Name one with --robot")
-        given = self.options.robot
-        robot = load_robot(given) if given else stored_robot(self.wanted.robot_model)
-        inputs, self.rolls = self.wanted.inputs, "base_twist" in self.wanted.outputs
-        robot = rolling(robot) if self.rolls else robot
-        scene = stored_scene(robot, self.wanted.scene, self.wanted.sensors, inputs)
-        scene, notes = among_obstacles(scene, self.wanted.sensors, inputs.get("scan", 0), self.options.obstacles)
+        scene, notes = simulated_scene(self.wanted, self.options.robot, self.options.obstacles)
+        robot = scene.robot
+        self.rolls = "base_twist" in self.wanted.outputs
         self.notes += notes
         self.plant = Plant(scene, self.options.hung, self.options.gantry)
         self.passive = np.array(robot.passive, int)[robot.passive_places(passive_joints(self.wanted.sensors))]
         self.rotors = rotor_order(self.wanted.rotors, robot)
         if self.plant.gantry:
             self.notes.append(HANGS if self.options.hung else IS_HELD)
-        self.crowd = self._nobody(inputs["neighbors"]) if "neighbors" in inputs else None
-        self.has_joints, self._scanned = bool(self.wanted.joints) or not self.rolls, 0.0
-        stated, wheels = robot.actuation(), require_wheels(robot) if self.rolls else None
+        self.neighbors = None
+        if size := self.wanted.inputs.get("neighbors"):
+            self.notes.append("the simulated robot flies alone")
+            self.neighbors = np.resize(stated_pad(self.wanted.sensors), size)
+        self.has_joints = bool(self.wanted.joints) or not self.rolls
+        stated = robot.actuation() if self.options.robot and self.has_joints else {}
+        wheels = require_wheels(robot) if self.rolls else None
         stands = len(robot.feet) > 2  # without a policy
         return Hardware(
             f"the simulated '{robot.name}'",
@@ -78,13 +77,9 @@ class SimDriver(Driver):
                 *["height_scan"] * robot.floating,
                 *self.plant.object_poses(),
                 *["scan"] * bool(self.plant.lidar),
-                *["neighbors"] * (self.crowd is not None),
+                *["neighbors"] * (self.neighbors is not None),
             ],
-            outputs=["base_twist"]
-            if wheels
-            else ["rotor_thrust"]
-            if robot.rotors
-            else ["joint_target", "joint_vel_target", "joint_torque"],
+            outputs=["base_twist"] if wheels else ["rotor_thrust"] if robot.rotors else [*JOINT_OUTPUTS],
             twist_limits=(wheels.top_speed, wheels.top_yaw_rate) if wheels else (0.0, 0.0),
             sources=["the simulator"],
             rate_hz=500,
@@ -94,12 +89,8 @@ class SimDriver(Driver):
             unheld=not self.plant.gantry,
             balances=False if stands else None,
             grippers=grippers_among(robot.driven_names, self.options.grippers),
-            **{key: stated[key] for key in ("pos_limits", "vel_limits", "torque_limits") if given and self.has_joints},
+            **{key: stated[key] for key in ("pos_limits", "vel_limits", "torque_limits") if stated},
         )
-
-    def _nobody(self, size: int) -> Array:
-        self.notes.append("the simulated robot flies alone")
-        return np.resize(stated_pad(self.wanted.sensors), size)
 
     def read(self, reading: Reading) -> None:
         plant = self.plant
@@ -110,18 +101,20 @@ class SimDriver(Driver):
         if self.has_joints:
             reading.joint_pos[:], reading.joint_vel[:] = plant.joint_pos, plant.joint_vel
             reading.joint_torque[:] = plant.joint_torque
-        reading.passive_pos[:] = plant.data.qpos[7 * plant.robot.floating + self.passive]
-        reading.passive_vel[:] = plant.data.qvel[6 * plant.robot.floating + self.passive]
+        reading.passive_pos[:] = plant.positions[self.passive]
+        reading.passive_vel[:] = plant.velocities[self.passive]
         if plant.lidar and time.monotonic() - self._scanned > SCAN_INTERVAL:
-            reading.scan[:], self._scanned = plant.scan(), time.monotonic()
-        if self.crowd is not None:
-            reading.neighbors[:] = self.crowd
+            reading.scan[:] = plant.scan()
+            self._scanned = time.monotonic()
+        if self.neighbors is not None:
+            reading.neighbors[:] = self.neighbors
         for name, values in plant.base.items():
             getattr(reading, name)[:] = values
         for name, values in plant.object_poses().items() if reading.objects else ():
             if name in reading.objects:
                 reading.objects[name][:] = values
-        reading.height_scan[:], reading.heard[0] = -reading.base_pos[2], time.monotonic()
+        reading.height_scan[:] = -reading.base_pos[2]
+        reading.heard[0] = time.monotonic()
 
     def enable(self) -> None:
         self._enabled = True

@@ -21,7 +21,9 @@ from robo_rl.robots.load import load_robot
 from robo_rl.scenes.scene import Scene
 from robo_rl.settings import Doc
 
-PERIOD, PRESS_TIME, UNKNOWN_API = 0.002, 0.2, 3203
+PERIOD = 0.002
+PRESS_TIME = 0.2
+UNKNOWN_API = 3203
 MOTOR_TIMEOUT = 1.0  # s without a command, after which a G1's motors say so. The real time is not known to us
 BATTERY_EVERY = 25  # ticks
 GO2_LYING = np.tile([0.0, 1.3, -2.65], 4)
@@ -46,36 +48,45 @@ class UnitreeEmulator(Emulator):
         plant = Plant(Scene(load_robot(options.robot or options.model)), options.hung, gantry=options.gantry)
         super().__init__(plant, options, intact=len(wire.CDR_HEADER))
         model = MODELS[options.model]
+        self.is_g1 = options.model == "g1"
         try:
-            self.slots, self.is_g1 = np.array(places(self.joints, model.joints)), options.model == "g1"
+            self.slots = np.array(places(self.joints, model.joints))
             places(model.joints, self.joints)
         except InputError as error:
             raise InputError(f"{options.robot} is not {model.title}: {error}. Check --model") from None
         self.network = network = Network(LOOPBACK, options.domain)
         self.states = wire.Channel(network.participant, STATE, model.family, "LowState").announce()
         self.commands = wire.Channel(network.participant, COMMAND, model.family, "LowCmd").listen(depth=16)
-        self.state, self.command = wire.Message(model.family, "LowState"), wire.Message(model.family, "LowCmd")
+        self.state = wire.Message(model.family, "LowState")
+        self.command = wire.Message(model.family, "LowCmd")
         self.services = [Service(network, name, serves=True) for name in ("motion_switcher", "sport")]
         self.remote = self.state.fields["wireless_remote"][: wire.REMOTE.itemsize].view(wire.REMOTE)
-        self.pace, self.pressed_until, self.lying_down = Rate(PERIOD), 0.0, False
+        self.pace = Rate(PERIOD)
+        self.pressed_until = 0.0
+        self.lying_down = False
         self.built_in = "normal" * options.built_in_controller
         self.counts["conflicts"] = 0  # commands that came while the built-in controller was on
-        self.peak_torque_share, self.damped_at = 0.0, None
-        robot, command = self.plant.robot, self.plant.command
-        command.kp[:], command.kd[:] = 2 * robot.kp[robot.driven] * bool(self.built_in), model.damping
+        self.peak_torque_share = 0.0
+        self.damped_at: float | None = None
+        plant.command.kp[:] = 2 * plant.robot.kp[plant.robot.driven] * bool(self.built_in)
+        plant.command.kd[:] = model.damping
         self.state.fields["motor_state"]["mode"][self.slots] = 1
-        self.degrees, self.commanded_at = np.full(len(self.joints), 35), -math.inf
+        self.degrees = np.full(len(self.joints), 35)
+        self.commanded_at = -math.inf
         self.greeting = f"Emulating {model.title} on {LOOPBACK}, domain {options.domain}. Deploy with --driver unitree"
         if plant.gantry:
             self.greeting += ". A gantry holds it" + (" in the air" if options.hung else " until the order 'let_go'")
         if self.is_g1:
             self._be_g1()
         else:
-            self.state.fields["head"], self.pack = wire.GO_HEAD, self.state.fields["bms_state"]
-        self.pack["soc"], self.pack["cell_vol"][:8] = 90, 3900
+            self.state.fields["head"] = wire.GO_HEAD
+            self.pack = self.state.fields["bms_state"]
+        self.pack["soc"] = 90
+        self.pack["cell_vol"][:8] = 3900
 
     def _be_g1(self) -> None:
-        plant, machine = self.plant, self.options.mode_machine
+        plant = self.plant
+        machine = self.options.mode_machine
         self.state.fields["mode_machine"] = machine
         if machine in G1_MODES and not self.options.robot:
             limits = np.array([motor[3:] for motor in g1_in_mode(machine).motors])[self.slots]
@@ -114,24 +125,30 @@ class UnitreeEmulator(Emulator):
             sound = sound and tuple(fields["head"]) == wire.GO_HEAD and fields["level_flag"] == wire.LOW_LEVEL
         motors = fields["motor_cmd"][self.slots]
         values = np.array([motors[key] for key in ("q", "dq", "kp", "kd", "tau")], float)
-        if not (sound and np.isfinite(values).all() and (values[2:4] >= 0).all()):
+        target, speed, kp, kd, torque = values
+        if not (sound and np.isfinite(values).all() and min(kp.min(), kd.min()) >= 0):
             self.counts["rejected"] += 1
         elif self.built_in:
             self.counts["conflicts"] += 1
         else:
-            values[2:] *= motors["mode"] == 1
-            plant, command, self.commanded_at = self.plant, self.plant.command, time.monotonic()
-            if command.kp.any() and not values[2].any():
-                self.damped_at = time.monotonic()  # type: ignore[assignment]
-            command.joint_target[:], command.joint_vel_target[:], command.kp[:], command.kd[:] = values[:4]
-            plant.command.joint_torque[:], self.counts["commands"] = values[4], self.counts["commands"] + 1
-            share = float(np.abs(plant.implied_torque() / plant.torque_limits).max())
+            self.counts["commands"] += 1
+            self.commanded_at = time.monotonic()
+            is_on = motors["mode"] == 1
+            command = self.plant.command
+            if command.kp.any() and not (kp * is_on).any():
+                self.damped_at = self.commanded_at
+            command.joint_target[:] = target
+            command.joint_vel_target[:] = speed
+            command.kp[:], command.kd[:], command.joint_torque[:] = np.array([kp, kd, torque]) * is_on
+            share = float(np.abs(self.plant.implied_torque() / self.plant.torque_limits).max())
             self.peak_torque_share = max(self.peak_torque_share, share)
 
     def _answer_requests(self) -> None:
         for service in self.services:
             for request in service.take():
-                asked, code, data = (service.name, request.header.identity.api_id), 0, ""
+                asked = (service.name, request.header.identity.api_id)
+                code = 0
+                data = ""
                 if asked == ("motion_switcher", CHECK_MODE):
                     data = json.dumps({"form": "0", "name": self.built_in})
                 elif asked == ("motion_switcher", RELEASE_MODE):
@@ -147,12 +164,16 @@ class UnitreeEmulator(Emulator):
                 service.writer.write(api("Response", header, data, []))
 
     def _encode_state(self) -> bytes:
-        fields, sensed = self.state.fields, self.sensed()
-        motors, imu = fields["motor_state"], fields["imu_state"]
+        fields = self.state.fields
+        sensed = self.sensed()
+        motors = fields["motor_state"]
+        imu = fields["imu_state"]
         for key, name in (("q", "joint_pos"), ("dq", "joint_vel"), ("tau_est", "joint_torque")):
             motors[key][self.slots] = sensed[name]
-        imu["quaternion"], imu["gyroscope"] = sensed["base_quat"], sensed["base_ang_vel"]
-        imu["accelerometer"], fields["tick"] = self.plant.acceleration, round(self.pace.tick * PERIOD * 1e3) % 2**32
+        imu["quaternion"] = sensed["base_quat"]
+        imu["gyroscope"] = sensed["base_ang_vel"]
+        imu["accelerometer"] = self.plant.acceleration
+        fields["tick"] = round(self.pace.tick * PERIOD * 1e3) % 2**32
         motors["temperature"].T[..., self.slots] = self.degrees
         if self.is_g1:
             is_commanded = self.built_in or time.monotonic() - self.commanded_at < MOTOR_TIMEOUT
@@ -211,7 +232,8 @@ class UnitreeEmulator(Emulator):
     def order_mend(self) -> None:
         """end every staged fault"""
         super().order_mend()
-        self.degrees[:], self.pack["soc"] = 35, 90
+        self.degrees[:] = 35
+        self.pack["soc"] = 90
 
     def order_sticks(self, lx: str, ly: str, rx: str) -> None:
         """of the remote, from -1 to 1; right and forward are positive. Its bytes then stay as they are"""

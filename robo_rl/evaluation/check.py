@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from robo_rl.errors import InputError, unknown
-from robo_rl.evaluation.margins import Explorer
+from robo_rl.errors import InputError
+from robo_rl.evaluation.margins import MarginSearch
 from robo_rl.evaluation.mcu import MAX_FLIGHTS, on_chip
 from robo_rl.evaluation.report import Combination, Report
 from robo_rl.evaluation.report_files import claim_report, keep_verdict, unusual_arguments, write_report
@@ -67,7 +67,7 @@ def check(
     crowd: int | None = None,
     task: PathLike | type[Task] | None = None,
 ) -> Report:
-    """Judges a policy file on `robot`, or on the model inside the file. `on_progress` gets the share done.
+    """Evaluates a policy file on `robot`, or on the model inside the file. `on_progress` gets the share done.
 
     To pass, the 95% interval of each scenario's success rate must lie above `threshold`, and every limit must hold,
     the hardware's stress and those in the file `requirements` too, but for the metrics named in `waive`.
@@ -98,8 +98,9 @@ def check(
     setup = replace(setup, asked=trials or on_chip_count)
     report_path = None if report is None else claim_report(report)
     harden_path = None if harden is None else claim_output(harden)
-    names, joints = setup.scenarios, setup.robot.driven_names
-    required = {} if requirements is None else read_requirements(Path(requirements), setup.signals, names, joints)
+    required = {}
+    if requirements is not None:
+        required = read_requirements(Path(requirements), setup.signals, setup.scenarios, setup.robot.driven_names)
     if not (unusual := unusual_arguments(setup, threshold, waive)):
         verdicts_of(loaded)  # a file that is in the verdict's way is refused before the trials
     full = full or harden is not None
@@ -109,35 +110,40 @@ def check(
         return lambda share: on_progress(start + (end - start) * min(share, 1.0)) if on_progress else None
 
     with on_chip(loaded, setup.count, setup.runs_on_chip) if mcu else nullcontext() as chip:
-        watched = replace(setup, policy=chip) if chip else setup
-        metrics, scenarios = watched.run(np.random.default_rng(seed), progress(0.0, split))
+        tried = replace(setup, policy=chip) if chip else setup
+        metrics, scenarios = tried.run(np.random.default_rng(seed), progress(0.0, split))
         metrics |= chip.metrics() if chip else {}
     rates = {name: scenario.rate for name, scenario in scenarios.items()}
     metrics["success_bound"] = _success_bound(scenarios, rates, threshold)
     notes = [*(chip.notes() if chip else []), *setup.notes(), *_notes(setup, metrics, threshold)]
     with np.errstate(all="ignore"):  # a diverged trial is NaN
-        metrics |= {f"requirement:{name}": requirement.judged(scenarios) for name, requirement in required.items()}
-        stress = {} if {"base_twist", "command_out"} & {*loaded.outputs} else hardware_stress(scenarios[names[0]])
-    metrics |= stress
-    for name in dict.fromkeys(waive):
-        if name not in metrics:  # which limits there are shows only now, and the trials should not be lost
-            notes.append(f"nothing was waived for an {unknown('limit', name, metrics)}")
-            continue
-        waived = metrics.pop(name)
-        stress.pop(name, None)
-        notes.append(f"'{name}' was waived. It is {waived.value:.3g}, and its limit is {waived.limit:g} {waived.unit}")
-    result = Report(
-        kind.name, setup.robot.name, engine, seed, setup.count, metrics, tuple(notes), threshold, rates, stress
-    )
+        metrics |= {f"requirement:{name}": requirement.metric(scenarios) for name, requirement in required.items()}
+        drives_motors = not {"base_twist", "command_out"} & {*loaded.outputs}
+        stress = hardware_stress(next(iter(scenarios.values()))) if drives_motors else {}
     assert loaded.path
-    date = datetime.now(UTC).isoformat(timespec="seconds")
-    result = replace(result, policy=loaded.path.name, digest=loaded.digest, date=date)
-    result = replace(result, setups={name: scenario.setup for name, scenario in scenarios.items()})
+    result = Report(
+        kind.name,
+        setup.robot.name,
+        engine,
+        seed,
+        setup.count,
+        metrics | stress,
+        tuple(notes),
+        threshold,
+        rates,
+        stress,
+        setups={name: scenario.setup for name, scenario in scenarios.items()},
+        policy=loaded.path.name,
+        digest=loaded.digest,
+        date=datetime.now(UTC).isoformat(timespec="seconds"),
+    )
+    for name in dict.fromkeys(waive):
+        result = result.waived(name)
     if full:
-        result = _with_margins(result, Explorer(setup, progress(split, 1.0)), scenarios)
+        result = _with_margins(result, MarginSearch(setup, progress(split, 1.0)), scenarios)
     with np.errstate(all="ignore"):
         result = replace(result, worst_trial=worst_trial(result, scenarios, setup.signals))
-    result = replace(result, notes=(*result.notes, *keep_verdict(setup, result, robot, requirements, unusual)))
+    result = result.with_notes(*keep_verdict(setup, result, robot, requirements, unusual))
     if report_path:
         write_report(report_path, result)
     if harden_path and result.worst_combination:
@@ -165,34 +171,34 @@ def _require_sense(
         raise InputError(f"--report and --harden both name {report}. Give each a file of its own")
 
 
-def _notes(setup: Trials, metrics: Mapping[str, Metric], threshold: float) -> Iterator[str]:
-    policy, engine, robot = setup.policy, setup.engine, setup.robot
-    if (trainer := str(policy.metadata.training.engine)) == engine:
+def _notes(trials: Trials, metrics: Mapping[str, Metric], threshold: float) -> Iterator[str]:
+    engine = trials.engine
+    if (trainer := str(trials.policy.metadata.training.engine)) == engine:
         yield f"the policy also trained on the {engine} engine, so this is no independent evidence"
     elif trainer in ENGINES and ENGINES[trainer].is_mujoco and ENGINES[engine].is_mujoco:
         yield f"the policy trained on the {trainer} engine, whose solver {engine} shares: this is weak evidence"
-    if not policy.metadata.examples:
+    if not trials.policy.metadata.examples:
         yield "the file holds no examples, so damage to it cannot be detected"
-    if setup.inner:
+    if trials.inner:
         yield "the inner policy is judged only as far as this one commands it. Check it on its own too"
-    elif robot.feet and "self_contacts" not in metrics:
+    elif trials.robot.feet and "self_contacts" not in metrics:
         yield f"the {engine} engine does not see limbs touch each other"
-    elif robot.feet and (unseen := excluded_pairs(robot)):
+    elif trials.robot.feet and (unseen := excluded_pairs(trials.robot)):
         yield f"self_contacts does not cover links that are set not to collide: {listed(unseen, 12)}"
-    if setup.count < (needed := fewest_trials(threshold)):
-        yield f"{setup.count} trials cannot show a success rate of {threshold:g}. Give --trials {needed} or more"
+    if trials.count < (needed := fewest_trials(threshold)):
+        yield f"{trials.count} trials cannot show a success rate of {threshold:g}. Give --trials {needed} or more"
 
 
-def _with_margins(report: Report, explorer: Explorer, scenarios: dict[str, Scenario]) -> Report:
+def _with_margins(report: Report, search: MarginSearch, scenarios: dict[str, Scenario]) -> Report:
     """If no trial has failed so far, adds the worst combination's to `scenarios`, for the page to show."""
-    if not (margins := explorer.margins(report.threshold)):
-        return replace(report, notes=(*report.notes, "it fails on the nominal robot, so it has no margins to widen"))
-    combination, scenario = explorer.worst_combination(margins)
+    if not (margins := search.margins(report.threshold)):
+        return report.with_notes("it fails on the nominal robot, so it has no margins to widen")
+    combination, scenario = search.worst_combination(margins)
     if all(other.succeeded.all() for other in scenarios.values()):
         scenarios["worst combination"] = scenario
-    inside = [name for name, margin in margins.items() if margin.fails_within_training]
-    notes = [f"it fails within the range that it trained on, of: {', '.join(inside)}"] * bool(inside)
-    return replace(report, margins=margins, worst_combination=combination, notes=(*report.notes, *notes))
+    if inside := [name for name, margin in margins.items() if margin.fails_within_training]:
+        report = report.with_notes(f"it fails within the range that it trained on, of: {', '.join(inside)}")
+    return replace(report, margins=margins, worst_combination=combination)
 
 
 def _hardening(policy: Policy, combination: Combination) -> str:

@@ -1,6 +1,6 @@
 """`check --full`: how much of each factor a policy takes alone, and the mildest mix of them that it does not."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.optimize import minimize
@@ -11,29 +11,31 @@ from robo_rl.robots.description import Array
 from robo_rl.simulation.perturbations import Factor, Perturbation
 from robo_rl.trials.confidence import Rate
 from robo_rl.trials.recording import Scenario
-from robo_rl.trials.trials import Trials
+from robo_rl.trials.trials import Progress, Trials
 
 TRIALS_PER_LEVEL = 20
-SEARCH_ROUNDS, SEARCH_LEVELS = 3, 4  # a round has as many trials as that many levels
+SEARCH_ROUNDS = 3
+SEARCH_LEVELS = 4  # a round has as many trials as that many levels
 BEYOND = (1.0, 1.15, 1.3, 1.5, 1.8, 2.5)  # multiples of the best guess that are tried last
 SPREAD = 0.25  # of each margin, about the best guess so far
 BROKEN = 0.5  # success rate under which harder levels are not tried
 LADDER_SHARE = 0.7  # of the progress bar
 
 
-class Explorer:
-    def __init__(self, setup: Trials, on_progress: Callable[[float], None]) -> None:
-        self.setup = setup
+class MarginSearch:
+    def __init__(self, trials: Trials, on_progress: Progress) -> None:
+        self.trials = trials
         self.on_progress = on_progress
-        self.factors = setup.factors()
+        self.factors = trials.factors()
         self.nominal = np.array([factor.nominal for factor in self.factors])
-        self.per_level, self.rng = min(setup.count, TRIALS_PER_LEVEL), np.random.default_rng([setup.seed, 2])
-        self.trained = setup.policy.metadata.training.randomization
+        self.per_level = min(trials.count, TRIALS_PER_LEVEL)
+        self.rng = np.random.default_rng([trials.seed, 2])
+        self.trained = trials.policy.metadata.training.randomization
 
     def _try(self, levels: Array) -> Scenario:
-        with self.setup.anew(len(levels), self.rng).simulation() as simulation:
+        with self.trials.anew(len(levels), self.rng).simulation() as simulation:
             simulation.perturbation = Perturbation(self.factors, levels, self.rng)
-            return self.setup.perturbed(simulation, self.rng)
+            return self.trials.perturbed(simulation, self.rng)
 
     def margins(self, threshold: float) -> dict[str, Margin]:
         """Empty if the policy fails on the nominal robot. All factors climb their levels side by side."""
@@ -64,7 +66,8 @@ class Explorer:
         """Each factor stays within its own margin. The rate is from fresh trials, as the search favours bad luck."""
         reach = np.array([margin.takes for margin in margins.values()]) - self.nominal
         size = (SEARCH_LEVELS * self.per_level, len(reach))
-        tried, failed = np.zeros((0, len(reach))), np.zeros(0, bool)
+        tried = np.zeros((0, len(reach)))
+        failed = np.zeros(0, bool)
         shares = self.rng.random(size)
         for done in range(SEARCH_ROUNDS):
             tried = np.vstack([tried, shares])

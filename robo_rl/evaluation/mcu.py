@@ -28,14 +28,17 @@ ON_THE_GROUND = (0, 0, 0, 1, *[0] * 9)
 RESEND = 0.2  # s after which an unchanged setpoint is sent again
 
 
-class Watched(Policy):
+class SampledPolicy(Policy):
     """Keeps an even sample of its steps, to run them again in C."""
 
     def __init__(self, policy: Policy, source: CSource, folder: Path, needs: footprint.Footprint) -> None:
         vars(self).update(vars(policy))
-        self.source, self.folder, self.needs = source, folder, needs
+        self.source = source
+        self.folder = folder
+        self.needs = needs
         self.steps: list[Tensors] = []
-        self._seen, self._rng = 0, np.random.default_rng(0)
+        self._seen = 0
+        self._rng = np.random.default_rng(0)
 
     def step(self, inputs: Mapping[str, ArrayLike]) -> Tensors:
         outputs = super().step(inputs)
@@ -49,7 +52,8 @@ class Watched(Policy):
         return outputs
 
     def metrics(self) -> dict[str, Metric]:
-        found, weights = qemu.replay(self.source, self.folder, self.steps), self.source.program.weights
+        found = qemu.replay(self.source, self.folder, self.steps)
+        weights = self.source.program.weights
         error = found.error if found.selftest_passed else np.nan
         budget = round(INSTRUCTIONS_PER_SECOND / self.metadata.control_hz)
         share = f"in the longest step; {found.instructions / max(weights, 1):.2f} for each of {weights} weights"
@@ -64,7 +68,7 @@ class Watched(Policy):
         return [f"the trials ran in ONNX Runtime, and an {CHIP.upper()} in QEMU then ran a sample of their steps"]
 
 
-class Flown(Watched):
+class ChipInTheLoop(SampledPolicy):
     """Each robot's thrusts come from a chip of its own, in lockstep. ONNX Runtime only runs alongside."""
 
     def start_chips(self, count: int, stack: ExitStack) -> None:
@@ -72,7 +76,8 @@ class Flown(Watched):
         self.chips = [stack.enter_context(closing(qemu.EmulatedChip(firmware))) for _ in range(count)]
         self.statuses = [chip.receive() for chip in self.chips]
         self.stops: Counter[str] = Counter()
-        self._tick, self._sent = 0, np.zeros((0, 0))
+        self._tick = 0
+        self._sent = np.zeros((0, 0))
 
     def initial_state(self, batch: int) -> Tensors:
         self._starting = True
@@ -90,11 +95,13 @@ class Flown(Watched):
             if self._starting:  # it is armed while level, and then thrown
                 frames = link.framed(b"D") + link.setpoint_frame(setpoint) + link.arm_frame(ON_THE_GROUND)
             chip.send(frames + link.step_frame(self._tick, estimate))
-        before, self.statuses = self.statuses, [chip.receive() for chip in self.chips]
+        before = self.statuses
+        self.statuses = [chip.receive() for chip in self.chips]
         for old, new in zip(before, self.statuses, strict=True):
             if new.mode != "flying" and (self._starting or old.mode == "flying"):
                 self.stops[new.reason] += 1
-        self._starting, self._sent = False, setpoints
+        self._starting = False
+        self._sent = setpoints
         return outputs | {"rotor_thrust": np.array([status.thrust for status in self.statuses])}
 
     def metrics(self) -> dict[str, Metric]:
@@ -110,8 +117,8 @@ class Flown(Watched):
 
 
 @contextmanager
-def on_chip(policy: Policy, trials: int, flies: bool) -> Iterator[Watched]:
-    """The policy, to be judged in place of the given one. If it `flies`, the chip drives the trials."""
+def on_chip(policy: Policy, trials: int, flies: bool) -> Iterator[SampledPolicy]:
+    """The policy, to be tried in place of the given one. If it `flies`, the chip drives the trials."""
     if flies and trials > MAX_FLIGHTS:
         raise InputError(f"with --mcu each trial has its own emulator. Give --trials {MAX_FLIGHTS} or fewer")
     require(COMPILER, "make", QEMU)
@@ -121,7 +128,7 @@ def on_chip(policy: Policy, trials: int, flies: bool) -> Iterator[Watched]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         qemu.build(source, folder, flies)
-        watched = (Flown if flies else Watched)(policy, source, folder, needs)
-        if isinstance(watched, Flown):
-            watched.start_chips(trials, stack)
-        yield watched
+        sampled = (ChipInTheLoop if flies else SampledPolicy)(policy, source, folder, needs)
+        if isinstance(sampled, ChipInTheLoop):
+            sampled.start_chips(trials, stack)
+        yield sampled

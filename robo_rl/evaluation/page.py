@@ -143,7 +143,8 @@ def _worst(report: Report, worst: WorstTrial) -> str:
 def _why(report: Report, worst: WorstTrial) -> str:
     which = f"Trial {worst.trial + 1} of '{worst.scenario}'{'' if worst.succeeded else ', which failed'}."
     if worst.blamed and worst.values is not None:
-        metric, values = report.metrics[worst.blamed], worst.values
+        metric = report.metrics[worst.blamed]
+        values = worst.values
         if values.dtype == bool:
             count = int((values == values[worst.trial]).sum())
             rank = f"the worst of the {count} trials" if count > 1 else "the one trial"

@@ -15,7 +15,9 @@ from robo_rl.trials.confidence import Rate
 from robo_rl.trials.drawing import FAR
 from robo_rl.trials.metric import Metric
 
-GOOD, BAD, NEUTRAL = "#1a7f45", "#c62828", "#3566a8"
+GOOD = "#1a7f45"
+BAD = "#c62828"
+NEUTRAL = "#3566a8"
 LIMIT: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1}
 WIDTH = 3.3  # inches. At 300 px, text of 10 points has 12.6 px
 
@@ -51,7 +53,8 @@ def rates(by_scenario: Mapping[str, Rate], threshold: float) -> str:
 
 
 def margin(name: str, found: Margin, threshold: float) -> str:
-    axes, levels = _axes(name, found.unit), [level for level, _ in found.curve]
+    axes = _axes(name, found.unit)
+    levels = [level for level, _ in found.curve]
     low, value, high = np.array([(rate.low, rate.value, rate.high) for _, rate in found.curve]).T
     if found.trained is not None:
         axes.axvspan(levels[0], found.trained, color=GOOD, alpha=0.12, linewidth=0)
@@ -65,7 +68,8 @@ def margin(name: str, found: Margin, threshold: float) -> str:
 
 def signal(label: str, rows: Array, dt: float) -> str:
     """`rows` are one trial's, and the two edges of the others' band."""
-    axes, (own, low, high) = _axes(label, "seconds"), rows
+    axes = _axes(label, "seconds")
+    own, low, high = rows
     time = np.arange(len(own)) * dt
     axes.fill_between(time, low, high, color=NEUTRAL, alpha=0.2, linewidth=0)
     axes.plot(time, own, color=BAD, linewidth=1)
@@ -73,7 +77,8 @@ def signal(label: str, rows: Array, dt: float) -> str:
 
 
 def among_trials(name: str, metric: Metric, values: Array, trial: int) -> str:
-    axes, values = _axes(f"{name}, {metric.unit}", "trial"), values.clip(-FAR, FAR)
+    axes = _axes(f"{name}, {metric.unit}", "trial")
+    values = values.clip(-FAR, FAR)
     axes.plot(np.arange(len(values)) + 1, values, ".", color=NEUTRAL, markersize=3)
     axes.plot(trial + 1, values[trial], "o", color=BAD)
     axes.axhline(metric.limit, **LIMIT)

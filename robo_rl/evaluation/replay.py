@@ -36,7 +36,8 @@ def replay(scenario: Scenario, trial: int) -> dict[str, Any]:
     frames = [{name: _finite(values[step]) for name, values in scenario.run.items()} for step in steps]
     stage = Stage(scenario.scene, frames[0], scenario.markers, trial, scenario.cutaway)
     model = stage.spec.compile()
-    data, poses = mujoco.MjData(model), []
+    data = mujoco.MjData(model)
+    poses = []
     for frame in frames:
         placed = (np.split(frame[f"marker:{index}"][trial], [3]) for index in range(len(scenario.markers)))
         stage.pose(model, data, frame, [Marker((), pos, quat) for pos, quat in placed])
@@ -44,7 +45,8 @@ def replay(scenario: Scenario, trial: int) -> dict[str, Any]:
 
     run = {name: np.array([frame[name][trial] for frame in frames]) for name in scenario.run}
     focus = path = np.array(poses)[:, 1, :3]
-    goals, viewpoint = np.zeros((0, 3)), drawing.viewpoint_for(robot, scenario.scene.terrain)
+    goals = np.zeros((0, 3))
+    viewpoint = drawing.viewpoint_for(robot, scenario.scene.terrain)
     if scenario.goals is not None:
         goals = np.tile(np.r_[scenario.goals[trial], 0][:3], (len(path), 1))
         viewpoint = Viewpoint(6.0 if robot.rotors else 12 * robot.size, 1.1, -math.pi / 2)

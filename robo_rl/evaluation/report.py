@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple, Self
 
+from robo_rl.errors import unknown
 from robo_rl.trials.confidence import THRESHOLD, Rate
 from robo_rl.trials.metric import Metric
 
@@ -93,6 +94,17 @@ class Report:
     @property
     def verdict(self) -> str:
         return "PASS" if self.passed else f"FAIL: {', '.join(self.failed)}"
+
+    def with_notes(self, *notes: str) -> Self:
+        return replace(self, notes=(*self.notes, *notes))
+
+    def waived(self, name: str) -> Self:
+        """With a note in place of this limit. An unknown one is only noted, or the trials would be lost."""
+        if (metric := self.metrics.get(name)) is None:
+            return self.with_notes(f"nothing was waived for an {unknown('limit', name, self.metrics)}")
+        metrics, stress = ({key: part[key] for key in part if key != name} for part in (self.metrics, self.stress))
+        note = f"'{name}' was waived. It is {metric.value:.3g}, and its limit is {metric.limit:g} {metric.unit}"
+        return replace(self, metrics=metrics, stress=stress).with_notes(note)
 
     def rows(self) -> list[tuple[str, ...]]:
         return _rows(self.metrics)

@@ -48,22 +48,22 @@ def write_report(path: Path, report: Report) -> None:
         write_atomically(path, page(report).replace(">", f"><!-- {KINDS['.html'].mark} -->", 1))
 
 
-def unusual_arguments(setup: Trials, threshold: float, waive: Sequence[str]) -> list[str]:
+def unusual_arguments(trials: Trials, threshold: float, waive: Sequence[str]) -> list[str]:
     """Those that make a check another than the usual one, whose verdict `deploy` asks for."""
     eased = {
-        "engine": setup.engine != "mujoco",
-        "trials": setup.count < max(setup.usual_count, setup.fewest),
+        "engine": trials.engine != "mujoco",
+        "trials": trials.count < max(trials.usual_count, trials.fewest),
         "threshold": threshold < THRESHOLD,
         "waive": bool(waive),
     }
-    return [*setup.options.given, *(name for name, is_so in eased.items() if is_so)]
+    return [*trials.options.given, *(name for name, is_so in eased.items() if is_so)]
 
 
 def keep_verdict(
-    setup: Trials, report: Report, robot: PathLike | None, requirements: PathLike | None, unusual: Sequence[str]
+    trials: Trials, report: Report, robot: PathLike | None, requirements: PathLike | None, unusual: Sequence[str]
 ) -> list[str]:
     """Gives a note if it was not kept."""
-    policy = setup.policy
+    policy = trials.policy
     if not policy.path or (is_shipped(policy.path) and (report.passed or robot is None)):
         return []
     if unusual:
@@ -71,10 +71,10 @@ def keep_verdict(
         return [f"this verdict is not kept for `deploy`, which asks for the usual trials and limits: see {flags}"]
     try:
         files = [Path(file).read_bytes() for file in (robot, requirements) if file and Path(file).is_file()]
-        asked = [files, report.trials, report.threshold, setup.inner and setup.inner.digest]
-        trials = hashlib.sha256(repr(asked).encode()).hexdigest()[:16]
+        asked = [files, report.trials, report.threshold, trials.inner and trials.inner.digest]
+        digest = hashlib.sha256(repr(asked).encode()).hexdigest()[:16]
         name = None if robot is None else Path(robot).name
-        record(policy, Verdict(report.failed, report.seed, name, report.date, trials))
+        record(policy, Verdict(report.failed, report.seed, name, report.date, digest))
     except OSError as error:
         return [f"the verdict could not be kept beside the policy ({error.strerror}). For `deploy`, check a copy"]
     return []

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +17,9 @@ from robo_rl.trials.recording import Scenario
 from robo_rl.trials.signals import Signal
 from robo_rl.yaml_files import read_yaml
 
-FORMAT, MAX_REQUIREMENTS, MAX_WORDS = 1, 200, 100
+FORMAT = 1
+MAX_REQUIREMENTS = 200
+MAX_WORDS = 100
 EXAMPLE = "'level: always tilt < 0.3'"
 WORD = re.compile(r"\[[^\]]*\]|[<>]=?|[-+]?[\d.,]+(?:[eE][-+]?\d+)?|(?i:n\s+m)\b|[\w/°·*-]+|\S")
 TYPESET = str.maketrans({"≤": "<=", "≥": ">=", "\N{MINUS SIGN}": "-"})
@@ -24,7 +27,8 @@ WHEN = ("always", "eventually", "within", "after")
 SIGNED = ("joint_pos", "height", "tool_height", "object_height")  # the others are magnitudes
 HAIR = 1e-12  # by which equality misses a strict comparison
 TURN = {"rad": 1.0} | dict.fromkeys(("deg", "degree", "degrees", "°", "º"), math.pi / 180) | {"radians": 1.0}
-LENGTH, TIME = {"m": 1.0, "cm": 0.01, "mm": 0.001}, {"s": 1.0, "ms": 0.001, "sec": 1.0, "second": 1.0, "seconds": 1.0}
+LENGTH = {"m": 1.0, "cm": 0.01, "mm": 0.001}
+TIME = {"s": 1.0, "ms": 0.001, "sec": 1.0, "second": 1.0, "seconds": 1.0}
 UNITS = {  # by a signal's own unit: those in which a bound may be written
     "rad": TURN,
     "rad/s": {f"{unit}/s": factor for unit, factor in TURN.items()} | {"rpm": math.tau / 60},
@@ -44,7 +48,7 @@ class Requirement:
     unit: str
     margin: Margin
 
-    def judged(self, scenarios: Mapping[str, Scenario]) -> Metric:
+    def metric(self, scenarios: Mapping[str, Scenario]) -> Metric:
         margins = self.margin(scenarios[self.scenario])
         if not len(margins):
             return Metric(math.nan, "min", 0, self.unit, f"{self.text}; the trials are too short for it")
@@ -74,7 +78,9 @@ def read_requirements(
 
 class _Parser:
     def __init__(self, text: str, signals: Mapping[str, Signal], joints: Sequence[str]) -> None:
-        self.text, self.signals, self.joints = " ".join(text.split()), signals, joints
+        self.text = " ".join(text.split())
+        self.signals = signals
+        self.joints = joints
         self.words: list[str] = WORD.findall(self.text.translate(TYPESET))
         self.units: list[str] = []
         self._hoped = False
@@ -85,15 +91,18 @@ class _Parser:
         scenario = self._next("a scenario") if self._take("in") else scenarios[0]
         if scenario not in scenarios:
             raise unknown("scenario", scenario, scenarios)
-        if (self.words or [""])[0].lower() not in WHEN:
+        if self._peek() not in WHEN:
             raise InputError("it does not say when. Begin with 'always', 'eventually', 'within 2 s' or 'after 2 s'")
         margin = self._formula()
         if self.words:
             raise InputError(f"'{self.words[0]}' follows a whole requirement. Join comparisons with 'and' or 'or'")
         return Requirement(self.text, scenario, self.units[0] if len({*self.units}) == 1 else "mixed", margin)
 
+    def _peek(self) -> str:
+        return self.words[0].lower() if self.words else ""
+
     def _take(self, *choices: str) -> str | None:
-        return self.words.pop(0).lower() if self.words and self.words[0].lower() in choices else None
+        return self.words.pop(0).lower() if self._peek() in choices else None
 
     def _next(self, expected: str) -> str:
         if not self.words:
@@ -102,11 +111,9 @@ class _Parser:
 
     def _number(self) -> float:
         word = self._next("a number")
-        try:
+        with suppress(ValueError):
             if math.isfinite(number := float(word)):
                 return number
-        except ValueError:
-            pass
         raise InputError(f"'{word}' stands where a number should. Write it like 0.25")
 
     def _factor(self, name: str, units: Mapping[str, float]) -> float:
@@ -114,28 +121,31 @@ class _Parser:
         factors = {unit.lower(): factor for unit, factor in units.items()}
         if unit := self._take(*factors):
             return factors[unit]
-        if self.words and self.words[0].lower() not in KEYWORDS and self.words[0] not in self.signals:
+        if self.words and self._peek() not in KEYWORDS and self.words[0] not in self.signals:
             raise InputError(f"'{self.words[0]}' is no unit of '{name}'. Write its bound in {', '.join([*units][:3])}")
         return 1.0
 
     def _formula(self) -> Margin:
         if word := self._take("always", "eventually"):
             self._hoped |= word == "eventually"
-            inner, extreme = self._formula(), np.minimum if word == "always" else np.maximum
+            inner = self._formula()
+            extreme = np.minimum if word == "always" else np.maximum
             return lambda scenario: extreme.accumulate(inner(scenario)[::-1])[::-1]
         if word := self._take("within", "after"):
             seconds = self._number() * TIME[self._take(*TIME) or "s"]
             if not 0 <= seconds < 1e6:
                 raise InputError(f"'{word}' takes a time of zero or more seconds")
             self._hoped |= word == "within"
-            if word == "after" and (self.words or [""])[0].lower() not in WHEN:
+            if word == "after" and self._peek() not in WHEN:
                 self.words.insert(0, "always")
-            inner, shifted = self._formula(), _best_within if word == "within" else lambda values, steps: values[steps:]
+            inner = self._formula()
+            shifted = _best_within if word == "within" else lambda values, steps: values[steps:]
             return lambda scenario: shifted(inner(scenario), round(seconds / scenario.dt))
         if self._take("if"):
             if self._hoped:  # any moment at which its condition is false would meet it
                 raise InputError("an 'if' after 'eventually' or 'within' can hardly fail. Use 'and', or 'always if'")
-            condition, self.units = self._joined("or"), []
+            condition = self._joined("or")
+            self.units = []
             if not self._take("then"):
                 raise InputError("its 'if' has no 'then'")
             inner = self._formula()
@@ -153,8 +163,9 @@ class _Parser:
     def _comparison(self) -> Margin:
         if (name := self._next("a signal")) not in self.signals:
             raise unknown("signal", name, self.signals)
-        signal, joint = self.signals[name], None
-        names_joint = signal.by_joint and self.words and self.words[0].startswith("[")
+        signal = self.signals[name]
+        joint = None
+        names_joint = signal.by_joint and self._peek().startswith("[")
         if names_joint and (joint := self.words.pop(0)[1:-1].strip()) not in self.joints:
             raise unknown("joint", joint, self.joints)
         if not (sign := self._take("<", "<=", ">", ">=")):

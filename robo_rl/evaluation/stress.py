@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robo_rl.physics.actuators import control_masks, motor_limits, torque_ranges
 from robo_rl.robots.description import GRAVITY, Array
@@ -15,15 +16,20 @@ NEAR_STOP = 0.005  # of a joint's range
 PEAK = 99.9  # percentile, so that more trials don't raise it
 
 
+def counted(scenario: Scenario) -> NDArray[np.bool_]:
+    """The trials that succeeded, as a fall would drown out all else; or all, if none did."""
+    return scenario.succeeded | (not scenario.succeeded.any())
+
+
 def hardware_stress(scenario: Scenario) -> dict[str, Metric]:
-    """Over the trials that succeeded, as a fall would drown out all else; over all if none did."""
-    kept = scenario.succeeded | (not scenario.succeeded.any())
-    run, robot = {name: values[:, kept] for name, values in scenario.run.items()}, scenario.robot
+    kept = counted(scenario)
+    run = {name: values[:, kept] for name, values in scenario.run.items()}
     if len(run["control"]) < 3:
         return {}
-    if robot.rotors:
+    if scenario.robot.rotors:
         return _of_rotors(scenario, run["control"])
-    return _of_joints(scenario, run, torque(scenario)[:, kept]) | (_of_feet(scenario, run) if robot.feet else {})
+    of_feet = _of_feet(scenario, run) if scenario.robot.feet else {}
+    return _of_joints(scenario, run, torque(scenario)[:, kept]) | of_feet
 
 
 def _worst(values: Array, names: Sequence[str], limit: float, unit: str, meaning: str) -> Metric:
@@ -33,12 +39,14 @@ def _worst(values: Array, names: Sequence[str], limit: float, unit: str, meaning
 
 def _reversals(commands: Array) -> Array:
     """The root mean square of the part of each command that goes back and forth from one tick to the next."""
-    before, after = (change := np.diff(commands, axis=0))[:-1], change[1:]
+    change = np.diff(commands, axis=0)
+    before, after = change[:-1], change[1:]
     return np.sqrt(np.where(before * after < 0, np.minimum(before**2, after**2), 0).mean((0, 1)))
 
 
 def _of_joints(scenario: Scenario, run: dict[str, Array], torques: Array) -> dict[str, Metric]:
-    robot, names = scenario.robot, scenario.robot.driven_names
+    robot = scenario.robot
+    names = robot.driven_names
     joints = [robot.joints[index] for index in robot.driven]
     pos, vel = (run[name][..., robot.driven] for name in ("joint_pos", "joint_vel"))
     strengths, speeds = np.array([[joint.torque_limit, joint.velocity_limit] for joint in joints]).T
@@ -48,7 +56,8 @@ def _of_joints(scenario: Scenario, run: dict[str, Array], torques: Array) -> dic
     near = np.nan_to_num(NEAR_STOP * (highs - lows), posinf=0.0)
     at_stop = (pos < lows + near) | (pos > highs - near)
     hits = (at_stop[1:] & ~at_stop[:-1]).mean((0, 1)) * 60 / scenario.dt
-    fastest, chatter = np.percentile(np.abs(vel), PEAK, axis=(0, 1)), _reversals(run["control"])
+    fastest = np.percentile(np.abs(vel), PEAK, axis=(0, 1))
+    chatter = _reversals(run["control"])
     by_speed = (
         _worst(fastest / speeds, names, 0.8, "of the limit", "peak speed")
         if np.isfinite(speeds).any()
@@ -70,7 +79,8 @@ def _of_joints(scenario: Scenario, run: dict[str, Array], torques: Array) -> dic
 
 def _of_feet(scenario: Scenario, run: dict[str, Array]) -> dict[str, Metric]:
     robot = scenario.robot
-    names, down = [foot.name for foot in robot.feet], run["foot_force"] > 0
+    names = [foot.name for foot in robot.feet]
+    down = run["foot_force"] > 0
     sinking = np.where(down[1:] & ~down[:-1], -run["foot_vel"][:-1, ..., 2], 0)
     force = np.percentile(run["foot_force"], PEAK, axis=(0, 1)) / (robot.mass * GRAVITY)
     return {
@@ -81,7 +91,8 @@ def _of_feet(scenario: Scenario, run: dict[str, Array]) -> dict[str, Metric]:
 
 def _of_rotors(scenario: Scenario, thrusts: Array) -> dict[str, Metric]:
     rotors = scenario.robot.rotors
-    names, tops = [rotor.name for rotor in rotors], np.array([rotor.max_thrust for rotor in rotors])
+    names = [rotor.name for rotor in rotors]
+    tops = np.array([rotor.max_thrust for rotor in rotors])
     return {
         "thrust_saturation": _worst(
             (thrusts >= SATURATED * tops).mean((0, 1)), names, 0.25, "of the time", "asked for full thrust"

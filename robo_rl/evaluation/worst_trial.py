@@ -9,7 +9,7 @@ import numpy as np
 
 from robo_rl.evaluation.replay import duration, replay
 from robo_rl.evaluation.report import Report
-from robo_rl.evaluation.stress import hardware_stress
+from robo_rl.evaluation.stress import counted, hardware_stress
 from robo_rl.robots.description import Array
 from robo_rl.trials.drawing import FAR
 from robo_rl.trials.metric import Metric
@@ -39,7 +39,8 @@ def worst_trial(report: Report, scenarios: Mapping[str, Scenario], signals: Mapp
         metric = report.metrics[name]
         by_trial = _loads(name, scenarios) if name in report.stress else metric.by_trial
         for place, values in by_trial.items():
-            scenario, excess = scenarios[place], _excess(metric, values)
+            scenario = scenarios[place]
+            excess = _excess(metric, values)
             trial = scenario.worst(excess)
             rank = (not scenario.succeeded[trial], _miss(metric), excess[trial], scenario.badness[trial])
             suspects.append((rank, place, trial, name, values))
@@ -48,7 +49,8 @@ def worst_trial(report: Report, scenarios: Mapping[str, Scenario], signals: Mapp
         suspects.append(((not scenario.succeeded[trial], scenario.badness[trial]), place, trial, None, None))
     _, place, trial, blamed, each = max(reversed(suspects), key=lambda suspect: _highest_if_nan(suspect[0]).tolist())
     scenario = scenarios[place]
-    succeeded, curves = bool(scenario.succeeded[trial]), _curves(scenario, trial, signals)
+    curves = _curves(scenario, trial, signals)
+    succeeded = bool(scenario.succeeded[trial])
     return WorstTrial(place, trial, succeeded, blamed, each, scenario.dt, curves, replay(scenario, trial))
 
 
@@ -69,7 +71,7 @@ def _loads(name: str, scenarios: Mapping[str, Scenario]) -> dict[str, Array]:
     """A load on the hardware, measured in each trial alone. As in the whole, a trial that failed does not count."""
     place, scenario = next(iter(scenarios.items()))
     loads = np.zeros(len(scenario.succeeded))
-    for trial in np.flatnonzero(scenario.succeeded | (not scenario.succeeded.any())):
+    for trial in np.flatnonzero(counted(scenario)):
         run = {field: values[:, [trial]] for field, values in scenario.run.items()}
         alone = replace(scenario, succeeded=scenario.succeeded[[trial]], badness=scenario.badness[[trial]], run=run)
         if load := hardware_stress(alone).get(name):
@@ -78,7 +80,8 @@ def _loads(name: str, scenarios: Mapping[str, Scenario]) -> dict[str, Array]:
 
 
 def _curves(scenario: Scenario, trial: int, signals: Mapping[str, Signal]) -> dict[str, Array]:
-    curves, steps = {}, duration(scenario, trial)
+    curves = {}
+    steps = duration(scenario, trial)
     for label, signal in signals.items():
         values = signal.overall(scenario)[:steps].clip(-FAR, FAR)
         band = np.percentile(np.nan_to_num(values), [5, 95], axis=1)

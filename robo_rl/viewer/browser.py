@@ -5,7 +5,7 @@ import json
 import queue
 import time
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -44,13 +44,13 @@ REQUESTS: dict[str, dict[str, Callable[[Any], bool]]] = {
 
 def serve(operator: Operator, host: str, port: int, seconds: float | None, on_ready: Callable[[str], None]) -> None:
     """Until `seconds` have passed, or Ctrl-C."""
-    show = Show(operator)
-    server = PageServer(PAGE, listening(host, port, "--port"), host, show.attend)
-    with contextlib.closing(server), contextlib.closing(show), contextlib.suppress(KeyboardInterrupt):
+    view = LiveView(operator)
+    server = PageServer(PAGE, listening(host, port, "--port"), host, view.serve_client)
+    with contextlib.closing(server), contextlib.closing(view), contextlib.suppress(KeyboardInterrupt):
         on_ready(server.url)
         start = due = time.monotonic()
         while seconds is None or due - start < seconds:
-            due = max(due + show.advance(), time.monotonic())  # a slow machine plays slowly
+            due = max(due + view.advance(), time.monotonic())  # a slow machine plays slowly
             time.sleep(max(due - time.monotonic(), 0))
 
 
@@ -64,20 +64,23 @@ def _request(data: str | bytes) -> dict[str, Any] | None:
         return None
 
 
-class _Guest:
-    def __init__(self, connection: ServerConnection) -> None:
-        self.connection, self.watches = connection, False
-        self.notes: queue.SimpleQueue[str] = queue.SimpleQueue()
+@dataclass(eq=False)
+class _Client:
+    connection: ServerConnection
+    watches: bool = False
+    notes: queue.SimpleQueue[str] = field(default_factory=queue.SimpleQueue)
 
 
-class Show:
+class LiveView:
     """Only `advance` touches the operator. Each page has a thread, which passes requests in and the state out."""
 
     def __init__(self, operator: Operator) -> None:
-        self.operator, self.paused, self.model = operator, False, operator.stage.spec.compile()
+        self.operator = operator
+        self.paused = False
+        self.model = operator.stage.spec.compile()
         self._data = mujoco.MjData(self.model)
-        self._guests: set[_Guest] = set()
-        self._requests: queue.Queue[tuple[_Guest, dict[str, Any]]] = queue.Queue(MOST_WAITING)
+        self._clients: set[_Client] = set()
+        self._requests: queue.Queue[tuple[_Client, dict[str, Any]]] = queue.Queue(MOST_WAITING)
         shapes = drawing.shapes_of(self.model)
         scene = drawing.scene(operator.robot, shapes, operator.engine.terrain, operator.viewpoint)
         policy = operator.simulation.policy
@@ -89,22 +92,25 @@ class Show:
 
     def advance(self) -> float:
         """By one frame, whose length it returns. Time stands still while no page is in view."""
-        operator, ticks = self.operator, max(round(FRAME_SECONDS / self.operator.dt), 1)
+        operator = self.operator
+        ticks = max(round(FRAME_SECONDS / operator.dt), 1)
         for _ in range(self._requests.qsize()):
-            guest, request = self._requests.get()
+            client, request = self._requests.get()
             try:
-                guest.notes.put(self._obey(request))
+                client.notes.put(self._handle(request))
             except InputError as error:
-                guest.notes.put(str(error)[0].upper() + str(error)[1:])
-        for _ in range(ticks if not self.paused and any(guest.watches for guest in [*self._guests]) else 0):
+                client.notes.put(str(error)[0].upper() + str(error)[1:])
+        is_running = not self.paused and any(client.watches for client in [*self._clients])
+        for _ in range(ticks if is_running else 0):
             operator.carry_on()
             operator.step()
         self._state = self._present_state()
         return ticks * operator.dt
 
-    def _obey(self, request: dict[str, Any]) -> str:
+    def _handle(self, request: dict[str, Any]) -> str:
         """Returns any remark."""
-        operator, kind = self.operator, request["type"]
+        operator = self.operator
+        kind = request["type"]
         if kind == "set":
             return operator.set(request["name"], request["value"])
         if kind == "click":
@@ -125,30 +131,30 @@ class Show:
         told = {"values": operator.command, "status": operator.status(), "time": operator.time}
         return json.dumps(state | told | {"paused": self.paused, "held": operator.held})
 
-    def attend(self, connection: ServerConnection) -> None:
-        self._guests.add(guest := _Guest(connection))
+    def serve_client(self, connection: ServerConnection) -> None:
+        self._clients.add(client := _Client(connection))
         try:
             connection.send(self._about)
             while True:
-                while not guest.notes.empty():
-                    connection.send(json.dumps({"type": "note", "text": guest.notes.get()}))
+                while not client.notes.empty():
+                    connection.send(json.dumps({"type": "note", "text": client.notes.get()}))
                 connection.send(self._state)
-                self._listen(guest, time.monotonic() + FRAME_SECONDS)
+                self._listen(client, time.monotonic() + FRAME_SECONDS)
         except (ConnectionClosed, OSError):
             pass
         finally:
-            self._guests.discard(guest)
+            self._clients.discard(client)
 
-    def _listen(self, guest: _Guest, until: float) -> None:
+    def _listen(self, client: _Client, until: float) -> None:
         with contextlib.suppress(TimeoutError):
             while (left := until - time.monotonic()) > 0:
-                if not (request := _request(guest.connection.recv(left))):
-                    guest.connection.close(CloseCode.POLICY_VIOLATION, "robo-rl play did not understand this page")
+                if not (request := _request(client.connection.recv(left))):
+                    client.connection.close(CloseCode.POLICY_VIOLATION, "robo-rl play did not understand this page")
                 elif request["type"] == "watch":
-                    guest.watches = request["visible"]
+                    client.watches = request["visible"]
                 else:
-                    self._requests.put((guest, request))
+                    self._requests.put((client, request))
 
     def close(self) -> None:
-        for guest in [*self._guests]:
-            guest.connection.close(CloseCode.GOING_AWAY, "robo-rl play has stopped")
+        for client in [*self._clients]:
+            client.connection.close(CloseCode.GOING_AWAY, "robo-rl play has stopped")

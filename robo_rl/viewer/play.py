@@ -53,8 +53,8 @@ def play(
         claim_output(video, VIDEO)
     loaded = load_policy(policy)
     options = Options(terrain, step_height, max_slope, map_cell, map_height, map, moving, crowd)
-    setup = trials_of(loaded, task_of(loaded, task), robot, engine, inner, options, (repair, package_path, xacro_args))
-    with closing(setup.operator()) as operator:
+    trials = trials_of(loaded, task_of(loaded, task), robot, engine, inner, options, (repair, package_path, xacro_args))
+    with closing(trials.operator()) as operator:
         if video is None:
             serve(operator, host, port, seconds, on_ready)
         else:

@@ -13,7 +13,9 @@ from robo_rl.rendering.stage import INK, drawable, lay_ground, light
 from robo_rl.robots.analysis.feet import bounds, posed
 from robo_rl.robots.description import Array, Robot, Rotor
 
-WIDTH, HEIGHT, LEGEND, LINE = 560, 460, 400, 26
+WIDTH, HEIGHT = 560, 460  # of each view
+LEGEND_WIDTH = 400
+LINE_HEIGHT = 26
 FIELD_OF_VIEW = 18.0  # degrees: narrow, so that lengths can be compared
 VIEWS = {  # azimuth and elevation
     "from the front right": (135, -22),
@@ -29,16 +31,19 @@ Mark = tuple[Array, str, Colour, str]  # its place in the base's frame, label, c
 
 def portrait(robot: Robot, phases: Sequence[float] | None) -> Image.Image:
     """`phases` are the feet's, in strides; None for a robot that cannot walk."""
-    spec, (low, high), rest = drawable(robot), bounds(robot), posed(robot.model, robot.default_pos)
+    spec = drawable(robot)
+    low, high = bounds(robot)
+    rest = posed(robot.model, robot.default_pos)
     light(spec, robot.size)
     if robot.feet:
         lay_ground(spec, None)
     spec.visual.global_.fovy = FIELD_OF_VIEW
     raised = np.array([0, 0, robot.stand_height if robot.feet else 0.0])
     marks = [(rest.subtree_com[1], "+", MASS_COLOUR, "centre of mass"), *_feet(robot, phases), *_rotors(robot)]
-    picture = Image.new("RGB", (2 * WIDTH + LEGEND, max(2 * HEIGHT, LINE * (len(marks) + 5))), "white")
+    picture = Image.new("RGB", (2 * WIDTH + LEGEND_WIDTH, max(2 * HEIGHT, LINE_HEIGHT * (len(marks) + 5))), "white")
     with closing(Renderer(spec, WIDTH, HEIGHT)) as renderer:
-        renderer.data.qpos[:], view = rest.qpos, renderer.view
+        view = renderer.view
+        renderer.data.qpos[:] = rest.qpos
         if robot.feet:
             renderer.data.qpos[:3] = raised
         mujoco.mj_kinematics(renderer.model, renderer.data)
@@ -96,10 +101,11 @@ def _short(name: str) -> str:
 
 
 def _legend(pen: ImageDraw.ImageDraw, robot: Robot, marks: Sequence[Mark]) -> None:
-    left, font = 2 * WIDTH + 16, ImageFont.load_default(17)
+    left = 2 * WIDTH + 16
+    font = ImageFont.load_default(17)
     stands = f", base {robot.stand_height:.3g} m up, legs {robot.leg_length:.3g} m" if robot.feet else ""
     pen.text((left, 12), _short(robot.name), INK, ImageFont.load_default(24))
     pen.text((left, 48), f"{robot.mass:.3g} kg{stands}", INK, font)
     for row, (_, label, colour, text) in enumerate(marks, 4):
-        _badge(pen, (left + 10, LINE * row), label, colour)
-        pen.text((left + 30, LINE * row), text, INK, font, anchor="lm")
+        _badge(pen, (left + 10, LINE_HEIGHT * row), label, colour)
+        pen.text((left + 30, LINE_HEIGHT * row), text, INK, font, anchor="lm")

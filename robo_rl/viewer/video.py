@@ -17,12 +17,14 @@ from robo_rl.trials.operator import Operator
 SUFFIXES = (".mp4", ".gif", ".png")
 VIDEO = OutputKind("recording of a policy")
 MP4_MARK = ["-metadata", f"comment={VIDEO.mark}", "-movflags", "+faststart"]  # which puts it at the file's start
-WIDTH, HEIGHT, FPS = 640, 400, 25
+WIDTH, HEIGHT = 640, 400
+FPS = 25
 STRIP_COLUMNS, STRIP_ROWS = 4, 2
 
 
 def record(operator: Operator, path: Path, seconds: float) -> None:
-    suffix, every_frame = path.suffix.lower(), np.arange(max(round(seconds * FPS), 1)) / FPS
+    suffix = path.suffix.lower()
+    every_frame = np.arange(max(round(seconds * FPS), 1)) / FPS
     with closing(_Camera(operator)) as camera, replacing(path) as partial:
         if suffix == ".mp4":
             writer = imageio_ffmpeg.write_frames(
@@ -55,13 +57,13 @@ def _strip_times(operator: Operator, seconds: float) -> Array:
 class _Camera:
     def __init__(self, operator: Operator) -> None:
         self.operator = operator
-        spec, shot = operator.stage.spec.copy(), operator.shot
+        spec = operator.stage.spec.copy()
         is_wide = operator.engine.scene.obstacles is not None
-        light(spec, max(operator.robot.size, shot.distance / 3 * is_wide))
+        light(spec, max(operator.robot.size, operator.shot.distance / 3 * is_wide))
         lay_ground(spec, operator.engine.terrain)
         self.renderer = Renderer(spec, WIDTH, HEIGHT)
         view = self.renderer.view
-        view.azimuth, view.elevation, view.distance = shot
+        view.azimuth, view.elevation, view.distance = operator.shot
 
     def film(self, times: Array) -> Iterator[Image.Image]:
         operator = self.operator
@@ -72,7 +74,8 @@ class _Camera:
             yield self._frame()
 
     def _frame(self) -> Image.Image:
-        operator, data = self.operator, self.renderer.data
+        operator = self.operator
+        data = self.renderer.data
         operator.pose(self.renderer.model, data)
         self.renderer.view.lookat = operator.focus(data.xpos[1])
         image = self.renderer.draw()

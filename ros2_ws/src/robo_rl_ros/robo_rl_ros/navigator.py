@@ -30,7 +30,8 @@ class Navigator:
         self.odom_frame = odom_frame
         self.map_frame = map_frame
         self.frames = FrameTree()
-        self._planning, self._newest = ThreadPoolExecutor(1), deque[Any](maxlen=1)  # a search must not delay a stop
+        self._planning = ThreadPoolExecutor(1)  # a search must not delay a stop
+        self._newest = deque[Any](maxlen=1)
         self._told = ""
         self._lacks = ""
         self._followed: Pose | None = None  # a goal in the map's frame, where there is no route that would follow it

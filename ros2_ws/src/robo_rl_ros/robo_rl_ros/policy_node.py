@@ -83,7 +83,8 @@ class PolicyNode(LifecycleNode):
             self.create_service(Trigger, f"~/{name}", self._service(step), callback_group=ReentrantCallbackGroup())
         self.add_on_set_parameters_callback(self._on_parameters)
         self.create_timer(0.02, self._publish, clock=Clock(clock_type=ClockType.STEADY_TIME))  # even if /clock stops
-        self._starting, self._give_up = self._value("autostart"), time.monotonic() + self._value("patience")
+        self._starting = self._value("autostart")
+        self._give_up = time.monotonic() + self._value("patience")
 
     def _value(self, name: str) -> Any:
         return self.get_parameter(name).value
@@ -156,7 +157,8 @@ class PolicyNode(LifecycleNode):
         return super().on_deactivate(state)
 
     def on_cleanup(self, state: Any) -> Any:
-        self.active, self._leaving = False, self._is_under_way()
+        self._leaving = self._is_under_way()
+        self.active = False
         if self.deployment and self._leaving:
             self.deployment.end("the node was cleaned up")
             self._say_if_it_waits()

@@ -16,19 +16,17 @@ from sensor_msgs.msg import Imu, LaserScan
 from std_msgs.msg import Float64MultiArray
 
 from robo_rl import InputError, load_policy
+from robo_rl.control.fit import PolicySpec
 from robo_rl.control.model.body import Pose
 from robo_rl.control.realtime import ManualGC, Rate, raise_priority
-from robo_rl.drivers.driver import Array
+from robo_rl.drivers.driver import Wanted
 from robo_rl.drivers.ros import listen, waiting
 from robo_rl.emulators.emulate import PRIORITY
 from robo_rl.emulators.plant import Plant
-from robo_rl.emulators.surroundings import among_obstacles
+from robo_rl.emulators.surroundings import simulated_scene
+from robo_rl.policy.runtime import Policy
 from robo_rl.quaternions import inverse, rotated
-from robo_rl.robots.analysis.wheels import rolling
 from robo_rl.robots.formats.mjcf_writer import self_contained
-from robo_rl.robots.load import load_robot, stored_robot
-from robo_rl.scenes.scene import Scene
-from robo_rl.scenes.stored import stored_scene
 from robo_rl_ros.model_publisher import ModelPublisher, set_quat, set_vector
 from robo_rl_ros.running import run
 
@@ -39,6 +37,12 @@ BEAMS = 360
 SCAN_EVERY = 25  # ticks
 
 
+def _wanted(policy: Policy) -> Wanted:
+    metadata = policy.metadata
+    inputs = {name: math.prod(shape) for name, shape in policy.inputs.items()}
+    return PolicySpec.of(metadata, inputs, [*policy.outputs]).wanted(metadata.robot_model, metadata.scene)
+
+
 class SimulatorNode(Node):
     def __init__(self) -> None:
         super().__init__("robo_rl_simulator")
@@ -46,17 +50,12 @@ class SimulatorNode(Node):
         policy, given, prefix, chart = (self.declare_parameter(name, "").value for name in names)
         if not (policy or given):
             raise InputError("there is nothing to simulate. Set the parameter 'policy' or 'robot'")
-        loaded = load_policy(policy) if policy else None
-        model = loaded.metadata.robot_model if loaded else ""
-        robot = load_robot(given) if given else stored_robot(model)
+        wanted = _wanted(load_policy(policy)) if policy else Wanted([], "pd", {}, [], {}, "")
+        scene, notes = simulated_scene(wanted, given, chart)
+        robot = scene.robot
         if robot.rotors:
             raise InputError("no topic carries rotor thrusts. Simulate a multirotor with driver:=sim")
-        rolls = loaded is not None and "base_twist" in loaded.outputs
-        robot = rolling(robot) if rolls else robot
-        beams = loaded.inputs.get("scan", (0,))[0] if loaded else 0
-        sensors = loaded.metadata.sensors if loaded else {}
-        scene = stored_scene(robot, loaded.metadata.scene, sensors, loaded.inputs) if loaded else Scene(robot)
-        scene, notes = among_obstacles(scene, sensors, beams, chart or None)
+        rolls = "base_twist" in wanted.outputs
         for note in notes:
             self.get_logger().info(note)
         angles = tuple(np.linspace(0, math.tau, BEAMS, endpoint=False).tolist())
@@ -102,7 +101,9 @@ class SimulatorNode(Node):
             self.waited = self.pace.tick * PERIOD
         plant = self.plant
         stamp = Time(seconds=self.waited + self.plant.data.time).to_msg()
-        self.model.publish_joints(stamp, *self._joints(), plant.joint_torque)
+        self.model.publish_joints(
+            stamp, plant.positions[self.published], plant.velocities[self.published], plant.joint_torque
+        )
         if base := plant.base:
             imu = Imu()
             imu.header.stamp = stamp
@@ -123,12 +124,6 @@ class SimulatorNode(Node):
         elif self.turns % SLOW_EVERY == 5:
             self.spinner.spin_once(0)
             self.collector.tidy(self.pace.deadline)
-
-    def _joints(self) -> tuple[Array, Array]:
-        """Positions and velocities, of the passive joints too. MuJoCo lists a floating base before them."""
-        data = self.plant.data
-        floating = self.plant.robot.floating
-        return data.qpos[7 * floating + self.published], data.qvel[6 * floating + self.published]
 
     def _take_commands(self) -> None:
         for message in waiting(self.cmd_vel) if self.cmd_vel else ():
@@ -167,7 +162,7 @@ class SimulatorNode(Node):
     def _publish_pose(self, stamp: object) -> None:
         base = self.plant.base
         pose = Pose(base["base_pos"], base["base_quat"]) if base else Pose()
-        self.model.publish_frames(stamp, self._joints()[0], pose)
+        self.model.publish_frames(stamp, self.plant.positions[self.published], pose)
         if base:
             odom = Odometry(child_frame_id=self.model.root)
             odom.header.stamp = stamp
