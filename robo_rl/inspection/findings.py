@@ -12,7 +12,8 @@ from robo_rl.robots.analysis.symmetry import Mirror, find_symmetry
 from robo_rl.robots.analysis.wheels import find_wheels
 from robo_rl.robots.description import GRAVITY, Robot
 from robo_rl.settings import flattened, updated, values_of
-from robo_rl.tasks import walk_config, walk_presets
+from robo_rl.tasks.locomotion import config as walk_config
+from robo_rl.tasks.locomotion import presets as walk_presets
 
 
 def findings(robot: Robot) -> dict[str, Any]:

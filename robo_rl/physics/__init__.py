@@ -94,4 +94,6 @@ def engine_for(scene: "Scene", name: str, device: str) -> "type[Engine]":
     if name == "auto":
         is_native = scene.needs <= {*ENGINES["native"].features} and not scene.robot.needs_mujoco
         name = "native" if is_native else "warp" if device.startswith("cuda") else "mujoco"
+    if name == "gazebo" and scene.obstacles is None:  # before anyone is told to install it
+        raise InputError("the gazebo engine only checks a robot on wheels among obstacles. Give --engine mujoco")
     return engine_class(name, scene.needs)

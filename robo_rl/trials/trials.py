@@ -8,10 +8,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from robo_rl.config import Config, Randomization
-from robo_rl.errors import InputError
+from robo_rl.errors import InputError, unknown
 from robo_rl.files import PathLike
 from robo_rl.maps.outline import Lidar
-from robo_rl.physics import engine_class
+from robo_rl.physics import ENGINES
 from robo_rl.policy.runtime import Policy
 from robo_rl.robots.description import Robot
 from robo_rl.scenes.camera import Camera
@@ -73,7 +73,8 @@ class Trials:
     runs_on_chip: ClassVar[bool] = False  # with --mcu the flight controller's firmware drives the trials
 
     def __post_init__(self) -> None:
-        engine_class(self.engine)
+        if self.engine not in ENGINES:
+            raise unknown("engine", self.engine, ENGINES)
         if odd := [name for name in self.options.given if name not in self.takes]:
             flag = odd[0].replace("_", "-")
             raise InputError(f"the trials of '{self.policy.metadata.task}' have no use for --{flag}. Leave it out")

@@ -16,6 +16,7 @@ from robo_rl.maps.outline import Lidar
 from robo_rl.maps.planner import Planner
 from robo_rl.maps.rooms import Builder
 from robo_rl.maps.ros_map import read_map
+from robo_rl.physics import engine_class
 from robo_rl.robots.analysis.wheels import require_wheels
 from robo_rl.robots.description import Array
 from robo_rl.scenes.lidar import outline_of
@@ -67,6 +68,7 @@ class MissionTrials(Trials):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        engine_class(self.engine, ["obstacles"])  # refuses before the layouts, which take seconds
         if self.flies != bool(self.robot.rotors):
             task = self.policy.metadata.task
             raise InputError(f"robot '{self.robot.name}' does not fit the task '{task}'. Give --robot another")
