@@ -62,6 +62,7 @@ nav:
       - docs/arms.md
       - docs/cameras.md
       - docs/own-task.md
+      - docs/scenes.md
       - docs/teaching.md
       - docs/datasets.md
       - docs/importing.md

@@ -39,7 +39,7 @@ class ApiReference(griffe.Extension):
     def on_class_members(self, *, cls, **_):
         """Leaves out private members, also those without an underscore."""
         for name, member in list(cls.members.items()):
-            is_unlisted = cls.name in ("Task", "Controller") and name not in NAMED_FOR_TASKS
+            is_unlisted = cls.name.endswith(("Task", "Controller", "Trials")) and name not in NAMED_FOR_TASKS
             is_set_in_init = member.is_attribute and member.source.startswith("self.")
             if name != "__init__" and (name.startswith("_") or is_unlisted or is_set_in_init):
                 cls.del_member(name)

@@ -9,7 +9,7 @@ import robo_rl
 from processes import QUICK, safety_flags
 from robo_rl.control.recording.reader import read_log
 from robo_rl.tasks import DEFINED
-from support import TINY
+from support import TINY, flags
 
 pytestmark = pytest.mark.slow
 
@@ -32,17 +32,23 @@ def defined(old="", new=""):
     return scope["Lean"]
 
 
-def test_it_is_installed_trained_and_judged_and_its_file_needs_no_code(cli, tmp_path, monkeypatch):
-    manual.install(PAGE, tmp_path, "lean")
-    monkeypatch.syspath_prepend(tmp_path), monkeypatch.chdir(tmp_path)
-    assert "from lean:Lean" in cli("list")[1]
+def test_it_is_trained_and_judged_from_its_file_or_its_package_and_its_policy_needs_no_code(cli, tmp_path, monkeypatch):
+    (tmp_path / "lean.py").write_text(SOURCE)
+    monkeypatch.chdir(tmp_path)
     train, check, *others = manual.commands(PAGE)
     assert cli(*train, "--threads", 1, "--ppo.iterations", 60)[0] == 0
     assert robo_rl.load_policy("runs/lean").metadata.command[0].max == 0.15
     code, output, _ = cli(*check, "--trials", 36)
     assert code == 0, output
+    DEFINED.pop("lean")
+    manual.install(PAGE, tmp_path, "lean")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "from lean:Lean" in cli("list")[1]
+    assert cli(*check[:2], "--trials", 2, "--threshold", 0.1, "--engine", "native")[0] == 0
+    assert cli("train", "lean", "--out", "installed", *flags(TINY))[0] in (0, 1)
+    assert robo_rl.load_policy("installed").metadata.task == "lean"
     monkeypatch.undo(), monkeypatch.chdir(tmp_path), DEFINED.pop("lean")
-    assert "install the package" in cli(*check)[2]
+    assert "install the package" in cli(*check[:2])[2]
     for words in others:
         brief = {"play": ["--seconds", 0.1, "--port", 0], "deploy": ["--seconds", 0.2, "--input", "none"]}
         assert cli(*words, *brief.get(words[0], []), *safety_flags(QUICK) * (words[0] == "deploy"))[0] == 0

@@ -27,7 +27,8 @@ BOWL = ROOT / "examples" / "bowl.obj"
 PROPS = """<mujoco><asset><mesh name="wedge" vertex="0 0 0  .1 0 0  0 .1 0  0 0 .1"/></asset><worldbody>
 <geom type="plane" size="1 1 1"/><geom name="shelf top" type="box" size=".2 .1 .01" pos="1 0 .3"/>
 <body name="arm" pos="0 0 1"><joint name="j"/><geom size=".05"/></body>
-<body name="peg" pos="1 0 .4" euler="0 0 90"><freejoint/><geom type="cylinder" size=".01 .04" mass=".05" rgba="0 1 0 1"/>
+<body name="peg" pos="1 0 .4" euler="0 0 90"><freejoint/>
+  <geom type="cylinder" size=".01 .04" mass=".05" rgba="0 1 0 1"/>
   <body pos="0 0 .04"><geom size=".02" mass=".02"/></body></body>
 <body name="ramp" pos="2 0 0"><geom type="mesh" mesh="wedge"/><geom size="1" contype="0" conaffinity="0"/></body>
 </worldbody><actuator><position joint="j" kp="1"/></actuator></mujoco>"""

@@ -121,7 +121,7 @@ def _validate_outcomes(task: Task) -> None:
     _require("has_failed()", task.has_failed(), is_mask=True)
     if task.defines_success:
         _require("has_succeeded()", task.has_succeeded(), is_mask=True)
-    for limit in task.limits:
+    for limit in type(task).limits:
         _require(f"the measure of the limit '{limit.name}'", limit.measure(task))
 
 

@@ -161,7 +161,7 @@ class EpisodeTrials(Trials):
 
 def record_limits(recording: Recording) -> None:
     task = recording.simulation.script.task
-    recording.add(**{f"limit:{limit.name}": limit.measure(task).float().numpy() for limit in task.limits})
+    recording.add(**{f"limit:{limit.name}": limit.measure(task).float().numpy() for limit in type(task).limits})
 
 
 def _recorded(limit: Limit, scenario: Scenario) -> Any:
