@@ -36,7 +36,8 @@ def _colour(rng: np.random.Generator, saturation: float, darkest: float) -> Arra
 
 def random_decor(rng: np.random.Generator) -> Decor:
     """More often than not, all walls are alike."""
-    materials, tints = rng.integers(TEXTURES, size=2 + MOST_SOLIDS), rng.uniform(0.65, 1, (2 + MOST_SOLIDS, 3))
+    materials = rng.integers(TEXTURES, size=2 + MOST_SOLIDS)
+    tints = rng.uniform(0.65, 1, (2 + MOST_SOLIDS, 3))
     materials[:2] += TEXTURES
     if rng.random() < 0.6:
         materials[2 : 2 + WALLS], tints[2 : 2 + WALLS] = materials[2], tints[2]
@@ -46,11 +47,18 @@ def random_decor(rng: np.random.Generator) -> Decor:
 
 class CorridorView:
     def __init__(self, camera: Camera, patterns: Sequence[Pattern], rng: np.random.Generator) -> None:
-        spec, self.camera = mujoco.MjSpec(), camera
+        spec = mujoco.MjSpec()
+        self.camera = camera
         self._geoms: dict[bytes, dict[str, Array]] = {}
         quality = spec.visual.quality
-        quality.shadowsize, quality.offsamples, quality.numslices, quality.numquads, quality.numstacks = 0, 0, 12, 1, 1
-        spec.stat.extent, spec.visual.map.znear, spec.visual.map.zfar = 1.0, 0.03, 40.0
+        quality.shadowsize = 0
+        quality.offsamples = 0
+        quality.numslices = 12
+        quality.numquads = 1
+        quality.numstacks = 1
+        spec.stat.extent = 1.0
+        spec.visual.map.znear = 0.03
+        spec.visual.map.zfar = 40.0
         spec.visual.headlight.specular = [0] * 3
         for index in range(2 * TEXTURES):
             self._add_material(spec, f"material{index}", index >= TEXTURES, patterns, rng)
@@ -62,7 +70,8 @@ class CorridorView:
         for _ in range(MOST_SOLIDS):
             body.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=[1, 1, 1])
         self.renderer = Renderer(spec, camera.size, camera.size)
-        self.renderer.view.type, self.renderer.view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, 0
+        self.renderer.view.type = mujoco.mjtCamera.mjCAMERA_FIXED
+        self.renderer.view.fixedcamid = 0
         self.renderer.model.geom_sameframe[:] = mujoco.mjtSameFrame.mjSAMEFRAME_NONE
 
     @staticmethod
@@ -81,7 +90,8 @@ class CorridorView:
 
     def draw(self, corridor: Corridor, decor: Decor, pos: Array, quat: Array) -> Pixels:
         """For a base at this pose."""
-        model, used = self.renderer.model, slice(2, 2 + len(corridor.solids))
+        model = self.renderer.model
+        used = slice(2, 2 + len(corridor.solids))
         if (key := corridor.solids.tobytes()) not in self._geoms:
             self._geoms[key] = geom_fields(corridor.solids)
         for name, values in self._geoms[key].items():
@@ -91,10 +101,8 @@ class CorridorView:
         model.geom_matid[used.stop :] = -1
         model.light_dir[0] = decor.rays / np.linalg.norm(decor.rays)
         model.light_diffuse[0], model.vis.headlight.ambient, model.vis.headlight.diffuse = decor.light
-        model.cam_pos[0], model.cam_quat[0] = (
-            pos + rotation_matrix(quat) @ self.camera.pos,
-            product(quat, np.array(self.camera.quat)),
-        )
+        model.cam_pos[0] = pos + rotation_matrix(quat) @ self.camera.pos
+        model.cam_quat[0] = product(quat, np.array(self.camera.quat))
         mujoco.mj_kinematics(model, self.renderer.data)
         self.renderer.data.geom_xpos[:] = model.geom_pos  # MuJoCo does not place the world's own geoms anew
         for matrix, turn in zip(self.renderer.data.geom_xmat[used], model.geom_quat[used], strict=True):

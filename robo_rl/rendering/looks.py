@@ -86,7 +86,8 @@ class Look:
         patterns = UNSEEN if unseen else TRAINED
         first, second = colour((0, 0.45), (0.15, 1)), colour((0, 0.45), (0.15, 1))
         table = first + patterns[rng.integers(len(patterns))](rng)[..., None] * (second - first) * rng.random() ** 0.5
-        bearing, slant = (rng.integers(4) + (rng.random() + unseen) / 2) * np.pi / 2, rng.uniform(0, 1.0)
+        bearing = (rng.integers(4) + (rng.random() + unseen) / 2) * np.pi / 2
+        slant = rng.uniform(0, 1.0)
         rays = np.array([np.cos(bearing) * np.sin(slant), np.sin(bearing) * np.sin(slant), -np.cos(slant)])
         tint = colour((0, 0.2), (1, 1))
         return Look(

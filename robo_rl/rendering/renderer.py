@@ -21,15 +21,20 @@ class Renderer:
     """Set `data` and `view`, then `draw`, in the thread that made it."""
 
     def __init__(self, spec: mujoco.MjSpec, width: int, height: int) -> None:
-        spec.visual.global_.offwidth, spec.visual.global_.offheight = width, height
-        self.model, self.viewport = spec.compile(), mujoco.MjrRect(0, 0, width, height)
-        self.data, self.gl = mujoco.MjData(self.model), _gl_context(width, height)
+        spec.visual.global_.offwidth = width
+        spec.visual.global_.offheight = height
+        self.model = spec.compile()
+        self.viewport = mujoco.MjrRect(0, 0, width, height)
+        self.data = mujoco.MjData(self.model)
+        self.gl = _gl_context(width, height)
         _drawing.renderer = self
         self.context = mujoco.MjrContext(self.model, mujoco.mjtFontScale.mjFONTSCALE_100)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self.context)
         self.scene = mujoco.MjvScene(self.model, self.model.ngeom + 1000)
-        self.options, self.view = mujoco.MjvOption(), mujoco.MjvCamera()
-        self.options.geomgroup[:], self.options.sitegroup[:] = 1, 0  # some files have collision shapes only
+        self.options = mujoco.MjvOption()
+        self.view = mujoco.MjvCamera()
+        self.options.geomgroup[:] = 1  # some files have collision shapes only
+        self.options.sitegroup[:] = 0
 
     def make_current(self) -> None:
         if getattr(_drawing, "renderer", None) is not self:  # a thread may have several
@@ -49,8 +54,11 @@ class Renderer:
 
     def pixel(self, point: Array) -> tuple[float, float]:
         """Where a point of the world lies in the picture last drawn."""
-        eyes, width, height = self.scene.camera, self.viewport.width, self.viewport.height
-        offset, eye = point - (eyes[0].pos + eyes[1].pos) / 2, eyes[0]
+        eyes = self.scene.camera
+        width = self.viewport.width
+        height = self.viewport.height
+        offset = point - (eyes[0].pos + eyes[1].pos) / 2
+        eye = eyes[0]
         scale = height / 2 * eye.frustum_near / eye.frustum_top / (offset @ eye.forward)
         return width / 2 + scale * (offset @ np.cross(eye.forward, eye.up)), height / 2 - scale * (offset @ eye.up)
 

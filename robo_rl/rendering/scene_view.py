@@ -41,10 +41,14 @@ class SceneView:
         self.has_own_shapes = not robot.spec.meshes  # meshes would take a second a frame
         drawn = robot if self.has_own_shapes else stored_robot(self_contained(robot.spec), robot.name)
         spec = scene_spec(replace(scene, robot=drawn))
-        quality, self._size = spec.visual.quality, robot.size
+        quality = spec.visual.quality
+        self._size = robot.size
         quality.shadowsize, quality.offsamples, quality.numslices = (256, 0, 8) if camera else (1024, 4, 16)
-        quality.numquads, quality.numstacks = 1, 4 if camera else 8
-        spec.stat.extent, spec.visual.map.znear, spec.visual.map.shadowclip = robot.size, 0.02, 1.2
+        quality.numquads = 1
+        quality.numstacks = 4 if camera else 8
+        spec.stat.extent = robot.size
+        spec.visual.map.znear = 0.02
+        spec.visual.map.shadowclip = 1.2
         spec.visual.headlight.specular = [0] * 3
         texture = spec.add_texture(name="robo_rl_table", type=mujoco.mjtTexture.mjTEXTURE_2D, nchannel=3)
         texture.width = texture.height = TEXTURE_SIZE
@@ -52,14 +56,17 @@ class SceneView:
         spec.add_material(name="robo_rl_table", specular=0).textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = texture.name
         top = spec.worldbody.geoms[0]
         side = 0 if robot.floating else 4 * robot.size  # MuJoCo draws a plane of size 0 without end
-        top.material, top.size, top.rgba = "robo_rl_table", [side, side, 8 * robot.size], [1] * 4
+        top.material = "robo_rl_table"
+        top.size = [side, side, 8 * robot.size]
+        top.rgba = [1] * 4
         spec.worldbody.add_light(type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL, specular=[0] * 3)
         if camera:
             spec.body(camera.link).add_camera(name=CAMERA)
         self._scene_geoms = len(spec.geoms)
         add_markers(spec, markers)
         self.renderer = Renderer(spec, *size)
-        view, model = self.renderer.view, self.renderer.model
+        view = self.renderer.view
+        model = self.renderer.model
         self._robot_geoms = np.flatnonzero((model.geom_bodyid > 0) & (model.geom_bodyid <= len(robot.links)))
         bodies = [model.body(body_name(each)) for each in scene.objects]
         self.object_geoms = [np.flatnonzero(model.geom_bodyid == body.id) for body in bodies]
@@ -67,13 +74,18 @@ class SceneView:
             view.type = mujoco.mjtCamera.mjCAMERA_FIXED
             view.fixedcamid = model.camera(CAMERA).id
         else:
-            view.lookat, view.azimuth, view.elevation, view.distance = focus, -32, -36, 1.25 * robot.size
+            view.lookat = focus
+            view.azimuth = -32
+            view.elevation = -36
+            view.distance = 1.25 * robot.size
         self.dress(Look.plain())
 
     def dress(self, look: Look) -> None:
         if look is self._look:
             return
-        self._look, renderer, model = look, self.renderer, self.renderer.model
+        self._look = look
+        renderer = self.renderer
+        model = self.renderer.model
         texture = model.texture("robo_rl_table").id
         model.tex_data[model.tex_adr[texture] :][: look.table.size] = look.table.ravel()
         renderer.make_current()
@@ -81,13 +93,17 @@ class SceneView:
         model.material("robo_rl_table").texrepeat[:] = 8 / look.tile
         model.geom_quat[0] = from_euler(0, 0, look.table_yaw)
         model.geom_sameframe[0] = mujoco.mjtSameFrame.mjSAMEFRAME_NONE
-        model.geom_matid[self._robot_geoms], model.geom_rgba[self._robot_geoms] = -1, [*look.arm, 1]
+        model.geom_matid[self._robot_geoms] = -1
+        model.geom_rgba[self._robot_geoms] = [*look.arm, 1]
         for index in self.scene.loose[:1]:
             colour = self.scene.objects[index].colour if look.box is None else look.box
             model.geom_rgba[self.object_geoms[index]] = [*colour, 1]
-        model.light_dir[-1], model.light_pos[-1] = look.rays, -2 * self._size * look.rays
-        model.light_diffuse[-1], model.light_castshadow[-1] = look.lamp, look.shadows
-        model.vis.headlight.ambient, model.vis.headlight.diffuse = look.ambient, look.ambient * 0.4
+        model.light_dir[-1] = look.rays
+        model.light_pos[-1] = -2 * self._size * look.rays
+        model.light_diffuse[-1] = look.lamp
+        model.light_castshadow[-1] = look.shadows
+        model.vis.headlight.ambient = look.ambient
+        model.vis.headlight.diffuse = look.ambient * 0.4
         if self.camera:
             camera = model.camera(CAMERA)
             camera.pos = self.camera.pos + look.camera_shift

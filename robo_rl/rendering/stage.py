@@ -70,7 +70,8 @@ class Stage:
 
 def _solid(solid: Array) -> tuple[Shape, tuple[float, ...], tuple[float, ...], tuple[float, ...]]:
     """Its shape, position, quaternion and colour."""
-    geom, kind = geom_fields(solid), "cylinder" if fields(solid).is_round else "box"
+    geom = geom_fields(solid)
+    kind = "cylinder" if fields(solid).is_round else "box"
     return Shape(kind, tuple(geom["size"][: SIZES[kind]])), tuple(geom["pos"]), tuple(geom["quat"]), tuple(geom["rgba"])
 
 
@@ -81,16 +82,21 @@ def drawable(robot: Robot) -> mujoco.MjSpec:
         for child in body.bodies:
             if np.linalg.norm(child.pos) > 0.01 * robot.size:
                 stick = body.add_geom(type=mujoco.mjtGeom.mjGEOM_CAPSULE, fromto=[0, 0, 0, *child.pos], density=0)
-                stick.size[0], stick.contype, stick.conaffinity = 0.02 * robot.size, 0, 0
+                stick.size[0] = 0.02 * robot.size
+                stick.contype = 0
+                stick.conaffinity = 0
     return spec
 
 
 def light(spec: mujoco.MjSpec, size: float) -> None:
     """Adds a sky, and a light that follows the robot."""
-    spec.visual.quality.shadowsize, spec.visual.quality.offsamples = 2048, 4
-    spec.visual.headlight.ambient, spec.visual.headlight.diffuse = [0.45] * 3, [0.25] * 3
+    spec.visual.quality.shadowsize = 2048
+    spec.visual.quality.offsamples = 4
+    spec.visual.headlight.ambient = [0.45] * 3
+    spec.visual.headlight.diffuse = [0.25] * 3
     spec.visual.headlight.specular = [0] * 3
-    spec.stat.extent, spec.visual.map.zfar = 4 * size, 300 / size  # with a nearer horizon, shadows are speckled
+    spec.stat.extent = 4 * size
+    spec.visual.map.zfar = 300 / size  # with a nearer horizon, shadows are speckled
     spec.visual.map.shadowclip = 0.5  # a small shadow map stays sharp
     spec.add_texture(
         name="robo_rl_sky",
@@ -103,7 +109,8 @@ def light(spec: mujoco.MjSpec, size: float) -> None:
     )
     rays = np.array([0.2, 0.3, -1])
     lamp = spec.worldbody.first_body().add_light(pos=-6 * size * rays, dir=rays, diffuse=[0.5] * 3, specular=[0] * 3)
-    lamp.type, lamp.mode = mujoco.mjtLightType.mjLIGHT_DIRECTIONAL, mujoco.mjtCamLight.mjCAMLIGHT_TRACK
+    lamp.type = mujoco.mjtLightType.mjLIGHT_DIRECTIONAL
+    lamp.mode = mujoco.mjtCamLight.mjCAMLIGHT_TRACK
 
 
 def lay_ground(spec: mujoco.MjSpec, terrain: Terrain | None) -> None:
@@ -122,4 +129,5 @@ def lay_ground(spec: mujoco.MjSpec, terrain: Terrain | None) -> None:
         if geom.type == mujoco.mjtGeom.mjGEOM_BOX:  # in three shades, as one light makes all level tops look alike
             geom.rgba = [*np.multiply([0.82, 0.74, 0.6], 1 - 0.09 * (index % 3)), 1]
         else:
-            geom.material, geom.rgba = "robo_rl_tiles", [1, 0.85, 0.7, 1] if index else [1, 1, 1, 1]
+            geom.material = "robo_rl_tiles"
+            geom.rgba = [1, 0.85, 0.7, 1] if index else [1, 1, 1, 1]

@@ -14,7 +14,9 @@ from robo_rl.scenes.shapes import ORIGIN, UPRIGHT, Numbers, Shape, Shapes, finit
 
 DENSITY = 900.0  # kg/m^3, of an object that states no mass
 FRICTION = 0.6
-RED, GREY, GREEN = (0.85, 0.2, 0.15), (0.45, 0.55, 0.7), (0.1, 0.62, 0.3)
+RED = (0.85, 0.2, 0.15)
+GREY = (0.45, 0.55, 0.7)
+GREEN = (0.1, 0.62, 0.3)
 RESERVED = ("base", "joint", "passive", "robot", "ground")  # NAME_pos, or a contact's side, would mean something else
 MOST_SHAPES = 256
 
@@ -74,7 +76,8 @@ class Object:
     @property
     def inertial(self) -> dict[str, Any]:
         """Under the names of a MuJoCo body's attributes."""
-        body, share = self._model.body(1), self.density / DENSITY
+        body = self._model.body(1)
+        share = self.density / DENSITY
         return {"mass": body.mass[0] * share, "inertia": body.inertia * share, "ipos": body.ipos, "iquat": body.iquat}
 
     @property

@@ -57,7 +57,8 @@ class Scene:
     def __post_init__(self) -> None:
         if not isinstance(self.objects, tuple | list) or not all(isinstance(each, Object) for each in self.objects):
             raise InputError("a scene's objects must be a list of Object and Fixture")
-        names, links = self.object_names, [link.name for link in self.robot.links]
+        names = self.object_names
+        links = [link.name for link in self.robot.links]
         if len(names) > MOST_OBJECTS:
             raise InputError(f"the scene has {len(names)} objects. Join fixtures, to have at most {MOST_OBJECTS}")
         if twice := [name for name in names if names.count(name) > 1]:

@@ -20,7 +20,8 @@ def driven_by(robot: Robot, output: str) -> Robot:
         return robot if any(joint.control == "speed" for joint in robot.joints) else rolling(robot)
     if output not in ("joint_vel_target", "joint_torque"):
         return robot
-    by_speed, joints = output == "joint_vel_target", [*robot.joints]
+    by_speed = output == "joint_vel_target"
+    joints = [*robot.joints]
     for index in robot.driven:
         top = joints[index].velocity_limit
         limits = (-top, top) if by_speed else joints[index].torque_range

@@ -31,7 +31,8 @@ class Cameras:
 
     def images(self, poses: Tensor) -> Pixels:
         """(environment, row, column, colour), at the poses that `World.as_filmed` gives."""
-        geoms, images = self.engine.geoms(), []
+        geoms = self.engine.geoms()
+        images = []
         for index, (look, pose) in enumerate(zip(self.looks, poses.cpu().numpy(), strict=True)):
             self.view.dress(look)
             if geoms:

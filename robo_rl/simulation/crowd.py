@@ -13,7 +13,10 @@ from robo_rl.scenes.scene import Crowd
 
 BOUNCE = 0.3  # of the closing speed
 # The wake is a cone under a robot. Lengths are in its own radii.
-WAKE_LOSS, WAKE_DEPTH, WAKE_WIDTH, WAKE_SPREAD = 0.35, 10.0, 0.8, 0.1  # share of thrust; to 1/e; sigma; its slope
+WAKE_LOSS = 0.35  # share of thrust
+WAKE_DEPTH = 10.0  # to 1/e
+WAKE_WIDTH = 0.8  # a standard deviation
+WAKE_SPREAD = 0.1  # by which that grows with depth
 MOST_LOSS = 0.6
 
 
@@ -72,7 +75,8 @@ class CrowdModel:
     def collide(self) -> None:
         engine = self.engine
         relative, distance = self.around()
-        hit, normal = distance < 2 * self.radius, relative[:3] / distance
+        hit = distance < 2 * self.radius
+        normal = relative[:3] / distance
         closing = (relative[3:] * normal).sum(0).clamp_(max=0) * hit
         engine.base_lin_vel += (normal * closing).sum(1).T * ((1 + BOUNCE) / 2)
         torch.maximum(engine.touched, hit.any(0).float(), out=engine.touched)

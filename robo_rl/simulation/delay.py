@@ -19,7 +19,9 @@ class DelayLine(Stateful):
 
     def reset(self, ids: Tensor, signal: Tensor, delay: Tensor) -> None:
         whole = delay.floor().clamp(max=len(self.past) - 2)
-        self.past[:, ids], self.whole[ids], self.fraction[ids, 0] = signal, whole.long(), delay - whole
+        self.past[:, ids] = signal
+        self.whole[ids] = whole.long()
+        self.fraction[ids, 0] = delay - whole
 
     def push(self, signal: Tensor) -> None:
         for age in range(len(self.past) - 1, 0, -1):

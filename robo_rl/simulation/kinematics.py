@@ -20,7 +20,8 @@ class Body(NamedTuple):
 
 
 def body_of(engine: Engine, name: str) -> Body:
-    objects, links = engine.scene.object_names, [link.name for link in engine.robot.links]
+    objects = engine.scene.object_names
+    links = [link.name for link in engine.robot.links]
     if name in objects:
         index = objects.index(name)
         return Body(engine.object_pos[:, index], engine.object_quat[:, index], *engine.object_vel[:, index].split(3, 1))
@@ -30,7 +31,8 @@ def body_of(engine: Engine, name: str) -> Body:
 
 
 def _link(engine: Engine, index: int) -> Body:
-    robot, link = engine.robot, engine.robot.links[index]
+    robot = engine.robot
+    link = engine.robot.links[index]
     base = Body(engine.base_pos, engine.base_quat, engine.base_lin_vel, engine.base_ang_vel)
     if link.parent < 0 and robot.floating:
         return base

@@ -41,7 +41,8 @@ class Scanner(Stateful):
 
     def sense(self, noisy: bool) -> dict[str, Tensor]:
         assert self.engine.scene.lidar
-        scan, max_range = self.true_scan(), self.engine.scene.lidar.max_range
+        scan = self.true_scan()
+        max_range = self.engine.scene.lidar.max_range
         if noisy and any(self.ranges.scan_noise):
             error = self.draw(self.ranges.scan_noise, *scan.T.shape).T
             scan = torch.addcmul(scan, error, scan < max_range).clamp_(1e-3, max_range)

@@ -73,7 +73,9 @@ class Objects(Stateful):
 
     def draw_bodies(self, ids: Tensor) -> None:
         """A box that changes in size keeps its underside where it is."""
-        engine, ranges, n = self.engine, self.ranges, len(ids)
+        engine = self.engine
+        ranges = self.ranges
+        n = len(ids)
         for index in engine.scene.loose:
             each = engine.scene.objects[index]
             if each.is_box:
@@ -84,7 +86,8 @@ class Objects(Stateful):
             engine.object_density[ids, index] = self.draw(ranges.object_density, n) * each.density
 
     def draw_errors(self, ids: Tensor) -> None:
-        ranges, shape = self.ranges, (len(ids), len(self.names), 3)
+        ranges = self.ranges
+        shape = (len(ids), len(self.names), 3)
         shift = self.draw(ranges.object_bias, *shape) * self._scale + self.bias.new_tensor(ranges.object_offset)
         self.bias[ids] = torch.cat([shift, self.draw(ranges.object_turn_bias, *shape)], 2).flatten(1)
         self.dropout[ids] = self.draw(ranges.object_dropout, *shape[:2])

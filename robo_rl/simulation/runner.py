@@ -27,7 +27,8 @@ class Script:
 
     def place(self) -> None:
         """Before a start, with the engine as it began: robots stand on the ground, and multirotors hover."""
-        engine, robot = self.engine, self.engine.robot
+        engine = self.engine
+        robot = self.engine.robot
         for index, rotor in enumerate(robot.rotors):
             thrust = robot.mass * GRAVITY / len(robot.rotors)
             engine.base_pos[:, 2] = HOVER_HEIGHT

@@ -26,6 +26,7 @@ from robo_rl.simulation.crowd import CrowdModel
 from robo_rl.simulation.delay import DelayLine
 from robo_rl.simulation.lidar import Scanner
 from robo_rl.simulation.objects import ObjectRandomization, Objects
+from robo_rl.simulation.randomization import draw_parameters
 from robo_rl.simulation.rotations import RotationMatrix
 from robo_rl.simulation.stateful import Stateful
 from robo_rl.simulation.tensors import chosen, columns
@@ -33,7 +34,6 @@ from robo_rl.simulation.wiring import InnerPolicy
 from robo_rl.vision.images import as_input
 
 SENSORS = ("base_pos", "base_quat", "base_lin_vel", "base_ang_vel", "joint_pos", "joint_vel")
-COM_OFFSET_PER_SIZE = 0.03
 EVENT_TICKS = 5  # rare events are drawn this often, to keep their cost out of most steps
 
 
@@ -71,7 +71,8 @@ class World(Stateful):
 
     def __init__(self, engine: Engine, ranges: Randomization, seed: int, scan_points: np.ndarray | None = None) -> None:
         """With `scan_points`, the readings include a `height_scan`."""
-        self.engine, self.robot = engine, engine.robot
+        self.engine = engine
+        self.robot = engine.robot
         scene = engine.scene
         if scene.objects or scene.end_effector:
             ranges = ranges if isinstance(ranges, ObjectRandomization) else ObjectRandomization(**vars(ranges))
@@ -82,10 +83,13 @@ class World(Stateful):
             logging.getLogger("robo_rl").warning(note, engine.name, " and ".join(self.left_out))
         ranges = replace(ranges, **{name: getattr(plain, name) for name in self.left_out})
         self.ranges: Any = ranges
-        self.engine_data, self.dt, self.tick = engine.data, engine.dt, 0
+        self.engine_data = engine.data
+        self.dt = engine.dt
+        self.tick = 0
         self.generator = torch.Generator(engine.device).manual_seed(seed)
         self.push_scale = torch.ones((), dtype=torch.float64, device=engine.device)  # for curricula
-        robot, num_envs = self.robot, engine.num_envs
+        robot = self.robot
+        num_envs = engine.num_envs
         self._passive = robot.passive
         self._driven = slice(None) if len(robot.driven) == len(robot.joints) else robot.driven
 
@@ -106,7 +110,8 @@ class World(Stateful):
         self.noise_low = torch.zeros_like(self.noise_span)
         noises = (ranges.position_noise, ranges.tilt_noise, ranges.velocity_noise, ranges.gyro_noise)
         for name, (low, high) in zip(SENSORS, (*noises, ranges.joint_pos_noise, ranges.joint_vel_noise), strict=True):
-            self.noise_low[engine.rows[name]], self.noise_span[engine.rows[name]] = low, high - low
+            self.noise_low[engine.rows[name]] = low
+            self.noise_span[engine.rows[name]] = high - low
         basis = torch.eye(4, device=engine.device)
         self.small_turn = product(*torch.broadcast_tensors(basis[:, None], basis[1:] / 2)).reshape(12, 4).T
         self.scan_points = None if scan_points is None else self.sensed.new_tensor(scan_points)
@@ -159,12 +164,8 @@ class World(Stateful):
         return self.uniform((0, 1), self.engine.num_envs, 1) < ticks * self.dt / interval
 
     def reset(self, ids: Tensor) -> None:
-        """Draws new parameters, always from the nominal ones. Set the environments' state and control first."""
-        self._draw_body(ids)
-        self._draw_hand(ids)
-        if self.objects:
-            self.objects.draw_bodies(ids)
-        self._draw_motors(ids)
+        """Draws new parameters and errors. Set the environments' state and control first."""
+        draw_parameters(self, ids)
         self.draw_signals(ids)
         self.engine.refresh()
         if self.objects and self.objects.perceive:
@@ -174,46 +175,6 @@ class World(Stateful):
         if self.trail is not None:
             self.trail.clear()
             self.trail.append(self.engine.data.clone())
-
-    def _draw_body(self, ids: Tensor) -> None:
-        engine, ranges, draw, n, links = self.engine, self.ranges, self.uniform, len(ids), len(self.robot.links)
-        engine.mass_scale[ids] = self.condition("mass", ranges.mass, n)[:, None] * draw(ranges.link_mass, n, links)
-        engine.inertia_scale[ids] = draw(ranges.inertia, n, links)
-        reach = COM_OFFSET_PER_SIZE * self.robot.size
-        for link in self.com_links:
-            engine.com_offset[ids, link] = draw(ranges.com_offset or (-reach, reach), n, 3)
-        if ranges.friction:
-            engine.friction[ids] = self.condition("friction", ranges.friction, n)
-        if ranges.rolling_friction:
-            engine.rolling_friction[ids] = draw(ranges.rolling_friction, n) * self.robot.size
-        engine.contact_stiffness[ids] = draw(ranges.contact_stiffness, n)
-        engine.contact_damping[ids] = draw(ranges.contact_damping, n)
-
-    def _draw_hand(self, ids: Tensor) -> None:
-        if not (hand := self.engine.scene.end_effector):
-            return
-        engine, ranges, draw, n = self.engine, self.ranges, self.uniform, len(ids)
-        engine.grip_torque[ids] = draw(ranges.grip_torque, n)
-        engine.finger_friction[ids] = draw(ranges.finger_friction, n)
-        engine.finger_shift[ids] = draw(ranges.finger_shift, n, 2, 3) * hand.scale
-        fixed = [1.0 if hand.arm.hand in links else 0.5 for links in hand.finger_links()]
-        engine.finger_lean[ids] = draw(ranges.finger_lean, n, 2) * self.sensed.new_tensor(fixed)
-
-    def _draw_motors(self, ids: Tensor) -> None:
-        engine, ranges, draw, n = self.engine, self.ranges, self.uniform, len(ids)
-        if joints := len(self.robot.joints):
-            engine.kp[ids] = draw(ranges.kp, n, joints) * engine.kp.new_tensor(self.robot.kp)
-            engine.kd[ids] = draw(ranges.kd, n, joints) * engine.kd.new_tensor(self.robot.kd)
-            engine.motor_strength[ids] = draw(ranges.motor_strength, n, joints)
-            engine.joint_friction[ids] = draw(ranges.joint_friction, n, joints)
-        if rotors := len(self.robot.rotors):
-            engine.rotor_strength[ids] = draw(ranges.thrust, n, 1) * draw(ranges.rotor_thrust, n, rotors)
-            engine.rotor_rise[ids] = draw(ranges.rotor_rise, n, rotors)
-            engine.rotor_fall[ids] = draw(ranges.rotor_fall, n, rotors)
-            engine.rotor_torque[ids] = draw(ranges.rotor_torque, n)
-            engine.rotor_arm[ids] = draw(ranges.rotor_arm, n)
-            engine.battery_sag[ids] = draw(ranges.battery_sag, n)
-            engine.wind[ids, :2] = draw(ranges.wind, n, 2)
 
     def _biases(self) -> dict[str, tuple[str, Range]]:
         ranges = self.ranges
@@ -225,7 +186,9 @@ class World(Stateful):
         }
 
     def draw_signals(self, ids: Tensor) -> None:
-        engine, ranges, n = self.engine, self.ranges, len(ids)
+        engine = self.engine
+        ranges = self.ranges
+        n = len(ids)
         for sensor, (_, bounds) in self._biases().items():
             rows = engine.rows[sensor]
             self.bias[ids, rows] = self.uniform(bounds, n, rows.stop - rows.start)
@@ -263,7 +226,8 @@ class World(Stateful):
 
     def set_down(self, ids: Tensor, places: Tensor, yaw: Tensor) -> None:
         """Stands robots on the terrain at world x and y, leaning with the ground so that no foot starts high up."""
-        engine, stances = self.engine, np.array([foot.stance for foot in self.robot.feet])
+        engine = self.engine
+        stances = np.array([foot.stance for foot in self.robot.feet])
         # The feet with their surroundings, and the trunk's underside, must all start clear of the ground.
         near = 0.15 * self.robot.leg_length * np.array([[0, 0, 0], [1, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0]])
         probes = places.new_tensor(np.vstack([(stances + near[:, None]).reshape(-1, 3), [0, 0, stances[0, 2] / 2]]))
@@ -307,7 +271,8 @@ class World(Stateful):
 
     def scan(self, points: Tensor, offset: Tensor | None = None) -> Tensor:
         """(N, point): the ground's z minus the base's, at `points` (point, x or y) that turn with the base's yaw."""
-        engine, (ahead, left) = self.engine, points.T[..., None]
+        engine = self.engine
+        ahead, left = points.T[..., None]
         cos, sin = heading(engine.base_quat)
         x, y, z = (engine.base_pos if offset is None else engine.base_pos + offset).T
         x = torch.addcmul(x, ahead, cos).addcmul_(left, sin, value=-1)
@@ -334,7 +299,8 @@ class World(Stateful):
 
     def as_filmed(self) -> Tensor:
         """The robot's MuJoCo qpos, then each object's position and quaternion, when the newest image was taken."""
-        rows, past = self.engine.rows, self.readings.delayed()
+        rows = self.engine.rows
+        past = self.readings.delayed()
         base_pos, base_quat, joints = (past[:, rows[name]] for name in ("base_pos", "base_quat", "joint_pos"))
         poses = torch.lerp(*self.objects.poses.around(), self.readings.fraction) if self.objects else joints[:, :0]
         if not self.robot.floating:
@@ -349,7 +315,8 @@ class World(Stateful):
         truth = self.readings.delayed()
         noise = self.uniform((0, 1), *self.bias.T.shape).T if noisy else torch.full_like(self.bias, 0.5)
         error = torch.addcmul(self.bias, noise, self.noise_span).add_(self.noise_low)
-        quat, tilt = truth[:, rows["base_quat"]].T, error[:, rows["base_quat"]].T[1:]
+        quat = truth[:, rows["base_quat"]].T
+        tilt = error[:, rows["base_quat"]].T[1:]
         quat = torch.addmm(quat, self.small_turn, (quat[:, None] * tilt).flatten(0, 1))
         measured = truth + error
         readings = {name: measured[:, rows[name]] for name in SENSORS}

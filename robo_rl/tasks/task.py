@@ -148,8 +148,11 @@ class Task(Stateful, ABC):
         return updated(cls.defaults, kept | {"control_hz": policy.metadata.control_hz})
 
     def __init__(self, config: Any, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
-        self.config, self.robot, self.extra_rewards = config, robot, tuple(rewards)
-        self.dt, self.num_envs = 1 / config.control_hz, config.num_envs
+        self.config = config
+        self.robot = robot
+        self.extra_rewards = tuple(rewards)
+        self.dt = 1 / config.control_hz
+        self.num_envs = config.num_envs
         self.controller = controller = self.make_controller()
         inner = self.inner if controller.output == "command_out" else None
         self.robot = driven_by(robot, controller.output)
@@ -161,8 +164,10 @@ class Task(Stateful, ABC):
         self.device = self.engine.device
         self.controller.to(self.device)
 
-        self.command, self.state = self.zeros(len(self.controller.command)), self.zeros(self.controller.state_size)
-        self.action, self.last_action = self.zeros(self.controller.action_size), self.zeros(self.controller.action_size)
+        self.command = self.zeros(len(self.controller.command))
+        self.state = self.zeros(self.controller.state_size)
+        self.action = self.zeros(self.controller.action_size)
+        self.last_action = self.zeros(self.controller.action_size)
         self.steps_left = torch.zeros(self.num_envs, device=self.device)
         self.running = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
         self.faults = torch.zeros((), dtype=torch.long, device=self.device)  # diverged environments so far
@@ -331,7 +336,8 @@ class Task(Stateful, ABC):
 
     def step_each(self, action: Tensor, base_output: Tensor | None = None) -> tuple[Step, Tensor, Tensor]:
         """Also gives the valid reward terms (term, N), and where an environment has just diverged."""
-        controller, memory = self.controller, self._scratch["memory"]
+        controller = self.controller
+        memory = self._scratch["memory"]
         self.last_action.copy_(self.action)
         self.action.copy_(action)
         control, state = (
@@ -345,13 +351,15 @@ class Task(Stateful, ABC):
 
         terms = self.reward_terms() | {term.name: self._extra_reward(term) for term in self.extra_rewards}
         stacked = torch.stack([terms[name] for name in self.reward_weights])
-        reward, failed = self._scratch["weights"] @ stacked, self.has_failed()
+        reward = self._scratch["weights"] @ stacked
+        failed = self.has_failed()
         self.advance()
         observation = self._observe()
 
         # A sum is finite and small only if all of its parts are.
         sound = observation.abs().sum(1) + self.world.sensed.abs().sum(1) + reward.abs() < DIVERGED
-        valid, faulty = self.running & sound, self.running & ~sound
+        valid = self.running & sound
+        faulty = self.running & ~sound
         self.steps_left -= 1
         failed = failed & valid
         timed_out = (self.steps_left <= 0) & valid & ~failed

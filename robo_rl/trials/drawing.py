@@ -56,7 +56,8 @@ def shapes_of(model: mujoco.MjModel) -> list[Shape]:
     """Of a `Stage`."""
     shapes = []
     for geom in range(model.ngeom):
-        body, kind = int(model.geom_bodyid[geom]), mujoco.mjtGeom(model.geom_type[geom])
+        body = int(model.geom_bodyid[geom])
+        kind = mujoco.mjtGeom(model.geom_type[geom])
         colour = model.geom_rgba[geom] if model.geom_matid[geom] < 0 else model.mat_rgba[model.geom_matid[geom]]
         if not colour[3] or kind == mujoco.mjtGeom.mjGEOM_PLANE:
             continue

@@ -17,27 +17,32 @@ NAMED_PAIRS = 3
 
 
 def self_contacts(robot: Robot, run: dict[str, Array]) -> Metric:
-    touching, pairs = run["self_contacts"] > 0, Counter[str]()
+    touching = run["self_contacts"] > 0
+    pairs = Counter[str]()
     for joint_pos in _some(run["joint_pos"][touching]):
         data = posed(robot.model, joint_pos)
         mujoco.mj_collision(robot.model, data)
         for bodies in np.sort(robot.model.geom_bodyid[data.contact.geom], axis=1):
             pairs[" and ".join(robot.links[body - 1].name for body in bodies)] += 1
     named = ", ".join(pair for pair, _ in pairs.most_common(NAMED_PAIRS))
-    meaning, touched = f"in which limbs touched{named and ': '}{named}", touching.any(0)
+    meaning = f"in which limbs touched{named and ': '}{named}"
+    touched = touching.any(0)
     return Metric(float(touched.sum()), "max", 0, "trials", meaning, {"nominal": touched})
 
 
 def torso_tilt(robot: Robot, run: dict[str, Array]) -> Metric:
     """The torso is the heaviest rigid part that is no leg's: on a humanoid, the one above the waist."""
-    model, legs = robot.model, {robot.joints[joint].link + 1 for foot in robot.feet for joint in foot.joints}
+    model = robot.model
+    legs = {robot.joints[joint].link + 1 for foot in robot.feet for joint in foot.joints}
     masses = np.bincount(model.body_weldid, model.body_mass)
     torso = max(set(model.body_weldid[1:].tolist()) - legs, key=lambda body: masses[body])
-    upright, tilts = posed(model, robot.default_pos).xmat[torso, 6:].copy(), []
+    upright = posed(model, robot.default_pos).xmat[torso, 6:].copy()
+    tilts = []
     rows = np.concatenate([run["body_up"], run["joint_pos"]], 2).reshape(-1, 3 + len(robot.joints))
     for row in rows[picked := _some(np.arange(len(rows)))]:
         tilts.append(row[:3] @ posed(model, row[3:]).xmat[torso].reshape(3, 3) @ upright)
-    degrees, highest = np.degrees(np.arccos(np.clip(tilts, -1, 1))), np.zeros(run["body_up"].shape[1])
+    degrees = np.degrees(np.arccos(np.clip(tilts, -1, 1)))
+    highest = np.zeros(run["body_up"].shape[1])
     np.maximum.at(highest, picked % len(highest), degrees)
     meaning = f"of {robot.links[torso - 1].name}, 95th percentile"
     return Metric(float(np.percentile(degrees, 95)), "max", 10, "degrees", meaning, {"nominal": highest})
@@ -45,7 +50,8 @@ def torso_tilt(robot: Robot, run: dict[str, Array]) -> Metric:
 
 def alternation(robot: Robot, heights: Array, walks: NDArray[np.bool_]) -> Metric:
     """`heights` are two feet's, as (step, command, trial, foot). A step is a foot's rise above the other's."""
-    lead, clear = heights[..., 0] - heights[..., 1], 0.03 * robot.stand_height
+    lead = heights[..., 0] - heights[..., 1]
+    clear = 0.03 * robot.stand_height
     turns: list[list[bool]] = [[] for _ in walks.T]  # of each trial
     for stretch, trial in zip(lead[:, walks].T, np.nonzero(walks)[1], strict=True):
         # Between two steps the feet must be nearly level, or one step with a dip in it would count as two.
@@ -53,7 +59,8 @@ def alternation(robot: Robot, heights: Array, walks: NDArray[np.bool_]) -> Metri
         states = states[~np.isnan(states)]
         steps = states[(np.diff(states, prepend=0) != 0) & (states != 0)]
         turns[trial] += [*(steps[1:] != steps[:-1])] or [False]
-    share, shares = mean_or_nan(np.concatenate(turns)), np.array([np.mean(own or 1) for own in turns])
+    share = mean_or_nan(np.concatenate(turns))
+    shares = np.array([np.mean(own or 1) for own in turns])
     return Metric(share, "min", 0.98, "of steps", "follow a step of the other foot", {"nominal": shares})
 
 

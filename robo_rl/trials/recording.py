@@ -63,7 +63,8 @@ class Recording:
         self._steps: dict[str, list[Array]] = defaultdict(list)
 
     def run(self, seconds: float) -> None:
-        simulation, engine = self.simulation, self.simulation.engine
+        simulation = self.simulation
+        engine = self.simulation.engine
         for _ in range(simulation.ticks(seconds)):
             simulation.step()
             self.add(**{name: getattr(engine, name).numpy() for name in self.fields})

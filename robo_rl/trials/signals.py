@@ -30,7 +30,9 @@ def tilt(scenario: Scenario) -> Array:
 
 
 def torque(scenario: Scenario) -> Array:
-    robot, run, driven = scenario.robot, scenario.run, scenario.robot.driven
+    robot = scenario.robot
+    run = scenario.run
+    driven = scenario.robot.driven
     if "joint_torque" in run:
         return run["joint_torque"][..., driven]
     low, high = np.reshape([robot.joints[index].torque_range for index in driven], (-1, 2)).T

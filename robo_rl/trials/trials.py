@@ -122,7 +122,8 @@ class Trials:
 
     def scene(self) -> Scene:
         """As the policy file states it."""
-        inputs, sensors = self.policy.inputs, self.policy.metadata.sensors
+        inputs = self.policy.inputs
+        sensors = self.policy.metadata.sensors
         return replace(
             stored_scene(self.robot, self.policy.metadata.scene, sensors, inputs),
             lidar=Lidar.stated(sensors.get("scan"), inputs["scan"][-1]) if "scan" in inputs else None,
@@ -135,7 +136,8 @@ class Trials:
     def simulation_of(
         self, scene: Scene, conditions: Randomization, script: Callable[[Simulation], Script] = Script
     ) -> Simulation:
-        policy, config = self.policy, self.suited(Config(randomize=conditions))
+        policy = self.policy
+        config = self.suited(Config(randomize=conditions))
         fields = [field.name for field in policy.metadata.command_out]
         world = World.of(scene, config, output_of(policy), policy.scan_points().get("height_scan"), self.inner, fields)
         return Simulation(policy, world, script)

@@ -117,7 +117,8 @@ class Workcell:
         return low + shares * (high - low)
 
     def is_lost(self, object_pos: Tensor) -> Tensor:
-        (x, y), (low, high) = object_pos[:, :2].T, (self.low.tolist(), self.high.tolist())
+        x, y = object_pos[:, :2].T
+        low, high = (self.low.tolist(), self.high.tolist())
         return (x < low[0]) | (x > high[0]) | (y < low[1]) | (y > high[1])
 
     def safe_poses(self, count: int, generator: torch.Generator) -> Tensor:
@@ -137,13 +138,15 @@ class Workcell:
         """Pointing down anywhere in the box, from the height `lowest` up."""
         low = torch.cat([self.low[:2], torch.tensor([lowest])])
         goals = low + torch.rand(count, 3, generator=generator) * (self.high - low)
-        yaw, ready = torch.rand(count, 1, generator=generator) * 2 - 1, self.ready.expand(count, -1)
+        yaw = torch.rand(count, 1, generator=generator) * 2 - 1
+        ready = self.ready.expand(count, -1)
         headings = to_world(self.kinematics(ready).heading, torch.cat([yaw.cos(), yaw.sin()], 1))
         return self.kinematics.reaching(ready, goals, headings, 15)
 
     def _is_clear(self, poses: Tensor, clearance: float) -> Tensor:
         """Whether each pose is free of self-collision, with all beyond the first link `clearance` above the table."""
-        model, clear = self._model, []
+        model = self._model
+        clear = []
         model.geom_pos[0, 2] = clearance
         model.geom_sameframe[0] = mujoco.mjtSameFrame.mjSAMEFRAME_NONE
         data = mujoco.MjData(model)
@@ -158,7 +161,8 @@ class Workcell:
 
     def _anywhere(self, count: int, generator: torch.Generator) -> Tensor:
         low, high = self.kinematics.stops
-        middle, half = (low + high) / 2, ((high - low) / 2).clamp(max=math.pi)
+        middle = (low + high) / 2
+        half = ((high - low) / 2).clamp(max=math.pi)
         return middle + half * (2 * torch.rand(count, len(half), generator=generator) - 1)
 
     def _solutions(self, goals: Tensor, tilt: float) -> tuple[Tensor, Tensor]:
@@ -189,8 +193,10 @@ class Workcell:
         joints, good = (values[0] for values in self._solutions(goal[None].expand(4, 3), 0.3))
         if not good.any():
             raise self._out_of_reach()
-        joints, hand = joints[good], self.kinematics
-        middle, half = (hand.low + hand.high) / 2, ((hand.high - hand.low) / 2).clamp(max=math.pi)
+        joints = joints[good]
+        hand = self.kinematics
+        middle = (hand.low + hand.high) / 2
+        half = ((hand.high - hand.low) / 2).clamp(max=math.pi)
         for _ in range(30):  # the hand's yaw is free, as are any spare joints
             pose = hand(joints)
             inward = 0.2 * (middle - joints).clamp(-1, 1)
