@@ -92,7 +92,7 @@ def test_the_cart_pole_learns_to_swing_up_by_torque_and_does_so_when_deployed(cl
     code, output, _ = cli("train", file, "--out", run, "--threads", 1)
     assert code == 0 and f"--task {file}" in output
     policy = robo_rl.load_policy(run)
-    assert ("joint_torque" in policy.outputs, policy.metadata.kp, policy.metadata.kd) == (True, [0], [0])
+    assert "joint_torque" in policy.outputs and min(policy.metadata.kp + policy.metadata.kd) > 0  # for a safe hold
     forget()
     assert "--task" in cli("check", run)[2]
     assert "cart_pole" not in tasks.DEFINED  # nothing that a run names is ever executed
@@ -122,7 +122,11 @@ def test_an_example_with_objects_goes_through_every_verb_and_plays_without_its_c
 def test_a_task_reads_a_camera_and_a_lidar_gives_speeds_and_has_a_limit_of_its_own(tmp_path):
     (file := tmp_path / "rover.py").write_text(ROVER)
     policy = robo_rl.load_policy(robo_rl.train(file, out=tmp_path / "run", **TINY).policy)
-    assert (policy.inputs["image"], policy.inputs["scan"], policy.metadata.kp) == ((3, 8, 8), (5,), [0, 0])
+    assert (policy.inputs["image"], policy.inputs["scan"], [*policy.outputs][0]) == (
+        (3, 8, 8),
+        (5,),
+        "joint_vel_target",
+    )
     assert policy.metadata.examples[0]["inputs"]["scan"][2] == pytest.approx(0.97, abs=0.06)
     report = robo_rl.check(tmp_path / "run", task=file, trials=3)
     assert report.rates["nominal"].value == 1  # its wheels turn at about 2 rad/s

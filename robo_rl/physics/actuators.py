@@ -26,7 +26,7 @@ def control_masks(robot: Robot) -> Array:
 
 
 def drive_of(kp: Value, kd: Value, control: Value, position: Value, masks: Value) -> PdDrive:
-    """Of all driven joints at once. A joint that is given a speed has no kp, and one given a torque no kd either."""
+    """Of all driven joints at once. `kp` and `kd` are the running gains."""
     by_speed, by_torque = masks
     drive = PdDrive.of(kp, kd, control - position, control * by_speed)
     return PdDrive(drive.pull + control * by_torque, drive.damping)
@@ -50,7 +50,7 @@ def governed_speeds(robot: Robot) -> Array:
 
     A torque limit can't fade if it is missing or far out of reach, or if one step of it would pass the top speed.
     """
-    joints, kp = [robot.joints[index] for index in robot.driven], robot.kp[robot.driven]
+    joints, kp = [robot.joints[index] for index in robot.driven], robot.running_gains[0, robot.driven]
     spans = np.array([joint.torque_range[1] - joint.torque_range[0] for joint in joints])
     speeds = np.array([joint.velocity_limit for joint in joints])
     inertias = robot.model.dof_M0[6 * robot.floating :][robot.driven]

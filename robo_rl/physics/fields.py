@@ -60,8 +60,8 @@ def initial_values(scene: Scene) -> dict[str, Any]:
         "gravity": [0.0, 0.0, -GRAVITY],
         "friction": scene.friction,
         "rolling_friction": robot.rolling_friction,
-        "kp": robot.kp,
-        "kd": robot.kd,
+        "kp": robot.running_gains[0],
+        "kd": robot.running_gains[1],
     }
     for name in ("pos", "quat", "size", "density") if scene.objects else ():
         values[f"object_{name}"] = [getattr(each, name) for each in scene.objects]

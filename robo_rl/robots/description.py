@@ -152,6 +152,12 @@ class Robot:
         return [joint.name for joint in self.joints if joint.driven]
 
     @property
+    def running_gains(self) -> Array:
+        """(kp or kd, joint) while a policy runs. A drive that is given a speed has no kp, and a torque no kd either."""
+        controls = np.array([joint.control for joint in self.joints], str)
+        return np.array([self.kp * (controls == "position"), self.kd * (controls != "torque")])
+
+    @property
     def passive(self) -> list[int]:
         return [index for index, joint in enumerate(self.joints) if not joint.driven]
 

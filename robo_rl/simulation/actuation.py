@@ -15,7 +15,7 @@ PER_RADIAN = 0.01  # m of a slider's error for each radian that a hinge would ha
 
 
 def driven_by(robot: Robot, output: str) -> Robot:
-    """The robot with drives that take this output of a policy file."""
+    """The robot with drives that take this output of a policy file. It keeps its gains, for the safe state."""
     if output == "base_twist":
         return robot if any(joint.control == "speed" for joint in robot.joints) else rolling(robot)
     if output not in ("joint_vel_target", "joint_torque"):
@@ -27,8 +27,8 @@ def driven_by(robot: Robot, output: str) -> Robot:
         limits = (-top, top) if by_speed else joints[index].torque_range
         joints[index] = replace(joints[index], control="speed" if by_speed else "torque", target_limits=limits)
     inertias = robot.model.dof_M0[6 * robot.floating :] * [joint.driven for joint in joints]
-    kd = np.maximum(robot.kd, inertias / RESPONSE_TIME) * by_speed
-    return replace(robot, joints=tuple(joints), kp=0 * robot.kp, kd=kd)
+    kd = np.maximum(robot.kd, inertias / RESPONSE_TIME * by_speed)
+    return replace(robot, joints=tuple(joints), kd=kd)
 
 
 class Gears(Stateful):

@@ -57,8 +57,9 @@ def _draw_motors(world: "World", ids: Tensor) -> None:
     draw = world.uniform
     n = len(ids)
     if joints := len(world.robot.joints):
-        engine.kp[ids] = draw(ranges.kp, n, joints) * engine.kp.new_tensor(world.robot.kp)
-        engine.kd[ids] = draw(ranges.kd, n, joints) * engine.kd.new_tensor(world.robot.kd)
+        kp, kd = engine.kp.new_tensor(world.robot.running_gains)
+        engine.kp[ids] = draw(ranges.kp, n, joints) * kp
+        engine.kd[ids] = draw(ranges.kd, n, joints) * kd
         engine.motor_strength[ids] = draw(ranges.motor_strength, n, joints)
         engine.joint_friction[ids] = draw(ranges.joint_friction, n, joints)
     if rotors := len(world.robot.rotors):

@@ -37,7 +37,8 @@ def torque(scenario: Scenario) -> Array:
         return run["joint_torque"][..., driven]
     low, high = np.reshape([robot.joints[index].torque_range for index in driven], (-1, 2)).T
     control = run["control"].clip(*target_limits(robot))
-    drive = drive_of(robot.kp[driven], robot.kd[driven], control, run["joint_pos"][..., driven], control_masks(robot))
+    kp, kd = robot.running_gains[:, driven]
+    drive = drive_of(kp, kd, control, run["joint_pos"][..., driven], control_masks(robot))
     return drive.torque(run["joint_vel"][..., driven]).clip(low, high)
 
 
