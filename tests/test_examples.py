@@ -122,7 +122,7 @@ def test_an_example_with_objects_goes_through_every_verb_and_plays_without_its_c
 def test_a_task_reads_a_camera_and_a_lidar_gives_speeds_and_has_a_limit_of_its_own(tmp_path):
     (file := tmp_path / "rover.py").write_text(ROVER)
     policy = robo_rl.load_policy(robo_rl.train(file, out=tmp_path / "run", **TINY).policy)
-    assert (policy.inputs["image"], policy.inputs["scan"], [*policy.outputs][0]) == (
+    assert (policy.inputs["image"], policy.inputs["scan"], next(iter(policy.outputs))) == (
         (3, 8, 8),
         (5,),
         "joint_vel_target",
