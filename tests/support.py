@@ -30,7 +30,8 @@ PROGRAM = [sys.executable, "-m", "robo_rl"]
 TINY = {"num_envs": 8, "threads": 1, "ppo.iterations": 3, "ppo.horizon": 8, "ppo.minibatches": 2}
 TINY |= {"ppo.actor": [16], "ppo.critic": [16]}
 OWN_ENGINES = ["native", "mujoco"]
-HOSTED_ENGINES = [pytest.param(name, marks=pytest.mark.slow) for name in ("warp", "pybullet")]
+WARP = pytest.param("warp", marks=pytest.mark.slow)  # its first step compiles for most of a minute
+HOSTED_ENGINES = [WARP, pytest.param("pybullet", marks=pytest.mark.slow)]
 HOSTED_ENGINES += [pytest.param("isaaclab", marks=pytest.mark.isaaclab)]
 ON_GPU = [pytest.param(f"{name} on cuda", marks=pytest.mark.gpu) for name in ("native", "warp")]
 TASKS_ON_ENGINES = [(task, name) for task in TASKS for name in OWN_ENGINES if name == "mujoco" or task not in ARM_TASKS]

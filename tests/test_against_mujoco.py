@@ -78,6 +78,7 @@ def test_masses_joints_and_actuators(seed):
     assert_alike(ours, data, 0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_contacts_with_the_floor(seed):
     """It settles, and then slides. The native engine's contacts are softer, so it only has to slow down as much."""

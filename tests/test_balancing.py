@@ -209,6 +209,7 @@ def real(two_wheeler, tmp_path, monkeypatch):
     return ["deploy", passed(two_wheeler), "--driver", "real", "--arm", "--record", "run.mcap", *safety_flags(QUICK)]
 
 
+@pytest.mark.slow
 def test_an_unattended_run_balances_on_until_a_signal_says_that_it_is_supported(real):
     with started(*real, "--seconds", 0.2) as process:
         assert f"kill -USR1 {process.pid}" in read_until(process.stderr, "ending:")
@@ -221,6 +222,7 @@ def test_an_unattended_run_balances_on_until_a_signal_says_that_it_is_supported(
     assert robo_rl.inspect("run.mcap")["trips"] == []
 
 
+@pytest.mark.slow
 def test_a_lost_gamepad_ends_a_balancers_run_in_order_and_a_second_ctrl_c_stops_it(real, tmp_path):
     os.mkfifo(tmp_path / "pad")
     pad = os.open(tmp_path / "pad", os.O_RDWR)
@@ -259,6 +261,7 @@ def test_the_library_swaps_under_a_balancing_robot_and_waits_even_after_an_error
     assert (seen[0].ending, robot.status.tripped) == ("the program raised ZeroDivisionError", False)
 
 
+@pytest.mark.slow
 def test_a_program_that_just_ends_waits_for_the_key_in_its_terminal(real, two_wheeler):
     code = f"""import fcntl, termios, robo_rl
 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
@@ -282,6 +285,7 @@ def test_a_gamepad_gives_the_word_with_two_buttons_only(tmp_path):
     assert steps == [[], [], ["supported"]]
 
 
+@pytest.mark.slow
 def test_a_simulated_craft_lands_when_its_time_is_up(cli, tmp_path):
     words = ["--command", "x=0,y=0,z=0.5", "--seconds", 1, "--record", tmp_path / "run.mcap", *safety_flags(QUICK)]
     code, _, errors = cli("deploy", "fly-crazyflie", "--driver", "sim", *words)

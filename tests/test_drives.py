@@ -20,7 +20,7 @@ from robo_rl.robots.read import ReadOptions
 from robo_rl.scenes import Scene
 from robo_rl.yaml_files import dumped
 from robot_files import arm, joint, link, urdf, warned, write
-from support import OWN_ENGINES, flywheel, robot
+from support import OWN_ENGINES, WARP, flywheel, robot
 
 SERVO = '<position joint="j" kp="50" kv="1" forcerange="-10 10"/>'
 MOTOR = '<motor joint="j" ctrlrange="-10 10"/>'
@@ -90,7 +90,7 @@ def test_limits_that_lean_the_same_way_on_both_sides_are_no_mirror_image():
     assert find_symmetry(with_hips((-5, 20), (-20, 5))) and not find_symmetry(with_hips((-5, 20), (-5, 20)))
 
 
-@pytest.mark.parametrize("name", [*OWN_ENGINES, "warp"])
+@pytest.mark.parametrize("name", [*OWN_ENGINES, WARP])
 @pytest.mark.parametrize("effort", ["", 'effort="9000"'])
 def test_a_top_speed_holds_without_an_effort_within_reach(name, effort):
     slow = robot_from_text(arm(kind="continuous", axis="0 0 1", extra=f'<limit velocity="2" {effort}/>'), "test")

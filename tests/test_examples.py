@@ -87,6 +87,7 @@ def test_an_example_is_short_and_imports_public_names_alone(name, most_lines):
     assert len(source.splitlines()) <= most_lines
 
 
+@pytest.mark.slow
 def test_the_cart_pole_learns_to_swing_up_by_torque_and_does_so_when_deployed(cli, tmp_path):
     file, run = EXAMPLES / "cart_pole.py", tmp_path / "run"
     code, output, _ = cli("train", file, "--out", run, "--threads", 1)
@@ -101,6 +102,7 @@ def test_the_cart_pole_learns_to_swing_up_by_torque_and_does_so_when_deployed(cl
     assert np.cos(deployed(cli, run, "cart_pole", 6)["passive_pos"]).min() < -0.99
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "sensed"), [("cube_in_bowl", "target_pos"), ("push_ball", "ball_pos")])
 def test_an_example_with_objects_goes_through_every_verb_and_plays_without_its_code(cli, tmp_path, name, sensed):
     folder = shutil.copytree(EXAMPLES, tmp_path / "my tasks")
@@ -119,6 +121,7 @@ def test_an_example_with_objects_goes_through_every_verb_and_plays_without_its_c
     assert name not in tasks.DEFINED
 
 
+@pytest.mark.slow
 def test_a_task_reads_a_camera_and_a_lidar_gives_speeds_and_has_a_limit_of_its_own(tmp_path):
     (file := tmp_path / "rover.py").write_text(ROVER)
     policy = robo_rl.load_policy(robo_rl.train(file, out=tmp_path / "run", **TINY).policy)

@@ -21,7 +21,7 @@ from robo_rl.simulation.actuation import driven_by
 from robo_rl.simulation.kinematics import body_of
 from robo_rl.simulation.objects import ObjectRandomization
 from robo_rl.simulation.world import World
-from support import ROOT, flywheel, free_body, random_tree
+from support import ROOT, WARP, flywheel, free_body, random_tree
 
 BOWL = ROOT / "examples" / "bowl.obj"
 PROPS = """<mujoco><asset><mesh name="wedge" vertex="0 0 0  .1 0 0  0 .1 0  0 0 .1"/></asset><worldbody>
@@ -48,7 +48,7 @@ def bystander():
     return flywheel()
 
 
-@pytest.mark.parametrize("name", ["mujoco", "warp"])
+@pytest.mark.parametrize("name", ["mujoco", WARP])
 def test_objects_stack_on_a_fixture_that_each_environment_places_and_contacts_bear_their_weight(name):
     objects = [
         Object("top", box(0.04, 0.04, 0.04), (2, 0, 0.19), mass=0.1),
@@ -156,7 +156,7 @@ def test_every_links_pose_and_speed_are_mujocos(seed):
         assert found == pytest.approx(np.r_[data.xpos[index], data.xmat[index], motion], abs=1e-4)
 
 
-@pytest.mark.parametrize("name", ["native", "mujoco", "warp", "pybullet"])
+@pytest.mark.parametrize("name", ["native", "mujoco", WARP, "pybullet"])
 def test_drives_take_torques_and_speeds_within_their_limits(name):
     inertia = flywheel().model.dof_M0[0]
     by_torque = engine_of(Scene(driven_by(flywheel(), "joint_torque")), name, 2)
