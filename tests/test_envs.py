@@ -51,6 +51,7 @@ def test_a_vector_resets_in_the_same_step_and_keeps_the_final_observation():
     assert any("episode" in recorded.step(recorded.action_space.sample())[4] for _ in range(300))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["fly", "reach"])
 def test_the_exported_file_does_what_the_network_did_in_the_environment(task, tmp_path):
     env = envs.RslRlEnv(task, num_envs=4)

@@ -49,6 +49,7 @@ def test_a_policy_trained_on_the_real_flights_fit_flies_it(vendor, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_craft_is_recovered_from_its_flight_alone_and_trains(tmp_path):
     found = fitted_craft(tmp_path / "log00", flight(), out=tmp_path / "my craft.yaml")
     throttles = np.linspace(0.55, 0.8, 5)

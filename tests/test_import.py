@@ -377,6 +377,7 @@ def damaged(content, rng, is_text):
     return "\n".join(lines).encode()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [40, pytest.param(1500, marks=pytest.mark.long)])
 def test_damaged_runs_are_imported_or_refused(isaac, unitree, gym, count, monkeypatch):
     robot, rng, outcomes = load_robot("go2"), random.Random(count), set()

@@ -121,6 +121,7 @@ def test_threads_do_not_change_the_result(tumbling, monkeypatch, openmp):
     assert torch.equal(*results)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lanes", [4, 8, 16])
 def test_every_vector_width_gives_the_same_step(tumbling, monkeypatch, lanes):
     monkeypatch.setattr(cpu.Target, "lanes", lanes)

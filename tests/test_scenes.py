@@ -65,6 +65,7 @@ def test_objects_stack_on_a_fixture_that_each_environment_places_and_contacts_be
     assert kilograms.numpy() == pytest.approx(np.array([[0.1, -0.5, 0], [0.1, 0, 0.5]]), abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_bowl_from_a_mesh_is_hollow_and_is_cut_up_only_once(monkeypatch):
     bowl = Fixture("bowl", mesh(BOWL, scale=0.001), (2, 0, 0))
     assert bowl.size == pytest.approx((0.1, 0.1, 0.026), abs=0.002)

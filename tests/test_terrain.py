@@ -113,6 +113,7 @@ def test_level_map_is_a_floor_at_its_height(any_engine):
     assert engine.base_pos[0, 2] == pytest.approx(0.5 + HALF_HEIGHT, abs=0.005)
 
 
+@pytest.mark.slow
 def test_engines_agree_on_a_robot_standing_on_hills():
     hills, engines = grid(0.08 * np.sin(2 * X) + 0.06 * np.cos(3 * Y)), []
     for name in OWN_ENGINES:

@@ -74,6 +74,7 @@ def test_legs_that_cross_in_the_default_pose_still_collide(tmp_path):
     assert warned(robot, "legs touch", "front_left_shin and front_right_shin")
 
 
+@pytest.mark.slow
 def test_check_names_the_links_that_cannot_touch(tmp_path, tiny_run):
     model = robo_rl.load_policy(tiny_run).metadata.robot_model
     exclusion = '<contact><exclude body1="FL_calf" body2="FR_calf"/></contact></mujoco>'
