@@ -54,7 +54,7 @@ def test_random_tree_matches_plain_mujoco(seed):
 
 @pytest.mark.parametrize("seed", range(20, 24))
 def test_engines_agree_under_random_parameters(seed):
-    engines = [kind(random_tree(seed), 3, 0.025, 0.005) for kind in (NativeEngine, MujocoEngine)]
+    engines = [kind(Scene(random_tree(seed)), 3, 0.025, 0.005) for kind in (NativeEngine, MujocoEngine)]
     for engine in engines:
         stir(engine, seed)
         generator = torch.Generator().manual_seed(seed)
