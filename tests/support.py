@@ -20,7 +20,7 @@ from robo_rl.robots.load import robot_from_text
 from robo_rl.scenes import Scene
 from robo_rl.settings import flattened
 from robo_rl.simulation.world import World
-from robo_rl.tasks import ARM_TASKS, TASKS, task_class
+from robo_rl.tasks import TASKS, task_class
 from robo_rl.tasks.navigation.missions import put_at
 from robo_rl.trials.trials import Options
 
@@ -34,6 +34,7 @@ WARP = pytest.param("warp", marks=pytest.mark.slow)  # its first step compiles f
 HOSTED_ENGINES = [WARP, pytest.param("pybullet", marks=pytest.mark.slow)]
 HOSTED_ENGINES += [pytest.param("isaaclab", marks=pytest.mark.isaaclab)]
 ON_GPU = [pytest.param(f"{name} on cuda", marks=pytest.mark.gpu) for name in ("native", "warp")]
+ARM_TASKS = [name for name, task in TASKS.items() if task.family == "manipulation"]
 TASKS_ON_ENGINES = [(task, name) for task in TASKS for name in OWN_ENGINES if name == "mujoco" or task not in ARM_TASKS]
 
 

@@ -13,13 +13,13 @@ import robo_rl
 from robo_rl.cli.main import build_parser
 from robo_rl.evaluation import margins
 from robo_rl.robots.load import builtin_robots
-from robo_rl.tasks import ARM_TASKS, DEFINED, TASKS, task_class
+from robo_rl.tasks import DEFINED, TASKS, task_class
 from robo_rl.tasks.flight import trials as fly
 from robo_rl.tasks.locomotion import courses
 from robo_rl.tasks.locomotion import trials as walk
 from robo_rl.tasks.navigation import trials as navigation
 from robo_rl.trials.trials import Trials
-from support import TINY
+from support import ARM_TASKS, TINY
 from test_own_task import defined
 
 pytestmark = pytest.mark.slow

@@ -20,6 +20,7 @@ def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
     add("--robot", metavar="NAME|FILE", help="to check them on (default: the model in each policy file)")
     add("--engine", default="mujoco", metavar="NAME", help="of the checks (default: %(default)s)")
     add("--terrain", metavar="KIND|FILE", help="to check them all on (default: the kind that each trained on)")
+    add("--task", metavar="FILE", help="the Python file of the runs' task, if that is your own")
     add("--seed", type=int, default=0, metavar="N", help="of the checks' trials (default: 0)")
     add("--trials", type=int, metavar="N", help="per scenario (default: as for check)")
 
@@ -87,4 +88,4 @@ def tune(options: argparse.Namespace) -> None:
     show(f"The best is trial {best['trial']}" + ", the untuned settings" * (not best["trial"]))
     show_table(("setting", "value"), best["settings"].items())
     _show_comparison(report["fresh_seeds"], f"On fresh seeds, {report['metric']}")
-    show(f"Train with it: robo-rl train {options.task} --config {shlex.quote(report['config'])}")
+    show(f"Train with it: robo-rl train {shlex.quote(options.task)} --config {shlex.quote(report['config'])}")

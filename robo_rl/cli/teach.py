@@ -2,7 +2,8 @@
 
 import argparse
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import robo_rl
@@ -10,34 +11,56 @@ from robo_rl.cli import flags
 from robo_rl.cli.printing import say, share_bar, show, show_address
 from robo_rl.cli.robot import add_driver_settings, add_override, add_rig_settings
 from robo_rl.errors import InputError
-from robo_rl.tasks import all_tasks, task_class
+from robo_rl.tasks import all_tasks, find_task, is_task_file
 
 if TYPE_CHECKING:
     from robo_rl.teaching.teach import Taught
 
-USUAL_TASK = "lift"  # whose settings are offered as flags when no task is named
 BASE_HELP = "a policy to start from; a correction to it is learned"
 EYES_HELP = "a camera policy, whose network finds the object in the wrist camera's image"
 
 
-def _add_lesson_settings(parser: argparse.ArgumentParser, task: str, live: bool) -> None:
+def _add_run_settings(parser: argparse.ArgumentParser, task: str | None, live: bool) -> None:
+    """Without a task, it offers the settings that all tasks have."""
+    from robo_rl.config import Config
+    from robo_rl.learn.validation import require_declared
     from robo_rl.settings import settings, updated
-    from robo_rl.teaching.config import TeachConfig, task_settings
+    from robo_rl.teaching.config import TeachConfig, own_settings, task_settings
 
+    parser.conflict_handler = "resolve"  # the sim driver's --robot is the task's
     groups = {
         name: parser.add_argument_group(f"{name} settings") for name in ("teaching", "learner", "task", "randomize")
     }
     defaults = updated(TeachConfig(), {} if live else {"learner.method": "bc"})
-    for plain, listed in (("teaching", settings(defaults)), ("task", task_settings(task_class(task).defaults))):
+    of_task = task_settings(Config(), ())
+    if task:
+        require_declared(kind := find_task(task))
+        of_task = task_settings(kind.defaults, own_settings(kind))
+    for plain, listed in (("teaching", settings(defaults)), ("task", of_task)):
         for setting in listed:
-            section = setting.name.rpartition(".")[0] or plain
+            section = first if (first := setting.name.partition(".")[0]) in groups else plain
             if live or section in ("learner", "task"):
                 flags.add_setting(groups[section], setting)
 
 
+def _task_among(words: Sequence[str]) -> str | None:
+    tasks = all_tasks()
+    return next((word for word in words if word in tasks or is_task_file(word)), None)
+
+
+def _stored_tasks(words: Sequence[str]) -> Iterator[str]:
+    """Of the datasets among these words. A stored name never stands for a file."""
+    from robo_rl.datasets.dataset import Dataset
+
+    for word in words:
+        with suppress(InputError, OSError):
+            if not is_task_file(name := Dataset(word).layout.task):
+                yield name
+
+
 def add_teach_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add = parser.add_argument
-    add("task", metavar="TASK", help="an arm's task, such as reach, lift or push")
+    add("task", metavar="TASK", help="a task from 'robo-rl list' that drives joints, or FILE.py with your own")
     add("--policy", metavar="FILE", help=BASE_HELP)
     add("--driver", metavar="NAME", help="the robot's, from 'robo-rl list' (default: a randomized simulator)")
     add_override(parser)
@@ -51,11 +74,10 @@ def add_teach_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str
     add("--console-port", type=int, default=8090, metavar="N", help="the next free one if busy (default: %(default)s)")
     add("--seconds", type=float, metavar="S", help="end after this long (default: at Ctrl-C)")
     parser.usage = "%(prog)s TASK [--policy FILE] [--driver NAME] [options]"
-    parser.epilog = "Each driver adds flags: see 'robo-rl teach lift --driver NAME --help'."
+    parser.epilog = "Each task and driver adds flags: see 'robo-rl teach TASK --driver NAME --help'."
     if "teach" in arguments[:1]:
-        parser.conflict_handler = "resolve"  # the sim driver's --robot is the task's
         add_rig_settings(parser, arguments)
-        _add_lesson_settings(parser, next(filter(all_tasks().__contains__, arguments), USUAL_TASK), live=True)
+        _add_run_settings(parser, _task_among(arguments), live=True)
 
 
 def _report(taught: "Taught", task: str, driver: str | None = None) -> None:
@@ -64,9 +86,12 @@ def _report(taught: "Taught", task: str, driver: str | None = None) -> None:
     if taught.evaluation:
         show(taught.evaluation["summary"])
     if taught.episodes:
-        show(f"Judge it: robo-rl check {shlex.quote(str(taught.policy))}")
+        own = ["--task", task] * is_task_file(task)
+        show(f"Judge it: {shlex.join(['robo-rl', 'check', str(taught.policy), *own])}")
     rig = f" --driver {shlex.quote(driver)}, with its flags" if driver else ""
-    show(f"Teach it more: robo-rl teach {task} --out {shlex.quote(str(taught.policy.parent))} --resume{rig}")
+    show(
+        f"Teach it more: robo-rl teach {shlex.quote(task)} --out {shlex.quote(str(taught.policy.parent))} --resume{rig}"
+    )
 
 
 def teach(options: argparse.Namespace) -> None:
@@ -80,17 +105,19 @@ def add_imitate_arguments(parser: argparse.ArgumentParser, arguments: Sequence[s
     add("--out", required=True, metavar="DIR", help="the new run's folder")
     add("--policy", metavar="FILE", help=BASE_HELP)
     add("--eyes", metavar="FILE", help=EYES_HELP)
+    add("--task", metavar="FILE", help="the Python file of the dataset's task, if that is your own")
     add("--updates", type=int, default=10_000, metavar="N", help="to make (default: %(default)s)")
     parser.usage = "%(prog)s DATASET --out DIR [--learner.method bc|iql] [options]"
-    parser.epilog = "The control rate is the dataset's."
+    parser.epilog = "The control rate is the dataset's. Its task adds flags: give DATASET with --help."
     if "imitate" in arguments[:1]:
-        _add_lesson_settings(parser, USUAL_TASK, live=False)
+        named = [word.removeprefix("--task=") for word in arguments]
+        _add_run_settings(parser, _task_among([*filter(is_task_file, named), *_stored_tasks(arguments)]), live=False)
 
 
 def imitate(options: argparse.Namespace) -> None:
     with share_bar("learning") as on_progress:
         taught = robo_rl.imitate(**flags.keywords(options), on_progress=on_progress)
-    _report(taught, robo_rl.load_policy(taught.policy).metadata.task)
+    _report(taught, options.task or robo_rl.load_policy(taught.policy).metadata.task)
 
 
 def add_calibrate_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:

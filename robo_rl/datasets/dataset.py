@@ -183,9 +183,10 @@ def _joined(rows: list[Episode], outcome: Outcome) -> Episode:
 def read_layout(path: Path) -> Layout:
     with stored_json(path, "dataset description", FORMAT, "Restore it") as content:
         task, robot, joints, command = (content[key] for key in ("task", "robot", "joints", "command"))
-        if {type(joints), type(command)} != {list} or {*map(type, [task, robot, *joints, *command])} != {str}:
-            raise ValueError("its task, robot, joints and command must be names")
-        layout = Layout(task, robot, float(content["control_hz"]), joints, command)
+        output = content.get("output", Layout.output)
+        if {type(joints), type(command)} != {list} or {*map(type, [task, robot, output, *joints, *command])} != {str}:
+            raise ValueError("its task, robot, output, joints and command must be names")
+        layout = Layout(task, robot, float(content["control_hz"]), joints, command, output)
         if not (1 <= layout.control_hz <= 10_000 and 0 < len(set(joints)) == len(joints) <= MAX_JOINTS):
             raise ValueError("its rate or joints are out of range")
         return layout

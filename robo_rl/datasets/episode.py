@@ -17,9 +17,10 @@ Columns = dict[str, NDArray[Any]]
 Outcome = Literal["success", "failure", "cut"]  # a cut episode was stopped by time or by hand, and might have gone on
 OUTCOMES = ("success", "failure", "cut")
 MAX_ROWS = 100_000
-ACTIONS = ("policy_action", "operator_action", "executed_action")  # joint targets; NaN where that party gave none
+ACTIONS = ("policy_action", "operator_action", "executed_action")  # motor commands; NaN where that party gave none
 PER_JOINT = ("joint_pos", "joint_vel", "applied_target", *ACTIONS)
 REQUIRED = ("joint_pos", "applied_target", *ACTIONS, "intervention", "reward")
+OF_CONTROLLER = ("controller_state", "controller_action")  # kept where the motor commands do not tell them
 MAY_BE_NAN = ("policy_action", "operator_action", "network_action")
 
 
@@ -32,6 +33,7 @@ class Layout:
     control_hz: float
     joints: list[str]
     command: list[str]
+    output: str = "joint_target"  # what the actions and `applied_target` are, by the policy file's name
 
     def shapes(self, present: Iterable[str] = ()) -> dict[str, tuple[int | None, ...]]:
         """Of one row of each column that an episode may have. Sensors are as in the policy file, but for `image`.
@@ -43,6 +45,8 @@ class Layout:
             "command": (len(self.command),),
             "object_pos": (3,),
             "object_quat": (4,),
+            **dict.fromkeys(("base_lin_vel", "base_ang_vel"), (3,)),
+            **dict.fromkeys(("scan", "height_scan", *OF_CONTROLLER), (None,)),
             "image": (None, None, 3),  # RGB bytes: row, column, colour
             "network_action": (None,),  # what the learner's network gave, before it became `policy_action`
             "intervention": (),  # whether the operator was driving

@@ -17,6 +17,7 @@ from robo_rl.experiments import statistics
 from robo_rl.experiments.scores import Score, score_of
 from robo_rl.files import PathLike
 from robo_rl.policy.runtime import load_policy
+from robo_rl.tasks.task import Task
 from robo_rl.trials.confidence import THRESHOLD, fewest_trials
 
 NO_SETTINGS = ("seed", "threads", "device", "format")
@@ -43,11 +44,12 @@ def compare(
     seed: int = 0,
     trials: int | None = None,
     terrain: PathLike | None = None,
+    task: PathLike | type[Task] | None = None,
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> dict[str, Any]:
     """Each of `runs` is a run, a policy or a folder of runs. Those that differ only in their seed form a group.
 
-    `metric` is `score`, `reward` or one of `check`, whose arguments the next five are. The result is in JSON types.
+    `metric` is `score`, `reward` or one of `check`, whose arguments the next six are. The result is in JSON types.
     """
     found, notes = _runs_in([runs] if isinstance(runs, str | os.PathLike) else runs)
     if len(tasks := {run.task for run in found}) > 1:
@@ -56,7 +58,7 @@ def compare(
     for done, (run, label) in enumerate(zip(found, _labels(found), strict=True)):
         on_progress(done / len(found))
         trial_settings = {"robot": robot, "engine": engine, "seed": seed, "trials": trials, "terrain": terrain}
-        groups.setdefault(label, {})[run.source] = score_of(run.source, metric, trial_settings)
+        groups.setdefault(label, {})[run.source] = score_of(run.source, metric, trial_settings | {"task": task})
     if metric == "reward":
         notes.append("the reward is from training, and means the same only under the same reward weights")
     else:

@@ -23,12 +23,14 @@ from robo_rl.learn.config_file import read_config
 from robo_rl.learn.resolving import require_ground, resolve
 from robo_rl.learn.session import thread_count
 from robo_rl.learn.train import train
+from robo_rl.learn.validation import require_declared
 from robo_rl.settings import flattened, settings
-from robo_rl.tasks import task_class
+from robo_rl.tasks import find_task, source_of, task_class
+from robo_rl.tasks.task import Task
 
 
 def tune(
-    task: str,
+    task: PathLike | type[Task],
     robot: PathLike | None = None,
     out: PathLike | None = None,
     *,
@@ -47,7 +49,8 @@ def tune(
 ) -> dict[str, Any]:
     """Writes `best.yaml`, a config for `train`, and `report.json` to the folder `out`, and returns the report.
 
-    `search` maps settings to a range as a tuple, or to a list of choices. `fixed` and `config` are as for `train`.
+    `search` maps settings to a range as a tuple, or to a list of choices. `task`, `fixed` and `config` are as for
+    `train`.
     Each of `trials` (20) trains on `seeds` seeds (1), and is judged by `metric` as in `compare`. The report is on
     `final_seeds` (5). With `resume`, only `trials`, `final_seeds`, `workers` and `threads` may differ from before.
     """
@@ -57,7 +60,8 @@ def tune(
     require_within("check-trials", check_trials, 1, MAX_TRIALS)
     for name, count in (("seeds", seeds), ("final-seeds", final_seeds), ("workers", workers)):
         require_within(name, count, 1, 250)
-    kind = task_class(task)
+    require_declared(kind := find_task(task))
+    others = [source_of(kind) for _ in range(workers - 1)]  # how each of the other workers finds the task
     in_file = read_config(config, kind) if config else {}
     given = flattened(fixed)
     changes = in_file | given
@@ -65,11 +69,11 @@ def tune(
     if "seed" in given:
         raise InputError("tuning chooses its own seeds. Leave --seed out, or give --seeds for how many")
     changes.pop("seed", None)
-    folder = Path(out or Path("runs", f"tune-{task}-{Path(str(changes.get('robot', kind.defaults.robot))).stem}"))
+    folder = Path(out or Path("runs", f"tune-{kind.name}-{Path(str(changes.get('robot', kind.defaults.robot))).stem}"))
     earlier = Plan.read(folder / "plan.json") if resume else None
     if not resume and folder.is_dir() and any(folder.iterdir()):
         raise InputError(f"{folder} is not empty. Continue its tuning with --resume, or choose another --out")
-    if earlier and earlier.task != task:
+    if earlier and earlier.task != kind.name:
         raise InputError(f"{folder} tunes the task '{earlier.task}'. Give that task")
     before = earlier.settings if earlier else {}
     resolved, _ = resolve(kind, None, before | changes, resume=False)
@@ -81,7 +85,7 @@ def tune(
     space, start = (earlier.space, earlier.start) if earlier and not search else search_space(search or usual, resolved)
     if not space:
         raise InputError("every setting of the usual search is fixed. Say what to try with --search")
-    base = earlier or Plan(task, stated, space, start, "score", 1, "mujoco", None)
+    base = earlier or Plan(kind.name, stated, space, start, "score", 1, "mujoco", None)
     asked: dict[str, Any] = {"metric": metric, "seeds": seeds, "engine": check_engine, "check_trials": check_trials}
     plan = replace(base, settings=stated, space=space, **{key: value for key, value in asked.items() if value})
     if earlier and (differ := [key for key, value in vars(plan).items() if value != getattr(earlier, key)]):
@@ -93,7 +97,7 @@ def tune(
         _rehearse(plan)
     plan.write(claim_output(folder / "plan.json", overwrite=resume or None))
     plan.write_config(folder / "fixed.yaml")
-    return _run(folder, workers, thread_count(resolved, workers), say)
+    return _run(folder, others, thread_count(resolved, workers), say)
 
 
 def _as_begun(plan: Plan, folder: Path, today: Mapping[str, Any]) -> dict[str, Any]:
@@ -118,13 +122,13 @@ def _rehearse(plan: Plan) -> None:
             raise InputError(str(error).replace("--engine", "--check-engine")) from None
 
 
-def _run(folder: Path, workers: int, threads: int, say: Callable[[str], None]) -> dict[str, Any]:
+def _run(folder: Path, others: list[str], threads: int, say: Callable[[str], None]) -> dict[str, Any]:
     from robo_rl.experiments.worker import Worker
 
     worker = Worker(folder, threads, say)
     with ExitStack() as stack:
-        for _ in range(workers - 1):
-            stack.enter_context(_helper([str(folder), str(threads)], say))
+        for task_source in others:
+            stack.enter_context(_helper([str(folder), str(threads), task_source], say))
         worker.search()
         best = worker.best()
         say(f"trial {best.number} is the best. Training it and the untuned settings on fresh seeds")

@@ -24,6 +24,7 @@ from robo_rl.experiments.scores import Score, score_of
 from robo_rl.files import write_atomically
 from robo_rl.learn.run_folder import RunFolder
 from robo_rl.learn.train import torch_threads, train
+from robo_rl.tasks import find_task
 
 # Nothing that chose the winner is used to report on it: neither a training's seed nor that of the trials.
 TUNING_SEED, FRESH_SEED = 1000, 2000
@@ -219,8 +220,7 @@ def _distribution(spec: dict[str, Any]) -> Any:
 
 
 def main() -> int:
-    folder = sys.argv[1]
-    threads = int(sys.argv[2])
+    folder, threads, task_source = sys.argv[1:]
 
     def end_with_parent() -> None:
         while os.read(0, 1):
@@ -229,7 +229,8 @@ def main() -> int:
 
     threading.Thread(target=end_with_parent, daemon=True).start()
     try:
-        worker = Worker(Path(folder), threads, lambda line: print(line, flush=True))
+        find_task(task_source)  # from now on it is known by the name in the plan
+        worker = Worker(Path(folder), int(threads), lambda line: print(line, flush=True))
         worker.search()
         worker.confirm()
     except (InputError, TrainingError, OSError, KeyboardInterrupt):

@@ -1,28 +1,23 @@
 """A run's folder: its config, checkpoint and metrics. Every file is written whole or not at all."""
 
-import json
 import os
-import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import safetensors.torch
-import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
 from robo_rl import migrations
-from robo_rl.errors import InputError, first_line
+from robo_rl.errors import InputError
 from robo_rl.files import PathLike, write_atomically
+from robo_rl.learn.tensor_files import Header, stored_tensors, write_tensors
 from robo_rl.policy.runtime import load_policy
 from robo_rl.yaml_files import dumped
 
 CHECKPOINT_FORMAT = 2
-CHECKSUM = "crc32"
 STANCE = ("default_pos", "kp", "kd")
 Metrics = dict[str, float]
 
@@ -39,21 +34,6 @@ class Checkpoint:
     history: list[Metrics]  # one for each finished iteration
     stance: dict[str, list[float]] | None  # default_pos, kp and kd of the driven joints, as the run had them
     height_map: str | None = None  # a digest of its heights, if the terrain is a file
-
-
-def checksum(header: str, state: Mapping[str, Tensor]) -> str:
-    total = zlib.crc32(header.encode())
-    for key in sorted(state):
-        total = zlib.crc32(state[key].reshape(-1).view(torch.uint8).numpy().data, zlib.crc32(key.encode(), total))
-    return f"{total:08x}"
-
-
-def require_whole(notes: Mapping[str, str], state: Mapping[str, Tensor]) -> None:
-    """A disk fault or a copy that was cut off can leave zeros in a file of the right length."""
-    if CHECKSUM not in notes:
-        migrations.require_not_blank(state)
-    elif notes[CHECKSUM] != checksum(notes["robo_rl"], state):
-        raise ValueError("its checksum does not fit")
 
 
 class RunFolder:
@@ -98,11 +78,8 @@ class RunFolder:
             lock.release()
 
     def save(self, checkpoint: Checkpoint) -> None:
-        header = {"format": CHECKPOINT_FORMAT} | {
-            key: value for key, value in vars(checkpoint).items() if key != "state"
-        }
-        notes = {"robo_rl": (text := json.dumps(header)), CHECKSUM: checksum(text, checkpoint.state)}
-        write_atomically(self.checkpoint, safetensors.torch.save(checkpoint.state, notes))
+        header = {key: value for key, value in vars(checkpoint).items() if key != "state"}
+        write_tensors(self.checkpoint, checkpoint.state, header, CHECKPOINT_FORMAT)
         write_atomically(self.config, dumped(checkpoint.config))
         if history := checkpoint.history:
             rows = [list(history[0]), *([f"{value:.8g}" for value in row.values()] for row in history)]
@@ -111,19 +88,15 @@ class RunFolder:
     def load(self) -> Checkpoint:
         if not self.checkpoint.is_file():
             raise InputError(f"{self.path} holds no {self.checkpoint.name}. Give the folder of an earlier run")
-        try:
-            with safetensors.safe_open(self.checkpoint, "pt") as file:
-                notes = file.metadata()
-                state = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (it is no dict)
-            header = migrations.checkpoint_header(json.loads(notes["robo_rl"]), self._exported_stance)
-            if (version := header.pop("format")) == CHECKPOINT_FORMAT:
-                require_whole(notes, state)
-                return Checkpoint(migrations.checkpoint_state(state, header["config"].get("task")), **header)
-        except (safetensors.SafetensorError, OSError, ValueError, TypeError, KeyError, AttributeError) as error:
-            raise InputError(f"{self.checkpoint} is damaged. Restore it, or train anew ({first_line(error)})") from None
-        raise InputError(
-            f"{self.checkpoint} has format {version}, and this version reads up to {CHECKPOINT_FORMAT}. Upgrade robo-rl"
-        )
+
+        def migrated(header: Header) -> Header:
+            return migrations.checkpoint_header(header, self._exported_stance)
+
+        with stored_tensors(self.checkpoint, CHECKPOINT_FORMAT, "Restore it, or train anew", migrated) as (
+            state,
+            header,
+        ):
+            return Checkpoint(migrations.checkpoint_state(state, header["config"].get("task")), **header)
 
     def _exported_stance(self) -> dict[str, list[float]] | None:
         try:

@@ -23,15 +23,19 @@ if TYPE_CHECKING:
     from robo_rl.tasks.manipulation.controller import ArmController
     from robo_rl.tasks.manipulation.grasping import GraspController
     from robo_rl.tasks.manipulation.task import ArmTask
+    from robo_rl.tasks.manipulation.teaching import ArmTeaching
     from robo_rl.tasks.manipulation.trials import ArmTrials
     from robo_rl.tasks.task import Controller, Task
+    from robo_rl.tasks.teaching import Axis, Teaching, View
     from robo_rl.trials.episodes import Limit
 
 __all__ = [
     "ArmConfig",
     "ArmController",
     "ArmTask",
+    "ArmTeaching",
     "ArmTrials",
+    "Axis",
     "Body",
     "CommandField",
     "Config",
@@ -44,12 +48,16 @@ __all__ = [
     "Randomization",
     "RotationMatrix",
     "Task",
+    "Teaching",
+    "View",
 ]
 _HOMES = {
     "ArmConfig": "tasks.manipulation.config",
     "ArmController": "tasks.manipulation.controller",
     "ArmTask": "tasks.manipulation.task",
+    "ArmTeaching": "tasks.manipulation.teaching",
     "ArmTrials": "tasks.manipulation.trials",
+    "Axis": "tasks.teaching",
     "Body": "simulation.kinematics",
     "Controller": "tasks.task",
     "GraspController": "tasks.manipulation.grasping",
@@ -57,6 +65,8 @@ _HOMES = {
     "ObjectRandomization": "simulation.objects",
     "RotationMatrix": "simulation.rotations",
     "Task": "tasks.task",
+    "Teaching": "tasks.teaching",
+    "View": "tasks.teaching",
 }
 __getattr__ = on_first_use(__name__, _HOMES)
 
@@ -79,7 +89,6 @@ TASKS = {
     "dodge": BuiltIn("navigation", "a multirotor flies along corridors by one camera, steering a fly policy"),
 }
 SUMMARIES = {name: task.summary for name, task in TASKS.items()}
-ARM_TASKS = tuple(name for name, task in TASKS.items() if task.family == "manipulation")
 DEFINED: "dict[str, type[Task]]" = {}  # every task class that this process has met, by the name that it gave itself
 _FILES: "dict[Path, list[type[Task]]]" = {}  # the tasks of each Python file that has been run
 
@@ -123,6 +132,16 @@ def find_task(source: "PathLike | type[Task]") -> "type[Task]":
         fix = f"Give it as {stem}.py:NAME, with one of: {names}" if tasks else "Give a subclass of Task a 'name'"
         raise InputError(f"{stem}.py defines {len(chosen) or 'no such'} task{'s' * bool(chosen)}. {fix}")
     return chosen[0]
+
+
+def source_of(kind: "type[Task]") -> str:
+    """What another process gives `find_task`, to get this class."""
+    if kind.name in TASKS or (kind.name in installed("task") and kind.__module__ in installed("task")[kind.name]):
+        return kind.name
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    if not file or kind.__module__ == "__main__":  # which that process would run all over again
+        raise InputError(f"another process must load the task '{kind.name}'. Move its class to a file of its own")
+    return f"{Path(file).resolve()}:{kind.name}"
 
 
 def _tasks_in(file: Path) -> "list[type[Task]]":

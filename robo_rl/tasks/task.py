@@ -29,6 +29,7 @@ from robo_rl.simulation.wiring import as_trained
 from robo_rl.simulation.world import World
 from robo_rl.tasks import DEFINED
 from robo_rl.tasks.curriculum import Episodes
+from robo_rl.tasks.teaching import Teaching
 from robo_rl.trials.episodes import EpisodeTrials, Limit
 from robo_rl.trials.trials import Trials
 
@@ -120,6 +121,7 @@ class Task(Stateful, ABC):
 
     name: ClassVar[str]
     trials: ClassVar[type[Trials]] = EpisodeTrials  # what `check` runs and `play` shows
+    teaching: ClassVar[type[Teaching]] = Teaching  # how `teach` lets an operator steer it
     limits: ClassVar[Sequence[Limit]] = ()  # of its own, in the usual trials
     # Its step treats each environment apart, and changes tensors only, in place. It is then compiled where that can be
     # done. A subclass must say so again.

@@ -1,4 +1,4 @@
-"""Tells success from the wrist camera and the joints, after frames that a person has marked."""
+"""Tells success from a camera and the joints, after frames that a person has marked."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -13,42 +13,45 @@ from robo_rl.datasets.dataset import Dataset
 from robo_rl.errors import InputError
 from robo_rl.learn.networks.trainable import Trainable
 from robo_rl.learn.offpolicy.actors import mlp
+from robo_rl.learn.tensor_files import read_tensors, write_tensors
 from robo_rl.learn.visual.frames import as_images, jittered
 from robo_rl.learn.visual.object_encoder import FEATURES, ImageEncoder
-from robo_rl.tasks.manipulation.controller import ArmController
-from robo_rl.teaching.tensor_files import read_tensors, write_tensors
+from robo_rl.tasks.teaching import Teaching
 from robo_rl.vision.images import IMAGE_SIZE, prepared
 
-LEAST_EPISODES, HELD_OUT = 4, 4  # with a frame of success; one episode in HELD_OUT is kept for the test
-UPDATES, BATCH, RATE = 400, 48, 2e-3
+LEAST_EPISODES = 4  # with a frame of success
+HELD_OUT = 4  # one episode in so many is kept for the test
+UPDATES = 400
+BATCH = 48
+RATE = 2e-3
 DOUBT = 0.3  # cost of the picture's say. Without it, a few episodes' backgrounds are learned by heart
+CUES_WITH_PICTURE = 2
 THRESHOLD = 0.75  # a false success misleads the learner more than a missed one
 
 
 class Classifier(nn.Module):
-    def __init__(self, controller: ArmController) -> None:
+    def __init__(self, teaching: Teaching) -> None:
         super().__init__()
-        self._controller = [controller]  # in a list, so that its constants are not saved with the weights
-        self.retina, self.looks = ImageEncoder(extra=2), nn.Linear(FEATURES, 1)
-        self.head = mlp(3, 64, 1)
+        self._cues = teaching.success_cues
+        width = self._cues(*torch.zeros(2, 1, len(teaching.task.robot.driven))).shape[1]
+        self.retina = ImageEncoder(extra=min(width, CUES_WITH_PICTURE))
+        self.looks = nn.Linear(FEATURES, 1)
+        self.head = mlp(width, 64, 1)
 
     def forward(self, images: Tensor, joint_pos: Tensor, applied_target: Tensor) -> tuple[Tensor, Tensor]:
-        """The log odds by the hand's height, opening and squeeze, and what the picture adds to them."""
-        (controller,) = self._controller
-        height = controller.kinematics(joint_pos @ controller.chain).pos[:, 2:] / controller.cube
-        hand = torch.cat([2 * (height - 2), 4 * controller.openness(joint_pos) - 2], 1)
-        squeeze = controller.openness(joint_pos) - controller.openness(applied_target)  # an empty hand has none
-        by_hand = self.head(torch.cat([hand, 20 * squeeze], 1))
-        return by_hand[:, 0], self.looks(self.retina(images, hand))[:, 0]
+        """The log odds by the joints, and what the picture adds to them."""
+        cues = self._cues(joint_pos, applied_target)
+        return self.head(cues)[:, 0], self.looks(self.retina(images, cues[:, :CUES_WITH_PICTURE]))[:, 0]
 
     @torch.no_grad()
     def sees_success(self, pixels: Tensor, joint_pos: Tensor, applied_target: Tensor) -> Tensor:
         return torch.add(*self(as_images(pixels), joint_pos, applied_target)).sigmoid() > THRESHOLD
 
 
-def load_classifier(path: Path, controller: ArmController) -> tuple[Classifier, dict[str, Any]]:
+def load_classifier(path: Path, teaching: Teaching) -> tuple[Classifier, dict[str, Any]]:
     """Also its figures on the held-out frames."""
-    (tensors, report), classifier = read_tensors(path), Classifier(controller)
+    tensors, report = read_tensors(path)
+    classifier = Classifier(teaching)
     try:
         classifier.load_state_dict(migrations.classifier_weights(tensors))
     except RuntimeError:
@@ -71,13 +74,15 @@ def _frames(dataset: Dataset, marks: dict[tuple[int, int], bool], numbers: list[
 
 def train_classifier(
     dataset: Dataset,
-    controller: ArmController,
+    teaching: Teaching,
     path: Path,
     updates: int = UPDATES,
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> dict[str, Any]:
     """Whole episodes are held out, as neighbouring frames are nearly alike."""
-    marks, kept, generator = dataset.notes().marks, set(dataset.kept()), torch.Generator().manual_seed(0)
+    marks = dataset.notes().marks
+    kept = set(dataset.kept())
+    generator = torch.Generator().manual_seed(0)
     with_success = sorted({number for (number, _), shows in marks.items() if shows} & kept)
     without = sorted(({number for number, _ in marks} & kept) - {*with_success})
     if len(with_success) < LEAST_EPISODES:
@@ -89,14 +94,14 @@ def train_classifier(
     if not learned or not held_out or learned[-1].all() or not learned[-1].any():
         raise InputError("the marks need camera frames of success and of no success. Give --sight.wrist, and mark more")
     pixels, joints, targets, labels = learned
-    classifier = Classifier(controller)
+    classifier = Classifier(teaching)
     trainable = Trainable(classifier, generator, 2.0)
     chances = torch.where(labels, 1 / labels.sum(), 1 / (~labels).sum())
     for step in range(updates):
         on_progress(step / updates)
         rows = torch.multinomial(chances, BATCH, True, generator=generator)
-        by_hand, by_picture = classifier(jittered(as_images(pixels[rows]), generator), joints[rows], targets[rows])
-        odds = torch.stack([by_hand, by_hand.detach() + by_picture])
+        by_joints, by_picture = classifier(jittered(as_images(pixels[rows]), generator), joints[rows], targets[rows])
+        odds = torch.stack([by_joints, by_joints.detach() + by_picture])
         loss = nn.functional.binary_cross_entropy_with_logits(odds, labels[rows].float().expand(2, -1))
         loss = loss + DOUBT * by_picture.abs().mean()
         trainable.descend(loss, RATE * min(1.0, (step + 1) / 20, 2 * (1 - step / updates)))

@@ -18,14 +18,15 @@ MOST_REQUESTS = 32
 
 class Takeover(NamedTuple):
     heard: float
-    motion: Array | None  # x, y, z, yaw and opening in the base frame, from -1 to 1; None to follow the leader arm
+    motion: Array | None  # along each of the task's axes, from -1 to 1; None to follow the leader arm
 
 
 class Controls:
     def __init__(self) -> None:
         self.takeover: Takeover | None = None
         self.halted = False  # until the tick has seen it, which pauses
-        self._must_let_go, self._lock = False, threading.Lock()
+        self._must_let_go = False
+        self._lock = threading.Lock()
         self.answered = threading.Event()  # for lockstep
         self.notes: deque[tuple[int, str]] = deque([(0, "")], maxlen=20)
         self._requests: queue.Queue[str] = queue.Queue(MOST_REQUESTS)
@@ -38,11 +39,12 @@ class Controls:
 
     def release(self) -> None:
         with self._lock:
-            self.takeover, self._must_let_go = None, False
+            self.takeover = None
+            self._must_let_go = False
         self.answered.set()
 
     def halt(self, why: str | None) -> None:
-        """Stops the arm where it is. The policy does not get it back, and an operator must first let go."""
+        """Stops the robot where it is. The policy does not get it back, and an operator must first let go."""
         with self._lock:
             self._must_let_go |= self.takeover is not None
             self.halted = True

@@ -23,7 +23,8 @@ class Leader:
         except InputError as error:
             self._driver.close()
             raise InputError(f"the leader arm: {error}") from None
-        self._latest, self._closed = (-np.inf, np.zeros(len(joints))), threading.Event()
+        self._latest = (-np.inf, np.zeros(len(joints)))
+        self._closed = threading.Event()
         self._thread = threading.Thread(target=self._follow, name="leader", daemon=True)
         self._thread.start()
 

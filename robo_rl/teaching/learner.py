@@ -15,83 +15,100 @@ from typing import Any
 import numpy as np
 import torch
 from filelock import FileLock
+from torch import Tensor
 
 from robo_rl.datasets.dataset import Dataset
-from robo_rl.datasets.episode import Episode
+from robo_rl.datasets.episode import Columns, Episode
 from robo_rl.errors import InputError, TrainingError, first_line
 from robo_rl.learn.offpolicy.actors import features_of
 from robo_rl.learn.offpolicy.methods import METHODS
 from robo_rl.learn.offpolicy.replay import Replay, Steps, steps_of
+from robo_rl.learn.tensor_files import read_tensors, write_tensors
+from robo_rl.tasks import find_task
 from robo_rl.teaching.classifier import train_classifier
-from robo_rl.teaching.contest import Contest, described
-from robo_rl.teaching.lesson import Lesson
-from robo_rl.teaching.tensor_files import read_tensors, write_tensors
+from robo_rl.teaching.evaluation import Evaluation, described
+from robo_rl.teaching.run import TeachingRun
 from robo_rl.vision.images import as_input, prepared
 
-ARMS = 16  # simulated, for the examples in the policy file
-TURN, CHECKPOINT_SECONDS = 0.25, 5.0  # s of updates between looks at the dataset; s between checkpoints
+ROBOTS = 16  # simulated, for the examples in the policy file
+TURN = 0.25  # s of updates between looks at the dataset
+CHECKPOINT_SECONDS = 5.0
 SAME = 1e-3  # rad within which a target was executed as it was asked
 Tell = Callable[[Mapping[str, Any]], None]
 
 
 class Learner:
-    def __init__(self, lesson: Lesson, dataset: Dataset, first_trial: int | None = None) -> None:
-        """With `first_trial`, policies are scored by the rig's episodes from that number on; else in the simulator."""
-        self.lesson, self.dataset, self.replay = lesson, dataset, Replay()
-        config = lesson.config.learner
-        self.method = METHODS[config.method](*lesson.sizes, config, lesson.task.config.seed, bool(lesson.base))
-        if lesson.checkpoint.exists():
+    def __init__(self, run: TeachingRun, dataset: Dataset, first_trial: int | None = None) -> None:
+        """With `first_trial`, policies are scored by the episodes from that number on; else by `check`."""
+        self.run = run
+        self.dataset = dataset
+        self.replay = Replay()
+        config = run.config.learner
+        self.method = METHODS[config.method](*run.sizes, config, run.task.config.seed, bool(run.base))
+        if run.checkpoint.exists():
             try:
-                self.method.load_state_dict(read_tensors(lesson.checkpoint)[0])
+                self.method.load_state_dict(read_tensors(run.checkpoint)[0])
             except ValueError as error:
                 raise InputError(
-                    f"{lesson.checkpoint} does not fit: {error}. Move it away to learn anew from the dataset"
+                    f"{run.checkpoint} does not fit: {error}. Move it away to learn anew from the dataset"
                 ) from None
-        self.contest = Contest(lesson, self.method, first_trial)
+        self.evaluation = Evaluation(run, self.method, first_trial)
 
     def read_episodes(self) -> None:
         known = self.replay.episodes
         self.replay.episodes = {n: known[n] if n in known else self._read(n) for n in self.dataset.kept()}
 
     def _read(self, number: int) -> Steps:
-        self.contest.note(number, episode := self.dataset.episode(number))
+        self.evaluation.note(number, episode := self.dataset.episode(number))
         return self._steps(episode)
 
     @torch.no_grad()
     def _steps(self, episode: Episode) -> Steps:
-        lesson, columns, rows, state = self.lesson, episode.columns, [], None
+        run = self.run
+        columns = episode.columns
+        rows = []
+        state = None
         for index, operated in enumerate(columns["intervention"]):
             inputs = {name: values[index : index + 1] for name, values in columns.items()}
-            if lesson.eyes:
-                inputs["image"] = as_input(prepared(inputs["image"][0], lesson.eyes.inputs["image"][-1]))[None]
-            row, state = lesson.with_fronts(inputs, None if operated else state)
+            if run.eyes or "image" in run.names:
+                inputs["image"] = as_input(prepared(inputs["image"][0], run.image_size))[None]
+            row, state = run.with_fronts(inputs, None if operated else state)
             rows.append(row)
             state = None if operated else state
-        features, memory = features_of(
-            lesson.controller, {name: torch.cat([row[name] for row in rows]) for name in rows[0]}
+        values = {name: torch.cat([row[name] for row in rows]) for name in rows[0]}
+        blank = np.zeros((len(episode), run.controller.state_size), np.float32)
+        values["state"] = torch.tensor(columns.get("controller_state", blank))
+        features, memory = features_of(run.teaching, values)
+        rewards = torch.tensor(columns["reward"])
+        operated = torch.tensor(columns["intervention"])
+        return steps_of(
+            features, self._actions(columns, memory), rewards, operated, episode.outcome, run.config.learner
         )
-        actions = lesson.controller.action_for(torch.tensor(columns["executed_action"]), memory)
+
+    def _actions(self, columns: Columns, memory: Tensor) -> Tensor:
+        if not self.run.teaching.quasi_static:
+            return torch.tensor(columns["controller_action"])
+        actions = self.run.teaching.action_for(torch.tensor(columns["executed_action"]), memory)
         if columns.get("network_action", np.zeros(0)).shape == actions.shape:
             # Where the policy's target went out unchanged, its own action is the truer one: at a wall it shows a push.
             as_asked = np.abs(columns["executed_action"] - columns["policy_action"]).max(1) < SAME
             as_asked &= ~columns["intervention"] & np.isfinite(columns["network_action"]).all(1)
             actions[as_asked] = torch.tensor(columns["network_action"][as_asked])
-        rewards, operated = (torch.tensor(columns[name]) for name in ("reward", "intervention"))
-        return steps_of(features, actions, rewards, operated, episode.outcome, lesson.config.learner)
+        return actions
 
     @property
     def owed(self) -> int:
         """The updates that the data so far allows, and that have yet to be done."""
         steps = len(self.replay) if self.method.can_learn(self.replay) else 0
-        allowed = int(self.lesson.config.learner.updates_per_step * steps)
+        allowed = int(self.run.config.learner.updates_per_step * steps)
         return max(allowed + self.method.offline - self.method.updates, 0)
 
     def save(self) -> None:
-        write_tensors(self.lesson.checkpoint, self.method.state_dict(), {})
+        write_tensors(self.run.checkpoint, self.method.state_dict(), {})
         self.publish()
 
     def publish(self) -> None:
-        write_tensors(self.lesson.published, {"weights": self.method.actor.weights}, {})
+        write_tensors(self.run.published, {"weights": self.method.actor.weights}, {})
 
     @property
     def counts(self) -> dict[str, int]:
@@ -99,24 +116,29 @@ class Learner:
 
     def export(self) -> None:
         """The latest weights, untried."""
-        self.lesson.export(self.method.averaged if self.method.updates else None, self.counts)
+        self.run.export(self.method.averaged if self.method.updates else None, self.counts)
 
     def serve(self, requests: "queue.SimpleQueue[str]", tell: Tell) -> None:
         """Until the request is `end`."""
-        saved, saved_updates, request, contest = time.monotonic(), self.method.updates, "", self.contest
+        saved = time.monotonic()
+        saved_updates = self.method.updates
+        request = ""
+        evaluation = self.evaluation
         while request != "end":
             self._catch_up(tell)
-            end, count = time.monotonic() + TURN, self.owed
+            end = time.monotonic() + TURN
+            count = self.owed
             for _ in range(count):
-                self.method.update(self.replay, contest.trust)
+                self.method.update(self.replay, evaluation.trust)
                 if time.monotonic() > end:
                     break
             if count:
                 self.publish()
             if self.method.updates != saved_updates and time.monotonic() - saved > CHECKPOINT_SECONDS:
                 self.save()
-                saved, saved_updates = time.monotonic(), self.method.updates
-            scores = {"evaluation": described(contest.board), "on_trial": contest.on_trial}
+                saved = time.monotonic()
+                saved_updates = self.method.updates
+            scores = {"evaluation": described(evaluation.scores), "on_trial": evaluation.on_trial}
             tell({"updates": self.method.updates, "owed": self.owed, "job": None} | scores)
             try:
                 request = requests.get(timeout=0.0 if self.owed else 0.05)
@@ -125,20 +147,21 @@ class Learner:
             if request in ("export", "end"):
                 self.save()
                 self._catch_up(tell)
-                scores = described(contest.export(self.counts, self._progress("trials", tell)))
-                tell({"note": f"Wrote {self.lesson.policy_file}. {scores['summary']}", "evaluation": scores})
+                scores = described(evaluation.export(self.counts, self._progress("trials", tell)))
+                tell({"note": f"Wrote {self.run.policy_file}. {scores['summary']}", "evaluation": scores})
             elif request == "classify":
                 self._classify(tell)
 
     def _catch_up(self, tell: Tell) -> None:
         self.read_episodes()
-        self.contest.advance([*self.replay.episodes], self._progress("trials", tell))
+        self.evaluation.advance([*self.replay.episodes], self._progress("trials", tell))
 
     def _classify(self, tell: Tell) -> None:
-        lesson, progress = self.lesson, self._progress("classifier", tell)
+        run = self.run
+        progress = self._progress("classifier", tell)
         progress(0.0)
         try:
-            report = train_classifier(self.dataset, lesson.controller, lesson.classifier, on_progress=progress)
+            report = train_classifier(self.dataset, run.teaching, run.classifier, on_progress=progress)
             tell({"classifier": report})
         except InputError as error:
             tell({"note": str(error)})
@@ -150,8 +173,8 @@ class Learner:
 
 def main() -> None:
     """Requests are lines on standard input, whose end ends it. News is JSON lines on standard output."""
-    first_trial = json.loads(sys.argv[2])
-    folder, requests = Path(sys.argv[1]), queue.SimpleQueue[str]()
+    folder, task_source, first_trial = sys.argv[1:]
+    requests = queue.SimpleQueue[str]()
     signal.signal(signal.SIGTERM, lambda *_: requests.put("end"))
     with suppress(AttributeError, OSError):
         os.nice(10)  # the robot comes first
@@ -168,8 +191,9 @@ def main() -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     try:
-        with FileLock(folder / ".learner.lock"):  # one whose actor was killed may still be saving
-            Learner(Lesson.open(folder, ARMS), Dataset(folder), first_trial).serve(requests, tell)
+        with FileLock(Path(folder, ".learner.lock")):  # one whose actor was killed may still be saving
+            run = TeachingRun.open(folder, find_task(task_source), ROBOTS)
+            Learner(run, Dataset(folder), json.loads(first_trial)).serve(requests, tell)
     except (InputError, TrainingError, OSError) as error:
         tell({"note": f"the learner stopped: {first_line(error)}"})
         os._exit(1)

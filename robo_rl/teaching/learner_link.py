@@ -15,18 +15,29 @@ LONGEST_WAIT = 30.0  # s between starts, if it keeps dying
 
 
 class LearnerLink:
-    def __init__(self, folder: Path, first_trial: int | None, on_news: Callable[[dict[str, Any]], None]) -> None:
-        self.folder, self.on_news, self._closing = folder, on_news, threading.Event()
+    def __init__(
+        self, folder: Path, task_source: str, first_trial: int | None, on_news: Callable[[dict[str, Any]], None]
+    ) -> None:
+        self.on_news = on_news
+        self._closing = threading.Event()
         self.status: dict[str, Any] = {"alive": False, "updates": 0, "owed": 0, "job": None, "evaluation": None}
-        self._first_trial = first_trial
-        self._lock, self.process = threading.Lock(), self._start()
+        self._command = [
+            sys.executable,
+            "-P",
+            "-m",
+            MODULE,
+            str(folder.absolute()),
+            task_source,
+            json.dumps(first_trial),
+        ]
+        self._lock = threading.Lock()
+        self.process = self._start()
         self._thread = threading.Thread(target=self._follow, name="learner link", daemon=True)
         self._thread.start()
 
     def _start(self) -> "subprocess.Popen[bytes]":
-        command = [sys.executable, "-P", "-m", MODULE, str(self.folder.absolute()), json.dumps(self._first_trial)]
         return subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, start_new_session=True
+            self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, start_new_session=True
         )
 
     def _follow(self) -> None:

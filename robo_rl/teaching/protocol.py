@@ -24,7 +24,7 @@ def _is_within(low: float, high: float) -> Check:
 
 
 def _is_motion(value: Any) -> bool:
-    return type(value) is list and len(value) == 5 and all(map(_is_within(-1, 1), value))
+    return type(value) is list and all(map(_is_within(-1, 1), value))
 
 
 STEPS = ("demonstrate", "practise", "success", "failure", "reset", "discard", "ready")  # for the actor
@@ -41,7 +41,8 @@ FIELDS: dict[str, dict[str, Check]] = {
 FOR_ANYONE = ("stop", "pause", "watch", "look", "replay", "lost")  # the rest is for the one operator
 
 
-def parsed(data: str | bytes) -> dict[str, Any]:
+def parsed(data: str | bytes, axes: int) -> dict[str, Any]:
+    """`axes` is the number that the operator steers."""
     try:
         message = json.loads(data) if isinstance(data, str) else None
     except (ValueError, RecursionError):
@@ -51,4 +52,6 @@ def parsed(data: str | bytes) -> dict[str, Any]:
     checks = FIELDS[message["type"]]
     if message.keys() != {"type", *checks} or not all(check(message[name]) for name, check in checks.items()):
         raise InputError(f"a '{message['type']}' message has {' and '.join(checks) or 'no other field'}, within range")
+    if "motion" in message and len(message["motion"]) != axes:
+        raise InputError(f"a motion has a number for each of the task's axes, of which there are {axes}")
     return message

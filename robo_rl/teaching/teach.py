@@ -18,16 +18,18 @@ from robo_rl.learn.train import deferred_interrupts, torch_threads
 from robo_rl.page_server import PageServer, listening
 from robo_rl.settings import flattened, take_section, updated
 from robo_rl.settings import settings as settings_of
+from robo_rl.tasks import TASKS, all_tasks, find_task, source_of, task_class
+from robo_rl.tasks.task import Task
 from robo_rl.teaching.actor import Actor
 from robo_rl.teaching.console import PAGE, Console
 from robo_rl.teaching.controls import Controls
-from robo_rl.teaching.driver_rig import DriverRig
+from robo_rl.teaching.driver_environment import DriverEnvironment
+from robo_rl.teaching.environment import TeachingEnvironment, require_goal
+from robo_rl.teaching.episode_log import EpisodeLog
 from robo_rl.teaching.leader import Leader
-from robo_rl.teaching.learner import ARMS, Learner
-from robo_rl.teaching.lesson import Lesson
-from robo_rl.teaching.logbook import Logbook
-from robo_rl.teaching.rigs import Rig
-from robo_rl.teaching.sim_rig import SimRig
+from robo_rl.teaching.learner import ROBOTS, Learner
+from robo_rl.teaching.run import TeachingRun
+from robo_rl.teaching.sim_environment import SimEnvironment
 from robo_rl.teaching.views import Views
 
 OPERATOR_TIMEOUT = 2.0  # s for which a simulator in lockstep waits for a script's answer
@@ -44,7 +46,7 @@ class Taught:
 
 
 def teach(
-    task: str,
+    task: PathLike | type[Task],
     policy: PathLike | None = None,
     driver: str | None = None,
     out: PathLike | None = None,
@@ -65,69 +67,76 @@ def teach(
 ) -> Taught:
     """Serves the console, whose address goes to `on_ready`, until Ctrl-C, `seconds` or the event `until`.
 
+    `task` is a name, a class, or a Python file that defines one, which is then run.
     With `policy` it learns a correction to that. `settings` are those of teaching, of the task and of the driver.
     """
     if seconds is not None and not seconds > 0:
         raise InputError("--seconds must be above zero")
     if resume and (policy or eyes or dataset):
         raise InputError("a resumed run keeps its policy, eyes and dataset. Leave those out, or --resume")
-    changes, out = flattened(settings), Path("runs", f"teach-{task}") if out is None else out
+    kind = find_task(task)
+    task_source = source_of(kind)
+    changes = flattened(settings)
+    out = Path("runs", f"teach-{kind.name}") if out is None else out
     options = [setting.name for setting in settings_of(driver_class(driver).Options())] if driver else []
-    of_rig = {
+    of_robot = {
         name: value for name, value in changes.items() if name in options or name.startswith(("safety.", "sight."))
     }
-    changes = {name: value for name, value in changes.items() if name not in of_rig or name == "robot"}
-    if not driver and any(name.startswith("sight.") for name in of_rig):
+    changes = {name: value for name, value in changes.items() if name not in of_robot or name == "robot"}
+    if not driver and any(name.startswith("sight.") for name in of_robot):
         raise InputError("the simulator has its own cameras. Leave --sight out, or give a --driver")
     with ExitStack() as stack:
         stack.enter_context(torch_threads(1))
         listener = stack.enter_context(listening(host, console_port, "--console-port"))
         if resume:
-            lesson = Lesson.open(out, 1, task, changes)
+            run = TeachingRun.open(out, kind, 1, changes)
         else:
-            lesson = Lesson.begin(out, task, changes, policy, eyes, 1, dataset)
+            run = TeachingRun.begin(out, kind, changes, policy, eyes, 1, dataset)
         journal = stack.enter_context(Dataset(out).recording()) if resume else None
-        _require_sense(lesson, driver)
-        on_hardware = lesson.policies.values() if driver and driver_class(driver).real else ()
+        _require_sense(run, driver, leader)
+        on_hardware = run.policies.values() if driver and driver_class(driver).real else ()
         waived = [note for each in on_hardware for note in require_proven(each, allow_unchecked)]
-        adopted, controls = lesson.adopted(dataset) if dataset else [], Controls()
-        guide = (
-            stack.enter_context(closing(Leader(leader, leader_calibration, lesson.layout.joints))) if leader else None
-        )
+        adopted = run.adopted(dataset) if dataset else []
+        controls = Controls()
+        guide = stack.enter_context(closing(Leader(leader, leader_calibration, run.layout.joints))) if leader else None
         done = stack.enter_context(deferred_interrupts(until))
 
         def wait_for_others(episode_ended: bool) -> None:
             controls.answered.wait(OPERATOR_TIMEOUT if console.operator else 0.0)
             controls.answered.clear()
             if episode_ended:  # the learner may be one episode behind, as it is in real time
-                logbook.wait()
-                allowed = lesson.config.learner.updates_per_step * lesson.config.episode_seconds / lesson.task.dt
+                log.wait()
+                allowed = run.config.learner.updates_per_step * run.config.episode_seconds / run.task.dt
                 status = console.learner.status
                 while (status["owed"] > allowed or status["job"] or not status["alive"]) and not done.wait(0.01):
                     pass
 
-        rig: Rig
+        environment: TeachingEnvironment
+        earlier = len(Dataset(out).numbers()) if resume else 0
+        seed = (run.task.config.seed + 7919 * earlier) % 2**32
         if driver:
-            rig = DriverRig(lesson, driver, of_rig)
+            environment = DriverEnvironment(run, driver, of_robot, seed)
         else:
-            safety = updated(Safety(), take_section(of_rig, "safety"))
-            earlier = len(Dataset(out).numbers()) if resume else 0
-            rig = SimRig(lesson, safety, wait_for_others, (lesson.task.config.seed + 7919 * earlier) % 2**32)
-        stack.callback(rig.close)
-        lesson.driver = driver if rig.real else None
-        stored = lesson.save(exists=resume)
+            environment = SimEnvironment(
+                run, updated(Safety(), take_section(of_robot, "safety")), wait_for_others, seed
+            )
+        stack.callback(environment.close)
+        if run.config.reward == "object":
+            require_goal(environment)
+        run.driver = driver if environment.real else None
+        stored = run.save(exists=resume)
         journal = journal or stack.enter_context(stored.recording())
         for episode in adopted:
             stored.add(episode)
-        logbook = stack.enter_context(closing(Logbook(stored, journal, controls.halt)))
-        views = stack.enter_context(closing(Views(lesson.task.cell, lesson.task.engine.scene, stored)))
-        actor = Actor(lesson, controls, logbook, guide, can_teleport=not driver)
-        console = Console(actor, rig, views)
+        log = stack.enter_context(closing(EpisodeLog(stored, journal, controls.halt)))
+        views = stack.enter_context(closing(Views(run.teaching, stored)))
+        actor = Actor(run, environment.task, controls, log, guide)
+        console = Console(actor, environment, views, task_source)
         try:
-            rig.begin(actor, console.ticked)
+            environment.begin(actor, console.ticked)
             for note in [
                 *waived,
-                *rig.notes,
+                *environment.notes,
                 *([f"an episode that was cut short is set aside in {journal.set_aside}"] if journal.set_aside else []),
             ]:
                 say(f"note: {note}")
@@ -136,36 +145,43 @@ def teach(
                     stack.callback((timer := threading.Timer(seconds, done.set)).cancel)
                     timer.start()
                 on_ready(server.url)
-                with closing(rig):  # the arm stops before anything else is waited for
-                    rig.run(done)
-                say("The arm is safe. Choosing the best policy, and writing it")
+                with closing(environment):  # the robot stops before anything else is waited for
+                    environment.serve(done)
+                say("The robot is safe. Choosing the best policy, and writing it")
         finally:
-            rig.close()
+            environment.close()
             actor.interrupt()
-            logbook.wait()
+            log.wait()
             finished = console.learner.close()
     if journal.unwritten:
         raise InputError(f"{len(journal.unwritten)} episodes could not be written to {out}. Make room, then --resume")
     if not finished:
         raise TrainingError(f"the learner failed, but the episodes are safe in {out}. {controls.notes[-1][1]}")
-    rows, status = [entry["rows"] for entry in logbook.history() if entry["kept"]], console.learner.status
-    return replace(_result(lesson, rows, status["updates"]), evaluation=status["evaluation"])
+    rows = [entry["rows"] for entry in log.history() if entry["kept"]]
+    status = console.learner.status
+    return replace(_result(run, rows, status["updates"]), evaluation=status["evaluation"])
 
 
-def _require_sense(lesson: Lesson, driver: str | None) -> None:
-    if lesson.driver and not (driver and driver_class(driver).real):
+def _require_sense(run: TeachingRun, driver: str | None, leader: str | None) -> None:
+    if run.driver and not (driver and driver_class(driver).real):
         raise InputError(
-            f"this run is a real robot's, and simulated episodes would spoil it. Give --driver {lesson.driver} and its "
-            f"flags, or begin another with --dataset {lesson.path}"
+            f"this run is a real robot's, and simulated episodes would spoil it. Give --driver {run.driver} and its "
+            f"flags, or begin another with --dataset {run.path}"
         )
-    if lesson.config.lockstep and driver:
+    if run.config.lockstep and driver:
         raise InputError("a driver keeps real time. Leave --lockstep out")
-    if lesson.config.reward == "classifier" and not lesson.classifier.exists():
+    if leader and not run.teaching.overrides("follow"):
+        raise InputError(f"the task '{run.layout.task}' cannot follow a leader arm. Leave --leader out")
+    if run.config.reset == "scripted" and not run.teaching.has_reset_script:
+        raise InputError(
+            f"the task '{run.layout.task}' has no script to reset its scene. Give --reset auto or operator"
+        )
+    if run.config.reward == "classifier" and not run.classifier.exists():
         raise InputError("there is no classifier yet. Begin with --reward operator, and train one in the console")
 
 
-def _result(lesson: Lesson, rows: list[int], updates: int) -> Taught:
-    return Taught(lesson.policy_file, len(rows), sum(rows) / lesson.layout.control_hz / 60, updates)
+def _result(run: TeachingRun, rows: list[int], updates: int) -> Taught:
+    return Taught(run.policy_file, len(rows), sum(rows) / run.layout.control_hz / 60, updates)
 
 
 def imitate(
@@ -175,33 +191,40 @@ def imitate(
     policy: PathLike | None = None,
     eyes: PathLike | None = None,
     updates: int = 10_000,
+    task: PathLike | type[Task] | None = None,
     on_progress: Callable[[float], None] = lambda share: None,
     **settings: Any,
 ) -> Taught:
-    """Learns from stored episodes alone, by behaviour cloning or IQL. `teach` can resume the run, and go on online."""
+    """Learns from stored episodes alone, by behaviour cloning or IQL. `teach` can resume the run, and go on online.
+
+    `task` is the class or the Python file of a task of your own, unless that is installed or defined already.
+    """
     if not 1 <= updates <= 10**9:
         raise InputError("--updates must be at least 1")
     layout = Dataset(dataset).layout
+    if task is None and layout.task not in TASKS and layout.task not in all_tasks():
+        raise InputError(f"dataset {dataset} is for the task '{layout.task}'. Give its Python file as --task")
+    kind = task_class(layout.task) if task is None else find_task(task)
     changes: Mapping[str, Any] = {
         "learner.method": "bc",
         **({} if policy or eyes else {"control_hz": layout.control_hz}),
     } | flattened(settings)
     with torch_threads(1), deferred_interrupts() as interrupted:
-        lesson = Lesson.begin(out, layout.task, changes, policy, eyes, ARMS, dataset)
-        if lesson.config.learner.method == "rlpd":
+        run = TeachingRun.begin(out, kind, changes, policy, eyes, ROBOTS, dataset)
+        if run.config.learner.method == "rlpd":
             raise InputError(
                 "rlpd needs to try its actions. Choose bc or iql, or give the dataset to 'teach --dataset'"
             )
-        episodes = lesson.adopted(dataset)
-        if lesson.config.learner.method == "bc" and not any(
+        episodes = run.adopted(dataset)
+        if run.config.learner.method == "bc" and not any(
             e.outcome != "failure" and e.columns["intervention"][:-1].any() for e in episodes
         ):
             raise InputError(f"dataset {dataset} has no demonstration or correction to copy. Try --learner.method iql")
-        stored = lesson.save(exists=False)
+        stored = run.save(exists=False)
         with stored.recording():
             for episode in episodes:
                 stored.add(episode)
-            learner = Learner(lesson, stored)
+            learner = Learner(run, stored)
             learner.read_episodes()
             saved = time.monotonic()
             while learner.method.updates < updates and not interrupted.is_set() and len(learner.replay):
@@ -213,4 +236,4 @@ def imitate(
                     saved = time.monotonic()
             learner.save()
             learner.export()
-    return _result(lesson, [len(episode) for episode in episodes], learner.method.updates)
+    return _result(run, [len(episode) for episode in episodes], learner.method.updates)

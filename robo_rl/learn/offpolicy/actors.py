@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from robo_rl.learn.export import WholePolicy
 from robo_rl.learn.graphs import BASE_OUTPUT
 from robo_rl.learn.offpolicy.config import OffPolicyConfig
-from robo_rl.tasks.manipulation.controller import ArmController
+from robo_rl.tasks.teaching import Teaching
 
 SURE = 0.95  # a base policy's full action counts as this, which leaves room to move away from it
 LEAST_LOG_STD, MOST_LOG_STD = -3.0, 0.0
@@ -89,25 +89,27 @@ def make_actor(features: int, actions: int, config: OffPolicyConfig, has_base: b
     return GaussianActor(features, actions, config, has_base)
 
 
-def features_of(controller: ArmController, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-    """The actor's input, and the controller's memory. The controller's state is left out: an operator has none.
-
-    A correction also sees where the hand is, as a knocked camera or a bent link errs in the base's frame.
-    """
-    blank = inputs["joint_pos"][:, :1] * inputs["joint_pos"].new_zeros(controller.state_size)
-    observation, memory = controller.observe(inputs | {"state": blank})
-    last = [blank]
+def features_of(teaching: Teaching, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+    """The actor's input, which ends in the base policy's action or else zeros; and the controller's memory."""
+    features, memory = teaching.features(inputs, BASE_OUTPUT in inputs)
     if BASE_OUTPUT in inputs:
-        last = [controller.whereabouts(memory), controller.action_for(inputs[BASE_OUTPUT], memory)]
-    return torch.cat([observation[:, : -controller.state_size], *last], 1), memory
+        base = teaching.action_for(inputs[BASE_OUTPUT], memory)
+    else:
+        base = features[:, :1] * features.new_zeros(teaching.controller.action_size)
+    return torch.cat([features, base], 1), memory
 
 
 class TaughtPolicy(WholePolicy):
-    controller: ArmController
+    def __init__(self, teaching: Teaching, network: nn.Module, names: list[str]) -> None:
+        super().__init__(teaching.controller, network, names)
+        self.teaching = teaching
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         named = dict(zip(self.names, inputs, strict=True))
-        features, carried = features_of(self.controller, named)
-        action, memory = self.network(features, named["state"][:, self.controller.state_size :])
-        control, state = self.controller.act(action, carried)
-        return control, torch.cat([state + 0 * named["state"][:, :1], memory], 1)
+        size = self.controller.state_size
+        features, carried = features_of(self.teaching, named | {"state": named["state"][:, :size]})
+        action, memory = self.network(features, named["state"][:, size:])
+        control, state = self.teaching.act(action, carried)
+        if self.target_limits is not None:
+            control = torch.minimum(torch.maximum(control, self.target_limits[0]), self.target_limits[1])
+        return control, torch.cat([state, memory], 1)

@@ -24,6 +24,7 @@ from robo_rl.simulation.tensors import squares
 from robo_rl.tasks.manipulation.config import ArmConfig
 from robo_rl.tasks.manipulation.controller import ArmController
 from robo_rl.tasks.manipulation.kinematics import Pose
+from robo_rl.tasks.manipulation.teaching import ArmTeaching
 from robo_rl.tasks.manipulation.trials import ArmTrials
 from robo_rl.tasks.manipulation.workcell import Work, Workcell
 from robo_rl.tasks.task import Reward, Task
@@ -41,6 +42,7 @@ class ArmTask(Task):
 
     controller_class: ClassVar[type[ArmController]]
     trials: ClassVar[type[ArmTrials]] = ArmTrials
+    teaching: ClassVar[type[ArmTeaching]] = ArmTeaching
     work: ClassVar[Work] = Work()
     config: ArmConfig
     controller: ArmController

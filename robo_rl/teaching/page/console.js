@@ -2,7 +2,6 @@
 const $ = (id) => document.getElementById(id);
 const percent = (share) => `${Math.round(100 * share)}%`;
 const OUTCOMES = { success: "Success", failure: "Failure", cut: "Cut short" };
-const UNLEARNED = { reach: "This task learns neither turning nor the gripper.", push: "This task learns only the moves along the table." };
 const LISTED = 500, SILENCE_MS = 1500;
 const page = { about: null, episodes: [], chosen: null, playing: false };
 
@@ -20,15 +19,14 @@ function banner(driver, text) {
 
 function situation(state) {
   if (state.safety === "safe") return ["stopped", `Stopped: ${state.cause}`];
-  if (state.safety !== "run") return ["nobody", state.safety === "ramp" ? "Arming" : "Not armed. Clear the table, and arm the robot"];
-  if (state.driver === "operator" && state.astray) return ["operator", "Far from the table: press any direction, and the arm goes back"];
-  if (state.driver === "policy" && state.astray) return ["policy", "Going back over the table"];
+  if (state.safety !== "run") return ["nobody", state.safety === "ramp" ? "Arming" : "Not armed. Stand clear, and arm the robot"];
+  if (state.notice) return [state.driver, state.notice];
   if (state.driver === "operator") {
     const unrecorded = state.mode === "pause" ? ". Not recording: choose Demonstrate or Practise" : state.stage !== "episode" ? ". Not recording until the scene is ready" : "";
     return ["operator", (state.seat === "yours" ? "You are driving" : "Another console is driving") + unrecorded];
   }
   if (state.mode === "pause") return ["nobody", "Paused. Choose Demonstrate or Practise"];
-  if (state.stage === "waiting") return ["nobody", "Put the object back, then choose Scene is ready"];
+  if (state.stage === "waiting") return ["nobody", `${page.about.reset_hint}, then choose Scene is ready`];
   if (state.stage !== "episode") return ["script", "Resetting"];
   if (state.mode === "practise" && state.trial !== null) {
     return ["policy", `The policy is driving, in a trial of ${state.trial ? "what it has learned" : "how it started"}. A takeover counts as a failure`];
@@ -45,8 +43,9 @@ link.on.hello = (about) => {
   page.about = about;
   $("about").textContent = `${about.task} · ${about.robot} · on ${about.rig}${about.has_base ? " · correcting a trained policy" : ""}`;
   $("leader").hidden = !about.has_leader;
-  if (about.has_base) $("advice").textContent = "Choose Practise, and take over only when the arm goes wrong, and briefly. If it hardly ever succeeds, first give about ten demonstrations.";
-  $("unlearned").textContent = UNLEARNED[about.task] ?? "";
+  if (about.has_base) $("advice").textContent = "Choose Practise, and take over only when the robot goes wrong, and briefly. If it hardly ever succeeds, first give about ten demonstrations.";
+  $("task-hint").textContent = about.hint;
+  layOutAxes(about.axes);
   lookFrom(look.angle ?? (look.usual = about.angle));
   about.notes.forEach(note);
 };

@@ -1,8 +1,8 @@
-// Keyboard, gamepad and touch, to one takeover. Its motion is x, y, z, yaw and opening, each from -1 to 1.
-const MOVES = {
-  KeyW: [0, 1], ArrowUp: [0, 1], KeyS: [0, -1], ArrowDown: [0, -1], KeyA: [1, 1], ArrowLeft: [1, 1],
-  KeyD: [1, -1], ArrowRight: [1, -1], KeyR: [2, 1], KeyF: [2, -1], KeyQ: [3, 1], KeyE: [3, -1], KeyO: [4, 1], KeyL: [4, -1],
-};
+// Keyboard, gamepad and touch, to one takeover. Its motion has a number from -1 to 1 for each of the task's axes.
+const AXIS_KEYS = ["WS", "AD", "RF", "QE", "OL"], LONE_AXIS_KEYS = ["DA"]; // positive, then negative
+const ARROWS = { W: "ArrowUp", S: "ArrowDown", A: "ArrowLeft", D: "ArrowRight" };
+const PAD_PARTS = { W: "Left stick", A: "Left stick", R: "Right stick", Q: "Right stick", O: "Triggers" };
+const moves = { count: 0, byCode: {} }; // each key's axis and sign
 const STEP_KEYS = {
   Escape: "stop", KeyP: "pause", Digit1: "demonstrate", Digit2: "practise", Enter: "success", Backspace: "failure",
   Delete: "discard", KeyN: "next", KeyX: "close",
@@ -12,9 +12,28 @@ const PAD_HOLD = 5, PAD_OPEN = 6, PAD_SHUT = 7, DEAD_ZONE = 0.12, SLOW = 0.3, TO
 const DOUBLE_PRESS_MS = 1000;
 const input = { keys: new Set(), pointers: new Map(), pad: [], padArmed: true, driving: false, nextAt: -Infinity };
 
+// `axes` has the labels of each one's two directions.
+function layOutAxes(axes) {
+  const keys = axes.length === 1 ? LONE_AXIS_KEYS : AXIS_KEYS, onPad = {};
+  Object.assign(moves, { count: axes.length, byCode: {} });
+  for (const button of document.querySelectorAll("[data-key]")) {
+    const { key } = button.dataset, axis = keys.findIndex((pair) => pair.includes(key));
+    if ((button.hidden = !axes[axis])) continue;
+    const side = keys[axis].indexOf(key), sign = side ? -1 : 1;
+    Object.assign(button.dataset, { axis, sign });
+    button.firstChild.textContent = axes[axis][side];
+    moves.byCode[`Key${key}`] = moves.byCode[ARROWS[key]] = [axis, sign];
+  }
+  for (const [key, part] of Object.entries(PAD_PARTS)) {
+    const move = moves.byCode[`Key${key}`];
+    if (move) (onPad[part] ??= []).push(axes[move[0]].join(" / "));
+  }
+  document.getElementById("pad-hint").textContent = Object.entries(onPad).map(([part, labels]) => `${part}: ${labels.join(", ")}.`).join(" ");
+}
+
 function step(name) {
   if (name === "reset" || name === "ready") {
-    // Each takes the other's place and key, so a double press would start the arm in a scene that isn't ready.
+    // Each takes the other's place and key, so a double press would start the robot in a scene that isn't ready.
     if (performance.now() - input.nextAt < DOUBLE_PRESS_MS) return;
     input.nextAt = performance.now();
   }
@@ -31,7 +50,8 @@ function keyStep(name) {
   else note("A replay is open. Close it with X to mark the live episode");
 }
 
-function gamepadMotion() {
+// How far it presses each key that it stands for; null unless it has taken over.
+function gamepadKeys() {
   const pads = [...(navigator.getGamepads?.() ?? [])].filter(Boolean);
   const pad = pads.find(({ mapping }) => mapping === "standard"); // on another, a trigger at rest may read as a stick
   document.getElementById("odd-pad").hidden = Boolean(pad) || !pads.length;
@@ -41,13 +61,17 @@ function gamepadMotion() {
   input.padArmed ||= !pressed[PAD_HOLD];
   if (!pressed[PAD_HOLD] || !input.padArmed) return null;
   const stick = (index) => (Math.abs(pad.axes[index] ?? 0) < DEAD_ZONE ? 0 : -pad.axes[index]);
-  return [stick(1), stick(0), stick(3), stick(2), (pad.buttons[PAD_OPEN]?.value ?? 0) - (pad.buttons[PAD_SHUT]?.value ?? 0)];
+  const triggers = (pad.buttons[PAD_OPEN]?.value ?? 0) - (pad.buttons[PAD_SHUT]?.value ?? 0);
+  return { KeyW: stick(1), KeyA: stick(0), KeyR: stick(3), KeyQ: stick(2), KeyO: triggers };
 }
 
 function steer() {
-  const byPad = gamepadMotion(), motion = byPad ?? [0, 0, 0, 0, 0];
+  const byPad = gamepadKeys(), motion = Array(moves.count).fill(0);
   const speed = input.keys.has("ShiftLeft") || input.keys.has("ShiftRight") ? SLOW : 1;
-  for (const code of input.keys) if (MOVES[code]) motion[MOVES[code][0]] += MOVES[code][1] * speed;
+  for (const [code, share] of [...Object.entries(byPad ?? {}), ...[...input.keys].map((code) => [code, speed])]) {
+    const [axis, sign] = moves.byCode[code] ?? [];
+    if (sign) motion[axis] += sign * share;
+  }
   for (const { dataset } of input.pointers.values()) if (dataset.sign) motion[dataset.axis] += dataset.sign * TOUCH_SPEED;
   const driving = Boolean(byPad) || input.keys.has("Space") || input.pointers.size > 0;
   const follows = !document.getElementById("leader").hidden && document.getElementById("follow").checked;
@@ -77,7 +101,7 @@ addEventListener("keydown", (event) => {
   if (code !== "Escape" && (event.ctrlKey || event.metaKey || event.altKey)) return;
   const isTheControls = code === "Enter" ? target.matches("button:focus-visible, select") : code.startsWith("Arrow") && target.matches("input, select");
   if (isTheControls && !input.driving) return;
-  if (!(STEP_KEYS[code] || MOVES[code] || code === "Space" || code.startsWith("Shift"))) return;
+  if (!(STEP_KEYS[code] || moves.byCode[code] || code === "Space" || code.startsWith("Shift"))) return;
   event.preventDefault();
   if (event.repeat) return;
   if (STEP_KEYS[code]) keyStep(STEP_KEYS[code]);

@@ -4,14 +4,17 @@ import threading
 from collections.abc import Callable
 from typing import Protocol
 
+from robo_rl.errors import InputError
+from robo_rl.tasks.task import Task
 from robo_rl.teaching.actor import Actor
 from robo_rl.vision.cameras import Pixels
 
 
-class Rig(Protocol):
+class TeachingEnvironment(Protocol):
     name: str
     real: bool
-    knows_goal: bool  # whether its sensors tell when the task's goal holds
+    task: Task  # of one environment. At each tick it holds the state, as far as that is known
+    no_goal: str  # why `has_succeeded` cannot judge it, with the fix; empty if that can
     notes: list[str]
 
     def status(self) -> tuple[str, str]:
@@ -26,6 +29,14 @@ class Rig(Protocol):
 
     def begin(self, actor: Actor, on_tick: Callable[[], None]) -> None: ...
 
-    def run(self, done: threading.Event) -> None: ...
+    def serve(self, done: threading.Event) -> None: ...
 
     def close(self) -> None: ...
+
+
+def require_goal(environment: TeachingEnvironment) -> None:
+    """That the task's own test can tell success there."""
+    if not (task := environment.task).defines_success:
+        raise InputError(f"the task '{task.name}' has no method has_succeeded. Write it, or give --reward operator")
+    if environment.no_goal:
+        raise InputError(environment.no_goal)

@@ -1,10 +1,9 @@
-"""The `Rig` of the simulator."""
+"""The `TeachingEnvironment` of the simulator."""
 
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-import numpy as np
 import torch
 
 from robo_rl.control.fit import PolicySpec
@@ -15,26 +14,30 @@ from robo_rl.control.safety.supervisor import Supervisor
 from robo_rl.drivers.driver import Hardware
 from robo_rl.errors import InputError
 from robo_rl.learn.export import describe
-from robo_rl.policy.metadata import OBJECT_POSE
 from robo_rl.scenes.camera import Camera
 from robo_rl.simulation.cameras import Cameras
 from robo_rl.teaching.actor import Actor
-from robo_rl.teaching.lesson import Lesson
-from robo_rl.teaching.referee import Sensed
+from robo_rl.teaching.run import TeachingRun
+from robo_rl.teaching.task_state import BASE, Sensed
 from robo_rl.vision.cameras import Pixels
 
 
-class SimRig:
+class SimEnvironment:
     """Each episode is in a new draw of the task's randomized world."""
 
-    name, real, knows_goal = "the simulator", False, True
-    notes: list[str]
+    name = "the simulator"
+    real = False
+    no_goal = ""
 
-    def __init__(self, lesson: Lesson, safety: Safety, wait_for_others: Callable[[bool], None], seed: int) -> None:
+    def __init__(self, run: TeachingRun, safety: Safety, wait_for_others: Callable[[bool], None], seed: int) -> None:
         """In lockstep, `wait_for_others` is called after each tick, with whether an episode has just ended."""
-        self.lesson, self.task, self.wait_for_others, self.notes = lesson, lesson.task, wait_for_others, []
-        metadata, cell = describe(self.task, {}), self.task.cell
-        grippers = [cell.robot.joints[index].name for index in (cell.arm.gripper.joints if cell.arm.gripper else ())]
+        self.run = run
+        self.task = run.task
+        self.wait_for_others = wait_for_others
+        self.notes: list[str] = []
+        metadata = describe(self.task, {})
+        hand = self.task.engine.scene.end_effector
+        fingers = hand.arm.gripper.joints if hand and hand.arm.gripper else ()
         hardware = Hardware(
             self.name,
             metadata.joints,
@@ -43,26 +46,23 @@ class SimRig:
             ["joint_pos"],
             [self.name],
             metadata.control_hz,
-            grippers=grippers,
+            outputs=[run.layout.output],
+            grippers=[self.task.robot.joints[index].name for index in fingers],
         )
-        self.supervisor = Supervisor(
-            PolicySpec.of(metadata, {"joint_pos": len(metadata.joints)}, ["joint_target"]), hardware, safety
-        )
+        spec = PolicySpec.of(metadata, {"joint_pos": len(metadata.joints)}, [run.layout.output])
+        self.supervisor = Supervisor(spec, hardware, safety)
         self._wishes: list[str | None] = [None]  # the cause of a stop, or None to arm
         self._image: Pixels | None = None
+        self._left_out = set() if self.task.robot.floating else {*BASE} - {*run.controller.sensors}  # of the readings
         self.task.world.generator.manual_seed(seed)
         self.cameras = None
-        if cell.box:
-            camera = lesson.camera
+        if policy := run.camera:
+            mount = Camera.stated(policy.metadata.sensors.get("image"), policy.inputs["image"])
+            self.cameras = Cameras(self.task.engine, mount, "unseen", seed)
+        elif camera := run.teaching.camera():
             try:
-                if camera:
-                    mount = Camera.stated(camera.metadata.sensors.get("image"), camera.inputs["image"])
-                    self.cameras = Cameras(self.task.engine, mount, "unseen", seed)
-                else:
-                    self.cameras = Cameras(self.task.engine, cell.wrist_camera())
+                self.cameras = Cameras(self.task.engine, camera)
             except InputError as error:
-                if camera:
-                    raise
                 self.notes.append(f"there are no pictures: {error}")
         self._now = 1e4  # the supervisor's clock is the simulation's
         self._teleport()
@@ -82,22 +82,16 @@ class SimRig:
     def _teleport(self) -> None:
         self.task.running[:] = False
         self.task.reset_ended()
+        self._applied = self.task.engine.control.clone()
         if self.cameras:
             self.cameras.redress([0])
 
     def _sensed(self) -> Sensed:
-        world, engine, has_object = self.task.world, self.task.engine, bool(self.task.cell.box)
-        readings = world.sense()
-        inputs = {
-            name: readings[name][0].numpy().astype(float)
-            for name in ("joint_pos", "joint_vel", "applied_target", *OBJECT_POSE * has_object)
-        }
+        world = self.task.world
+        readings = {"applied_target": self._applied} | world.sense()
+        inputs = {name: rows[0].numpy().astype(float) for name, rows in readings.items() if name not in self._left_out}
         self._image = self.cameras.images(world.as_filmed())[0] if self.cameras else None
-        return Sensed(
-            inputs,
-            self._image,
-            np.r_[engine.object_pos[0, 0], engine.object_quat[0, 0]].astype(float) if has_object else None,
-        )
+        return Sensed(inputs, self._image)
 
     def _obey(self, now: float, actor: Actor) -> None:
         supervisor = self.supervisor
@@ -113,36 +107,46 @@ class SimRig:
                     actor.interrupt()
 
     def begin(self, actor: Actor, on_tick: Callable[[], None]) -> None:
-        self._actor, self._on_tick = actor, on_tick
+        self._actor = actor
+        self._on_tick = on_tick
         self.tick()  # so that it is armed before any console connects
 
     def tick(self) -> bool:
         """Returns whether a new episode was set up."""
-        supervisor, frame, actor = self.supervisor, self.supervisor.frame, self._actor
+        supervisor = self.supervisor
+        frame = self.supervisor.frame
+        actor = self._actor
+        output = self.run.layout.output
         if not self.task.engine.joint_pos.isfinite().all():
             supervisor.trip("the simulation diverged")
             self._teleport()
-        sensed, self._now = self._sensed(), (now := self._now + self.task.dt)
+        sensed = self._sensed()
+        self._now = (now := self._now + self.task.dt)
         frame.reading.joint_pos[:], frame.reading.joint_vel[:] = sensed.inputs["joint_pos"], sensed.inputs["joint_vel"]
         frame.reading.heard[:] = now
         supervisor.check(now)
         self._obey(now, actor)
         if supervisor.mode is Mode.RUN:
-            frame[ASKED + "joint_target"][:], frame.echo[1] = actor.tick(sensed), frame.head[STARTS]
+            frame[ASKED + output][:] = actor.tick(sensed)
+            frame.echo[1] = frame.head[STARTS]
             supervisor.accept(now)
         supervisor.decide(now)
-        self.task.world.step(torch.tensor(frame.command.joint_target, dtype=torch.float32)[None])
+        if actor.is_moving or self.run.teaching.quasi_static:  # a scene that moves by itself waits for a driver
+            self._applied = torch.tensor(getattr(frame.command, output), dtype=torch.float32)[None]
+            self.task.world.step(self._applied)
+            self.task.measure()
+            self.task.reward_terms()  # a task may keep count of something there
         if ended := actor.stage == "teleport":
             self._teleport()
             actor.stage = "episode"
         self._on_tick()
         return ended
 
-    def run(self, done: threading.Event) -> None:
+    def serve(self, done: threading.Event) -> None:
         pace = Rate(self.task.dt)
         while not done.is_set():
             ended = self.tick()
-            if self.lesson.config.lockstep and self._actor.mode != "pause" and self.supervisor.mode is Mode.RUN:
+            if self.run.config.lockstep and self._actor.mode != "pause" and self.supervisor.mode is Mode.RUN:
                 self.wait_for_others(ended)
             else:
                 pace.wait()

@@ -31,13 +31,16 @@ def summary(number: int, episode: Episode) -> dict[str, Any]:
     }
 
 
-class Logbook:
+class EpisodeLog:
     def __init__(self, dataset: Dataset, journal: Journal, on_failure: Callable[[str], None]) -> None:
-        self.dataset, self.journal, self.on_failure = dataset, journal, on_failure
-        self.notes, self._notes_lock = dataset.notes(), threading.Lock()
+        self.dataset = dataset
+        self.journal = journal
+        self.on_failure = on_failure
+        self.notes = dataset.notes()
+        self._notes_lock = threading.Lock()
         self._summaries = [summary(number, dataset.episode(number)) for number in dataset.numbers()]
         self.version = 0  # of the history
-        self._writer = ThreadPoolExecutor(1, "logbook")
+        self._writer = ThreadPoolExecutor(1, "log")
 
     def append(self, row: Mapping[str, Any]) -> None:
         self._later(lambda: self.journal.append(row))
