@@ -27,6 +27,12 @@ def test_every_task_passes_gymnasiums_checker(task):
     check_env(gymnasium.make(f"robo_rl.envs:robo_rl/{task.capitalize()}-v0").unwrapped)
 
 
+def test_a_task_may_be_a_python_file():
+    file = ROOT / "examples" / "cart_pole.py"
+    assert envs.GymEnv(file).reset(seed=0)[0].shape == (6,)
+    assert envs.RslRlEnv(str(file), num_envs=2).cfg["task"] == "cart_pole"
+
+
 def test_a_single_episode_has_its_whole_length_and_a_fall_terminates_it():
     env = gymnasium.make("robo_rl/Walk-v0", episode_seconds=0.2)
     env.reset(seed=1)

@@ -195,3 +195,21 @@ def test_two_workers_share_the_trials_and_a_kill_loses_none(tmp_path):
     report = robo_rl.tune("walk", out=tmp_path, resume=True, trials=begun, final_seeds=1)
     assert (len(report["trials"]), len(done) >= 2) == (begun, True)
     assert done == {file: file.stat().st_mtime_ns for file in done}
+
+
+@pytest.mark.slow
+def test_a_task_file_is_tuned_by_two_workers_and_compared(tmp_path):
+    file = ROOT / "examples" / "cart_pole.py"
+    words = [*flags(FIXED), "--episode-seconds", 0.2, "--trials", 2, "--final-seeds", 1, "--check-trials", 2]
+    with started("tune", file, "--out", tmp_path, *words, "--workers", 2) as process:
+        out, error = process.communicate(timeout=300)
+    assert process.returncode == 0 and f"train {file} --config" in out, error
+
+    # The first worker would take a failed one's jobs over, so this one has them all to itself.
+    shutil.rmtree(tmp_path / "final")
+    with started("-m", "robo_rl.experiments.worker", tmp_path, 1, file, program=[sys.executable]) as worker:
+        assert worker.wait(300) == 0
+
+    with started("compare", runs := tmp_path / "final" / "untuned") as process:
+        assert "Give its Python file as --task" in process.communicate(timeout=120)[1]
+    assert robo_rl.compare([runs], task=file, trials=2)["task"] == "cart_pole"

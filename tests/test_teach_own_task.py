@@ -24,6 +24,8 @@ from test_actor import bench
 sys.path.insert(0, str(ROOT / "sim"))
 from scripted_operator import Operator
 
+pytestmark = pytest.mark.slow
+
 CART_POLE = ROOT / "examples" / "cart_pole.py"
 CUBE_IN_BOWL = ROOT / "examples" / "cube_in_bowl.py"
 WHEELS = """

@@ -81,6 +81,7 @@ def test_stored_scores_open_and_damaged_ones_are_named(tmp_path):
         Scores.load(file, 3)
 
 
+@pytest.mark.slow
 def test_a_spoiled_policy_is_not_exported_but_a_better_one_is(tmp_path):
     with bench(tmp_path / "run", "lift-so101", trials=5) as it:
         learner = Learner(TeachingRun.open(it.run.path, LIFT, 16), it.dataset)
@@ -103,6 +104,7 @@ def test_a_spoiled_policy_is_not_exported_but_a_better_one_is(tmp_path):
     assert [candidate.trials for candidate in Learner(shifted, it.dataset).evaluation.scores.candidates] == [0, 0]
 
 
+@pytest.mark.slow
 def test_on_a_robot_episodes_of_practice_are_the_trials(tmp_path):
     with bench(tmp_path / "run", "lift-so101", reward="operator") as it:
         learner = Learner(it.run, it.dataset, first_trial=0)
@@ -153,6 +155,7 @@ def test_an_unchanged_policy_keeps_its_verdicts(tmp_path):
     assert [verdict.seed for verdict in verdicts_of(robo_rl.load_policy(run.policy_file))][-2:] == [77, 78]
 
 
+@pytest.mark.slow
 def test_a_run_that_has_no_scores_starts_from_what_it_had_learned(tmp_path):
     out = shutil.copytree(ROOT / "tests" / "samples" / "teaching-format-1", tmp_path / "run")
     learner = Learner(TeachingRun.open(out, LIFT, 1), robo_rl.Dataset(out))

@@ -18,7 +18,7 @@ from robo_rl.learn.workers import ALONE
 from robo_rl.settings import flattened
 from robo_rl.tasks import find_task
 from robo_rl.tasks.failure import Earnings
-from robo_rl.tasks.task import Reward
+from robo_rl.tasks.task import Reward, Task
 
 OF_OUR_LEARNER = ("ppo.", "teacher", "imitation", "residual", "camera")
 DISCOUNT = 0.99  # the usual one of other learners
@@ -47,7 +47,7 @@ class _Memoryless(nn.Module):
 class Batch:
     def __init__(
         self,
-        task: str,
+        task: PathLike | type[Task],
         robot: PathLike | None = None,
         level: float = 1.0,
         rewards: Sequence[Reward] = (),

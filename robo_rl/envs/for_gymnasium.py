@@ -12,12 +12,14 @@ from torch import Tensor
 
 from robo_rl.envs.batch import Batch, Outcome
 from robo_rl.errors import InputError
+from robo_rl.files import PathLike
+from robo_rl.tasks.task import Task
 
 Info = dict[str, Any]
 
 
 class _InArrays(Batch):
-    def __init__(self, task: str, num_envs: int, render_mode: str | None, settings: Info) -> None:
+    def __init__(self, task: PathLike | type[Task], num_envs: int, render_mode: str | None, settings: Info) -> None:
         if render_mode is not None:
             raise InputError("these environments draw nothing. Export the policy, and watch it with 'robo-rl play'")
         settings = {"device": "cpu", **settings}
@@ -37,7 +39,7 @@ class _InArrays(Batch):
 
 
 class GymEnv(_InArrays, gymnasium.Env):
-    def __init__(self, task: str, render_mode: str | None = None, **settings: Any) -> None:
+    def __init__(self, task: PathLike | type[Task], render_mode: str | None = None, **settings: Any) -> None:
         if "num_envs" in settings:
             raise InputError("this is one environment. For several, use gymnasium.make_vec")
         super().__init__(task, 1, render_mode, settings)
@@ -58,7 +60,9 @@ class GymEnv(_InArrays, gymnasium.Env):
 class GymVectorEnv(_InArrays, VectorEnv):
     """An environment resets in the step that ends its episode, whose last observation is in `info["final_obs"]`."""
 
-    def __init__(self, task: str, num_envs: int = 1, render_mode: str | None = None, **settings: Any) -> None:
+    def __init__(
+        self, task: PathLike | type[Task], num_envs: int = 1, render_mode: str | None = None, **settings: Any
+    ) -> None:
         super().__init__(task, num_envs, render_mode, settings)
         self.num_envs, self.metadata = num_envs, {"autoreset_mode": AutoresetMode.SAME_STEP}
         self.single_observation_space, self.single_action_space = spaces = self._spaces()
