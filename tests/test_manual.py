@@ -37,7 +37,8 @@ EXITS = {"check": (0, 1), "deploy": (0, 3)}  # so short a training may fail its 
 
 
 @pytest.mark.parametrize("page", WRITTEN_FOR_USERS)
-def test_every_flag_exists(page):
+def test_every_flag_exists(page, monkeypatch):
+    monkeypatch.chdir(ROOT)  # where the examples are
     for words in manual.commands(page):
         if "--driver ros" not in " ".join(words):  # its flags need ROS, which the tests in dds/ have
             assert build_parser(words).parse_known_args(words)[1] == [], words

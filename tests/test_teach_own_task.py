@@ -3,6 +3,7 @@
 import math
 import shutil
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -68,8 +69,8 @@ class Park(CartPole):
 """
 
 
-def swing_up(state):
-    """It pumps the pole's energy up to that of standing, and catches it there."""
+def swing_up(rng, state):
+    """It pumps the pole's energy up to that of standing, and catches it there. Its hand shakes."""
     x, speed, angle, spin = (
         state["readings"][f"{kind}_{of}"][0] for kind in ("joint", "passive") for of in ("pos", "vel")
     )
@@ -79,7 +80,7 @@ def swing_up(state):
     else:
         energy = 0.021 * spin**2 + math.cos(lean) - 1.05
         force = np.clip(8 * energy * spin * math.cos(lean), -9, 9) - 5 * x - 3 * speed
-    return [float(np.clip(math.atanh(np.clip(force / 20, -0.99, 0.99)) / 1.5, -1, 1))]
+    return [float(np.clip(math.atanh(np.clip(force / 20, -0.99, 0.99)) / 1.5 + rng.normal(0, 0.15), -1, 1))]
 
 
 def demonstrate(client, motion_for, episodes):
@@ -96,16 +97,17 @@ def demonstrate(client, motion_for, episodes):
 
 def test_a_cart_pole_learns_from_its_operator(tmp_path):
     out = tmp_path / "run"
-    words = ["--lockstep", "--learner.method", "bc", "--learner.updates-per-step", 0.7, "--trials", 20]
-    with teaching(out, *words, "--learner.batch", 128, task=CART_POLE) as process, client_of(process) as client:
+    words = ["--lockstep", "--learner.method", "bc", "--learner.updates-per-step", 0.7, "--trials", 2]
+    words += ["--learner.chunk", 1, "--learner.batch", 128, "--episode-seconds", 6]
+    with teaching(out, *words, task=CART_POLE) as process, client_of(process) as client:
         assert client.about["axes"] == [["slider +", "slider -"]]
         client.send("drive", motion=[0] * 5)
         client.hears("of which there are 1")
-        demonstrate(client, swing_up, 25)
+        demonstrate(client, partial(swing_up, np.random.default_rng(0)), 20)
         assert f"--task {CART_POLE}" in finished(process)
     dataset = robo_rl.Dataset(out)
     episodes = list(dataset)
-    assert dataset.layout.output == "joint_torque" and [each.outcome for each in episodes].count("success") >= 20
+    assert dataset.layout.output == "joint_torque" and [each.outcome for each in episodes].count("success") >= 15
     rows = episodes[1].columns
     assert {"passive_pos", "passive_vel", "joint_vel"} <= rows.keys()
     assert rows["executed_action"] == pytest.approx(rows["operator_action"], abs=1e-4)

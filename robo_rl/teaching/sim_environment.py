@@ -131,7 +131,8 @@ class SimEnvironment:
             frame.echo[1] = frame.head[STARTS]
             supervisor.accept(now)
         supervisor.decide(now)
-        if actor.is_moving or self.run.teaching.quasi_static:  # a scene that moves by itself waits for a driver
+        # A scene that moves by itself waits for a driver; but not after a trip, whose cause must be able to pass.
+        if actor.is_moving or self.run.teaching.quasi_static or supervisor.mode is not Mode.RUN:
             self._applied = torch.tensor(getattr(frame.command, output), dtype=torch.float32)[None]
             self.task.world.step(self._applied)
             self.task.measure()
