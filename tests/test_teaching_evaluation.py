@@ -145,6 +145,7 @@ def test_on_a_robot_episodes_of_practice_are_the_trials(tmp_path):
     assert later.evaluation.on_trial == 0 and later.evaluation.scores.best.number == newest.number
 
 
+@pytest.mark.slow
 def test_an_unchanged_policy_keeps_its_verdicts(tmp_path):
     (file := tmp_path / "mine.onnx").write_bytes(robo_rl.load_policy("lift-so101").content)
     record(robo_rl.load_policy(file), Verdict(seed=77))
