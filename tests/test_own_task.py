@@ -35,6 +35,7 @@ def defined(old="", new=""):
 def test_it_is_trained_and_judged_from_its_file_or_its_package_and_its_policy_needs_no_code(cli, tmp_path, monkeypatch):
     (tmp_path / "lean.py").write_text(SOURCE)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])  # a task's file adds its folder
     train, check, *others = manual.commands(PAGE)
     assert cli(*train, "--threads", 1, "--ppo.iterations", 60)[0] == 0
     assert robo_rl.load_policy("runs/lean").metadata.command[0].max == 0.15
