@@ -25,11 +25,13 @@ class Rewards:
     carry: float = 4.0
     release: float = 2.0
     success: float = 15.0
-    action_rate: float = -0.2
-    saturation: float = -0.2
-    speed: float = -4.0
+    withdraw: float = 3.0  # the hand goes up, once the cube is in the bowl
+    fidget: float = -3.0  # and is then still
+    action_rate: float = -0.8
+    saturation: float = -0.5
+    speed: float = -8.0
     table: float = -0.5
-    knock: float = -1.0
+    knock: float = -6.0
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,8 @@ class CubeInBowl(ArmTask):
         control_hz=10.0,
         num_envs=256,
         episode_seconds=8.0,
-        ppo=PPOConfig(iterations=300, epochs=4, learning_rate=2e-3, discount=0.95, entropy=0.002, initial_noise=0.6),
+        tool_speed=0.125,
+        ppo=PPOConfig(iterations=260, epochs=4, learning_rate=2e-3, discount=0.95, entropy=0.002, initial_noise=0.6),
     )
 
     def make_scene(self):
@@ -122,6 +125,8 @@ class CubeInBowl(ArmTask):
         }
         terms["carry"] = torch.maximum(grasp * raised, arrived) * (1 - self.to_go() / 0.25).clamp(min=0) ** 2
         terms["release"] = arrived * opened
+        terms["withdraw"] = self.has_succeeded() * (pose.pos[:, 2] / 0.09).clamp(max=1)
+        terms["fidget"] = self.has_succeeded() * self.action[:, [0, 1, 3]].clamp(-1, 1).square().mean(1)
         terms["knock"] = (self.knock() / 10).clamp(max=1)
         return self.shared_terms() | terms
 
