@@ -7,6 +7,7 @@ import ctypes
 import re
 import subprocess
 import sys
+import uuid
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,6 +22,7 @@ from robo_rl.compiler import cuda
 from robo_rl.compiler.nvrtc import Nvrtc
 
 SOURCES = Path(__file__).parent / "cuda"
+THIS_PROCESS = uuid.uuid4()
 STREAM = 0x7F12_3456_7890
 CPU, RealGenerator = torch.device("cpu"), torch.Generator
 READS = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "nonzero", "equal", "masked_select"}
@@ -180,8 +182,8 @@ class PretendGpu:
             patch.setattr(cuda, "DRIVER", str(self.path))
             patch.setattr(Nvrtc, "compile", compile_and_note)
             patch.setattr(cuda.Gpu, "load", load_both)
-            # Test workers share the cache, and each knows only the sources of the images that it compiled.
-            patch.setattr(cuda, "cached", lambda identity, make: cached(f"{self.folder} {identity}", make))
+            # Test workers and runs share the cache, and each knows only the sources of the images that it compiled.
+            patch.setattr(cuda, "cached", lambda identity, make: cached(f"{THIS_PROCESS} {identity}", make))
             try:
                 yield self
             finally:
