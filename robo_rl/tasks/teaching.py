@@ -42,6 +42,8 @@ class Teaching:
     inherited: ClassVar[tuple[str, ...]] = ()  # those that go with a dataset's episodes, and override a policy's
     # Nothing moves unless it is driven, `features` needs no state, and `action_for` finds the action of any output.
     quasi_static: ClassVar[bool] = False
+    # Scales the learner's noise on the features. At 1, that hides the small angles by which a pole is balanced.
+    blur: ClassVar[float] = 0.2
     reset_hint: ClassVar[str] = "Set the scene up"  # to the operator, between episodes
     hint = "With no direction, the action is zero."  # under the console's buttons
     has_reset_script = False

@@ -1,1 +1,1 @@
-"""`teach`: an arm practises, a person corrects it from the browser, and another process learns."""
+"""`teach`: a robot practises, a person corrects it from the browser, and another process learns."""

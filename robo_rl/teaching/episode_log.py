@@ -1,4 +1,4 @@
-"""Writes episodes on a thread of its own, so that a slow disk never holds up the arm, and sums each one up."""
+"""Writes episodes on a thread of its own, so that a slow disk never holds up the robot, and sums each one up."""
 
 import threading
 from collections.abc import Callable, Mapping

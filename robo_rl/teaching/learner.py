@@ -42,7 +42,7 @@ class Learner:
         """With `first_trial`, policies are scored by the episodes from that number on; else by `check`."""
         self.run = run
         self.dataset = dataset
-        self.replay = Replay()
+        self.replay = Replay(run.teaching.blur)
         config = run.config.learner
         self.method = METHODS[config.method](*run.sizes, config, run.task.config.seed, bool(run.base))
         if run.checkpoint.exists():

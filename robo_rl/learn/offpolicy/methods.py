@@ -77,7 +77,7 @@ class Rlpd(Method):
         assert isinstance(actor, GaussianActor)
         if actor.has_base:
             seen = steps.features[:, : -actor.actions]
-            seen += torch.empty_like(seen).normal_(0, BLUR, generator=self.generator)
+            seen += torch.empty_like(seen).normal_(0, BLUR * replay.blur, generator=self.generator)
             for network in (self.actor, self.critics.online):
                 network.weights.mul_(1 - DECAY * config.learning_rate)
         with torch.no_grad():
@@ -134,7 +134,8 @@ class Cloning(Method):
         steps = replay.examples(self.config.batch, self.generator)
         actor = self.actor.module
         assert isinstance(actor, ChunkActor)
-        blurred = steps.features + torch.empty_like(steps.features).normal_(0, 0.05, generator=self.generator)
+        noise = torch.empty_like(steps.features).normal_(0, 0.05 * replay.blur, generator=self.generator)
+        blurred = steps.features + noise
         loss = functional.smooth_l1_loss(actor.predicted(blurred), steps.chunk, beta=0.3)
         self._improve(loss, hold, replay.mixed(self.config.batch, self.generator).features if hold else blurred)
 

@@ -47,7 +47,8 @@ def steps_of(
 class Replay:
     """The replay buffer: whole episodes, by their number."""
 
-    def __init__(self) -> None:
+    def __init__(self, blur: float = 1.0) -> None:
+        self.blur = blur  # scales the noise that a method adds to the features
         self.episodes: dict[int, Steps] = {}
         self._joined: tuple[list[int], Steps, Tensor, Tensor] | None = None
 

@@ -48,6 +48,7 @@ class ArmTeaching(Teaching):
     training_only: ClassVar[tuple[str, ...]] = ("rewards", "camera")
     inherited: ClassVar[tuple[str, ...]] = ("tool_speed",)
     quasi_static = True
+    blur = 1.0  # its features are lengths in cubes, or finer
     reset_hint = "Put the object back"
     controller: ArmController
 

@@ -3,6 +3,7 @@ const $ = (id) => document.getElementById(id);
 const percent = (share) => `${Math.round(100 * share)}%`;
 const OUTCOMES = { success: "Success", failure: "Failure", cut: "Cut short" };
 const LISTED = 500, SILENCE_MS = 1500;
+const REPLAY_HZ = 10; // pictures for each second of an episode, at most
 const page = { about: null, episodes: [], chosen: null, playing: false };
 
 function note(text) {
@@ -153,11 +154,12 @@ link.on.replayed = ({ episode, row, reward, stints, policy_stints }) => {
     for (const [first, end] of spans) shape($("stints"), "rect", { class: kind, x: first, width: end - first, height: 1 });
   }
   clearTimeout(page.timer);
+  const stride = Math.ceil(page.about.control_hz / REPLAY_HZ);
   page.timer = setTimeout(() => {
     if (!page.playing || $("row").value === $("row").max) return play(false);
-    $("row").stepUp();
+    $("row").stepUp(stride);
     replay();
-  }, 600 / page.about.control_hz);
+  }, 600 * stride / page.about.control_hz);
 };
 
 link.on.picture = (channel, blob) => {
