@@ -71,7 +71,8 @@ class Gpu:
 
     def load(self, image: bytes) -> c_void_p:
         if image not in self._functions:
-            module, function = c_void_p(), c_void_p()
+            module = c_void_p()
+            function = c_void_p()
             with self.current():
                 self.call("cuModuleLoadData", byref(module), image)
                 self.call("cuModuleGetFunction", byref(function), module, b"run")

@@ -43,7 +43,8 @@ class Writer:
 
     def begin(self, words: Sequence[str]) -> None:
         """The declarations, and the head of `run`, which finds each of the job's `words` at %NAME.at."""
-        vector, lanes = self.vector, self.lanes
+        vector = self.vector
+        lanes = self.lanes
         for intrinsic in INTRINSICS.values():
             for width in (1, lanes):
                 self.add(f"declare <{width} x float> @llvm.{intrinsic}.v{width}f32(<{width} x float>)")
@@ -211,7 +212,8 @@ class Writer:
         return self.emit(f"select {self.mask} {args[0]}, {vector} {args[1]}, {vector} {args[2]}")
 
     def _lookup(self, index: str) -> str:
-        lanes, indices = self.lanes, self.indices
+        lanes = self.lanes
+        indices = self.indices
         whole = self.emit(f"freeze {indices} {self.emit(f'fptosi {self.vector} {index} to {indices}')}")
         inside = self.emit(f"call {indices} @llvm.umin.v{lanes}i32({indices} {whole}, {indices} %last)")
         places = self.emit(f"getelementptr float, ptr %table, {indices} {inside}")

@@ -84,7 +84,8 @@ class Symbol:
             return -(self * -other)
         return self if abs(other - 1) < NEGLIGIBLE else self.graph.node("mul", self, float(other))
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __sub__(self, other: Scalar) -> Scalar:
         return self + -other

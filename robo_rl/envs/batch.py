@@ -54,7 +54,8 @@ class Batch:
         **settings: Any,
     ) -> None:
         """`settings` are those of `train`. The curriculum is uniform unless they say otherwise."""
-        kind, changes = find_task(task), {"curriculum": "uniform"} | flattened(settings)
+        kind = find_task(task)
+        changes = {"curriculum": "uniform"} | flattened(settings)
         if idle := [name for name in changes if name.startswith(OF_OUR_LEARNER)]:
             raise InputError(f"'{idle[0]}' is a setting of robo-rl's own learner, and would do nothing. Leave it out")
         config, model = resolve(kind, None, changes | ({} if robot is None else {"robot": str(robot)}), resume=False)
@@ -107,7 +108,8 @@ class Batch:
         """Writes a policy file. `network` maps a batch of observations, as the environment gives them, to actions."""
         if not overwrite and Path(path).exists():
             raise InputError(f"{path} exists. Choose another name, or pass overwrite=True")
-        network, wanted = deepcopy(network).cpu().eval(), (2, self.task.controller.action_size)
+        network = deepcopy(network).cpu().eval()
+        wanted = (2, self.task.controller.action_size)
         try:
             found = getattr(network(torch.zeros(2, self.observation_size)), "shape", None)
         except (RuntimeError, TypeError) as error:

@@ -64,7 +64,8 @@ class GymVectorEnv(_InArrays, VectorEnv):
         self, task: PathLike | type[Task], num_envs: int = 1, render_mode: str | None = None, **settings: Any
     ) -> None:
         super().__init__(task, num_envs, render_mode, settings)
-        self.num_envs, self.metadata = num_envs, {"autoreset_mode": AutoresetMode.SAME_STEP}
+        self.num_envs = num_envs
+        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
         self.single_observation_space, self.single_action_space = spaces = self._spaces()
         self.observation_space, self.action_space = (batch_space(space, num_envs) for space in spaces)
 
@@ -79,7 +80,8 @@ class GymVectorEnv(_InArrays, VectorEnv):
         reward, terminated, truncated = (values.cpu().numpy() for values in outcome[1:])
         observation, info = self._shown(self._renewed(outcome))
         if (ended := terminated | truncated).any():
-            (last, privileged), final = self._split(outcome.observation), np.full(self.num_envs, None)
+            last, privileged = self._split(outcome.observation)
+            final = np.full(self.num_envs, None)
             for index in np.flatnonzero(ended):
                 final[index] = last[index]
             info |= {"final_obs": final, "final_info": {"privileged": privileged, "_privileged": ended}}

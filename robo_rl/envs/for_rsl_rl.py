@@ -8,15 +8,11 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from robo_rl.envs.batch import Batch
-from robo_rl.files import PathLike
 from robo_rl.learn.session import shareable
-from robo_rl.tasks.task import Task
 
 
 class RslRlEnv(Batch, VecEnv):
-    def __init__(
-        self, task: PathLike | type[Task], *arguments: Any, reward_scale: float = 0.1, **settings: Any
-    ) -> None:
+    def __init__(self, task: str, *arguments: Any, reward_scale: float = 0.1, **settings: Any) -> None:
         """A step's reward is about 4, and rsl_rl clips changes of value at 0.2: hence `reward_scale`."""
         super().__init__(task, *arguments, **settings)
         self.num_envs, self.num_actions, self.device = (
@@ -24,7 +20,8 @@ class RslRlEnv(Batch, VecEnv):
             self.task.controller.action_size,
             self.task.device,
         )
-        self.cfg, self.reward_scale = shareable(self.task.name, self.task_config), reward_scale
+        self.cfg = shareable(self.task.name, self.task_config)
+        self.reward_scale = reward_scale
         self.max_episode_length = max(round(self.task_config.episode_seconds / self.task.dt), 1)
         self._observation = self._restart(self.task_config.seed)
 

@@ -44,10 +44,12 @@ def build_on_device(
     if not workers.any(_gpu_suits(kind, config, robot, rewards))[0]:
         return on("cpu")
     try:
-        built, fault = on(gpu), None
+        built = on(gpu)
+        fault = None
         _try_out(built[1])
     except (DeviceError, RuntimeError, TypeError) as error:  # also torch's own: a GPU may be full, or too old
-        built, fault = None, first_line(error)
+        built = None
+        fault = first_line(error)
     faults = [text for text in workers.facts(fault) if text]
     if built and not faults:
         return built

@@ -34,11 +34,15 @@ class WholePolicy(nn.Module):
 
     def __init__(self, controller: Controller, network: nn.Module, names: list[str], scale: float = 1.0) -> None:
         super().__init__()
-        self.controller, self.network, self.names, self.scale = controller, network, names, scale
+        self.controller = controller
+        self.network = network
+        self.names = names
+        self.scale = scale
         self.state_size: int = controller.state_size + network.memory_size  # type: ignore[operator,assignment]
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        named, size = dict(zip(self.names, inputs, strict=True)), self.controller.state_size
+        named = dict(zip(self.names, inputs, strict=True))
+        size = self.controller.state_size
         observation, carried = self.controller.observe(named | {"state": named["state"][:, :size]})
         action, memory = self.network(observation, named["state"][:, size:])
         if BASE_OUTPUT in named:
@@ -82,12 +86,15 @@ def write_policy(
 
     if task.controller.output in JOINT_OUTPUTS and np.isfinite(limits := target_limits(task.robot)).any():
         whole.target_limits = torch.tensor(limits.clip(-1e9, 1e9), dtype=torch.float32)
-    sequence, output_names, expected = _sample_inputs(task, fronts), [task.controller.output, "next_state"], []
+    sequence = _sample_inputs(task, fronts)
+    output_names = [task.controller.output, "next_state"]
+    expected = []
     sizes = [*(front.state_size for front in fronts), whole.state_size]
     state = torch.zeros(COMPARED_ROBOTS, sum(sizes))
     for inputs in sequence:
         inputs["state"] = state
-        values, states = dict(inputs), list(state.split(sizes, 1))
+        values = dict(inputs)
+        states = list(state.split(sizes, 1))
         for index, front in enumerate(fronts):
             given = front.step(values | {"state": states[index]})
             values |= {name: torch.from_numpy(array) for name, array in given.items()}
@@ -107,7 +114,8 @@ def write_policy(
     metadata = replace(metadata, sensors={**(sensors or {}), **metadata.sensors})
     policy = Policy(with_metadata(metadata))
     _compare(policy, sequence, expected)
-    examples, carried = [], policy.initial_state(1)
+    examples = []
+    carried = policy.initial_state(1)
     for inputs in sequence[: EXAMPLES_WITH_IMAGES if "image" in policy.inputs else EXAMPLES]:
         given = {name: inputs[name][:1].cpu().numpy() for name in policy.inputs} | carried
         outputs = policy.step(given)
@@ -148,7 +156,8 @@ def _compare(policy: Policy, sequence: list[dict[str, Tensor]], expected: list[d
 
 def _sensors(task: Task) -> dict[str, Any]:
     """The metadata's `sensors`."""
-    scene, names = task.engine.scene, {*task.controller.sensors} - {task.vision(task.config)}
+    scene = task.engine.scene
+    names = {*task.controller.sensors} - {task.vision(task.config)}
     base = scene.robot.links[0].name
     at_base = {"link": base, "pos": [0.0, 0.0, 0.0], "quat": [1.0, 0.0, 0.0, 0.0]}
     sensors: dict[str, Any] = {name: at_base for name in task.controller.sensors if name.startswith("base_")}

@@ -85,7 +85,8 @@ def _pair(method: str, given: Any) -> Any:
 
 def _validate_controller(task: Task) -> int:
     """Gives the observation's width."""
-    controller, robot = task.controller, task.robot
+    controller = task.controller
+    robot = task.robot
     outputs = [*(["rotor_thrust"] if robot.rotors else [*JOINT_OUTPUTS, "base_twist"]), "command_out"]
     if (motors := controller.output) not in outputs:
         raise InputError(f"robot '{robot.name}' takes '{' or '.join(outputs)}'. Make that the controller's output")

@@ -12,10 +12,14 @@ from robo_rl.maps.outline import Outline
 from robo_rl.maps.solids import Array, Solid, distances, wall
 
 FIELD_CELLS, PILLAR_RADIUS, PILLAR_HEIGHT = 8, 0.3, 6.0  # cells of 1 m along each side
-PILLAR_GAP, FLIGHT_LEVELS = 1 - 2 * PILLAR_RADIUS, (1.5, 2.5)
+PILLAR_GAP = 1 - 2 * PILLAR_RADIUS
+FLIGHT_LEVELS = (1.5, 2.5)
 APART = 0.45  # between any two starts, and any two goals
 
-CORRIDOR_LENGTH, SECTION, WIDTHS, CEILINGS = 20.0, 4.0, (2.2, 3.4), (2.4, 3.2)
+CORRIDOR_LENGTH = 20.0
+SECTION = 4.0
+WIDTHS = (2.2, 3.4)
+CEILINGS = (2.4, 3.2)
 CORRIDOR_LEVELS = (0.9, 1.5)  # at which a craft flies
 WALLS, MOST_SOLIDS = 16, 28  # of a corridor; its walls come first
 STEEPEST_BEND = 0.5  # rad between a section and the x axis
@@ -58,7 +62,8 @@ def crossing(rng: np.random.Generator, solids: Array, count: int) -> tuple[Array
 
 
 def _scattered(rng: np.random.Generator, solids: Array, count: int) -> Array:
-    half, chosen = FIELD_CELLS / 2, np.zeros((0, 3))
+    half = FIELD_CELLS / 2
+    chosen = np.zeros((0, 3))
     while len(chosen) < count:
         places = rng.uniform([-half, -half, FLIGHT_LEVELS[0]], [half, half, FLIGHT_LEVELS[1]], (2 * count, 3))
         for place in places[distances(solids, places[:, :2]).min(0, initial=math.inf) > 0.35]:
@@ -84,9 +89,11 @@ class Corridor(NamedTuple):
 def corridor(rng: np.random.Generator) -> Corridor:
     """With bends, pillars, cupboards, and screens that jut out from a wall."""
     while True:
-        ceiling, xs = rng.uniform(*CEILINGS), np.r_[-1.5, np.arange(0, CORRIDOR_LENGTH + 1, SECTION), 23.5]
+        ceiling = rng.uniform(*CEILINGS)
+        xs = np.r_[-1.5, np.arange(0, CORRIDOR_LENGTH + 1, SECTION), 23.5]
         rises = SECTION * np.tan(rng.uniform(-STEEPEST_BEND, STEEPEST_BEND, len(xs) - 3))
-        ys, halves = np.r_[0, 0, rises.cumsum(), rises.sum()], rng.uniform(*WIDTHS, len(xs)) / 2
+        ys = np.r_[0, 0, rises.cumsum(), rises.sum()]
+        halves = rng.uniform(*WIDTHS, len(xs)) / 2
         if np.abs(ys).max() > 3:
             continue
         left, right = (np.c_[xs, ys + side * halves] for side in (1, -1))
@@ -106,7 +113,8 @@ def corridor(rng: np.random.Generator) -> Corridor:
 
 
 def _obstacle(rng: np.random.Generator, x: float, middle: float, half: float) -> Solid:
-    kind, y = rng.integers(3), middle + rng.uniform(-0.7, 0.7) * half
+    kind = rng.integers(3)
+    y = middle + rng.uniform(-0.7, 0.7) * half
     if kind == 0:
         return Solid(x, y, radius := rng.uniform(0.12, 0.35), radius, is_round=1.0)
     if kind == 1:

@@ -75,7 +75,8 @@ class Floor:
         from scipy.sparse import csr_array
         from scipy.sparse.csgraph import dijkstra
 
-        cost, width = _cost_per_metre(self.clearance.flat[points], radius, roomy), self.clearance.shape[1]
+        cost = _cost_per_metre(self.clearance.flat[points], radius, roomy)
+        width = self.clearance.shape[1]
         edges = []
         for x, y in NEIGHBOURS:
             found = points.searchsorted(wanted := points + x * width + y).clip(max=len(points) - 1)
@@ -83,7 +84,8 @@ class Floor:
             edges.append(((cost[first] + cost[found[first]]) * math.hypot(x, y), first, found[first]))
         weights, first, second = map(np.concatenate, zip(*edges, strict=True))
         graph = csr_array((weights * (self.cell / 2), (first, second)), shape=(len(points),) * 2)
-        steps, last = [points.searchsorted(start)], points.searchsorted(goal)
+        steps = [points.searchsorted(start)]
+        last = points.searchsorted(goal)
         onward = dijkstra(graph, False, last, return_predecessors=True)[1]
         while steps[-1] != last:
             steps.append(onward[steps[-1]])

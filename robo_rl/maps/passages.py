@@ -23,7 +23,8 @@ class Passages:
         numbers, count = label(apart, np.ones((3, 3)))
         self.pieces: NDArray[np.int32] = numbers[spread]  # 0 where the robot does not fit
 
-        padded, edges = np.pad(self.pieces, 1), []
+        padded = np.pad(self.pieces, 1)
+        edges = []
         for x, y in NEIGHBOURS:
             beside = padded[1 + x :, 1 + y :][: fits.shape[0], : fits.shape[1]]
             rows, columns = np.nonzero((self.pieces != beside) & fits & (beside > 0))
@@ -38,7 +39,8 @@ class Passages:
         """The flattened indices of a band around the shortest way; None if there is no way."""
         from scipy.sparse.csgraph import dijkstra
 
-        piece, last = self.pieces.flat[start], self.pieces.flat[goal]
+        piece = self.pieces.flat[start]
+        last = self.pieces.flat[goal]
         costs, onward = dijkstra(self.graph, indices=last, return_predecessors=True)
         if costs[piece] == np.inf:
             return None

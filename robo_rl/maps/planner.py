@@ -25,9 +25,12 @@ MAX_POINTS = 250_000  # of a grid that is searched whole
 class Planner:
     def __init__(self, chart: Map, outline: Outline, crouch: float = 0.0) -> None:
         """The robot can lower itself by `crouch`."""
-        self.chart, self.outline, self.crouch = chart, outline, crouch
+        self.chart = chart
+        self.outline = outline
+        self.crouch = crouch
         self.height = outline.base_height + outline.top
-        self.radius, self.look_ahead = SPARE_WIDTH * outline.side, LOOK_AHEAD * outline.scale
+        self.radius = SPARE_WIDTH * outline.side
+        self.look_ahead = LOOK_AHEAD * outline.scale
         floor = chart.floor(self.height - crouch + SPARE_HEIGHT)
         rows, columns = (np.flatnonzero((floor.clearance > 0).any(axis)) for axis in (1, 0))
         if not len(rows):
@@ -63,7 +66,8 @@ class Planner:
 
     def in_sight(self, position: Array, points: Array) -> NDArray[np.bool_]:
         """For each point, whether the straight line to it keeps off all that the map shows."""
-        floor, clear = self.fine, SIGHT_WIDTH * self.radius
+        floor = self.fine
+        clear = SIGHT_WIDTH * self.radius
         longest = np.linalg.norm(points - position, axis=1).max()
         lines = np.linspace(position, points, math.ceil(min(longest / clear, MOST_SIGHT_SAMPLES)) + 1)
         cells = np.rint((lines - floor.origin) / floor.cell).clip(0, np.subtract(floor.clearance.shape, 1)).astype(int)
@@ -78,7 +82,8 @@ class Planner:
 
 class Route:
     def __init__(self, planner: Planner, points: Array) -> None:
-        self.planner, self.points = planner, points
+        self.planner = planner
+        self.points = points
         self.along = np.r_[0, np.linalg.norm(np.diff(points, axis=0), axis=1).cumsum()]
         self._passed = 0
 
@@ -88,7 +93,8 @@ class Route:
 
     def command(self, position: Array) -> dict[str, float]:
         """For a robot at this x and y. What it has passed of the route stays passed."""
-        look_ahead, first = self.planner.look_ahead, self._passed
+        look_ahead = self.planner.look_ahead
+        first = self._passed
         window = self.points[first : self.along.searchsorted(self.along[first] + look_ahead) + 1]
         # A robot that strays along a wall is near the route beyond it, but must be led back to the door.
         seen = np.flatnonzero(self.planner.in_sight(position, window))

@@ -13,12 +13,15 @@ from robo_rl.maps.ros_map import SLAB, Map
 from robo_rl.maps.solids import Array, Solid, centres, distances, enclosure, fields, wall
 
 # For a robot of scale 1, in metres.
-SIDES, THICKNESS, CLUTTER_HALF = (3.5, 5.5), 0.08, (0.05, 0.3)
+SIDES = (3.5, 5.5)
+THICKNESS = 0.08
+CLUTTER_HALF = (0.05, 0.3)
 GRID, CELL = 72, 0.08  # points along each side of a room's floor, and between them
 CLUTTER = (0.3, 0.7)  # pieces on each square metre
 NEAREST_GOAL = 1.5
 MOVER_RADIUS, MOVER_SPEED = (0.1, 0.2), (0.4, 1.2)  # the second is a share of the robot's top speed
-MOST_IN_WINDOW, TRIES = 600, 200
+MOST_IN_WINDOW = 600
+TRIES = 200
 COURSE, GAP, OVERHANG_UNDER = (4.4, 2.2), 1.8, 0.04  # its sides; in robot widths; and m below the robot's back
 
 
@@ -72,8 +75,10 @@ class Builder:
 
     def stops(self, rng: np.random.Generator, floor: Floor, count: int, inside: Any = True) -> Array | None:
         """Indices into the floor."""
-        regions, roomy = floor.regions(self.passable), floor.clearance.ravel() > 1.3 * self.outline.reach + floor.error
-        options, chosen = np.flatnonzero(roomy & inside), list[int]()
+        regions = floor.regions(self.passable)
+        roomy = floor.clearance.ravel() > 1.3 * self.outline.reach + floor.error
+        options = np.flatnonzero(roomy & inside)
+        chosen: list[int] = []
         while len(options) and len(chosen) < count:
             chosen.append(stop := rng.choice(options))
             far = np.linalg.norm(floor.point(options) - floor.point(stop), axis=1) > NEAREST_GOAL * self.outline.scale
@@ -84,11 +89,14 @@ class Builder:
         self, rng: np.random.Generator, floor: Floor, stops: Array, count: int, inside: Any = True
     ) -> list[Solid]:
         """Cylinders that pace a straight line, and give way to nobody. None comes near a stop."""
-        scale, found = self.outline.scale, []
+        scale = self.outline.scale
+        found = []
         options = np.flatnonzero((floor.clearance.ravel() > MOVER_RADIUS[1] * scale) & inside)
         for _ in range(TRIES * count * bool(len(options))):
-            (x, y), angle = floor.point(rng.choice(options)), rng.uniform(0, math.pi)
-            radius, swing = rng.uniform(*MOVER_RADIUS) * scale, rng.uniform(0.4, 1.2) * scale
+            x, y = floor.point(rng.choice(options))
+            angle = rng.uniform(0, math.pi)
+            radius = rng.uniform(*MOVER_RADIUS) * scale
+            swing = rng.uniform(0.4, 1.2) * scale
             motion = swing * math.cos(angle), swing * math.sin(angle), rng.uniform(*MOVER_SPEED) * self.speed / swing
             mover = Solid(x, y, radius, radius, 0.0, 1.0, 0.0, self.wall_height, *motion, rng.uniform(0, math.tau))
             path = np.array([x, y]) + np.outer(np.linspace(-1, 1, 25), motion[:2])
@@ -103,7 +111,8 @@ class Builder:
 
     def _generated(self, rng: np.random.Generator) -> tuple[Array, Array]:
         """Most rooms are split by a wall with a door or two. Also returns half of the room's sides."""
-        scale, width = self.outline.scale, 2 * self.outline.side
+        scale = self.outline.scale
+        width = 2 * self.outline.side
         half = rng.uniform(*SIDES, 2) * scale / 2
         solids = enclosure(-half, half, THICKNESS * scale, high=self.wall_height)
         if rng.random() < 0.7:
@@ -117,19 +126,22 @@ class Builder:
         """A wall along y, and the y of each door's middle."""
         between = rng.dirichlet(np.full(len(doors) + 1, 2.0)) * (2 * half - doors.sum())
         edges = -half + np.r_[0, np.c_[between, np.r_[doors, 0]].ravel().cumsum()[:-1]]
-        thickness, spans = THICKNESS * self.outline.scale, edges.reshape(-1, 2)
+        thickness = THICKNESS * self.outline.scale
+        spans = edges.reshape(-1, 2)
         walls = [wall((x, start), (x, end + 1e-3), thickness, high=self.wall_height) for start, end in spans]
         return walls, spans[:-1, 1] + doors / 2
 
     def _clutter(self, rng: np.random.Generator, half: Array) -> Solid:
-        (x, y), (long, short) = rng.uniform(-half, half), rng.uniform(*CLUTTER_HALF, 2) * self.outline.scale
+        x, y = rng.uniform(-half, half)
+        long, short = rng.uniform(*CLUTTER_HALF, 2) * self.outline.scale
         if rng.random() < 0.45:
             return Solid(x, y, 0.8 * long, 0.8 * long, is_round=1.0, high=self.wall_height)
         return Solid(x, y, 1.3 * long, 0.7 * short, rng.uniform(0, math.pi), high=self.wall_height)
 
     def _window(self, rng: np.random.Generator, solids: Array) -> tuple[Array, Array]:
         """A walled square around a free place of a map, moved to the origin."""
-        half, middles = np.full(2, SIDES[1] * self.outline.scale / 2), centres(solids, 0.0)[:, :2]
+        half = np.full(2, SIDES[1] * self.outline.scale / 2)
+        middles = centres(solids, 0.0)[:, :2]
         places = rng.uniform(middles.min(0), middles.max(0), (64, 2))
         middle = places[(distances(solids, places).min(0) > self.outline.reach).argmax()]
         sizes = np.c_[fields(solids).half_x, fields(solids).half_y]
@@ -141,8 +153,11 @@ class Builder:
 
     def course(self, rng: np.random.Generator, ducks: bool) -> Course:
         """Three cluttered rooms in a row. One door is a narrow gap; the other, if it `ducks`, is under an overhang."""
-        outline, size = self.outline, np.multiply(COURSE, self.outline.scale)
-        half, width, xs = size / 2, 2 * outline.side, rng.permutation([-1, 1]) * size[0] / 6
+        outline = self.outline
+        size = np.multiply(COURSE, self.outline.scale)
+        half = size / 2
+        width = 2 * outline.side
+        xs = rng.permutation([-1, 1]) * size[0] / 6
         narrow, (gap,) = self._partition(rng, xs[0], half[1], np.array([GAP * width]))
         wide, (door,) = self._partition(rng, xs[1], half[1], np.array([3 * width]))
         under = outline.base_height + outline.top - OVERHANG_UNDER
@@ -151,7 +166,8 @@ class Builder:
         start, goal = (
             np.array([side * (half[0] - 2 * outline.reach), rng.uniform(-0.6, 0.6) * half[1]]) for side in (-1, 1)
         )
-        kept_clear, cell = np.array([start, goal, (xs[0], gap), (xs[1], door)]), 0.02 * outline.scale
+        kept_clear = np.array([start, goal, (xs[0], gap), (xs[1], door)])
+        cell = 0.02 * outline.scale
         while True:
             clutter = np.array([self._clutter(rng, half) for _ in range(12)])
             clutter = clutter[distances(clutter, kept_clear).min(1) > 2 * outline.reach][:6]

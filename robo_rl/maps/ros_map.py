@@ -37,7 +37,8 @@ class Map:
     @staticmethod
     def drawn(solids: Array, size: Array, cell: float, overhangs: Array) -> "Map":
         """The map of a rectangle around the world's origin."""
-        shape, origin = tuple(np.ceil(size / cell).astype(int)), (cell - size) / 2
+        shape = tuple(np.ceil(size / cell).astype(int))
+        origin = (cell - size) / 2
         inside = distances(standing(solids), grid_points(origin, cell, shape)).min(0) <= 0
         return Map(inside.reshape(shape), cell, origin, overhangs)
 
@@ -52,7 +53,8 @@ class Map:
                 tuple(slice(*(ends / self.cell + [0.5, 1.5]).clip(0, MAX_CELLS).astype(int)) for ends in corners)
             ] = 1
         nearest = distance_transform_edt(~np.pad(blocked, 1, constant_values=True), None, False, True)[:, 1:-1, 1:-1]
-        gaps, columns = np.empty(blocked.shape), np.arange(1, blocked.shape[1] + 1)
+        gaps = np.empty(blocked.shape)
+        columns = np.arange(1, blocked.shape[1] + 1)
         for row, (x, y) in enumerate(nearest.swapaxes(0, 1)):  # the library's own distances take thrice the memory
             gaps[row] = (np.sqrt((x - row - 1.0) ** 2 + (y - columns) ** 2) - 0.5) * self.cell
         return Floor(gaps, self.cell, self.origin)
@@ -63,10 +65,8 @@ class Map:
         runs = np.c_[x[::2], y[::2], y[1::2]]  # of cells along y: their x, the first y, and the y past them
         runs = runs[np.lexsort(runs.T)]
         goes_on = (np.diff(runs, axis=0) == [1, 0, 0]).all(1)  # the next run is the same, at the next x
-        since, (last, first, past) = (
-            runs[np.r_[True, ~goes_on][: len(runs)], 0],
-            runs[np.r_[~goes_on, True][: len(runs)]].T,
-        )
+        since = runs[np.r_[True, ~goes_on][: len(runs)], 0]
+        last, first, past = runs[np.r_[~goes_on, True][: len(runs)]].T
         boxes = np.tile(np.array(Solid(0, 0, 0, 0, high=height), float), (len(since), 1))
         boxes[:, :2] = self.origin + np.c_[since + last, first + past - 1] * (self.cell / 2)
         boxes[:, 2:4] = np.c_[last + 1 - since, past - first] * (self.cell / 2)
@@ -149,7 +149,8 @@ def _pixels(path: Path) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
     """Top row first: the grey from 0 to 255, and where the image is see-through."""
     from PIL import Image
 
-    content, too_large = io.BytesIO(read_bytes(path, "its image", MAX_MEGABYTES)), False
+    content = io.BytesIO(read_bytes(path, "its image", MAX_MEGABYTES))
+    too_large = False
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(content, formats=("PPM", "PNG", "BMP")) as image:
             if not (too_large := image.width * image.height > MAX_CELLS):

@@ -20,8 +20,10 @@ class ScanMemory:
     """Points are x + iy, in the odometry's frame."""
 
     def __init__(self, max_range: float, upside_down: bool) -> None:
-        self.max_range, self._way = max_range, -1 if upside_down else 1
-        self._seen, self._too_near = deque[Any](maxlen=SCANS_KEPT), np.zeros(0, complex)
+        self.max_range = max_range
+        self._way = -1 if upside_down else 1
+        self._seen = deque[Any](maxlen=SCANS_KEPT)
+        self._too_near = np.zeros(0, complex)
 
     def recall(self, sweep: Sweep, place: complex, heading: float) -> Sweep:
         """Puts back what has come too near to be measured. Raises InputError if a part of the lidar has gone blind.
@@ -30,13 +32,15 @@ class ScanMemory:
         """
         if not cmath.isfinite(place + heading):
             return sweep
-        earlier, returns = [*self._seen], (sweep.ranges > 0) & (sweep.ranges < self.max_range)
+        earlier = [*self._seen]
+        returns = (sweep.ranges > 0) & (sweep.ranges < self.max_range)
         self._seen.append(place + sweep.ranges[returns] * np.exp(1j * (heading + self._way * sweep.angles[returns])))
         blind = max(sweep.range_min, USUAL_LEAST_RANGE) + RANGE_NOISE
 
         def unseen(points: Any, nearest: float, furthest: float) -> tuple[Any, Beams]:
             """Those on blank beams, and their beams."""
-            beams, reach = sweep.beams_at(self._way * (np.angle(points - place) - heading)), np.abs(points - place)
+            beams = sweep.beams_at(self._way * (np.angle(points - place) - heading))
+            reach = np.abs(points - place)
             beams = beams.clip(max=len(sweep.ranges) - sweep.wraps)
             kept = np.append(np.isnan(sweep.ranges), False)[beams] & (reach >= nearest) & (reach < furthest)
             return points[kept], beams[kept]
@@ -46,7 +50,8 @@ class ScanMemory:
         points, beams = unseen(np.concatenate([self._too_near, *earlier[-1:]]), 0.0, blind)
         order = np.abs(points - place).argsort()
         beams, nearest = np.unique(beams[order], return_index=True)
-        self._too_near, ranges = points[order][nearest], sweep.ranges.copy()
+        self._too_near = points[order][nearest]
+        ranges = sweep.ranges.copy()
         ranges[beams] = np.abs(self._too_near - place)
         return sweep._replace(ranges=ranges)
 
@@ -55,7 +60,8 @@ def _require_sight(sweep: Sweep, points: Any, beams: Beams) -> None:
     """`points` were seen, and are now on these blank `beams`."""
     step = abs(sweep.angle_increment)
     for gap in sweep.gaps() if len(beams) * step >= LOST_ANGLE else ():
-        angle, lost = np.isin(gap, beams).sum() * step, points[np.isin(beams, gap)]
+        angle = np.isin(gap, beams).sum() * step
+        lost = points[np.isin(beams, gap)]
         if angle >= LOST_ANGLE and np.abs(lost - lost[np.abs(lost - lost[0]).argmax()]).max() > LOST_LENGTH:
             raise InputError(
                 f"It has lost {math.degrees(angle):.0f}° of what it just saw. Check that nothing covers it"

@@ -15,7 +15,8 @@ from robo_rl.maps.solids import Array
 
 Beams = NDArray[np.intp]
 BRIDGED = math.radians(6)  # a gap of blank beams that is no wider is a flaw in a surface
-WIDEST_SECTOR, STANDS_OUT = math.radians(6), 0.95
+WIDEST_SECTOR = math.radians(6)
+STANDS_OUT = 0.95
 FEWEST_RETURNS = 0.02  # of its beams; fewer may be the noise of a covered lidar
 USUAL_LEAST_RANGE, RANGE_NOISE = 0.16, 0.025  # m
 TRIMMING_LIMITS = (0.0, 100.0)  # of the LDS-02's driver, whose scans begin at their first return and end at their last
@@ -50,7 +51,8 @@ class Sweep(NamedTuple):
 
     def gaps(self) -> Iterator[Beams]:
         """The beams of each stretch of NaN, in order."""
-        blank, count = np.isnan(self.ranges), len(self.ranges)
+        blank = np.isnan(self.ranges)
+        count = len(self.ranges)
         start = int(blank.argmin()) if self.wraps else 0
         edges = np.flatnonzero(np.diff(np.roll(blank, -start), prepend=False, append=False))
         return (np.arange(first + start, end + start) % count for first, end in edges.reshape(-1, 2))
@@ -93,7 +95,8 @@ def resampled(
 
 def _in_plain_terms(sweep: Sweep, too_near: float) -> Sweep:
     """Each beam is a range, +inf for open space, or NaN if it is blank."""
-    ranges, step = np.array(sweep.ranges, float), abs(sweep.angle_increment)
+    ranges = np.array(sweep.ranges, float)
+    step = abs(sweep.angle_increment)
     if not (len(ranges) and step > 1e-6 and math.isfinite(step + sweep.angle_min)):
         raise InputError("Its scans have no beams")
     if (sweep.range_min, sweep.range_max) == TRIMMING_LIMITS:
@@ -116,7 +119,9 @@ def _with_blanks_blocked(sweep: Sweep) -> Array:
 
 def _with_surfaces_mended(sweep: Sweep) -> Array:
     """Closes narrow gaps, and those where a surface runs on inside the lidar's least range."""
-    ranges, step, count = sweep.ranges.copy(), sweep.angle_increment, len(sweep.ranges)
+    ranges = sweep.ranges.copy()
+    step = sweep.angle_increment
+    count = len(sweep.ranges)
     least = (sweep.range_min or USUAL_LEAST_RANGE) + RANGE_NOISE
     for gap in sweep.gaps():
         sides = gap[0] - 1, gap[-1] + 1

@@ -52,7 +52,9 @@ def wall(start: Sequence[float], end: Sequence[float], thickness: float, **other
 
 def enclosure(first: ArrayLike, last: ArrayLike, thickness: float, **others: float) -> list[Solid]:
     """Four walls around the rectangle between two corners."""
-    (x, y), (half_x, half_y), half = np.add(first, last) / 2, np.subtract(last, first) / 2, thickness / 2
+    x, y = np.add(first, last) / 2
+    half_x, half_y = np.subtract(last, first) / 2
+    half = thickness / 2
     sides = [Solid(x + side * (half_x + half), y, half, half_y + thickness, **others) for side in (-1, 1)]
     return sides + [Solid(x, y + side * (half_y + half), half_x, half, **others) for side in (-1, 1)]
 
@@ -68,9 +70,12 @@ def centres(solids: Array, time: Any) -> Array:
 
 def distances(solids: Array, points: Array) -> Array:
     """(..., solid, point), seen from above, to `points` (..., point, x or y). Negative inside. Nothing swings."""
-    solid, places = fields(solids[..., None, :].astype(np.float32)), points[..., None, :, :].astype(np.float32)
+    solid = fields(solids[..., None, :].astype(np.float32))
+    places = points[..., None, :, :].astype(np.float32)
     x, y = places[..., 0] - solid.x, places[..., 1] - solid.y
-    cos, sin, radius = np.cos(solid.yaw), np.sin(solid.yaw), solid.half_x * solid.is_round
+    cos = np.cos(solid.yaw)
+    sin = np.sin(solid.yaw)
+    radius = solid.half_x * solid.is_round
     along = np.abs(x * cos + y * sin) - (solid.half_x - radius)
     across = np.abs(y * cos - x * sin) - (solid.half_y - radius)
     outside = np.sqrt(np.square(along.clip(min=0)) + np.square(across.clip(min=0)))

@@ -50,7 +50,8 @@ def governed_speeds(robot: Robot) -> Array:
 
     A torque limit can't fade if it is missing or far out of reach, or if one step of it would pass the top speed.
     """
-    joints, kp = [robot.joints[index] for index in robot.driven], robot.running_gains[0, robot.driven]
+    joints = [robot.joints[index] for index in robot.driven]
+    kp = robot.running_gains[0, robot.driven]
     spans = np.array([joint.torque_range[1] - joint.torque_range[0] for joint in joints])
     speeds = np.array([joint.velocity_limit for joint in joints])
     inertias = robot.model.dof_M0[6 * robot.floating :][robot.driven]
@@ -119,7 +120,8 @@ def rotor_wrench(
     force: list[Value] = [0.0] * 3
     supply = 1.0 - sag * sum(speed * speed for speed in speeds) / len(speeds)  # the load pulls the voltage down
     for rotor, speed, strength in zip(rotors, speeds, strengths, strict=True):
-        axis, (x, y, z) = rotor.axis.tolist(), rotor.pos.tolist()
+        axis = rotor.axis.tolist()
+        x, y, z = rotor.pos.tolist()
         arm = (x * arm_scale, y * arm_scale, z)
         thrust = rotor_thrust(rotor, speed) * strength * supply
         along = sum(a * v for a, v in zip(axis, air, strict=True))

@@ -60,7 +60,8 @@ class ExternalEngine(Engine):
         tensor = self.data.new_tensor
         self._driven = tensor(robot.driven, dtype=torch.long)
         self._centres, self._to_soles = map(tensor, sole_offsets(robot))
-        self._limits, self._owners = tensor(actuators.motor_limits(robot, self.governs)), tensor(shape_owners(robot))
+        self._limits = tensor(actuators.motor_limits(robot, self.governs))
+        self._owners = tensor(shape_owners(robot))
         self._targets = tensor(actuators.target_limits(robot))
         self._governed = tensor(actuators.governed_speeds(robot)) if self.governs else None
         self._masks = tensor(actuators.control_masks(robot))
@@ -90,7 +91,8 @@ class ExternalEngine(Engine):
         """The ground's normal force on each link, and then on each foot."""
 
     def step(self) -> None:
-        sound, delay = self._load(), self.control_delay[:, None] / self.physics_dt
+        sound = self._load()
+        delay = self.control_delay[:, None] / self.physics_dt
         for substep in range(self.substeps):
             control = actuators.delayed(torch, self.held_control, self.control, delay, substep).nan_to_num()
             wrench = self._spin_rotors(control[:, len(self._driven) :]) if self.robot.rotors else None
@@ -115,7 +117,8 @@ class ExternalEngine(Engine):
                     raise InputError(f"the {self.name} engine cannot vary {name}. Use another engine")
             self._apply_parameters(changed)
             self._applied.copy_(self._group("parameters"))
-        sound, state = self._is_sound(), self._group("state")
+        sound = self._is_sound()
+        state = self._group("state")
         state.copy_(torch.where(sound, state, self._nominal[self.rows["all_state"]]))
         self._write_state()
         return sound
@@ -129,7 +132,8 @@ class ExternalEngine(Engine):
         self.body_lin_vel[:] = rotated(inverse(self.base_quat), self.base_lin_vel)
         self.body_up[:] = rotated(inverse(self.base_quat), self._up)
         self.joint_torque[:] = self._drive_torque(self.control[:, : len(self._driven)], self._torque_range())
-        forces, links = self._pressed(), len(self.robot.links)
+        forces = self._pressed()
+        links = len(self.robot.links)
         self.link_force[:], self.foot_force[:] = forces[:, :links], forces[:, links:]
         if self.robot.feet:
             feet = self._feet()
@@ -161,9 +165,11 @@ class ExternalEngine(Engine):
         return self._drive_torque(effort.target, effort.torque_range) - passive
 
     def _spin_rotors(self, thrusts: Tensor) -> Tensor:
-        rotors, speeds = self.robot.rotors, self.rotor_speed.T
+        rotors = self.robot.rotors
+        speeds = self.rotor_speed.T
         for i, rotor in enumerate(rotors):
-            setpoint, lags = actuators.rotor_setpoint(torch, rotor, thrusts[:, i]), (self.rotor_rise, self.rotor_fall)
+            setpoint = actuators.rotor_setpoint(torch, rotor, thrusts[:, i])
+            lags = (self.rotor_rise, self.rotor_fall)
             speeds[i] = actuators.rotor_lagged(
                 torch, rotor, speeds[i], setpoint, lags[0][:, i], lags[1][:, i], self.physics_dt
             )

@@ -44,15 +44,20 @@ class _Seen:
 
     def range(self, x: Scalar, y: Scalar, along: Scalar, across: Scalar) -> Scalar:
         """From a point, along a unit vector. It is 0 from inside."""
-        solid, enters, leaves = self.solid, [], []
+        solid = self.solid
+        enters = []
+        leaves = []
         for start, step, half in ((x, along, solid.half_x), (y, across, solid.half_y)):
             per_step = 1.0 / (step + 1e-12)
-            middle, span = -start * per_step, half * abs(per_step)
+            middle = -start * per_step
+            span = half * abs(per_step)
             enters.append(middle - span)
             leaves.append(middle + span)
-        middle, aside = -(x * along + y * across), x * across - y * along
+        middle = -(x * along + y * across)
+        aside = x * across - y * along
         depth = solid.half_x * solid.half_x - aside * aside
-        span, is_round = sqrt(maximum(depth, 0.0)), solid.is_round > 0.5
+        span = sqrt(maximum(depth, 0.0))
+        is_round = solid.is_round > 0.5
         enter = maximum(where(is_round, middle - span, maximum(*enters)), 0.0)
         return where(enter < where(is_round, middle + span, minimum(*leaves)), enter, FAR)
 
@@ -70,7 +75,9 @@ class RayCaster:
     def __init__(self, solids: Array, lidar: Lidar, count: int, device: torch.device) -> None:
         if solids.size > MAX_POINTS:
             raise InputError("the layouts hold too many obstacles. Give a simpler map, or fewer robots")
-        self.lidar, self.count, self.solids = lidar, count, solids.shape[1]
+        self.lidar = lidar
+        self.count = count
+        self.solids = solids.shape[1]
         self.moves = bool(solids[..., Solid._fields.index("rate")].any())
         self._table = torch.tensor(solids, dtype=torch.float32, device=device).contiguous()
         self._ranges = slice(POSE + 1, POSE + 1 + len(lidar.angles))
@@ -80,16 +87,20 @@ class RayCaster:
         self._kernels = {name: kernel_on(device, f"{name} {identity}", make) for name, make in makers.items()}
 
     def _rays(self) -> Program:
-        seen, step = _Seen(graph := Graph(), self.solids, self.moves), {}
-        (x, y), height = seen.placed(*self.lidar.pos[:2]), self.lidar.pos[2]
+        seen = _Seen(graph := Graph(), self.solids, self.moves)
+        step = {}
+        x, y = seen.placed(*self.lidar.pos[:2])
+        height = self.lidar.pos[2]
         unless_missed = where(seen.beside(height, height), 0.0, FAR)
         for beam, direction in enumerate(self.lidar.directions.tolist()):
-            row, found = self._ranges.start + beam, seen.range(x, y, *seen.turned(*direction)) + unless_missed
+            row = self._ranges.start + beam
+            found = seen.range(x, y, *seen.turned(*direction)) + unless_missed
             step[row] = minimum(found, graph.node("load", row))
         return Program(step, {})
 
     def _discs(self) -> Program:
-        seen, outline = _Seen(graph := Graph(), self.solids, self.moves), self.lidar.outline
+        seen = _Seen(graph := Graph(), self.solids, self.moves)
+        outline = self.lidar.outline
         centres, radius = outline.discs()
         gap = reduce(minimum, (seen.distance(*seen.placed(*centre)) for centre in np.asarray(centres).tolist()))
         beside = seen.beside(-max(outline.base_height, outline.top), outline.top)

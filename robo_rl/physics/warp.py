@@ -35,7 +35,8 @@ _LOST = int(mjw.OverflowType.NEFC | mjw.OverflowType.NJMAX_NNZ | mjw.OverflowTyp
 class WarpEngine(ExternalEngine):
     """A MuJoCo engine that never steps turns the parameters into model fields, so both simulate the same worlds."""
 
-    name, devices = "warp", ("cpu", "cuda")
+    name = "warp"
+    devices = ("cpu", "cuda")
     governs = True
     _dimensions = np.zeros(0)  # of each geom's contacts
 
@@ -100,7 +101,8 @@ class WarpEngine(ExternalEngine):
             self._graphs[function] = capture.graph
 
     def _apply_parameters(self, changed: Tensor) -> None:
-        host, rows = self.host, self.rows["all_parameters"]
+        host = self.host
+        rows = self.rows["all_parameters"]
         host.data[rows] = self.data[rows].cpu()
         host.update_models()
         if not np.array_equal(dimensions := host.batch.expand("geom_condim").max(0), self._dimensions):

@@ -24,15 +24,20 @@ class AlpGmm(Stateful):
         def zeros(*shape: int) -> Tensor:
             return torch.zeros(shape, device=generator.device)
 
-        self.generator, self.count, self.fitted_at = generator, 0, 0
+        self.generator = generator
+        self.count = 0
+        self.fitted_at = 0
         self.episodes = zeros(REMEMBERED, dimensions + 2)  # a ring of conditions, progress and score
-        self.interest, self.means = zeros(max(COMPONENTS)), zeros(max(COMPONENTS), dimensions)
+        self.interest = zeros(max(COMPONENTS))
+        self.means = zeros(max(COMPONENTS), dimensions)
         self.spreads = zeros(max(COMPONENTS), dimensions, dimensions)  # Cholesky factors
 
     def record(self, conditions: Tensor, scores: Tensor) -> None:
         """Takes in episodes that have ended."""
-        conditions, scores = conditions[-WINDOW:], scores[-WINDOW:]
-        progress, earlier = torch.zeros_like(scores), self.episodes[: self.count]
+        conditions = conditions[-WINDOW:]
+        scores = scores[-WINDOW:]
+        progress = torch.zeros_like(scores)
+        earlier = self.episodes[: self.count]
         if self.count:
             progress = (scores - earlier[torch.cdist(conditions, earlier[:, :-2]).argmin(1), -1]).abs()
         self.episodes[self._latest(len(scores), self.count + len(scores))] = torch.column_stack(
@@ -69,7 +74,8 @@ class Episodes(Stateful):
     """The conditions and the reward so far of each environment's episode, for `AlpGmm` to learn from."""
 
     def __init__(self, names: tuple[str, ...], num_envs: int, generator: torch.Generator) -> None:
-        self.names, self.sampler = names, AlpGmm(len(names), generator)
+        self.names = names
+        self.sampler = AlpGmm(len(names), generator)
         self.conditions = torch.zeros(num_envs, len(names), device=generator.device)
         self.returns, self.lengths = (torch.zeros(num_envs, device=generator.device) for _ in range(2))
         self.held: list[Tensor] | None = None  # if a list, conditions and scores wait in it for others to record
@@ -79,7 +85,8 @@ class Episodes(Stateful):
         if len(played := ids[self.lengths[ids] > 0]):
             ended = self.conditions[played], self.returns[played] / self.lengths[played]
             self.sampler.record(*ended) if self.held is None else self.held.append(torch.column_stack(ended))
-        self.conditions[ids], self.returns[ids] = self.sampler.sample(len(ids)), 0.0
+        self.conditions[ids] = self.sampler.sample(len(ids))
+        self.returns[ids] = 0.0
         return dict(zip(self.names, self.conditions[ids].T, strict=True))
 
 
@@ -87,7 +94,8 @@ def _mixture(points: Tensor, count: int, generator: torch.Generator) -> tuple[fl
     """Expectation-maximization. Returns Akaike's criterion, the means, and the covariances' Cholesky factors."""
     size, dimensions = points.shape
     seeds = points[torch.randperm(size, generator=generator, device=points.device)[:count]]
-    shares, ridge = (-20 * torch.cdist(seeds, points).square()).softmax(0), 1e-3 * torch.eye(dimensions).to(points)
+    shares = (-20 * torch.cdist(seeds, points).square()).softmax(0)
+    ridge = 1e-3 * torch.eye(dimensions).to(points)
     for _ in range(EM_STEPS):
         totals = shares.sum(1, keepdim=True) + 1e-6
         means = shares @ points / totals

@@ -12,7 +12,8 @@ class Earnings(Stateful):
     """Of each environment's present episode, in the steps that did not fail."""
 
     def __init__(self, num_envs: int, device: torch.device) -> None:
-        self.rewards, self.steps = torch.zeros(num_envs, device=device), torch.zeros(num_envs, device=device)
+        self.rewards = torch.zeros(num_envs, device=device)
+        self.steps = torch.zeros(num_envs, device=device)
 
     def add(self, rewards: Tensor, going_on: Tensor) -> None:
         """Axes: step, environment."""

@@ -22,7 +22,8 @@ class Normalizer(Stateful):
     """Running mean and variance of the observations."""
 
     def __init__(self, size: int, device: torch.device, mirror: Mirror | None = None, epsilon: float = 1e-3) -> None:
-        self.mean, self.variance = torch.zeros(size, device=device), torch.ones(size, device=device)
+        self.mean = torch.zeros(size, device=device)
+        self.variance = torch.ones(size, device=device)
         self.count = torch.zeros((), device=device)
         self.epsilon = epsilon
         self.mirror = mirror
@@ -124,7 +125,9 @@ class ActorCritic(Stateful):
         if self.cell:
             gates = sum([remembered] * (self.cell.gates - 1), remembered)
             blocks += [(gates, columns) for columns in (seen, SCALAR, remembered, SCALAR)]
-        sources, signs, start = [], [], 0
+        sources = []
+        signs = []
+        start = 0
         for rows, columns in blocks:
             index = torch.tensor(rows.sources)[:, None] * len(columns.sources) + torch.tensor(columns.sources)
             sources.append(start + index.flatten())

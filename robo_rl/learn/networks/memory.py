@@ -38,18 +38,21 @@ class Cell(nn.Module, ABC):
 
 
 class Gru(Cell):
-    gates, vectors = 3, 1
+    gates = 3
+    vectors = 1
 
     def update(self, driven: Tensor, state: Tensor) -> Tensor:
         sizes = [2 * self.width, self.width]
-        (gating, fresh), (held_gating, held) = driven.split(sizes, 1), self.from_state(state).split(sizes, 1)
+        gating, fresh = driven.split(sizes, 1)
+        held_gating, held = self.from_state(state).split(sizes, 1)
         reset, keep = (gating + held_gating).sigmoid().split(self.width, 1)
         candidate = (fresh + reset * held).tanh()
         return candidate + keep * (state - candidate)
 
 
 class Lstm(Cell):
-    gates, vectors = 4, 2
+    gates = 4
+    vectors = 2
 
     def update(self, driven: Tensor, state: Tensor) -> Tensor:
         output, cell = state.split(self.width, 1)

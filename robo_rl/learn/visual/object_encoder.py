@@ -50,8 +50,11 @@ class ObjectEncoder(nn.Module):
 
     def __init__(self, controller: ArmController) -> None:
         super().__init__()
-        self.kinematics, self.chain, self.cube = controller.kinematics, controller.chain, controller.cube
-        self.openness, self.middle = controller.openness, (controller.low + controller.high) / 2
+        self.kinematics = controller.kinematics
+        self.chain = controller.chain
+        self.cube = controller.cube
+        self.openness = controller.openness
+        self.middle = (controller.low + controller.high) / 2
         self.layers = nn.ModuleList([ImageEncoder(extra=8), nn.Linear(FEATURES, 5)])
 
     def pose(self, joint_pos: Tensor) -> Pose:
@@ -79,7 +82,8 @@ class ObjectEncoder(nn.Module):
         return torch.cat([offset.asinh(), quarter_turns(object_quat, pose.heading)], 1)
 
     def decoded(self, code: Tensor, joint_pos: Tensor) -> tuple[Tensor, Tensor]:
-        pose, grown = self.pose(joint_pos), code[:, :3].clamp(-4, 4).exp()
+        pose = self.pose(joint_pos)
+        grown = code[:, :3].clamp(-4, 4).exp()
         offset = (grown - 1 / grown) * (self.cube / 2)
         heading = pose.heading
         half = (torch.atan2(code[:, 4:], code[:, 3:4]) / 4 + torch.atan2(heading[:, 1:], heading[:, :1])) / 2

@@ -46,7 +46,8 @@ class ObjectVision(Part):
 
     @torch.no_grad()
     def _perceive(self, started: Tensor | None) -> Tensor:
-        world, eyes = self.task.world, self._encoder
+        world = self.task.world
+        eyes = self._encoder
         self._cameras.redress([] if started is None else started.tolist())
         truth = world.as_filmed()
         pixels = torch.from_numpy(self._cameras.images(truth))
@@ -84,7 +85,8 @@ class ObjectVision(Part):
 
     def _spot(self, label: Tensor) -> tuple[Tensor, Tensor]:
         """Where on the heat map the object's middle is, and whether it is in the picture."""
-        hand, grid = self.task.cell.end_effector, self._encoder.layers[0].grid
+        hand = self.task.cell.end_effector
+        grid = self._encoder.layers[0].grid
         in_link = label[:, :3].sinh() * self._encoder.cube @ label.new_tensor(hand.arm.axes.T)
         x, y, z = (
             (in_link + label.new_tensor(hand.tool - self.camera.pos))

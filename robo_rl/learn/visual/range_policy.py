@@ -40,7 +40,8 @@ class RangeEncoder(nn.Module):
         self.rows = nn.Sequential(
             nn.Conv2d(32, 32, 3, (2, 1), 1), nn.ReLU(), nn.Conv2d(32, 32, 3, (2, 1), 1), nn.ReLU()
         )
-        self.column, self.posed = nn.Conv2d(32, 96, (4, 1)), nn.Linear(4, 96)
+        self.column = nn.Conv2d(32, 96, (4, 1))
+        self.posed = nn.Linear(4, 96)
         self.across = nn.Sequential(
             *(nn.ReLU(), nn.Conv2d(96, 64, (1, 3), padding=(0, 1)), nn.ReLU()),
             *(nn.Conv2d(64, 64, (1, 3), padding=(0, 2), dilation=2), nn.ReLU(), nn.Conv2d(64, 1, 1)),
@@ -85,14 +86,16 @@ class RangeVision(Part):
 
     def _film(self, iteration: int) -> None:
         """One frame from where each craft is, turned a little further, and in a decor of its own."""
-        engine, rng = self.task.engine, np.random.default_rng([self.seed, 4, iteration])
+        engine = self.task.engine
+        rng = np.random.default_rng([self.seed, 4, iteration])
         turns = torch.tensor(rng.normal(0, [0.04, 0.04, 0.3], (engine.num_envs, 3)), dtype=torch.float32)
         pos, quat = engine.base_pos, product(engine.base_quat, from_rotation_vector(turns))
         ranges = engine.scan(pos, *heading(quat))
         fit = ((engine.touched == 0) & (engine.body_up[:, 2] > 0.5) & (pos[:, 2] > 0.2)).nonzero()[:, 0]
         pixels = torch.empty(len(fit), IMAGE_SIZE, IMAGE_SIZE, 3, dtype=torch.uint8)
         for row, index in enumerate(fit.tolist()):
-            corridor, pose = self.task.corridors[int(engine.layout[index])], (pos[index], quat[index])
+            corridor = self.task.corridors[int(engine.layout[index])]
+            pose = (pos[index], quat[index])
             pixels.numpy()[row] = self._view.draw(corridor, random_decor(rng), *(p.double().numpy() for p in pose))
         self._frames.add(pixels, self._encoder.context(pos[fit], quat[fit]), ranges[fit].clamp(min=NEAREST).log())
 

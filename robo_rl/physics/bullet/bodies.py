@@ -10,7 +10,8 @@ from robo_rl.physics.mujoco.ground import as_box
 from robo_rl.robots.description import Array, Robot, Shape, rotation_quat
 from robo_rl.scenes.terrain import Terrain
 
-WXYZ, XYZW = [3, 0, 1, 2], [1, 2, 3, 0]
+WXYZ = [3, 0, 1, 2]
+XYZW = [1, 2, 3, 0]
 LEVEL = [0.0, 0.0, 0.0, 1.0]
 GROUND, ROBOTS = 1, 2  # collision groups
 KINDS = {"sphere": pb.GEOM_SPHERE, "capsule": pb.GEOM_CAPSULE, "box": pb.GEOM_BOX, "cylinder": pb.GEOM_CYLINDER}
@@ -38,7 +39,8 @@ def add_ground(world: Any, terrain: Terrain | None) -> None:
             shape = world.createCollisionShape(pb.GEOM_BOX, halfExtents=box["size"])
             pieces.append((shape, box["pos"], np.array(box["quat"])[XYZW]))
     elif terrain is not None and (span := float(np.ptp(terrain.heights))) > 0:
-        (rows, columns), cell = terrain.heights.shape, terrain.cell
+        rows, columns = terrain.heights.shape
+        cell = terrain.cell
         grid = {"numHeightfieldRows": rows, "numHeightfieldColumns": columns, "meshScale": [cell, cell, 1]}
         shape = world.createCollisionShape(
             pb.GEOM_HEIGHTFIELD,
@@ -59,13 +61,16 @@ class Blueprint:
     """A link comes with a rotor, if its joint has one. Feet are parts too, so that their forces can be told apart."""
 
     def __init__(self, world: Any, robot: Robot) -> None:
-        self.world, self.robot = world, robot
+        self.world = world
+        self.robot = robot
         self.anchors = np.zeros((len(robot.links), 3))
         joints = {joint.link: joint for joint in robot.joints}
         self.parts: list[Part] = []
         self.links: list[int] = []  # PyBullet's index of each, in which the base is -1
-        self.feet, self.rotors = [0] * len(robot.feet), {}
-        origin, axis = np.zeros(3), np.array([0.0, 0.0, 1.0])
+        self.feet = [0] * len(robot.feet)
+        self.rotors = {}
+        origin = np.zeros(3)
+        axis = np.array([0.0, 0.0, 1.0])
         for index, link in enumerate(robot.links):
             joint = joints.get(index)
             self.anchors[index] = joint.anchor if joint else origin
@@ -122,9 +127,14 @@ class Blueprint:
 
     def build(self, values: dict[str, Array]) -> tuple[int, Array]:
         """A body with one environment's parameters; and its base's centre of mass and principal axes, w first."""
-        robot, world, count = self.robot, self.world, len(self.parts) + 1
+        robot = self.robot
+        world = self.world
+        count = len(self.parts) + 1
         # The base comes last, where its index of -1 finds it.
-        masses, centres, moments, axes = np.zeros(count), np.zeros((count, 3)), np.zeros((count, 3)), [LEVEL] * count
+        masses = np.zeros(count)
+        centres = np.zeros((count, 3))
+        moments = np.zeros((count, 3))
+        axes = [LEVEL] * count
         for index, (link, part) in enumerate(zip(robot.links, self.links, strict=True)):
             scale = values["mass_scale"][index]
             principal, turn = np.linalg.eigh(link.inertia)

@@ -61,18 +61,23 @@ class BulletEngine(ExternalEngine):
             self._bodies[env], inertial = self._plan.build({name: values[name][env] for name in values})
             self._inertial[env] = torch.from_numpy(inertial)
         self._world.setGravity(*values["gravity"][0])
-        masses, extra = values["mass_scale"] * [link.mass for link in self.robot.links], self.gravity - self.gravity[0]
+        masses = values["mass_scale"] * [link.mass for link in self.robot.links]
+        extra = self.gravity - self.gravity[0]
         self._weights = {env: np.outer(masses[env], extra[env]).tolist() for env in self._bodies if extra[env].any()}
 
     def _write_state(self) -> None:
-        world, plan = self._world, self._plan
-        quat, inertial = self.base_quat.double(), self._inertial
+        world = self._world
+        plan = self._plan
+        quat = self.base_quat.double()
+        inertial = self._inertial
         arm, turn = rotated(quat, inertial[:, :3]), rotated(quat, self.base_ang_vel.double())
-        places, speeds = (self.base_pos + arm).tolist(), (self.base_lin_vel + torch.linalg.cross(turn, arm)).tolist()
+        places = (self.base_pos + arm).tolist()
+        speeds = (self.base_lin_vel + torch.linalg.cross(turn, arm)).tolist()
         quats = product(quat, inertial[:, 3:])[:, XYZW].tolist()
         geared = [index for index, joint in enumerate(self.robot.joints) if joint.link in plan.rotors]
         parts = plan.joints + [plan.rotors[self.robot.joints[index].link] for index in geared]
-        travel, rates = self.joint_pos.numpy() - self._reference, self.joint_vel.numpy()
+        travel = self.joint_pos.numpy() - self._reference
+        rates = self.joint_vel.numpy()
         travel, rates = (np.hstack([x, x[:, geared] * k])[..., None] for x, k in ((travel, 0), (rates, GEARING)))
         for env, body in self._bodies.items():
             if self.robot.floating:
@@ -82,7 +87,8 @@ class BulletEngine(ExternalEngine):
                 world.resetJointStatesMultiDof(body, parts, travel[env].tolist(), rates[env].tolist())
 
     def _advance(self, effort: Effort) -> None:
-        world, plan = self._world, self._plan
+        world = self._world
+        plan = self._plan
         torques = self._joint_torque(effort).tolist()
         for env, body in self._bodies.items():
             if plan.joints:
@@ -101,7 +107,8 @@ class BulletEngine(ExternalEngine):
         self._read_state()
 
     def _read_state(self) -> None:
-        world, bodies = self._world, self._bodies.values()
+        world = self._world
+        bodies = self._bodies.values()
         if joints := self._plan.joints:
             states = np.array([[state[:2] for state in world.getJointStates(body, joints)] for body in bodies])
             self.joint_pos[:] = torch.from_numpy(states[..., 0] + self._reference)
@@ -127,7 +134,8 @@ class BulletEngine(ExternalEngine):
         return Motion(anchor + arm, axes[..., WXYZ], speed + torch.linalg.cross(turn, arm), turn)
 
     def _pressed(self) -> Tensor:
-        plan, envs = self._plan, {body: env for env, body in self._bodies.items()}
+        plan = self._plan
+        envs = {body: env for env, body in self._bodies.items()}
         forces = np.zeros((self.num_envs, len(plan.parts) + 1))
         for contact in self._world.getContactPoints():
             side = int(contact[1] not in envs)

@@ -27,7 +27,9 @@ class GazeboEngine(Engine):
         return STEP
 
     def _set_up(self) -> None:
-        robot, lidar, obstacles = self.robot, self.scene.lidar, self.scene.obstacles
+        robot = self.robot
+        lidar = self.scene.lidar
+        obstacles = self.scene.obstacles
         if not (wheels := find_wheels(robot)) or not lidar or obstacles is None:
             raise InputError("the gazebo engine only checks a robot on wheels, with a lidar. Give --engine mujoco")
         if fields(obstacles).rate.any() or self.num_envs > MOST_ROBOTS:
@@ -39,7 +41,8 @@ class GazeboEngine(Engine):
         self._obstacles = obstacles
         self._to_twist = np.zeros((len(robot.driven), 2))
         self._to_twist[[robot.driven.index(joint) for joint in wheels.joints]] = np.linalg.pinv(wheels.speeds)
-        self._nominal, self._known = self.data[:, :1].clone(), torch.zeros(0)
+        self._nominal = self.data[:, :1].clone()
+        self._known = torch.zeros(0)
         self._server: Server | None = None
         self._members: list[int] = []  # the environment of each of the server's robots
 
@@ -82,7 +85,8 @@ class GazeboEngine(Engine):
             (field[self._members].nan_to_num().numpy() @ self._to_twist).tolist()
             for field in (self.held_control, self.control)
         )
-        parked, starts = self.paused[self._members].nonzero()[:, 0].tolist(), sorted({0, *delays})
+        parked = self.paused[self._members].nonzero()[:, 0].tolist()
+        starts = sorted({0, *delays})
         for start, end in zip(starts, [*starts[1:], self.substeps], strict=True):
             twists = {number: (new if delays[number] <= start else held)[number] for number in self._reports}
             reports = server.run(end - start, twists, parked)

@@ -35,7 +35,9 @@ class Report(NamedTuple):
 
 class Server:
     def __init__(self, robot: Robot, lidar: Lidar, berths: Sequence[Berth], scan_hz: float) -> None:
-        self.origins, self.scan_steps, self.steps = origins(berths, lidar), round(1 / scan_hz / STEP), 0
+        self.origins = origins(berths, lidar)
+        self.scan_steps = round(1 / scan_hz / STEP)
+        self.steps = 0
         self.folder = folder = Path(tempfile.mkdtemp(prefix="robo_rl_"))
         (folder / "world.sdf").write_text(world_text(robot, lidar, berths, 1 / (self.scan_steps * STEP)))
         python = Path(shutil.which("gz") or "gz").with_name("python3")
@@ -74,7 +76,8 @@ class Server:
         self, index: int, state: list[float], sweep: list[float], scanned: float, odometry: list[float] | None = None
     ) -> Report:
         pos, axis, lin_vel, ang_vel = np.reshape(state[:12], (4, 3))
-        quat, scan = np.r_[state[12], axis], Sweep(np.array(sweep[0]), *sweep[1:])
+        quat = np.r_[state[12], axis]
+        scan = Sweep(np.array(sweep[0]), *sweep[1:])
         return Report(pos - self.origins[index], quat, lin_vel, ang_vel, scan, scanned, odometry)
 
 

@@ -21,13 +21,17 @@ def _gz(library: str, module: str = "") -> Any:
 
 class Worker:
     def __init__(self, world: str, count: int) -> None:
-        self.sim, self.node, self.count = (_gz("math") and _gz("sim")), _gz("transport").Node(), count
-        self.twist, self.arrival = _gz("msgs", ".twist_pb2").Twist, threading.Condition()
+        self.sim = _gz("math") and _gz("sim")
+        self.node = _gz("transport").Node()
+        self.count = count
+        self.twist = _gz("msgs", ".twist_pb2").Twist
+        self.arrival = threading.Condition()
         self.scans: dict[int, Any] = {}
         self.odometry: dict[int, Any] = {}
         self.states: dict[int, list[float]] = {}
         self.links: dict[int, Any] = {}
-        self.present, self.steps_left = {*range(count)}, 0
+        self.present = {*range(count)}
+        self.steps_left = 0
         self.drives = [self.node.advertise(f"/robot_{index}/cmd_vel", self.twist) for index in range(count)]
         kinds = _gz("msgs", ".laserscan_pb2").LaserScan, _gz("msgs", ".odometry_pb2").Odometry
         for index in range(count):
@@ -88,11 +92,13 @@ class Worker:
             return {str(index): self._report(index) for index in self.present}
 
     def _report(self, index: int) -> dict[str, Any]:
-        scan, odometry = self.scans[index], self.odometry.get(index)
+        scan = self.scans[index]
+        odometry = self.odometry.get(index)
         report = {"state": self.states[index], "scanned": scan.header.stamp.sec + scan.header.stamp.nsec / 1e9}
         report["sweep"] = [[*scan.ranges], scan.angle_min, scan.angle_step, scan.range_min, scan.range_max]
         if odometry:
-            pose, twist = odometry.pose, odometry.twist
+            pose = odometry.pose
+            twist = odometry.twist
             turn = [pose.orientation.w, pose.orientation.z]
             report["odometry"] = [pose.position.x, pose.position.y, *turn, twist.linear.x, twist.angular.z]
         return report

@@ -85,7 +85,8 @@ def world_text(robot: Robot, lidar: Lidar, berths: Sequence[Berth], scan_hz: flo
 
 def _furnish(link: Element, solids: Array) -> None:
     for index, solid in enumerate(Solid(*row) for row in solids.tolist()):
-        half_z, turn = (solid.high - solid.low) / 2, (math.cos(solid.yaw / 2), 0, 0, math.sin(solid.yaw / 2))
+        half_z = (solid.high - solid.low) / 2
+        turn = (math.cos(solid.yaw / 2), 0, 0, math.sin(solid.yaw / 2))
         size = ("cylinder", (solid.half_x, half_z)) if solid.is_round else ("box", (solid.half_x, solid.half_y, half_z))
         for tag in ("collision", "visual") * (solid.low != NOTHING.low):
             part = _add(link, tag, {"name": f"{tag}_{index}"}, geometry=_geometry(*size))
@@ -94,7 +95,9 @@ def _furnish(link: Element, solids: Array) -> None:
 
 def _build(model: Element, robot: Robot, mass_scale: Array) -> Element:
     """Returns the base. Joints other than wheels and casters are fixed. Nothing is drawn, so no lidar sees it."""
-    data, wheels, links = posed(robot.model, robot.default_pos), require_wheels(robot).joints, []
+    data = posed(robot.model, robot.default_pos)
+    wheels = require_wheels(robot).joints
+    links = []
     for index, (link, scale) in enumerate(zip(robot.links, mass_scale.tolist(), strict=True)):
         links.append(_add(model, "link", {"name": f"link_{index}"}))
         _place(links[-1], data.xpos[index + 1], data.xquat[index + 1])

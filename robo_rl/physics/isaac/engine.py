@@ -40,7 +40,8 @@ def _spawner(write: Callable[[Any, str], Any]) -> Any:
 class IsaacEngine(ExternalEngine):
     """Drives are explicit torques, and a robot passes through itself. Isaac Lab's quaternions are x, y, z, w."""
 
-    name, devices = "isaaclab", ("cpu", "cuda")
+    name = "isaaclab"
+    devices = ("cpu", "cuda")
     # A process has one simulation. The fields are the whole state, so an engine can always build it anew.
     _owner: ClassVar[Callable[[], object]] = type(None)
 
@@ -50,12 +51,14 @@ class IsaacEngine(ExternalEngine):
     def _set_up(self) -> None:
         require_plain_tree(robot := self.robot, self.name)
         super()._set_up()
-        self._reference, self._rolls = self.data.new_tensor([joint.reference for joint in robot.joints]), False
+        self._reference = self.data.new_tensor([joint.reference for joint in robot.joints])
+        self._rolls = False
 
     def _load(self) -> Tensor:
         rolls = bool(self.rolling_friction.any())
         if IsaacEngine._owner() is not self or rolls > self._rolls:
-            IsaacEngine._owner, self._rolls = type(None), rolls
+            IsaacEngine._owner = type(None)
+            self._rolls = rolls
             with redirect_stdout(sys.stderr):
                 self._build()
             IsaacEngine._owner = weakref.ref(self)
@@ -63,7 +66,10 @@ class IsaacEngine(ExternalEngine):
         return super()._load()
 
     def _build(self) -> None:
-        robot, terrain, rolls, option = self.robot, self.terrain, self._rolls, self.robot.spec.option
+        robot = self.robot
+        terrain = self.terrain
+        rolls = self._rolls
+        option = self.robot.spec.option
         isaac.SimulationContext.clear_instance()
         cone = "elliptic" if option.cone == mujoco.mjtCone.mjCONE_ELLIPTIC else "pyramidal"
         solver = MJWarpSolverCfg(njmax=CONSTRAINTS, nconmax=CONTACTS, cone=cone, impratio=option.impratio)
@@ -96,7 +102,10 @@ class IsaacEngine(ExternalEngine):
         self._sensed_owners = self._owners[[int(name.removeprefix("shape")) for name in names]]
 
     def _apply_parameters(self, changed: Tensor) -> None:
-        body, links, tensor, manager = self._body, self.robot.links, self.data.new_tensor, self._sim.physics_manager
+        body = self._body
+        links = self.robot.links
+        tensor = self.data.new_tensor
+        manager = self._sim.physics_manager
         masses = self.mass_scale * tensor([max(link.mass, LIGHTEST) for link in links])
         moments = tensor(np.array([link.inertia + LIGHTEST**2 * np.eye(3) for link in links])).flatten(1)
         ids = [index + (not self.robot.floating) for index in range(len(links))]
@@ -140,7 +149,8 @@ class IsaacEngine(ExternalEngine):
         self._sim.step(render=False)
         self._scene.update(self.physics_dt)
         if self.robot.floating:
-            pose, velocity = body.data.root_link_pose_w.torch, body.data.root_link_vel_w.torch
+            pose = body.data.root_link_pose_w.torch
+            velocity = body.data.root_link_vel_w.torch
             self.base_pos[:], self.base_quat[:] = pose[:, :3], pose[:, 3:].roll(1, 1)
             self.base_lin_vel[:] = velocity[:, :3]
             self.base_ang_vel[:] = rotated(inverse(self.base_quat), velocity[:, 3:])

@@ -35,7 +35,8 @@ def _box(stage: Any, path: str, size: Any, pos: Any, quat: Any) -> Any:
 
 
 def write_ground(stage: Any, path: str, terrain: Terrain | None) -> Any:
-    root, prims = UsdGeom.Xform.Define(stage, path).GetPrim(), []
+    root = UsdGeom.Xform.Define(stage, path).GetPrim()
+    prims = []
     lowest = 0.0 if terrain is None else float(terrain.heights.min())
     if terrain is not None and terrain.blocks:
         prims = [_box(stage, f"{path}/block{i}", **as_box(block)) for i, block in enumerate(terrain.blocks)]
@@ -80,7 +81,8 @@ def write_robot(stage: Any, path: str, robot: Robot, rolls: bool) -> Any:
         poses.append((origin + axes @ link.pos, axes @ link.rotation))
         prim = _posed(UsdGeom.Xform.Define(stage, f"{path}/link{index}"), poses[-1][0], rotation_quat(poses[-1][1]))
         UsdPhysics.RigidBodyAPI.Apply(prim)
-        mass, (moments, turn) = UsdPhysics.MassAPI.Apply(prim), np.linalg.eigh(link.inertia)
+        mass = UsdPhysics.MassAPI.Apply(prim)
+        moments, turn = np.linalg.eigh(link.inertia)
         mass.CreateMassAttr(max(link.mass, LIGHTEST))
         mass.CreateCenterOfMassAttr(_vector(link.com))
         mass.CreateDiagonalInertiaAttr(_vector(moments.clip(LIGHTEST**2)))
@@ -89,7 +91,8 @@ def write_robot(stage: Any, path: str, robot: Robot, rolls: bool) -> Any:
             _write_joint(stage, path, robot, index)
     rolling = {shape for foot in robot.feet for shape in foot.shapes} or range(len(robot.shapes))
     for index, shape in enumerate(robot.shapes):
-        at, pose = f"{path}/link{shape.link}/shape{index}", (shape.pos, rotation_quat(shape.rotation))
+        at = f"{path}/link{shape.link}/shape{index}"
+        pose = (shape.pos, rotation_quat(shape.rotation))
         if shape.kind == "box":
             prim = _box(stage, at, shape.size, *pose)
         else:
@@ -109,14 +112,14 @@ def _write_joint(stage: Any, path: str, robot: Robot, index: int) -> None:
     link = robot.links[index]
     number, joint = next(((n, joint) for n, joint in enumerate(robot.joints) if joint.link == index), (0, None))
     if joint is None:
-        tie, anchor, axes = UsdPhysics.FixedJoint.Define(stage, f"{path}/weld{index}"), np.zeros(3), np.eye(3)
+        tie = UsdPhysics.FixedJoint.Define(stage, f"{path}/weld{index}")
+        anchor = np.zeros(3)
+        axes = np.eye(3)
     else:
         kind = UsdPhysics.PrismaticJoint if joint.slides else UsdPhysics.RevoluteJoint
-        tie, anchor, axes = (
-            kind.Define(stage, f"{path}/joint{number}"),
-            joint.anchor,
-            rotation_matrix(turning_z_to(joint.axis)),
-        )
+        tie = kind.Define(stage, f"{path}/joint{number}")
+        anchor = joint.anchor
+        axes = rotation_matrix(turning_z_to(joint.axis))
         tie.CreateAxisAttr("Z")
         tie.GetPrim().CreateAttribute("newton:armature", Sdf.ValueTypeNames.Float).Set(joint.armature)
         if np.isfinite(joint.limits).any():

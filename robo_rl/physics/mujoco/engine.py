@@ -33,7 +33,9 @@ class MujocoEngine(Engine):
                 f"the mujoco engine needs MuJoCo 4.2, and this environment has {mujoco.__version__}. Give another "
                 "--engine, or run: pip install --upgrade mujoco"
             ) from None
-        scene, robot, hand = self.scene, self.robot, self.scene.end_effector
+        scene = self.scene
+        robot = self.robot
+        hand = self.scene.end_effector
         add_sensors(spec := scene_spec(scene), scene)
         self.model = spec.compile()
         self.model.opt.timestep = self.physics_dt
@@ -77,8 +79,10 @@ class MujocoEngine(Engine):
 
     def _step_by_substeps(self, sound: np.ndarray) -> None:
         """Clears `sound` where an environment diverges."""
-        batch, joints = self.batch, len(self._driven)
-        held, fresh = self.held_control.numpy(), self.control.numpy()
+        batch = self.batch
+        joints = len(self._driven)
+        held = self.held_control.numpy()
+        fresh = self.control.numpy()
         delay = self.control_delay.numpy()[:, None] / self.physics_dt
         for substep in range(self.substeps):
             control = actuators.delayed(np, held, fresh, delay, substep)
@@ -101,7 +105,8 @@ class MujocoEngine(Engine):
         """Likewise, for an arm. It is quicker, and no torque can fade between its substeps."""
         assert self.fingers
         batch = self.batch
-        held, fresh = self.held_control.numpy()[:, None], self.control.numpy()[:, None]
+        held = self.held_control.numpy()[:, None]
+        fresh = self.control.numpy()[:, None]
         delay = self.control_delay.numpy()[:, None, None] / self.physics_dt
         controls = actuators.delayed(np, held, fresh, delay, np.arange(self.substeps)[:, None])
         self._govern(self.control.numpy())
@@ -172,7 +177,9 @@ class MujocoEngine(Engine):
         return is_bounded & np.isfinite(self._group("control")).all(0) & ~self._is_paused()
 
     def _apply_parameters(self) -> None:
-        model, field, first_joint = self.model, self.batch.expand, 6 * self.robot.floating
+        model = self.model
+        field = self.batch.expand
+        first_joint = 6 * self.robot.floating
         mass = self.mass_scale.numpy()
         links, joints = slice(1, 1 + len(self.robot.links)), slice(first_joint, first_joint + len(self.robot.joints))
         field("body_mass")[:, links] = model.body_mass[links] * mass
@@ -203,7 +210,8 @@ class MujocoEngine(Engine):
             self._apply_object(index)
 
     def _apply_object(self, index: int) -> None:
-        each, field = self.scene.objects[index], self.batch.expand
+        each = self.scene.objects[index]
+        field = self.batch.expand
         body = self.model.body(body_name(each))
         geoms = slice(body.geomadr[0], body.geomadr[0] + body.geomnum[0])
         field("geom_friction")[:, geoms, 0] = self.friction.numpy()[:, None] * (each.friction / self.scene.friction)
@@ -221,7 +229,8 @@ class MujocoEngine(Engine):
 
     def _apply_friction(self) -> None:
         """Where the fields have the robot's own values, each shape keeps what its file says."""
-        model, robot = self.model, self.robot
+        model = self.model
+        robot = self.robot
         friction, dimensions = self.batch.expand("geom_friction"), self.batch.expand("geom_condim")
         friction[:], dimensions[:] = model.geom_friction, model.geom_condim
         changed = (self.friction != robot.friction).numpy()
@@ -259,8 +268,10 @@ class MujocoEngine(Engine):
             self.batch.expand("actuator_biasprm")[..., 2] = -kd * self.motor_strength.numpy()[:, self._driven]
 
     def _spin_rotors(self, thrusts: Array) -> None:
-        rotors, speeds = self.robot.rotors, self.rotor_speed.numpy().T
-        rise, fall = self.rotor_rise.numpy().T, self.rotor_fall.numpy().T
+        rotors = self.robot.rotors
+        speeds = self.rotor_speed.numpy().T
+        rise = self.rotor_rise.numpy().T
+        fall = self.rotor_fall.numpy().T
         for i, rotor in enumerate(rotors):
             setpoint = actuators.rotor_setpoint(np, rotor, thrusts[:, i])
             speeds[i] = actuators.rotor_lagged(np, rotor, speeds[i], setpoint, rise[i], fall[i], self.physics_dt)
@@ -279,7 +290,8 @@ class MujocoEngine(Engine):
                 field.copy_(part)
 
     def _store_outputs(self) -> None:
-        batch, robot = self.batch, self.robot
+        batch = self.batch
+        robot = self.robot
         self._put(contact_force=batch.sensordata[:, self.sensed["contacts"]].reshape(self.contact_force.shape))
         if self.fingers:
             self.fingers.store_readings(self, torch.tensor(batch.sensordata), torch.tensor(batch.site_xpos))
@@ -289,14 +301,16 @@ class MujocoEngine(Engine):
         base = rotations[:, int(robot.floating)]
         self._put(body_lin_vel=np.einsum("ni,nij->nj", self.base_lin_vel.numpy(), base), body_up=base[:, 2])
 
-        driven, limits = self._driven, self._torque_range()
+        driven = self._driven
+        limits = self._torque_range()
         drive = self._drive(self.control.numpy()[:, : len(driven)], self.joint_pos.numpy()[:, driven])
         with np.errstate(over="ignore", invalid="ignore"):
             wanted = drive.torque(self.joint_vel.numpy()[:, driven]) * self.motor_strength.numpy()[:, driven]
         self.joint_torque.numpy()[:, driven] = wanted.clip(limits[..., 0], limits[..., 1])
 
         forces = np.abs(batch.sensordata[:, self.sensed["ground"][2::3]]) @ self._owners
-        links, feet = len(robot.links), self._feet
+        links = len(robot.links)
+        feet = self._feet
         self._put(link_force=forces[:, :links], foot_force=forces[:, links:])
         if robot.feet:
             soles = batch.xpos[:, feet] + (rotations[:, feet] @ self._centres[..., None])[..., 0] + self._to_soles

@@ -35,7 +35,8 @@ class Fingers:
 
     def reshape(self, batch: Any, engine: Engine) -> None:
         """Gives each of the batch's models the engine's parameters."""
-        model, field = self.model, batch.expand
+        model = self.model
+        field = batch.expand
         field("geom_friction")[:, model.geom_priority == 1, 0] = engine.finger_friction.numpy()[:, None]
         for geom, finger, axes, tip in self.pads:
             leans = model.geom_type[geom] != mujoco.mjtGeom.mjGEOM_MESH  # a hull has a slant of its own

@@ -14,7 +14,8 @@ THICKNESS = 0.5  # m under the surface, so that nothing is pushed out below
 
 def add_ground(spec: mujoco.MjSpec, terrain: "Terrain | None") -> list[mujoco.MjsGeom]:
     """A plane at the lowest level, and on it the terrain's blocks or else its grid."""
-    world, kinds = spec.worldbody, mujoco.mjtGeom
+    world = spec.worldbody
+    kinds = mujoco.mjtGeom
     lowest = 0.0 if terrain is None else float(terrain.heights.min())
     geoms = [world.add_geom(type=kinds.mjGEOM_PLANE, size=[0, 0, 1], pos=[0, 0, lowest])]
     if terrain is None:
@@ -24,7 +25,8 @@ def add_ground(spec: mujoco.MjSpec, terrain: "Terrain | None") -> list[mujoco.Mj
     if (span := float(np.ptp(terrain.heights))) > 0:
         half = (np.array(terrain.heights.shape) - 1) * terrain.cell / 2
         field = spec.add_hfield(name="robo_rl_terrain", size=[*half, span, THICKNESS])
-        (field.ncol, field.nrow), field.userdata = terrain.heights.shape, (terrain.heights.T.ravel() - lowest) / span
+        field.ncol, field.nrow = terrain.heights.shape
+        field.userdata = (terrain.heights.T.ravel() - lowest) / span
         geoms[0].pos[2] -= 0.01  # or the two would share contacts
         geoms.append(
             world.add_geom(type=kinds.mjGEOM_HFIELD, hfieldname=field.name, pos=[*half + terrain.origin, lowest])
@@ -33,8 +35,10 @@ def add_ground(spec: mujoco.MjSpec, terrain: "Terrain | None") -> list[mujoco.Mj
 
 
 def as_box(block: "Block") -> dict[str, list[float]]:
-    run, rise = block.x[1] - block.x[0], block.top[1] - block.top[0]
-    pitch, half_depth = math.atan2(rise, run), (max(block.top) + THICKNESS) / 2
+    run = block.x[1] - block.x[0]
+    rise = block.top[1] - block.top[0]
+    pitch = math.atan2(rise, run)
+    half_depth = (max(block.top) + THICKNESS) / 2
     x, y, z = (sum(pair) / 2 for pair in (block.x, block.y, block.top))
     return {
         "size": [math.hypot(run, rise) / 2, (block.y[1] - block.y[0]) / 2, half_depth],

@@ -53,7 +53,8 @@ def readings(model: mujoco.MjModel, group: str) -> np.ndarray:
 
 def add_sensors(spec: mujoco.MjSpec, scene: Scene) -> None:
     """In groups. A force is three numbers in the world frame, and any other reading a count of contacts."""
-    robot, kinds = scene.robot, mujoco.mjtObj
+    robot = scene.robot
+    kinds = mujoco.mjtObj
     sides = {link.name: (kinds.mjOBJ_BODY, link.name) for link in robot.links}
     whole = (kinds.mjOBJ_XBODY, robot.links[0].name)
     objects = {each.name: (kinds.mjOBJ_BODY, body_name(each)) for each in scene.objects}
@@ -159,6 +160,7 @@ def _robot_on_ground(scene: Scene) -> mujoco.MjSpec:
         drive.set_to_position(kp=robot.kp[index], kv=robot.kd[index])
         drive.dyntype = mujoco.mjtDyn.mjDYN_NONE
         if joint.tendon:
-            drive.trntype, (drive.target, drive.gear[0]) = mujoco.mjtTrn.mjTRN_TENDON, joint.tendon
+            drive.trntype = mujoco.mjtTrn.mjTRN_TENDON
+            drive.target, drive.gear[0] = joint.tendon
         drive.forcelimited, drive.forcerange = mujoco.mjtLimited.mjLIMITED_TRUE, [-1, 1]  # set at every step
     return spec

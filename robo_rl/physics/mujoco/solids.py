@@ -20,7 +20,9 @@ def is_varied(obstacles: Array) -> bool:
 def geom_fields(solids: Array, time: Any = 0.0) -> dict[str, Array]:
     """Under the names of a geom's attributes, for an array of solids of any shape."""
     solid = fields(solids)
-    is_round, half_z, zero = solid.is_round > 0, (solid.high - solid.low) / 2, 0 * solid.x
+    is_round = solid.is_round > 0
+    half_z = (solid.high - solid.low) / 2
+    zero = 0 * solid.x
     kinds = np.where(is_round, int(mujoco.mjtGeom.mjGEOM_CYLINDER), int(mujoco.mjtGeom.mjGEOM_BOX))
     return {
         "type": kinds,
@@ -33,7 +35,8 @@ def geom_fields(solids: Array, time: Any = 0.0) -> dict[str, Array]:
 
 def add_solids(spec: mujoco.MjSpec, solids: Array, mocap: bool = False) -> list[mujoco.MjsGeom]:
     """As the geoms of one new body, which is the model's last."""
-    body, values = spec.worldbody.add_body(name=BODY, mocap=mocap), geom_fields(solids)
+    body = spec.worldbody.add_body(name=BODY, mocap=mocap)
+    values = geom_fields(solids)
     geoms = [body.add_geom(group=SEEN_GROUP, contype=0x7FFFFFFF, conaffinity=0x7FFFFFFF) for _ in solids]
     for index, geom in enumerate(geoms):
         for name, rows in values.items():

@@ -65,7 +65,8 @@ def _balls(shape: Shape, link: Mount, frame: Frame, edges: bool) -> list[tuple[M
     """
     mount = link.then(shape.pos, shape.rotation)
     centre, axes = constant(mount.pos), constant(mount.rotation)
-    size, up = shape.size.tolist(), frame.rotation[2] @ axes
+    size = shape.size.tolist()
+    up = frame.rotation[2] @ axes
 
     def point(local: Matrix, radius: float = 0.0) -> tuple[Matrix, float]:
         return centre + axes @ local, radius
@@ -77,7 +78,9 @@ def _balls(shape: Shape, link: Mount, frame: Frame, edges: bool) -> list[tuple[M
         return [point(constant([0, 0, place * size[1]]), size[0]) for place in places]
     if shape.kind == "cylinder":
         # The lowest line of the side, and a triangle on the lower cap. The nudge picks a line when it stands upright.
-        x, y, cap = up[0] + 1e-6, up[1], -_sign(up[2]) * size[1]
+        x = up[0] + 1e-6
+        y = up[1]
+        cap = -_sign(up[2]) * size[1]
         scale = -size[0] / sqrt(x * x + y * y + 1e-18)
         x, y = x * scale, y * scale
         triangle = [[-0.5 * x - side * y, -0.5 * y + side * x, cap] for side in (0.866, -0.866)]
@@ -102,7 +105,8 @@ def clearance(shapes: Sequence[Shape], links: Sequence[Mount], frame: Frame, ter
 
     def lowest(shape: Shape) -> Scalar:
         mount = links[shape.link].then(shape.pos, shape.rotation)
-        size, up = shape.size.tolist(), frame.rotation[2] @ constant(mount.rotation)
+        size = shape.size.tolist()
+        up = frame.rotation[2] @ constant(mount.rotation)
         if shape.kind == "box":
             reach = sum(abs(up[i]) * size[i] for i in range(3))
         elif shape.kind == "cylinder":
@@ -127,19 +131,23 @@ def with_contact(
     inertia: Matrix, bias: Matrix, point: Point, frame: Frame, ground: Ground, dt: float
 ) -> tuple[Matrix, Matrix]:
     """The ground pushes with spring - D (velocity + dt acceleration). The last term joins the frame's inertia."""
-    normal, velocity = point.normal, point_velocity(frame, point.pos)
+    normal = point.normal
+    velocity = point_velocity(frame, point.pos)
     rising = normal @ velocity
-    spring, damping = -point.height * ground.stiffness, ground.damping + ground.stiffness * dt
+    spring = -point.height * ground.stiffness
+    damping = ground.damping + ground.stiffness * dt
     pushes = maximum(damping * rising, 0.0) < spring  # the ground never pulls
     spring, damping = where(pushes, spring, 0.0), where(pushes, damping, 0.0)
     sliding = velocity - normal * rising
     # Sliding and rolling share one friction cone, so a foot that rolls under load also creeps.
-    turning, arm_squared = frame.velocity[:3], ground.rolling * ground.rolling
+    turning = frame.velocity[:3]
+    arm_squared = ground.rolling * ground.rolling
     drag = ground.friction * spring / sqrt(sliding @ sliding + turning @ turning * arm_squared + SLIP_SPEED**2)
     turning_drag = drag * arm_squared
 
     # D is `drag` in every direction, plus the rest of the damping along the normal.
-    extra, lever = damping - drag, join(cross(point.pos, normal), normal)
+    extra = damping - drag
+    lever = join(cross(point.pos, normal), normal)
     inertia = inertia + rigid_inertia(drag * dt, point.pos, constant(np.eye(3)) * (turning_drag * dt))
     inertia = symmetric(inertia + np.outer(lever * (extra * dt), lever))
     falling = velocity + frame.gravity * dt  # accelerations are solved for relative to free fall

@@ -37,7 +37,8 @@ LIMIT_DAMPING_TIME = 0.02
 
 
 def trace_robot(robot: Robot, dt: float, rows: dict[str, slice], terrain: Terrain | None = None) -> Program:
-    graph, fields = Graph(), {}
+    graph = Graph()
+    fields = {}
     for group in field_shapes(Scene(robot)).values():
         for name, shape in group.items():
             fields[name] = array([graph.node("load", row) for row in range(rows[name].start, rows[name].stop)])
@@ -52,7 +53,10 @@ def trace_robot(robot: Robot, dt: float, rows: dict[str, slice], terrain: Terrai
 
 class Dynamics:
     def __init__(self, robot: Robot, fields: Fields, dt: float, terrain: Terrain | None) -> None:
-        self.robot, self.fields, self.dt, self.terrain = robot, fields, dt, terrain
+        self.robot = robot
+        self.fields = fields
+        self.dt = dt
+        self.terrain = terrain
         self.links, joint_mounts = mounts(robot)
         self.frames = kinematics(robot, joint_mounts, fields)
         self.ground = contacts.Ground.under(robot, fields)
@@ -63,7 +67,9 @@ class Dynamics:
         ]
 
     def next_state(self, substep: Scalar) -> Fields:
-        fields, dt, driven = self.fields, self.dt, self.robot.driven
+        fields = self.fields
+        dt = self.dt
+        driven = self.robot.driven
         delay = fields["control_delay"][()] / dt
         control = [
             actuators.delayed(trace, held, fresh, delay, substep)
@@ -95,7 +101,8 @@ class Dynamics:
         """A free joint's own armature, damping and friction. They act along the world's axes, and about the body's."""
         if not any(self.robot.base_joint):
             return inertia, bias
-        (armature, damping, friction), base = self.robot.base_joint, self.frames[0]
+        armature, damping, friction = self.robot.base_joint
+        base = self.frames[0]
         axes = constant(np.eye(6))
         axes[3:, 3:] = base.rotation
         falling = join(constant(np.zeros(3)), cross(base.velocity[:3], base.velocity[3:]) + base.gravity)
@@ -124,7 +131,8 @@ class Dynamics:
             axis = self._axis(joint)
             force, resistance = self._joint_force(joint, targets.get(joint), below[axis, axis])
             inverse = 1.0 / (below[axis, axis] + resistance)
-            coupling, unforced = below[axis] * inverse, (force - pushed[axis]) * inverse
+            coupling = below[axis] * inverse
+            unforced = (force - pushed[axis]) * inverse
             coriolis = self._coriolis(joint, child)
             eliminated[joint] = coupling, unforced, coriolis
 
@@ -136,7 +144,8 @@ class Dynamics:
         return self._with_contacts(index, inertia, bias)
 
     def _own_inertia(self, index: int) -> Matrix:
-        total, fields = constant(np.zeros((6, 6))), self.fields
+        total = constant(np.zeros((6, 6)))
+        fields = self.fields
         for i, (link, mount) in enumerate(zip(self.robot.links, self.links, strict=True)):
             if mount.frame == index and link.mass > 0:
                 com = (
@@ -154,8 +163,11 @@ class Dynamics:
 
     def _drive(self, index: int, target: Scalar) -> tuple[Scalar, Scalar]:
         """A PD drive's torque, and its damping while it is not saturated."""
-        joint, fields = self.robot.joints[index], self.fields
-        velocity, kd, strength = fields["joint_vel"][index], fields["kd"][index], fields["motor_strength"][index]
+        joint = self.robot.joints[index]
+        fields = self.fields
+        velocity = fields["joint_vel"][index]
+        kd = fields["kd"][index]
+        strength = fields["motor_strength"][index]
         target = clip(target, *joint.target_limits)
         if joint.control == "torque":
             drive = PdDrive(target, 0.0)
@@ -173,7 +185,8 @@ class Dynamics:
 
     def _joint_force(self, index: int, target: Scalar | None, link_inertia: Scalar) -> tuple[Scalar, Scalar]:
         """The force on a joint now, and the inertia that armature and the implicit terms add to it."""
-        joint, dt = self.robot.joints[index], self.dt
+        joint = self.robot.joints[index]
+        dt = self.dt
         position, velocity, wear = (self.fields[name][index] for name in ("joint_pos", "joint_vel", "joint_friction"))
         force, drive_damping = (0.0, 0.0) if target is None else self._drive(index, target)
         drag = wear * joint.damping + wear * joint.friction / sqrt(velocity * velocity + STICK_SPEED**2)
@@ -183,11 +196,13 @@ class Dynamics:
             lead = LIMIT_DAMPING_TIME + dt
             pushes = back * (back - velocity * lead) > 0.0
             stiffness = where(pushes, (link_inertia + joint.armature) * LIMIT_RATE**2, 0.0)
-            force, drag = force + stiffness * back, drag + stiffness * lead
+            force = force + stiffness * back
+            drag = drag + stiffness * lead
         return force - drag * velocity, joint.armature + (drag + drive_damping) * dt
 
     def _with_contacts(self, index: int, inertia: Matrix, bias: Matrix) -> tuple[Matrix, Matrix]:
-        frame, robot = self.frames[index], self.robot
+        frame = self.frames[index]
+        robot = self.robot
         for foot in robot.feet:
             if self.links[foot.link].frame == index:
                 for shape in (robot.shapes[shape] for shape in foot.shapes):
@@ -198,7 +213,8 @@ class Dynamics:
         if not shapes:
             return inertia, bias
         ground = replace(self.ground, rolling=0.0) if robot.feet else self.ground
-        touches, touching = contacts.clearance(shapes, self.links, frame, self.terrain) < 0.0, (inertia, bias)
+        touches = contacts.clearance(shapes, self.links, frame, self.terrain) < 0.0
+        touching = (inertia, bias)
         for shape in shapes:
             under = replace(ground, friction=ground.friction * (shape.grip * shape.traction))
             for point in self._points([shape]):
@@ -215,7 +231,9 @@ class Dynamics:
         ]
 
     def _rotor_speeds(self, thrusts: list[Scalar]) -> Matrix:
-        speeds, rise, fall = self.fields["rotor_speed"].copy(), self.fields["rotor_rise"], self.fields["rotor_fall"]
+        speeds = self.fields["rotor_speed"].copy()
+        rise = self.fields["rotor_rise"]
+        fall = self.fields["rotor_fall"]
         for i, rotor in enumerate(self.robot.rotors):
             setpoint = actuators.rotor_setpoint(trace, rotor, thrusts[i])
             speeds[i] = actuators.rotor_lagged(trace, rotor, speeds[i], setpoint, rise[i], fall[i], self.dt)
@@ -234,12 +252,16 @@ class Dynamics:
 
     def _moved_base(self, acceleration: Matrix) -> Fields:
         """`acceleration` is spatial, in the body frame, and relative to free fall."""
-        fields, base, dt = self.fields, self.frames[0], self.dt
+        fields = self.fields
+        base = self.frames[0]
+        dt = self.dt
         linear = base.rotation @ (acceleration[3:] + cross(base.velocity[:3], base.velocity[3:])) + fields["gravity"]
-        lin_vel, ang_vel = fields["base_lin_vel"] + linear * dt, fields["base_ang_vel"] + acceleration[:3] * dt
+        lin_vel = fields["base_lin_vel"] + linear * dt
+        ang_vel = fields["base_ang_vel"] + acceleration[:3] * dt
         half = ang_vel * (dt / 2)
         turn = half * polynomial(half @ half, 1.0, 1 / 3, 2 / 15)  # tan(angle / 2) along the axis
-        real, imaginary = fields["base_quat"][0], fields["base_quat"][1:]
+        real = fields["base_quat"][0]
+        imaginary = fields["base_quat"][1:]
         quat = array([real - imaginary @ turn, *(imaginary + turn * real + cross(imaginary, turn))])
         return {
             "base_pos": fields["base_pos"] + lin_vel * dt,
@@ -249,7 +271,8 @@ class Dynamics:
         }
 
     def outputs(self) -> Fields:
-        robot, base = self.robot, self.frames[0]
+        robot = self.robot
+        base = self.frames[0]
         torque, link_force = constant(np.zeros(len(robot.joints))), constant(np.zeros(len(robot.links)))
         for joint, target in zip(robot.driven, self.fields["control"], strict=False):
             torque[joint] = self._drive(joint, target)[0]
@@ -260,7 +283,8 @@ class Dynamics:
         foot_pos, foot_vel = [], []
         for foot in robot.feet:
             mount = self.links[foot.link]
-            frame, centre = self.frames[mount.frame], constant(mount.pos + mount.rotation @ foot.centre)
+            frame = self.frames[mount.frame]
+            centre = constant(mount.pos + mount.rotation @ foot.centre)
             foot_pos.append(frame.pos + frame.rotation @ centre - constant([0, 0, foot.radius]))
             foot_vel.append(frame.rotation @ contacts.point_velocity(frame, centre - frame.rotation[2] * foot.radius))
         return {

@@ -14,7 +14,10 @@ from robo_rl.physics.native.ground import as_feet_meet_it
 
 PHYSICS_DT = 0.005
 # The GPU's kernel is tried against the CPU's. Rounding may tip a contact on or off, so a few robots may differ.
-TRIED_ROBOTS, TRIED_STEPS, TOLERANCE, MAY_DIFFER = 80, 4, 1e-3, 0.05
+TRIED_ROBOTS = 80
+TRIED_STEPS = 4
+TOLERANCE = 1e-3
+MAY_DIFFER = 0.05
 
 
 class NativeEngine(Engine):
@@ -23,13 +26,15 @@ class NativeEngine(Engine):
     It finds where the robot's outline touches an obstacle, and does not push back.
     """
 
-    name, devices = "native", ("cpu", "cuda")
+    name = "native"
+    devices = ("cpu", "cuda")
 
     def _usual_step(self) -> float:
         return PHYSICS_DT
 
     def _set_up(self) -> None:
-        robot, terrain = self.robot, self.terrain
+        robot = self.robot
+        terrain = self.terrain
         if robot.needs_mujoco:
             raise InputError(f"the native engine cannot simulate {', '.join(robot.needs_mujoco)}. Use --engine mujoco")
         parts = [vars(part) for part in (*robot.links, *robot.joints, *robot.shapes, *robot.rotors, *robot.feet)]

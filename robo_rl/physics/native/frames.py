@@ -66,11 +66,15 @@ def kinematics(robot: Robot, joint_mounts: list[Mount], fields: Fields) -> list[
         pos, rotation = fields["base_pos"], quat_matrix(fields["base_quat"])
         velocity = np.concatenate([fields["base_ang_vel"], fields["base_lin_vel"] @ rotation])
     else:
-        pos, rotation, velocity = constant(np.zeros(3)), constant(np.eye(3)), constant(np.zeros(6))
+        pos = constant(np.zeros(3))
+        rotation = constant(np.eye(3))
+        velocity = constant(np.zeros(6))
     frames = [Frame(-1, Transform(pos, rotation), velocity, fields["gravity"] @ rotation, pos, rotation)]
 
     for index, (joint, mount) in enumerate(zip(robot.joints, joint_mounts, strict=True)):
-        parent, offset, axes = frames[mount.frame], constant(mount.pos), constant(mount.rotation)
+        parent = frames[mount.frame]
+        offset = constant(mount.pos)
+        axes = constant(mount.rotation)
         travel: Scalar = fields["joint_pos"][index] - joint.reference
         transform = (
             Transform(offset + axes[:, 2] * travel, axes) if joint.slides else Transform(offset, axes, *sincos(travel))

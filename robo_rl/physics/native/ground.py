@@ -19,10 +19,12 @@ def as_feet_meet_it(terrain: Terrain, robot: Robot) -> NDArray[np.float32]:
 
     Contacts look only at the cell under a ball's centre, and so meet a riser at most half a cell away.
     """
-    heights, radius = np.array(terrain.heights, order="C"), max((foot.radius for foot in robot.feet), default=0.0)
+    heights = np.array(terrain.heights, order="C")
+    radius = max((foot.radius for foot in robot.feet), default=0.0)
     for _ in range(min(int(radius / terrain.cell), WIDEST_PADDING)):
         for view in (heights, heights.T):
-            before, rises = view.copy(), np.diff(view, axis=0)
+            before = view.copy()
+            rises = np.diff(view, axis=0)
             np.maximum(view[1:], before[:-1], out=view[1:], where=rises < -STEEPEST * terrain.cell)
             np.maximum(view[:-1], before[1:], out=view[:-1], where=rises > STEEPEST * terrain.cell)
     return heights
@@ -46,16 +48,21 @@ def surface(terrain: Terrain | None, pos: Matrix) -> tuple[Scalar, Matrix]:
     """How far `pos` is above the ground along its unit normal, and that normal; all in the world frame."""
     if terrain is None:
         return pos[2], constant([0, 0, 1])
-    (x, y), columns = _grid_place(terrain, pos), terrain.heights.shape[1]
+    x, y = _grid_place(terrain, pos)
+    columns = terrain.heights.shape[1]
     row, column = nearest(x - 0.5), nearest(y - 0.5)
-    x, y, first = x - row, y - column, row * columns + column
+    x = x - row
+    y = y - column
+    first = row * columns + column
     corner, left, ahead, across = corners = [lookup(first + offset) for offset in (0, 1, columns, columns + 1)]
     twist = across - ahead - (left - corner)
     rise_x, rise_y = ahead - corner + twist * y, left - corner + twist * x
-    height, rise_squared = corner + (left - corner) * y + rise_x * x, rise_x * rise_x + rise_y * rise_y
+    height = corner + (left - corner) * y + rise_x * x
+    rise_squared = rise_x * rise_x + rise_y * rise_y
     scale = 1.0 / sqrt(rise_squared + terrain.cell**2)
 
-    per_rise, top = 1.0 / sqrt(rise_squared + 1e-12), reduce(maximum, corners)
+    per_rise = 1.0 / sqrt(rise_squared + 1e-12)
+    top = reduce(maximum, corners)
     outward = ((top - height) * per_rise - 0.5) * terrain.cell
     depth, level, up = _in_riser(outward, pos[2] - top, pos[2] - reduce(minimum, corners), terrain.cell / 2)
     steep = rise_squared > (STEEPEST * terrain.cell) ** 2
@@ -75,6 +82,7 @@ def _in_riser(outward: Scalar, over_top: Scalar, over_foot: Scalar, radius: floa
     level, up = maximum(outward - inside, 0.0), maximum(upward - inside, 0.0)
     distance = sqrt(level * level + up * up)
     pressed = maximum(radius - inside - distance, 0.0) / distance
-    level, up = level * pressed, up * pressed + maximum(-over_foot, 0.0) + 1e-9
+    level = level * pressed
+    up = up * pressed + maximum(-over_foot, 0.0) + 1e-9
     depth = sqrt(level * level + up * up)
     return depth - 2e-9, level / depth, up / depth

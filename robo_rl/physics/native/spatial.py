@@ -48,7 +48,8 @@ def rigid_inertia(mass: Scalar, com: Matrix, about_com: Matrix) -> Matrix:
 
 
 def cross_force(velocity: Matrix, force: Matrix) -> Matrix:
-    turn, shift = velocity[:3], velocity[3:]
+    turn = velocity[:3]
+    shift = velocity[3:]
     return join(cross(turn, force[:3]) + cross(shift, force[3:]), cross(turn, force[3:]))
 
 
@@ -87,7 +88,8 @@ class Transform:
         return self.axes @ (self._turn @ vector)
 
     def motion_to_child(self, motion: Matrix) -> Matrix:
-        turn, shift = motion[:3], motion[3:]
+        turn = motion[:3]
+        shift = motion[3:]
         return join(self.vector_to_child(turn), self.vector_to_child(shift + cross(turn, self.offset)))
 
     def force_to_parent(self, force: Matrix) -> Matrix:
@@ -96,15 +98,18 @@ class Transform:
 
     def inertia_to_parent(self, inertia: Matrix) -> Matrix:
         angular, mixed, linear = map(self._block_to_parent, (inertia[:3, :3], inertia[:3, 3:], inertia[3:, 3:]))
-        arm, linear = skew(self.offset), symmetric(linear)
+        arm = skew(self.offset)
+        linear = symmetric(linear)
         shifted = mixed + arm @ linear
         return symmetric(np.block([[angular + arm @ mixed.T - shifted @ arm, shifted], [shifted.T, linear]]))
 
     def _block_to_parent(self, block: Matrix) -> Matrix:
         """R block R'. The 2x2 corner turns by the double angle, which takes half the products."""
         (a, b), (c, d) = block[:2, :2]
-        sin_sin, sin_cos = self.sin * self.sin, self.sin * self.cos
-        diagonal, across = (a - d) * sin_sin + (b + c) * sin_cos, (a - d) * sin_cos - (b + c) * sin_sin
+        sin_sin = self.sin * self.sin
+        sin_cos = self.sin * self.cos
+        diagonal = (a - d) * sin_sin + (b + c) * sin_cos
+        across = (a - d) * sin_cos - (b + c) * sin_sin
         turned = self._turn @ block @ self._turn.T
         turned[:2, :2] = [[a - diagonal, b + across], [c + across, d + diagonal]]
         return self.axes @ turned @ self.axes.T

@@ -88,7 +88,9 @@ class FlyController(Controller):
 
     def __init__(self, config: FlyConfig, robot: Robot) -> None:
         super().__init__()
-        hover, self.dt, self.rotors = hover_thrust(robot), 1 / config.control_hz, len(robot.rotors)
+        hover = hover_thrust(robot)
+        self.dt = 1 / config.control_hz
+        self.rotors = len(robot.rotors)
         limits = dict.fromkeys(("vx", "vy", "vz"), config.max_speed)
         limits |= dict.fromkeys(("ax", "ay", "az"), config.max_acceleration)
         self.command = (
@@ -96,7 +98,9 @@ class FlyController(Controller):
             *(CommandField(name, -limit, limit) for name, limit in limits.items()),
             CommandField("yaw", -math.pi, math.pi),
         )
-        self.action_size, self.state_size, self.rotation = 4, 10 + 2 * self.rotors, RotationMatrix()
+        self.action_size = 4
+        self.state_size = 10 + 2 * self.rotors
+        self.rotation = RotationMatrix()
         self.constant("hover", hover)
         self.constant("limits", [*limits.values()])
         self.constant("up", [0.0, 0.0, 1.0])
@@ -123,8 +127,13 @@ class FlyController(Controller):
             self.constant(name, 1 - np.exp(-self.dt / lag))
 
     def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        command, state, rotation = inputs["command"], inputs["state"], self.rotation(inputs["base_quat"])
-        shift, predicted, started, filtered = state[:, :3], state[:, 3:9], state[:, 9:10], state[:, 10:]
+        command = inputs["command"]
+        state = inputs["state"]
+        rotation = self.rotation(inputs["base_quat"])
+        shift = state[:, :3]
+        predicted = state[:, 3:9]
+        started = state[:, 9:10]
+        filtered = state[:, 10:]
         error = command[:, :3] - inputs["base_pos"]
         shift = (shift + self.trimmed(error) * (self.dt * TRIM_RATE)).clamp(-TRIM_LIMIT, TRIM_LIMIT)
 
@@ -134,7 +143,8 @@ class FlyController(Controller):
         expected = join([rotation[:, :, 2] * (driven[:, :1] + GRAVITY) - self.up * GRAVITY, driven[:, 1:]])
         predicted = measured + expected * self.dt - miss * (1 - self.dt / PREDICTION_TIME)
 
-        motion, yaw = between(command[:, 3:9], -self.limits, self.limits), command[:, 9:]
+        motion = between(command[:, 3:9], -self.limits, self.limits)
+        yaw = command[:, 9:]
         lift = motion[:, 3:] + self.up * GRAVITY - miss[:, :3] / PREDICTION_TIME  # what the thrust has to supply
         wanted = [at_most(error + shift, ERROR_SEEN), motion[:, :3] - inputs["base_lin_vel"], lift]
         in_world = join([*wanted, yaw.cos(), yaw.sin(), yaw * 0]).reshape(-1, 4, 3, 1)
@@ -157,7 +167,8 @@ class FlyController(Controller):
             least, most = (-self.top_rate - rate) * self.per_rate, (self.top_rate - rate) * self.per_rate
             turns = join([between(turns[:, :2], least, most), turns[:, 2:]])
         asked = between(linear(join([collective, turns]), self.mix), self.lowest, self.highest)
-        quick, lagged = memory[:, 10 : 10 + self.rotors], memory[:, 10 + self.rotors : 10 + 2 * self.rotors]
+        quick = memory[:, 10 : 10 + self.rotors]
+        lagged = memory[:, 10 + self.rotors : 10 + 2 * self.rotors]
         gap = asked - lagged
         lagged = lagged + gap.clamp(min=0) * self.rise + gap.clamp(max=0) * self.fall
         state = join([memory[:, :10], quick + (asked - quick) * self.rise, lagged])
@@ -264,13 +275,20 @@ class Fly(Task):
         return FlyController(self.config, self.robot)
 
     def start(self, ids: Tensor) -> None:
-        engine, config, draw, n = self.engine, self.config, self.world.uniform, len(ids)
-        flat, up = self.command.new_tensor([1.0, 1.0, 0.3]), self.controller.up
-        moves, rate, phase = draw((0, 1), n, 1) < 0.5, draw((0.5, 2.8), n, 3), draw((0, 2 * math.pi), n, 3)
+        engine = self.engine
+        config = self.config
+        draw = self.world.uniform
+        n = len(ids)
+        flat = self.command.new_tensor([1.0, 1.0, 0.3])
+        up = self.controller.up
+        moves = draw((0, 1), n, 1) < 0.5
+        rate = draw((0.5, 2.8), n, 3)
+        phase = draw((0, 2 * math.pi), n, 3)
         top_speed = (0.8 * config.max_acceleration / rate).clamp(max=0.8 * config.max_speed)
         swing = draw((0, 1), n, 3) * top_speed * flat * moves
         self.stiffness[ids], self.offset[ids] = rate.square(), swing / rate * phase.sin()
-        velocity, yaw = swing * phase.cos(), draw((-math.pi, math.pi), n, 1)
+        velocity = swing * phase.cos()
+        yaw = draw((-math.pi, math.pi), n, 1)
         position = up * ALTITUDE + self.offset[ids]
         self.command[ids] = torch.cat([position, velocity, -rate.square() * self.offset[ids], yaw], 1)
 
@@ -314,7 +332,8 @@ class Fly(Task):
 
     def _drift(self, seconds: float) -> Tensor:
         """The velocity that the craft will gain on the setpoint in this time, by their accelerations and jerks."""
-        engine, rotation = self.engine, self.controller.rotation(self.engine.base_quat)
+        engine = self.engine
+        rotation = self.controller.rotation(self.engine.base_quat)
         now, before = self.world.readings.past[:2, :, engine.rows["base_lin_vel"]]
         acceleration = (now - before) / self.dt - self.command[:, 6:9]
         tilting = rotation[:, :, 0] * engine.base_ang_vel[:, 1:2] - rotation[:, :, 1] * engine.base_ang_vel[:, :1]
@@ -343,7 +362,8 @@ def flight_terms(
     task: Task, controller: FlyController, distance: Tensor, wanted: Tensor, yaw: Tensor
 ) -> dict[str, Tensor]:
     """Those of `FlyRewards`, for a craft this far from its aim that should have this velocity and yaw."""
-    engine, half_yaw = task.engine, yaw / 2
+    engine = task.engine
+    half_yaw = yaw / 2
     off_course = squares(wanted - engine.base_lin_vel).sqrt()
     yaw_error = engine.base_quat[:, 3] * half_yaw.cos() - engine.base_quat[:, 0] * half_yaw.sin()
     asked = linear(task.action, controller.mix)

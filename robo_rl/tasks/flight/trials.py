@@ -75,7 +75,8 @@ class FlyTrials(Trials):
     def run(self, rng: np.random.Generator, on_progress: Progress) -> Findings:
         tick = ticker(THROW_SECONDS + 2 * LAP_SECONDS + TRIM_SECONDS, on_progress)
         with self.simulation() as simulation:
-            throws, second = _arrival(_throw(simulation, rng, tick)), simulation.ticks(1)
+            throws = _arrival(_throw(simulation, rng, tick))
+            second = simulation.ticks(1)
             hover = _distance(throws.run)[-second:].mean(0)
             w, _, _, z = simulation.engine.base_quat.numpy().T  # the commanded yaw is 0
             heading = 2 * np.arctan2(np.abs(z), np.abs(w))
@@ -142,7 +143,8 @@ def _directions(rng: np.random.Generator, count: int, dimensions: int = 3) -> Ar
 
 def _throw(simulation: Simulation, rng: np.random.Generator, tick: Tick) -> Recording:
     """Up to 0.5 m, 1 m/s and 1 rad/s along each axis, and 90 degrees of tilt, at any heading."""
-    engine, count = simulation.engine, simulation.count
+    engine = simulation.engine
+    count = simulation.count
     tilt = _directions(rng, count, 2) * rng.uniform(0, math.pi / 2, (count, 1))
     heading = np.array([0, 0, 1]) * rng.uniform(-math.pi, math.pi, (count, 1))
     engine.base_quat[:] = product(from_rotation_vector(torch.tensor(tilt)), from_rotation_vector(torch.tensor(heading)))
@@ -164,7 +166,9 @@ def _figure_eight(simulation: Simulation, rng: np.random.Generator, tick: Tick) 
     simulation.place()
     simulation.engine.base_pos[:] = torch.tensor(POINT)
     simulation.start()
-    direction, recording, wanted = _directions(rng, simulation.count, 2), Recording(simulation, [], tick), []
+    direction = _directions(rng, simulation.count, 2)
+    recording = Recording(simulation, [], tick)
+    wanted = []
     for step in range(simulation.ticks(2 * LAP_SECONDS)):
         position, velocity, acceleration = figure_eight(step * simulation.dt, direction)
         simulation.set_setpoint(POINT + position, velocity, acceleration)

@@ -90,8 +90,11 @@ class WalkController(Controller):
         if self.max_crouch:
             self._add_crouch(robot)
         self.stopping_strides = config.stopping_half_strides / 2
-        self.catch_speed, self.smoothing = config.catch_speed, config.smoothing
-        self.dt, self.action_scale, self.height = 1 / config.control_hz, config.action_scale, robot.stand_height
+        self.catch_speed = config.catch_speed
+        self.smoothing = config.smoothing
+        self.dt = 1 / config.control_hz
+        self.action_scale = config.action_scale
+        self.height = robot.stand_height
         self.gait_hz = config.gait_hz or natural_gait_hz(robot)
         self.phases = config.gait_phases or alternating_phases(robot)
         if len(self.phases) != len(robot.feet):
@@ -120,10 +123,8 @@ class WalkController(Controller):
     def _add_crouch(self, robot: Robot) -> None:
         if self.max_crouch > (deepest := DEEPEST_CROUCH * robot.stand_height):
             raise InputError(f"max_crouch is {self.max_crouch:g} m. For this robot, give at most {deepest:.2g}")
-        self.command, self.state_size = (
-            (*self.command, CommandField("height", -self.max_crouch, 0.0)),
-            self.state_size + 1,
-        )
+        self.command = (*self.command, CommandField("height", -self.max_crouch, 0.0))
+        self.state_size = self.state_size + 1
         half, whole = (lifts(robot, share * self.max_crouch).sum(0)[robot.driven] for share in (0.5, 1.0))
         self.constant("folding", np.array([4 * half - whole, 2 * whole - 4 * half]))  # a parabola through both
 
@@ -154,7 +155,8 @@ class WalkController(Controller):
         return values.T[chosen(self.learned, values)].T if self.holds_some else values
 
     def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        last_action, gyro = inputs["state"][:, : self.action_size], inputs["base_ang_vel"]
+        last_action = inputs["state"][:, : self.action_size]
+        gyro = inputs["base_ang_vel"]
         joint_pos, joint_vel = self.of_learned(inputs["joint_pos"]), self.of_learned(inputs["joint_vel"])
         phase, strides_left, command, drift = self.gait(inputs["state"])
         up = self.rotation(inputs["base_quat"])[:, 2]
@@ -166,9 +168,11 @@ class WalkController(Controller):
         # Stopping dead would topple it. So the gait runs on, to a moment with all feet down.
         commanded = asked.abs().sum(1, keepdim=True) > STANDS_BELOW
         to_finish = self.stopping_strides + 0.5 * (phase >= 0.5).float() - phase
-        carried, height = [last_action], []
+        carried = [last_action]
+        height = []
         if self.max_crouch:
-            before, most = self.crouch(inputs["state"]), self.max_crouch * self.dt / CROUCH_TIME
+            before = self.crouch(inputs["state"])
+            most = self.max_crouch * self.dt / CROUCH_TIME
             height = [before + (given[:, 3:].clamp(-self.max_crouch, 0.0) - before).clamp(-most, most)]
             joint_pos = joint_pos - self.of_learned(self.folded(inputs["state"]))
             carried += height
@@ -209,7 +213,8 @@ class WalkController(Controller):
         return _nan_to_zero(scan + self.height).clamp(-self.height, self.height)
 
     def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        action, last_action = action.clamp(-self.action_limit, self.action_limit), memory[:, : self.action_size]
+        action = action.clamp(-self.action_limit, self.action_limit)
+        last_action = memory[:, : self.action_size]
         smoothed = action + (last_action - action) * self.smoothing if self.smoothing else action
         moves = smoothed[:, :-1] if self.sets_lift else smoothed
         offsets = linear(moves, self.spread) if self.holds_some else moves * self.action_scale

@@ -24,10 +24,14 @@ from robo_rl.trials.metric import Metric
 from robo_rl.trials.recording import OF_LEGS, Recording, Scenario
 
 # Lengths are in leg lengths: 0.43 m on the Go2.
-LANES, LANE_WIDTH = 3, 6.0
-RUN_UP, LANDING, RUN_OUT = 2.0, 2.2, 1.5
+LANES = 3
+LANE_WIDTH = 6.0
+RUN_UP = 2.0
+LANDING = 2.2
+RUN_OUT = 1.5
 STAIRS, TREADS = 6, (0.62, 0.7, 0.78)  # risers each way, and a tread for each lane
-RAMP, FIELD = 4.5, 8.0
+RAMP = 4.5
+FIELD = 8.0
 SMALLEST_MAP = 4.0  # a side. On less, the scatter of the starts is much of the course
 PACE, PATIENCE = 0.5, 2.0  # a share of the top speed; a multiple of the time that it would take at that
 REQUIRED_SHARE = 0.9
@@ -59,7 +63,9 @@ def courses_for(policy: Policy, robot: Robot, asked: Mapping[str, Any], rng: np.
         return []
     if ground.terrain not in GENERATED:
         return [_map_course(read_height_map(ground.terrain, ground.map_cell, ground.map_height), robot, rng)]
-    leg, step, rise = robot.leg_length, ground.step_height, math.tan(math.radians(ground.max_slope))
+    leg = robot.leg_length
+    step = ground.step_height
+    rise = math.tan(math.radians(ground.max_slope))
     kinds: dict[str, tuple[str, Callable[[int, Span], list[Block]]]] = {
         "stairs": (f"{STAIRS} stairs of {100 * step:.3g} cm, up and down", lambda lane, y: _stairs(y, leg, step, lane)),
         "slopes": (f"{ground.max_slope:g} degrees, up and down", lambda lane, y: _ramps(y, leg, rise)),
@@ -84,7 +90,8 @@ def _stairs(y: Span, leg: float, step: float, lane: int) -> list[Block]:
 
 
 def _ramps(y: Span, leg: float, rise: float) -> list[Block]:
-    edges, top = np.cumsum([RUN_UP, RAMP, LANDING, RAMP]) * leg, RAMP * leg * rise
+    edges = np.cumsum([RUN_UP, RAMP, LANDING, RAMP]) * leg
+    top = RAMP * leg * rise
     tops = [(0.0, top), (top, top), (top, 0.0)]
     return [Block((near, far), y, ends) for near, far, ends in zip(edges, edges[1:], tops, strict=False)]
 
@@ -101,7 +108,8 @@ def _field(y: Span, leg: float, height: float, sides: Span, rng: np.random.Gener
 
 
 def _lanes(name: str, meaning: str, build: Callable[[int, Span], list[Block]], leg: float) -> Course:
-    middles, half = np.arange(LANES) * LANE_WIDTH * leg, LANE_WIDTH * leg / 2
+    middles = np.arange(LANES) * LANE_WIDTH * leg
+    half = LANE_WIDTH * leg / 2
     blocks = [block for lane, y in enumerate(middles) for block in build(lane, (y - half, y + half))]
     length = max(block.x[1] for block in blocks) + RUN_OUT * leg
     starts = np.c_[0 * middles, middles, 0 * middles]
@@ -116,7 +124,8 @@ def _map_course(terrain: Terrain, robot: Robot, rng: np.random.Generator) -> Cou
             f"the height map is {extent[0]:.3g} by {extent[1]:.3g} m, too small for this robot to cross. "
             f"Give one of at least {SMALLEST_MAP * robot.leg_length:.3g} m a side, or a larger --map-cell"
         )
-    places, length = rng.uniform(-0.35, 0.35, (1000, 2)) * extent, min(FIELD * robot.leg_length, 0.5 * extent.min())
+    places = rng.uniform(-0.35, 0.35, (1000, 2)) * extent
+    length = min(FIELD * robot.leg_length, 0.5 * extent.min())
     starts = np.c_[places, np.arctan2(-places[:, 1], -places[:, 0])]
     return Course("map", f"{length:.2g} m from random places on the height map", terrain, starts, float(length))
 
@@ -125,21 +134,25 @@ class Crossing:
     """A scripted operator, who walks each robot along its lane with the forward and turn commands alone."""
 
     def __init__(self, simulation: Simulation, course: Course) -> None:
-        self.simulation, self.course = simulation, course
+        self.simulation = simulation
+        self.course = course
         self.starts = course.starts[np.arange(simulation.count) % len(course.starts)]
         tops = {field.name: field.max or 0.0 for field in simulation.policy.metadata.command}
-        self.speed, self.top_turn = PACE * tops.get("vx", 0.0), tops.get("yaw_rate", 0.0)
+        self.speed = PACE * tops.get("vx", 0.0)
+        self.top_turn = tops.get("yaw_rate", 0.0)
 
     def line_up(self, rng: np.random.Generator | None = None) -> None:
         """With `rng`, each robot starts a little off the line, so that no two meet an edge alike."""
-        simulation, spread = self.simulation, [0.5 * self.simulation.robot.leg_length] * 2 + [0.3]
+        simulation = self.simulation
+        spread = [0.5 * self.simulation.robot.leg_length] * 2 + [0.3]
         starts = torch.tensor(self.starts + (rng.uniform(-1, 1, self.starts.shape) * spread if rng else 0)).float()
         simulation.world.set_down(torch.arange(simulation.count), starts[:, :2], starts[:, 2])
         simulation.start()
 
     def steer(self) -> tuple[Array, Array]:
         """Sets the commands. Returns how far each robot is along its lane, and to the left of it, in m."""
-        engine, (x, y, direction) = self.simulation.engine, self.starts.T
+        engine = self.simulation.engine
+        x, y, direction = self.starts.T
         gone = (engine.base_pos[:, 0].numpy() - x + 1j * (engine.base_pos[:, 1].numpy() - y)) * np.exp(-1j * direction)
         cos, sin = (part.numpy() for part in heading(engine.base_quat))
         toward = (3 * self.simulation.robot.leg_length - 1j * gone.imag) * np.exp(1j * direction)
@@ -148,12 +161,15 @@ class Crossing:
         return gone.real, gone.imag
 
     def run(self, rng: np.random.Generator, on_progress: Callable[[float], None]) -> tuple[Metric, Scenario]:
-        simulation, course = self.simulation, self.course
-        engine, robot = simulation.engine, simulation.robot
+        simulation = self.simulation
+        course = self.course
+        engine = simulation.engine
+        robot = simulation.robot
         self.line_up(rng)
         crossed, lost = np.zeros((2, simulation.count), bool)
         ticks = simulation.ticks(PATIENCE * course.length / max(self.speed, 0.05))
-        recording, lean = Recording(simulation, OF_LEGS), np.full(simulation.count, -1.0)
+        recording = Recording(simulation, OF_LEGS)
+        lean = np.full(simulation.count, -1.0)
         for tick in range(ticks):
             along, aside = self.steer()
             upright = ((engine.body_up[:, 2] > 0.5) & ~engine.link_force[:, robot.trunk].any(1)).numpy()

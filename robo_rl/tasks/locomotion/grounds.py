@@ -25,7 +25,8 @@ class Hardness:
 
 def _hills(rng: np.random.Generator, run: Callable[[], list[float]]) -> Array:
     """Rings that climb by `run` and come down by it in turn, with landings between."""
-    changes, sign = [0.0] * 4, 1
+    changes = [0.0] * 4
+    sign = 1
     while len(changes) < TILE:
         changes += [sign * change for change in run()] + [0.0] * rng.integers(8, 24)
         sign = -sign
@@ -68,7 +69,8 @@ class PracticeGround:
 
     def places(self, tile: Tensor, within: Tensor) -> Tensor:
         """World x and y, clear of the tile's edge. Both arguments are (N, 2) shares from 0 to 1."""
-        tiles, (kind, level) = tile.new_tensor(self.tiles), tile.T
+        tiles = tile.new_tensor(self.tiles)
+        kind, level = tile.T
         tile = torch.stack([kind**FIRST_KINDS_FAVOURED, ((level - MORE_FLAT) / (1 - MORE_FLAT)).clamp(min=0)], 1)
         shares = (torch.minimum((tile * tiles).floor(), tiles - 1) + 0.15 + 0.7 * within) / tiles
         extent = (tile.new_tensor(self.terrain.heights.shape) - 1) * self.terrain.cell
@@ -77,7 +79,8 @@ class PracticeGround:
 
 def generated_ground(kind: str, leg_length: float, step_height: float, max_slope: float, seed: int) -> PracticeGround:
     """`kind` is one of `KINDS`, or rough. Each tile is level with its neighbours along its edge."""
-    rng, cell = np.random.default_rng(seed), round(leg_length / CELLS_PER_LEG, 4)
+    rng = np.random.default_rng(seed)
+    cell = round(leg_length / CELLS_PER_LEG, 4)
     levels = [
         Hardness(share * step_height, math.tan(math.radians(share * max_slope)) * cell)
         for share in np.linspace(0, 1, LEVELS)

@@ -16,9 +16,15 @@ FORMATS = ("PNG", "PPM", "JPEG", "BMP", "TIFF")
 MAX_TINT = 16 / 255  # of white, between a grey pixel's channels
 HIGHEST_ELEVATION = 2**24  # no mountain reaches it, even in millimetres
 # TIFF's tags
-BITS, PHOTOMETRIC, PLANES, SAMPLE_FORMAT, NO_DATA = 258, 262, 284, 339, 42113
+BITS = 258
+PHOTOMETRIC = 262
+PLANES = 284
+SAMPLE_FORMAT = 339
+NO_DATA = 42113
 GEOGRAPHIC = (33550, 33922, 34264, 34735)
-WHITE_IS_ZERO, SIGNED, SEPARATE = 0, 2, 2
+WHITE_IS_ZERO = 0
+SIGNED = 2
+SEPARATE = 2
 # Pillow keeps the upper byte of a 16-bit colour. Told of the other byte order, it keeps the lower one.
 OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 LOWER_BYTES = {f"{mode};16{a}": f"{mode};16{b}" for mode in ("RGB", "RGBA", "RGBX") for a, b in OTHER_ORDER.items()}
@@ -31,13 +37,16 @@ def read_levels(content: bytes, label: str, require_small: Callable[[int], None]
     """The rows as viewers show them, with NaN for a hole; and the level of white, or None if they are metres."""
     with Image.open(io.BytesIO(content), formats=FORMATS) as image:
         require_small(image.width * image.height)
-        tags, mode, layout = dict(getattr(image, "tag_v2", {})), image.mode, _layout(image.tile[0][3])
+        tags = dict(getattr(image, "tag_v2", {}))
+        mode = image.mode
+        layout = _layout(image.tile[0][3])
         unpacked = UNPACKED.get(layout) if image.tile[0][0] == "libtiff" else None
         is_deep = ";16" in layout and image.format == "PNG"
         is_deep |= (
             image.format == "PPM" and mode == "RGB" and isinstance(top := image.tile[0][3], tuple) and top[-1] > 255
         )
-        bits, clear = np.max(tags.get(BITS, 16 if is_deep else 8)), image.info.get("transparency")
+        bits = np.max(tags.get(BITS, 16 if is_deep else 8))
+        clear = image.info.get("transparency")
     is_signed = np.max(tags.get(SAMPLE_FORMAT, 1)) == SIGNED
     is_geographic = any(tag in tags for tag in GEOGRAPHIC)
     if mode[0] in "FI" or (mode == "L" and (is_signed or is_geographic)):
@@ -51,11 +60,14 @@ def read_levels(content: bytes, label: str, require_small: Callable[[int], None]
         full = 2.0 ** int(bits - (is_signed and values.min() >= 0)) - 1 if tags else 65535
         return (-levels if tags.get(PHOTOMETRIC) == WHITE_IS_ZERO else levels), full
     if bits <= 8:
-        colours, full = _pixels(content, mode="RGBA"), 255
+        colours = _pixels(content, mode="RGBA")
+        full = 255
     elif layout == GREY_AND_ALPHA:
-        colours, full = _pixels(content, layout="RGBA").view(">u2")[..., [0, 0, 0, 1]], 65535
+        colours = _pixels(content, layout="RGBA").view(">u2")[..., [0, 0, 0, 1]]
+        full = 65535
     elif layout in LOWER_BYTES and tags.get(PLANES) != SEPARATE:
-        colours, full = _pixels(content).astype(np.uint16) << 8 | _pixels(content, layout=LOWER_BYTES[layout]), 65535
+        colours = _pixels(content).astype(np.uint16) << 8 | _pixels(content, layout=LOWER_BYTES[layout])
+        full = 65535
     else:
         raise InputError(f"{label} has {bits}-bit colours in a form that is not read. Save it in grey, or as a PNG")
     if np.ptp(colours[..., :3], axis=2).max() > MAX_TINT * full:

@@ -121,9 +121,13 @@ class WalkTrials(Trials):
 def _metrics(
     simulation: Simulation, commands: Array, run: dict[str, Array], stressed: dict[str, Array]
 ) -> dict[str, Metric]:
-    robot, second, twist = simulation.robot, simulation.ticks(1), _twist(run)
-    settled, error = _settled(commands), _errors(run, commands, second)
-    height, standing = robot.stand_height, slice((2 * COMMAND_SECONDS + 1) * second, None)
+    robot = simulation.robot
+    second = simulation.ticks(1)
+    twist = _twist(run)
+    settled = _settled(commands)
+    error = _errors(run, commands, second)
+    height = robot.stand_height
+    standing = slice((2 * COMMAND_SECONDS + 1) * second, None)
     walking = (settled[:, None] * second + np.arange(second)).ravel()
     # The lowest of the feet's peaks in each second: a gait that drags any foot scores low.
     peaks = run["foot_pos"][walking, ..., 2].reshape(len(settled), second, simulation.count, -1).max(1).min(2)
@@ -215,7 +219,8 @@ def run_trials(
             recording.run(1)
     run = recording.arrays()
     top = next(max(abs(f.min or 0), abs(f.max or 0)) for f in simulation.policy.metadata.command if f.name == "vx")
-    allowed, fallen = max(ASTRAY * top, 0.15), _fallen(run, simulation.robot)
+    allowed = max(ASTRAY * top, 0.15)
+    fallen = _fallen(run, simulation.robot)
     follows = np.median(length(_errors(run, commands, simulation.ticks(1))[..., :2]), 0) <= allowed
     meaning = f"no fall, and within {allowed:.2g} m/s of the command in most seconds"
     return recording.scenario(meaning, ~fallen.any(0) & follows, fallen.sum(0) - run["body_up"][..., 2].min(0))
@@ -231,7 +236,8 @@ def _settled(commands: Array) -> NDArray[np.intp]:
 
 def _errors(run: dict[str, Array], commands: Array, second: int) -> Array:
     """(second, trial, field), of the mean over each settled second."""
-    twist, settled = _twist(run), _settled(commands)
+    twist = _twist(run)
+    settled = _settled(commands)
     return twist.reshape(-1, second, *twist.shape[1:]).mean(1)[settled] - commands[settled // COMMAND_SECONDS]
 
 

@@ -65,8 +65,10 @@ class Walk(Task):
         self.last_gyro = self.zeros(3) if "shake" in self.reward_weights else None
         self.in_trunk = tensor([link in robot.trunk for link in range(len(robot.links))])
         first, second = np.triu_indices(len(robot.feet), 1)
-        stances, feet = np.array([foot.stance for foot in robot.feet]), np.eye(len(robot.feet))
-        gaps, pairs = stances[first] - stances[second], feet[first] - feet[second]
+        stances = np.array([foot.stance for foot in robot.feet])
+        feet = np.eye(len(robot.feet))
+        gaps = stances[first] - stances[second]
+        pairs = feet[first] - feet[second]
         self.foot_pairs = tensor(pairs / np.linalg.norm(gaps, axis=1, keepdims=True).clip(1e-3))
 
         facing = (stances[first, 1] * stances[second, 1] < 0) & (np.abs(gaps[:, 0]) < 0.5 * np.abs(gaps[:, 1]))
@@ -103,7 +105,9 @@ class Walk(Task):
         )
 
     def start(self, ids: Tensor) -> None:
-        engine, draw, n = self.engine, self.world.uniform, len(ids)
+        engine = self.engine
+        draw = self.world.uniform
+        n = len(ids)
         pose = self.command.new_tensor(self.robot.default_pos)
         engine.base_pos[ids] = draw((1.0, 1.08), n, 1) * pose.new_tensor([0, 0, self.robot.stand_height])
         engine.base_quat[ids] = from_rotation_vector(draw((-0.05, 0.05), n, 3))
@@ -139,7 +143,8 @@ class Walk(Task):
         if self.ground is None:
             self.footing = Footing(engine.base_pos[:, 2], engine.foot_pos[..., 2], 0.0, 0.0)
         else:
-            near, (x, y, z) = self.world.scan(self.fixed["near_feet"]), engine.foot_pos.permute(2, 1, 0)
+            near = self.world.scan(self.fixed["near_feet"])
+            x, y, z = engine.foot_pos.permute(2, 1, 0)
             below = near[:, : len(self.robot.feet)]
             spread = (near - near.mean(1, keepdim=True)).square().mean(1, keepdim=True).sqrt() / self.units.length
             roughness = ((spread - LEVEL_SPREAD) / (ROUGH_SPREAD - LEVEL_SPREAD)).clamp(0, 1)
@@ -155,7 +160,8 @@ class Walk(Task):
         return [*scan, self.engine.body_lin_vel, self.mean_error, self.footing.feet, self.footing.base[:, None]]
 
     def mirrors(self, symmetry: Symmetry) -> Mirrors | None:
-        phases, joints = self.controller.phases, symmetry.joints.part(self.controller.learned)
+        phases = self.controller.phases
+        joints = symmetry.joints.part(self.controller.learned)
         shifts = {round((phases[twin] - phases[foot]) % 1, 3) for foot, twin in enumerate(symmetry.feet.sources)}
         if joints is None or shifts not in ({0.0}, {0.5}):
             return None
@@ -178,8 +184,11 @@ class Walk(Task):
         return toppled | (engine.link_force @ self.in_trunk > 0)
 
     def reward_terms(self) -> dict[str, Tensor]:
-        engine, footing, (length, time, speed, weight) = self.engine, self.footing, self.units
-        gait, joints = self.controller.gait(self.state), len(self.controller.joints)
+        engine = self.engine
+        footing = self.footing
+        length, time, speed, weight = self.units
+        gait = self.controller.gait(self.state)
+        joints = len(self.controller.joints)
         error = join([engine.body_lin_vel[:, :2], engine.base_ang_vel[:, 2:]]) - gait.command
         self.mean_error.lerp_(error, min(1.0, 2 * self.dt * self.controller.gait_hz))
         phase = gait.phase.T * (2 * math.pi) + self.controller.foot_phases[:, None]
@@ -194,7 +203,8 @@ class Walk(Task):
         learned = engine.joint_pos
         if joints < learned.shape[1]:
             learned = learned.T[chosen(self.controller.joints, learned)].T
-        offsets, height_error = learned - self.controller.default_pos, footing.base - self.robot.stand_height
+        offsets = learned - self.controller.default_pos
+        height_error = footing.base - self.robot.stand_height
         if self.config.max_crouch:
             offsets = offsets - self.controller.of_learned(self.controller.folded(self.state))
             height_error = height_error - self.controller.crouch(self.state)[:, 0]
@@ -220,7 +230,8 @@ class Walk(Task):
             "torque": squares(engine.joint_torque) / (joints * (weight * length) ** 2),
         }
         if "legs_cross" in self.reward_weights:
-            (cos, sin), (x, y) = heading(engine.base_quat), self.fixed["facing_pairs"] @ feet
+            cos, sin = heading(engine.base_quat)
+            x, y = self.fixed["facing_pairs"] @ feet
             terms["legs_cross"] = (0.7 - (y * cos - x * sin)).clamp(min=0).sum(0)
         if "twist" in self.reward_weights:
             terms["twist"] = bent @ self.fixed["twisting"]
@@ -269,7 +280,8 @@ def _roomy_limits(robot: Robot) -> Array:
 
 def _trunk_ends(robot: Robot) -> Array:
     """(front or back, axis) in the base's frame: a little beyond the corners that would meet a stair first."""
-    data, corners = posed(robot.model, robot.default_pos), [np.zeros(3)]
+    data = posed(robot.model, robot.default_pos)
+    corners = [np.zeros(3)]
     for geom in (shape.geom for shape in robot.shapes if shape.link in robot.trunk):
         reach = np.abs(data.geom_xmat[geom].reshape(3, 3)) @ robot.model.geom_aabb[geom, 3:]
         corners += [(data.geom_xpos[geom] + reach * [side, 0, -1]) * [1, 0, 1] for side in (1, -1)]

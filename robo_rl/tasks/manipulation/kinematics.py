@@ -81,10 +81,15 @@ class ArmKinematics(nn.Module):
 
     def __init__(self, robot: Robot, hand: EndEffector) -> None:
         super().__init__()
-        arm, data = hand.arm, posed(robot.model, np.zeros(len(robot.joints)))
-        axes, anchors, self.count = data.xaxis[list(arm.joints)], data.xanchor[list(arm.joints)], len(arm.joints)
+        arm = hand.arm
+        data = posed(robot.model, np.zeros(len(robot.joints)))
+        axes = data.xaxis[list(arm.joints)]
+        anchors = data.xanchor[list(arm.joints)]
+        self.count = len(arm.joints)
         slides = np.array([robot.joints[index].slides for index in arm.joints], float)[:, None]
-        screws, lines, rest = np.zeros((self.count, 4, 4)), np.zeros((self.count, 4, 2)), np.eye(4)
+        screws = np.zeros((self.count, 4, 4))
+        lines = np.zeros((self.count, 4, 2))
+        rest = np.eye(4)
         screws[:, :3, :3] = np.cross(np.eye(3), (axes * (1 - slides))[:, None])
         screws[:, :3, 3] = np.where(slides, axes, np.cross(anchors, axes))
         lines[:, :3, 0], lines[:, :3, 1], lines[:, 3, 1] = axes, anchors, 1
@@ -114,8 +119,10 @@ class ArmKinematics(nn.Module):
         for index in range(1, self.count):
             chain.append(chain[-1] @ moves[:, index])
         frames = torch.stack(chain, 1)
-        tool, lines = chain[-1] @ self.rest, frames @ self.lines
-        axes, levers = lines[:, :, :3, 0], tool[:, None, :3, 3] - lines[:, :, :3, 1]
+        tool = chain[-1] @ self.rest
+        lines = frames @ self.lines
+        axes = lines[:, :, :3, 0]
+        levers = tool[:, None, :3, 3] - lines[:, :, :3, 1]
         after, before = chosen([1, 2, 0], joints), chosen([2, 0, 1], joints)
         swing = axes[..., after] * levers[..., before] - axes[..., before] * levers[..., after]
         jacobian = torch.cat([swing + (axes - swing) * self.slides, axes * (1 - self.slides)], 2)
@@ -130,7 +137,8 @@ class ArmKinematics(nn.Module):
 
         Position comes first: at the edge of its reach, the hand tilts.
         """
-        jacobian, wanted = pose.jacobian * self.weights, twist * self.weights
+        jacobian = pose.jacobian * self.weights
+        wanted = twist * self.weights
         step = preferred + self._solved(jacobian, wanted - (preferred[:, None] @ jacobian)[:, 0])
         kept = self._within_limits(joints, step)
         free = (1 - 300 * (step - kept).abs()).clamp(min=0)  # the others make up for a joint that has run out

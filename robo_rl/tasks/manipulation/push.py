@@ -71,10 +71,13 @@ class PushController(ArmController):
         )
 
     def view(self, inputs: Mapping[str, Tensor], pose: Pose) -> tuple[Tensor, list[Tensor]]:
-        place, quat = inputs["object_pos"], inputs["object_quat"]
+        place = inputs["object_pos"]
+        quat = inputs["object_quat"]
         offset = (place - pose.pos)[:, :2] / self.cube
-        frame, (shift, turn) = unit(offset), _error(place, quat, inputs["command"])
-        distance, shift = to_heading(offset, frame)[:, :1], to_heading(shift, frame) / self.cube
+        frame = unit(offset)
+        shift, turn = _error(place, quat, inputs["command"])
+        distance = to_heading(offset, frame)[:, :1]
+        shift = to_heading(shift, frame) / self.cube
         fingers = to_heading(pose.heading, frame)
         inward = to_heading((self.low + self.high)[:2] / 2 - place[:, :2], frame) / self.cube
         return frame, [
@@ -91,9 +94,11 @@ class PushController(ArmController):
     def remembered(self, inputs: Mapping[str, Tensor], pose: Pose) -> list[Tensor]:
         """How fast it may close in, so as not to land on the block; and the rest of the motion: up or down, and the
         yaw that keeps the last joint where it waits."""
-        offset, height = (inputs["object_pos"] - pose.pos)[:, :2] / self.cube, pose.pos[:, 2:] / self.cube
+        offset = (inputs["object_pos"] - pose.pos)[:, :2] / self.cube
+        height = pose.pos[:, 2:] / self.cube
         room = (offset * offset).sum(1, keepdim=True).sqrt() - CLEARANCE
-        over, high = (-8 * room).clamp(0, 1), ((height - 0.7) * 8).clamp(0, 1)
+        over = (-8 * room).clamp(0, 1)
+        high = ((height - 0.7) * 8).clamp(0, 1)
         wanted = PUSHING_HEIGHT + (PASSING_HEIGHT - PUSHING_HEIGHT) * over * high
         nearest = torch.lerp(height * 0 + 1, (room * (0.4 * self.cube / self.stride)).clamp(0, 1), high * (1 - over))
         last_joint = (self.ready - inputs["joint_pos"] @ self.chain)[:, -1:] * pose.jacobian[:, -1, 5:]

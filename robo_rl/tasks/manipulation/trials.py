@@ -83,7 +83,8 @@ class ArmTrials(EpisodeTrials):
         return [of_fingers] * self.task.work.grasps
 
     def make_simulation(self, conditions: Randomization = NOMINAL) -> Simulation:
-        task, inputs = self.make_task(conditions, PHYSICS_DT), self.policy.inputs
+        task = self.make_task(conditions, PHYSICS_DT)
+        inputs = self.policy.inputs
         if "image" in inputs and not task.world.cameras:  # a vision encoder's, which must cope with any look
             camera = Camera.stated(self.policy.metadata.sensors.get("image"), inputs["image"])
             task.world.cameras["image"] = Cameras(task.engine, camera, "unseen", self.seed)
@@ -96,7 +97,8 @@ class ArmTrials(EpisodeTrials):
         self, simulation: Simulation, rng: np.random.Generator, tick: Tick = lambda seconds: None
     ) -> Scenario:
         """From any safe pose."""
-        script, task = simulation.script, simulation.script.task
+        script = simulation.script
+        task = simulation.script.task
         seconds = round(self.seconds * max(round(task.cell.kinematics.length / LENGTH, 1), 1))
         script.poses = task.cell.safe_poses(simulation.count, simulation.world.generator)
         script.place()
@@ -117,7 +119,8 @@ class ArmTrials(EpisodeTrials):
             return Findings(self.metrics(scenarios[SCENARIO]) | self.limit_metrics(scenarios), scenarios)
 
     def metrics(self, scenario: Scenario) -> dict[str, Metric]:
-        run, succeeded = scenario.run, scenario.succeeded
+        run = scenario.run
+        succeeded = scenario.succeeded
         least = min(self.least_success, CAMERA_SHARE) if "image" in self.policy.inputs else self.least_success
         seconds = round(len(run["achieved"]) * scenario.dt)
         first = np.where(succeeded, run["achieved"].argmax(0) * scenario.dt, seconds)

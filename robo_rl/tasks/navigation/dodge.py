@@ -51,14 +51,18 @@ class DodgeController(Controller):
 
     def __init__(self, config: DodgeConfig) -> None:
         super().__init__()
-        self.speed, self.lead, self.rotation = config.max_speed, 0.5 / config.control_hz, RotationMatrix()
+        self.speed = config.max_speed
+        self.lead = 0.5 / config.control_hz
+        self.rotation = RotationMatrix()
         self.widest = WIDEST_TURN * math.radians(config.field_of_view) / 2
         self.command = tuple(CommandField(name, None, None) for name in "xyz")
         speeds = (CommandField(name, -self.speed, self.speed) for name in ("vx", "vy"))
         self.command_out = (*self.command, *speeds, CommandField("yaw", -math.pi, math.pi))
 
     def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        goal, place, scan = inputs["command"], inputs["base_pos"][:, :2], inputs["scan"]
+        goal = inputs["command"]
+        place = inputs["base_pos"][:, :2]
+        scan = inputs["scan"]
         ahead = facing(self.rotation(inputs["base_quat"]))
         offset = to_heading(goal[:, :2] - place, ahead)
         distance = ((offset * offset).sum(1, keepdim=True) + 1e-9).sqrt()
@@ -99,7 +103,8 @@ class Dodge(NavigationTask):
         return "scan"
 
     def __init__(self, config: DodgeConfig, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
-        outline, rng = outline_of(robot), np.random.default_rng([config.seed, 9])
+        outline = outline_of(robot)
+        rng = np.random.default_rng([config.seed, 9])
         require_room(robot.name, len(robot.rotors), outline, PASSAGE)
         self.config = config
         robot = under(self.inner, robot, "fly")
@@ -110,11 +115,13 @@ class Dodge(NavigationTask):
         self.corridors = [corridor(rng) for _ in range(min(CORRIDORS, 2 * config.num_envs))]
         self.obstacles = stacked([each.solids for each in self.corridors])
         super().__init__(config, robot, rewards, config.max_speed, MARGIN)
-        ways, starts = [], []
+        ways = []
+        starts = []
         for each in self.corridors:
             floor = each.floor
             ways.append(floor.ways_to(goal := floor.index(each.goal) or 0, 2 * outline.reach, PASSAGE)[0][0])
-            regions, places = floor.regions(PASSAGE / 2), floor.point(np.arange(floor.clearance.size))
+            regions = floor.regions(PASSAGE / 2)
+            places = floor.point(np.arange(floor.clearance.size))
             inside = (regions == regions[goal]) & (places[:, 0] < CORRIDOR_LENGTH - 3)
             starts.append(rng.choice(places[inside], STARTS))
         self.paths = PathCosts(np.reshape(ways, (-1, *floor.clearance.shape)), floor, self.device)
@@ -125,9 +132,12 @@ class Dodge(NavigationTask):
         return DodgeController(self.config)
 
     def start(self, ids: Tensor) -> None:
-        draw, n, starts = self.world.uniform, len(ids), self._scratch["starts"]
+        draw = self.world.uniform
+        n = len(ids)
+        starts = self._scratch["starts"]
         chosen = draw((0, len(starts)), n).floor().clamp(max=len(starts) - 1)
-        layout, level = chosen // STARTS, draw(CORRIDOR_LEVELS, n)
+        layout = chosen // STARTS
+        level = draw(CORRIDOR_LEVELS, n)
         put_at(
             self.engine,
             ids,

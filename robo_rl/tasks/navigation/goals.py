@@ -53,7 +53,8 @@ class GoalChecker:
 
         if np.abs(point).max() > 2 * FIELD_CELLS:
             raise InputError("that is far outside the field. Click nearer to it")
-        side, gap = 2 * math.ceil(math.sqrt(len(robots))) + 1, 1.5 * APART
+        side = 2 * math.ceil(math.sqrt(len(robots))) + 1
+        gap = 1.5 * APART
         places = grid_points(point - gap * (side // 2), gap, (side, side))
         places = places[distances(self.solids, places).min(0, initial=math.inf) > self.clearance]
         places = places[np.linalg.norm(places - point, axis=1).argsort()[: len(robots)]]

@@ -40,7 +40,8 @@ def generated_rooms(rng: np.random.Generator, count: int, builder: Builder, movi
     rooms = [builder.room(rng, 2, moving) for _ in range(count)]
     starts, goals = np.stack([room.stops for room in rooms], 1)
     lengths = np.array([room.ways[1].flat[room.floor.index(room.stops[0])] for room in rooms])
-    solids, yaws = stacked([room.solids for room in rooms]), rng.uniform(-math.pi, math.pi, count)
+    solids = stacked([room.solids for room in rooms])
+    yaws = rng.uniform(-math.pi, math.pi, count)
     return Layouts(solids, np.arange(count), starts, yaws, goals, lengths)
 
 
@@ -49,7 +50,8 @@ def furnished_courses(rng: np.random.Generator, count: int, builder: Builder, cr
     planners = tuple(Planner(course.chart, builder.outline, crouch) for course in courses)
     starts, goals = np.stack([(course.start, course.goal) for course in courses], 1)
     lengths = np.array([planner.route(*ends).remaining for planner, *ends in zip(planners, starts, goals, strict=True)])
-    solids, yaws = stacked([course.solids for course in courses]), rng.uniform(-math.pi, math.pi, count)
+    solids = stacked([course.solids for course in courses])
+    yaws = rng.uniform(-math.pi, math.pi, count)
     return Layouts(solids, np.arange(count), starts, yaws, goals, lengths, planners)
 
 
@@ -82,7 +84,10 @@ def pillar_fields(rng: np.random.Generator, count: int, crowd: int) -> Layouts:
 
 
 def bending_corridors(rng: np.random.Generator, count: int) -> Layouts:
-    corridors, levels = tuple(corridor(rng) for _ in range(count)), rng.uniform(*CORRIDOR_LEVELS, count)
-    starts, goals = np.c_[np.zeros((count, 2)), levels], np.c_[[each.goal for each in corridors], levels]
-    solids, yaws = stacked([each.solids for each in corridors]), rng.uniform(-0.3, 0.3, count)
+    corridors = tuple(corridor(rng) for _ in range(count))
+    levels = rng.uniform(*CORRIDOR_LEVELS, count)
+    starts = np.c_[np.zeros((count, 2)), levels]
+    goals = np.c_[[each.goal for each in corridors], levels]
+    solids = stacked([each.solids for each in corridors])
+    yaws = rng.uniform(-0.3, 0.3, count)
     return Layouts(solids, np.arange(count), starts, yaws, goals, goals[:, 0], corridors=corridors)

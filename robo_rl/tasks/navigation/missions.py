@@ -88,7 +88,8 @@ class Mission(Script):
                 self.simulation.command[trial] = [waypoint.get(name, 0.0) for name in self._fields]
 
     def after_step(self) -> None:
-        engine, layouts = self.engine, self.layouts
+        engine = self.engine
+        layouts = self.layouts
         struck = has_fallen(engine)
         if engine.robot.rotors:  # its collision shapes may leave the blades out
             ceilings = [layouts.corridors[index].ceiling for index in layouts.layout if layouts.corridors]
@@ -102,7 +103,8 @@ class FilmedMission(Mission):
 
     def __init__(self, layouts: Layouts, seed: int, simulation: Simulation) -> None:
         super().__init__(layouts, simulation)
-        policy, rng = simulation.policy, np.random.default_rng([seed, 6])
+        policy = simulation.policy
+        rng = np.random.default_rng([seed, 6])
         camera = Camera.stated(policy.metadata.sensors.get("image"), policy.inputs["image"])
         self.view = CorridorView(camera, UNSEEN, rng)
         self.decors = [random_decor(rng) for _ in layouts.goals]

@@ -66,20 +66,25 @@ class NavigateController(Controller):
     def __init__(self, config: NavigateConfig, lidar: Lidar, tops: Mapping[str, float], crouch: float) -> None:
         """`tops` has the largest value of each field of the output. The robot can duck by `crouch`."""
         super().__init__()
-        self.lidar, self.scale, self.rotation = lidar, lidar.outline.scale, RotationMatrix()
+        self.lidar = lidar
+        self.scale = lidar.outline.scale
+        self.rotation = RotationMatrix()
         height = [CommandField("height", -crouch, 0.0)] * bool(crouch)
         self.command = (CommandField("x", None, None), CommandField("y", None, None), *height)
         self.output = "command_out" if config.inner else "base_twist"
         if config.inner:
             self.command_out = (*(CommandField(name, -top, top) for name, top in tops.items()), *height)
         self.action_size = self.state_size = len(tops)
-        self.backward, self.crouch = BACKWARD * (config.field_of_view == 360), crouch
+        self.backward = BACKWARD * (config.field_of_view == 360)
+        self.crouch = crouch
         self.constant("own_ranges", lidar.own_ranges())
         self.constant("directions", lidar.directions.T)
         self.constant("tops", [*tops.values()])
 
     def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        command, scan, reach = inputs["command"], inputs["scan"], self.lidar.max_range
+        command = inputs["command"]
+        scan = inputs["scan"]
+        reach = self.lidar.max_range
         goal = to_heading(command[:, :2] - inputs["base_pos"][:, :2], facing(self.rotation(inputs["base_quat"])))
         distance = ((goal * goal).sum(1, keepdim=True) + 1e-9).sqrt()
         goes = distance > STOPS_WITHIN * self.lidar.outline.tolerance
@@ -88,8 +93,10 @@ class NavigateController(Controller):
             returns = (measured & (scan < 1e9)).float().sum(1, keepdim=True)
             goes = goes & (measured.float().mean(1, keepdim=True) > 0.5) & (returns > 0)
             scan = torch.where(measured, scan.clamp(max=reach), 0.0)
-        gaps, toward = (scan - self.own_ranges).clamp(min=0) / self.scale, goal / distance
-        nearness, distance = NEAR / (gaps + NEAR), (distance / self.scale).clamp(max=GOAL_SEEN)
+        gaps = (scan - self.own_ranges).clamp(min=0) / self.scale
+        toward = goal / distance
+        nearness = NEAR / (gaps + NEAR)
+        distance = (distance / self.scale).clamp(max=GOAL_SEEN)
         # How blocked the straight way is. A network would be slow to learn which beams that takes.
         aimed = ((linear(toward, self.directions) - 1) * 40).exp()
         blocked = (aimed * (1 - gaps / distance).clamp(min=0)).sum(1, keepdim=True) / (
@@ -189,7 +196,8 @@ class Navigate(NavigationTask):
         outline = outline_of(robot)
         reach = config.max_range or round(3.5 * max(outline.scale, 1.0) ** 0.5, 1)
         self.lidar = mounted_lidar(robot, config.beams, config.field_of_view, reach)
-        builder, rng = Builder(outline, self.tops["vx"], config.narrowest_door), np.random.default_rng([config.seed, 9])
+        builder = Builder(outline, self.tops["vx"], config.narrowest_door)
+        rng = np.random.default_rng([config.seed, 9])
         self.map = read_map(config.map).solids(builder.wall_height) if config.map else None
         count = min(2 * config.num_envs, MOST_WINDOWS if config.map else MOST_ROOMS)
         rooms = [
@@ -209,7 +217,9 @@ class Navigate(NavigationTask):
         return None if self.map is None else hashlib.sha256(self.map.tobytes()).hexdigest()
 
     def start(self, ids: Tensor) -> None:
-        draw, n, stops = self.world.uniform, len(ids), self._scratch["stops"]
+        draw = self.world.uniform
+        n = len(ids)
+        stops = self._scratch["stops"]
         first = draw((0, len(stops)), n).floor().clamp(max=len(stops) - 1)
         put_at(self.engine, ids, first // STOPS, stops[first.long()], draw((-math.pi, math.pi), n))
         self.engine.clock[ids], self.way[ids] = draw((0, 100), n), _next_stop(first)

@@ -22,7 +22,9 @@ WHOLE_VIEW = 4.0  # the largest layout that is shown whole, in `overview`s
 class MissionOperator(Operator):
     def __init__(self, simulation: Simulation) -> None:
         self.mission: Mission = simulation.script
-        layouts, outline, flies = self.mission.layouts, self.mission.outline, bool(simulation.robot.rotors)
+        layouts = self.mission.layouts
+        outline = self.mission.outline
+        flies = bool(simulation.robot.rotors)
         self.is_crowd = layouts.crowd > 1
         self.cutaway = layouts.cutaway
         self.tour_seconds = 12.0 if self.is_crowd else 25.0

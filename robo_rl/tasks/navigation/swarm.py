@@ -26,7 +26,9 @@ from robo_rl.tasks.navigation.missions import put_at
 from robo_rl.tasks.navigation.trials import SwarmTrials
 from robo_rl.tasks.task import Members, Mirrors, Reward, Step, Task
 
-LAYOUTS, BEAMS, MAX_RANGE = 512, 32, 2.0
+LAYOUTS = 512
+BEAMS = 32
+MAX_RANGE = 2.0
 GRID = 0.2 * np.array([*product((-1, 0, 1), repeat=2)])  # m ahead and left: where the distance field is read
 NEAR = 0.3  # m at which nearness is half
 TRIMS_WITHIN = 0.3  # m of the goal
@@ -66,7 +68,8 @@ class SwarmController(FlyController):
 
     def __init__(self, config: SwarmConfig, robot: Robot, lidar: Lidar) -> None:
         super().__init__(replace(Fly.defaults, control_hz=config.control_hz), robot)
-        self.command, self.count = (*self.command[:3], self.command[-1]), config.neighbors
+        self.command = (*self.command[:3], self.command[-1])
+        self.count = config.neighbors
         self.members = Members(21 + 2 * self.rotors + len(GRID), config.neighbors, len(MEMBER.sources))
         self.kept = math.exp(-self.dt / config.scan_smoothing) if config.scan_smoothing else 0.0
         self.flight_size = self.state_size
@@ -79,12 +82,15 @@ class SwarmController(FlyController):
         return super().trimmed(error) * (2 - (error * error).sum(1, keepdim=True) * (2 / TRIMS_WITHIN**2)).clamp(0, 1)
 
     def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        goal, rotation = inputs["command"], self.rotation(inputs["base_quat"])
+        goal = inputs["command"]
+        rotation = self.rotation(inputs["base_quat"])
         setpoint = join([goal[:, :3], goal[:, :3] * 0, goal[:, :3] * 0, goal[:, 3:]])
-        flight, field = inputs["state"][:, : self.flight_size], self.distance_field(inputs["scan"])
+        flight = inputs["state"][:, : self.flight_size]
+        field = self.distance_field(inputs["scan"])
         own, memory = super().observe({**inputs, "command": setpoint, "state": flight})
         if self.kept:
-            before, started = inputs["state"][:, self.flight_size :], flight[:, 9:10]
+            before = inputs["state"][:, self.flight_size :]
+            started = flight[:, 9:10]
             field = field + (before - field) * (started * self.kept)
             memory = join([memory, field])
         return join([own, field, self.crowding(inputs["neighbors"], rotation)]), memory
@@ -113,7 +119,8 @@ class SwarmController(FlyController):
         turn = rotation[:, None, None] if tracing else rotation.permute(1, 2, 0).contiguous()
         place, velocity = (pairs.unsqueeze(axis + 1) * turn).sum(axis).flatten(axis - 1, axis).split(3, axis - 1)
         distance = ((place * place).sum(axis - 1, keepdim=True) + 1e-6).sqrt()
-        toward, nearness = place / distance, 1 / (1 + (distance * distance) * (0.25 / NEAR**2))
+        toward = place / distance
+        nearness = 1 / (1 + (distance * distance) * (0.25 / NEAR**2))
         leaving = (toward * velocity).sum(axis - 1, keepdim=True)
         features = torch.cat([torch.cat([toward, velocity, leaving], axis - 1) * nearness, nearness], axis - 1)
         return features.flatten(1) if tracing else features.flatten(0, 1).T
@@ -145,7 +152,8 @@ class Swarm(Task):
     controller: SwarmController
 
     def __init__(self, config: SwarmConfig, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
-        outline, rng = outline_of(robot), np.random.default_rng([config.seed, 9])
+        outline = outline_of(robot)
+        rng = np.random.default_rng([config.seed, 9])
         require_room(robot.name, len(robot.rotors), outline, PILLAR_GAP)
         layouts = [pillars(rng, config.density * rng.uniform(0.6, 1.4)) for _ in range(min(LAYOUTS, config.num_envs))]
         self.obstacles = stacked(layouts)
@@ -172,12 +180,16 @@ class Swarm(Task):
     def reset_ended(self) -> Tensor:
         self.running &= self.running[self.crowd.mates].all(0)
         if (self.world.tick - self.snapshot_tick) * self.dt >= SNAPSHOT_SECONDS:
-            self.snapshot_tick, alive = self.world.tick, self.running
+            self.snapshot_tick = self.world.tick
+            alive = self.running
             self.snapshots.copy_(torch.where(alive, torch.stack([self._snapshot(), self.snapshots[0]]), self.snapshots))
         return super().reset_ended()
 
     def start(self, ids: Tensor) -> None:
-        engine, draw, ends, size = self.engine, self.world.uniform, self._scratch["ends"], self.config.crowd
+        engine = self.engine
+        draw = self.world.uniform
+        ends = self._scratch["ends"]
+        size = self.config.crowd
         luck, share = draw((0, 1), 2, self.num_envs)[:, ids - ids % size]  # the same for a whole crowd
         collided = (engine.touched[ids] + engine.touched[self.crowd.mates[:, ids]].sum(0)) > 0
         again = collided & (luck < self.config.replay)
@@ -199,12 +211,18 @@ class Swarm(Task):
 
     def measure(self) -> None:
         """The velocity toward the aim, turned aside from whatever it would close in on too fast."""
-        engine, speed, radius = self.engine, self.config.max_speed, self.crowd.radius
-        (relative, distance), (cos, sin) = self.crowd.around(), heading(engine.base_quat)
+        engine = self.engine
+        speed = self.config.max_speed
+        radius = self.crowd.radius
+        relative, distance = self.crowd.around()
+        cos, sin = heading(engine.base_quat)
         assert self.world.lidar
-        gaps, beams = self.world.lidar.true_scan().T - radius, self._scratch["beams"]
-        to_mates, mate_gaps = relative[:3] / distance, distance - 2 * radius
-        toward_pillars, toward_mates = (gaps - PILLAR_MARGIN) * PILLAR_RATE, (mate_gaps - MATE_MARGIN) * MATE_RATE
+        gaps = self.world.lidar.true_scan().T - radius
+        beams = self._scratch["beams"]
+        to_mates = relative[:3] / distance
+        mate_gaps = distance - 2 * radius
+        toward_pillars = (gaps - PILLAR_MARGIN) * PILLAR_RATE
+        toward_mates = (mate_gaps - MATE_MARGIN) * MATE_RATE
         wanted = at_most(self.command[:, :3] + self.state[:, :3] - engine.base_pos, ERROR_SEEN).T * (speed / ERROR_SEEN)
         full = wanted.square().sum(0).sqrt()
         for last in (False, True):
@@ -222,7 +240,8 @@ class Swarm(Task):
         self.gap[:, 0] = torch.minimum(gaps.amin(0) / PILLAR_MARGIN, mate_gaps.amin(0) / MATE_MARGIN).clamp(0, 4)
 
     def privileged(self) -> list[Tensor]:
-        engine, miss = self.engine, self.wanted - self.engine.base_lin_vel
+        engine = self.engine
+        miss = self.wanted - self.engine.base_lin_vel
         distance = squares(self.command[:, :3] - engine.base_pos).sqrt()[:, None]
         in_body = (miss[:, :, None] * self.controller.rotation(engine.base_quat)).sum(1)
         strength = engine.rotor_strength / engine.mass_scale[:, :1]

@@ -154,7 +154,9 @@ class MissionTrials(Trials):
 
     def travel(self, simulation: Simulation, on_progress: Progress = lambda share: None) -> tuple[Scenario, Outcome]:
         """A robot's trial ends at its goal. Those in a crowd fly on, until all of them have come to rest."""
-        engine, mission, layouts = simulation.engine, simulation.script, simulation.script.layouts
+        engine = simulation.engine
+        mission = simulation.script
+        layouts = simulation.script.layouts
         together = engine.scene.crowd is not None
         limits = SWARM_SECONDS if together else PATIENCE * layouts.lengths / self.top_speed + SPARE_SECONDS
         recording = Recording(simulation, [])
@@ -208,7 +210,8 @@ class NavigateTrials(MissionTrials):
         ]
 
     def make_layouts(self, rng: np.random.Generator) -> Layouts:
-        builder, crouch = Builder(outline_of(self.robot), self.top_speed), self.policy.metadata.crouch
+        builder = Builder(outline_of(self.robot), self.top_speed)
+        crouch = self.policy.metadata.crouch
         if self.options.map is not None:
             return on_map(rng, self.count, builder, Planner(read_map(self.options.map), builder.outline, crouch))
         if self.robot.feet and not self.options.moving:
