@@ -117,7 +117,8 @@ class Rooms:
         trials = replace(self.trials, policy=driver, engine=engine)
         simulation = trials.simulation_of(self.scene, SENSED, partial(Mission, self.layouts))
         with np.errstate(all="ignore"), closing(simulation):
-            return trials.travel(simulation)[1]
+            scenario, collided, seconds = trials.travel(simulation)
+        return scenario.succeeded, collided, seconds
 
 
 def tuned(rooms, tries, earlier):

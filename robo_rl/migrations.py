@@ -68,6 +68,8 @@ RENAMED_STATE: tuple[tuple[str, str], ...] = (
     ("task.world.poses", "task.world.lidar.poses"),
     ("task.world.inner_state", "task.world.inner.state"),
     ("task.world.spread", "task.world.inner.spread"),
+    ("task.way", "task.path"),
+    ("eyes", "vision_encoder"),
 )
 ADDED_STATE: tuple[str, ...] = ("earnings",)  # a run that lacks these goes on with them as in a new run
 

@@ -9,7 +9,7 @@ from torch import nn
 import robo_rl
 from robo_rl.learn.export import export_policy
 from robo_rl.learn.networks.actor_critic import act
-from robo_rl.learn.networks.memory import CELLS, make_cell
+from robo_rl.learn.networks.memory import CELLS
 from robo_rl.learn.onpolicy.ppo import PPO
 from robo_rl.robots.analysis.symmetry import find_symmetry
 from support import TINY, make_task, mirrored
@@ -27,7 +27,7 @@ def trained(kind, **settings):
 @torch.no_grad()
 def test_cell_matches_torchs(kind, torchs):
     torch.manual_seed(0)
-    ours, theirs, inputs = make_cell(kind, 5, 3), torchs(5, 3), torch.randn(20, 4, 5)
+    ours, theirs, inputs = CELLS[kind](5, 3), torchs(5, 3), torch.randn(20, 4, 5)
     theirs.weight_ih, theirs.bias_ih = ours.from_input.parameters()
     theirs.weight_hh, theirs.bias_hh = ours.from_state.parameters()
     state, reference = torch.zeros(4, ours.state_size), None

@@ -38,8 +38,7 @@ def cached(identity: str, build: Callable[[], bytes]) -> bytes:
     path = cache_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.kernel"
     with suppress(OSError):
         stored = path.read_bytes()
-        checksum = stored[:CHECKSUM_BYTES]
-        content = stored[CHECKSUM_BYTES:]
+        checksum, content = stored[:CHECKSUM_BYTES], stored[CHECKSUM_BYTES:]
         if hashlib.sha256(content).digest() == checksum:
             with suppress(OSError):  # a cache may be read-only
                 os.utime(path)  # so that what is in use is dropped last

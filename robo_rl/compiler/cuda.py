@@ -43,9 +43,7 @@ class Gpu:
         for name, arguments in SIGNATURES.items():
             getattr(self._driver, name).argtypes = arguments
         self._context = c_void_p()
-        device = c_int()
-        major = c_int()
-        minor = c_int()
+        device, major, minor = c_int(), c_int(), c_int()
         self.call("cuInit", 0)
         self.call("cuDeviceGet", byref(device), index)
         self.call("cuDeviceGetAttribute", byref(major), CAPABILITY_MAJOR, device)
@@ -71,8 +69,7 @@ class Gpu:
 
     def load(self, image: bytes) -> c_void_p:
         if image not in self._functions:
-            module = c_void_p()
-            function = c_void_p()
+            module, function = c_void_p(), c_void_p()
             with self.current():
                 self.call("cuModuleLoadData", byref(module), image)
                 self.call("cuModuleGetFunction", byref(function), module, b"run")

@@ -43,17 +43,15 @@ class Writer:
 
     def begin(self, words: Sequence[str]) -> None:
         """The declarations, and the head of `run`, which finds each of the job's `words` at %NAME.at."""
-        vector = self.vector
-        lanes = self.lanes
+        vector, lanes = self.vector, self.lanes
         for intrinsic in INTRINSICS.values():
             for width in (1, lanes):
                 self.add(f"declare <{width} x float> @llvm.{intrinsic}.v{width}f32(<{width} x float>)")
         self.add(f"declare i1 @llvm.vector.reduce.or.v{lanes}i1({self.mask})")
         self.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
         self.add(f"declare {self.indices} @llvm.umin.v{lanes}i32({self.indices}, {self.indices})")
-        self.add(
-            f"declare {vector} @llvm.masked.gather.v{lanes}f32.v{lanes}p0(<{lanes} x ptr>, i32, {self.mask}, {vector})"
-        )
+        gather = f"llvm.masked.gather.v{lanes}f32.v{lanes}p0"
+        self.add(f"declare {vector} @{gather}(<{lanes} x ptr>, i32, {self.mask}, {vector})")
         self.add("declare i64 @llvm.smin.i64(i64, i64)")
         # Probing keeps a large frame from jumping a thread's guard page; inline, it needs no runtime library.
         attributes = f'nounwind "probe-stack"="inline-asm" "min-legal-vector-width"="{32 * lanes}"'
@@ -69,12 +67,7 @@ class Writer:
             self.add(f"%{name} = load i64, ptr %{name}.at")
         self.add("%table = load ptr, ptr %table.at")
         self.add("%last.wide = load i64, ptr %last.at")
-        self.add(
-            f"%last.first = insertelement {self.indices} poison, i32 {self.emit('trunc i64 %last.wide to i32')}, i32 0"
-        )
-        self.add(
-            f"%last = shufflevector {self.indices} %last.first, {self.indices} poison, {self.indices} zeroinitializer"
-        )
+        self.last = self.splat(self.emit("trunc i64 %last.wide to i32"), "i32")
         self.add("br label %claim")
 
         self.label("claim")
@@ -212,10 +205,9 @@ class Writer:
         return self.emit(f"select {self.mask} {args[0]}, {vector} {args[1]}, {vector} {args[2]}")
 
     def _lookup(self, index: str) -> str:
-        lanes = self.lanes
-        indices = self.indices
+        lanes, indices = self.lanes, self.indices
         whole = self.emit(f"freeze {indices} {self.emit(f'fptosi {self.vector} {index} to {indices}')}")
-        inside = self.emit(f"call {indices} @llvm.umin.v{lanes}i32({indices} {whole}, {indices} %last)")
+        inside = self.emit(f"call {indices} @llvm.umin.v{lanes}i32({indices} {whole}, {indices} {self.last})")
         places = self.emit(f"getelementptr float, ptr %table, {indices} {inside}")
         arguments = f"<{lanes} x ptr> {places}, i32 4, {self.mask} splat (i1 true), {self.vector} poison"
         return self.emit(f"call {self.vector} @llvm.masked.gather.v{lanes}f32.v{lanes}p0({arguments})")
@@ -237,9 +229,10 @@ class Writer:
     def store(self, value: str, address: str) -> None:
         self.add(f"store {self.vector} {value}, ptr {address}, align 4")
 
-    def splat(self, value: str) -> str:
-        first = self.emit(f"insertelement {self.vector} poison, float {value}, i32 0")
-        return self.emit(f"shufflevector {self.vector} {first}, {self.vector} poison, {self.indices} zeroinitializer")
+    def splat(self, value: str, kind: str = "float") -> str:
+        vector = f"<{self.lanes} x {kind}>"
+        first = self.emit(f"insertelement {vector} poison, {kind} {value}, i32 0")
+        return self.emit(f"shufflevector {vector} {first}, {vector} poison, {self.indices} zeroinitializer")
 
     def emit(self, instruction: str) -> str:
         name = f"%v{len(self.lines)}"

@@ -69,15 +69,13 @@ class MlpKernel:
         total = self.totals.sum(0)
         return total.index_select(0, self.places), total[self.sums]
 
-    def _run(
-        self, samples: int, order: Tensor, inputs: Tensor, labels: Tensor, shared: Tensor, results: Tensor
-    ) -> None:
+    def _run(self, count: int, order: Tensor, inputs: Tensor, labels: Tensor, shared: Tensor, results: Tensor) -> None:
         if inputs.shape[-1] != self.layout.width or inputs.dtype != torch.float32:
             raise ValueError(
                 f"the networks take rows of {self.layout.width} float32, not {inputs.shape} {inputs.dtype}"
             )
         given = [tensor.contiguous() for tensor in (order, inputs, labels, shared, self.packed, self.scratch, results)]
-        self.code.run(Job(0, 0, samples, *(tensor.data_ptr() for tensor in given)), PARTS)
+        self.code.run(Job(0, 0, count, *(tensor.data_ptr() for tensor in given)), PARTS)
 
 
 def _numbered(start: int, *shape: int) -> Tensor:

@@ -193,8 +193,7 @@ class MlpWriter(Writer):
         gate: Matrix | str | None = None,
     ) -> None:
         """result = start + left @ right; but zero wherever `gate`, or the sum "itself", is not positive."""
-        vector = self.vector
-        lanes = self.lanes
+        vector, lanes = self.vector, self.lanes
 
         def block(top: str, rows: int, edge: str, vectors: int) -> None:
             def cells(matrix: Matrix) -> list[str]:

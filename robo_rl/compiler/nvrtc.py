@@ -46,9 +46,7 @@ class Nvrtc:
         self._library.nvrtcGetErrorString.restype = c_char_p
         for name, arguments in SIGNATURES.items():
             getattr(self._library, name).argtypes = arguments
-        major = c_int()
-        minor = c_int()
-        count = c_int()
+        major, minor, count = c_int(), c_int(), c_int()
         self._call("nvrtcVersion", byref(major), byref(minor))
         self._call("nvrtcGetNumSupportedArchs", byref(count))
         self._call("nvrtcGetSupportedArchs", architectures := (c_int * count.value)())

@@ -207,9 +207,7 @@ class Tracer(TorchDispatchMode):
             return func(*args, **kwargs)
         if name == "uniform":
             low, high = list(args[1:]) + [0.0, 1.0][len(args) - 1 :]  # torch leaves out what is the default
-            values = np.array([low + self._draw() * (high - low) for _ in range(args[0].numel())]).reshape(
-                args[0].shape
-            )
+            values = np.reshape([low + self._draw() * (high - low) for _ in range(args[0].numel())], args[0].shape)
         elif torch.Tag.nondeterministic_seeded not in func.tags and not any(map(self.is_traced, tensors)):
             return func(*args, **kwargs)
         else:

@@ -14,6 +14,7 @@ import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ import numpy as np
 Scalar = Any  # a Symbol or a float
 NEGLIGIBLE = 1e-12  # what rounding leaves of the zeros and ones in a rotation matrix
 CACHE_LINE = 16  # floats
+_order = attrgetter("index")
 
 
 class Graph:
@@ -107,10 +109,6 @@ class Symbol:
 
     def __gt__(self, other: Scalar) -> "Symbol":
         return _apply("less", other, self)
-
-
-def _order(symbol: Symbol) -> int:
-    return symbol.index
 
 
 def _apply(op: str, *args: Scalar) -> Symbol:

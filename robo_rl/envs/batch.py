@@ -59,9 +59,8 @@ class Batch:
         if idle := [name for name in changes if name.startswith(OF_OUR_LEARNER)]:
             raise InputError(f"'{idle[0]}' is a setting of robo-rl's own learner, and would do nothing. Leave it out")
         config, model = resolve(kind, None, changes | ({} if robot is None else {"robot": str(robot)}), resume=False)
-        self.task_config, self.task = build_on_device(
-            kind, config, model, rewards, ALONE, may_grow="num_envs" not in changes
-        )
+        may_grow = "num_envs" not in changes
+        self.task_config, self.task = build_on_device(kind, config, model, rewards, ALONE, may_grow)
         self.level = level
         total = self._restart(None).shape[1]
         self.observation_size = total - sum(part.shape[1] for part in self.task.privileged())

@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 import torch
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Space
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
@@ -22,13 +22,12 @@ class _InArrays(Batch):
     def __init__(self, task: PathLike | type[Task], num_envs: int, render_mode: str | None, settings: Info) -> None:
         if render_mode is not None:
             raise InputError("these environments draw nothing. Export the policy, and watch it with 'robo-rl play'")
-        settings = {"device": "cpu", **settings}
-        Batch.__init__(self, task, **settings, num_envs=num_envs)
-
-    def _spaces(self) -> tuple[Box, Box]:
+        Batch.__init__(self, task, **{"device": "cpu", **settings}, num_envs=num_envs)
         controller = self.task.controller
-        limit = controller.action_limit
-        return Box(-np.inf, np.inf, (self.observation_size,)), Box(-limit, limit, (controller.action_size,))
+        self.observation_space: Space[Any] = Box(-np.inf, np.inf, (self.observation_size,))
+        self.action_space: Space[Any] = Box(
+            -controller.action_limit, controller.action_limit, (controller.action_size,)
+        )
 
     def _split(self, observation: Tensor) -> tuple[np.ndarray, np.ndarray]:
         values = observation.cpu().numpy()
@@ -43,7 +42,6 @@ class GymEnv(_InArrays, gymnasium.Env):
         if "num_envs" in settings:
             raise InputError("this is one environment. For several, use gymnasium.make_vec")
         super().__init__(task, 1, render_mode, settings)
-        self.observation_space, self.action_space = self._spaces()
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[np.ndarray, Info]:
         gymnasium.Env.reset(self, seed=seed)
@@ -66,7 +64,7 @@ class GymVectorEnv(_InArrays, VectorEnv):
         super().__init__(task, num_envs, render_mode, settings)
         self.num_envs = num_envs
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
-        self.single_observation_space, self.single_action_space = spaces = self._spaces()
+        self.single_observation_space, self.single_action_space = spaces = self.observation_space, self.action_space
         self.observation_space, self.action_space = (batch_space(space, num_envs) for space in spaces)
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[np.ndarray, Info]:

@@ -15,11 +15,8 @@ class RslRlEnv(Batch, VecEnv):
     def __init__(self, task: str, *arguments: Any, reward_scale: float = 0.1, **settings: Any) -> None:
         """A step's reward is about 4, and rsl_rl clips changes of value at 0.2: hence `reward_scale`."""
         super().__init__(task, *arguments, **settings)
-        self.num_envs, self.num_actions, self.device = (
-            self.task.num_envs,
-            self.task.controller.action_size,
-            self.task.device,
-        )
+        self.num_envs, self.num_actions = self.task.action.shape
+        self.device = self.task.device
         self.cfg = shareable(self.task.name, self.task_config)
         self.reward_scale = reward_scale
         self.max_episode_length = max(round(self.task_config.episode_seconds / self.task.dt), 1)
@@ -41,12 +38,8 @@ class RslRlEnv(Batch, VecEnv):
             outcome = self._advance(actions)
             self._observation = self._renewed(outcome)
         extras = {"time_outs": outcome.truncated, "final_obs": self._grouped(outcome.observation)}
-        return (
-            self.get_observations(),
-            outcome.reward * self.reward_scale,
-            outcome.terminated | outcome.truncated,
-            extras,
-        )
+        ended = outcome.terminated | outcome.truncated
+        return self.get_observations(), outcome.reward * self.reward_scale, ended, extras
 
     def _grouped(self, observation: Tensor) -> TensorDict:
         return TensorDict({"actor": observation[:, : self.observation_size], "critic": observation}, [self.num_envs])

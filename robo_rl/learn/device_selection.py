@@ -43,15 +43,13 @@ def build_on_device(
         return on(gpu if config.device == "cuda" else config.device)
     if not workers.any(_gpu_suits(kind, config, robot, rewards))[0]:
         return on("cpu")
+    fault = None
     try:
         built = on(gpu)
-        fault = None
         _try_out(built[1])
     except (DeviceError, RuntimeError, TypeError) as error:  # also torch's own: a GPU may be full, or too old
-        built = None
         fault = first_line(error)
-    faults = [text for text in workers.facts(fault) if text]
-    if built and not faults:
+    if not (faults := [text for text in workers.facts(fault) if text]):
         return built
     if workers.leads:
         logging.getLogger("robo_rl").warning("note: training on the CPU, as it failed on the GPU: %s", faults[0])

@@ -17,6 +17,7 @@ from robo_rl.policy.metadata import JOINT_OUTPUTS, KEY, PASSIVE, Metadata
 from robo_rl.policy.runtime import EXAMPLE_TOLERANCE, Policy
 from robo_rl.robots.formats.mjcf_writer import for_policy_file
 from robo_rl.scenes.stored import as_stored
+from robo_rl.simulation.tensors import between
 from robo_rl.tasks.task import Controller, Task
 
 EXAMPLES, EXAMPLES_WITH_IMAGES = 5, 2
@@ -50,7 +51,7 @@ class WholePolicy(nn.Module):
         else:
             control, state = self.controller.act(action, carried)
         if self.target_limits is not None:
-            control = torch.minimum(torch.maximum(control, self.target_limits[0]), self.target_limits[1])
+            control = between(control, self.target_limits[0], self.target_limits[1])
         return control, torch.cat([state, memory], 1) if self.state_size > size else state
 
 

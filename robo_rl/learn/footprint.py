@@ -12,7 +12,7 @@ from robo_rl.tasks.task import Task
 
 SURELY_FITS = 250_000  # steps in a rollout, which take a few hundred MB
 SAMPLE = 37  # robots, on which the memory of each is measured. No other axis is likely to have this length
-HOSTED_BYTES = 12_000  # for each robot, beyond its state, in an engine that is not the native one
+EXTERNAL_BYTES = 12_000  # for each robot, beyond its state, in an engine that is not the native one
 FIX = "Lower num_envs, ppo.horizon or the networks' widths"
 
 
@@ -37,7 +37,7 @@ def bytes_per_robot(task: Task) -> float:
     state = sum(value.nbytes for value in task.state_dict().values() if task.num_envs in value.shape)
     hidden = sum((*ppo.actor, *ppo.critic)) + 8 * ppo.memory_width * (ppo.memory != "none")
     step = 1.5 * observed + 4 * task.controller.action_size + 16 + hidden / ppo.minibatches
-    return 3 * state / task.num_envs + 4 * ppo.horizon * step + HOSTED_BYTES * (task.engine.name != "native")
+    return 3 * state / task.num_envs + 4 * ppo.horizon * step + EXTERNAL_BYTES * (task.engine.name != "native")
 
 
 def free_bytes() -> float:

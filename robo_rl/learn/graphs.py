@@ -81,15 +81,15 @@ class Graph:
         return Graph(model)
 
     def split_at_eyes(self) -> tuple["Graph", "Graph"]:
-        """A camera policy's eyes, and the policy that acts on what they see."""
+        """A visual policy's encoder, and the policy that acts on what it sees."""
         from onnx.utils import Extractor
 
         if not {*OBJECT_POSE} <= {value.name for value in self.model.graph.value_info}:
             raise InputError("the policy does not find the object in its image. Give one from 'train lift --camera'")
         extractor = Extractor(self.model)
         others = [name for name in self.inputs if name != "image"]
-        eyes = extractor.extract_model(["image", "joint_pos"], [*OBJECT_POSE])
-        return Graph(eyes), Graph(extractor.extract_model([*others, *OBJECT_POSE], self.outputs))
+        encoder = extractor.extract_model(["image", "joint_pos"], [*OBJECT_POSE])
+        return Graph(encoder), Graph(extractor.extract_model([*others, *OBJECT_POSE], self.outputs))
 
 
 def chained(first: Graph, second: Graph) -> Graph:

@@ -20,7 +20,6 @@ from robo_rl.robots.description import Robot
 from robo_rl.robots.formats.mjcf_writer import self_contained
 from robo_rl.robots.load import builtin_robots, load_robot, read_options
 from robo_rl.robots.profile import AS_DRAWN
-from robo_rl.robots.read import ReadOptions
 from robo_rl.settings import flattened, settings, updated, values_of
 from robo_rl.tasks.locomotion.height_map import GENERATED
 from robo_rl.tasks.task import Task
@@ -36,7 +35,7 @@ def resolve(
     if earlier:
         return _after_run(kind, earlier, changes, resume)
     config = _with_full_paths(updated(kind.defaults, changes))
-    robot = load_robot(config.robot, _read_options(config))
+    robot = load_robot(config.robot, read_options(config.repair, config.package_path, config.xacro_args))
     own = flattened(robot.task_settings.get(kind.name, {}))
     with about(f"robot file {config.robot}, under '{kind.name}'"):
         asked = updated(updated(kind.defaults, own), changes)
@@ -78,19 +77,13 @@ def require_ground(config: Config, stated: Mapping[str, Any], flags: Mapping[str
 
 
 def _is_file(setting: str, value: Any) -> bool:
-    return value is not None and (
-        setting in ("teacher", "residual", "inner", "map")
-        or (setting == "terrain" and value not in ("flat", *GENERATED))
-    )
-
-
-def _read_options(config: Config) -> ReadOptions:
-    return read_options(config.repair, config.package_path, config.xacro_args)
+    is_kind = setting == "terrain" and value in ("flat", *GENERATED)
+    return setting in PATH_SETTINGS and value is not None and not is_kind
 
 
 def _robot_of(config: Config, earlier: Checkpoint) -> Robot:
     """A run keeps its robot as it was read then. A file that has changed is read anew."""
-    options = _read_options(config)
+    options = read_options(config.repair, config.package_path, config.xacro_args)
     for reading in migrations.ROBOT_READINGS:
         with suppress(InputError):
             profile = AS_DRAWN if reading.as_drawn else None
@@ -103,14 +96,10 @@ def _robot_of(config: Config, earlier: Checkpoint) -> Robot:
 
 def _with_full_paths(config: Config) -> Config:
     """So that a resume finds its files from any folder."""
-    names = {
-        "robot": builtin_robots(),
-        "terrain": ("flat", *GENERATED),
-        "map": (),
-        **dict.fromkeys(("teacher", "residual", "inner"), shipped_policies()),
-    }
+    names = {"robot": builtin_robots(), "terrain": ("flat", *GENERATED), "map": ()}  # the others may name a policy
     given = {key: getattr(config, key, None) for key in PATH_SETTINGS}
-    files = {key: value for key, value in given.items() if value and value not in names[key] and os.path.exists(value)}  # noqa: PTH110
+    paths = {key: value for key, value in given.items() if value and value not in names.get(key, shipped_policies())}
+    files = {key: value for key, value in paths.items() if os.path.exists(value)}  # noqa: PTH110
     packages = config.package_path and tuple(str(Path(folder).resolve()) for folder in config.package_path)
     return updated(config, {key: Path(value).resolve() for key, value in files.items()} | {"package_path": packages})
 

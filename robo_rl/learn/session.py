@@ -20,8 +20,6 @@ from robo_rl.learn.onpolicy.ppo import PPO
 from robo_rl.learn.onpolicy.residual import BasePolicy
 from robo_rl.learn.resolving import digest
 from robo_rl.learn.run_folder import STANCE, Checkpoint, Metrics
-from robo_rl.learn.visual.object_policy import ObjectVision
-from robo_rl.learn.visual.range_policy import RangeVision
 from robo_rl.learn.workers import Workers
 from robo_rl.robots.description import Robot
 from robo_rl.settings import flattened
@@ -64,15 +62,17 @@ def _parts_for(kind: type[Task], config: Config) -> list[Callable[[Any], Part]]:
     """What makes each of the learner's parts from the task."""
     if config.teacher and config.residual:
         raise InputError("--teacher learns a new policy and --residual corrects one. Give one of them")
+    if not kind.vision(config):
+        return [Teacher] if config.teacher else [BasePolicy] if config.residual else []
+    from robo_rl.learn.visual import object_policy, range_policy  # late: they import their tasks
+
     if kind.vision(config) == "scan":
         if config.teacher or config.residual:
             raise InputError(f"the task '{kind.name}' learns from scratch. Leave --teacher and --residual out")
-        return [RangeVision]
-    if not kind.vision(config):
-        return [Teacher] if config.teacher else [BasePolicy] if config.residual else []
+        return [range_policy.RangeVision]
     if not config.teacher:
         raise InputError("a camera policy learns from one that is told the object's pose. Give that as --teacher")
-    return [Teacher, ObjectVision]
+    return [Teacher, object_policy.ObjectVision]
 
 
 def _own(rank: int, key: str) -> str:
@@ -96,7 +96,7 @@ class Session:
         self.workers = workers
         self._robot_digest = digest(robot)
         parts = _parts_for(kind, config)
-        if workers.size > 1 and (ObjectVision in parts or RangeVision in parts):
+        if workers.size > 1 and kind.vision(config):
             raise InputError("a camera policy trains in one process only. Leave torchrun out")
         plans = workers.facts([shareable(kind.name, replace(config, threads=0)), self._robot_digest])
         if any(plan != plans[0] for plan in plans):
@@ -109,22 +109,19 @@ class Session:
 
     def checkpoint(self) -> Checkpoint:
         """All workers must ask for it together."""
-        task = self.task
-        config = config_as_dict(self.task.name, self.config)
         state = self.learner.state_dict()
-        robot = task.robot
+        robot = self.task.robot
         if self.workers.size > 1:
             for rank, content in enumerate(self.workers.contents(safetensors.torch.save(state))):
                 state |= {_own(rank, key): value for key, value in safetensors.torch.load(content).items()}
-        stance = {name: values for name, values in robot.actuation().items() if name in STANCE}
         return Checkpoint(
             state,
-            config,
+            config_as_dict(self.task.name, self.config),
             self._robot_digest,
             robot.driven_names,
-            task.reward_weights,
+            self.task.reward_weights,
             self.history,
-            stance,
+            {name: values for name, values in robot.actuation().items() if name in STANCE},
             self._map_digest,
         )
 

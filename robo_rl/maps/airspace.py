@@ -11,7 +11,8 @@ from robo_rl.maps.floor import Floor
 from robo_rl.maps.outline import Outline
 from robo_rl.maps.solids import Array, Solid, distances, wall
 
-FIELD_CELLS, PILLAR_RADIUS, PILLAR_HEIGHT = 8, 0.3, 6.0  # cells of 1 m along each side
+FIELD_CELLS = 8  # of 1 m, along each side
+PILLAR_RADIUS, PILLAR_HEIGHT = 0.3, 6.0
 PILLAR_GAP = 1 - 2 * PILLAR_RADIUS
 FLIGHT_LEVELS = (1.5, 2.5)
 APART = 0.45  # between any two starts, and any two goals
@@ -20,10 +21,11 @@ CORRIDOR_LENGTH = 20.0
 SECTION = 4.0
 WIDTHS = (2.2, 3.4)
 CEILINGS = (2.4, 3.2)
-CORRIDOR_LEVELS = (0.9, 1.5)  # at which a craft flies
+CORRIDOR_LEVELS = (0.9, 1.5)  # at which a robot flies
 WALLS, MOST_SOLIDS = 16, 28  # of a corridor; its walls come first
 STEEPEST_BEND = 0.5  # rad between a section and the x axis
-SPACING, PASSAGE = (1.8, 3.0), 0.9  # between obstacles along the corridor; and the least width of a way past them
+SPACING = (1.8, 3.0)  # between obstacles along the corridor
+PASSAGE = 0.9  # the least width of a path past them
 CORRIDOR_CELL, CORRIDOR_GRID, CORRIDOR_ORIGIN = 0.125, (208, 80), (-2.0, -5.0)
 
 
@@ -34,7 +36,7 @@ def require_room(name: str, rotors: int, outline: Outline, gap: float) -> None:
     if 2 * outline.reach > 0.6 * gap:
         raise InputError(
             f"robot '{name}' is {2 * outline.reach:.2g} m across, and this task's gaps are {gap:.2g} m. "
-            f"Give --robot a craft of at most {0.6 * gap:.2g} m"
+            f"Give --robot a multirotor of at most {0.6 * gap:.2g} m"
         )
 
 
@@ -47,9 +49,9 @@ def pillars(rng: np.random.Generator, density: float) -> Array:
 
 
 def crossing(rng: np.random.Generator, solids: Array, count: int) -> tuple[Array, Array]:
-    """Starts and goals, each (craft, axis).
+    """Starts and goals, each (robot, axis).
 
-    Half of the time the craft swap sides of a ring around the field, and so all meet in its middle. Else each goes
+    Half of the time the robots swap sides of a ring around the field, and so all meet in its middle. Else each goes
     from one random place in it to another.
     """
     if rng.random() < 0.5:
@@ -104,11 +106,10 @@ def corridor(rng: np.random.Generator) -> Corridor:
         for x in places[places < CORRIDOR_LENGTH - 0.5]:
             solids.append(_obstacle(rng, x, np.interp(x, xs, ys), np.interp(x, xs, halves)))
         table = np.array([solid._replace(high=ceiling) for solid in solids])
-        found = Corridor(
-            table, ceiling, Floor.among(table, CORRIDOR_ORIGIN, CORRIDOR_CELL, CORRIDOR_GRID), np.c_[xs, ys]
-        )
-        regions = found.floor.regions(PASSAGE / 2)
-        if regions[found.floor.index((0, 0))] == regions[found.floor.index(found.goal)]:
+        floor = Floor.among(table, CORRIDOR_ORIGIN, CORRIDOR_CELL, CORRIDOR_GRID)
+        found = Corridor(table, ceiling, floor, np.c_[xs, ys])
+        regions = floor.regions(PASSAGE / 2)
+        if regions[floor.index((0, 0))] == regions[floor.index(found.goal)]:
             return found
 
 

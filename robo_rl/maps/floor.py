@@ -1,8 +1,9 @@
-"""Free space on a grid, and the shortest ways through it."""
+"""Free space on a grid, and the shortest paths through it."""
 
 import math
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,6 +12,7 @@ from robo_rl.maps.solids import Array, distances, standing
 
 NEIGHBOURS = ((0, 1), (1, -1), (1, 0), (1, 1))  # and their opposites
 SQUEEZE, BLOCKED = 1.5, 30.0  # the extra cost of a metre with no room to spare, and of one that does not fit
+Edges = tuple[NDArray[np.int32], NDArray[np.int32], Array]  # their two ends, and their lengths in cells
 
 
 def grid_points(origin: ArrayLike, cell: float, shape: tuple[int, ...]) -> Array:
@@ -55,41 +57,34 @@ class Floor:
 
         return np.asarray(label(self.clearance > radius, np.ones((3, 3)))[0].ravel())
 
-    def ways_to(self, goals: ArrayLike, radius: float, roomy: float) -> tuple[Array, Array]:
-        """Each (goal, point), flattened: the cost of the best way to each goal's index, and the next point on it.
+    def path_costs(self, goals: ArrayLike, radius: float, roomy: float) -> Array:
+        """(goal, point), flattened: the cost of the best path to each goal's index.
 
         A metre costs 1 where the clearance is `roomy`, and more down to `radius`.
         """
-        from scipy.sparse import csr_array
-        from scipy.sparse.csgraph import dijkstra
+        edges = _all_edges(self.clearance.shape)
+        return self._search(self.clearance.ravel(), edges, np.atleast_1d(goals), radius, roomy)[0]
 
-        cost = _cost_per_metre(self.clearance.ravel(), radius, roomy)
-        first, second, lengths = _edges(self.clearance.shape)
-        weights = (cost[first] + cost[second]) * lengths * (self.cell / 2)
-        graph = csr_array((weights, (first, second)), shape=(len(cost),) * 2)
-        costs, onward = dijkstra(graph, False, np.atleast_1d(goals), return_predecessors=True)
-        return costs, onward
-
-    def way_among(self, points: NDArray[np.intp], start: int, goal: int, radius: float, roomy: float) -> list[int]:
-        """The best way that keeps to `points`, which rise and must hold one. It costs as in `ways_to`."""
-        from scipy.sparse import csr_array
-        from scipy.sparse.csgraph import dijkstra
-
-        cost = _cost_per_metre(self.clearance.flat[points], radius, roomy)
-        width = self.clearance.shape[1]
-        edges = []
-        for x, y in NEIGHBOURS:
-            found = points.searchsorted(wanted := points + x * width + y).clip(max=len(points) - 1)
-            first = np.flatnonzero((points[found] == wanted) & (wanted // width == points // width + x))
-            edges.append(((cost[first] + cost[found[first]]) * math.hypot(x, y), first, found[first]))
-        weights, first, second = map(np.concatenate, zip(*edges, strict=True))
-        graph = csr_array((weights * (self.cell / 2), (first, second)), shape=(len(points),) * 2)
+    def path_among(self, points: NDArray[np.intp], start: int, goal: int, radius: float, roomy: float) -> list[int]:
+        """The best path that keeps to `points`, which rise and must hold one. It costs as in `path_costs`."""
         steps = [points.searchsorted(start)]
         last = points.searchsorted(goal)
-        onward = dijkstra(graph, False, last, return_predecessors=True)[1]
+        edges = _edges(points, self.clearance.shape[1])
+        _, onward = self._search(self.clearance.flat[points], edges, last, radius, roomy)
         while steps[-1] != last:
             steps.append(onward[steps[-1]])
         return list(points[steps].tolist())
+
+    def _search(self, clearance: Array, edges: Edges, goals: ArrayLike, radius: float, roomy: float) -> Any:
+        """Each point's cost, and the next point on its path."""
+        from scipy.sparse import csgraph, csr_array
+
+        tightness = ((roomy - clearance) / (roomy - radius)).clip(min=0)
+        cost = 1 + np.where(tightness < 1, SQUEEZE * tightness**2, BLOCKED)
+        first, second, lengths = edges
+        weights = (cost[first] + cost[second]) * lengths * (self.cell / 2)
+        graph = csr_array((weights, (first, second)), shape=(len(cost),) * 2)
+        return csgraph.dijkstra(graph, False, goals, return_predecessors=True)
 
 
 @dataclass(frozen=True)
@@ -115,15 +110,15 @@ class Sampled(Floor):
         return self._regions[radius]
 
 
-def _cost_per_metre(clearance: Array, radius: float, roomy: float) -> Array:
-    tightness = ((roomy - clearance) / (roomy - radius)).clip(min=0)
-    return 1 + np.where(tightness < 1, SQUEEZE * tightness**2, BLOCKED)
+def _edges(points: NDArray[np.intp], width: int) -> Edges:
+    """Between those of `points` that are neighbours, on a grid with rows of `width`."""
+    beside = points[:, None] + np.array(NEIGHBOURS) @ [width, 1]
+    found = points.searchsorted(beside).clip(max=len(points) - 1)
+    in_row = beside // width == points[:, None] // width + np.array(NEIGHBOURS)[:, 0]
+    first, side = np.nonzero((points[found] == beside) & in_row)
+    return first.astype(np.int32), found[first, side].astype(np.int32), np.hypot(*np.transpose(NEIGHBOURS))[side]
 
 
 @cache
-def _edges(shape: tuple[int, int]) -> tuple[NDArray[np.int32], NDArray[np.int32], Array]:
-    ids = np.pad(np.arange(math.prod(shape), dtype=np.int32).reshape(shape), 1, constant_values=-1)
-    first = ids[1:-1, 1:-1].reshape(-1, 1).repeat(len(NEIGHBOURS), 1)
-    second = np.stack([ids[1 + x :, 1 + y :][: shape[0], : shape[1]].ravel() for x, y in NEIGHBOURS], 1)
-    lengths = np.broadcast_to(np.hypot(*np.transpose(NEIGHBOURS)), first.shape)
-    return first[second >= 0], second[second >= 0], lengths[second >= 0]
+def _all_edges(shape: tuple[int, int]) -> Edges:
+    return _edges(np.arange(math.prod(shape)), shape[1])

@@ -69,12 +69,10 @@ class Lidar:
             pos = np.array(sensor.get("pos", (0, 0, 0)), float).reshape(3)
             angles = np.array(sensor["angles"], float)
             box = {name: float(value) for name, value in sensor.get("outline", {}).items() if hasattr(Outline, name)}
-            turn = float(sensor.get("yaw", 0.0)), sensor.get("upside_down") is True
-            lidar = Lidar(
-                tuple(pos.tolist()), tuple(angles.tolist()), float(sensor["max_range"]), Outline(**box), *turn
-            )
+            mount = float(sensor.get("yaw", 0.0)), sensor.get("upside_down") is True
+            outline = Outline(**box)
+            lidar = Lidar(tuple(pos.tolist()), tuple(angles.tolist()), float(sensor["max_range"]), outline, *mount)
             numbers = [*pos, *angles, lidar.max_range, lidar.yaw, *box.values()]
-            outline = lidar.outline
             sizes = lidar.max_range, outline.side, outline.front + outline.back
             if angles.shape == (beams,) and np.isfinite(numbers).all() and min(sizes) > 0:
                 return lidar
@@ -92,8 +90,7 @@ class Lidar:
 
     def own_ranges(self) -> Array:
         """Where each beam leaves the outline."""
-        box = self.outline
-        directions = self.directions
+        box, directions = self.outline, self.directions
         edges = np.where(directions > 0, [box.front, box.side], [-box.back, -box.side]) - self.pos[:2]
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.asarray(np.where(directions == 0, math.inf, edges / directions).min(1).clip(min=0))

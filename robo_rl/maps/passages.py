@@ -36,7 +36,7 @@ class Passages:
         self.graph = graph.maximum(graph.T)
 
     def between(self, start: int, goal: int) -> NDArray[np.intp] | None:
-        """The flattened indices of a band around the shortest way; None if there is no way."""
+        """The flattened indices of a band around the shortest path; None if there is no way."""
         from scipy.sparse.csgraph import dijkstra
 
         piece = self.pieces.flat[start]
@@ -47,7 +47,8 @@ class Passages:
         band = np.zeros(len(costs))
         band[last] = 1
         while piece != last:
-            band[piece], piece = 1, onward[piece]
+            band[piece] = 1
+            piece = onward[piece]
         for _ in range(2):  # room to keep away from walls, and to cut corners
             band += self.graph @ band
         return np.flatnonzero((band > 0)[self.pieces])

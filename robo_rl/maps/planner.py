@@ -50,7 +50,7 @@ class Planner:
             )
         if self.fine.clearance.size <= MAX_POINTS:
             along = np.flatnonzero(self.fine.clearance > self.radius)
-        steps = self.fine.way_among(along, first, last, self.radius, 2 * self.outline.reach)
+        steps = self.fine.path_among(along, first, last, self.radius, 2 * self.outline.reach)
         return Route(self, np.vstack([self.fine.point(steps[:-1] or steps), np.asarray(goal, float)]))
 
     def _near(self, point: ArrayLike, name: str, slack: float) -> int:
@@ -93,8 +93,7 @@ class Route:
 
     def command(self, position: Array) -> dict[str, float]:
         """For a robot at this x and y. What it has passed of the route stays passed."""
-        look_ahead = self.planner.look_ahead
-        first = self._passed
+        look_ahead, first = self.planner.look_ahead, self._passed
         window = self.points[first : self.along.searchsorted(self.along[first] + look_ahead) + 1]
         # A robot that strays along a wall is near the route beyond it, but must be led back to the door.
         seen = np.flatnonzero(self.planner.in_sight(position, window))

@@ -22,14 +22,16 @@ NEAREST_GOAL = 1.5
 MOVER_RADIUS, MOVER_SPEED = (0.1, 0.2), (0.4, 1.2)  # the second is a share of the robot's top speed
 MOST_IN_WINDOW = 600
 TRIES = 200
-COURSE, GAP, OVERHANG_UNDER = (4.4, 2.2), 1.8, 0.04  # its sides; in robot widths; and m below the robot's back
+COURSE = (4.4, 2.2)  # its sides
+GAP = 1.8  # robot widths
+OVERHANG_UNDER = 0.04  # below the robot's back
 
 
 class Room(NamedTuple):
     solids: Array
     floor: Floor
     stops: Array  # (stop, x or y): the robot can turn at each, and there is a way between any two
-    ways: Array  # (stop, x, y): the cost of the best way to each, as `Floor.ways_to` gives it
+    costs: Array  # (stop, x, y): of the best path to each
 
 
 class Course(NamedTuple):
@@ -62,9 +64,9 @@ class Builder:
             floor = Floor.among(solids, [-cell * (GRID - 1) / 2] * 2, cell, (GRID, GRID))
             inside = (np.abs(floor.point(np.arange(GRID**2))) < half).all(1)
             if (chosen := self.stops(rng, floor, stops, inside)) is not None:
-                ways = floor.ways_to(chosen, self.passable, 2 * self.outline.reach)[0].reshape(stops, GRID, GRID)
+                costs = floor.path_costs(chosen, self.passable, 2 * self.outline.reach).reshape(stops, GRID, GRID)
                 places = floor.point(chosen)
-                return Room(np.vstack([solids, *self.movers(rng, floor, places, moving, inside)]), floor, places, ways)
+                return Room(np.vstack([solids, *self.movers(rng, floor, places, moving, inside)]), floor, places, costs)
         raise self.cramped()
 
     def cramped(self) -> InputError:
@@ -85,9 +87,7 @@ class Builder:
             options = options[far & (regions[options] == regions[stop])]
         return np.array(chosen) if len(chosen) == count else None
 
-    def movers(
-        self, rng: np.random.Generator, floor: Floor, stops: Array, count: int, inside: Any = True
-    ) -> list[Solid]:
+    def movers(self, rng: np.random.Generator, floor: Floor, stops: Array, count: int, inside: Any) -> list[Solid]:
         """Cylinders that pace a straight line, and give way to nobody. None comes near a stop."""
         scale = self.outline.scale
         found = []
@@ -100,9 +100,7 @@ class Builder:
             motion = swing * math.cos(angle), swing * math.sin(angle), rng.uniform(*MOVER_SPEED) * self.speed / swing
             mover = Solid(x, y, radius, radius, 0.0, 1.0, 0.0, self.wall_height, *motion, rng.uniform(0, math.tau))
             path = np.array([x, y]) + np.outer(np.linspace(-1, 1, 25), motion[:2])
-            is_clear = all(
-                (at := floor.index(point)) is not None and floor.clearance.flat[at] > radius for point in path
-            )
+            is_clear = all(at is not None and floor.clearance.flat[at] > radius for at in map(floor.index, path))
             if is_clear and np.linalg.norm(path[:, None] - stops, axis=2).min() > radius + 2 * self.outline.reach:
                 found.append(mover)
             if len(found) == count:
@@ -163,9 +161,8 @@ class Builder:
         under = outline.base_height + outline.top - OVERHANG_UNDER
         slabs = [Solid(xs[1], door, 0.1 * outline.scale, 1.5 * width, low=under, high=under + SLAB)] * ducks
         walls = [*enclosure(-half, half, THICKNESS * outline.scale, high=self.wall_height), *narrow, *wide]
-        start, goal = (
-            np.array([side * (half[0] - 2 * outline.reach), rng.uniform(-0.6, 0.6) * half[1]]) for side in (-1, 1)
-        )
+        reach = half[0] - 2 * outline.reach
+        start, goal = (np.array([x, rng.uniform(-0.6, 0.6) * half[1]]) for x in (-reach, reach))
         kept_clear = np.array([start, goal, (xs[0], gap), (xs[1], door)])
         cell = 0.02 * outline.scale
         while True:

@@ -49,9 +49,8 @@ class Map:
         blocked = self.blocked.copy()
         for solid in (Solid(*row) for row in self.overhangs if Solid(*row).low < headroom):
             corners = (np.add([solid.x, solid.y], np.outer([-1, 1], [solid.half_x, solid.half_y])) - self.origin).T
-            blocked[
-                tuple(slice(*(ends / self.cell + [0.5, 1.5]).clip(0, MAX_CELLS).astype(int)) for ends in corners)
-            ] = 1
+            rows, columns = (corners / self.cell + [0.5, 1.5]).clip(0, MAX_CELLS).astype(int)
+            blocked[slice(*rows), slice(*columns)] = True
         nearest = distance_transform_edt(~np.pad(blocked, 1, constant_values=True), None, False, True)[:, 1:-1, 1:-1]
         gaps = np.empty(blocked.shape)
         columns = np.arange(1, blocked.shape[1] + 1)
@@ -111,9 +110,8 @@ def _require_known_keys(content: dict[str, Any]) -> None:
 def _has_overhang(value: Any) -> bool:
     if isinstance(value, dict) and ("clearance" in value or all(isinstance(value.get(axis), list) for axis in "xy")):
         return True
-    return isinstance(value, dict | list) and any(
-        map(_has_overhang, value.values() if isinstance(value, dict) else value)
-    )
+    inside = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return any(map(_has_overhang, inside))
 
 
 def _parsed(content: dict[str, Any], folder: Path) -> Map:
@@ -133,11 +131,8 @@ def _parsed(content: dict[str, Any], folder: Path) -> Map:
     # Savers write the path that the image had on their own machine.
     paths = [folder / name, folder / name.replace("\\", "/"), folder / PureWindowsPath(name).name]
     grey, clear = _pixels(next(filter(os.path.isfile, paths), paths[0]))
-    negated = (
-        SWITCHES.get(str(content["negate"]))
-        if str(content["negate"]) in SWITCHES
-        else _numbers(content, "negate", 0, 0, 1) > 0
-    )
+    switch = str(content["negate"])
+    negated = SWITCHES[switch] if switch in SWITCHES else _numbers(content, "negate", 0, 0, 1) > 0
     occupancy = grey / 100 if mode == "raw" else grey / 255 if negated else 1 - grey / 255
     blocked = clear | (occupancy > free) | ((grey == UNEXPLORED) & (mode == "trinary"))
     if blocked.all():

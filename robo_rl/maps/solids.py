@@ -63,9 +63,8 @@ def centres(solids: Array, time: Any) -> Array:
     """(..., x or y, or z)."""
     solid = fields(solids)
     swing = np.sin(solid.rate * time + solid.phase)
-    return np.stack(
-        [solid.x + solid.swing_x * swing, solid.y + solid.swing_y * swing, (solid.low + solid.high) / 2], -1
-    )
+    x, y = solid.x + solid.swing_x * swing, solid.y + solid.swing_y * swing
+    return np.stack([x, y, (solid.low + solid.high) / 2], -1)
 
 
 def distances(solids: Array, points: Array) -> Array:
@@ -73,8 +72,7 @@ def distances(solids: Array, points: Array) -> Array:
     solid = fields(solids[..., None, :].astype(np.float32))
     places = points[..., None, :, :].astype(np.float32)
     x, y = places[..., 0] - solid.x, places[..., 1] - solid.y
-    cos = np.cos(solid.yaw)
-    sin = np.sin(solid.yaw)
+    cos, sin = np.cos(solid.yaw), np.sin(solid.yaw)
     radius = solid.half_x * solid.is_round
     along = np.abs(x * cos + y * sin) - (solid.half_x - radius)
     across = np.abs(y * cos - x * sin) - (solid.half_y - radius)

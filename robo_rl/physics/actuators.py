@@ -1,12 +1,14 @@
 """Motor models, written once for every engine. `xp` is numpy, or the tracer with the same few functions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
 from robo_rl.pd_drive import PdDrive, Value
+from robo_rl.quaternions import inverse, rotated
 from robo_rl.robots.description import Array, Robot, Rotor
 
 NO_LIMIT = 1e9  # N m; simulators take no infinite range
@@ -99,18 +101,11 @@ def rotor_lagged(
         return 1.0 - 1.0 / (1.0 + x * (1.0 + x * (0.5 + x / 6.0)))  # 1 - exp(-x), and below 1 for any x
 
     rising, falling = rotor.lag
-    return speed + (setpoint - speed) * xp.where(
-        speed < setpoint, share(rising * rise_scale), share(falling * fall_scale)
-    )
+    gap = setpoint - speed
+    return speed + gap * xp.where(speed < setpoint, share(rising * rise_scale), share(falling * fall_scale))
 
 
-def rotor_wrench(
-    rotors: Sequence[Rotor],
-    speeds: Sequence[Value],
-    strengths: Sequence[Value],
-    scales: Sequence[Value],
-    air: Sequence[Value],
-) -> tuple[list[Value], list[Value]]:
+def rotor_wrench(rotors: Sequence[Rotor], speeds: Value, strengths: Value, scales: Value, air: Value) -> list[Value]:
     """Torque about the base's origin, and force. They and `air`, the base's speed through it, are in the body frame.
 
     `scales` are the engine's `battery_sag`, `rotor_torque` and `rotor_arm`.
@@ -130,4 +125,50 @@ def rotor_wrench(
         for i in range(3):
             force[i] = force[i] + push[i]
             torque[i] = torque[i] + arm[i - 2] * push[i - 1] - arm[i - 1] * push[i - 2] + axis[i] * twist
-    return torque, force
+    return [torque, force]
+
+
+class Motors:
+    """The drives and rotors of all of an engine's environments at once, in numpy or in torch."""
+
+    def __init__(self, xp: ModuleType, robot: Robot, fields: Any, array: Callable[[Any], Value], governs: bool) -> None:
+        """`fields` holds arrays of `xp`, and `array` makes them. Only implicit drives can be `PdDrive.governed`."""
+        self.xp = xp
+        self.fields = fields
+        self.rotors = robot.rotors
+        self.driven = array(np.array(robot.driven, int))
+        self.limits = array(motor_limits(robot, governs))
+        self.targets = array(target_limits(robot))
+        self.masks = array(control_masks(robot))
+        self.governed: Value = None  # top speeds, which the engine may give
+
+    def strength(self) -> Value:
+        return self.fields.motor_strength[:, self.driven]
+
+    def torque_range(self, speeds: Value) -> Value:
+        """(N, driven joint, low or high), at these speeds of the driven joints."""
+        return torque_ranges(self.xp, self.limits, speeds) * self.strength()[..., None]
+
+    def drive(self, control: Value, positions: Value) -> PdDrive:
+        """Motor strength is not in it."""
+        target = control.clip(*self.xp.asarray(self.targets, dtype=control.dtype))
+        drive = drive_of(self.fields.kp[:, self.driven], self.fields.kd[:, self.driven], target, positions, self.masks)
+        return drive if self.governed is None else drive.governed(self.xp, self.governed)
+
+    def torque(self, control: Value, limits: Value) -> Value:
+        """Of the driven joints in the fields' state, within their `torque_range`."""
+        drive = self.drive(control, self.fields.joint_pos[:, self.driven])
+        wanted = drive.torque(self.fields.joint_vel[:, self.driven]) * self.strength()
+        return wanted.clip(limits[..., 0], limits[..., 1])
+
+    def spin_rotors(self, thrusts: Value, quat: Value, lin_vel: Value, dt: float) -> Value:
+        """Advances `rotor_speed`. Gives the wrench on a base in this state: (N, torque or force, the body's axis)."""
+        fields = self.fields
+        speeds, rise, fall = fields.rotor_speed.T, fields.rotor_rise.T, fields.rotor_fall.T
+        for i, rotor in enumerate(self.rotors):
+            setpoint = rotor_setpoint(self.xp, rotor, thrusts[:, i])
+            speeds[i] = rotor_lagged(self.xp, rotor, speeds[i], setpoint, rise[i], fall[i], dt)
+        air = rotated(inverse(quat), lin_vel - fields.wind)
+        scales = [fields.battery_sag, fields.rotor_torque, fields.rotor_arm]
+        torque, force = rotor_wrench(self.rotors, [*speeds], [*fields.rotor_strength.T], scales, [*air.T])
+        return self.xp.stack([*torque, *force], 1).reshape(-1, 2, 3)

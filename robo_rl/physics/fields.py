@@ -1,45 +1,119 @@
-"""The shapes and first values of an engine's fields, which `Engine` documents."""
+"""An engine's fields. Each is annotated with its shape for one environment, unless it is a single number."""
 
-from typing import Any
+from typing import Annotated, Any
+
+from torch import Tensor
 
 from robo_rl.robots.analysis.wheels import rest_height
 from robo_rl.robots.description import GRAVITY
 from robo_rl.scenes.scene import Scene
 
 
+class State:
+    # On a fixed base, the base fields keep their initial values and stand for the world.
+    base_pos: Annotated[Tensor, 3]  # world frame
+    base_quat: Annotated[Tensor, 4]  # w, x, y, z; body to world
+    base_lin_vel: Annotated[Tensor, 3]  # world frame
+    base_ang_vel: Annotated[Tensor, 3]  # body frame
+    joint_pos: Annotated[Tensor, "joint"]
+    joint_vel: Annotated[Tensor, "joint"]
+    rotor_speed: Annotated[Tensor, "rotor"]  # 0 to 1
+    object_pos: Annotated[Tensor, "object", 3]  # world frame
+    object_quat: Annotated[Tensor, "object", 4]
+    object_vel: Annotated[Tensor, "object", 6]  # linear in the world frame, then angular in its own. Not of fixtures
+
+
+class Control:
+    # What each driven joint takes as its `control`, then a thrust in newtons for each rotor.
+    control: Annotated[Tensor, "motor"]
+    held_control: Annotated[
+        Tensor, "motor"
+    ]  # acts in place of `control` for the first `control_delay` seconds of a step
+    control_delay: Tensor
+
+
+class Parameters:
+    # They start at the robot's own values.
+    mass_scale: Annotated[Tensor, "link"]  # scales a link's mass and inertia alike
+    inertia_scale: Annotated[Tensor, "link"]
+    com_offset: Annotated[Tensor, "link", 3]  # link frame
+    gravity: Annotated[Tensor, 3]  # world frame
+    friction: Tensor  # coefficient against the ground. The objects' own scale with it
+    rolling_friction: Tensor  # metres; of the feet, or of all shapes on a robot without feet
+    contact_stiffness: Tensor  # scales the engine's own contact model, as does the damping
+    contact_damping: Tensor
+    kp: Annotated[Tensor, "joint"]
+    kd: Annotated[Tensor, "joint"]
+    motor_strength: Annotated[Tensor, "joint"]  # scales a drive's torque and its limit
+    joint_friction: Annotated[Tensor, "joint"]  # scales dry and viscous friction
+    rotor_strength: Annotated[Tensor, "rotor"]  # scales thrust
+    rotor_rise: Annotated[Tensor, "rotor"]  # scales the time constant of speeding up
+    rotor_fall: Annotated[Tensor, "rotor"]  # and of slowing down
+    rotor_torque: Tensor  # scales drag torque per thrust
+    rotor_arm: Tensor  # scales the rotors' x and y
+    battery_sag: Tensor  # share of thrust lost with all rotors at full speed
+    wind: Annotated[Tensor, 3]  # world frame
+    object_size: Annotated[Tensor, "object", 3]  # its whole sides. Only a plain box's may change
+    object_density: Annotated[Tensor, "object"]
+
+
+class Outputs:
+    # For the state after `step` or `refresh`.
+    body_lin_vel: Annotated[Tensor, 3]  # base_lin_vel in the body frame
+    body_up: Annotated[Tensor, 3]  # the world's z axis in the body frame
+    joint_torque: Annotated[Tensor, "joint"]  # from the drives
+    link_force: Annotated[Tensor, "link"]  # the ground's normal force on each link's shapes, feet aside
+    foot_pos: Annotated[Tensor, "foot", 3]  # the sole, world frame
+    foot_vel: Annotated[Tensor, "foot", 3]  # of the material at the sole, so zero when it rolls; world frame
+    foot_force: Annotated[Tensor, "foot"]  # the ground's normal force
+    contact_force: Annotated[Tensor, "contact", 3]  # on the first of each pair, from the second; world frame
+
+
+class HandParameters:
+    # With an end effector only. Motors keep their full torque at any speed, as such tasks are slow.
+    finger_friction: Tensor
+    finger_shift: Annotated[Tensor, "finger", 3]  # along the hand's axes
+    finger_lean: Annotated[Tensor, "finger"]  # rad about its tip, by which it leans toward the other finger
+    grip_torque: Tensor  # scales the gripper's torque limit
+
+
+class HandOutputs:
+    # Of the `Outputs`, a scene with an end effector has the torques and contacts alone.
+    tool_pos: Annotated[Tensor, 3]
+    tool_speed: Tensor  # its highest during the last step
+    table_force: Tensor  # on the arm
+    self_touch: Tensor  # how many contacts the arm has with itself
+    finger_touch: Annotated[Tensor, "finger"]  # 1 where it touches a loose object
+
+
+class AmongObstacles:
+    layout: Tensor  # its index
+    clock: Tensor  # s, by which solids swing
+    touched: Tensor  # 1 once the robot has touched a solid, until it is written
+    paused: Tensor  # where it is 1, an engine may save its time and leave the robot as it is
+
+
+class Fields(State, Control, Parameters, Outputs, HandParameters, HandOutputs, AmongObstacles):
+    """All that an engine may have."""
+
+
 def field_shapes(scene: Scene) -> dict[str, dict[str, tuple[int, ...]]]:
     """Each field's shape for one environment, by group."""
     robot = scene.robot
-    links, joints, rotors, feet = map(len, (robot.links, robot.joints, robot.rotors, robot.feet))
-    controls = len(robot.driven) + rotors
-    objects = len(scene.objects)
-    groups: dict[str, dict[str, tuple[int, ...]]] = {
-        "state": {
-            **{"base_pos": (3,), "base_quat": (4,), "base_lin_vel": (3,), "base_ang_vel": (3,)},
-            **{"joint_pos": (joints,), "joint_vel": (joints,), "rotor_speed": (rotors,)},
-            **{"object_pos": (objects, 3), "object_quat": (objects, 4), "object_vel": (objects, 6)},
-        },
-        "control": {"control": (controls,), "held_control": (controls,), "control_delay": ()},
-        "parameters": {
-            **{"mass_scale": (links,), "inertia_scale": (links,), "com_offset": (links, 3), "gravity": (3,)},
-            **{"friction": (), "rolling_friction": (), "contact_stiffness": (), "contact_damping": ()},
-            **dict.fromkeys(("kp", "kd", "motor_strength", "joint_friction"), (joints,)),
-            **{"rotor_strength": (rotors,), "rotor_rise": (rotors,), "rotor_fall": (rotors,)},
-            **{"rotor_torque": (), "rotor_arm": (), "battery_sag": (), "wind": (3,)},
-            **{"object_size": (objects, 3), "object_density": (objects,)},
-        },
-        "outputs": {
-            **{"body_lin_vel": (3,), "body_up": (3,), "joint_torque": (joints,), "link_force": (links,)},
-            **{"foot_pos": (feet, 3), "foot_vel": (feet, 3), "foot_force": (feet,)},
-            "contact_force": (len(scene.contacts), 3),
-        },
-    }
+    parts: dict[str, Any] = {"link": robot.links, "joint": robot.joints, "rotor": robot.rotors, "foot": robot.feet}
+    parts |= {"motor": [*robot.driven, *robot.rotors], "object": scene.objects, "contact": scene.contacts}
+    parts["finger"] = range(2)
+
+    def shapes(group: type) -> dict[str, tuple[int, ...]]:
+        axes = {name: getattr(hint, "__metadata__", ()) for name, hint in group.__annotations__.items()}
+        return {name: tuple(len(parts[axis]) if axis in parts else axis for axis in axes[name]) for name in axes}
+
+    groups = {group.__name__.lower(): shapes(group) for group in (State, Control, Parameters, Outputs)}
     if scene.end_effector:
-        groups["parameters"] |= {"finger_friction": (), "finger_shift": (2, 3), "finger_lean": (2,), "grip_torque": ()}
-        groups["outputs"] |= {"tool_pos": (3,), "tool_speed": (), "table_force": (), "self_touch": ()}
-        groups["outputs"] |= {"finger_touch": (2,)}
+        groups["parameters"] |= shapes(HandParameters)
+        groups["outputs"] |= shapes(HandOutputs)
     if scene.obstacles is not None:
-        groups["obstacles"] = dict.fromkeys(("layout", "clock", "touched", "paused"), ())
+        groups["obstacles"] = shapes(AmongObstacles)
     return groups
 
 

@@ -1,7 +1,6 @@
 """MuJoCo Warp behind the common interface: MuJoCo's physics, on a GPU or the CPU."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import mujoco
@@ -11,9 +10,9 @@ import torch
 import warp as wp
 from torch import Tensor
 
-from robo_rl.errors import InputError, first_line
+from robo_rl.errors import refusing
 from robo_rl.physics import actuators
-from robo_rl.physics.external import Effort, ExternalEngine, Motion
+from robo_rl.physics.external import ExternalEngine, Motion
 from robo_rl.physics.mujoco.engine import MujocoEngine
 from robo_rl.physics.mujoco.fingers import store_tool_speed
 from robo_rl.quaternions import rotated
@@ -26,7 +25,7 @@ PER_WORLD = (
     *("geom_friction", "geom_solref", "geom_pos", "geom_quat", "geom_size", "geom_aabb", "geom_rbound"),
     *("actuator_gainprm", "actuator_biasprm", "actuator_forcerange", "actuator_acc0"),
 )
-CONTACTS, CONSTRAINTS = 48, 192  # room in each world; a fallen humanoid needs the most
+MOST_CONTACTS, MOST_CONSTRAINTS = 48, 192  # in each world; a fallen humanoid needs the most
 NOT_IN_WARP = int(mujoco.mjtDisableBit.mjDSBL_AUTORESET) | int(mujoco.mjtDisableBit.mjDSBL_MIDPHASE)  # nor to disable
 _LIMITS_MET = mjw.OverflowType.ITERATIONS | mjw.OverflowType.LS_ITERATIONS | mjw.OverflowType.HFIELD
 _LOST = int(mjw.OverflowType.NEFC | mjw.OverflowType.NJMAX_NNZ | mjw.OverflowType.BADQACC)
@@ -43,20 +42,18 @@ class WarpEngine(ExternalEngine):
     def _set_up(self) -> None:
         super()._set_up()
         self.host = MujocoEngine(self.scene, self.num_envs, self.physics_dt, self.physics_dt)
+        self.motors.governed = self.data.new_tensor(self.host.motors.governed)
+        self._foot_bodies = self.data.new_tensor(self.host.foot_bodies, dtype=torch.long)
         self._sensed = {group: self.data.new_tensor(rows, dtype=torch.long) for group, rows in self.host.sensed.items()}
 
     def geoms(self) -> list[np.ndarray]:
         return self.host.geoms()
 
-    @contextmanager
-    def _on_device(self) -> Iterator[None]:
-        """On torch's stream, so that neither has to wait for the other."""
+    def _on_device(self) -> Any:
+        """A context. On a GPU it is torch's stream, so that neither has to wait for the other."""
         if self.device.type == "cuda":
-            with wp.ScopedStream(wp.stream_from_torch(self.device), sync_enter=False):
-                yield
-        else:
-            with wp.ScopedDevice("cpu"):
-                yield
+            return wp.ScopedStream(wp.stream_from_torch(self.device), sync_enter=False)
+        return wp.ScopedDevice("cpu")
 
     def _build(self, dimensions: np.ndarray) -> None:
         model = self.host.batch.get_model(0)
@@ -65,18 +62,13 @@ class WarpEngine(ExternalEngine):
         # Warp leaves out the work that the model's own values make needless, and other worlds may need it.
         for name in ("dof_damping", "dof_frictionloss"):
             getattr(model, name)[:] = self.host.batch.expand(name).max(0)
-        self._governed = self.data.new_tensor(self.host.governed)
         wp.init()
         with self._on_device():
-            try:
+            with refusing("the warp engine cannot simulate this robot", "Use mujoco", (NotImplementedError,)):
                 self._model = mjw.put_model(model, dict.fromkeys(PER_WORLD, self.num_envs))
-            except NotImplementedError as error:
-                raise InputError(
-                    f"the warp engine cannot simulate this robot ({first_line(error)}). Use mujoco"
-                ) from None
             self._model.opt.gravity = wp.zeros(self.num_envs, wp.vec3)
             self._model.opt.warn_overflow = int(mjw.OverflowType.ALL & ~_LIMITS_MET) & ~_LOST
-            self._data = mjw.make_data(model, self.num_envs, nconmax=CONTACTS, njmax=CONSTRAINTS)
+            self._data = mjw.make_data(model, self.num_envs, nconmax=MOST_CONTACTS, njmax=MOST_CONSTRAINTS)
         self._views: dict[str, Tensor] = {}
         self._graphs: dict[Callable[..., None], Any] = {}
 
@@ -141,10 +133,10 @@ class WarpEngine(ExternalEngine):
         self._finish(sound, stepped=True)
         store_tool_speed(self, torch.stack([*path, self.tool_pos], 1))
 
-    def _advance(self, effort: Effort) -> None:
-        self._actuate(effort.target, effort.torque_range)
-        if effort.wrench is not None:  # a free joint takes force in the world frame, and torque in the body frame
-            force, torque = effort.wrench.unbind(1)
+    def _advance(self, target: Tensor, wrench: Tensor | None) -> None:
+        self._actuate(target)
+        if wrench is not None:  # a free joint takes force in the world frame, and torque in the body frame
+            torque, force = wrench.unbind(1)
             self.view("qfrc_applied")[:, :6] = torch.cat([rotated(self.base_quat, force), torque], 1)
         self._run(mjw.step)
         self._read_state()
@@ -152,26 +144,24 @@ class WarpEngine(ExternalEngine):
     def _read_state(self) -> None:
         """A world that ran out of room for its constraints counts as diverged."""
         lost = (self.view("overflow") & _LOST != 0)[:, None]
-        for name, fields in zip(("qpos", "qvel"), self.coordinates(), strict=True):
-            parts = self.view(name).masked_fill(lost, torch.nan).split([field.shape[1] for field in fields], 1)
-            for field, part in zip(fields, parts, strict=True):
-                field.copy_(part)
+        self.store_coordinates(*(self.view(name).masked_fill(lost, torch.nan) for name in ("qpos", "qvel")))
 
-    def _actuate(self, target: Tensor, torque_range: Tensor) -> None:
+    def _actuate(self, target: Tensor) -> None:
         if self.robot.driven:
-            self.view("ctrl")[:], self.view("actuator_forcerange")[:] = target, torque_range
+            self.view("ctrl")[:] = target
+            self.view("actuator_forcerange")[:] = self._torque_range()
             self._govern(target)
 
     def _govern(self, target: Tensor) -> None:
-        if np.isfinite(self.host.governed).any():
-            kd = self._drive(target).damping * self.motor_strength[:, self._driven]
-            self.view("actuator_biasprm")[..., 2] = -kd
+        if np.isfinite(self.host.motors.governed).any():
+            drive = self.motors.drive(target, self.joint_pos[:, self.motors.driven])
+            self.view("actuator_biasprm")[..., 2] = -drive.damping * self.motors.strength()
 
     def _settle(self, stepped: bool) -> None:
         if not stepped and self.host.fingers:
             self.view("ctrl")[:] = self.control.nan_to_num()
         elif not stepped:
-            self._actuate(self.control[:, : len(self._driven)].nan_to_num(), self._torque_range())
+            self._actuate(self.control[:, : len(self.robot.driven)].nan_to_num())
         keeps_forces = stepped and not self.host.fingers  # those of the last substep, as the MuJoCo engine does
         self._run(_kinematics if keeps_forces else mjw.forward)
 
@@ -180,15 +170,12 @@ class WarpEngine(ExternalEngine):
             self.contact_force[:] = self.view("sensordata")[:, self._sensed["contacts"]].view(self.contact_force.shape)
         if self.host.fingers:
             self.host.fingers.store_readings(self, self.view("sensordata"), self.view("site_xpos"))
-            self.joint_torque[:, self._driven] = self.view("actuator_force")
+            self.joint_torque[:, self.motors.driven] = self.view("actuator_force")
         else:
             super()._store_outputs()
 
     def _feet(self) -> Motion:
-        pos, quat, velocity = (
-            torch.stack([self.view(name)[:, foot.link + 1] for foot in self.robot.feet], 1)
-            for name in ("xpos", "xquat", "cvel")
-        )
+        pos, quat, velocity = (self.view(name)[:, self._foot_bodies] for name in ("xpos", "xquat", "cvel"))
         turn, shift = velocity[..., :3], velocity[..., 3:]  # about the robot's centre of mass
         return Motion(pos, quat, shift + torch.linalg.cross(turn, pos - self.view("subtree_com")[:, 1:2]), turn)
 

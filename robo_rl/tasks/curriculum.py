@@ -6,6 +6,7 @@ conditions come from its components in proportion to their progress.
 """
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -21,9 +22,7 @@ EM_STEPS = 12
 
 class AlpGmm(Stateful):
     def __init__(self, dimensions: int, generator: torch.Generator) -> None:
-        def zeros(*shape: int) -> Tensor:
-            return torch.zeros(shape, device=generator.device)
-
+        zeros = partial(torch.zeros, device=generator.device)
         self.generator = generator
         self.count = 0
         self.fitted_at = 0
@@ -40,24 +39,22 @@ class AlpGmm(Stateful):
         earlier = self.episodes[: self.count]
         if self.count:
             progress = (scores - earlier[torch.cdist(conditions, earlier[:, :-2]).argmin(1), -1]).abs()
-        self.episodes[self._latest(len(scores), self.count + len(scores))] = torch.column_stack(
-            [conditions, progress, scores]
-        )
         self.count += len(scores)
+        self.episodes[self._latest(len(scores))] = torch.column_stack([conditions, progress, scores])
         if self.count >= self.fitted_at + WINDOW:
-            self._fit(self.episodes[self._latest(WINDOW, self.count), :-1])
+            self._fit(self.episodes[self._latest(WINDOW), :-1])
             self.fitted_at = self.count
 
-    def _latest(self, count: int, end: int) -> Tensor:
-        return torch.arange(end - count, end, device=self.episodes.device) % REMEMBERED
+    def _latest(self, count: int) -> Tensor:
+        return torch.arange(self.count - count, self.count, device=self.episodes.device) % REMEMBERED
 
     def _fit(self, points: Tensor) -> None:
         points = torch.column_stack([points[:, :-1], points[:, -1] / points[:, -1].max().clamp(min=1e-9)])
-        _, means, spreads = min(
-            (_mixture(points, count, self.generator) for count in COMPONENTS), key=lambda fit: fit[0]
-        )
+        fits = [_mixture(points, count, self.generator) for count in COMPONENTS]
+        _, means, spreads = min(fits, key=lambda fit: fit[0])
         self.interest.zero_()[: len(means)] = means[:, -1].clamp(min=0)
-        self.means[: len(means)], self.spreads[: len(means)] = means[:, :-1], spreads[:, :-1, :-1]
+        self.means[: len(means)] = means[:, :-1]
+        self.spreads[: len(means)] = spreads[:, :-1, :-1]
 
     def sample(self, count: int) -> Tensor:
         """(count, dimensions), from 0 to 1."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -81,6 +81,10 @@ class Controller(nn.Module, ABC):
 
     def constant(self, name: str, values: Any) -> None:
         self.register_buffer(name, torch.as_tensor(values, dtype=torch.float32))
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Tensor: ...  # a constant
 
 
 @dataclass(frozen=True)

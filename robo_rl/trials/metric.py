@@ -1,20 +1,29 @@
 """A figure that trials measure, and its limit."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+Bound = Literal["max", "min"]
+ByTrial = Mapping[str, Any]
+Statistic = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
 class Metric:
     value: float  # NaN if nothing was left to measure, which fails
-    bound: Literal["max", "min"]
+    bound: Bound
     limit: float
     unit: str
     meaning: str
     # By scenario: each trial's own value, or whether it counts. The report's worst trial is chosen by these.
-    by_trial: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    by_trial: ByTrial = field(default_factory=dict, repr=False, compare=False)
+
+    @staticmethod
+    def of(statistic: Statistic, by_trial: ByTrial, bound: Bound, limit: float, unit: str, meaning: str) -> "Metric":
+        """A statistic of one scenario's trials."""
+        return Metric(float(statistic(*by_trial.values())), bound, limit, unit, meaning, by_trial)
 
     @property
     def passed(self) -> bool:

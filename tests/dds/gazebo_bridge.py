@@ -86,7 +86,7 @@ class Trip:
             message.header.frame_id, message.pose.position.x, message.pose.position.y = "odom", sent.real, sent.imag
             self.goal.publish(message)
         if self.since is None:
-            self.since, self.way = now, self.room.ways[stop].flat[self.room.floor.index(report.pos[:2])]
+            self.since, self.way = now, self.room.costs[stop].flat[self.room.floor.index(report.pos[:2])]
         centres, radius = self.outline.discs()
         discs = place + centres @ [1, 1j] * ahead
         touched = distances(self.room.solids, np.c_[discs.real, discs.imag]).min() - radius < TOUCHING

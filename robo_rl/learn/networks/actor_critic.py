@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from robo_rl.config import PPOConfig
 from robo_rl.learn.networks.attention import ATTENDED, Attention
-from robo_rl.learn.networks.memory import Cell, make_cell
+from robo_rl.learn.networks.memory import CELLS, Cell
 from robo_rl.learn.workers import ALONE, Workers
 from robo_rl.robots.analysis.symmetry import SCALAR, Mirror
 from robo_rl.simulation.stateful import Stateful
@@ -61,10 +61,6 @@ def _mlp(sizes: list[int], members: Members | None = None) -> nn.Sequential:
     return nn.Sequential(*front, *layers[:-1])
 
 
-def _hidden_mirror(width: int) -> Mirror:
-    return Mirror(tuple(reversed(range(width))), (1,) * width)
-
-
 class ActorCritic(Stateful):
     """The actor reads the first `observed` columns of an observation, and the critic all of it.
 
@@ -85,7 +81,7 @@ class ActorCritic(Stateful):
         device = generator.device
         self.observed = observed
         self.normalizer = Normalizer(total, device, mirrors and mirrors.observation)
-        self.cell = make_cell(config.memory, observed, config.memory_width)
+        self.cell = None if config.memory == "none" else CELLS[config.memory](observed, config.memory_width)
         recalled = self.cell.width if self.cell else 0
         self.actor = _mlp([observed + recalled, *config.actor, actions], members).to(device)
         self.critic = _mlp([total, *config.critic, 1], members).to(device)
@@ -111,13 +107,13 @@ class ActorCritic(Stateful):
     def _ties(self, config: PPOConfig, mirrors: Mirrors, members: Members | None) -> tuple[Tensor, Tensor]:
         """For each weight, the index and the sign of its mirror image."""
         seen = Mirror(*(part[: self.observed] for part in (mirrors.observation.sources, mirrors.observation.signs)))
-        remembered = _hidden_mirror(self.cell.width if self.cell else 0)
-        actor = [seen + remembered, *map(_hidden_mirror, config.actor), mirrors.action]
-        critic = [mirrors.observation, *map(_hidden_mirror, config.critic), SCALAR]
+        remembered = Mirror.reversing(self.cell.width if self.cell else 0)
+        actor = [seen + remembered, *map(Mirror.reversing, config.actor), mirrors.action]
+        critic = [mirrors.observation, *map(Mirror.reversing, config.critic), SCALAR]
         layers = []
         for chain in (actor, critic):
             if members:
-                own, chain[0] = Attention.mirrored(chain[0], members, _hidden_mirror(ATTENDED))
+                own, chain[0] = Attention.mirrored(chain[0], members, Mirror.reversing(ATTENDED))
                 layers += own
             layers += pairwise(chain)
         blocks = [(out, columns) for into, out in layers for columns in (into, SCALAR)]
@@ -125,8 +121,7 @@ class ActorCritic(Stateful):
         if self.cell:
             gates = sum([remembered] * (self.cell.gates - 1), remembered)
             blocks += [(gates, columns) for columns in (seen, SCALAR, remembered, SCALAR)]
-        sources = []
-        signs = []
+        sources, signs = [], []
         start = 0
         for rows, columns in blocks:
             index = torch.tensor(rows.sources)[:, None] * len(columns.sources) + torch.tensor(columns.sources)

@@ -22,7 +22,7 @@ class Attention(nn.Module):
         self.outputs = others + ATTENDED
 
     def forward(self, inputs: Tensor) -> Tensor:
-        (start, number, width) = self.members
+        start, number, width = self.members
         rows = inputs.flatten(0, -2)
         others = torch.cat([rows[:, :start], rows[:, self.end :]], 1)
         # Members come first, as sums over them are then sums of whole rows of memory.

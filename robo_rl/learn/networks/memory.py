@@ -6,8 +6,6 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from robo_rl.errors import unknown
-
 
 class Cell(nn.Module, ABC):
     """In plain operations, so that an exported graph needs no recurrent operator. Gates are in torch's order."""
@@ -38,8 +36,7 @@ class Cell(nn.Module, ABC):
 
 
 class Gru(Cell):
-    gates = 3
-    vectors = 1
+    gates, vectors = 3, 1
 
     def update(self, driven: Tensor, state: Tensor) -> Tensor:
         sizes = [2 * self.width, self.width]
@@ -51,8 +48,7 @@ class Gru(Cell):
 
 
 class Lstm(Cell):
-    gates = 4
-    vectors = 2
+    gates, vectors = 4, 2
 
     def update(self, driven: Tensor, state: Tensor) -> Tensor:
         output, cell = state.split(self.width, 1)
@@ -62,9 +58,3 @@ class Lstm(Cell):
 
 
 CELLS: dict[str, type[Gru | Lstm]] = {"gru": Gru, "lstm": Lstm}
-
-
-def make_cell(kind: str, inputs: int, width: int) -> Cell | None:
-    if kind not in ("none", *CELLS):
-        raise unknown("kind of memory", kind, ["none", *CELLS])
-    return CELLS[kind](inputs, width) if kind in CELLS else None

@@ -97,9 +97,7 @@ class Soap(Adam):
 
 def _layers(networks: ActorCritic) -> Iterator[Tensor]:
     """For each layer, the places among the flat weights of its matrix, with its bias as a last column."""
-    places = [
-        torch.arange(part.numel()).view(len(part), -1) + int(part.storage_offset()) for part in networks.parameters
-    ]
+    places = [torch.arange(p.numel()).view(len(p), -1) + int(p.storage_offset()) for p in networks.parameters]
     for index, parameter in enumerate(networks.parameters):
         if parameter.dim() == 2:
             yield torch.cat(places[index : index + 2], 1)

@@ -44,7 +44,10 @@ class TorchBackend:
 
     def act(self, observation: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """The mean action and the next memory."""
-        return self._act(observation, memory)
+        networks = self.networks
+        with autocast(self.precision, observation.device):
+            mean, memory = act(networks.actor, networks.cell, observation[..., : networks.observed], memory)
+        return mean.float(), memory.float()
 
     def values(self, observations: Tensor) -> Tensor:
         """(step, environment)."""
@@ -63,17 +66,11 @@ class TorchBackend:
             memory = memory[chosen]
         rows = rows.flatten(0, -2)
         labels = Labels(*rows[:, -LABELS:].T.contiguous())
-        mean = self._act(observations, memory)[0].flatten(0, -2)
+        mean = TorchBackend.act(self, observations, memory)[0].flatten(0, -2)  # a kernel has no autograd
         value = self._value(observations).flatten()
         total, metrics = loss(mean, self.networks.log_std, value, rows[:, :-LABELS], labels)
         parts = torch.autograd.grad(total, self.networks.parameters, materialize_grads=True)
         return torch.cat([part.flatten() for part in parts]), metrics
-
-    def _act(self, observation: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        networks = self.networks
-        with autocast(self.precision, observation.device):
-            mean, memory = act(networks.actor, networks.cell, observation[..., : networks.observed], memory)
-        return mean.float(), memory.float()
 
     def _value(self, observation: Tensor) -> Tensor:
         with autocast(self.precision, observation.device):

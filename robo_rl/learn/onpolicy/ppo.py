@@ -62,9 +62,8 @@ def _networks_for(task: Task, config: PPOConfig, generator: torch.Generator) -> 
     mirrors = task.own_mirrors() if config.symmetry else None
     if mirrors and len(mirrors.observation.sources) != total:
         raise InputError("the task's mirrors() does not cover its observation. Extend it, or set ppo.symmetry false")
-    return ActorCritic(
-        observed, total, task.controller.action_size, config, generator, mirrors, task.controller.members
-    )
+    controller = task.controller
+    return ActorCritic(observed, total, controller.action_size, config, generator, mirrors, controller.members)
 
 
 class PPO(Stateful):

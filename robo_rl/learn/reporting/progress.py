@@ -69,9 +69,8 @@ def _cause(learner: PPO, history: Sequence[Metrics]) -> str:
     late = history[len(history) // 2 :]
     failures = fmean(row["failures_per_minute"] for row in late) * learner.task.dt / 60
     if failures > 1 / SHORT_LIFE:
-        return (
-            f"Episodes fail after {1 / failures:.1f} steps, too soon to learn from. Look at the start, and has_failed"
-        )
+        life = 1 / failures
+        return f"Episodes fail after {life:.1f} steps, too soon to learn from. Look at the start, and has_failed"
     rewards = [row["reward"] for row in history]
     if math.isclose(min(rewards), max(rewards), rel_tol=1e-5):
         return "The reward never changed, so no action is better than another. Add a term that tells progress"

@@ -64,16 +64,9 @@ class ObjectEncoder(nn.Module):
         """In the hand's axes, up and the area's middle; the height; and the opening."""
         pose = self.pose(joint_pos)
         middle = ((self.middle - pose.pos)[:, None] @ pose.axes)[:, 0] / (3 * self.cube)
-        return torch.cat(
-            [
-                3 * pose.axes[:, 2, :2],
-                pose.axes[:, 2, 2:],
-                middle,
-                pose.pos[:, 2:] / self.cube - 2,
-                self.openness(joint_pos),
-            ],
-            1,
-        )
+        up = pose.axes[:, 2]
+        height = pose.pos[:, 2:] / self.cube - 2
+        return torch.cat([3 * up[:, :2], up[:, 2:], middle, height, self.openness(joint_pos)], 1)
 
     def coded(self, joint_pos: Tensor, object_pos: Tensor, object_quat: Tensor) -> Tensor:
         """What the layers should give: the object's offset, finest when near, and its yaw; both from the hand."""
@@ -87,9 +80,8 @@ class ObjectEncoder(nn.Module):
         offset = (grown - 1 / grown) * (self.cube / 2)
         heading = pose.heading
         half = (torch.atan2(code[:, 4:], code[:, 3:4]) / 4 + torch.atan2(heading[:, 1:], heading[:, :1])) / 2
-        return pose.pos + (pose.axes @ offset[:, :, None])[:, :, 0], torch.cat(
-            [half.cos(), half * 0, half * 0, half.sin()], 1
-        )
+        quat = torch.cat([half.cos(), half * 0, half * 0, half.sin()], 1)
+        return pose.pos + (pose.axes @ offset[:, :, None])[:, :, 0], quat
 
     def forward(self, image: Tensor, joint_pos: Tensor) -> tuple[Tensor, Tensor]:
         return self.decoded(self.layers[1](self.layers[0](image, self.context(joint_pos))), joint_pos)

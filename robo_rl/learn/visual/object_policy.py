@@ -22,7 +22,9 @@ from robo_rl.tasks.manipulation.task import ArmTask
 from robo_rl.vision.images import IMAGE_SIZE
 
 KEPT_FRAMES = 60_000  # 0.7 GB
-BATCH, REUSE, RATE = 64, 4, 2e-3  # each frame is learned from about REUSE times
+BATCH = 64
+REUSE = 4  # times that each frame is learned from, about
+RATE = 2e-3
 GUIDED = 0.3  # share of the training in which the teacher gradually lets go
 
 
@@ -37,7 +39,7 @@ class ObjectVision(Part):
         self.camera = task.cell.wrist_camera()
         self._encoder = ObjectEncoder(task.controller)
         generator = torch.Generator().manual_seed(task.config.seed)
-        self.eyes = Trainable(self._encoder.layers, generator, largest_gradient=2.0)
+        self.vision_encoder = Trainable(self._encoder.layers, generator, largest_gradient=2.0)
         self._cameras = Cameras(task.engine, self.camera, "trained", task.config.seed)
         kept = min(KEPT_FRAMES, (config.iterations + 2) * (config.horizon + 1) * task.num_envs) + task.num_envs
         self._frames = FrameBuffer(kept, context_size=8, label_size=5)
@@ -46,18 +48,18 @@ class ObjectVision(Part):
 
     @torch.no_grad()
     def _perceive(self, started: Tensor | None) -> Tensor:
-        world = self.task.world
-        eyes = self._encoder
+        world, encoder = self.task.world, self._encoder
         self._cameras.redress([] if started is None else started.tolist())
         truth = world.as_filmed()
         pixels = torch.from_numpy(self._cameras.images(truth))
         joints = world.sense()["joint_pos"].nan_to_num()
-        context = eyes.context(joints)
-        label = eyes.coded(truth[:, :-7][:, world.driven], truth[:, -7:-4], truth[:, -4:])
+        context = encoder.context(joints)
+        true_joints, object_pos, object_quat = truth.tensor_split([-7, -4], 1)
+        label = encoder.coded(true_joints[:, world.driven], object_pos, object_quat)
         self._frames.add(pixels, context, label.nan_to_num())
         with autocast(self.task.config.ppo.precision, self.task.device):
-            code = eyes.layers[1](eyes.layers[0](as_images(pixels), context))
-        return torch.cat(eyes.decoded(code.float(), joints), 1)
+            code = encoder.layers[1](encoder.layers[0](as_images(pixels), context))
+        return torch.cat(encoder.decoded(code.float(), joints), 1)
 
     def decide(self, learner: PPO, decision: Decision) -> Decision:
         """At first the teacher drives some of the arms."""
@@ -78,7 +80,7 @@ class ObjectVision(Part):
             spot, in_sight = self._spot(label)
             errors = functional.smooth_l1_loss(code, label, reduction="none", beta=0.1)
             pointing = (functional.cross_entropy(heat[:, 0], spot, reduction="none") * in_sight).mean()
-            self.eyes.descend(errors[:, :3].sum(1).mean() + 1.5 * errors[:, 3:].mean() + 0.2 * pointing, rate)
+            self.vision_encoder.descend(errors[:, :3].sum(1).mean() + 1.5 * errors[:, 3:].mean() + 0.2 * pointing, rate)
         near = label[:, :3].norm(dim=1) < 1.2
         miss = (code[near, :3].detach().sinh() - label[near, :3].sinh()).norm(dim=1) * self._encoder.cube
         return {"sight_error": float(miss.median()) if near.any() else math.nan}
@@ -88,20 +90,15 @@ class ObjectVision(Part):
         hand = self.task.cell.end_effector
         grid = self._encoder.layers[0].grid
         in_link = label[:, :3].sinh() * self._encoder.cube @ label.new_tensor(hand.arm.axes.T)
-        x, y, z = (
-            (in_link + label.new_tensor(hand.tool - self.camera.pos))
-            @ label.new_tensor(rotation_matrix(np.array(self.camera.quat)))
-        ).T
+        from_camera = in_link + label.new_tensor(hand.tool - self.camera.pos)
+        x, y, z = (from_camera @ label.new_tensor(rotation_matrix(np.array(self.camera.quat)))).T
         place = torch.stack([-y, x], 1) / (-z[:, None]).clamp(min=1e-3) / math.tan(math.radians(self.camera.fov) / 2)
         nearness = -(place[:, None] * (32 / 15) - grid).square().sum(2) / 0.06
         return nearness.softmax(1), (place.abs() < 1.05).all(1)
 
     def fronts(self) -> list[Graph]:
-        inputs = {
-            "image": torch.zeros(2, 3, IMAGE_SIZE, IMAGE_SIZE),
-            "joint_pos": torch.zeros(2, len(self.task.robot.driven)),
-        }
-        return [Graph.traced(self._encoder, inputs, OBJECT_POSE)]
+        image, joint_pos = torch.zeros(2, 3, IMAGE_SIZE, IMAGE_SIZE), torch.zeros(2, len(self.task.robot.driven))
+        return [Graph.traced(self._encoder, {"image": image, "joint_pos": joint_pos}, OBJECT_POSE)]
 
     def sensors(self) -> dict[str, object]:
         return {"image": self.camera.as_sensor()}

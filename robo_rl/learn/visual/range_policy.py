@@ -22,7 +22,9 @@ from robo_rl.tasks.navigation.dodge import MAX_RANGE, Dodge
 from robo_rl.vision.images import IMAGE_SIZE
 
 KEPT_FRAMES = 80_000  # 1 GB
-BATCH, REUSE, RATE = 64, 6, 3e-3  # each frame is learned from about REUSE times
+BATCH = 64
+REUSE = 6  # times that each frame is learned from, about
+RATE = 3e-3
 NEAREST = 0.15  # m: nearer things read as this
 BLANK = 0.004  # an image whose pixels differ by less, on average, shows nothing
 
@@ -78,14 +80,14 @@ class RangeVision(Part):
         self.seed = seed = task.config.seed
         self.camera = Camera(task.robot.links[0].name, (0, 0, 0), LOOKS_AHEAD, task.config.field_of_view)
         self._encoder = RangeEncoder()
-        self.eyes = Trainable(self._encoder, torch.Generator().manual_seed(seed), largest_gradient=2.0)
+        self.vision_encoder = Trainable(self._encoder, torch.Generator().manual_seed(seed), largest_gradient=2.0)
         self.sight = torch.Generator().manual_seed(seed + 1)
         self._view = CorridorView(self.camera, TRAINED, np.random.default_rng([seed, 3]))
         kept = min(KEPT_FRAMES, task.config.ppo.iterations * task.num_envs) + task.num_envs
         self._frames = FrameBuffer(kept, context_size=3, label_size=len(task.lidar.angles))
 
     def _film(self, iteration: int) -> None:
-        """One frame from where each craft is, turned a little further, and in a decor of its own."""
+        """One frame from where each robot is, turned a little further, and in a decor of its own."""
         engine = self.task.engine
         rng = np.random.default_rng([self.seed, 4, iteration])
         turns = torch.tensor(rng.normal(0, [0.04, 0.04, 0.3], (engine.num_envs, 3)), dtype=torch.float32)
@@ -120,7 +122,7 @@ class RangeVision(Part):
                 found = self._encoder.log_ranges(images, context)
             found = torch.where(label > math.log(MAX_RANGE) - 1e-3, torch.minimum(found, label), found)
             errors = functional.smooth_l1_loss(found, label, reduction="none", beta=0.1)
-            self.eyes.descend((errors * (1.5 - 0.5 * label)).mean(), rate)  # near things matter most
+            self.vision_encoder.descend((errors * (1.5 - 0.5 * label)).mean(), rate)  # near things matter most
             miss = float((found.detach() - label).abs().mean())
         return {"sight_error": miss}
 

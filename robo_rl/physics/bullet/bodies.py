@@ -69,6 +69,7 @@ class Blueprint:
         self.links: list[int] = []  # PyBullet's index of each, in which the base is -1
         self.feet = [0] * len(robot.feet)
         self.rotors = {}
+        self.base_shape = -1
         origin = np.zeros(3)
         axis = np.array([0.0, 0.0, 1.0])
         for index, link in enumerate(robot.links):
@@ -88,9 +89,8 @@ class Blueprint:
             for number, foot in enumerate(robot.feet):
                 if foot.link == index:
                     sole = self._shape([robot.shapes[i] for i in foot.shapes], index)
-                    self.feet[number] = self._add(
-                        Part(self.links[-1] + 1, origin, np.eye(3), pb.JOINT_FIXED, axis, sole)
-                    )
+                    part = Part(self.links[-1] + 1, origin, np.eye(3), pb.JOINT_FIXED, axis, sole)
+                    self.feet[number] = self._add(part)
         self.joints = [self.links[joint.link] for joint in robot.joints]
         owners = {index: self.links[robot.shapes[index].link] for index in robot.body_shapes}
         owners |= {index: part for foot, part in zip(robot.feet, self.feet, strict=True) for index in foot.shapes}
@@ -100,8 +100,6 @@ class Blueprint:
         }
         if len(self.parts) > MOST_PARTS:
             raise InputError(f"PyBullet takes {MOST_PARTS} links, feet and motors in all. Use --engine mujoco")
-
-    base_shape = -1
 
     def _add(self, part: Part) -> int:
         self.parts.append(part)
@@ -138,7 +136,8 @@ class Blueprint:
         for index, (link, part) in enumerate(zip(robot.links, self.links, strict=True)):
             scale = values["mass_scale"][index]
             principal, turn = np.linalg.eigh(link.inertia)
-            masses[part], moments[part] = link.mass * scale, principal * scale * values["inertia_scale"][index]
+            masses[part] = link.mass * scale
+            moments[part] = principal * scale * values["inertia_scale"][index]
             centres[part] = link.com + values["com_offset"][index] - self.anchors[index]
             axes[part] = rotation_quat(turn * np.linalg.det(turn))[XYZW].tolist()
         for joint in robot.joints:

@@ -10,10 +10,8 @@ import torch
 from torch import Tensor
 
 from robo_rl.physics.bullet.bodies import GEARING, WXYZ, XYZW, Blueprint, add_ground
-from robo_rl.physics.external import Effort, ExternalEngine, Motion, require_plain_tree
+from robo_rl.physics.external import ExternalEngine, Motion, require_plain_tree
 from robo_rl.quaternions import inverse, product, rotated
-
-PHYSICS_DT = 0.002
 
 
 class _World:
@@ -29,13 +27,14 @@ class _World:
 
 
 class BulletEngine(ExternalEngine):
-    """All robots are in one world, where they pass through each other and themselves. Drives are explicit torques."""
+    """All robots are in one world, where they pass through each other and themselves. Drives are explicit torques.
+
+    Bullet finds forces only by stepping, so a refresh keeps those of the last step.
+    """
 
     name = "pybullet"
+    usual_step = 0.002
     unsupported = ("contact_stiffness", "contact_damping")  # its contacts are rigid
-
-    def _usual_step(self) -> float:
-        return PHYSICS_DT
 
     def _set_up(self) -> None:
         require_plain_tree(robot := self.robot, self.name)
@@ -66,8 +65,7 @@ class BulletEngine(ExternalEngine):
         self._weights = {env: np.outer(masses[env], extra[env]).tolist() for env in self._bodies if extra[env].any()}
 
     def _write_state(self) -> None:
-        world = self._world
-        plan = self._plan
+        world, plan = self._world, self._plan
         quat = self.base_quat.double()
         inertial = self._inertial
         arm, turn = rotated(quat, inertial[:, :3]), rotated(quat, self.base_ang_vel.double())
@@ -86,22 +84,20 @@ class BulletEngine(ExternalEngine):
             if parts:
                 world.resetJointStatesMultiDof(body, parts, travel[env].tolist(), rates[env].tolist())
 
-    def _advance(self, effort: Effort) -> None:
-        world = self._world
-        plan = self._plan
-        torques = self._joint_torque(effort).tolist()
+    def _advance(self, target: Tensor, wrench: Tensor | None) -> None:
+        world, plan = self._world, self._plan
+        torques = self._joint_torque(target).tolist()
         for env, body in self._bodies.items():
             if plan.joints:
                 world.setJointMotorControlArray(body, plan.joints, pb.TORQUE_CONTROL, forces=torques[env])
             for part, weight in zip(plan.links, self._weights.get(env, ()), strict=False):
                 centre = world.getBasePositionAndOrientation(body) if part < 0 else world.getLinkState(body, part)
                 world.applyExternalForce(body, part, weight, centre[0], pb.WORLD_FRAME)
-        if effort.wrench is not None:
-            wrenches = rotated(self.base_quat[:, None], effort.wrench).tolist()
-            for body, (force, torque), origin in zip(
-                self._bodies.values(), wrenches, self.base_pos.tolist(), strict=True
-            ):
-                world.applyExternalForce(body, -1, force, origin, pb.WORLD_FRAME)
+        if wrench is not None:
+            wrenches = rotated(self.base_quat[:, None], wrench).tolist()
+            for env, body in self._bodies.items():
+                torque, force = wrenches[env]
+                world.applyExternalForce(body, -1, force, self.base_pos[env].tolist(), pb.WORLD_FRAME)
                 world.applyExternalTorque(body, -1, torque, pb.WORLD_FRAME)
         world.stepSimulation()
         self._read_state()
@@ -118,12 +114,10 @@ class BulletEngine(ExternalEngine):
             centre, axes, speed, turn = torch.tensor(rows, dtype=torch.float64).split([3, 4, 3, 3], 1)
             quat = product(axes[:, WXYZ], inverse(self._inertial[:, 3:]))
             arm = rotated(quat, self._inertial[:, :3])
-            self.base_pos[:], self.base_lin_vel[:] = centre - arm, speed - torch.linalg.cross(turn, arm)
+            self.base_pos[:] = centre - arm
+            self.base_lin_vel[:] = speed - torch.linalg.cross(turn, arm)
             self.base_quat[:] = quat * (quat * self.base_quat).sum(1, keepdim=True).sign()  # on the side that it was
             self.base_ang_vel[:] = rotated(inverse(quat), turn)
-
-    def _settle(self, stepped: bool) -> None:
-        """Bullet finds forces only by stepping, so a refresh keeps those of the last step."""
 
     def _feet(self) -> Motion:
         plan = self._plan

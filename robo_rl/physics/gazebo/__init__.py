@@ -1,1 +1,1 @@
-"""Gazebo as a judge of wheeled robots among obstacles, with its own differential drive and its own lidar."""
+"""Gazebo as an engine for wheeled robots among obstacles, with its own differential drive and its own lidar."""

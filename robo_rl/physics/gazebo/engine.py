@@ -11,6 +11,7 @@ from robo_rl.maps.scans import resampled
 from robo_rl.maps.solids import fields
 from robo_rl.physics.engine import Engine
 from robo_rl.physics.external import require_plain_tree
+from robo_rl.physics.fields import Parameters
 from robo_rl.physics.gazebo.server import Report, Server
 from robo_rl.physics.gazebo.world import STEP, Berth
 from robo_rl.quaternions import inverse, rotated
@@ -22,14 +23,11 @@ TOUCHING = 0.002  # m between a solid and the outline, which is around all of th
 
 class GazeboEngine(Engine):
     name = "gazebo"
-
-    def _usual_step(self) -> float:
-        return STEP
+    usual_step = STEP
+    unsupported = tuple(name for name in Parameters.__annotations__ if name != "mass_scale")
 
     def _set_up(self) -> None:
-        robot = self.robot
-        lidar = self.scene.lidar
-        obstacles = self.scene.obstacles
+        robot, lidar, obstacles = self.robot, self.scene.lidar, self.scene.obstacles
         if not (wheels := find_wheels(robot)) or not lidar or obstacles is None:
             raise InputError("the gazebo engine only checks a robot on wheels, with a lidar. Give --engine mujoco")
         if fields(obstacles).rate.any() or self.num_envs > MOST_ROBOTS:
@@ -41,24 +39,20 @@ class GazeboEngine(Engine):
         self._obstacles = obstacles
         self._to_twist = np.zeros((len(robot.driven), 2))
         self._to_twist[[robot.driven.index(joint) for joint in wheels.joints]] = np.linalg.pinv(wheels.speeds)
-        self._nominal = self.data[:, :1].clone()
         self._known = torch.zeros(0)
         self._server: Server | None = None
         self._members: list[int] = []  # the environment of each of the server's robots
 
     def _setting(self) -> Tensor:
         """All that a new world is needed for, if it is written."""
-        groups = (self.data[self.rows[name], : self.num_envs] for name in ("layout", "all_state", "all_parameters"))
-        return torch.cat([*groups])
+        return torch.cat([self.block(name) for name in ("layout", "all_state", "all_parameters")])
 
     def _running(self) -> Server:
         """Parked robots still cost time, so a smaller world takes over once they are most. It begins at rest."""
         active = np.flatnonzero(self.paused.numpy() == 0).tolist()
         if self._server and torch.equal(self._known, self._setting()) and not 0 < 3 * len(active) < len(self._members):
             return self._server
-        for name in {*self.parameter_names} - {"mass_scale"}:
-            if (self.data[self.rows[name], : self.num_envs] != self._nominal[self.rows[name]]).any():
-                raise InputError(f"the {self.name} engine cannot vary {name}. Use another engine")
+        self._require_supported()
         self.close()
         starts = (field.double().numpy() for field in (self.base_pos, self.base_quat, self.mass_scale))
         berths = [*map(Berth, self._obstacles[self.layout.long().numpy()], *starts)]
@@ -72,9 +66,9 @@ class GazeboEngine(Engine):
         self._reports = reports
         for number, report in reports.items():
             index = self._members[number]
-            pos, quat, lin_vel, ang_vel = (torch.tensor(values, dtype=torch.float32) for values in report[:4])
-            self.base_pos[index], self.base_quat[index], self.base_lin_vel[index] = pos, quat, lin_vel
-            self.base_ang_vel[index] = rotated(inverse(quat), ang_vel)
+            for name in ("pos", "quat", "lin_vel"):
+                getattr(self, f"base_{name}")[index] = torch.tensor(getattr(report, name))
+            self.base_ang_vel[index] = rotated(inverse(self.base_quat[index]), self.data.new_tensor(report.ang_vel))
         self._known = self._setting()
         self.refresh()
 
@@ -95,19 +89,16 @@ class GazeboEngine(Engine):
         self.touched[self.clearance() < TOUCHING] = 1.0
 
     def refresh(self) -> None:
-        self.body_lin_vel[:] = rotated(inverse(self.base_quat), self.base_lin_vel)
-        self.body_up[:] = rotated(inverse(self.base_quat), self.data.new_tensor([0.0, 0.0, 1.0]))
+        self._store_body_frame()
 
     def scan(self, pos: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         """From where the robots are now, resampled as a real lidar's is. One that is of no use reads as zeros."""
         self._running()
-        lidar = self._lidar
-        ranges = np.zeros((self.num_envs, len(lidar.angles)))
+        angles = np.array(self._lidar.angles)
+        ranges = np.zeros((self.num_envs, len(angles)))
         for number, report in self._reports.items():
             with suppress(InputError):
-                ranges[self._members[number]] = resampled(
-                    report.sweep, np.array(lidar.angles), lidar.max_range, avoids=True
-                )
+                ranges[self._members[number]] = resampled(report.sweep, angles, self._lidar.max_range, avoids=True)
         return torch.tensor(ranges, dtype=torch.float32)
 
     def close(self) -> None:

@@ -60,12 +60,8 @@ class Worker:
         self.steps_left -= 1
         for index in () if self.steps_left else self.present:
             pose = (link := self.links[index]).world_pose(entities)
-            vectors = (
-                pose.pos(),
-                pose.rot(),
-                link.world_linear_velocity(entities),
-                link.world_angular_velocity(entities),
-            )
+            velocities = link.world_linear_velocity(entities), link.world_angular_velocity(entities)
+            vectors = pose.pos(), pose.rot(), *velocities
             self.states[index] = [each for v in vectors for each in (v.x(), v.y(), v.z())] + [pose.rot().w()]
 
     def _park(self, index: int) -> None:

@@ -16,8 +16,10 @@ from robo_rl.robots.description import Array, Robot, rotation_quat
 
 STEP = 0.005  # s
 # Of the lidar and the drive, as in ROBOTIS's own model of the TurtleBot3 for Gazebo.
-BEAMS, NEAREST, RANGE_NOISE, ACCELERATION = 360, 0.12, 0.01, 1.0  # m, m and m/s^2
-SYSTEMS = {"physics": "Physics", "sensors": "Sensors"}
+BEAMS = 360
+NEAREST = 0.12  # m
+RANGE_NOISE = 0.01  # m
+ACCELERATION = 1.0  # m/s^2
 
 
 class Berth(NamedTuple):
@@ -45,9 +47,8 @@ def _place(element: Element, pos: Any, quat: Any = (1, 0, 0, 0)) -> None:
 
 
 def _plugin(parent: Element, file: str, name: str, **settings: Any) -> Element:
-    return _add(
-        parent, "plugin", {"filename": f"gz-sim-{file}-system", "name": f"gz::sim::systems::{name}"}, **settings
-    )
+    attributes = {"filename": f"gz-sim-{file}-system", "name": f"gz::sim::systems::{name}"}
+    return _add(parent, "plugin", attributes, **settings)
 
 
 def _geometry(kind: str, size: Any) -> dict[str, Any]:
@@ -68,8 +69,8 @@ def world_text(robot: Robot, lidar: Lidar, berths: Sequence[Berth], scan_hz: flo
     sdf = Element("sdf", version="1.10")
     world = _add(sdf, "world", {"name": "rooms"})
     _add(world, "physics", {"name": "steps", "type": "ignored"}, max_step_size=STEP, real_time_factor=0)
-    for file, name in SYSTEMS.items():
-        _plugin(world, file, name)
+    _plugin(world, "physics", "Physics")
+    _plugin(world, "sensors", "Sensors")
     ground = _add(_add(world, "model", {"name": "ground"}, static=1), "link", {"name": "ground"})
     _add(ground, "collision", {"name": "ground"}, geometry={"plane": {"normal": (0, 0, 1), "size": (2000, 2000)}})
     for index, (berth, origin) in enumerate(zip(berths, origins(berths, lidar), strict=True)):

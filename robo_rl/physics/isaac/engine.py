@@ -22,13 +22,12 @@ from newton import ModelFlags
 from torch import Tensor
 
 from robo_rl.physics.actuators import NO_LIMIT
-from robo_rl.physics.external import Effort, ExternalEngine, Motion, require_plain_tree
+from robo_rl.physics.external import ExternalEngine, Motion, require_plain_tree
 from robo_rl.physics.isaac.usd import LIGHTEST, write_ground, write_robot
 from robo_rl.quaternions import inverse, rotated
 
 wp.config.log_level = wp.LOG_WARNING
 warnings.filterwarnings("ignore", "Newton shape color replacement")
-PHYSICS_DT = 0.002
 SURFACE = NewtonShapeCfg()  # Isaac Lab's own contact stiffness and damping
 CONTACTS, CONSTRAINTS = 48, 192  # room in each world
 
@@ -42,11 +41,9 @@ class IsaacEngine(ExternalEngine):
 
     name = "isaaclab"
     devices = ("cpu", "cuda")
+    usual_step = 0.002
     # A process has one simulation. The fields are the whole state, so an engine can always build it anew.
     _owner: ClassVar[Callable[[], object]] = type(None)
-
-    def _usual_step(self) -> float:
-        return PHYSICS_DT
 
     def _set_up(self) -> None:
         require_plain_tree(robot := self.robot, self.name)
@@ -66,9 +63,7 @@ class IsaacEngine(ExternalEngine):
         return super()._load()
 
     def _build(self) -> None:
-        robot = self.robot
-        terrain = self.terrain
-        rolls = self._rolls
+        robot, terrain = self.robot, self.terrain
         option = self.robot.spec.option
         isaac.SimulationContext.clear_instance()
         cone = "elliptic" if option.cone == mujoco.mjtCone.mjCONE_ELLIPTIC else "pyramidal"
@@ -86,7 +81,7 @@ class IsaacEngine(ExternalEngine):
         pose = {f"joint{i}": float(robot.default_pos[i] - joint.reference) for i, joint in enumerate(robot.joints)}
         scene.robot = ArticulationCfg(
             prim_path="{ENV_REGEX_NS}/Robot",
-            spawn=_spawner(partial(write_robot, robot=robot, rolls=rolls)),
+            spawn=_spawner(partial(write_robot, robot=robot, rolls=self._rolls)),
             init_state=ArticulationCfg.InitialStateCfg(joint_pos=pose, joint_vel=dict.fromkeys(pose, 0.0)),
             joint_ordering=[*pose] or None,
             body_ordering=["stand"] * (not robot.floating) + [f"link{index}" for index in range(len(robot.links))],
@@ -110,12 +105,10 @@ class IsaacEngine(ExternalEngine):
         moments = tensor(np.array([link.inertia + LIGHTEST**2 * np.eye(3) for link in links])).flatten(1)
         ids = [index + (not self.robot.floating) for index in range(len(links))]
         body.set_masses_index(masses=masses.contiguous(), body_ids=ids)
-        body.set_inertias_index(
-            inertias=((self.mass_scale * self.inertia_scale)[..., None] * moments).contiguous(), body_ids=ids
-        )
-        body.set_coms_index(
-            coms=(self.com_offset + tensor(np.array([link.com for link in links]))).contiguous(), body_ids=ids
-        )
+        inertias = (self.mass_scale * self.inertia_scale)[..., None] * moments
+        body.set_inertias_index(inertias=inertias.contiguous(), body_ids=ids)
+        centres = self.com_offset + tensor(np.array([link.com for link in links]))
+        body.set_coms_index(coms=centres.contiguous(), body_ids=ids)
         if self.robot.joints:
             dry = self.joint_friction * tensor([joint.friction for joint in self.robot.joints])
             body.write_joint_friction_coefficient_to_sim_index(joint_friction_coeff=dry.contiguous())
@@ -137,12 +130,12 @@ class IsaacEngine(ExternalEngine):
             body.write_joint_position_to_sim_index(position=(self.joint_pos - self._reference).contiguous())
             body.write_joint_velocity_to_sim_index(velocity=self.joint_vel.contiguous())
 
-    def _advance(self, effort: Effort) -> None:
+    def _advance(self, target: Tensor, wrench: Tensor | None) -> None:
         body = self._body
         if self.robot.joints:
-            body.actuators.target_command.set_effort_index(value=self._joint_torque(effort).contiguous())
-        if effort.wrench is not None:  # Isaac Lab takes it about the centre of mass
-            force, torque = effort.wrench[:, :1].contiguous(), effort.wrench[:, 1:]
+            body.actuators.target_command.set_effort_index(value=self._joint_torque(target).contiguous())
+        if wrench is not None:  # Isaac Lab takes it about the centre of mass
+            torque, force = wrench[:, :1], wrench[:, 1:].contiguous()
             torque = torque - torch.linalg.cross(body.data.body_com_pos_b.torch[:, :1], force)
             body.instantaneous_wrench_composer.set_forces_and_torques_index(force, torque.contiguous(), body_ids=[0])
         self._scene.write_data_to_sim()
@@ -155,10 +148,8 @@ class IsaacEngine(ExternalEngine):
             self.base_lin_vel[:] = velocity[:, :3]
             self.base_ang_vel[:] = rotated(inverse(self.base_quat), velocity[:, 3:])
         if self.robot.joints:
-            self.joint_pos[:], self.joint_vel[:] = (
-                body.data.joint_pos.torch + self._reference,
-                body.data.joint_vel.torch,
-            )
+            self.joint_pos[:] = body.data.joint_pos.torch + self._reference
+            self.joint_vel[:] = body.data.joint_vel.torch
 
     def _settle(self, stepped: bool) -> None:
         """Forces come only from stepping, so a refresh keeps those of the last step."""

@@ -1,6 +1,7 @@
 """MuJoCo's batch API behind the common interface."""
 
 from contextlib import suppress
+from types import SimpleNamespace
 
 import mujoco
 import numpy as np
@@ -8,13 +9,12 @@ import torch
 from torch import Tensor
 
 from robo_rl.errors import InputError
-from robo_rl.pd_drive import PdDrive
 from robo_rl.physics import actuators
 from robo_rl.physics.engine import Engine, shape_owners, sole_offsets
 from robo_rl.physics.mujoco.fingers import Fingers, store_tool_speed
 from robo_rl.physics.mujoco.model import add_sensors, body_name, readings, scene_spec
 from robo_rl.physics.mujoco.obstacles import Obstacles
-from robo_rl.quaternions import cross, inverse, rotated
+from robo_rl.quaternions import cross, rotated
 from robo_rl.robots.description import Array
 
 _UNSTABLE = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC", "CTRL")]
@@ -33,18 +33,19 @@ class MujocoEngine(Engine):
                 f"the mujoco engine needs MuJoCo 4.2, and this environment has {mujoco.__version__}. Give another "
                 "--engine, or run: pip install --upgrade mujoco"
             ) from None
-        scene = self.scene
-        robot = self.robot
-        hand = self.scene.end_effector
+        scene, robot, hand = self.scene, self.robot, self.scene.end_effector
         add_sensors(spec := scene_spec(scene), scene)
         self.model = spec.compile()
         self.model.opt.timestep = self.physics_dt
         self.model.body_sameframe[1:] = mujoco.mjtSameFrame.mjSAMEFRAME_NONE
         for sameframe in (self.model.geom_sameframe, self.model.site_sameframe):  # nothing may follow a moved centre
             sameframe[:] = mujoco.mjtSameFrame.mjSAMEFRAME_NONE
-        self._targets = actuators.target_limits(robot)
-        self.model.actuator_ctrllimited[:] = np.isfinite(self._targets).any(0)
-        self.model.actuator_ctrlrange[:] = self._targets.T.clip(-mujoco.mjMAXVAL, mujoco.mjMAXVAL)
+        self.arrays = SimpleNamespace(**{name: getattr(self, name).numpy() for name in self.shapes})  # the same memory
+        self.motors = motors = actuators.Motors(np, robot, self.arrays, np.asarray, governs=True)
+        top_speeds = np.array([robot.joints[index].velocity_limit for index in robot.driven])
+        motors.governed = (top_speeds if hand else actuators.governed_speeds(robot)).astype(np.float32)
+        self.model.actuator_ctrllimited[:] = np.isfinite(motors.targets).any(0)
+        self.model.actuator_ctrlrange[:] = motors.targets.T.clip(-mujoco.mjMAXVAL, mujoco.mjMAXVAL)
         self.batch = Batch(self.model, self.num_envs, min(torch.get_num_threads(), self.num_envs))
         for name in ("site_xpos", "actuator_force") if hand else ("xpos", "xmat", "cvel", "subtree_com"):
             self.batch.bind(name)
@@ -53,39 +54,31 @@ class MujocoEngine(Engine):
         self.fingers = Fingers(self.model, robot, hand) if hand else None
         self._obstacles = None if scene.obstacles is None else Obstacles(self.batch, scene.obstacles, self.num_envs)
         self.fixtures = [index for index, each in enumerate(scene.objects) if each.fixed]  # the first mocap bodies
-        top_speeds = np.array([robot.joints[index].velocity_limit for index in robot.driven])
-        self.governed = top_speeds if hand else actuators.governed_speeds(robot)
+        self.foot_bodies = np.array([foot.link + 1 for foot in robot.feet], int)
         self._applied = np.array(np.nan)
-        self._driven = np.array(robot.driven, int)
-        self._limits = actuators.motor_limits(robot)
-        self._masks = actuators.control_masks(robot)
-        self._feet = np.array([foot.link + 1 for foot in robot.feet], int)
         self._centres, self._to_soles = sole_offsets(robot)
         self._owners = shape_owners(robot)
 
     def _is_stable(self) -> np.ndarray:
         return (self.batch.status == 0) & ~self.batch.warning.reshape(self.num_envs, -1, 2)[:, _UNSTABLE, 1].any(1)
 
-    def _group(self, name: str) -> np.ndarray:
-        return self.data[self.rows[f"all_{name}"], : self.num_envs].numpy()
-
+    @np.errstate(over="ignore", invalid="ignore")  # of an environment that has diverged
     def step(self) -> None:
+        state = self.block("all_state").numpy()
         paused = self._is_paused()
-        kept = self._group("state")[:, paused]
+        kept = state[:, paused]
         sound = self._load()
         (self._step_at_once if self.fingers else self._step_by_substeps)(sound)
-        self._group("state")[:, ~sound] = np.nan
-        self._group("state")[:, paused] = kept
+        state[:, ~sound] = np.nan
+        state[:, paused] = kept
 
     def _step_by_substeps(self, sound: np.ndarray) -> None:
         """Clears `sound` where an environment diverges."""
-        batch = self.batch
-        joints = len(self._driven)
-        held = self.held_control.numpy()
-        fresh = self.control.numpy()
-        delay = self.control_delay.numpy()[:, None] / self.physics_dt
+        batch, arrays = self.batch, self.arrays
+        joints = len(self.robot.driven)
+        delay = arrays.control_delay[:, None] / self.physics_dt
         for substep in range(self.substeps):
-            control = actuators.delayed(np, held, fresh, delay, substep)
+            control = actuators.delayed(np, arrays.held_control, arrays.control, delay, substep)
             batch.ctrl[:] = control[:, :joints]
             self._limit_torque()
             if self.robot.rotors:
@@ -95,21 +88,20 @@ class MujocoEngine(Engine):
                 batch.step(sound, stage=mujoco.mjtStage.mjSTAGE_VEL if last else mujoco.mjtStage.mjSTAGE_NONE)
             sound &= self._is_stable()
             if self._obstacles:
-                self.touched.numpy()[sound & (batch.sensordata[:, self.sensed["obstacles"][0]] > 0)] = 1.0
-                self.clock.numpy()[sound] += self.physics_dt
-                self._obstacles.swing(self.clock.numpy())
+                self.arrays.touched[sound & (batch.sensordata[:, self.sensed["obstacles"][0]] > 0)] = 1.0
+                self.arrays.clock[sound] += self.physics_dt
+                self._obstacles.swing(self.arrays.clock)
         self._store_state()
         self._store_outputs()
 
     def _step_at_once(self, sound: np.ndarray) -> None:
         """Likewise, for an arm. It is quicker, and no torque can fade between its substeps."""
         assert self.fingers
-        batch = self.batch
-        held = self.held_control.numpy()[:, None]
-        fresh = self.control.numpy()[:, None]
-        delay = self.control_delay.numpy()[:, None, None] / self.physics_dt
-        controls = actuators.delayed(np, held, fresh, delay, np.arange(self.substeps)[:, None])
-        self._govern(self.control.numpy())
+        batch, arrays = self.batch, self.arrays
+        delay = arrays.control_delay[:, None, None] / self.physics_dt
+        substeps = np.arange(self.substeps)[:, None]
+        controls = actuators.delayed(np, arrays.held_control[:, None], arrays.control[:, None], delay, substeps)
+        self._govern(self.arrays.control)
         sites = np.zeros((self.num_envs, self.substeps, self.model.nsite, 3))
         flags = batch.expand("opt.disableflags")
         flags |= int(mujoco.mjtDisableBit.mjDSBL_SENSOR)  # only the last readings are wanted
@@ -122,9 +114,10 @@ class MujocoEngine(Engine):
         self._measure(sound)
         store_tool_speed(self, torch.cat([torch.tensor(sites[:, :, self.fingers.tool]), self.tool_pos[:, None]], 1))
 
+    @np.errstate(over="ignore", invalid="ignore")
     def refresh(self) -> None:
         sound = self._load()
-        self.batch.ctrl[:] = self.control.numpy()[:, : len(self._driven)]
+        self.batch.ctrl[:] = self.arrays.control[:, : len(self.robot.driven)]
         if not self.fingers:
             self._limit_torque()
         self._measure(sound)
@@ -142,7 +135,7 @@ class MujocoEngine(Engine):
         lidar = self.scene.lidar
         ranges = np.full((self.num_envs, len(lidar.angles)), lidar.max_range)
         if len(ids := np.flatnonzero(~self._is_paused() & (pos.sum(1) + cos).isfinite().numpy())):
-            self._obstacles.lay_out(self.layout.numpy(), self.clock.numpy())
+            self._obstacles.lay_out(self.arrays.layout, self.arrays.clock)
             ranges[ids] = self._obstacles.ranges(lidar, ids, pos.numpy()[ids], (cos + 1j * sin).numpy()[ids])
         return torch.tensor(ranges, dtype=torch.float32)
 
@@ -153,19 +146,19 @@ class MujocoEngine(Engine):
         """Brings each environment's model in `batch` up to date with its parameters. The rotors' are not in it."""
         first = self.rows["all_parameters"].start
         of_rotors = slice(self.rows["rotor_strength"].start - first, self.rows["wind"].stop - first)
-        parameters = np.delete(self._group("parameters"), of_rotors, 0)
+        parameters = np.delete(self.block("all_parameters").numpy(), of_rotors, 0)
         if (changed := (parameters != self._applied).any(0)).any():
             self._apply_parameters()
             self.batch.set_const(changed)
             self._applied = parameters
 
     def _is_paused(self) -> np.ndarray:
-        return self.paused.numpy() > 0 if self._obstacles else np.zeros(self.num_envs, bool)
+        return self.arrays.paused > 0 if self._obstacles else np.zeros(self.num_envs, bool)
 
     def _load(self) -> np.ndarray:
         """Copies the fields into MuJoCo. Returns which environments are fit to step."""
         if self._obstacles:
-            self._obstacles.lay_out(self.layout.numpy(), self.clock.numpy())
+            self._obstacles.lay_out(self.arrays.layout, self.arrays.clock)
         self.update_models()
         batch = self.batch
         batch.qpos[:], batch.qvel[:] = (torch.cat(fields, 1).numpy() for fields in self.coordinates())
@@ -173,37 +166,37 @@ class MujocoEngine(Engine):
         for mocap, index in enumerate(self.fixtures):
             batch.mocap_pos[:, mocap] = self.object_pos[:, index]
             batch.mocap_quat[:, mocap] = self.object_quat[:, index]
-        is_bounded = (np.abs(self._group("state")) < mujoco.mjMAXVAL).all(0)
-        return is_bounded & np.isfinite(self._group("control")).all(0) & ~self._is_paused()
+        is_bounded = (np.abs(self.block("all_state").numpy()) < mujoco.mjMAXVAL).all(0)
+        return is_bounded & np.isfinite(self.block("all_control").numpy()).all(0) & ~self._is_paused()
 
     def _apply_parameters(self) -> None:
         model = self.model
         field = self.batch.expand
         first_joint = 6 * self.robot.floating
-        mass = self.mass_scale.numpy()
+        mass = self.arrays.mass_scale
         links, joints = slice(1, 1 + len(self.robot.links)), slice(first_joint, first_joint + len(self.robot.joints))
         field("body_mass")[:, links] = model.body_mass[links] * mass
-        field("body_inertia")[:, links] = model.body_inertia[links] * (mass * self.inertia_scale.numpy())[..., None]
-        field("body_ipos")[:, links] = model.body_ipos[links] + self.com_offset.numpy()
-        field("opt.gravity")[:] = self.gravity.numpy()
+        field("body_inertia")[:, links] = model.body_inertia[links] * (mass * self.arrays.inertia_scale)[..., None]
+        field("body_ipos")[:, links] = model.body_ipos[links] + self.arrays.com_offset
+        field("opt.gravity")[:] = self.arrays.gravity
         self._apply_friction()
         for name in ("dof_damping", "dof_frictionloss"):
-            field(name)[:, joints] = getattr(model, name)[joints] * self.joint_friction.numpy()
+            field(name)[:, joints] = getattr(model, name)[joints] * self.arrays.joint_friction
 
         # A positive solref is a time constant and a damping ratio; a negative one is stiffness and damping.
-        stiffness, damping = self.contact_stiffness.numpy()[:, None], self.contact_damping.numpy()[:, None]
+        stiffness, damping = self.arrays.contact_stiffness[:, None], self.arrays.contact_damping[:, None]
         direct = model.geom_solref[:, 0] < 0
         field("geom_solref")[..., 0] = model.geom_solref[:, 0] * np.where(direct, stiffness, 1 / damping)
         field("geom_solref")[..., 1] = model.geom_solref[:, 1] * np.where(direct, damping, damping / np.sqrt(stiffness))
 
-        if len(self._driven):
-            kp, kd = ((gain * self.motor_strength).numpy()[:, self._driven] for gain in (self.kp, self.kd))
-            strength = self.motor_strength.numpy()[:, self._driven]
-            field("actuator_gainprm")[..., 0] = np.select([*self._masks], [kd, strength], kp)
+        strength = self.motors.strength()
+        if self.robot.driven:
+            kp, kd = (gain[:, self.motors.driven] * strength for gain in (self.arrays.kp, self.arrays.kd))
+            field("actuator_gainprm")[..., 0] = np.select([*self.motors.masks], [kd, strength], kp)
             field("actuator_biasprm")[..., 1:3] = -np.stack([kp, kd], -1)
         if self.fingers:
-            limits = self._limits[:2].T * strength[..., None]
-            limits[:, self.fingers.in_gripper] *= self.grip_torque.numpy()[:, None, None]
+            limits = self.motors.limits[:2].T * strength[..., None]
+            limits[:, self.fingers.in_gripper] *= self.arrays.grip_torque[:, None, None]
             field("actuator_forcerange")[:] = limits * [-1, 1]
             self.fingers.reshape(self.batch, self)
         for index in range(len(self.scene.objects)):
@@ -214,13 +207,13 @@ class MujocoEngine(Engine):
         field = self.batch.expand
         body = self.model.body(body_name(each))
         geoms = slice(body.geomadr[0], body.geomadr[0] + body.geomnum[0])
-        field("geom_friction")[:, geoms, 0] = self.friction.numpy()[:, None] * (each.friction / self.scene.friction)
-        density = self.object_density.numpy()[:, index]
+        field("geom_friction")[:, geoms, 0] = self.arrays.friction[:, None] * (each.friction / self.scene.friction)
+        density = self.arrays.object_density[:, index]
         if not each.is_box:
             field("body_mass")[:, body.id] = body.mass * density / each.density
             field("body_inertia")[:, body.id] = body.inertia * density[:, None] / each.density
             return
-        sides = self.object_size.numpy()[:, index].astype(float)
+        sides = self.arrays.object_size[:, index].astype(float)
         mass = density * sides.prod(1)
         field("geom_size")[:, geoms.start] = field("geom_aabb")[:, geoms.start, 3:] = sides / 2
         field("geom_rbound")[:, geoms.start] = np.linalg.norm(sides, axis=1) / 2
@@ -229,95 +222,62 @@ class MujocoEngine(Engine):
 
     def _apply_friction(self) -> None:
         """Where the fields have the robot's own values, each shape keeps what its file says."""
-        model = self.model
-        robot = self.robot
+        model, robot = self.model, self.robot
         friction, dimensions = self.batch.expand("geom_friction"), self.batch.expand("geom_condim")
-        friction[:], dimensions[:] = model.geom_friction, model.geom_condim
+        friction[:] = model.geom_friction
+        dimensions[:] = model.geom_condim
         changed = (self.friction != robot.friction).numpy()
         geoms = np.array([shape.geom for shape in robot.shapes], int) + model.body_geomnum[0]  # the ground's come first
         traction = np.ones(model.ngeom)
         traction[geoms] = [shape.traction for shape in robot.shapes]
-        friction[changed, :, 0] = self.friction.numpy()[changed, None] * traction
+        friction[changed, :, 0] = self.arrays.friction[changed, None] * traction
         changed = (self.rolling_friction != robot.rolling_friction).numpy()
-        rolling = self.rolling_friction.numpy()[changed]
+        rolling = self.arrays.rolling_friction[changed]
         for index in [index for foot in robot.feet for index in foot.shapes] or range(len(robot.shapes)):
             if traction[geom := geoms[index]]:
-                friction[changed, geom, 1:], dimensions[changed, geom] = rolling[:, None], np.where(rolling > 0, 6, 3)
+                friction[changed, geom, 1:] = rolling[:, None]
+                dimensions[changed, geom] = np.where(rolling > 0, 6, 3)
 
     def _torque_range(self) -> Array:
-        """(environment, driven joint, low or high), at the joints' present speeds."""
-        speeds = self.batch.qvel[:, 6 * self.robot.floating + self._driven]
-        return actuators.torque_ranges(np, self._limits, speeds) * self.motor_strength.numpy()[:, self._driven, None]
+        return self.motors.torque_range(self.batch.qvel[:, 6 * self.robot.floating + self.motors.driven])
 
     def _limit_torque(self) -> None:
-        if len(self._driven):
+        if self.robot.driven:
             self.batch.expand("actuator_forcerange")[:] = self._torque_range()
         self._govern(self.batch.ctrl)
 
-    def _drive(self, control: Array, positions: Array) -> PdDrive:
-        """Motor strength is not in it."""
-        kp, kd = (gain.numpy()[:, self._driven] for gain in (self.kp, self.kd))
-        target = control.clip(*self._targets.astype(control.dtype))
-        with np.errstate(over="ignore", invalid="ignore"):  # of an environment that has diverged
-            drive = actuators.drive_of(kp, kd, target, positions, self._masks)
-            return drive.governed(np, self.governed.astype(kd.dtype))
-
     def _govern(self, control: Array) -> None:
-        if np.isfinite(self.governed).any():
-            kd = self._drive(control, self.batch.qpos[:, 7 * self.robot.floating + self._driven]).damping
-            self.batch.expand("actuator_biasprm")[..., 2] = -kd * self.motor_strength.numpy()[:, self._driven]
+        if np.isfinite(self.motors.governed).any():
+            drive = self.motors.drive(control, self.batch.qpos[:, 7 * self.robot.floating + self.motors.driven])
+            self.batch.expand("actuator_biasprm")[..., 2] = -drive.damping * self.motors.strength()
 
     def _spin_rotors(self, thrusts: Array) -> None:
-        rotors = self.robot.rotors
-        speeds = self.rotor_speed.numpy().T
-        rise = self.rotor_rise.numpy().T
-        fall = self.rotor_fall.numpy().T
-        for i, rotor in enumerate(rotors):
-            setpoint = actuators.rotor_setpoint(np, rotor, thrusts[:, i])
-            speeds[i] = actuators.rotor_lagged(np, rotor, speeds[i], setpoint, rise[i], fall[i], self.physics_dt)
-        quat = self.batch.qpos[:, 3:7]
-        air = rotated(inverse(quat), self.batch.qvel[:, :3] - self.wind.numpy())
-        scales = [field.numpy() for field in (self.battery_sag, self.rotor_torque, self.rotor_arm)]
-        torque, force = actuators.rotor_wrench(rotors, [*speeds], [*self.rotor_strength.numpy().T], scales, [*air.T])
+        quat, lin_vel = self.batch.qpos[:, 3:7], self.batch.qvel[:, :3]
+        torque, force = self.motors.spin_rotors(thrusts, quat, lin_vel, self.physics_dt).swapaxes(0, 1)
         # A free joint takes force in the world frame, and torque about the body's origin in the body frame.
-        self.batch.qfrc_applied[:, :3] = rotated(quat, np.stack(np.broadcast_arrays(*force), 1))
-        self.batch.qfrc_applied[:, 3:6] = np.stack(np.broadcast_arrays(*torque), 1)
+        self.batch.qfrc_applied[:, :6] = np.hstack([rotated(quat, force), torque])
 
     def _store_state(self) -> None:
-        for values, fields in zip((self.batch.qpos, self.batch.qvel), self.coordinates(), strict=True):
-            parts = torch.from_numpy(values).split([field.shape[1] for field in fields], 1)
-            for field, part in zip(fields, parts, strict=True):
-                field.copy_(part)
+        self.store_coordinates(torch.from_numpy(self.batch.qpos), torch.from_numpy(self.batch.qvel))
 
     def _store_outputs(self) -> None:
-        batch = self.batch
-        robot = self.robot
-        self._put(contact_force=batch.sensordata[:, self.sensed["contacts"]].reshape(self.contact_force.shape))
+        batch, arrays, robot = self.batch, self.arrays, self.robot
+        driven = self.motors.driven
+        arrays.contact_force[:] = batch.sensordata[:, self.sensed["contacts"]].reshape(arrays.contact_force.shape)
         if self.fingers:
             self.fingers.store_readings(self, torch.tensor(batch.sensordata), torch.tensor(batch.site_xpos))
-            self.joint_torque.numpy()[:, self._driven] = batch.actuator_force
+            arrays.joint_torque[:, driven] = batch.actuator_force
             return
         rotations = batch.xmat.reshape(self.num_envs, -1, 3, 3)
         base = rotations[:, int(robot.floating)]
-        self._put(body_lin_vel=np.einsum("ni,nij->nj", self.base_lin_vel.numpy(), base), body_up=base[:, 2])
-
-        driven = self._driven
-        limits = self._torque_range()
-        drive = self._drive(self.control.numpy()[:, : len(driven)], self.joint_pos.numpy()[:, driven])
-        with np.errstate(over="ignore", invalid="ignore"):
-            wanted = drive.torque(self.joint_vel.numpy()[:, driven]) * self.motor_strength.numpy()[:, driven]
-        self.joint_torque.numpy()[:, driven] = wanted.clip(limits[..., 0], limits[..., 1])
-
+        arrays.body_lin_vel[:] = np.einsum("ni,nij->nj", arrays.base_lin_vel, base)
+        arrays.body_up[:] = base[:, 2]
+        arrays.joint_torque[:, driven] = self.motors.torque(arrays.control[:, : len(driven)], self._torque_range())
         forces = np.abs(batch.sensordata[:, self.sensed["ground"][2::3]]) @ self._owners
-        links = len(robot.links)
-        feet = self._feet
-        self._put(link_force=forces[:, :links], foot_force=forces[:, links:])
+        arrays.link_force[:], arrays.foot_force[:] = forces[:, : len(robot.links)], forces[:, len(robot.links) :]
         if robot.feet:
+            feet = self.foot_bodies
             soles = batch.xpos[:, feet] + (rotations[:, feet] @ self._centres[..., None])[..., 0] + self._to_soles
             turn, shift = batch.cvel[:, feet, :3], batch.cvel[:, feet, 3:]  # about the robot's centre of mass
-            self._put(foot_pos=soles, foot_vel=shift + cross(turn, soles - batch.subtree_com[:, 1:2]))
-
-    def _put(self, **fields: Array) -> None:
-        with np.errstate(over="ignore"):
-            for name, values in fields.items():
-                getattr(self, name).numpy()[:] = values
+            arrays.foot_pos[:] = soles
+            arrays.foot_vel[:] = shift + cross(turn, soles - batch.subtree_com[:, 1:2])

@@ -28,9 +28,8 @@ def add_ground(spec: mujoco.MjSpec, terrain: "Terrain | None") -> list[mujoco.Mj
         field.ncol, field.nrow = terrain.heights.shape
         field.userdata = (terrain.heights.T.ravel() - lowest) / span
         geoms[0].pos[2] -= 0.01  # or the two would share contacts
-        geoms.append(
-            world.add_geom(type=kinds.mjGEOM_HFIELD, hfieldname=field.name, pos=[*half + terrain.origin, lowest])
-        )
+        middle = [*half + terrain.origin, lowest]
+        geoms.append(world.add_geom(type=kinds.mjGEOM_HFIELD, hfieldname=field.name, pos=middle))
     return geoms
 
 

@@ -131,9 +131,8 @@ def _robot_on_ground(scene: Scene) -> mujoco.MjSpec:
     spec.option.ls_iterations = max(spec.option.ls_iterations, usual.ls_iterations)
     spec.option.disableactuator = 0
     spec.option.disableflags &= ~int(mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL)
-    spec.option.integrator = (
-        mujoco.mjtIntegrator.mjINT_IMPLICITFAST if robot.joints else mujoco.mjtIntegrator.mjINT_EULER
-    )
+    integrators = mujoco.mjtIntegrator
+    spec.option.integrator = integrators.mjINT_IMPLICITFAST if robot.joints else integrators.mjINT_EULER
     spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_AUTORESET
     spec.option.enableflags &= ~int(mujoco.mjtEnableBit.mjENBL_SLEEP)
     for body in spec.bodies[1:]:
@@ -162,5 +161,6 @@ def _robot_on_ground(scene: Scene) -> mujoco.MjSpec:
         if joint.tendon:
             drive.trntype = mujoco.mjtTrn.mjTRN_TENDON
             drive.target, drive.gear[0] = joint.tendon
-        drive.forcelimited, drive.forcerange = mujoco.mjtLimited.mjLIMITED_TRUE, [-1, 1]  # set at every step
+        drive.forcelimited = mujoco.mjtLimited.mjLIMITED_TRUE
+        drive.forcerange = [-1, 1]  # set at every step
     return spec

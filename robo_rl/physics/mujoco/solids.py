@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 
 from robo_rl.maps.solids import Array, centres, fields
+from robo_rl.robots.numerics import ALL_BITS
 
 SEEN_GROUP = 5  # of geoms: rays see these alone
 BODY = "robo_rl_solids"
@@ -37,7 +38,7 @@ def add_solids(spec: mujoco.MjSpec, solids: Array, mocap: bool = False) -> list[
     """As the geoms of one new body, which is the model's last."""
     body = spec.worldbody.add_body(name=BODY, mocap=mocap)
     values = geom_fields(solids)
-    geoms = [body.add_geom(group=SEEN_GROUP, contype=0x7FFFFFFF, conaffinity=0x7FFFFFFF) for _ in solids]
+    geoms = [body.add_geom(group=SEEN_GROUP, contype=ALL_BITS, conaffinity=ALL_BITS) for _ in solids]
     for index, geom in enumerate(geoms):
         for name, rows in values.items():
             setattr(geom, name, mujoco.mjtGeom(rows[index]) if name == "type" else rows[index])

@@ -9,7 +9,17 @@ import numpy as np
 from robo_rl.compiler.trace import Scalar, maximum, minimum, sqrt, where
 from robo_rl.physics.native.frames import Fields, Frame, Mount
 from robo_rl.physics.native.ground import rough_height, surface
-from robo_rl.physics.native.spatial import Matrix, array, constant, cross, join, rigid_inertia, symmetric
+from robo_rl.physics.native.spatial import (
+    ANGULAR,
+    LINEAR,
+    Matrix,
+    array,
+    constant,
+    cross,
+    join,
+    rigid_inertia,
+    symmetric,
+)
 from robo_rl.robots.description import Robot, Shape
 from robo_rl.scenes.terrain import Terrain
 
@@ -99,9 +109,8 @@ def clearance(shapes: Sequence[Shape], links: Sequence[Mount], frame: Frame, ter
         balls = [ball for shape in shapes for ball in _balls(shape, links[shape.link], frame, True)]
         places = [(frame.pos + frame.rotation @ pos, radius) for pos, radius in balls]
         rough = reduce(minimum, (place[2] - radius - rough_height(terrain, place) for place, radius in places))
-        return rough - (
-            terrain.cell / 2 + max(shape.margin for shape in shapes)
-        )  # on a slope the ground is higher than its nearest grid point
+        # On a slope the ground is higher than its nearest grid point.
+        return rough - (terrain.cell / 2 + max(shape.margin for shape in shapes))
 
     def lowest(shape: Shape) -> Scalar:
         mount = links[shape.link].then(shape.pos, shape.rotation)
@@ -119,7 +128,7 @@ def clearance(shapes: Sequence[Shape], links: Sequence[Mount], frame: Frame, ter
 
 
 def point_velocity(frame: Frame, pos: Matrix) -> Matrix:
-    return frame.velocity[3:] + cross(frame.velocity[:3], pos)
+    return frame.velocity[LINEAR] + cross(frame.velocity[ANGULAR], pos)
 
 
 def normal_force(point: Point, frame: Frame, ground: Ground) -> Scalar:
@@ -140,7 +149,7 @@ def with_contact(
     spring, damping = where(pushes, spring, 0.0), where(pushes, damping, 0.0)
     sliding = velocity - normal * rising
     # Sliding and rolling share one friction cone, so a foot that rolls under load also creeps.
-    turning = frame.velocity[:3]
+    turning = frame.velocity[ANGULAR]
     arm_squared = ground.rolling * ground.rolling
     drag = ground.friction * spring / sqrt(sliding @ sliding + turning @ turning * arm_squared + SLIP_SPEED**2)
     turning_drag = drag * arm_squared

@@ -14,19 +14,9 @@ from robo_rl.compiler.trace import Graph, Program, Scalar, clip, polynomial, rar
 from robo_rl.pd_drive import PdDrive
 from robo_rl.physics import actuators
 from robo_rl.physics.fields import field_shapes
-from robo_rl.physics.native import contacts
+from robo_rl.physics.native import contacts, spatial
 from robo_rl.physics.native.frames import Fields, Frame, kinematics, mounts
-from robo_rl.physics.native.spatial import (
-    Matrix,
-    array,
-    constant,
-    cross,
-    cross_force,
-    join,
-    rigid_inertia,
-    solve,
-    symmetric,
-)
+from robo_rl.physics.native.spatial import ANGULAR, LINEAR, Matrix, array, constant, cross, join, symmetric
 from robo_rl.robots.description import Robot, Shape
 from robo_rl.scenes.scene import Scene
 from robo_rl.scenes.terrain import Terrain
@@ -67,21 +57,23 @@ class Dynamics:
         ]
 
     def next_state(self, substep: Scalar) -> Fields:
-        fields = self.fields
-        dt = self.dt
-        driven = self.robot.driven
+        fields, dt, driven = self.fields, self.dt, self.robot.driven
         delay = fields["control_delay"][()] / dt
         control = [
             actuators.delayed(trace, held, fresh, delay, substep)
             for held, fresh in zip(fields["held_control"], fields["control"], strict=True)
         ]
         targets = dict(zip(driven, control, strict=False))
-        rotor_speed = self._rotor_speeds(control[len(driven) :])
+        rotor_speed = fields["rotor_speed"].copy()
+        rise, fall = fields["rotor_rise"], fields["rotor_fall"]
+        for i, rotor in enumerate(self.robot.rotors):
+            setpoint = actuators.rotor_setpoint(trace, rotor, control[len(driven) + i])
+            rotor_speed[i] = actuators.rotor_lagged(trace, rotor, rotor_speed[i], setpoint, rise[i], fall[i], dt)
         eliminated: dict[int, tuple[Matrix, Scalar, Matrix]] = {}
         inertia, bias = self._articulate(0, targets, eliminated)
         if self.robot.floating:
             inertia, bias = self._with_base_joint(inertia, bias)
-            accelerations = [solve(inertia, self._rotor_wrench(rotor_speed) - bias)]
+            accelerations = [spatial.solve(inertia, self._rotor_wrench(rotor_speed) - bias)]
         else:
             accelerations = [join(constant(np.zeros(3)), -self.frames[0].gravity)]
 
@@ -105,7 +97,7 @@ class Dynamics:
         base = self.frames[0]
         axes = constant(np.eye(6))
         axes[3:, 3:] = base.rotation
-        falling = join(constant(np.zeros(3)), cross(base.velocity[:3], base.velocity[3:]) + base.gravity)
+        falling = join(constant(np.zeros(3)), cross(base.velocity[ANGULAR], base.velocity[LINEAR]) + base.gravity)
         for axis in axes:
             speed = axis @ base.velocity
             drag = damping + friction / sqrt(speed * speed + STICK_SPEED**2)
@@ -123,7 +115,7 @@ class Dynamics:
         """Inertia and bias force of a frame with all that hangs on it. One limb at a time keeps few values alive."""
         frame = self.frames[index]
         inertia = self._own_inertia(index)
-        bias = cross_force(frame.velocity, inertia @ frame.velocity)
+        bias = spatial.cross_force(frame.velocity, inertia @ frame.velocity)
         for joint, child in enumerate(self.frames[1:]):
             if child.parent != index:
                 continue
@@ -148,17 +140,16 @@ class Dynamics:
         fields = self.fields
         for i, (link, mount) in enumerate(zip(self.robot.links, self.links, strict=True)):
             if mount.frame == index and link.mass > 0:
-                com = (
-                    constant(mount.pos + mount.rotation @ link.com) + constant(mount.rotation) @ fields["com_offset"][i]
-                )
+                shift = constant(mount.rotation) @ fields["com_offset"][i]
+                com = constant(mount.pos + mount.rotation @ link.com) + shift
                 about_com = constant(mount.rotation @ link.inertia @ mount.rotation.T)
                 about_com = about_com * (fields["mass_scale"][i] * fields["inertia_scale"][i])
-                total = total + rigid_inertia(fields["mass_scale"][i] * link.mass, com, about_com)
+                total = total + spatial.rigid_inertia(fields["mass_scale"][i] * link.mass, com, about_com)
         return total
 
     def _coriolis(self, joint: int, frame: Frame) -> Matrix:
         rate = array([0.0, 0.0, self.fields["joint_vel"][joint]])
-        turn, shift = cross(frame.velocity[:3], rate), cross(frame.velocity[3:], rate)
+        turn, shift = cross(frame.velocity[ANGULAR], rate), cross(frame.velocity[LINEAR], rate)
         return join(constant(np.zeros(3)), turn) if self.robot.joints[joint].slides else join(turn, shift)
 
     def _drive(self, index: int, target: Scalar) -> tuple[Scalar, Scalar]:
@@ -207,7 +198,7 @@ class Dynamics:
             if self.links[foot.link].frame == index:
                 for shape in (robot.shapes[shape] for shape in foot.shapes):
                     under = replace(self.ground, friction=self.ground.friction * shape.traction)
-                    for point in self._points([shape]):
+                    for point in self._points(shape):
                         inertia, bias = contacts.with_contact(inertia, bias, point, frame, under, self.dt)
         shapes = [shape for shape in self.free_shapes if self.links[shape.link].frame == index]
         if not shapes:
@@ -217,27 +208,14 @@ class Dynamics:
         touching = (inertia, bias)
         for shape in shapes:
             under = replace(ground, friction=ground.friction * (shape.grip * shape.traction))
-            for point in self._points([shape]):
+            for point in self._points(shape):
                 touching = contacts.with_contact(*touching, point, frame, under, self.dt)
         choose = np.frompyfunc(lambda fallen, upright: rarely(touches, fallen, upright), 2, 1)
         return choose(touching[0], inertia), choose(touching[1], bias)
 
-    def _points(self, shapes: list[Shape]) -> list[contacts.Point]:
-        mounted = [(shape, self.links[shape.link]) for shape in shapes]
-        return [
-            point
-            for shape, link in mounted
-            for point in contacts.contact_points(shape, link, self.frames[link.frame], self.terrain)
-        ]
-
-    def _rotor_speeds(self, thrusts: list[Scalar]) -> Matrix:
-        speeds = self.fields["rotor_speed"].copy()
-        rise = self.fields["rotor_rise"]
-        fall = self.fields["rotor_fall"]
-        for i, rotor in enumerate(self.robot.rotors):
-            setpoint = actuators.rotor_setpoint(trace, rotor, thrusts[i])
-            speeds[i] = actuators.rotor_lagged(trace, rotor, speeds[i], setpoint, rise[i], fall[i], self.dt)
-        return speeds
+    def _points(self, shape: Shape) -> list[contacts.Point]:
+        link = self.links[shape.link]
+        return contacts.contact_points(shape, link, self.frames[link.frame], self.terrain)
 
     def _rotor_wrench(self, speeds: Matrix) -> Matrix:
         if not self.robot.rotors:
@@ -245,19 +223,19 @@ class Dynamics:
         fields = self.fields
         air = (fields["base_lin_vel"] - fields["wind"]) @ self.frames[0].rotation
         scales = [fields[name][()] for name in ("battery_sag", "rotor_torque", "rotor_arm")]
-        torque, force = actuators.rotor_wrench(
-            self.robot.rotors, [*speeds], [*fields["rotor_strength"]], scales, [*air]
-        )
-        return array([*torque, *force])
+        return array(actuators.rotor_wrench(self.robot.rotors, speeds, fields["rotor_strength"], scales, air)).ravel()
 
     def _moved_base(self, acceleration: Matrix) -> Fields:
         """`acceleration` is spatial, in the body frame, and relative to free fall."""
         fields = self.fields
         base = self.frames[0]
         dt = self.dt
-        linear = base.rotation @ (acceleration[3:] + cross(base.velocity[:3], base.velocity[3:])) + fields["gravity"]
+        linear = (
+            base.rotation @ (acceleration[LINEAR] + cross(base.velocity[ANGULAR], base.velocity[LINEAR]))
+            + fields["gravity"]
+        )
         lin_vel = fields["base_lin_vel"] + linear * dt
-        ang_vel = fields["base_ang_vel"] + acceleration[:3] * dt
+        ang_vel = fields["base_ang_vel"] + acceleration[ANGULAR] * dt
         half = ang_vel * (dt / 2)
         turn = half * polynomial(half @ half, 1.0, 1 / 3, 2 / 15)  # tan(angle / 2) along the axis
         real = fields["base_quat"][0]
@@ -288,7 +266,7 @@ class Dynamics:
             foot_pos.append(frame.pos + frame.rotation @ centre - constant([0, 0, foot.radius]))
             foot_vel.append(frame.rotation @ contacts.point_velocity(frame, centre - frame.rotation[2] * foot.radius))
         return {
-            "body_lin_vel": base.velocity[3:],
+            "body_lin_vel": base.velocity[LINEAR],
             "body_up": base.rotation[2],
             "joint_torque": torque,
             "link_force": link_force,
@@ -299,4 +277,5 @@ class Dynamics:
 
     def _normal_force(self, shapes: list[Shape]) -> Scalar:
         frame = self.frames[self.links[shapes[0].link].frame]
-        return sum(contacts.normal_force(point, frame, self.ground) for point in self._points(shapes))
+        points = [point for shape in shapes for point in self._points(shape)]
+        return sum(contacts.normal_force(point, frame, self.ground) for point in points)

@@ -28,31 +28,18 @@ class NativeEngine(Engine):
 
     name = "native"
     devices = ("cpu", "cuda")
-
-    def _usual_step(self) -> float:
-        return PHYSICS_DT
+    usual_step = PHYSICS_DT
 
     def _set_up(self) -> None:
-        robot = self.robot
-        terrain = self.terrain
+        robot, terrain = self.robot, self.terrain
         if robot.needs_mujoco:
             raise InputError(f"the native engine cannot simulate {', '.join(robot.needs_mujoco)}. Use --engine mujoco")
         parts = [vars(part) for part in (*robot.links, *robot.joints, *robot.shapes, *robot.rotors, *robot.feet)]
         grid = terrain and (terrain.heights.shape, terrain.cell, terrain.origin)
         table = torch.zeros(1) if terrain is None else torch.from_numpy(as_feet_meet_it(terrain, robot))
         self._table = table.to(self.device)
-        identity = json.dumps(
-            [
-                parts,
-                robot.floating,
-                robot.base_joint,
-                governed_speeds(robot),
-                robot.contact_stiffness,
-                self.physics_dt,
-                grid,
-            ],
-            default=lambda array: array.tolist(),
-        )
+        whole = [robot.floating, robot.base_joint, governed_speeds(robot), robot.contact_stiffness]
+        identity = json.dumps([parts, whole, self.physics_dt, grid], default=lambda array: array.tolist())
         self.kernel = kernel_on(self.device, identity, self.program)
         if self.device.type == "cuda":
             self._require_agreement(NativeEngine(self.scene, TRIED_ROBOTS, self.physics_dt, self.physics_dt))

@@ -76,9 +76,10 @@ def kinematics(robot: Robot, joint_mounts: list[Mount], fields: Fields) -> list[
         offset = constant(mount.pos)
         axes = constant(mount.rotation)
         travel: Scalar = fields["joint_pos"][index] - joint.reference
-        transform = (
-            Transform(offset + axes[:, 2] * travel, axes) if joint.slides else Transform(offset, axes, *sincos(travel))
-        )
+        if joint.slides:
+            transform = Transform(offset + axes[:, 2] * travel, axes)
+        else:
+            transform = Transform(offset, axes, *sincos(travel))
         velocity = transform.motion_to_child(parent.velocity)
         velocity[5 if joint.slides else 2] += fields["joint_vel"][index]
         pos = parent.pos + parent.rotation @ transform.offset

@@ -8,6 +8,7 @@ import numpy as np
 from robo_rl.compiler.trace import NEGLIGIBLE, Scalar
 
 Matrix = np.ndarray  # of Scalar, as are the vectors
+ANGULAR, LINEAR = slice(0, 3), slice(3, 6)
 
 
 def array(values: Any) -> Matrix:
@@ -48,9 +49,8 @@ def rigid_inertia(mass: Scalar, com: Matrix, about_com: Matrix) -> Matrix:
 
 
 def cross_force(velocity: Matrix, force: Matrix) -> Matrix:
-    turn = velocity[:3]
-    shift = velocity[3:]
-    return join(cross(turn, force[:3]) + cross(shift, force[3:]), cross(turn, force[3:]))
+    turn, shift = velocity[ANGULAR], velocity[LINEAR]
+    return join(cross(turn, force[ANGULAR]) + cross(shift, force[LINEAR]), cross(turn, force[LINEAR]))
 
 
 def solve(a: Matrix, b: Matrix) -> Matrix:
@@ -59,7 +59,8 @@ def solve(a: Matrix, b: Matrix) -> Matrix:
     for k in range(len(b)):
         for i in range(k + 1, len(b)):
             factor = a[k, i] / a[k, k]
-            a[i, i:], b[i] = a[i, i:] - a[k, i:] * factor, b[i] - b[k] * factor
+            a[i, i:] -= a[k, i:] * factor
+            b[i] -= b[k] * factor
     for k in reversed(range(len(b))):
         b[k] = (b[k] - sum(a[k, k + 1 :] * b[k + 1 :])) / a[k, k]
     return b
@@ -88,13 +89,12 @@ class Transform:
         return self.axes @ (self._turn @ vector)
 
     def motion_to_child(self, motion: Matrix) -> Matrix:
-        turn = motion[:3]
-        shift = motion[3:]
+        turn, shift = motion[ANGULAR], motion[LINEAR]
         return join(self.vector_to_child(turn), self.vector_to_child(shift + cross(turn, self.offset)))
 
     def force_to_parent(self, force: Matrix) -> Matrix:
-        linear = self.vector_to_parent(force[3:])
-        return join(self.vector_to_parent(force[:3]) + cross(self.offset, linear), linear)
+        linear = self.vector_to_parent(force[LINEAR])
+        return join(self.vector_to_parent(force[ANGULAR]) + cross(self.offset, linear), linear)
 
     def inertia_to_parent(self, inertia: Matrix) -> Matrix:
         angular, mixed, linear = map(self._block_to_parent, (inertia[:3, :3], inertia[:3, 3:], inertia[3:, 3:]))

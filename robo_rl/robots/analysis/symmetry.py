@@ -22,6 +22,10 @@ class Mirror:
     def of_signs(*signs: int) -> "Mirror":
         return Mirror(tuple(range(len(signs))), signs)
 
+    @staticmethod
+    def reversing(size: int) -> "Mirror":
+        return Mirror(tuple(reversed(range(size))), (1,) * size)
+
     def part(self, kept: Sequence[int]) -> "Mirror | None":
         """The mirror of the vector that holds only the elements `kept`; None if their images are not among them."""
         if any(self.sources[index] not in kept for index in kept):

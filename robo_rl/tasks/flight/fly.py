@@ -31,11 +31,14 @@ ACTION_SCALE = 0.5  # hover thrusts per unit of action
 LEAST_COLLECTIVE = -1.4  # with the rotors any slower, it could not steer
 APPROACH_RATE = 2.5  # 1/s: the speed toward the aim that is rewarded, per metre
 STEERING = 100.0  # rad/s^2 of roll and pitch that one unit of action should give
-MOST_GAIN = 2.0  # on a sluggish craft, which gives less; one unit then stops a rotor
-TOP_RATE, EASING = 1.1, 0.05  # its fastest tilt, over the root of its authority; and s in which it closes in on that
+MOST_GAIN = 2.0  # on a sluggish robot, which gives less; one unit then stops a rotor
+TOP_RATE = 1.1  # its fastest tilt, over the root of its authority
+EASING = 0.05  # s in which it closes in on that
 NIMBLE_TILT, NIMBLE_TURN = 0.11, 0.2  # s: a little over the Crazyflie's, on which the rewards were tuned
 MOST_COURSE, MOST_HEADING = 0.2, 0.5  # s of foresight
 LOST_BEYOND = 2.5  # m
+POSITION, VELOCITY, ACCELERATION, YAW = slice(0, 3), slice(3, 6), slice(6, 9), slice(9, 10)  # in the command
+SHIFT, PREDICTED, STARTED, FILTERED = slice(0, 3), slice(3, 9), slice(9, 10), slice(10, None)  # in the state
 
 
 @dataclass(frozen=True)
@@ -65,26 +68,15 @@ class FlyConfig(Config):
 class FlyController(Controller):
     """The network asks for lift, roll, pitch and yaw; a fixed mix of them is each rotor's thrust.
 
-    The state finds the trim, and stands in for the rotor speeds, which the craft can't measure. In order:
-    - 3: a shift of the aim that integrates the position error, so that no steady offset can remain;
-    - 6: velocity and body rates as the nominal model predicts them, whose miss shows the forces that it lacks;
-    - 1: whether there is a prediction yet;
-    - 2 per rotor: its command filtered at its shortest lag, and then as the rotor follows it.
+    The state finds the trim, and stands in for the rotor speeds, which the robot can't measure. In order:
+    - SHIFT, of the aim. It integrates the position error, so that no steady offset can remain;
+    - PREDICTED, velocity and body rates by the nominal model, whose miss shows the forces that it lacks;
+    - STARTED, whether there is a prediction yet;
+    - FILTERED, each rotor's command at its shortest lag, and then as the rotor follows it.
     """
 
     sensors: tuple[str, ...] = ("base_pos", "base_quat", "base_lin_vel", "base_ang_vel")
     output = "rotor_thrust"
-    hover: Tensor
-    mix: Tensor
-    effect: Tensor
-    lowest: Tensor
-    highest: Tensor
-    limits: Tensor
-    rise: Tensor
-    fall: Tensor
-    up: Tensor
-    top_rate: Tensor
-    per_rate: Tensor
 
     def __init__(self, config: FlyConfig, robot: Robot) -> None:
         super().__init__()
@@ -99,7 +91,7 @@ class FlyController(Controller):
             CommandField("yaw", -math.pi, math.pi),
         )
         self.action_size = 4
-        self.state_size = 10 + 2 * self.rotors
+        self.state_size = FILTERED.start + 2 * self.rotors
         self.rotation = RotationMatrix()
         self.constant("hover", hover)
         self.constant("limits", [*limits.values()])
@@ -130,11 +122,8 @@ class FlyController(Controller):
         command = inputs["command"]
         state = inputs["state"]
         rotation = self.rotation(inputs["base_quat"])
-        shift = state[:, :3]
-        predicted = state[:, 3:9]
-        started = state[:, 9:10]
-        filtered = state[:, 10:]
-        error = command[:, :3] - inputs["base_pos"]
+        shift, predicted, started, filtered = (state[:, part] for part in (SHIFT, PREDICTED, STARTED, FILTERED))
+        error = command[:, POSITION] - inputs["base_pos"]
         shift = (shift + self.trimmed(error) * (self.dt * TRIM_RATE)).clamp(-TRIM_LIMIT, TRIM_LIMIT)
 
         measured = join([inputs["base_lin_vel"], inputs["base_ang_vel"]])
@@ -143,8 +132,8 @@ class FlyController(Controller):
         expected = join([rotation[:, :, 2] * (driven[:, :1] + GRAVITY) - self.up * GRAVITY, driven[:, 1:]])
         predicted = measured + expected * self.dt - miss * (1 - self.dt / PREDICTION_TIME)
 
-        motion = between(command[:, 3:9], -self.limits, self.limits)
-        yaw = command[:, 9:]
+        motion = between(command[:, VELOCITY.start : ACCELERATION.stop], -self.limits, self.limits)
+        yaw = command[:, YAW]
         lift = motion[:, 3:] + self.up * GRAVITY - miss[:, :3] / PREDICTION_TIME  # what the thrust has to supply
         wanted = [at_most(error + shift, ERROR_SEEN), motion[:, :3] - inputs["base_lin_vel"], lift]
         in_world = join([*wanted, yaw.cos(), yaw.sin(), yaw * 0]).reshape(-1, 4, 3, 1)
@@ -167,11 +156,11 @@ class FlyController(Controller):
             least, most = (-self.top_rate - rate) * self.per_rate, (self.top_rate - rate) * self.per_rate
             turns = join([between(turns[:, :2], least, most), turns[:, 2:]])
         asked = between(linear(join([collective, turns]), self.mix), self.lowest, self.highest)
-        quick = memory[:, 10 : 10 + self.rotors]
-        lagged = memory[:, 10 + self.rotors : 10 + 2 * self.rotors]
+        filtered = memory[:, FILTERED]
+        quick, lagged = filtered[:, : self.rotors], filtered[:, self.rotors : 2 * self.rotors]
         gap = asked - lagged
         lagged = lagged + gap.clamp(min=0) * self.rise + gap.clamp(max=0) * self.fall
-        state = join([memory[:, :10], quick + (asked - quick) * self.rise, lagged])
+        state = join([memory[:, : FILTERED.start], quick + (asked - quick) * self.rise, lagged])
         return self.hover * (1 + asked * ACTION_SCALE), state
 
     def corrected(self, output: Tensor, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
@@ -184,9 +173,9 @@ def hover_speeds(robot: Robot) -> list[float]:
 
 
 class Foresight(NamedTuple):
-    """How many seconds ahead the rewards judge the course and the heading.
+    """How many seconds ahead the rewards measure the course and the heading.
 
-    On a large craft an action shows in them too late to learn from. It shows at once in where they are heading.
+    On a large robot an action shows in them too late to learn from. It shows at once in where they are heading.
     """
 
     course: float
@@ -194,7 +183,7 @@ class Foresight(NamedTuple):
 
     @staticmethod
     def of(controller: FlyController) -> "Foresight":
-        """From the time scales of tilting and of turning that the rotors allow. A nimble craft needs none."""
+        """From the time scales of tilting and of turning that the rotors allow. A nimble robot needs none."""
         _, roll, pitch, yaw = (controller.authority**-0.5).tolist()
         tilting = max(roll, pitch) + controller.lag
         course, heading = max(2 * (tilting - NIMBLE_TILT), 0.0), max(yaw - NIMBLE_TURN, 0.0)
@@ -250,12 +239,12 @@ class Fly(Task):
 
     @classmethod
     def preset(cls, robot: Robot, config: FlyConfig) -> FlyConfig:
-        """A craft that is slow to tilt has little height to spare after a throw, and needs more practice."""
+        """A robot that is slow to tilt has little height to spare after a throw, and needs more practice."""
         course = Foresight.of(FlyController(config, robot)).course
         if course:
             iterations = cls.defaults.ppo.iterations * (2 if course == MOST_COURSE else 1)
             return replace(config, ppo=replace(config.ppo, iterations=iterations, optimizer="adam"))
-        # A nimble craft can right itself so fast that it overshoots. Without these, one seed in five learns to.
+        # A nimble robot can right itself so fast that it overshoots. Without these, one seed in five learns to.
         return replace(
             config,
             throw_tilt=112.0,
@@ -286,7 +275,8 @@ class Fly(Task):
         phase = draw((0, 2 * math.pi), n, 3)
         top_speed = (0.8 * config.max_acceleration / rate).clamp(max=0.8 * config.max_speed)
         swing = draw((0, 1), n, 3) * top_speed * flat * moves
-        self.stiffness[ids], self.offset[ids] = rate.square(), swing / rate * phase.sin()
+        self.stiffness[ids] = rate.square()
+        self.offset[ids] = swing / rate * phase.sin()
         velocity = swing * phase.cos()
         yaw = draw((-math.pi, math.pi), n, 1)
         position = up * ALTITUDE + self.offset[ids]
@@ -307,7 +297,7 @@ class Fly(Task):
         engine.control[ids] = self.controller.hover
 
     def advance(self) -> None:
-        position, velocity, acceleration = self.command[:, :9].split(3, 1)
+        position, velocity, acceleration = (self.command[:, part] for part in (POSITION, VELOCITY, ACCELERATION))
         velocity.add_(acceleration, alpha=self.dt)
         position.add_(velocity, alpha=self.dt)
         self.offset.add_(velocity, alpha=self.dt)
@@ -315,41 +305,42 @@ class Fly(Task):
 
     def privileged(self) -> list[Tensor]:
         engine = self.engine
-        distance = squares(self.command[:, :3] + self.state[:, :3] - engine.base_pos).sqrt()[:, None]
-        return [
-            engine.rotor_speed,
-            engine.rotor_strength / engine.mass_scale[:, :1],
-            distance,
-            distance.clamp(max=0.15),
-        ]
+        distance = squares(to_aim(self)).sqrt()[:, None]
+        strength = engine.rotor_strength / engine.mass_scale[:, :1]
+        return [engine.rotor_speed, strength, distance, distance.clamp(max=0.15)]
 
     def mirrors(self, symmetry: Symmetry) -> Mirrors:
         observed, action = flight_mirror(symmetry)
         return Mirrors(observed + symmetry.rotors + symmetry.rotors + SCALAR + SCALAR, action)
 
     def has_failed(self) -> Tensor:
-        return squares(self.command[:, :3] - self.engine.base_pos) > LOST_BEYOND**2
+        return squares(self.command[:, POSITION] - self.engine.base_pos) > LOST_BEYOND**2
 
     def _drift(self, seconds: float) -> Tensor:
-        """The velocity that the craft will gain on the setpoint in this time, by their accelerations and jerks."""
+        """The velocity that the robot will gain on the setpoint in this time, by their accelerations and jerks."""
         engine = self.engine
         rotation = self.controller.rotation(self.engine.base_quat)
         now, before = self.world.readings.past[:2, :, engine.rows["base_lin_vel"]]
-        acceleration = (now - before) / self.dt - self.command[:, 6:9]
+        acceleration = (now - before) / self.dt - self.command[:, ACCELERATION]
         tilting = rotation[:, :, 0] * engine.base_ang_vel[:, 1:2] - rotation[:, :, 1] * engine.base_ang_vel[:, :1]
-        jerk = tilting * GRAVITY + self.stiffness * self.command[:, 3:6]
+        jerk = tilting * GRAVITY + self.stiffness * self.command[:, VELOCITY]
         return (acceleration + jerk * (seconds / 2)) * seconds
 
     def reward_terms(self) -> dict[str, Tensor]:
-        engine = self.engine
+        engine, command = self.engine, self.command
         # To the shifted aim, which has moved on while the physics did.
-        error = self.command[:, :3] + self.command[:, 3:6] * self.dt + self.state[:, :3] - engine.base_pos
+        error = command[:, POSITION] + command[:, VELOCITY] * self.dt + self.state[:, SHIFT] - engine.base_pos
         distance = squares(error).sqrt()
-        wanted = self.command[:, 3:6] + error.clamp(-ERROR_SEEN, ERROR_SEEN) * APPROACH_RATE
+        wanted = self.command[:, VELOCITY] + error.clamp(-ERROR_SEEN, ERROR_SEEN) * APPROACH_RATE
         if self.foresight.course:
             wanted = wanted - self._drift(self.foresight.course)
-        yaw = self.command[:, 9] - engine.base_ang_vel[:, 2] * self.foresight.heading
-        return flight_terms(self, self.controller, distance, wanted, yaw)
+        yaw = command[:, YAW.start] - engine.base_ang_vel[:, 2] * self.foresight.heading
+        return flight_terms(self, distance, wanted, yaw)
+
+
+def to_aim(task: Task) -> Tensor:
+    """From the robot to the commanded position, with the controller's shift."""
+    return task.command[:, POSITION] + task.state[:, SHIFT] - task.engine.base_pos
 
 
 def flight_mirror(symmetry: Symmetry) -> Mirrors:
@@ -358,11 +349,9 @@ def flight_mirror(symmetry: Symmetry) -> Mirrors:
     return Mirrors(observed, SCALAR + ROTATION)
 
 
-def flight_terms(
-    task: Task, controller: FlyController, distance: Tensor, wanted: Tensor, yaw: Tensor
-) -> dict[str, Tensor]:
-    """Those of `FlyRewards`, for a craft this far from its aim that should have this velocity and yaw."""
-    engine = task.engine
+def flight_terms(task: Task, distance: Tensor, wanted: Tensor, yaw: Tensor) -> dict[str, Tensor]:
+    """Those of `FlyRewards`, for a robot this far from its aim that should have this velocity and yaw."""
+    engine, controller = task.engine, task.controller
     half_yaw = yaw / 2
     off_course = squares(wanted - engine.base_lin_vel).sqrt()
     yaw_error = engine.base_quat[:, 3] * half_yaw.cos() - engine.base_quat[:, 0] * half_yaw.sin()
@@ -377,5 +366,5 @@ def flight_terms(
         "heading": 2 * yaw_error.abs(),
         "spin": squares(engine.base_ang_vel).sqrt(),
         "action_rate": squares(task.action - task.last_action) / controller.action_size,
-        "saturation": squares(asked - possible) / controller.rotors,
+        "saturation": squares(asked - possible) / len(task.robot.rotors),
     }

@@ -1,6 +1,7 @@
 """The trials and limits for `fly`."""
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
@@ -27,7 +28,7 @@ SCENARIOS = {
     "a sagging battery, wind, delay and noisy sensors.",
 }
 LOST, ARRIVED, ON_COURSE = 2.0, 0.2, 0.5  # m from the setpoint
-POINT = np.array([0.0, 0.0, 3.0])  # high enough that a lost craft counts as lost before the floor stops it
+POINT = np.array([0.0, 0.0, 3.0])  # high enough that a lost robot counts as lost before the floor stops it
 OFF_TRIM = Randomization(
     mass=(1.08, 1.08),
     rotor_thrust=(0.96, 1.04),
@@ -85,37 +86,15 @@ class FlyTrials(Trials):
             simulation.engine.base_pos[:] = torch.tensor(POINT)
             off_trim = _arrival(_hold_point(simulation, TRIM_SECONDS, tick))
             offset = length(off_trim.run["base_pos"][-2 * second :].mean(0, dtype=float) - POINT)
+        recovered = "of throws: never 2 m away, within 0.2 m after 5 s"
+        hovering = "median, in the fifth second after a throw"
+        steady = "95th percentile, heavy and uneven, in wind"
         metrics = {
-            "recovered": Metric(
-                throws.rate.value,
-                "min",
-                0.99,
-                "share",
-                "of throws: never 2 m away, within 0.2 m after 5 s",
-                {"throws": throws.succeeded},
-            ),
-            "hover_error": Metric(
-                float(np.median(hover)),
-                "max",
-                0.04,
-                "m",
-                "median, in the fifth second after a throw",
-                {"throws": hover},
-            ),
-            "heading_error": Metric(
-                float(np.median(heading)), "max", 0.2, "rad", "median, 5 s after a throw", {"throws": heading}
-            ),
-            "figure_eight_rmse": Metric(
-                float(_rms(lap_errors)), "max", 0.12, "m", "2 m by 1 m in 5.5 s", {"figure_eight": lap_errors}
-            ),
-            "steady_offset": Metric(
-                float(np.quantile(offset, 0.95)),
-                "max",
-                0.02,
-                "m",
-                "95th percentile, heavy and uneven, in wind",
-                {"off_trim": offset},
-            ),
+            "recovered": Metric.of(np.mean, {"throws": throws.succeeded}, "min", 0.99, "share", recovered),
+            "hover_error": Metric.of(np.median, {"throws": hover}, "max", 0.04, "m", hovering),
+            "heading_error": Metric.of(np.median, {"throws": heading}, "max", 0.2, "rad", "median, 5 s after a throw"),
+            "figure_eight_rmse": Metric.of(_rms, {"figure_eight": lap_errors}, "max", 0.12, "m", "2 m by 1 m in 5.5 s"),
+            "steady_offset": Metric.of(partial(np.quantile, q=0.95), {"off_trim": offset}, "max", 0.02, "m", steady),
         }
         return Findings(metrics, described((throws, laps, off_trim), SCENARIOS))
 

@@ -28,6 +28,8 @@ DRIFT_TIME = 0.5  # s over which drift is remembered
 SWAY_TIME = 0.15  # s over which a standing robot's speed is averaged
 SETTLING_STRIDES = 0.3  # after the last step, in which sway is ignored
 FALLEN_TILT = 0.6  # its cosine. Past it an episode ends; there is nothing to catch, and steps would be kicks
+GAIT_SIZE = 8  # of a `GaitState`
+ANCHOR = slice(-GAIT_SIZE - 2, -GAIT_SIZE)  # in the state
 SCAN_ALONG, SCAN_ACROSS, SCAN_SPACING = range(-4, 8), range(-1, 2), (0.2, 0.35)  # in leg lengths
 SCAN_MIRROR = Mirror(
     tuple(len(SCAN_ACROSS) * x + y for x in range(len(SCAN_ALONG)) for y in reversed(range(len(SCAN_ACROSS)))),
@@ -55,22 +57,11 @@ class GaitState(NamedTuple):
 class WalkController(Controller):
     """The network sees and moves the `learned` joints only. If it `sets_lift`, its last action does that.
 
-    The state is the last action, then the ramped height if it can crouch, then what `_sway` carries if the robot
+    The state is the last action, then the ramped height if it can crouch, then the `ANCHOR` of `_sway` if the robot
     catches itself, then the `GaitState`.
     """
 
     output = "joint_target"
-    default_pos: Tensor
-    rest_target: Tensor
-    spread: Tensor
-    limits: Tensor
-    clock_offsets: Tensor
-    foot_phases: Tensor
-    odometry: Tensor
-    standing_odometry: Tensor
-    guide: Tensor
-    guide_phases: Tensor
-    folding: Tensor
 
     def __init__(self, config: WalkConfig, robot: Robot) -> None:
         super().__init__()
@@ -85,7 +76,7 @@ class WalkController(Controller):
         self.level_lift = config.level_lift
         self.sets_lift = config.level_lift < 1
         self.action_size = len(self.learned) + self.sets_lift
-        self.state_size = self.action_size + (10 if config.catch_speed else 8)
+        self.state_size = self.action_size + 2 * bool(config.catch_speed) + GAIT_SIZE
         self.max_crouch = config.max_crouch
         if self.max_crouch:
             self._add_crouch(robot)
@@ -178,7 +169,7 @@ class WalkController(Controller):
             carried += height
         if self.catch_speed:
             settled = strides_left < -SETTLING_STRIDES
-            sway, anchor = self._sway(inputs["state"][:, -10:-8], joint_pos, gyro, settled)
+            sway, anchor = self._sway(inputs["state"][:, ANCHOR], joint_pos, gyro, settled)
             shoved = sway.square().sum(1, keepdim=True) > self.catch_speed**2
             commanded = commanded | (shoved & (up[:, 2:] > FALLEN_TILT))
             drift = torch.where(settled, join([sway * DRIFT_TIME, drift[:, 2:]]), drift)

@@ -29,11 +29,13 @@ LANE_WIDTH = 6.0
 RUN_UP = 2.0
 LANDING = 2.2
 RUN_OUT = 1.5
-STAIRS, TREADS = 6, (0.62, 0.7, 0.78)  # risers each way, and a tread for each lane
+STAIRS = 6  # risers each way
+TREADS = (0.62, 0.7, 0.78)  # one for each lane
 RAMP = 4.5
 FIELD = 8.0
 SMALLEST_MAP = 4.0  # a side. On less, the scatter of the starts is much of the course
-PACE, PATIENCE = 0.5, 2.0  # a share of the top speed; a multiple of the time that it would take at that
+PACE = 0.5  # a share of the top speed
+PATIENCE = 2.0  # a multiple of the time that it would take at that
 REQUIRED_SHARE = 0.9
 Span = tuple[float, float]
 
@@ -161,10 +163,8 @@ class Crossing:
         return gone.real, gone.imag
 
     def run(self, rng: np.random.Generator, on_progress: Callable[[float], None]) -> tuple[Metric, Scenario]:
-        simulation = self.simulation
-        course = self.course
-        engine = simulation.engine
-        robot = simulation.robot
+        simulation, course = self.simulation, self.course
+        engine, robot = simulation.engine, simulation.robot
         self.line_up(rng)
         crossed, lost = np.zeros((2, simulation.count), bool)
         ticks = simulation.ticks(PATIENCE * course.length / max(self.speed, 0.05))
@@ -181,7 +181,7 @@ class Crossing:
             recording.run(simulation.dt)
             on_progress(tick / ticks)
         meaning = f"{course.meaning}; {lost.sum()} fell or strayed, {(~crossed & ~lost).sum()} got stuck"
-        metric = Metric(float(crossed.mean()), "min", REQUIRED_SHARE, "of trials", meaning, {course.name: crossed})
+        metric = Metric.of(np.mean, {course.name: crossed}, "min", REQUIRED_SHARE, "of trials", meaning)
         scenario = recording.scenario(f"crossed {course.meaning}", crossed, lean + 2 * lost)
         setup = f"A scripted operator walks the robot over the course at {self.speed:.2g} m/s: {course.meaning}."
         return metric, replace(scenario, setup=setup)

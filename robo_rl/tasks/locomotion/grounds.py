@@ -11,16 +11,11 @@ from torch import Tensor
 from robo_rl.robots.description import Array
 from robo_rl.scenes.terrain import Terrain
 
-LEVELS, TILE = 10, 256  # a tile's side, in cells
+LEVELS = 10
+TILE = 256  # its side, in cells
 CELLS_PER_LEG = 14  # a riser is one cell deep, which must be enough to stop a swinging foot
 _EDGE = np.minimum(np.arange(TILE), np.arange(TILE)[::-1])
 _INWARD = np.minimum.outer(_EDGE, _EDGE)  # cells from the tile's edge
-
-
-@dataclass(frozen=True)
-class Hardness:
-    step: float  # m
-    rise: float  # m per cell
 
 
 def _hills(rng: np.random.Generator, run: Callable[[], list[float]]) -> Array:
@@ -33,27 +28,17 @@ def _hills(rng: np.random.Generator, run: Callable[[], list[float]]) -> Array:
     return np.cumsum(changes)[_INWARD]
 
 
-def _stairs(rng: np.random.Generator, hardness: Hardness) -> Array:
-    def flight() -> list[float]:
-        return [hardness.step, *[0.0] * rng.integers(7, 12)] * 5
-
-    return _hills(rng, flight)
-
-
-def _slopes(rng: np.random.Generator, hardness: Hardness) -> Array:
-    return _hills(rng, lambda: [hardness.rise] * 45)
-
-
 def _blocks(rng: np.random.Generator, smallest: int, largest: int, height: float) -> Array:
     x, y = (np.repeat(np.arange(TILE), rng.integers(smallest, largest + 1, TILE))[:TILE] for _ in range(2))
     return rng.uniform(0, height, (TILE, TILE))[x[:, None], y] * (_INWARD > 1)
 
 
-KINDS: dict[str, Callable[[np.random.Generator, Hardness], Array]] = {
-    "stairs": _stairs,
-    "slopes": _slopes,
-    "steps": lambda rng, hardness: _blocks(rng, 12, 28, hardness.step),
-    "rubble": lambda rng, hardness: _blocks(rng, 3, 7, 0.55 * hardness.step),
+# By the height of a step and the rise of a slope per cell, in m.
+KINDS: dict[str, Callable[[np.random.Generator, float, float], Array]] = {
+    "stairs": lambda rng, step, rise: _hills(rng, lambda: [step, *[0.0] * rng.integers(7, 12)] * 5),
+    "slopes": lambda rng, step, rise: _hills(rng, lambda: [rise] * 45),
+    "steps": lambda rng, step, rise: _blocks(rng, 12, 28, step),
+    "rubble": lambda rng, step, rise: _blocks(rng, 3, 7, 0.55 * step),
 }
 ROUGH = ("stairs", "stairs", "steps", "rubble", "slopes")  # stairs take the most practice
 FIRST_KINDS_FAVOURED = 1.3  # so that half of the episodes are on stairs
@@ -81,11 +66,9 @@ def generated_ground(kind: str, leg_length: float, step_height: float, max_slope
     """`kind` is one of `KINDS`, or rough. Each tile is level with its neighbours along its edge."""
     rng = np.random.default_rng(seed)
     cell = round(leg_length / CELLS_PER_LEG, 4)
-    levels = [
-        Hardness(share * step_height, math.tan(math.radians(share * max_slope)) * cell)
-        for share in np.linspace(0, 1, LEVELS)
-    ]
+    shares = np.linspace(0, 1, LEVELS)
+    levels = [(share * step_height, math.tan(math.radians(share * max_slope)) * cell) for share in shares]
     names = ROUGH if kind == "rough" else (kind,) * 3
-    heights = np.block([[KINDS[name](rng, level).astype(np.float32) for level in levels] for name in names])
+    heights = np.block([[KINDS[name](rng, *level).astype(np.float32) for level in levels] for name in names])
     rows, columns = heights.shape
     return PracticeGround(Terrain(heights, cell, (-rows * cell / 2, -columns * cell / 2)), (len(names), LEVELS))

@@ -5,14 +5,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from robo_rl.robots.description import GRAVITY, Robot
-from robo_rl.tasks.locomotion.config import (
-    DEFAULTS,
-    WalkConfig,
-    alternating_phases,
-    natural_gait_hz,
-    require_walker,
-    units,
-)
+from robo_rl.tasks.locomotion.config import DEFAULTS, WalkConfig, alternating_phases, natural_gait_hz, units
 
 GO2_HEIGHTS = (0.28, 0.35)  # m. The settings were tuned on a quadruped of this height
 CLOSER_TRACKING = 0.75  # of such a robot, on flat ground
@@ -37,7 +30,6 @@ class Gait(NamedTuple):
 
 def preset(robot: Robot, config: WalkConfig) -> WalkConfig:
     """Each step keeps what it does not name."""
-    require_walker(robot)
     config = replace(config, **gait_for(robot)._asdict())
     if _is_like_go2(robot):
         config = _go2_on_flat(config) if config.terrain == "flat" else _go2_on_terrain(_on_terrain(config, robot))

@@ -1,10 +1,9 @@
 """The trials and limits for `walk`."""
 
 import itertools
-from collections.abc import Callable
 from contextlib import closing
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,11 +17,12 @@ from robo_rl.tasks.locomotion.courses import Course, Crossing, courses_for, trai
 from robo_rl.tasks.locomotion.height_map import GENERATED
 from robo_rl.tasks.locomotion.operator import WalkOperator
 from robo_rl.trials import posture
-from robo_rl.trials.metric import Metric
-from robo_rl.trials.recording import OF_LEGS, Recording, Scenario, described, mean_or_nan, ticker, trial_means
+from robo_rl.trials.metric import Bound, Metric
+from robo_rl.trials.recording import OF_LEGS, Recording, Scenario, Tick, described, mean_or_nan, ticker, trial_means
 from robo_rl.trials.signals import OF_BASE, OF_JOINTS, Signal, length
 from robo_rl.trials.trials import NOMINAL, Findings, Progress, Trials
 
+Run = dict[str, Array]  # as in a `Scenario`
 COURSE_TRIALS = 100  # of 50, a single miss would put the interval under 0.9
 FIELDS = ("vx", "vy", "yaw_rate")
 COMMAND_SECONDS, STAND_SECONDS = 4, 3  # the first second after each change is for settling
@@ -106,7 +106,7 @@ class WalkTrials(Trials):
         trained = trained_ground(self.policy)["terrain"]
         if self.options.terrain is not None or trained in ("flat", *GENERATED):
             return []
-        return [f"the policy trained on the height map {trained}. To judge it there, give that file as --terrain"]
+        return [f"the policy trained on the height map {trained}. To check it there, give that file as --terrain"]
 
     def perturbed(self, simulation: Simulation, rng: np.random.Generator) -> Scenario:
         """One command, and then standing. Each has a push."""
@@ -118,9 +118,7 @@ class WalkTrials(Trials):
         return WalkOperator(self.anew(1)._on(course), course)
 
 
-def _metrics(
-    simulation: Simulation, commands: Array, run: dict[str, Array], stressed: dict[str, Array]
-) -> dict[str, Metric]:
+def _metrics(simulation: Simulation, commands: Array, run: Run, stressed: Run) -> dict[str, Metric]:
     robot = simulation.robot
     second = simulation.ticks(1)
     twist = _twist(run)
@@ -139,35 +137,22 @@ def _metrics(
     top = np.abs(commands).max((0, 1)).round(2)
     biped = len(robot.feet) == 2
     fell, fell_stressed = (_fallen(each, robot).any(0) for each in (run, stressed))
+    fall = "fell, or touched the ground with the trunk"
+    stress = "15% more mass, 16 ms delay, noise, 0.5 m/s shoves"
+    most_error = 0.08 if biped else round(float(np.clip(0.07 * top[0], 0.07, 0.1)), 3)
+    speeds = f"of the 1 s mean, up to {top[0]:g} forward and {top[1]:g} sideways"
+    turns = f"of the 1 s mean, up to {top[2]:g}"
+    at_rest = "of the base, on a zero command"
     metrics = {
-        "falls": Metric(
-            float(fell.sum()), "max", 0, "trials", "fell, or touched the ground with the trunk", {"nominal": fell}
-        ),
-        "speed_error": _mean(
-            length(error[..., :2]),
-            "max",
-            0.08 if biped else round(float(np.clip(0.07 * top[0], 0.07, 0.1)), 3),
-            "m/s",
-            f"of the 1 s mean, up to {top[0]:g} forward and {top[1]:g} sideways",
-        ),
-        "turn_error": _mean(
-            np.abs(error[..., 2]), "max", 0.1 if biped else 0.08, "rad/s", f"of the 1 s mean, up to {top[2]:g}"
-        ),
+        "falls": Metric.of(np.sum, {"nominal": fell}, "max", 0, "trials", fall),
+        "speed_error": _mean(length(error[..., :2]), "max", most_error, "m/s", speeds),
+        "turn_error": _mean(np.abs(error[..., 2]), "max", 0.1 if biped else 0.08, "rad/s", turns),
         "foot_lift": _mean(peaks, "min", round(0.12 * height, 3), "m", "peak of the lowest foot", moving),
         "foot_slip": _mean(slip, "max", 0.1, "m/s", "of feet that carry weight", loaded),
-        "standing_speed": _mean(length(twist[standing, :, :2]), "max", 0.02, "m/s", "of the base, on a zero command"),
+        "standing_speed": _mean(length(twist[standing, :, :2]), "max", 0.02, "m/s", at_rest),
         "standing_foot_speed": _mean(stirring, "max", 0.03, "m/s", "of the busiest foot, on a zero command"),
-        "standing_shake": _mean(
-            length(run["base_ang_vel"][standing]), "max", 0.1, "rad/s", "of the base, on a zero command"
-        ),
-        "stress_falls": Metric(
-            float(fell_stressed.sum()),
-            "max",
-            0,
-            "trials",
-            "15% more mass, 16 ms delay, noise, 0.5 m/s shoves",
-            {"stress": fell_stressed},
-        ),
+        "standing_shake": _mean(length(run["base_ang_vel"][standing]), "max", 0.1, "rad/s", at_rest),
+        "stress_falls": Metric.of(np.sum, {"stress": fell_stressed}, "max", 0, "trials", stress),
     }
     if crouch := simulation.policy.metadata.crouch:
         off = np.abs(run["base_pos"][walking, :, 2] - height - run["command:height"][walking])
@@ -181,9 +166,7 @@ def _metrics(
     return metrics
 
 
-def _mean(
-    values: Array, bound: Literal["max", "min"], limit: float, unit: str, meaning: str, counted: Any = True
-) -> Metric:
+def _mean(values: Array, bound: Bound, limit: float, unit: str, meaning: str, counted: Any = True) -> Metric:
     """Over the nominal trials, which are the second axis."""
     counted = np.broadcast_to(counted, values.shape)
     by_trial = {"nominal": trial_means(values, counted, limit)}
@@ -202,10 +185,7 @@ def _commands(simulation: Simulation, rng: np.random.Generator) -> Array:
 
 
 def run_trials(
-    simulation: Simulation,
-    commands: Array,
-    tick: Callable[[float], None] = lambda seconds: None,
-    shoves: np.random.Generator | None = None,
+    simulation: Simulation, commands: Array, tick: Tick = lambda _: None, shoves: np.random.Generator | None = None
 ) -> Scenario:
     recording = Recording(simulation, OF_LEGS, tick)
     turns = [*((command, COMMAND_SECONDS) for command in commands), (commands[0] * 0, STAND_SECONDS)]
@@ -226,7 +206,7 @@ def run_trials(
     return recording.scenario(meaning, ~fallen.any(0) & follows, fallen.sum(0) - run["body_up"][..., 2].min(0))
 
 
-def _twist(run: dict[str, Array]) -> Array:
+def _twist(run: Run) -> Array:
     return np.concatenate([run["body_lin_vel"][..., :2], run["base_ang_vel"][..., 2:]], 2)
 
 
@@ -234,13 +214,13 @@ def _settled(commands: Array) -> NDArray[np.intp]:
     return np.flatnonzero(np.arange(len(commands) * COMMAND_SECONDS) % COMMAND_SECONDS)
 
 
-def _errors(run: dict[str, Array], commands: Array, second: int) -> Array:
+def _errors(run: Run, commands: Array, second: int) -> Array:
     """(second, trial, field), of the mean over each settled second."""
     twist = _twist(run)
     settled = _settled(commands)
     return twist.reshape(-1, second, *twist.shape[1:]).mean(1)[settled] - commands[settled // COMMAND_SECONDS]
 
 
-def _fallen(run: dict[str, Array], robot: Robot) -> NDArray[np.bool_]:
+def _fallen(run: Run, robot: Robot) -> NDArray[np.bool_]:
     upright = (run["body_up"][..., 2] > 0.5) & (run["base_pos"][..., 2] > 0.5 * robot.stand_height)
     return ~upright | run["link_force"][..., robot.trunk].any(2)

@@ -54,13 +54,15 @@ class Walk(Task):
 
     @classmethod
     def preset(cls, robot: Robot, config: WalkConfig) -> WalkConfig:
+        require_walker(robot)
         return preset(robot, config)
 
     def __init__(self, config: WalkConfig, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
         require_walker(robot)
         self.ground = _practice_ground(config, robot)
         super().__init__(config, robot, rewards)
-        self.units, tensor = units(robot), self.command.new_tensor
+        tensor = self.command.new_tensor
+        self.units = units(robot)
         self.mean_error = self.zeros(3)  # of vx, vy and the yaw rate, over about a stride
         self.last_gyro = self.zeros(3) if "shake" in self.reward_weights else None
         self.in_trunk = tensor([link in robot.trunk for link in range(len(robot.links))])
@@ -98,11 +100,8 @@ class Walk(Task):
         return hashlib.sha256(self.ground.terrain.heights.tobytes()).hexdigest() if self.ground and is_map else None
 
     def varied(self) -> tuple[str, ...]:
-        return ("terrain_kind", "terrain_level") * (self.config.terrain in GENERATED) + (
-            "friction",
-            "mass",
-            "action_delay",
-        )
+        of_terrain = ("terrain_kind", "terrain_level") if self.config.terrain in GENERATED else ()
+        return (*of_terrain, "friction", "mass", "action_delay")
 
     def start(self, ids: Tensor) -> None:
         engine = self.engine
@@ -151,24 +150,20 @@ class Walk(Task):
             lean = linear(below, self.fixed["slope"]).clamp(-0.55, 0.55) * 0.9
             self.footing = Footing(-below.mean(1), (z - engine.ground_height(x, y)).T, lean, roughness)
 
-    @property
-    def _only_critic_scans(self) -> bool:
-        return self.ground is not None and not self.config.height_scan
-
     def privileged(self) -> list[Tensor]:
-        scan = [self.controller.relief(self.world.scan(self.fixed["scan"]))] if self._only_critic_scans else []
+        is_blind = self.ground and not self.config.height_scan
+        scan = [self.controller.relief(self.world.scan(self.fixed["scan"]))] if is_blind else []
         return [*scan, self.engine.body_lin_vel, self.mean_error, self.footing.feet, self.footing.base[:, None]]
 
     def mirrors(self, symmetry: Symmetry) -> Mirrors | None:
         phases = self.controller.phases
         joints = symmetry.joints.part(self.controller.learned)
-        shifts = {round((phases[twin] - phases[foot]) % 1, 3) for foot, twin in enumerate(symmetry.feet.sources)}
+        shifts = {round((phases[other] - phases[foot]) % 1, 3) for foot, other in enumerate(symmetry.feet.sources)}
         if joints is None or shifts not in ({0.0}, {0.5}):
             return None
         twist = Mirror.of_signs(1, -1, -1)
-        clock = Mirror.of_signs(
-            *[-1 if shifts == {0.5} else 1] * 2
-        )  # the mirrored gait is half a stride on, or the same
+        sign = -1 if shifts == {0.5} else 1  # the mirrored gait is half a stride on, or the same
+        clock = Mirror.of_signs(sign, sign)
         actions = joints + SCALAR if self.controller.sets_lift else joints
         observed = joints + joints + actions + VECTOR + ROTATION + twist + clock + twist
         if self.config.max_crouch:
@@ -210,12 +205,14 @@ class Walk(Task):
             height_error = height_error - self.controller.crouch(self.state)[:, 0]
         bent = offsets.square()
         tolerated = self.config.speed_tolerance * speed
+        # Two feet add up half the error of four, and swing lower.
+        lift_tolerance = (0.08 if len(self.robot.feet) == 2 else 0.24) * length
         terms = {
             "velocity": (squares(error[:, :2]) * (-1 / (0.22 * tolerated) ** 2)).exp(),
             "mean_velocity": (squares(self.mean_error[:, :2]).sqrt() * (-1 / (0.12 * tolerated))).exp(),
             "yaw_rate": (error[:, 2].square() * (-1 / (0.085 / time) ** 2)).exp(),
             "mean_yaw_rate": (self.mean_error[:, 2].abs() * (-1 / (0.04 / time))).exp(),
-            "foot_height": (squares(lift_error) * (-1 / self._lift_tolerance**2)).exp(),
+            "foot_height": (squares(lift_error) * (-1 / lift_tolerance**2)).exp(),
             "alive": torch.ones_like(self.steps_left),
             "swing_force": (swing * engine.foot_force).sum(1) / weight,
             "foot_slip": sliding.sum(1) / speed,
@@ -265,11 +262,6 @@ class Walk(Task):
             terms["shake"] = squares(engine.base_ang_vel - self.last_gyro).sqrt() * time
             self.last_gyro.copy_(engine.base_ang_vel)
         return terms
-
-    @property
-    def _lift_tolerance(self) -> float:
-        """Two feet add up half the error of four, and swing lower."""
-        return (0.08 if len(self.robot.feet) == 2 else 0.24) * self.units.length
 
 
 def _roomy_limits(robot: Robot) -> Array:

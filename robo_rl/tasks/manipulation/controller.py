@@ -37,19 +37,6 @@ class ArmController(Controller):
 
     output, action_limit = "joint_target", 1.0
     command: tuple[CommandField, ...] = ()
-    chain: Tensor
-    jaws: Tensor
-    shut: Tensor
-    travel: Tensor
-    lead: Tensor
-    low: Tensor
-    high: Tensor
-    ready: Tensor
-    joint_low: Tensor
-    joint_high: Tensor
-    least: Tensor
-    most: Tensor
-    resting: Tensor
 
     def __init__(self, config: ArmConfig, cell: Workcell) -> None:
         super().__init__()

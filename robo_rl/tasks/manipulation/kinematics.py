@@ -1,7 +1,7 @@
 """An arm's kinematics, in operations plain enough for a policy file. All is in the base frame."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from robo_rl.robots.analysis.feet import posed
 from robo_rl.robots.description import GRAVITY, Array, Robot
 from robo_rl.scenes.scene import EndEffector
 from robo_rl.simulation.rotations import to_heading
-from robo_rl.simulation.tensors import at_most, chosen
+from robo_rl.simulation.tensors import at_most, between, chosen
 
 TURN_WEIGHT, DAMPING = 0.08, 0.02  # in arm lengths: what a radian of the hand's turn, and of a joint, counts for
 STOP_MARGIN = 0.02  # of a joint's range. Overshoot, play and a calibration's error must not take it to an end stop
@@ -65,19 +65,9 @@ def quarter_turns(quat: Tensor, heading: Tensor) -> Tensor:
 class ArmKinematics(nn.Module):
     """Joints are those of `Arm.joints`. Each is a screw motion of everything beyond it, about the zero pose."""
 
-    screws: Tensor
-    squares: Tensor
-    lines: Tensor
-    slides: Tensor
-    rest: Tensor
-    stops: Tensor  # (low or high, joint)
-    low: Tensor  # as far as it steers a joint
-    high: Tensor
-    weights: Tensor
-    eye: Tensor
-    moments: Tensor
-    beyond: Tensor
-    give: Tensor
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Tensor: ...  # one of the constants below
 
     def __init__(self, robot: Robot, hand: EndEffector) -> None:
         super().__init__()
@@ -92,11 +82,12 @@ class ArmKinematics(nn.Module):
         rest = np.eye(4)
         screws[:, :3, :3] = np.cross(np.eye(3), (axes * (1 - slides))[:, None])
         screws[:, :3, 3] = np.where(slides, axes, np.cross(anchors, axes))
-        lines[:, :3, 0], lines[:, :3, 1], lines[:, 3, 1] = axes, anchors, 1
+        lines[:, :3, 0] = axes
+        lines[:, :, 1] = np.c_[anchors, np.ones(self.count)]
         turn = data.xmat[arm.hand + 1].reshape(3, 3)
-        rest[:3, :3], rest[:3, 3] = turn @ arm.axes, data.xpos[arm.hand + 1] + turn @ hand.tool
+        rest[:3] = np.c_[turn @ arm.axes, data.xpos[arm.hand + 1] + turn @ hand.tool]
         low, high = stops = robot.finite_limits(arm.joints)
-        inner_low, inner_high = clear_of_stops(robot, arm.joints)
+        inner_low, inner_high = clear_of_stops(robot, arm.joints)  # as far as it steers a joint
         self.length = float(np.linalg.norm(np.diff([*anchors, rest[:3, 3]], axis=0), axis=1).sum())
         self.length += float(((high - low) * slides[:, 0]).sum())
         weights = np.array([1 / self.length] * 3 + [TURN_WEIGHT] * 3)
@@ -140,13 +131,11 @@ class ArmKinematics(nn.Module):
         jacobian = pose.jacobian * self.weights
         wanted = twist * self.weights
         step = preferred + self._solved(jacobian, wanted - (preferred[:, None] @ jacobian)[:, 0])
-        kept = self._within_limits(joints, step)
+        room = self.low - joints, self.high - joints
+        kept = between(step, *room)
         free = (1 - 300 * (step - kept).abs()).clamp(min=0)  # the others make up for a joint that has run out
         extra = self._solved(jacobian * free[:, :, None], ((step - kept)[:, None] @ jacobian)[:, 0])
-        return self._within_limits(joints, kept + extra)
-
-    def _within_limits(self, joints: Tensor, step: Tensor) -> Tensor:
-        return torch.minimum(torch.maximum(step, self.low - joints), self.high - joints)
+        return between(kept + extra, *room)
 
     def _solved(self, jacobian: Tensor, wanted: Tensor) -> Tensor:
         """Damped least squares by Gauss-Jordan elimination, as ONNX has no solver."""

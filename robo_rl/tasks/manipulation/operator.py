@@ -36,9 +36,8 @@ class ArmOperator(EpisodeOperator):
         return Shot(130, -28, 1.7 * self.robot.size)
 
     def focus(self, base: Array) -> Array:
-        return np.array(
-            [0.7 * sum(self.cell.area_x) / 2, sum(self.cell.area_y) / 2, 0.15 * self.cell.kinematics.length]
-        )
+        x, y = (sum(area) / 2 for area in (self.cell.area_x, self.cell.area_y))
+        return np.array([0.7 * x, y, 0.15 * self.cell.kinematics.length])
 
     @property
     def goals(self) -> Array:

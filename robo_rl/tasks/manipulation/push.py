@@ -29,7 +29,8 @@ from robo_rl.trials.signals import Signal, length
 
 TOLERANCE, YAW_TOLERANCE = 0.02, math.radians(15)
 BLACK = (0.0, 0.0, 0.0)
-PUSHING_HEIGHT, PASSING_HEIGHT, CLEARANCE = 0.4, 1.6, 2.1  # in cubes: of the fingertips; from the block's middle
+PUSHING_HEIGHT, PASSING_HEIGHT = 0.4, 1.6  # of the fingertips, in cubes
+CLEARANCE = 2.1  # from the block's middle, in cubes
 
 
 @dataclass(frozen=True)
@@ -64,11 +65,8 @@ class PushController(ArmController):
 
     def __init__(self, config: ArmConfig, cell: Workcell) -> None:
         super().__init__(config, cell)
-        self.command = (
-            CommandField("x", *cell.area_x),
-            CommandField("y", *cell.area_y),
-            CommandField("yaw", -math.pi, math.pi),
-        )
+        bounds = {"x": cell.area_x, "y": cell.area_y, "yaw": (-math.pi, math.pi)}
+        self.command = tuple(CommandField(name, *bounds[name]) for name in bounds)
 
     def view(self, inputs: Mapping[str, Tensor], pose: Pose) -> tuple[Tensor, list[Tensor]]:
         place = inputs["object_pos"]
@@ -102,16 +100,13 @@ class PushController(ArmController):
         wanted = PUSHING_HEIGHT + (PASSING_HEIGHT - PUSHING_HEIGHT) * over * high
         nearest = torch.lerp(height * 0 + 1, (room * (0.4 * self.cube / self.stride)).clamp(0, 1), high * (1 - over))
         last_joint = (self.ready - inputs["joint_pos"] @ self.chain)[:, -1:] * pose.jacobian[:, -1, 5:]
-        return [
-            nearest,
-            ((wanted - height) * (0.3 * self.cube / self.stride)).clamp(-1, 1),
-            (3 * last_joint).clamp(-1, 1),
-        ]
+        rise = ((wanted - height) * (0.3 * self.cube / self.stride)).clamp(-1, 1)
+        return [nearest, rise, (3 * last_joint).clamp(-1, 1)]
 
     def motion(self, action: Tensor, memory: Tensor) -> Tensor:
-        return torch.cat(
-            [torch.minimum(action[:, :1], memory[:, -3:-2]), action[:, 1:], memory[:, -2:], action[:, :1] * 0 - 1], 1
-        )
+        nearest, rise_and_yaw = memory[:, -3:-2], memory[:, -2:]
+        toward, around = action[:, :1], action[:, 1:]
+        return torch.cat([torch.minimum(toward, nearest), around, rise_and_yaw, toward * 0 - 1], 1)
 
 
 class PushTrials(ArmTrials):
@@ -173,14 +168,11 @@ class Push(ArmTask):
     def measure(self) -> None:
         shift, turn = _error(self.block.pos, self.block.quat, self.command)
         gaps = torch.stack([shift.norm(dim=1) / self.cell.cube, torch.atan2(turn[:, 1], turn[:, 0]).abs() * 1.5], 1)
-        self._scratch["before"], self._scratch["gaps"] = self._scratch.get("gaps", gaps), gaps
+        self._scratch |= {"before": self._scratch.get("gaps", gaps), "gaps": gaps}
 
     def privileged(self) -> list[Tensor]:
-        return [
-            self._scratch["gaps"],
-            self.engine.object_size[:, 0, :2].mean(1, keepdim=True),
-            self.has_succeeded().float()[:, None],
-        ]
+        side = self.engine.object_size[:, 0, :2].mean(1, keepdim=True)
+        return [self._scratch["gaps"], side, self.has_succeeded().float()[:, None]]
 
     def has_failed(self) -> Tensor:
         return super().has_failed() | (self.block.quat[:, 1:3].square().sum(1) > 0.3)  # or it has toppled

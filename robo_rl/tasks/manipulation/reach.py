@@ -49,10 +49,8 @@ class ReachController(ArmController):
     def __init__(self, config: ArmConfig, cell: Workcell) -> None:
         super().__init__(config, cell)
         heights = tuple(round(height * cell.scale, 3) for height in HEIGHTS)
-        self.command = tuple(
-            CommandField(*field)
-            for field in zip("xyz", *zip(cell.area_x, cell.area_y, heights, strict=True), strict=True)
-        )
+        bounds = {"x": cell.area_x, "y": cell.area_y, "z": heights}
+        self.command = tuple(CommandField(name, *bounds[name]) for name in bounds)
 
     def view(self, inputs: Mapping[str, Tensor], pose: Pose) -> tuple[Tensor, list[Tensor]]:
         error = (inputs["command"] - pose.pos) / self.cube

@@ -98,7 +98,7 @@ class ArmTrials(EpisodeTrials):
     ) -> Scenario:
         """From any safe pose."""
         script = simulation.script
-        task = simulation.script.task
+        task = script.task
         seconds = round(self.seconds * max(round(task.cell.kinematics.length / LENGTH, 1), 1))
         script.poses = task.cell.safe_poses(simulation.count, simulation.world.generator)
         script.place()
@@ -125,38 +125,16 @@ class ArmTrials(EpisodeTrials):
         seconds = round(len(run["achieved"]) * scenario.dt)
         first = np.where(succeeded, run["achieved"].argmax(0) * scenario.dt, seconds)
         weight = self.robot.mass * GRAVITY
-        touched = run["self_touch"].any(0)
-        speeds = run["tool_speed"].max(0)
-        forces = run["table_force"].max(0)
+        speeds, forces = ({SCENARIO: run[name].max(0)} for name in ("tool_speed", "table_force"))
+        touched = {SCENARIO: run["self_touch"].any(0)}
+        peaks = "95th percentile of the trials' peaks"
+        touches = "of trials in which the arm touches itself"
         return {
-            "success": Metric(
-                float(succeeded.mean()),
-                "min",
-                least,
-                "share",
-                scenario.meaning,
-                {SCENARIO: succeeded},
-            ),
-            "time_to_goal": Metric(float(np.median(first)), "max", seconds / 2, "s", "median", {SCENARIO: first}),
-            "tool_speed": Metric(
-                float(speeds.max()), "max", TOP_SPEED, "m/s", "the highest in any trial", {SCENARIO: speeds}
-            ),
-            "table_force": Metric(
-                float(np.quantile(forces, 0.95)),
-                "max",
-                2 * weight,
-                "N",
-                "95th percentile of the trials' peaks",
-                {SCENARIO: forces},
-            ),
-            "self_contacts": Metric(
-                float(touched.mean()),
-                "max",
-                0.05,
-                "share",
-                "of trials in which the arm touches itself",
-                {SCENARIO: touched},
-            ),
+            "success": Metric.of(np.mean, {SCENARIO: succeeded}, "min", least, "share", scenario.meaning),
+            "time_to_goal": Metric.of(np.median, {SCENARIO: first}, "max", seconds / 2, "s", "median"),
+            "tool_speed": Metric.of(np.max, speeds, "max", TOP_SPEED, "m/s", "the highest in any trial"),
+            "table_force": Metric.of(partial(np.quantile, q=0.95), forces, "max", 2 * weight, "N", peaks),
+            "self_contacts": Metric.of(np.mean, touched, "max", 0.05, "share", touches),
         }
 
 

@@ -24,13 +24,17 @@ from robo_rl.simulation.tensors import join
 from robo_rl.tasks.flight.fly import Fly
 from robo_rl.tasks.navigation.missions import put_at
 from robo_rl.tasks.navigation.paths import PathCosts
-from robo_rl.tasks.navigation.task import LEVEL, PRIVILEGED, NavigationRewards, NavigationTask, beams_mirrored, under
+from robo_rl.tasks.navigation.task import LEVEL, PRIVILEGED, NavigationRewards, NavigationTask, under
 from robo_rl.tasks.navigation.trials import DodgeTrials
 from robo_rl.tasks.task import Controller, Mirrors, Reward
 
-CORRIDORS, STARTS = 256, 32  # and places to start from in each
-COLUMNS, MAX_RANGE = 16, 4.0  # of the image, for each of which the vision encoder gives a range
-NEAR, MARGIN, ARRIVED = 0.7, 0.35, 0.4  # m: nearness is half; an obstacle is grazed; it hovers at the goal
+CORRIDORS = 256
+STARTS = 32  # places to start from in each
+COLUMNS = 16  # of the image, for each of which the vision encoder gives a range
+MAX_RANGE = 4.0  # m
+NEAR = 0.7  # m at which nearness is half
+MARGIN = 0.35  # m within which an obstacle is grazed
+ARRIVED = 0.4  # m from the goal, within which it hovers
 WIDEST_TURN = 0.8  # of half the field of view: it only flies where it looks
 
 
@@ -115,18 +119,17 @@ class Dodge(NavigationTask):
         self.corridors = [corridor(rng) for _ in range(min(CORRIDORS, 2 * config.num_envs))]
         self.obstacles = stacked([each.solids for each in self.corridors])
         super().__init__(config, robot, rewards, config.max_speed, MARGIN)
-        ways = []
-        starts = []
+        costs, starts = [], []
         for each in self.corridors:
             floor = each.floor
-            ways.append(floor.ways_to(goal := floor.index(each.goal) or 0, 2 * outline.reach, PASSAGE)[0][0])
+            costs.append(floor.path_costs(goal := floor.index(each.goal) or 0, 2 * outline.reach, PASSAGE))
             regions = floor.regions(PASSAGE / 2)
             places = floor.point(np.arange(floor.clearance.size))
             inside = (regions == regions[goal]) & (places[:, 0] < CORRIDOR_LENGTH - 3)
             starts.append(rng.choice(places[inside], STARTS))
-        self.paths = PathCosts(np.reshape(ways, (-1, *floor.clearance.shape)), floor, self.device)
-        self._scratch["starts"] = self.way.new_tensor(np.concatenate(starts))
-        self._scratch["goals"] = self.way.new_tensor(np.array([each.goal for each in self.corridors]))
+        self.paths = PathCosts(np.reshape(costs, (-1, *floor.clearance.shape)), floor, self.device)
+        self._scratch["starts"] = self.path.new_tensor(np.concatenate(starts))
+        self._scratch["goals"] = self.path.new_tensor(np.array([each.goal for each in self.corridors]))
 
     def make_controller(self) -> DodgeController:
         return DodgeController(self.config)
@@ -138,14 +141,10 @@ class Dodge(NavigationTask):
         chosen = draw((0, len(starts)), n).floor().clamp(max=len(starts) - 1)
         layout = chosen // STARTS
         level = draw(CORRIDOR_LEVELS, n)
-        put_at(
-            self.engine,
-            ids,
-            layout,
-            torch.column_stack([starts[chosen.long()], level]),
-            draw((-1, 1), n) ** 3 * math.pi,
-        )
-        self.way[ids], self.command[ids] = layout, torch.column_stack([self._scratch["goals"][layout.long()], level])
+        places = torch.column_stack([starts[chosen.long()], level])
+        put_at(self.engine, ids, layout, places, draw((-1, 1), n) ** 3 * math.pi)
+        self.path[ids] = layout
+        self.command[ids] = torch.column_stack([self._scratch["goals"][layout.long()], level])
 
     def advance(self) -> None:
         self.steps_left *= self.engine.base_pos[:, 0] < CORRIDOR_LENGTH + 0.5
@@ -157,4 +156,4 @@ class Dodge(NavigationTask):
 
     def own_mirrors(self) -> Mirrors | None:
         action = Mirror.of_signs(1, -1)
-        return Mirrors(beams_mirrored(COLUMNS) + LEVEL + LEVEL + action + PRIVILEGED, action)
+        return Mirrors(Mirror.reversing(COLUMNS) + LEVEL + LEVEL + action + PRIVILEGED, action)

@@ -48,7 +48,7 @@ class GoalChecker:
             raise InputError("that is an obstacle. Click on a free place")
 
     def places_around(self, point: Array, robots: Array) -> Array:
-        """A free one for each robot, so that together they have the shortest ways."""
+        """A free one for each robot, so that together they have the shortest paths."""
         from scipy.optimize import linear_sum_assignment  # late: it is slow to import
 
         if np.abs(point).max() > 2 * FIELD_CELLS:

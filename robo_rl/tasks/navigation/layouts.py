@@ -25,7 +25,7 @@ class Layouts:
     starts: Array
     yaws: Array
     goals: Array
-    lengths: Array  # m, about, of the best way
+    lengths: Array  # m, about, of the best path
     planners: tuple[Planner, ...] = ()  # for each layout, if a route leads to the goal
     corridors: tuple[Corridor, ...] = ()  # likewise
     crowd: int = 1  # consecutive trials that fly together
@@ -39,7 +39,7 @@ class Layouts:
 def generated_rooms(rng: np.random.Generator, count: int, builder: Builder, moving: int) -> Layouts:
     rooms = [builder.room(rng, 2, moving) for _ in range(count)]
     starts, goals = np.stack([room.stops for room in rooms], 1)
-    lengths = np.array([room.ways[1].flat[room.floor.index(room.stops[0])] for room in rooms])
+    lengths = np.array([room.costs[1].flat[room.floor.index(room.stops[0])] for room in rooms])
     solids = stacked([room.solids for room in rooms])
     yaws = rng.uniform(-math.pi, math.pi, count)
     return Layouts(solids, np.arange(count), starts, yaws, goals, lengths)

@@ -88,8 +88,7 @@ class Mission(Script):
                 self.simulation.command[trial] = [waypoint.get(name, 0.0) for name in self._fields]
 
     def after_step(self) -> None:
-        engine = self.engine
-        layouts = self.layouts
+        engine, layouts = self.engine, self.layouts
         struck = has_fallen(engine)
         if engine.robot.rotors:  # its collision shapes may leave the blades out
             ceilings = [layouts.corridors[index].ceiling for index in layouts.layout if layouts.corridors]

@@ -29,7 +29,7 @@ from robo_rl.simulation.rotations import RotationMatrix, facing, to_heading
 from robo_rl.simulation.tensors import join, linear, squares
 from robo_rl.tasks.navigation.missions import put_at
 from robo_rl.tasks.navigation.paths import PathCosts
-from robo_rl.tasks.navigation.task import LEVEL, PRIVILEGED, NavigationRewards, NavigationTask, beams_mirrored, under
+from robo_rl.tasks.navigation.task import LEVEL, PRIVILEGED, NavigationRewards, NavigationTask, under
 from robo_rl.tasks.navigation.trials import NavigateTrials
 from robo_rl.tasks.task import Controller, Mirrors, Reward
 
@@ -38,7 +38,10 @@ MOST_ROOMS, MOST_WINDOWS = 1024, 256
 MOVING_SHARE = 0.4  # of the rooms
 STOPS_WITHIN = 0.7  # of the outline's tolerance
 BACKWARD = 0.3  # of the top speed
-NEAR, GOAL_SEEN, MARGIN = 0.3, 3.0, 0.1  # m, at scale 1: nearness is half at the first; a farther goal looks so far
+# In metres, at scale 1.
+NEAR = 0.3  # at which nearness is half
+GOAL_SEEN = 3.0  # a farther goal looks so far
+MARGIN = 0.1  # within which an obstacle is grazed
 
 
 @dataclass(frozen=True)
@@ -59,9 +62,6 @@ class NavigateController(Controller):
     """The state is the last action. It stands still at the goal, and when it can't see."""
 
     sensors = ("base_pos", "base_quat", "scan")
-    own_ranges: Tensor
-    directions: Tensor
-    tops: Tensor
 
     def __init__(self, config: NavigateConfig, lidar: Lidar, tops: Mapping[str, float], crouch: float) -> None:
         """`tops` has the largest value of each field of the output. The robot can duck by `crouch`."""
@@ -99,9 +99,8 @@ class NavigateController(Controller):
         distance = (distance / self.scale).clamp(max=GOAL_SEEN)
         # How blocked the straight way is. A network would be slow to learn which beams that takes.
         aimed = ((linear(toward, self.directions) - 1) * 40).exp()
-        blocked = (aimed * (1 - gaps / distance).clamp(min=0)).sum(1, keepdim=True) / (
-            aimed.sum(1, keepdim=True) + 1e-3
-        )
+        shortfall = (1 - gaps / distance).clamp(min=0)
+        blocked = (aimed * shortfall).sum(1, keepdim=True) / (aimed.sum(1, keepdim=True) + 1e-3)
         height = [command[:, 2:].clamp(-self.crouch, 0.0)] if self.crouch else []
         return join([nearness, toward, distance, blocked, inputs["state"], *height]), join([goes.float(), *height])
 
@@ -180,18 +179,17 @@ class Navigate(NavigationTask):
         )
 
     def __init__(self, config: NavigateConfig, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
-        if robot.rotors or bool(robot.feet) != bool(config.inner):
-            fix = "Give a walk policy for it as --inner" if robot.feet else "Leave --inner out"
-            cause = f"has {'legs' if robot.feet else 'no legs'}. {fix}"
-            raise InputError(
-                f"robot '{robot.name}' " + ("has rotors. Try 'swarm' or 'dodge'" if robot.rotors else cause)
-            )
+        if robot.rotors:
+            raise InputError(f"robot '{robot.name}' has rotors. Try 'swarm' or 'dodge'")
+        if robot.feet and not config.inner:
+            raise InputError(f"robot '{robot.name}' has legs. Give a walk policy for it as --inner")
+        if config.inner and not robot.feet:
+            raise InputError(f"robot '{robot.name}' has no legs. Leave --inner out")
         self.config = config
         inner = self.inner if config.inner else None
         robot = under(inner, robot, "walk") if inner else rolling(robot)
-        engine_for(
-            Scene(robot, obstacles=np.zeros(0)), config.engine, "cpu"
-        )  # refuses before the rooms take their time
+        # It may refuse, and should before the rooms take their time.
+        engine_for(Scene(robot, obstacles=np.zeros(0)), config.engine, "cpu")
         self.tops = top_speeds(config, robot, inner)
         outline = outline_of(robot)
         reach = config.max_range or round(3.5 * max(outline.scale, 1.0) ** 0.5, 1)
@@ -200,18 +198,16 @@ class Navigate(NavigationTask):
         rng = np.random.default_rng([config.seed, 9])
         self.map = read_map(config.map).solids(builder.wall_height) if config.map else None
         count = min(2 * config.num_envs, MOST_WINDOWS if config.map else MOST_ROOMS)
-        rooms = [
-            builder.room(rng, STOPS, config.moving * (rng.random() < MOVING_SHARE), self.map) for _ in range(count)
-        ]
+        moving = (config.moving * (rng.random() < MOVING_SHARE) for _ in range(count))
+        rooms = [builder.room(rng, STOPS, movers, self.map) for movers in moving]
         self.obstacles = stacked([room.solids for room in rooms])
         super().__init__(config, robot, rewards, self.tops["vx"], MARGIN * outline.scale**0.5)
-        self.paths = PathCosts(np.concatenate([room.ways for room in rooms]), rooms[0].floor, self.device)
-        self._scratch["stops"] = self.way.new_tensor(np.concatenate([room.stops for room in rooms]))
+        self.paths = PathCosts(np.concatenate([room.costs for room in rooms]), rooms[0].floor, self.device)
+        self._scratch["stops"] = self.path.new_tensor(np.concatenate([room.stops for room in rooms]))
 
     def make_controller(self) -> NavigateController:
-        return NavigateController(
-            self.config, self.lidar, self.tops, self.inner.metadata.crouch if self.config.inner else 0.0
-        )
+        crouch = self.inner.metadata.crouch if self.config.inner else 0.0
+        return NavigateController(self.config, self.lidar, self.tops, crouch)
 
     def map_digest(self) -> str | None:
         return None if self.map is None else hashlib.sha256(self.map.tobytes()).hexdigest()
@@ -222,23 +218,24 @@ class Navigate(NavigationTask):
         stops = self._scratch["stops"]
         first = draw((0, len(stops)), n).floor().clamp(max=len(stops) - 1)
         put_at(self.engine, ids, first // STOPS, stops[first.long()], draw((-math.pi, math.pi), n))
-        self.engine.clock[ids], self.way[ids] = draw((0, 100), n), _next_stop(first)
-        self.command[ids, :2] = stops[self.way[ids].long()]
+        self.engine.clock[ids] = draw((0, 100), n)
+        self.path[ids] = _next_stop(first)
+        self.command[ids, :2] = stops[self.path[ids].long()]
         if self.controller.crouch:
             self.command[ids, 2] = draw((-1.5, 2.0), n).clamp(-1, 0) * self.controller.crouch
 
     def advance(self) -> None:
         place = self.engine.base_pos[:, :2]
         arrived = squares(self.command[:, :2] - place) < (0.85 * self.lidar.outline.tolerance) ** 2
-        self.way.copy_(torch.where(arrived, _next_stop(self.way), self.way))
-        self.command[:, :2] = self._scratch["stops"][self.way.long()]
+        self.path.copy_(torch.where(arrived, _next_stop(self.path), self.path))
+        self.command[:, :2] = self._scratch["stops"][self.path.long()]
         self.locate()
 
     def own_mirrors(self) -> Mirrors | None:
         if self.lidar.pos[1] or not self.robot.may_mirror:
             return None
         action = Mirror.of_signs(1, *[-1] * (self.controller.action_size - 1))
-        observed = beams_mirrored(self.config.beams) + LEVEL + SCALAR + SCALAR + action
+        observed = Mirror.reversing(self.config.beams) + LEVEL + SCALAR + SCALAR + action
         return Mirrors(observed + Mirror.of_signs(*[1] * bool(self.controller.crouch)) + PRIVILEGED, action)
 
 

@@ -119,6 +119,5 @@ class MissionOperator(Operator):
 
     def status(self) -> str:
         mishaps = self.mission.mishaps
-        return f"{self.mission.distances.max():.2f} m to go" + f"; {mishaps.sum()} touched something" * bool(
-            mishaps.any()
-        )
+        touched = f"; {mishaps.sum()} touched something" if mishaps.any() else ""
+        return f"{self.mission.distances.max():.2f} m to go{touched}"

@@ -21,7 +21,8 @@ from robo_rl.scenes.lidar import mounted_lidar, outline_of
 from robo_rl.scenes.scene import Crowd, Scene
 from robo_rl.settings import Doc
 from robo_rl.simulation.tensors import at_most, join, squares
-from robo_rl.tasks.flight.fly import ERROR_SEEN, Fly, FlyController, FlyRewards, flight_mirror, flight_terms
+from robo_rl.tasks.flight import fly
+from robo_rl.tasks.flight.fly import ERROR_SEEN, POSITION, STARTED, Fly, FlyController, FlyRewards, to_aim
 from robo_rl.tasks.navigation.missions import put_at
 from robo_rl.tasks.navigation.trials import SwarmTrials
 from robo_rl.tasks.task import Members, Mirrors, Reward, Step, Task
@@ -33,20 +34,22 @@ GRID = 0.2 * np.array([*product((-1, 0, 1), repeat=2)])  # m ahead and left: whe
 NEAR = 0.3  # m at which nearness is half
 TRIMS_WITHIN = 0.3  # m of the goal
 # The velocity that is rewarded closes a gap at no more than a rate times what is left of it, beyond a margin.
-PILLAR_RATE, PILLAR_MARGIN, MATE_RATE, MATE_MARGIN = 3.5, 0.08, 1.5, 0.2  # 1/s and m
+PILLAR_RATE, MATE_RATE = 3.5, 1.5  # 1/s
+PILLAR_MARGIN, MATE_MARGIN = 0.08, 0.2  # m
 SNAPSHOT_SECONDS = 0.6  # a replay starts from one to two times this before a collision
 MEMBER = VECTOR + VECTOR + SCALAR + SCALAR
+YAW = 3  # in the command, after the position
 
 
 @dataclass(frozen=True)
 class SwarmRewards(FlyRewards):
-    grazing: Annotated[float, Doc("passing close to a pillar or another craft")] = -3.0
+    grazing: Annotated[float, Doc("passing close to a pillar or another robot")] = -3.0
 
 
 @dataclass(frozen=True)
 class SwarmConfig(Config):
-    crowd: Annotated[int, Doc("craft that fly together", 1, 64)] = 8
-    neighbors: Annotated[int, Doc("the nearest ones, which each craft senses", 1, 16)] = 4
+    crowd: Annotated[int, Doc("robots that fly together", 1, 64)] = 8
+    neighbors: Annotated[int, Doc("the nearest ones, which each robot senses", 1, 16)] = 4
     density: Annotated[float, Doc("share of the field's cells of 1 m that hold a pillar, on average", 0, 0.6)] = 0.2
     max_speed: Annotated[float, Doc("m/s", 0.1, 3)] = 1.2
     replay: Annotated[float, Doc("share of the collisions that are flown again, from just before", 0, 0.9)] = 0.5
@@ -63,8 +66,6 @@ class SwarmController(FlyController):
     """
 
     sensors = (*FlyController.sensors, "scan", "neighbors")
-    grid_squares: Tensor
-    grid_along: Tensor
 
     def __init__(self, config: SwarmConfig, robot: Robot, lidar: Lidar) -> None:
         super().__init__(replace(Fly.defaults, control_hz=config.control_hz), robot)
@@ -82,16 +83,15 @@ class SwarmController(FlyController):
         return super().trimmed(error) * (2 - (error * error).sum(1, keepdim=True) * (2 / TRIMS_WITHIN**2)).clamp(0, 1)
 
     def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        goal = inputs["command"]
+        goal, yaw = inputs["command"][:, POSITION], inputs["command"][:, YAW:]
         rotation = self.rotation(inputs["base_quat"])
-        setpoint = join([goal[:, :3], goal[:, :3] * 0, goal[:, :3] * 0, goal[:, 3:]])
+        setpoint = join([goal, goal * 0, goal * 0, yaw])
         flight = inputs["state"][:, : self.flight_size]
         field = self.distance_field(inputs["scan"])
         own, memory = super().observe({**inputs, "command": setpoint, "state": flight})
         if self.kept:
             before = inputs["state"][:, self.flight_size :]
-            started = flight[:, 9:10]
-            field = field + (before - field) * (started * self.kept)
+            field = field + (before - field) * (flight[:, STARTED] * self.kept)
             memory = join([memory, field])
         return join([own, field, self.crowding(inputs["neighbors"], rotation)]), memory
 
@@ -103,7 +103,7 @@ class SwarmController(FlyController):
 
     def distance_field(self, scan: Tensor) -> Tensor:
         """At each point of the grid, the nearness of the nearest return."""
-        if torch.jit.is_tracing():  # a craft can't stop as wheels can, so a beam without a range counts as no return
+        if torch.jit.is_tracing():  # a robot can't stop as wheels can, so a beam without a range counts as no return
             scan = torch.where(scan > 0, scan.clamp(max=MAX_RANGE), MAX_RANGE)[:, None]
             nearest = (scan * (scan - self.grid_along)).amin(2)
         else:
@@ -127,7 +127,7 @@ class SwarmController(FlyController):
 
 
 class Swarm(Task):
-    """An episode is a whole crowd's: when one craft fails, the others are cut short."""
+    """An episode is a whole crowd's: when one robot fails, the others are cut short."""
 
     name = "swarm"
     trials = SwarmTrials
@@ -162,10 +162,12 @@ class Swarm(Task):
         assert self.world.crowd
         self.crowd = self.world.crowd
         ends = np.array([np.hstack(crossing(rng, solids, config.crowd)) for solids in layouts])
-        self._scratch["ends"] = self.command.new_tensor(ends)  # layout, craft, start and goal
+        self._scratch["ends"] = self.command.new_tensor(ends)  # layout, robot, start and goal
         self._scratch["beams"] = self.command.new_tensor(self.lidar.directions)
-        self.wanted, self.gap, self.snapshot_tick = self.zeros(3), self.zeros(1), 0
-        self.snapshots = self.command.new_zeros(2, *self._snapshot().shape)  # the newer first
+        self.wanted = self.zeros(3)
+        self.gap = self.zeros(1)
+        self.snapshot_tick = 0
+        self.snapshots = self.command.new_zeros(2, *self.engine.block("all_state").shape)  # the newer first
 
     def make_controller(self) -> SwarmController:
         return SwarmController(self.config, self.robot, self.lidar)
@@ -174,15 +176,12 @@ class Swarm(Task):
         crowd = Crowd(self.config.crowd, self.config.neighbors)
         return Scene(self.robot, obstacles=self.obstacles, lidar=self.lidar, crowd=crowd)
 
-    def _snapshot(self) -> Tensor:
-        return self.engine.data[self.engine.rows["all_state"], : self.num_envs]
-
     def reset_ended(self) -> Tensor:
         self.running &= self.running[self.crowd.mates].all(0)
         if (self.world.tick - self.snapshot_tick) * self.dt >= SNAPSHOT_SECONDS:
             self.snapshot_tick = self.world.tick
-            alive = self.running
-            self.snapshots.copy_(torch.where(alive, torch.stack([self._snapshot(), self.snapshots[0]]), self.snapshots))
+            newer = torch.stack([self.engine.block("all_state"), self.snapshots[0]])
+            self.snapshots.copy_(torch.where(self.running, newer, self.snapshots))
         return super().reset_ended()
 
     def start(self, ids: Tensor) -> None:
@@ -195,11 +194,11 @@ class Swarm(Task):
         again = collided & (luck < self.config.replay)
         layout = torch.where(again, engine.layout[ids], (share * len(ends)).floor().clamp(max=len(ends) - 1))
         start, goal = ends[layout.long(), ids % size].split(3, 1)
-        yaw = torch.where(again, self.command[ids, 3], draw((-math.pi, math.pi), len(ids)))
+        yaw = torch.where(again, self.command[ids, YAW], draw((-math.pi, math.pi), len(ids)))
         put_at(self.engine, ids, layout, start, yaw + draw((-0.5, 0.5), len(ids)))
         engine.base_lin_vel[ids], engine.base_ang_vel[ids] = draw((-0.4, 0.4), 2, len(ids), 3)
         self.command[ids] = torch.column_stack([goal, yaw])
-        state = self._snapshot()
+        state = self.engine.block("all_state")
         state[:, ids] = torch.where(again, self.snapshots[1][:, ids], state[:, ids])
         self.snapshots[:, :, ids] = state[:, ids]
 
@@ -211,9 +210,7 @@ class Swarm(Task):
 
     def measure(self) -> None:
         """The velocity toward the aim, turned aside from whatever it would close in on too fast."""
-        engine = self.engine
-        speed = self.config.max_speed
-        radius = self.crowd.radius
+        engine, speed, radius = self.engine, self.config.max_speed, self.crowd.radius
         relative, distance = self.crowd.around()
         cos, sin = heading(engine.base_quat)
         assert self.world.lidar
@@ -223,18 +220,17 @@ class Swarm(Task):
         mate_gaps = distance - 2 * radius
         toward_pillars = (gaps - PILLAR_MARGIN) * PILLAR_RATE
         toward_mates = (mate_gaps - MATE_MARGIN) * MATE_RATE
-        wanted = at_most(self.command[:, :3] + self.state[:, :3] - engine.base_pos, ERROR_SEEN).T * (speed / ERROR_SEEN)
+        wanted = at_most(to_aim(self), ERROR_SEEN).T * (speed / ERROR_SEEN)
         full = wanted.square().sum(0).sqrt()
         for last in (False, True):
-            wanted = (
-                wanted - (to_mates * ((to_mates * wanted[:, None]).sum(0) - toward_mates).clamp(min=0)).sum(1) * 0.7
-            )
+            closing = ((to_mates * wanted[:, None]).sum(0) - toward_mates).clamp(min=0)
+            wanted = wanted - (to_mates * closing).sum(1) * 0.7
             level = torch.stack([wanted[0] * cos + wanted[1] * sin, wanted[1] * cos - wanted[0] * sin])
             excess = torch.addmm(toward_pillars, beams, level, beta=-1).clamp_(min=0)
             weights = excess.square()
             ahead, left = beams.T @ (weights * excess) / (weights.sum(0) + 1e-9)
             wanted[:2] -= torch.stack([ahead * cos - left * sin, ahead * sin + left * cos])
-            # What is left of it is lengthened, or a craft would stall in front of a pillar.
+            # What is left of it is lengthened, or a robot would stall in front of a pillar.
             wanted = wanted if last else wanted * (full / (wanted.square().sum(0).sqrt() + 1e-6)).clamp(max=2.5)
         self.wanted.copy_(at_most(wanted.T, speed))
         self.gap[:, 0] = torch.minimum(gaps.amin(0) / PILLAR_MARGIN, mate_gaps.amin(0) / MATE_MARGIN).clamp(0, 4)
@@ -242,13 +238,13 @@ class Swarm(Task):
     def privileged(self) -> list[Tensor]:
         engine = self.engine
         miss = self.wanted - self.engine.base_lin_vel
-        distance = squares(self.command[:, :3] - engine.base_pos).sqrt()[:, None]
+        distance = squares(self.command[:, POSITION] - engine.base_pos).sqrt()[:, None]
         in_body = (miss[:, :, None] * self.controller.rotation(engine.base_quat)).sum(1)
         strength = engine.rotor_strength / engine.mass_scale[:, :1]
         return [engine.rotor_speed, strength, in_body, squares(miss).sqrt()[:, None], distance.clamp(max=3), self.gap]
 
     def mirrors(self, symmetry: Symmetry) -> Mirrors | None:
-        flight = flight_mirror(symmetry)
+        flight = fly.flight_mirror(symmetry)
         field = Mirror((2, 1, 0, 5, 4, 3, 8, 7, 6), (1,) * len(GRID))
         observed = sum([MEMBER] * self.config.neighbors, flight.observation + field)
         privileged = symmetry.rotors + symmetry.rotors + VECTOR + SCALAR + SCALAR + SCALAR
@@ -259,6 +255,5 @@ class Swarm(Task):
         return (self.engine.touched > 0) | off_level
 
     def reward_terms(self) -> dict[str, Tensor]:
-        distance = squares(self.command[:, :3] + self.state[:, :3] - self.engine.base_pos).sqrt()
-        terms = flight_terms(self, self.controller, distance, self.wanted, self.command[:, 3])
+        terms = fly.flight_terms(self, squares(to_aim(self)).sqrt(), self.wanted, self.command[:, YAW])
         return terms | {"grazing": (1 - self.gap[:, 0]).clamp(min=0)}

@@ -29,7 +29,7 @@ PRIVILEGED = LEVEL + Mirror.of_signs(1, 1)
 @dataclass(frozen=True)
 class NavigationRewards:
     alive: Annotated[float, Doc("for touching nothing")] = 1.5
-    progress: Annotated[float, Doc("along the best way to the goal, as a share of the top speed")] = 1.0
+    progress: Annotated[float, Doc("along the best path to the goal, as a share of the top speed")] = 1.0
     grazing: Annotated[float, Doc("passing close to an obstacle")] = -1.0
     action_rate: Annotated[float, Doc("change of the action")] = -0.1
 
@@ -39,10 +39,6 @@ def under(inner: Policy, robot: Robot, task: str) -> Robot:
     if inner.metadata.task != task:
         raise InputError(f"the inner policy is for the task '{inner.metadata.task}'. Give --inner a '{task}' policy")
     return as_trained(robot, inner, f"Give --inner a policy that was trained for '{robot.name}'")
-
-
-def beams_mirrored(count: int) -> Mirror:
-    return Mirror(tuple(reversed(range(count))), (1,) * count)
 
 
 class NavigationTask(Task):
@@ -55,10 +51,12 @@ class NavigationTask(Task):
     def __init__(self, config: Any, robot: Robot, rewards: Sequence[Reward], speed: float, margin: float) -> None:
         """`speed` is the top one. An obstacle within `margin` of the outline is grazed."""
         super().__init__(config, robot, rewards)
-        self.way, self.cost, self.last_cost = (self.zeros(1)[:, 0] for _ in range(3))
-        self.downhill, self.gap = self.zeros(2), self.zeros(1)
+        self.path = self.zeros(1)[:, 0]  # its index in `paths`
+        self.cost, self.last_cost = (self.zeros(1)[:, 0] for _ in range(2))
+        self.downhill = self.zeros(2)
+        self.gap = self.zeros(1)
         self.units = speed, margin
-        self._scratch["own_ranges"] = self.way.new_tensor(self.lidar.own_ranges())
+        self._scratch["own_ranges"] = self.path.new_tensor(self.lidar.own_ranges())
 
     def make_scene(self) -> Scene:
         return Scene(self.robot, obstacles=self.obstacles, lidar=self.lidar)
@@ -70,13 +68,14 @@ class NavigationTask(Task):
         self.gap.copy_((self.world.lidar.true_scan() - self._scratch["own_ranges"]).amin(1, keepdim=True))
 
     def locate(self) -> None:
-        cost, downhill = self.paths.at(self.way, self.engine.base_pos[:, :2])
+        cost, downhill = self.paths.at(self.path, self.engine.base_pos[:, :2])
         self.cost.copy_(cost)
         self.downhill.copy_(to_heading(downhill, torch.stack(heading(self.engine.base_quat), 1)))
 
     def privileged(self) -> list[Tensor]:
+        speed, margin = self.units
         detour = self.cost - squares(self.command[:, :2] - self.engine.base_pos[:, :2]).sqrt()
-        return [self.downhill, detour[:, None].clamp(max=20 * self.units[0]), self.gap.clamp(max=3 * self.units[1])]
+        return [self.downhill, detour[:, None].clamp(max=20 * speed), self.gap.clamp(max=3 * margin)]
 
     def has_failed(self) -> Tensor:
         return (self.engine.touched > 0) | has_fallen(self.engine)

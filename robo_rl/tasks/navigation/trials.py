@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -24,14 +24,8 @@ from robo_rl.scenes.scene import Crowd, Scene
 from robo_rl.scenes.stored import stated_pad
 from robo_rl.simulation import perturbations
 from robo_rl.simulation.runner import Simulation
-from robo_rl.tasks.navigation.layouts import (
-    Layouts,
-    bending_corridors,
-    furnished_courses,
-    generated_rooms,
-    on_map,
-    pillar_fields,
-)
+from robo_rl.tasks.navigation import layouts as make
+from robo_rl.tasks.navigation.layouts import Layouts
 from robo_rl.tasks.navigation.missions import FilmedMission, Mission
 from robo_rl.tasks.navigation.operator import HOVERS_WITHIN, MissionOperator
 from robo_rl.trials.metric import Metric
@@ -49,14 +43,6 @@ MOST_CROWD = 128
 STREAM = 5  # of random numbers, which no training draws from
 PLAYED_SEED = 2
 SENSED = Randomization(scan_noise=(-0.01, 0.01), position_noise=(-0.005, 0.005))
-
-
-class Outcome(NamedTuple):
-    """Of each trial."""
-
-    reached: NDArray[np.bool_]
-    collided: NDArray[np.bool_]
-    seconds: Array  # until it first came to its goal
 
 
 class MissionTrials(Trials):
@@ -134,15 +120,14 @@ class MissionTrials(Trials):
 
     def run(self, rng: np.random.Generator, on_progress: Progress) -> Findings:
         with self.simulation(SENSED) as simulation:
-            scenario, (reached, collided, seconds) = self.travel(simulation, on_progress)
+            scenario, collided, seconds = self.travel(simulation, on_progress)
+            reached = scenario.succeeded
             pace = self.layouts.lengths / seconds / self.top_speed
         least, most = self.shares
         timed = f"mean, in the trials that succeeded; they took {mean_or_nan(seconds[reached]):.1f} s on average"
         metrics = {
-            "reached": Metric(scenario.rate.value, "min", least, "share", scenario.meaning, {SCENARIO: reached}),
-            "collisions": Metric(
-                float(collided.mean()), "max", most, "share", "touched anything, or fell", {SCENARIO: collided}
-            ),
+            "reached": Metric.of(np.mean, {SCENARIO: reached}, "min", least, "share", scenario.meaning),
+            "collisions": Metric.of(np.mean, {SCENARIO: collided}, "max", most, "share", "touched anything, or fell"),
             "pace": Metric(mean_or_nan(pace[reached]), "min", 0.4, "of the top speed", timed, {SCENARIO: pace}),
         }
         return Findings(metrics, {SCENARIO: replace(scenario, setup=self.setup)})
@@ -152,8 +137,11 @@ class MissionTrials(Trials):
         near = HOVERS_WITHIN if self.flies else mission.outline.tolerance
         return mission.distances < near, f"came within {near:g} m of the goal"
 
-    def travel(self, simulation: Simulation, on_progress: Progress = lambda share: None) -> tuple[Scenario, Outcome]:
-        """A robot's trial ends at its goal. Those in a crowd fly on, until all of them have come to rest."""
+    def travel(self, simulation: Simulation, on_progress: Progress = lambda _: None) -> tuple[Scenario, Array, Array]:
+        """Also gives where a robot collided, and the seconds until it first came to its goal.
+
+        Its trial ends there. Those in a crowd fly on, until all of them have come to rest.
+        """
         engine = simulation.engine
         mission = simulation.script
         layouts = simulation.script.layouts
@@ -180,7 +168,7 @@ class MissionTrials(Trials):
         reached = arrived & ~collided
         badness = np.where(collided, 1e3, -recording.arrays()["clearance"].min(0))
         scenario = recording.scenario(f"{meaning} in time, and touched nothing", reached, badness)
-        return replace(scenario, goals=layouts.goals, cutaway=layouts.cutaway), Outcome(reached, collided, seconds)
+        return replace(scenario, goals=layouts.goals, cutaway=layouts.cutaway), collided, seconds
 
 
 class NavigateTrials(MissionTrials):
@@ -213,10 +201,10 @@ class NavigateTrials(MissionTrials):
         builder = Builder(outline_of(self.robot), self.top_speed)
         crouch = self.policy.metadata.crouch
         if self.options.map is not None:
-            return on_map(rng, self.count, builder, Planner(read_map(self.options.map), builder.outline, crouch))
+            return make.on_map(rng, self.count, builder, Planner(read_map(self.options.map), builder.outline, crouch))
         if self.robot.feet and not self.options.moving:
-            return furnished_courses(rng, self.count, builder, crouch)
-        return generated_rooms(rng, self.count, builder, self.options.moving or 0)
+            return make.furnished_courses(rng, self.count, builder, crouch)
+        return make.generated_rooms(rng, self.count, builder, self.options.moving or 0)
 
     @property
     def setup(self) -> str:
@@ -238,7 +226,7 @@ class SwarmTrials(MissionTrials):
         return self.options.crowd or 8
 
     def make_layouts(self, rng: np.random.Generator) -> Layouts:
-        return pillar_fields(rng, self.count, self.crowd)
+        return make.pillar_fields(rng, self.count, self.crowd)
 
     def scene(self) -> Scene:
         shape = self.policy.inputs.get("neighbors", (0, 0))
@@ -258,7 +246,7 @@ class DodgeTrials(MissionTrials):
     setup = f"The robot flies {CORRIDOR_LENGTH:g} m down a bending corridor with obstacles, new for each trial."
 
     def make_layouts(self, rng: np.random.Generator) -> Layouts:
-        return bending_corridors(rng, self.count)
+        return make.bending_corridors(rng, self.count)
 
     def has_arrived(self, mission: Mission) -> tuple[NDArray[np.bool_], str]:
         return mission.places[:, 0] > CORRIDOR_LENGTH, f"flew {CORRIDOR_LENGTH:g} m"
