@@ -149,7 +149,7 @@ def main():
         rooms = Rooms(policy, options.trials, options.seed, moving, mapped)
         drivers = {"policy": policy, "policy and guard": Guarded(rooms), "dynamic window": planner}
         outcomes = {name: rooms.outcome(each, "mujoco") for name, each in drivers.items()}
-        by_all = np.all([outcome.reached for outcome in outcomes.values()], 0)
+        by_all = np.all([reached for reached, _, _ in outcomes.values()], 0)
         weights = ", ".join(f"{name} {getattr(planner, name):.2g}" for name in RANGES)
         print(f"{moving} moving, {'a' if mapped else 'no'} map; {by_all.sum()} reached by all; {weights}")
         for name, (reached, collided, seconds) in outcomes.items():

@@ -5,7 +5,7 @@ counter until none is left. `job` points at the 64-bit words of `Job`.
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from robo_rl.compiler.trace import Program, Scalar, Symbol, needed, rare_choices
@@ -14,6 +14,8 @@ ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "round": "rint"}
 COMPARISONS = {"min": "olt", "max": "ogt"}
 PREFETCH_AHEAD = 32  # floats. There are too many rows for the hardware's own prefetcher to follow
+Count = int | str  # a number, or the register that holds it
+Body = Callable[..., list[str] | None]
 
 
 class Job(NamedTuple):
@@ -68,32 +70,30 @@ class Writer:
         self.add("%table = load ptr, ptr %table.at")
         self.add("%last.wide = load i64, ptr %last.at")
         self.last = self.splat(self.emit("trunc i64 %last.wide to i32"), "i32")
+
+        def chunk(first: str) -> None:
+            end = self.emit(f"call i64 @llvm.smin.i64(i64 {self.emit(f'add i64 {first}, %chunk')}, i64 %envs)")
+            self.loop(first, end, self.lanes, lambda env: self._group(program, env))
+
+        return self.share_out("%counter.at", "%chunk", "%envs", chunk)
+
+    def share_out(self, counter: str, step: Count, stop: Count, body: Callable[[str], None]) -> str:
+        """Ends `run` with a loop in which each thread takes its next start off `counter`. Gives the whole text."""
         self.add("br label %claim")
-
         self.label("claim")
-        self.add("%first = atomicrmw add ptr %counter.at, i64 %chunk monotonic")
-        self.add("%past = add i64 %first, %chunk")
-        self.add("%end = call i64 @llvm.smin.i64(i64 %past, i64 %envs)")
-        self.add("%any = icmp slt i64 %first, %envs")
-        self.add("br i1 %any, label %group, label %exit")
-
-        self.label("group")
-        self.add("%env = phi i64 [%first, %claim], [%env.next, %stored]")
-        self.add("%column = getelementptr float, ptr %data, i64 %env")
-        self._group(program)
-        self.add("br label %stored")
-        self.label("stored")
-        self.add(f"%env.next = add i64 %env, {self.lanes}")
-        self.add("%more = icmp slt i64 %env.next, %end")
-        self.add("br i1 %more, label %group, label %claim")
+        start = self.emit(f"atomicrmw add ptr {counter}, i64 {step} monotonic")
+        self.add(f"br i1 {self.emit(f'icmp slt i64 {start}, {stop}')}, label %work, label %exit")
+        self.label("work")
+        body(start)
+        self.add("br label %claim")
         self.label("exit")
         self.add("ret void\n}")
         self.add('!0 = !{!"branch_weights", i32 1, i32 200}')
         return "\n".join(self.lines)
 
-    def _group(self, program: Program) -> None:
+    def _group(self, program: Program, env: str) -> None:
         """One vector of robots: what no substep changes is computed first, and the state stays out of memory."""
-        vector = self.vector
+        self.add(f"%column = getelementptr float, ptr %data, i64 {env}")
         step = needed([*program.step.values()])
         outputs = needed([*program.outputs.values()])
         loads = sorted({symbol for symbol in step + outputs if symbol.op == "load"}, key=lambda load: load.args[0])
@@ -106,30 +106,16 @@ class Writer:
             if symbol.op == "substep" or any(arg in changing for arg in symbol.args):
                 changing.add(symbol)
         self._compute([symbol for symbol in step if symbol not in changing])
-        before = self.block
-        self.add("br label %head")
+        before = dict(self.names)
 
-        self.label("head")
-        self.add(f"%substep = phi i64 [0, %{before}], [%substep.next, %tail]")
-        for load in state:
-            row = load.args[0]
-            self.add(f"%state{row} = phi {vector} [{self.names[load]}, %{before}], [%next{row}, %tail]")
-            self.names[load] = f"%state{row}"
-        at_head = dict(self.names)
-        self.add("%go = icmp slt i64 %substep, %substeps")
-        self.add("br i1 %go, label %body, label %done")
+        def substep(index: str, *values: str) -> list[str]:
+            self.substep = index
+            self.names |= zip(state, values, strict=True)
+            self._compute([*program.step.values()])
+            return [self._value(program.step[load.args[0]]) for load in state]
 
-        self.label("body")
-        self._compute([*program.step.values()])
-        self.add("br label %tail")
-        self.label("tail")
-        for row, value in program.step.items():
-            self.add(f"%next{row} = bitcast {vector} {self._value(value)} to {vector}")
-        self.add("%substep.next = add i64 %substep, 1")
-        self.add("br label %head")
-
-        self.label("done")
-        self.names = at_head
+        last = self.loop(0, "%substeps", 1, substep, [before[load] for load in state])
+        self.names = before | dict(zip(state, last, strict=True))
         self._compute([*program.outputs.values()])
         results = {load.args[0]: load for load in state} | program.outputs
         for row, address in self._addresses(sorted(results)).items():
@@ -199,7 +185,7 @@ class Writer:
         if op == "lookup":
             return self._lookup(args[0])
         if op == "substep":
-            return self.splat(self.emit("sitofp i64 %substep to float"))
+            return self.splat(self.emit(f"sitofp i64 {self.substep} to float"))
         if op in COMPARISONS:
             args.insert(0, self.emit(f"fcmp {COMPARISONS[op]} {vector} {args[0]}, {args[1]}"))
         return self.emit(f"select {self.mask} {args[0]}, {vector} {args[1]}, {vector} {args[2]}")
@@ -217,6 +203,27 @@ class Writer:
             return self.names[value]
         (single,) = struct.unpack("f", struct.pack("f", value))
         return f"splat (float 0x{struct.pack('>d', single).hex()})"
+
+    def loop(self, start: Count, stop: Count, step: int, body: Body, given: Sequence[str] = ()) -> list[str]:
+        """`body` takes the index and the vectors that it last returned, or at first those `given`."""
+        name = f"loop{len(self.lines)}"
+        before = self.block
+        carried = [f"%{name}.{index}" for index in range(len(given))]
+        self.add(f"br label %{name}")
+        self.label(name)
+        self.add(f"%{name}.i = phi i64 [{start}, %{before}], [%{name}.i.next, %{name}.tail]")
+        for value, first in zip(carried, given, strict=True):
+            self.add(f"{value} = phi {self.vector} [{first}, %{before}], [{value}.next, %{name}.tail]")
+        self.add(f"br i1 {self.emit(f'icmp slt i64 %{name}.i, {stop}')}, label %{name}.body, label %{name}.end")
+        self.label(f"{name}.body")
+        for value, new in zip(carried, body(f"%{name}.i", *carried) or [], strict=True):
+            self.add(f"{value}.next = bitcast {self.vector} {new} to {self.vector}")
+        self.add(f"br label %{name}.tail")
+        self.label(f"{name}.tail")
+        self.add(f"%{name}.i.next = add nsw i64 %{name}.i, {step}")
+        self.add(f"br label %{name}")
+        self.label(f"{name}.end")
+        return carried
 
     def computed(self, value: Scalar) -> str:
         """Its loads must be among the `names` already."""

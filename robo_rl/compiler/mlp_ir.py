@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from robo_rl.compiler.llvm_ir import Writer
+from robo_rl.compiler.llvm_ir import Count, Writer
 from robo_rl.compiler.trace import Graph, Scalar
 
 PARTS = 8
@@ -101,19 +101,13 @@ class MlpWriter(Writer):
             self.add(f"%{name} = load ptr, ptr %{name}.at")
         thread = self.emit("atomicrmw add ptr %threads_started.at, i64 1 monotonic")
         self.own = self._at("%scratch", (thread, self.layout.scratch))
-        self.add("br label %claim")
-        self.label("claim")
-        part = self.emit("atomicrmw add ptr %parts_taken.at, i64 1 monotonic")
-        self.add(f"br i1 {self.emit(f'icmp slt i64 {part}, {PARTS}')}, label %part, label %exit")
-        self.label("part")
+        return self.share_out("%parts_taken.at", 1, PARTS, self._part)
+
+    def _part(self, part: str) -> None:
         self.totals = self._at("%results", (part, self.results))
         if self.loss:
-            self._loop(0, self.results, self.lanes, lambda i: self.store(ZERO, self._at(self.totals, (i, 1))))
-        self._loop(self.emit(f"mul i64 {part}, {TILE}"), "%samples", PARTS * TILE, self._tile)
-        self.add("br label %claim")
-        self.label("exit")
-        self.add("ret void\n}")
-        return "\n".join(self.lines)
+            self.loop(0, self.results, self.lanes, lambda i: self.store(ZERO, self._at(self.totals, (i, 1))))
+        self.loop(self.emit(f"mul i64 {part}, {TILE}"), "%samples", PARTS * TILE, self._tile)
 
     def _tile(self, first: str) -> None:
         layout = self.layout
@@ -134,14 +128,14 @@ class MlpWriter(Writer):
             place = self._at("%results", (source(row), last.outputs))
             self._copy(self._row(self._values(last), row), place, last.outputs)
 
-        self._loop(0, count, 1, gather)
+        self.loop(0, count, 1, gather)
         for layers in layout.networks:
             for layer, before in zip(layers, [inputs, *map(self._values, layers)], strict=False):
                 self._forward(layer, before, layer is layers[-1])
         if not (loss := self.loss):
-            self._loop(0, count, 1, deliver)
+            self.loop(0, count, 1, deliver)
             return
-        self._loop(0, count, 1, lambda row: self._loss(loss, row, self._at("%labels", (source(row), len(loss.labels)))))
+        self.loop(0, count, 1, lambda row: self._loss(loss, row, self._at("%labels", (source(row), len(loss.labels)))))
         for layers in layout.networks:
             for layer, below in reversed([*zip(layers, [None, *layers], strict=False)]):
                 self._backward(layer, below, self._values(below) if below else inputs, count)
@@ -188,7 +182,7 @@ class MlpWriter(Writer):
         left: Matrix,
         right: Matrix,
         height: int,
-        depth: int | str,
+        depth: Count,
         start: Matrix | None,
         gate: Matrix | str | None = None,
     ) -> None:
@@ -215,7 +209,7 @@ class MlpWriter(Writer):
             own_rows = self._row(left, top)
             own_columns = self._at(right.start, (edge, 1))
             sums = [*map(self.load, cells(start))] if start else [ZERO] * (rows * vectors)
-            sums = self._loop(0, depth, 1, add_products, sums)
+            sums = self.loop(0, depth, 1, add_products, sums)
             gates = cells(gate) if isinstance(gate, Matrix) else []
             for index, (value, place) in enumerate(zip(sums, cells(result), strict=True)):
                 if gate:
@@ -232,45 +226,17 @@ class MlpWriter(Writer):
     def _blocks(self, size: int, most: int, body: Callable[[str, int], None]) -> None:
         """Calls `body` with the start and size of each whole block, and of what is left."""
         if whole := size // most * most:
-            self._loop(0, whole, most, lambda start: body(start, most))
+            self.loop(0, whole, most, lambda start: body(start, most))
         if size > whole:
             body(str(whole), size - whole)
 
-    def _loop(
-        self,
-        start: int | str,
-        stop: int | str,
-        step: int,
-        body: Callable[..., list[str] | None],
-        given: Sequence[str] = (),
-    ) -> list[str]:
-        """`body` takes the index and the vectors that it last returned, or at first those `given`."""
-        name = f"loop{len(self.lines)}"
-        before = self.block
-        carried = [f"%{name}.{index}" for index in range(len(given))]
-        self.add(f"br label %{name}")
-        self.label(name)
-        self.add(f"%{name}.i = phi i64 [{start}, %{before}], [%{name}.i.next, %{name}.tail]")
-        for value, first in zip(carried, given, strict=True):
-            self.add(f"{value} = phi {self.vector} [{first}, %{before}], [{value}.next, %{name}.tail]")
-        self.add(f"br i1 {self.emit(f'icmp slt i64 %{name}.i, {stop}')}, label %{name}.body, label %{name}.end")
-        self.label(f"{name}.body")
-        for value, new in zip(carried, body(f"%{name}.i", *carried) or [], strict=True):
-            self.add(f"{value}.next = bitcast {self.vector} {new} to {self.vector}")
-        self.add(f"br label %{name}.tail")
-        self.label(f"{name}.tail")
-        self.add(f"%{name}.i.next = add nsw i64 %{name}.i, {step}")
-        self.add(f"br label %{name}")
-        self.label(f"{name}.end")
-        return carried
-
-    def _at(self, start: str, *steps: tuple[int | str, int]) -> str:
+    def _at(self, start: str, *steps: tuple[Count, int]) -> str:
         """The address that lies each count times its stride of floats beyond `start`."""
         for count, stride in steps:
             start = self.emit(f"getelementptr inbounds [{stride} x float], ptr {start}, i64 {count}")
         return start
 
-    def _row(self, matrix: Matrix, row: int | str) -> str:
+    def _row(self, matrix: Matrix, row: Count) -> str:
         return self._at(matrix.start, (row, matrix.down))
 
     def _copy(self, source: str, target: str, count: int) -> None:

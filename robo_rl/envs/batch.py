@@ -12,6 +12,7 @@ from robo_rl.errors import InputError, first_line
 from robo_rl.files import PathLike, claim_output
 from robo_rl.learn.device_selection import build_on_device
 from robo_rl.learn.export import export_policy
+from robo_rl.learn.networks.actor_critic import NormalizedActor
 from robo_rl.learn.resolving import resolve
 from robo_rl.learn.session import provenance_of
 from robo_rl.learn.workers import ALONE
@@ -31,17 +32,6 @@ class Outcome(NamedTuple):
     reward: Tensor
     terminated: Tensor
     truncated: Tensor  # by the time limit, or as the physics diverged
-
-
-class _Memoryless(nn.Module):
-    memory_size = 0
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, observation: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        return self.network(observation), memory
 
 
 class Batch:
@@ -120,5 +110,6 @@ class Batch:
             )
         provenance: dict[str, Any] = provenance_of(self.task, self.task_config) | {"learner": "external"}
         del provenance["config"]["ppo"]
-        export_policy(self.task, _Memoryless(network), path := claim_output(path, overwrite=overwrite), provenance)
+        path = claim_output(path, overwrite=overwrite)
+        export_policy(self.task, NormalizedActor(nn.Identity(), network), path, provenance)
         return path

@@ -23,11 +23,9 @@ class _InArrays(Batch):
         if render_mode is not None:
             raise InputError("these environments draw nothing. Export the policy, and watch it with 'robo-rl play'")
         Batch.__init__(self, task, **{"device": "cpu", **settings}, num_envs=num_envs)
-        controller = self.task.controller
+        limit = self.task.controller.action_limit
         self.observation_space: Space[Any] = Box(-np.inf, np.inf, (self.observation_size,))
-        self.action_space: Space[Any] = Box(
-            -controller.action_limit, controller.action_limit, (controller.action_size,)
-        )
+        self.action_space: Space[Any] = Box(-limit, limit, (self.task.controller.action_size,))
 
     def _split(self, observation: Tensor) -> tuple[np.ndarray, np.ndarray]:
         values = observation.cpu().numpy()

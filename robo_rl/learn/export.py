@@ -181,17 +181,16 @@ def _sensors(task: Task) -> dict[str, Any]:
 
 
 def describe(task: Task, provenance: Mapping[str, Any]) -> Metadata:
-    robot = task.robot
     return Metadata(
         task=task.name,
-        robot=robot.name,
+        robot=task.robot.name,
         control_hz=task.config.control_hz,
-        **robot.actuation(),
+        **task.robot.actuation(),
         drive=getattr(task.config, "drive", task.controller.drive),
         command=list(task.controller.command),
         command_out=list(task.controller.command_out),
         sensors=_sensors(task),
         scene=as_stored(task.engine.scene),
-        robot_model=for_policy_file(robot),
+        robot_model=for_policy_file(task.robot),
         provenance=dict(provenance),
     )

@@ -159,11 +159,10 @@ def _learn(
 ) -> None:
     learner = session.learner
     history = session.history
-    workers = session.workers
     saved = ticked = time.monotonic()
     # A new run always does one iteration, so that it has a policy to export.
-    stops = bool(history) and workers.any(should_stop(learner.iteration))[0]
-    with closing(TensorBoardLog(folder.tensorboard, learner.steps)) if workers.leads else nullcontext() as log:
+    stops = bool(history) and session.workers.any(should_stop(learner.iteration))[0]
+    with closing(TensorBoardLog(folder.tensorboard, learner.steps)) if session.workers.leads else nullcontext() as log:
         while learner.iteration < session.config.ppo.iterations and not stops:
             metrics = learner.iterate()
             now = time.monotonic()
@@ -176,7 +175,7 @@ def _learn(
             if on_iteration:
                 on_iteration(session.task, history[-1])
             is_due = len(history) == 1 or now - saved >= CHECKPOINT_SECONDS
-            stops, saves = workers.any(should_stop(learner.iteration), is_due)
+            stops, saves = session.workers.any(should_stop(learner.iteration), is_due)
             if saves:
                 _save(session, folder)
                 saved = now

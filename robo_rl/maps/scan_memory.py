@@ -21,7 +21,7 @@ class ScanMemory:
 
     def __init__(self, max_range: float, upside_down: bool) -> None:
         self.max_range = max_range
-        self._way = -1 if upside_down else 1
+        self._direction = -1 if upside_down else 1
         self._seen = deque[Any](maxlen=SCANS_KEPT)
         self._too_near = np.zeros(0, complex)
 
@@ -34,12 +34,14 @@ class ScanMemory:
             return sweep
         earlier = [*self._seen]
         returns = (sweep.ranges > 0) & (sweep.ranges < self.max_range)
-        self._seen.append(place + sweep.ranges[returns] * np.exp(1j * (heading + self._way * sweep.angles[returns])))
+        self._seen.append(
+            place + sweep.ranges[returns] * np.exp(1j * (heading + self._direction * sweep.angles[returns]))
+        )
         blind = max(sweep.range_min, USUAL_LEAST_RANGE) + RANGE_NOISE
 
         def unseen(points: Any, nearest: float, furthest: float) -> tuple[Any, Beams]:
             """Those on blank beams, and their beams."""
-            beams = sweep.beams_at(self._way * (np.angle(points - place) - heading))
+            beams = sweep.beams_at(self._direction * (np.angle(points - place) - heading))
             reach = np.abs(points - place)
             beams = beams.clip(max=len(sweep.ranges) - sweep.wraps)
             kept = np.append(np.isnan(sweep.ranges), False)[beams] & (reach >= nearest) & (reach < furthest)

@@ -84,12 +84,11 @@ class ExternalEngine(Engine):
         driven = len(self.robot.driven)
         for substep in range(self.substeps):
             control = actuators.delayed(torch, self.held_control, self.control, delay, substep).nan_to_num()
+            target, thrusts = control[:, :driven], control[:, driven:]
             wrench = None
             if self.robot.rotors:
-                wrench = self.motors.spin_rotors(
-                    control[:, driven:], self.base_quat, self.base_lin_vel, self.physics_dt
-                )
-            self._advance(control[:, :driven], wrench)
+                wrench = self.motors.spin_rotors(thrusts, self.base_quat, self.base_lin_vel, self.physics_dt)
+            self._advance(target, wrench)
         self._finish(sound, stepped=True)
 
     def refresh(self) -> None:

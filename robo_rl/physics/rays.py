@@ -45,8 +45,7 @@ class _Seen:
     def range(self, x: Scalar, y: Scalar, along: Scalar, across: Scalar) -> Scalar:
         """From a point, along a unit vector. It is 0 from inside."""
         solid = self.solid
-        enters = []
-        leaves = []
+        enters, leaves = [], []
         for start, step, half in ((x, along, solid.half_x), (y, across, solid.half_y)):
             per_step = 1.0 / (step + 1e-12)
             middle = -start * per_step

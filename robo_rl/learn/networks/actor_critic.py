@@ -155,7 +155,7 @@ def act(actor: nn.Module, cell: Cell | None, observation: Tensor, memory: Tensor
 class NormalizedActor(nn.Module):
     """Raw observation to action, without exploration noise."""
 
-    def __init__(self, normalizer: Normalizer, actor: nn.Module, cell: Cell | None = None) -> None:
+    def __init__(self, normalizer: Normalizer | nn.Module, actor: nn.Module, cell: Cell | None = None) -> None:
         super().__init__()
         self.normalizer = normalizer
         self.actor = actor

@@ -237,9 +237,8 @@ class PPO(Stateful):
         return rollout.rewards * scale + discount * after_failure * rollout.failed
 
     def _descend(self, own_gradient: Tensor, rate: float) -> None:
-        networks = self.networks
-        gradient = networks.tied(self.workers.mean(own_gradient))
+        gradient = self.networks.tied(self.workers.mean(own_gradient))
         gradient *= (MAX_GRADIENT_NORM / gradient.norm()).clamp(max=1.0)
-        self.optimizer.step(networks.weights, gradient, rate)
+        self.optimizer.step(self.networks.weights, gradient, rate)
         if isinstance(self.optimizer, Soap):  # on two kinds of CPU, the same gradients may give other eigenvectors
-            self.workers.follow(networks.weights)
+            self.workers.follow(self.networks.weights)

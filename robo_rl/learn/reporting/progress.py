@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from statistics import fmean
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,13 +18,6 @@ SHORT_LIFE = 5  # steps
 STILL = 1e-7  # the KL divergence of an update that changes nothing
 
 
-class Trial(NamedTuple):
-    """Means over the steps of each environment."""
-
-    reward: Tensor
-    survival: Tensor
-
-
 def why_nothing_was_learned(learner: PPO, history: Sequence[Metrics]) -> str | None:
     """None if something was. It may step the task and restart its episodes, so the run must be over."""
     if len(history) < FEWEST_ITERATIONS:
@@ -38,26 +30,26 @@ def why_nothing_was_learned(learner: PPO, history: Sequence[Metrics]) -> str | N
     if all(row["kl"] < STILL and not row.get("imitation_error") for row in history):
         return "the updates hardly changed the policy. Raise --ppo.learning-rate"
     # A curve can't tell: the curriculum lowers it, and a run may have begun well.
-    trained, idle = _trial(learner, acts=True), _trial(learner, acts=False)
-    if any(_is_above(ours, theirs) for ours, theirs in zip(trained, idle, strict=True)):
+    reward, survival = _trial(learner, acts=True)
+    idle_reward, idle_survival = _trial(learner, acts=False)
+    if _is_above(reward, idle_reward) or _is_above(survival, idle_survival):
         return None
-    earned = f"{trained.reward.mean():.3g} a step, and doing nothing earns {idle.reward.mean():.3g}"
+    earned = f"{reward.mean():.3g} a step, and doing nothing earns {idle_reward.mean():.3g}"
     return f"the policy earns {earned}. {_cause(learner, history)}"
 
 
-def _trial(learner: PPO, acts: bool) -> Trial:
-    """New episodes, without exploration. With all weights at zero, so is every action."""
-    networks = learner.networks
+def _trial(learner: PPO, acts: bool) -> tuple[Tensor, Tensor]:
+    """Each environment's reward and survival per step, in new episodes without exploration."""
     kept = learner.networks.weights.clone()
     with torch.no_grad():
-        networks.weights.mul_(float(acts))
-        networks.log_std.fill_(-20.0)
+        learner.networks.weights.mul_(float(acts))  # with all weights at zero, so is every action
+        learner.networks.log_std.fill_(-20.0)
         learner.task.running.zero_()
         rollouts = (learner.roll_out() for _ in range(math.ceil(TRIAL_STEPS / learner.config.horizon)))
         sums = [torch.stack([rollout.rewards, rollout.failed, rollout.valid]).sum(1) for rollout in rollouts]
-        networks.weights.copy_(kept)
+        learner.networks.weights.copy_(kept)
     reward, failures, steps = torch.stack(sums).sum(0).double()
-    return Trial(reward / steps.clamp(min=1), 1 - failures / steps.clamp(min=1))
+    return reward / steps.clamp(min=1), 1 - failures / steps.clamp(min=1)
 
 
 def _is_above(ours: Tensor, theirs: Tensor) -> bool:

@@ -10,8 +10,7 @@ from robo_rl.physics.mujoco.ground import as_box
 from robo_rl.robots.description import Array, Robot, Shape, rotation_quat
 from robo_rl.scenes.terrain import Terrain
 
-WXYZ = [3, 0, 1, 2]
-XYZW = [1, 2, 3, 0]
+WXYZ, XYZW = [3, 0, 1, 2], [1, 2, 3, 0]
 LEVEL = [0.0, 0.0, 0.0, 1.0]
 GROUND, ROBOTS = 1, 2  # collision groups
 KINDS = {"sphere": pb.GEOM_SPHERE, "capsule": pb.GEOM_CAPSULE, "box": pb.GEOM_BOX, "cylinder": pb.GEOM_CYLINDER}
@@ -125,7 +124,6 @@ class Blueprint:
 
     def build(self, values: dict[str, Array]) -> tuple[int, Array]:
         """A body with one environment's parameters; and its base's centre of mass and principal axes, w first."""
-        robot = self.robot
         world = self.world
         count = len(self.parts) + 1
         # The base comes last, where its index of -1 finds it.
@@ -133,14 +131,14 @@ class Blueprint:
         centres = np.zeros((count, 3))
         moments = np.zeros((count, 3))
         axes = [LEVEL] * count
-        for index, (link, part) in enumerate(zip(robot.links, self.links, strict=True)):
+        for index, (link, part) in enumerate(zip(self.robot.links, self.links, strict=True)):
             scale = values["mass_scale"][index]
             principal, turn = np.linalg.eigh(link.inertia)
             masses[part] = link.mass * scale
             moments[part] = principal * scale * values["inertia_scale"][index]
             centres[part] = link.com + values["com_offset"][index] - self.anchors[index]
             axes[part] = rotation_quat(turn * np.linalg.det(turn))[XYZW].tolist()
-        for joint in robot.joints:
+        for joint in self.robot.joints:
             if joint.link in self.rotors:
                 (masses if joint.slides else moments)[self.rotors[joint.link]] = joint.armature / GEARING**2
                 masses[self.rotors[joint.link]] += 1e-9
@@ -162,7 +160,7 @@ class Blueprint:
         )
         world.changeDynamics(body, -1, linearDamping=0, angularDamping=0, maxJointVelocity=FAST)
         for part in range(-1, len(self.parts)):
-            rolling = values["rolling_friction"] if part in self.feet or not robot.feet else 0.0
+            rolling = values["rolling_friction"] if part in self.feet or not self.robot.feet else 0.0
             friction = values["friction"] * self._tractions.get(part, 1.0)
             surface = {"lateralFriction": friction, "rollingFriction": rolling, "spinningFriction": rolling}
             world.changeDynamics(body, part, localInertiaDiagonal=moments[part].tolist(), **surface)

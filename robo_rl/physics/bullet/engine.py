@@ -67,11 +67,10 @@ class BulletEngine(ExternalEngine):
     def _write_state(self) -> None:
         world, plan = self._world, self._plan
         quat = self.base_quat.double()
-        inertial = self._inertial
-        arm, turn = rotated(quat, inertial[:, :3]), rotated(quat, self.base_ang_vel.double())
+        arm, turn = rotated(quat, self._inertial[:, :3]), rotated(quat, self.base_ang_vel.double())
         places = (self.base_pos + arm).tolist()
         speeds = (self.base_lin_vel + torch.linalg.cross(turn, arm)).tolist()
-        quats = product(quat, inertial[:, 3:])[:, XYZW].tolist()
+        quats = product(quat, self._inertial[:, 3:])[:, XYZW].tolist()
         geared = [index for index, joint in enumerate(self.robot.joints) if joint.link in plan.rotors]
         parts = plan.joints + [plan.rotors[self.robot.joints[index].link] for index in geared]
         travel = self.joint_pos.numpy() - self._reference
@@ -120,18 +119,16 @@ class BulletEngine(ExternalEngine):
             self.base_ang_vel[:] = rotated(inverse(quat), turn)
 
     def _feet(self) -> Motion:
-        plan = self._plan
-        states = [self._world.getLinkStates(body, plan.feet, 1, 1) for body in self._bodies.values()]
+        states = [self._world.getLinkStates(body, self._plan.feet, 1, 1) for body in self._bodies.values()]
         rows = torch.tensor([[sum((*foot[:2], *foot[6:]), ()) for foot in feet] for feet in states])
         anchor, axes, speed, turn = rows.split([3, 4, 3, 3], 2)
-        arm = rotated(axes[..., WXYZ], -rows.new_tensor(plan.anchors[[foot.link for foot in self.robot.feet]]))
+        arm = rotated(axes[..., WXYZ], -rows.new_tensor(self._plan.anchors[[foot.link for foot in self.robot.feet]]))
         return Motion(anchor + arm, axes[..., WXYZ], speed + torch.linalg.cross(turn, arm), turn)
 
     def _pressed(self) -> Tensor:
-        plan = self._plan
         envs = {body: env for env, body in self._bodies.items()}
-        forces = np.zeros((self.num_envs, len(plan.parts) + 1))
+        forces = np.zeros((self.num_envs, len(self._plan.parts) + 1))
         for contact in self._world.getContactPoints():
             side = int(contact[1] not in envs)
             forces[envs[contact[1 + side]], contact[3 + side]] += contact[9]
-        return torch.from_numpy(forces[:, plan.links + plan.feet])
+        return torch.from_numpy(forces[:, self._plan.links + self._plan.feet])

@@ -34,8 +34,7 @@ def add_ground(spec: mujoco.MjSpec, terrain: "Terrain | None") -> list[mujoco.Mj
 
 
 def as_box(block: "Block") -> dict[str, list[float]]:
-    run = block.x[1] - block.x[0]
-    rise = block.top[1] - block.top[0]
+    run, rise = block.x[1] - block.x[0], block.top[1] - block.top[0]
     pitch = math.atan2(rise, run)
     half_depth = (max(block.top) + THICKNESS) / 2
     x, y, z = (sum(pair) / 2 for pair in (block.x, block.y, block.top))

@@ -7,19 +7,10 @@ from functools import reduce
 import numpy as np
 
 from robo_rl.compiler.trace import Scalar, maximum, minimum, sqrt, where
+from robo_rl.physics.native import spatial
 from robo_rl.physics.native.frames import Fields, Frame, Mount
 from robo_rl.physics.native.ground import rough_height, surface
-from robo_rl.physics.native.spatial import (
-    ANGULAR,
-    LINEAR,
-    Matrix,
-    array,
-    constant,
-    cross,
-    join,
-    rigid_inertia,
-    symmetric,
-)
+from robo_rl.physics.native.spatial import ANGULAR, LINEAR, Matrix, array, constant, cross, join
 from robo_rl.robots.description import Robot, Shape
 from robo_rl.scenes.terrain import Terrain
 
@@ -88,8 +79,7 @@ def _balls(shape: Shape, link: Mount, frame: Frame, edges: bool) -> list[tuple[M
         return [point(constant([0, 0, place * size[1]]), size[0]) for place in places]
     if shape.kind == "cylinder":
         # The lowest line of the side, and a triangle on the lower cap. The nudge picks a line when it stands upright.
-        x = up[0] + 1e-6
-        y = up[1]
+        x, y = up[0] + 1e-6, up[1]
         cap = -_sign(up[2]) * size[1]
         scale = -size[0] / sqrt(x * x + y * y + 1e-18)
         x, y = x * scale, y * scale
@@ -157,8 +147,8 @@ def with_contact(
     # D is `drag` in every direction, plus the rest of the damping along the normal.
     extra = damping - drag
     lever = join(cross(point.pos, normal), normal)
-    inertia = inertia + rigid_inertia(drag * dt, point.pos, constant(np.eye(3)) * (turning_drag * dt))
-    inertia = symmetric(inertia + np.outer(lever * (extra * dt), lever))
+    inertia = inertia + spatial.rigid_inertia(drag * dt, point.pos, constant(np.eye(3)) * (turning_drag * dt))
+    inertia = spatial.symmetric(inertia + np.outer(lever * (extra * dt), lever))
     falling = velocity + frame.gravity * dt  # accelerations are solved for relative to free fall
     # On a rolling ball the touching material swings upward, but the contact stays behind on the ground.
     swing = (turning @ turning - (normal @ turning) * (normal @ turning)) * (point.radius * dt)

@@ -31,8 +31,8 @@ def trace_robot(robot: Robot, dt: float, rows: dict[str, slice], terrain: Terrai
     fields = {}
     for group in field_shapes(Scene(robot)).values():
         for name, shape in group.items():
-            fields[name] = array([graph.node("load", row) for row in range(rows[name].start, rows[name].stop)])
-            fields[name] = fields[name].reshape(shape)
+            loads = [graph.node("load", row) for row in range(rows[name].start, rows[name].stop)]
+            fields[name] = array(loads).reshape(shape)
     dynamics = Dynamics(robot, fields, dt, terrain)
 
     def by_row(values: Fields) -> dict[int, Scalar]:
@@ -52,9 +52,8 @@ class Dynamics:
         self.ground = contacts.Ground.under(robot, fields)
         self.governed = dict(zip(robot.driven, actuators.governed_speeds(robot), strict=True))
         # A link fixed to the world can't fall, so it has no contacts.
-        self.free_shapes = [
-            robot.shapes[i] for i in robot.body_shapes if robot.floating or self.links[robot.shapes[i].link].frame
-        ]
+        shapes = (robot.shapes[index] for index in robot.body_shapes)
+        self.free_shapes = [shape for shape in shapes if robot.floating or self.links[shape.link].frame]
 
     def next_state(self, substep: Scalar) -> Fields:
         fields, dt, driven = self.fields, self.dt, self.robot.driven
@@ -177,33 +176,31 @@ class Dynamics:
     def _joint_force(self, index: int, target: Scalar | None, link_inertia: Scalar) -> tuple[Scalar, Scalar]:
         """The force on a joint now, and the inertia that armature and the implicit terms add to it."""
         joint = self.robot.joints[index]
-        dt = self.dt
         position, velocity, wear = (self.fields[name][index] for name in ("joint_pos", "joint_vel", "joint_friction"))
         force, drive_damping = (0.0, 0.0) if target is None else self._drive(index, target)
         drag = wear * joint.damping + wear * joint.friction / sqrt(velocity * velocity + STICK_SPEED**2)
         force -= joint.stiffness * (position - joint.spring_rest)
         if any(map(math.isfinite, joint.limits)):
             back = clip(position, *joint.stops) - position
-            lead = LIMIT_DAMPING_TIME + dt
+            lead = LIMIT_DAMPING_TIME + self.dt
             pushes = back * (back - velocity * lead) > 0.0
             stiffness = where(pushes, (link_inertia + joint.armature) * LIMIT_RATE**2, 0.0)
             force = force + stiffness * back
             drag = drag + stiffness * lead
-        return force - drag * velocity, joint.armature + (drag + drive_damping) * dt
+        return force - drag * velocity, joint.armature + (drag + drive_damping) * self.dt
 
     def _with_contacts(self, index: int, inertia: Matrix, bias: Matrix) -> tuple[Matrix, Matrix]:
         frame = self.frames[index]
-        robot = self.robot
-        for foot in robot.feet:
+        for foot in self.robot.feet:
             if self.links[foot.link].frame == index:
-                for shape in (robot.shapes[shape] for shape in foot.shapes):
+                for shape in (self.robot.shapes[shape] for shape in foot.shapes):
                     under = replace(self.ground, friction=self.ground.friction * shape.traction)
                     for point in self._points(shape):
                         inertia, bias = contacts.with_contact(inertia, bias, point, frame, under, self.dt)
         shapes = [shape for shape in self.free_shapes if self.links[shape.link].frame == index]
         if not shapes:
             return inertia, bias
-        ground = replace(self.ground, rolling=0.0) if robot.feet else self.ground
+        ground = replace(self.ground, rolling=0.0) if self.robot.feet else self.ground
         touches = contacts.clearance(shapes, self.links, frame, self.terrain) < 0.0
         touching = (inertia, bias)
         for shape in shapes:
@@ -230,16 +227,13 @@ class Dynamics:
         fields = self.fields
         base = self.frames[0]
         dt = self.dt
-        linear = (
-            base.rotation @ (acceleration[LINEAR] + cross(base.velocity[ANGULAR], base.velocity[LINEAR]))
-            + fields["gravity"]
-        )
+        in_body = acceleration[LINEAR] + cross(base.velocity[ANGULAR], base.velocity[LINEAR])
+        linear = base.rotation @ in_body + fields["gravity"]
         lin_vel = fields["base_lin_vel"] + linear * dt
         ang_vel = fields["base_ang_vel"] + acceleration[ANGULAR] * dt
         half = ang_vel * (dt / 2)
         turn = half * polynomial(half @ half, 1.0, 1 / 3, 2 / 15)  # tan(angle / 2) along the axis
-        real = fields["base_quat"][0]
-        imaginary = fields["base_quat"][1:]
+        real, imaginary = fields["base_quat"][0], fields["base_quat"][1:]
         quat = array([real - imaginary @ turn, *(imaginary + turn * real + cross(imaginary, turn))])
         return {
             "base_pos": fields["base_pos"] + lin_vel * dt,

@@ -51,8 +51,7 @@ def surface(terrain: Terrain | None, pos: Matrix) -> tuple[Scalar, Matrix]:
     x, y = _grid_place(terrain, pos)
     columns = terrain.heights.shape[1]
     row, column = nearest(x - 0.5), nearest(y - 0.5)
-    x = x - row
-    y = y - column
+    x, y = x - row, y - column
     first = row * columns + column
     corner, left, ahead, across = corners = [lookup(first + offset) for offset in (0, 1, columns, columns + 1)]
     twist = across - ahead - (left - corner)

@@ -106,8 +106,7 @@ class Transform:
     def _block_to_parent(self, block: Matrix) -> Matrix:
         """R block R'. The 2x2 corner turns by the double angle, which takes half the products."""
         (a, b), (c, d) = block[:2, :2]
-        sin_sin = self.sin * self.sin
-        sin_cos = self.sin * self.cos
+        sin_sin, sin_cos = self.sin * self.sin, self.sin * self.cos
         diagonal = (a - d) * sin_sin + (b + c) * sin_cos
         across = (a - d) * sin_cos - (b + c) * sin_sin
         turned = self._turn @ block @ self._turn.T

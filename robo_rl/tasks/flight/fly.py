@@ -77,6 +77,7 @@ class FlyController(Controller):
 
     sensors: tuple[str, ...] = ("base_pos", "base_quat", "base_lin_vel", "base_ang_vel")
     output = "rotor_thrust"
+    action_size = 4
 
     def __init__(self, config: FlyConfig, robot: Robot) -> None:
         super().__init__()
@@ -90,7 +91,6 @@ class FlyController(Controller):
             *(CommandField(name, -limit, limit) for name, limit in limits.items()),
             CommandField("yaw", -math.pi, math.pi),
         )
-        self.action_size = 4
         self.state_size = FILTERED.start + 2 * self.rotors
         self.rotation = RotationMatrix()
         self.constant("hover", hover)
@@ -304,10 +304,9 @@ class Fly(Task):
         acceleration.copy_(-self.stiffness * self.offset)
 
     def privileged(self) -> list[Tensor]:
-        engine = self.engine
         distance = squares(to_aim(self)).sqrt()[:, None]
-        strength = engine.rotor_strength / engine.mass_scale[:, :1]
-        return [engine.rotor_speed, strength, distance, distance.clamp(max=0.15)]
+        strength = self.engine.rotor_strength / self.engine.mass_scale[:, :1]
+        return [self.engine.rotor_speed, strength, distance, distance.clamp(max=0.15)]
 
     def mirrors(self, symmetry: Symmetry) -> Mirrors:
         observed, action = flight_mirror(symmetry)

@@ -145,11 +145,10 @@ class Crossing:
 
     def line_up(self, rng: np.random.Generator | None = None) -> None:
         """With `rng`, each robot starts a little off the line, so that no two meet an edge alike."""
-        simulation = self.simulation
         spread = [0.5 * self.simulation.robot.leg_length] * 2 + [0.3]
         starts = torch.tensor(self.starts + (rng.uniform(-1, 1, self.starts.shape) * spread if rng else 0)).float()
-        simulation.world.set_down(torch.arange(simulation.count), starts[:, :2], starts[:, 2])
-        simulation.start()
+        self.simulation.world.set_down(torch.arange(self.simulation.count), starts[:, :2], starts[:, 2])
+        self.simulation.start()
 
     def steer(self) -> tuple[Array, Array]:
         """Sets the commands. Returns how far each robot is along its lane, and to the left of it, in m."""

@@ -173,10 +173,9 @@ class Walk(Task):
         return Mirrors(observed + VECTOR + twist + symmetry.feet + SCALAR, actions)
 
     def has_failed(self) -> Tensor:
-        engine = self.engine
         lowest = self.robot.stand_height - FALLEN_HEIGHT * max(self.robot.stand_height, self.units.length)
-        toppled = (engine.body_up[:, 2] < FALLEN_TILT) | (self.footing.base < lowest)
-        return toppled | (engine.link_force @ self.in_trunk > 0)
+        toppled = (self.engine.body_up[:, 2] < FALLEN_TILT) | (self.footing.base < lowest)
+        return toppled | (self.engine.link_force @ self.in_trunk > 0)
 
     def reward_terms(self) -> dict[str, Tensor]:
         engine = self.engine

@@ -97,11 +97,10 @@ class ArmTrials(EpisodeTrials):
         self, simulation: Simulation, rng: np.random.Generator, tick: Tick = lambda seconds: None
     ) -> Scenario:
         """From any safe pose."""
-        script = simulation.script
-        task = script.task
+        task = simulation.script.task
         seconds = round(self.seconds * max(round(task.cell.kinematics.length / LENGTH, 1), 1))
-        script.poses = task.cell.safe_poses(simulation.count, simulation.world.generator)
-        script.place()
+        simulation.script.poses = task.cell.safe_poses(simulation.count, simulation.world.generator)
+        simulation.script.place()
         simulation.start()
         recording = Recording(simulation, RECORDED, lambda step: tick(step / seconds))
         for _ in range(simulation.ticks(seconds)):
@@ -120,17 +119,16 @@ class ArmTrials(EpisodeTrials):
 
     def metrics(self, scenario: Scenario) -> dict[str, Metric]:
         run = scenario.run
-        succeeded = scenario.succeeded
         least = min(self.least_success, CAMERA_SHARE) if "image" in self.policy.inputs else self.least_success
         seconds = round(len(run["achieved"]) * scenario.dt)
-        first = np.where(succeeded, run["achieved"].argmax(0) * scenario.dt, seconds)
+        first = np.where(scenario.succeeded, run["achieved"].argmax(0) * scenario.dt, seconds)
         weight = self.robot.mass * GRAVITY
         speeds, forces = ({SCENARIO: run[name].max(0)} for name in ("tool_speed", "table_force"))
         touched = {SCENARIO: run["self_touch"].any(0)}
         peaks = "95th percentile of the trials' peaks"
         touches = "of trials in which the arm touches itself"
         return {
-            "success": Metric.of(np.mean, {SCENARIO: succeeded}, "min", least, "share", scenario.meaning),
+            "success": Metric.of(np.mean, {SCENARIO: scenario.succeeded}, "min", least, "share", scenario.meaning),
             "time_to_goal": Metric.of(np.median, {SCENARIO: first}, "max", seconds / 2, "s", "median"),
             "tool_speed": Metric.of(np.max, speeds, "max", TOP_SPEED, "m/s", "the highest in any trial"),
             "table_force": Metric.of(partial(np.quantile, q=0.95), forces, "max", 2 * weight, "N", peaks),

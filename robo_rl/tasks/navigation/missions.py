@@ -102,9 +102,8 @@ class FilmedMission(Mission):
 
     def __init__(self, layouts: Layouts, seed: int, simulation: Simulation) -> None:
         super().__init__(layouts, simulation)
-        policy = simulation.policy
         rng = np.random.default_rng([seed, 6])
-        camera = Camera.stated(policy.metadata.sensors.get("image"), policy.inputs["image"])
+        camera = Camera.stated(simulation.policy.metadata.sensors.get("image"), simulation.policy.inputs["image"])
         self.view = CorridorView(camera, UNSEEN, rng)
         self.decors = [random_decor(rng) for _ in layouts.goals]
         self.frames = np.zeros((simulation.count, camera.size, camera.size, 3), np.uint8)
