@@ -103,7 +103,7 @@ class SwarmController(FlyController):
 
     def distance_field(self, scan: Tensor) -> Tensor:
         """At each point of the grid, the nearness of the nearest return."""
-        if torch.jit.is_tracing():  # a robot can't stop as wheels can, so a beam without a range counts as no return
+        if torch.jit.is_tracing():  # it can't stop as wheels can, so a beam without a range counts as no return
             scan = torch.where(scan > 0, scan.clamp(max=MAX_RANGE), MAX_RANGE)[:, None]
             nearest = (scan * (scan - self.grid_along)).amin(2)
         else:
