@@ -185,7 +185,7 @@ def test_the_camera_policy_lifts_without_the_objects_pose():
 def test_a_camera_run_resumes_and_its_eyes_come_apart_again(tmp_path):
     robo_rl.train("lift", out=tmp_path, camera=True, teacher="lift-so101", stop_after=1, **TINY)
     policy = robo_rl.load_policy(robo_rl.train("lift", out=tmp_path, resume=True).policy)
-    eyes, rest = Graph.of(policy).split_at_eyes()
+    eyes, rest = Graph.of(policy).split_at_encoder()
     example = policy.metadata.examples[1]
     inputs = {name: [values] for name, values in example["inputs"].items()}
     assert rest.step(inputs | eyes.step(inputs))["joint_target"][0] == pytest.approx(

@@ -80,7 +80,7 @@ class Graph:
         next(value for value in model.graph.output if value.name == output).name = BASE_OUTPUT
         return Graph(model)
 
-    def split_at_eyes(self) -> tuple["Graph", "Graph"]:
+    def split_at_encoder(self) -> tuple["Graph", "Graph"]:
         """A visual policy's encoder, and the policy that acts on what it sees."""
         from onnx.utils import Extractor
 

@@ -87,7 +87,7 @@ class TeachingRun:
             require_fit(policy, self.task, "policy" if role == "base" else role, ["image"])
             graph = Graph.of(policy)
             if role == "eyes" or ("image" in policy.inputs and "image" not in self.controller.sensors):
-                self.eyes, graph = graph.split_at_eyes()
+                self.eyes, graph = graph.split_at_encoder()
                 self.camera = policy
             if role == "base":
                 self.base = graph.as_base(self.controller.output)
