@@ -161,7 +161,7 @@ def test_the_lift_waits_for_the_page_and_stop_holds_the_arm(browser):
                 unseen.recv(30)
         assert operator.time == 0
         with opened(browser, url) as page:
-            shows(page, "done")
+            shows(page, "success")
             press(page, "Stop")
             expect(page.locator("#banner")).to_have_text("Stopped")
             runs_for(page, operator, 2.5)

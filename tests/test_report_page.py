@@ -9,10 +9,12 @@ import pytest
 import robo_rl
 from browsers import PHONE, chromium, opened, picture, pixels_of, scrolls_sideways, smallest_text
 from robo_rl.evaluation.page import FACTORS
+from robo_rl.evaluation.replay import replay
 from robo_rl.evaluation.report import Combination, Margin, Metric, Report
 from robo_rl.evaluation.report_files import write_report
 from robo_rl.evaluation.stress import hardware_stress
 from robo_rl.evaluation.worst_trial import worst_trial
+from robo_rl.rendering.stage import MATE
 from robo_rl.scenes.terrain import Block, Terrain
 from robo_rl.tasks.flight import trials as fly
 from robo_rl.trials import drawing
@@ -85,6 +87,15 @@ def test_each_limit_of_a_walk_knows_its_trials():
             assert values.sum() == metric.value, name
         else:
             assert values.min() - 1e-6 <= metric.value <= values.max() + 1e-6, name
+
+
+def test_a_replay_of_a_crowd_has_a_ball_for_each_robot_but_its_own(monkeypatch):
+    monkeypatch.setattr("robo_rl.tasks.navigation.trials.SWARM_SECONDS", 0.1)
+    trials = make_trials("swarm-crazyflie", "native", 3, crowd=3)
+    scenario = trials.run(np.random.default_rng(0), lambda share: None).scenarios["goals"]
+    found = replay(scenario, 1)
+    balls = [shape["body"] for shape in found["scene"]["shapes"] if shape["colour"] == [*MATE]]
+    assert np.array(found["poses"])[0, balls, :3] == pytest.approx(scenario.run["base_pos"][0, [0, 2]], abs=1e-3)
 
 
 def test_the_page_gets_the_terrains_shape():

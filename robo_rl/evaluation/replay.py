@@ -34,7 +34,7 @@ def replay(scenario: Scenario, trial: int) -> dict[str, Any]:
     last = duration(scenario, trial) - 1
     steps = np.arange(0, last + stride, stride).clip(max=last)
     frames = [{name: _finite(values[step]) for name, values in scenario.run.items()} for step in steps]
-    stage = Stage(scenario.scene, frames[0], scenario.markers, trial, scenario.cutaway)
+    stage = Stage(scenario.scene, frames[0], scenario.markers, trial, scenario.cutaway, marks_own=False)
     model = stage.spec.compile()
     data = mujoco.MjData(model)
     poses = []

@@ -25,13 +25,24 @@ class Stage:
     """One environment of a scene, with the other robots of its crowd."""
 
     def __init__(
-        self, scene: Scene, state: State, markers: Sequence[Marker], index: int = 0, top: float = np.inf
+        self,
+        scene: Scene,
+        state: State,
+        markers: Sequence[Marker],
+        index: int = 0,
+        top: float = np.inf,
+        marks_own: bool = True,
     ) -> None:
-        """Obstacles are cut off at the height `top`, so that one can look in."""
+        """Obstacles are cut off at the height `top`, so that one can look in.
+
+        Each robot of a crowd is drawn as a ball. Without `marks_own` this environment's is not, and shows itself.
+        """
         self.scene = scene
         self.index = index
         crowd = scene.crowd.size if scene.crowd else 1
         self.mates = [mate for mate in range(len(state["base_pos"])) if mate // crowd == index // crowd] * (crowd > 1)
+        if self.mates and not marks_own:
+            self.mates.remove(index)
         self.solids = np.zeros((0, len(NOTHING)))
         if scene.obstacles is not None:
             solids = scene.obstacles[int(state["layout"][index])]
