@@ -38,25 +38,23 @@ class Layout:
     def shapes(self, present: Iterable[str] = ()) -> dict[str, tuple[int | None, ...]]:
         """Of one row of each column that an episode may have. Sensors are as in the policy file, but for `image`.
 
-        Passive joints and further objects are added from the columns that are `present`.
+        The other sensors, and the controller's columns, are added from the columns that are `present`.
         """
         shapes: dict[str, tuple[int | None, ...]] = {
             **dict.fromkeys(PER_JOINT, (len(self.joints),)),
             "command": (len(self.command),),
             "object_pos": (3,),
             "object_quat": (4,),
-            **dict.fromkeys(("base_lin_vel", "base_ang_vel"), (3,)),
-            **dict.fromkeys(("scan", "height_scan", *OF_CONTROLLER), (None,)),
             "image": (None, None, 3),  # RGB bytes: row, column, colour
             "network_action": (None,),  # what the learner's network gave, before it became `policy_action`
             "intervention": (),  # whether the operator was driving
             "reward": (),  # 1 if the task's goal holds in this row's readings, else 0
         }
         for name in sorted({*present} - shapes.keys()):
-            if name.startswith("passive_"):
+            if name.startswith("passive_") or name in ("scan", "height_scan", *OF_CONTROLLER):
                 shapes[name] = (None,)
-            elif name.endswith(("_pos", "_quat")):
-                shapes[name] = (3,) if name.endswith("_pos") else (4,)
+            elif name.endswith(("_pos", "_quat", "_lin_vel", "_ang_vel")):
+                shapes[name] = (4,) if name.endswith("_quat") else (3,)
         return shapes
 
     def as_json(self, version: int) -> str:
