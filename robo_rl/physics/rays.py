@@ -11,7 +11,6 @@ from robo_rl.compiler.trace import Graph, Program, Scalar, lookup, maximum, mini
 from robo_rl.errors import InputError
 from robo_rl.maps.outline import Lidar
 from robo_rl.maps.solids import Array, Solid
-from robo_rl.physics.kernels import kernel_on
 from robo_rl.scenes.terrain import MAX_POINTS
 
 POSE = 7  # rows that a kernel reads: layout, clock, x, y, z, and the heading's cosine and sine
@@ -72,6 +71,8 @@ class RayCaster:
     """For `count` robots at a time. `solids` is (layout, solid, field)."""
 
     def __init__(self, solids: Array, lidar: Lidar, count: int, device: torch.device) -> None:
+        from robo_rl.physics.kernels import kernel_on  # late: LLVM is slow to load, and every engine imports this
+
         if solids.size > MAX_POINTS:
             raise InputError("the layouts hold too many obstacles. Give a simpler map, or fewer robots")
         self.lidar = lidar

@@ -3,14 +3,17 @@
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import onnxruntime
 from numpy.typing import ArrayLike, NDArray
 
 from robo_rl.errors import InputError, about, first_line, unknown
 from robo_rl.files import PathLike, bundled, read_bytes
 from robo_rl.policy.metadata import KEY, PASSIVE, PER_JOINT, Metadata, object_inputs, passive_joints
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
 
 MAX_MEGABYTES = 500
 MAX_VALUES = 10_000_000  # in one input or output, for one robot
@@ -39,7 +42,9 @@ def load_policy(source: PathLike) -> "Policy":
         return Policy(content, path)
 
 
-def session_for(content: bytes) -> onnxruntime.InferenceSession:
+def session_for(content: bytes) -> "InferenceSession":
+    import onnxruntime  # late: it is slow to import, and every task imports this module
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1  # the networks are small
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
