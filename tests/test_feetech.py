@@ -149,7 +149,7 @@ def test_p20_lost_and_damaged_replies_never_give_a_bad_value(tmp_path):
         emulator.order(*(f"move {joint} {angle}" for joint, angle in zip(SO101_JOINTS, POSE, strict=True)))
         terms = PolicySpec.of(robo_rl.load_policy(arm_policy(tmp_path / "arm.onnx", POSE)).metadata, {}, [])
         options = FeetechOptions(**emulator.options | {"reply_timeout": 0.01})
-        with closing(FeetechDriver(options, terms.wanted(""))) as driver:
+        with closing(FeetechDriver(options, terms.wanted("", {}))) as driver:
             reading = Frame(terms, driver.connect()).reading
             eventually(lambda: driver.read(reading) or reading.heard.all())
             for _ in range(1000):

@@ -34,7 +34,9 @@ def coupled(multiplier):
 
 
 def policy_for(path):
-    return SimpleNamespace(metadata=describe(make_task("walk", robot=str(path), engine="mujoco"), {}), outputs={})
+    return SimpleNamespace(
+        metadata=describe(make_task("walk", robot=str(path), engine="mujoco"), {}), outputs={"joint_target": ()}
+    )
 
 
 def test_the_policy_file_keeps_what_the_yaml_file_chose(tmp_path):

@@ -99,6 +99,7 @@ def _walking(robot: Robot) -> dict[str, Any]:
         own = flattened(robot.task_settings.get("walk", {}))
         asked = updated(walk_config.DEFAULTS, own)
     try:
+        walk_config.require_walker(robot)
         suited = walk_presets.preset(robot, asked)
     except InputError as error:
         return {"walk": None, "reward_units": None, "cannot_walk": str(error)}
