@@ -136,6 +136,9 @@ def test_a_task_reads_a_camera_and_a_lidar_gives_speeds_and_has_a_limit_of_its_o
     assert report.metrics["travel"].value == pytest.approx(2 * 0.033, rel=0.4) and "travel" in report.failed
     forget()
     robo_rl.play(tmp_path / "run", video=tmp_path / "rover.png", seconds=0.3)
+    file.write_text(ROVER.replace("box(0.1, 2, 1)", "box(0.2, 2, 1)"))
+    with pytest.raises(robo_rl.InputError, match="objects are not as they were"):
+        robo_rl.train(file, out=tmp_path / "run", resume=True, **{"ppo.iterations": 4})
 
 
 def test_a_file_must_say_which_task_and_be_the_policys_own(cli, tmp_path):
@@ -143,6 +146,8 @@ def test_a_file_must_say_which_task_and_be_the_policys_own(cli, tmp_path):
     assert "two.py:NAME, with one of: rover, other" in cli("train", file)[2]
     assert tasks.find_task(f"{file}:other").name == "other"
     assert "for the task 'walk', not 'other'" in cli("check", "walk-go2", "--task", f"{file}:other")[2]
+    (tmp_path / "same.py").write_text(f"{ROVER}\nclass Harder(Rover):\n    limits = ()\n")
+    assert "have the same name" in cli("train", tmp_path / "same.py")[2]
     (tmp_path / "none.py").write_text("x = 1")
     assert "defines no such task" in cli("train", tmp_path / "none.py")[2]
     assert "no task file" in cli("train", tmp_path / "absent.py")[2]

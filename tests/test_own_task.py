@@ -111,7 +111,7 @@ def test_a_task_that_cannot_fail_is_not_judged(tmp_path):
         ("self.engine.link_force.sum(1) > 0", "False", r"has_failed\(\) is a bool"),
         ("self.error() < 0.05", "self.error()", r"has_succeeded\(\) is torch.float32"),
         ("(-self.error() / 0.1).exp()", "self.error().double()", "'aligned' is torch.float64"),
-        ('name = "lean"', 'name = "reach"', "no name of its own"),
+        ('name = "lean"', 'name = "reach"', "built-in task is named 'reach'"),
         ("    def error", "    def __init__(self, config, robot): ...\n\n    def error", "must take config, robot and"),
         ("    rewards: Rewards =", "    out: str = ''\n    rewards: Rewards =", "named like an argument"),
         ("0.5)] = 0.2", "0.5)] = 2.0", "at most 0.5"),

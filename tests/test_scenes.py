@@ -9,6 +9,11 @@ import numpy as np
 import pytest
 import torch
 
+from robo_rl.drivers.generic import base_frames
+from robo_rl.physics.mujoco.model import body_name
+from robo_rl.robots.analysis.arm import find_arm
+from robo_rl.robots.description import rotation_matrix
+from robo_rl.scenes.scene import EndEffector
 from robo_rl import InputError
 from robo_rl.config import Config, Randomization
 from robo_rl.physics import engine_for
@@ -99,9 +104,48 @@ def test_the_props_of_an_mjcf_scene_are_its_objects(tmp_path):
     assert body_of(engine, "peg").pos[0].tolist() == pytest.approx([1, 0, 0.35], abs=0.002)
 
 
+def test_a_prop_keeps_the_inertia_of_its_file(tmp_path):
+    head = '<body pos=".02 0 .04" euler="30 0 0"><geom type="box" size=".03 .01 .01" mass="1"/>'
+    text = PROPS.replace('<body pos="0 0 .04"><geom size=".02" mass=".02"/>', head).replace('"peg"', '"003_hammer"')
+    (file := tmp_path / "scene.xml").write_text(text)
+    ours = engine_of(Scene(bystander(), read_props(file))).model.body(body_name(hammer := read_props(file)[1]))
+    fused = mujoco.MjModel.from_xml_string(text.replace("<asset>", '<compiler fusestatic="true"/><asset>'))
+    theirs = fused.body("003_hammer")
+    assert hammer.name == "prop_003_hammer"
+    for name in ("mass", "ipos", "inertia"):
+        assert getattr(ours, name) == pytest.approx(getattr(theirs, name), rel=1e-4, abs=1e-9)
+    assert np.abs(rotation_matrix(ours.iquat).T @ rotation_matrix(theirs.iquat)) == pytest.approx(np.eye(3), abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["mujoco", WARP])
+@pytest.mark.parametrize("at_table", [False, True])
+def test_an_impact_between_two_ticks_shows_in_the_contact_force(name, at_table):
+    robot = load_robot("so101") if at_table else bystander()
+    hand = EndEffector(arm := find_arm(robot), arm.tip) if at_table else None
+    cube = Object("cube", box(0.04, 0.04, 0.04), (2, 0, 0.3), mass=1.0)
+    engine = engine_of(Scene(robot, [cube], [("cube", "ground")], end_effector=hand), name, dt=0.1)
+    forces = [float(settled(engine, 0.1).contact_force[0, 0, 2]) for _ in range(8)]
+    assert forces[:2] == [0, 0] and forces[2] > 10 * GRAVITY and forces[-1] == pytest.approx(GRAVITY, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("body", "frames"),
+    [
+        ('<body name="trunk" pos="0 0 1"><joint type="free"/>', ["trunk", "base_link"]),
+        ('<body name="foot">', ["foot", "base_link", "world"]),
+        ('<body name="foot" quat="0 0 0 1">', ["world"]),
+        ('<body name="cart"><joint type="slide"/>', ["world"]),
+    ],
+)
+def test_a_fixed_robots_base_frame_is_its_root_links_only_where_that_is_the_worlds(body, frames):
+    spec = mujoco.MjSpec.from_string(f'<mujoco><worldbody>{body}<geom size="1"/></body></worldbody></mujoco>')
+    assert base_frames(spec.to_xml()) == frames
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
+        ('<actuator><position joint="j" kp="1"/></actuator>', "", "'arm' has joints"),
         ("<freejoint/>", '<joint type="slide"/>', "'peg' has joints"),
         ("mujoco>", "robot>", "not MJCF"),
         ('mesh="wedge"', 'mesh="other"', "does not load"),
@@ -121,6 +165,9 @@ def test_props_that_cannot_be_objects_are_refused_by_name(tmp_path, old, new, me
         (lambda: sphere(float("nan")), "finite"),
         (lambda: sphere(1, (0, 0)), "3 numbers"),
         (lambda: mesh("nowhere.stl"), "nowhere.stl"),
+        (lambda: mesh(BOWL), "scale=0.001"),
+        (lambda: Scene(load_robot("so101"), [Object("gripper", sphere(1))]), "name of a link"),
+        (lambda: Scene(bystander(), [Object("a", sphere(0.1), (0, 0, -0.7))]), "under the floor"),
         (lambda: Object("a b", sphere(1)), "letters, digits"),
         (lambda: Object("a", "sphere"), "must come from box"),
         (lambda: Object("a", sphere(1), mass=0), "above zero"),

@@ -289,6 +289,17 @@ def test_wheels_are_limited_and_stop(tmp_path):
     assert bench.command.kd.all()
 
 
+def test_arming_does_not_unwind_an_endless_joint_that_is_driven_by_speed(tmp_path):
+    stated = ABC | {"pos_limits": [[None, None], [-2, 2], [-2, 2]]}
+    policy = linear_policy(tmp_path / "spin.onnx", {"joint_vel": 3}, {"joint_vel_target": [0, 0, 0]}, **stated)
+    bench = Bench(policy, replace(CAB, outputs=["joint_vel_target"]))
+    endless = ~np.isfinite(bench.supervisor.limits.low)
+    bench.reading.joint_pos[:] = np.where(endless, 120, 1)
+    bench.supervisor.arm(bench.now)
+    last = bench.tick(500)[-1]
+    assert endless.sum() == 1 and last == pytest.approx(np.where(endless, 120, bench.supervisor.limits.default_pos))
+
+
 def test_an_answer_from_an_earlier_run_is_ignored(abc):
     bench = Bench(abc()).start()
     bench.frame["asked_joint_target"][:], bench.frame.echo[1] = 1.0, bench.frame.head[STARTS] - 1

@@ -18,10 +18,16 @@ def grippers_among(joints: Sequence[str], chosen: Sequence[str] | None) -> list[
     return [*chosen] if chosen else [name for name in joints if re.search("grip|finger|jaw", name, re.IGNORECASE)]
 
 
-def root_link(robot_model: str) -> list[str]:
-    """The name of the first link of a policy file's model, if it has one."""
-    body = parse_xml(robot_model or "<mujoco/>", "the policy's robot model").find("worldbody//body")
-    return [body.attrib["name"]] if body is not None and body.get("name") else []
+def base_frames(robot_model: str) -> list[str]:
+    """What the base frame of a policy file's model may be called. That of a fixed robot is its file's world frame."""
+    root = parse_xml(robot_model or "<mujoco/>", "the policy's robot model").find("worldbody//body")
+    if root is None:
+        return ["base_link"]
+    names = [root.get("name", "base_link"), "base_link"]
+    if root.find("freejoint") is not None or root.find("joint[@type='free']") is not None:
+        return names
+    is_elsewhere = {"pos", "quat"} & root.attrib.keys() or root.find("joint") is not None
+    return ["world"] if is_elsewhere else [*names, "world"]
 
 
 def stated_in_urdf(text: str, joints: Sequence[str]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from std_msgs.msg import Float64MultiArray, String
 
 from robo_rl.drivers import ros_sensors
 from robo_rl.drivers.driver import Command, Driver, Hardware, Reading
-from robo_rl.drivers.generic import GRIPPERS, grippers_among, root_link, stated_in_urdf
+from robo_rl.drivers.generic import GRIPPERS, base_frames, grippers_among, stated_in_urdf
 from robo_rl.drivers.ros_transport import avoid_shared_memory
 from robo_rl.errors import InputError, first_line
 from robo_rl.policy.metadata import JOINT_OUTPUTS, object_names, passive_joints
@@ -174,7 +174,7 @@ class RosDriver(Driver):
             sensors[options.scan] = ros_sensors.Scan(wanted.sensors.get("scan"), wanted.inputs["scan"], *mounting)
         for name in object_names(wanted.sensors):
             if inputs & {f"{name}_pos", f"{name}_quat"}:
-                frames = [options.base_frame] if options.base_frame else [*root_link(wanted.robot_model), "base_link"]
+                frames = [options.base_frame] if options.base_frame else base_frames(wanted.robot_model)
                 topic = options.object_pose.replace("{}", name)
                 if topic in sensors:
                     raise InputError(f"two inputs would come from {topic}. Put {{}} into --object-pose")

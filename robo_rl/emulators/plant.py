@@ -94,8 +94,9 @@ class Plant:
 
     def scan(self) -> Array:
         assert self.lidar
-        yaw = to_euler(self.base["base_quat"])[2]
-        origin = self.base["base_pos"] + rotated(from_euler(0, 0, yaw), np.array(self.lidar.pos))
+        base = self.base or {"base_pos": np.zeros(3), "base_quat": np.array([1.0, 0, 0, 0])}
+        yaw = to_euler(base["base_quat"])[2]
+        origin = base["base_pos"] + rotated(from_euler(0, 0, yaw), np.array(self.lidar.pos))
         angles = np.array(self.lidar.angles) + yaw
         directions = np.c_[np.cos(angles), np.sin(angles), np.zeros_like(angles)]
         return rays(self.model, self.data, origin, directions, self.lidar.max_range)

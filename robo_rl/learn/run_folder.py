@@ -33,7 +33,7 @@ class Checkpoint:
     reward_terms: dict[str, float]
     history: list[Metrics]  # one for each finished iteration
     stance: dict[str, list[float]] | None  # default_pos, kp and kd of the driven joints, as the run had them
-    height_map: str | None = None  # a digest of its heights, if the terrain is a file
+    height_map: str | None = None  # a digest of the scene's objects, or of its map if that is a file
 
 
 class RunFolder:

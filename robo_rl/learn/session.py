@@ -129,6 +129,8 @@ class Session:
         if earlier.robot not in (None, self._robot_digest) or earlier.joints != self.task.robot.driven_names:
             raise InputError(f"robot {self.config.robot} is not as it was in this run. Restore it, or use --from")
         if earlier.height_map not in (None, self._map_digest):
+            if not hasattr(self.config, "map") and not hasattr(self.config, "terrain"):
+                raise InputError("the scene's objects are not as they were in this run. Restore them, or use --from")
             kind, flag = ("map", "--map") if hasattr(self.config, "map") else ("height map", "--terrain")
             raise InputError(f"the {kind} is not as it was in this run. Give that map as {flag}, or use --from")
         if earlier.reward_terms != self.task.reward_weights:

@@ -30,7 +30,9 @@ def require_declared(kind: type[Task]) -> None:
     if name in TASKS and issubclass(kind, task_class(name)):
         return
     with about(f"the task class {kind.__name__}"):
-        if not isinstance(vars(kind).get("name"), str) or name in TASKS:
+        if name in TASKS:
+            raise InputError(f"a built-in task is named '{name}'. Give it a name of its own")
+        if not isinstance(vars(kind).get("name"), str):
             raise InputError("it has no name of its own, by which 'check' would find it. Give it a new one")
         if not isinstance(defaults, Config) or not is_dataclass(getattr(defaults, "rewards", None)):
             raise InputError("it needs 'defaults': a Config whose 'rewards' is a dataclass of weights")

@@ -140,6 +140,12 @@ class Engine(fields.Fields, ABC):
     def ground_height(self, x: Tensor, y: Tensor) -> Tensor:
         return torch.zeros_like(x) if self.terrain is None else self.terrain.height_at(x, y)
 
+    def keep_strongest(self, readings: Tensor) -> None:
+        """Into `contact_force`, from (N, 3 a contact) of one substep. An impact is over long before the step is."""
+        forces = readings.view(self.contact_force.shape)
+        is_stronger = forces.norm(dim=2, keepdim=True) > self.contact_force.norm(dim=2, keepdim=True)
+        self.contact_force[:] = torch.where(is_stronger, forces, self.contact_force)
+
     def self_contacts(self) -> Tensor | None:
         """How many contacts each robot has with itself, or None if this engine doesn't look for them."""
         return None

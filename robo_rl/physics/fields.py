@@ -66,7 +66,7 @@ class Outputs:
     foot_pos: Annotated[Tensor, "foot", 3]  # the sole, world frame
     foot_vel: Annotated[Tensor, "foot", 3]  # of the material at the sole, so zero when it rolls; world frame
     foot_force: Annotated[Tensor, "foot"]  # the ground's normal force
-    contact_force: Annotated[Tensor, "contact", 3]  # on the first of each pair, from the second; world frame
+    contact_force: Annotated[Tensor, "contact", 3]  # the step's strongest on each pair's first; world frame
 
 
 class HandParameters:

@@ -115,6 +115,7 @@ class WarpEngine(ExternalEngine):
             self.view("mocap_quat")[:, mocap] = self.object_quat[:, index]
         self.view("qacc_warmstart").zero_()
         self.view("overflow").zero_()
+        self.contact_force.zero_()
 
     def step(self) -> None:
         if not (fingers := self.host.fingers):
@@ -128,6 +129,7 @@ class WarpEngine(ExternalEngine):
             control = actuators.delayed(torch, self.held_control, self.control, delay, substep)
             self.view("ctrl")[:] = control.nan_to_num()
             self._run(mjw.step)
+            self._store_contacts()
             path.append(self.view("site_xpos")[:, fingers.tool].clone())  # of the state before the substep
         self._read_state()
         self._finish(sound, stepped=True)
@@ -139,6 +141,7 @@ class WarpEngine(ExternalEngine):
             torque, force = wrench.unbind(1)
             self.view("qfrc_applied")[:, :6] = torch.cat([rotated(self.base_quat, force), torque], 1)
         self._run(mjw.step)
+        self._store_contacts()
         self._read_state()
 
     def _read_state(self) -> None:
@@ -165,9 +168,12 @@ class WarpEngine(ExternalEngine):
         keeps_forces = stepped and not self.host.fingers  # those of the last substep, as the MuJoCo engine does
         self._run(_kinematics if keeps_forces else mjw.forward)
 
-    def _store_outputs(self) -> None:
+    def _store_contacts(self) -> None:
         if self.scene.contacts:
-            self.contact_force[:] = self.view("sensordata")[:, self._sensed["contacts"]].view(self.contact_force.shape)
+            self.keep_strongest(self.view("sensordata")[:, self._sensed["contacts"]])
+
+    def _store_outputs(self) -> None:
+        self._store_contacts()
         if self.host.fingers:
             self.host.fingers.store_readings(self, self.view("sensordata"), self.view("site_xpos"))
             self.joint_torque[:, self.motors.driven] = self.view("actuator_force")

@@ -56,8 +56,8 @@ def keep_robot_only(spec: mujoco.MjSpec, as_stored: bool, warnings: list[str]) -
 
 
 def keep_props_only(spec: mujoco.MjSpec) -> None:
-    """Drops the robot, if the file has one, and floors."""
-    if spec.actuators or any(joint.type != mujoco.mjtJoint.mjJNT_FREE for joint in spec.joints):
+    """Drops floors, and the robot if the file has one: that is what has motors."""
+    if spec.actuators:
         trees = _Trees(spec)
         spec.delete(trees.bodies[trees.robot()])
     floors = [geom for geom in spec.geoms if geom.type in _FLOORS]

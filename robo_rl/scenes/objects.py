@@ -29,15 +29,16 @@ class Object:
     shapes: Shapes
     pos: Numbers = ORIGIN  # where it begins, in the world frame
     quat: Numbers = UPRIGHT
-    mass: float | None = None  # spread evenly; None for that of 900 kg/m^3
+    mass: float | None = None  # None for that of 900 kg/m^3
     friction: float = FRICTION
     rolling_friction: float = 0.0  # m: the torque that resists rolling, per newton of load
     colour: Numbers = RED  # red, green and blue from 0 to 1
     fixed: bool = False
+    inertia: Numbers = ()  # of an uneven mass: its centre, and then xx, yy, zz, xy, xz and yz about that, in m^2
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"[A-Za-z]\w{0,39}", self.name, re.ASCII):
-            raise InputError(f"an object is named {self.name!r:.60}. Use up to 40 letters, digits and _")
+            raise InputError(f"an object is named {self.name!r:.60}. Use a letter, then up to 39 letters, digits or _")
         with about(f"object '{self.name}'"):
             if self.name in RESERVED:
                 raise InputError("that name has another meaning. Choose another")
@@ -54,6 +55,7 @@ class Object:
                 pos=finite("its pos", self.pos, 3),
                 quat=unit_quat("its quat", self.quat),
                 colour=finite("its colour", self.colour, 3),
+                inertia=finite("its inertia", self.inertia, 9) if len(self.inertia) else (),
             )
 
     @cached_property
@@ -78,12 +80,16 @@ class Object:
         """Under the names of a MuJoCo body's attributes."""
         body = self._model.body(1)
         share = self.density / DENSITY
-        return {"mass": body.mass[0] * share, "inertia": body.inertia * share, "ipos": body.ipos, "iquat": body.iquat}
+        mass = body.mass[0] * share
+        if self.inertia:
+            return {"mass": mass, "ipos": self.inertia[:3], "fullinertia": mass * np.array(self.inertia[3:])}
+        return {"mass": mass, "inertia": body.inertia * share, "ipos": body.ipos, "iquat": body.iquat}
 
     @property
     def is_box(self) -> bool:
-        """Whether it is one box about its origin. Only then can its size be randomized."""
-        return [(shape.kind, shape.pos, shape.quat) for shape in self.shapes] == [("box", ORIGIN, UPRIGHT)]
+        """Whether it is one even box about its origin. Only then can its size be randomized."""
+        shapes = [(shape.kind, shape.pos, shape.quat) for shape in self.shapes]
+        return shapes == [("box", ORIGIN, UPRIGHT)] and not self.inertia
 
     @cached_property
     def size(self) -> Numbers:

@@ -1,6 +1,7 @@
 """Objects from the props of an MJCF scene."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import mujoco
@@ -33,6 +34,8 @@ def read_props(path: PathLike) -> list[Object]:
         except ValueError as error:
             raise InputError(f"it does not load. Correct what MuJoCo reports: {first_line(error)}") from None
         mujoco.mj_kinematics(model, data := mujoco.MjData(model))
+        mujoco.mj_comPos(model, data)
+        mujoco.mj_crb(model, data)
         solid = np.flatnonzero(model.geom_contype | model.geom_conaffinity)
         roots = model.body_rootid[model.geom_bodyid[solid]]
         props = [_prop(model, data, 0, [geom]) for geom in solid[roots == 0]]
@@ -52,8 +55,9 @@ def _prop(model: mujoco.MjModel, data: mujoco.MjData, body: int, geoms: list[int
     if joints not in ([], [mujoco.mjtJoint.mjJNT_FREE]):
         raise InputError(f"'{name}' has joints, and an object is one rigid body. Remove them, or keep one <freejoint/>")
     material = model.geom_matid[first]
-    return Object(
-        re.sub(r"\W", "_", name, flags=re.ASCII),
+    name = re.sub(r"\W", "_", name, flags=re.ASCII)
+    prop = Object(
+        name if name[0].isalpha() else f"prop_{name}",
         tuple(_shape(model, data, geom, pos, quat) for geom in geoms),
         tuple(pos),
         tuple(quat),
@@ -63,6 +67,20 @@ def _prop(model: mujoco.MjModel, data: mujoco.MjData, body: int, geoms: list[int
         colour=tuple((model.geom_rgba[first] if material < 0 else model.mat_rgba[material])[:3]),
         fixed=not joints,
     )
+    return _with_inertia(prop, data, body) if joints else prop
+
+
+def _with_inertia(prop: Object, data: mujoco.MjData, body: int) -> Object:
+    """That of the file, where its mass is not spread evenly."""
+    axes = data.xmat[body].reshape(3, 3)
+    centre = (data.subtree_com[body] - data.xpos[body]) @ axes
+    xx, yy, zz, xy, xz, yz = data.crb[body, :6]  # about that centre, along the world's axes
+    inertia = axes.T @ np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]]) @ axes
+    even = prop.inertial
+    same_moments = np.allclose(np.linalg.eigvalsh(inertia), np.sort(even["inertia"]), rtol=0.01, atol=0)
+    if same_moments and np.allclose(centre, even["ipos"], atol=1e-5):
+        return prop
+    return replace(prop, inertia=(*centre, *inertia[[0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]] / even["mass"]))
 
 
 def _shape(model: mujoco.MjModel, data: mujoco.MjData, geom: int, origin: np.ndarray, turn: np.ndarray) -> Shape:

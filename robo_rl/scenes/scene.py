@@ -63,6 +63,10 @@ class Scene:
             raise InputError(f"the scene has {len(names)} objects. Join fixtures, to have at most {MOST_OBJECTS}")
         if twice := [name for name in names if names.count(name) > 1]:
             raise InputError(f"the scene has two objects named '{twice[0]}'. Rename one")
+        if shared := [name for name in names if name in links]:
+            raise InputError(f"the object '{shared[0]}' has the name of a link of the robot. Rename the object")
+        if sunk := [each.name for each in self.objects if each.pos[2] < 0 and not (each.fixed or self.terrain)]:
+            raise InputError(f"the object '{sunk[0]}' begins under the floor, which is at z = 0. Raise it")
         known = [*names, *links, "robot", "ground"]
         for pair in self.contacts:
             if not isinstance(pair, tuple | list) or len(pair) != 2:

@@ -23,6 +23,7 @@ ORIGIN = (0.0, 0.0, 0.0)
 UPRIGHT = (1.0, 0.0, 0.0, 0.0)
 SIZES = {"box": 3, "ellipsoid": 3, "sphere": 1, "cylinder": 2, "capsule": 2, "mesh": 0}  # how many numbers each takes
 LARGEST = 1000.0  # m
+LARGEST_MESH = 10.0  # m: a larger one is nearly always in millimetres
 MOST_PARTS, MOST_VERTICES = 32, 64  # of a mesh, and of each of its convex parts
 CONCAVITY = 0.05  # that a part may keep, as a share of the mesh's half size
 
@@ -119,6 +120,10 @@ def mesh(path: PathLike, scale: float = 1.0) -> Shapes:
     if not 0 < scale < np.inf:
         raise InputError(f"the scale of mesh {path} is {scale}. Give one above zero")
     triangles = read_triangles(Path(path))
+    if (size := np.ptp(triangles.reshape(-1, 3), axis=0).max() * scale) > LARGEST_MESH:
+        raise InputError(
+            f"mesh {path} is {size:g} m across, over {LARGEST_MESH:g}. If it is in millimetres, give scale=0.001"
+        )
     identity = f"convex parts {hashlib.sha256(triangles.tobytes()).hexdigest()}"
     parts = json.loads(cached(identity, lambda: json.dumps(_convex_parts(triangles)).encode()))
     return tuple(Shape("mesh", vertices=tuple((np.array(part) * scale).round(6).tolist())) for part in parts)

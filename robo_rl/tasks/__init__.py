@@ -128,6 +128,8 @@ def find_task(source: "PathLike | type[Task]") -> "type[Task]":
     tasks = _tasks_in(Path(f"{stem}.py"))
     chosen = [kind for kind in tasks if kind.name == name[1:] or not name]
     if len(chosen) != 1:
+        if len(chosen) > len({kind.name for kind in chosen}):
+            raise InputError(f"two task classes in {stem}.py have the same name. Give each a 'name' of its own")
         names = ", ".join(kind.name for kind in tasks)
         fix = f"Give it as {stem}.py:NAME, with one of: {names}" if tasks else "Give a subclass of Task a 'name'"
         raise InputError(f"{stem}.py defines {len(chosen) or 'no such'} task{'s' * bool(chosen)}. {fix}")
@@ -155,5 +157,7 @@ def _tasks_in(file: Path) -> "list[type[Task]]":
         sys.modules[name] = module = module_from_spec(spec)  # where its settings' annotations are looked up
         sys.path.append(str(path.parent))
         spec.loader.exec_module(module)
-        _FILES[path] = [kind for kind in DEFINED.values() if kind.__module__ == name]
+        own = [kind for kind in vars(module).values() if isinstance(kind, type) and kind.__module__ == name]
+        tasks = [kind for kind in dict.fromkeys(own) if issubclass(kind, __getattr__("Task")) and hasattr(kind, "name")]
+        _FILES[path] = [kind for kind in tasks if kind.name not in TASKS or "name" in vars(kind)]
     return _FILES[path]

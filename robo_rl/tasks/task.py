@@ -1,5 +1,7 @@
 """What every task has in common: episodes, rewards, faults, and a controller that goes into the policy file."""
 
+import hashlib
+import json
 import math
 import re
 from abc import ABC, abstractmethod
@@ -261,8 +263,9 @@ class Task(Stateful, ABC):
         return type(self).has_succeeded is not Task.has_succeeded
 
     def map_digest(self) -> str | None:
-        """Of what it read from a map's file, by which a resumed run knows that map."""
-        return None
+        """Of its objects, or of what it read from a map's file. A resumed run knows its scene by that."""
+        facts = [(each.name, each.fixed, each.size, each.mass, each.friction) for each in self.engine.scene.objects]
+        return hashlib.sha256(json.dumps(facts, default=float).encode()).hexdigest() if facts else None
 
     def sensor_notes(self) -> dict[str, Any]:
         """What the entries of the policy file's `sensors` say, beyond what the scene does."""

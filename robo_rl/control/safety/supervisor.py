@@ -230,7 +230,8 @@ class Supervisor:
         self.require_sound(now, "arm")
         measured = self.frame.reading.joint_pos
         moves = (self._gains.kp > 0) & (not in_place)
-        if balances := self.spec.footing == "balances":
+        balances = self.spec.footing == "balances"
+        if balances or not self._by_position:
             moves &= np.isfinite(self.limits.low)  # a wheel is as good at any angle
         gains = self._holding_gains()
         self._planned[TARGET] = measured

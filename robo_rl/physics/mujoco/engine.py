@@ -87,6 +87,7 @@ class MujocoEngine(Engine):
             with suppress(mujoco.batch.SimulationError):  # read from `status` below
                 batch.step(sound, stage=mujoco.mjtStage.mjSTAGE_VEL if last else mujoco.mjtStage.mjSTAGE_NONE)
             sound &= self._is_stable()
+            self._store_contacts(batch.sensordata)
             if self._obstacles:
                 self.arrays.touched[sound & (batch.sensordata[:, self.sensed["obstacles"][0]] > 0)] = 1.0
                 self.arrays.clock[sound] += self.physics_dt
@@ -104,11 +105,16 @@ class MujocoEngine(Engine):
         self._govern(self.arrays.control)
         sites = np.zeros((self.num_envs, self.substeps, self.model.nsite, 3))
         flags = batch.expand("opt.disableflags")
-        flags |= int(mujoco.mjtDisableBit.mjDSBL_SENSOR)  # only the last readings are wanted
+        senses = bool(self.scene.contacts)  # of the other sensors, only the last readings are wanted
+        flags |= int(mujoco.mjtDisableBit.mjDSBL_SENSOR) * (not senses)
+        sensed = np.zeros((self.num_envs, self.substeps, self.model.nsensordata))
         with suppress(mujoco.batch.SimulationError):  # read from `status` below
-            found = batch.rollout(self.substeps, controls[sound], record=("site_xpos",), ids=sound)
+            found = batch.rollout(self.substeps, controls[sound], record=("site_xpos", "sensordata"), ids=sound)
+            sensed[sound] = found["sensordata"]
             sites[sound] = found["site_xpos"].reshape(-1, *sites.shape[1:])
         flags &= ~int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
+        for substep in range(self.substeps):
+            self._store_contacts(sensed[:, substep])
         sound &= self._is_stable()
         self._store_state()
         self._measure(sound)
@@ -163,6 +169,7 @@ class MujocoEngine(Engine):
         batch = self.batch
         batch.qpos[:], batch.qvel[:] = (torch.cat(fields, 1).numpy() for fields in self.coordinates())
         batch.qacc_warmstart[:] = batch.warning[:] = 0
+        self.arrays.contact_force[:] = 0
         for mocap, index in enumerate(self.fixtures):
             batch.mocap_pos[:, mocap] = self.object_pos[:, index]
             batch.mocap_quat[:, mocap] = self.object_quat[:, index]
@@ -260,10 +267,14 @@ class MujocoEngine(Engine):
     def _store_state(self) -> None:
         self.store_coordinates(torch.from_numpy(self.batch.qpos), torch.from_numpy(self.batch.qvel))
 
+    def _store_contacts(self, sensordata: Array) -> None:
+        if self.scene.contacts:
+            self.keep_strongest(torch.tensor(sensordata[:, self.sensed["contacts"]], dtype=torch.float32))
+
     def _store_outputs(self) -> None:
         batch, arrays, robot = self.batch, self.arrays, self.robot
         driven = self.motors.driven
-        arrays.contact_force[:] = batch.sensordata[:, self.sensed["contacts"]].reshape(arrays.contact_force.shape)
+        self._store_contacts(batch.sensordata)
         if self.fingers:
             self.fingers.store_readings(self, torch.tensor(batch.sensordata), torch.tensor(batch.site_xpos))
             arrays.joint_torque[:, driven] = batch.actuator_force
