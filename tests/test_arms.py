@@ -63,7 +63,7 @@ def test_the_way_back_keeps_its_height_when_the_shoulder_lags():
     measured = stretched + torch.tensor([0, 0.1, 0.02, 0, 0, 0])
     memory = controller.observe(task.inputs() | {"joint_pos": measured, "applied_target": stretched})[1]
     target = controller.act(torch.zeros(1, 5), memory)[0]
-    before, after = controller.hand(torch.cat([stretched, target]) @ controller.chain).pos
+    before, after = controller.kinematics(torch.cat([stretched, target]) @ controller.chain).pos
     assert controller.astray(memory) and 0 < (after - before).norm() < 1.1 * controller.stride
 
 
