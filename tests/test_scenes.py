@@ -9,18 +9,17 @@ import numpy as np
 import pytest
 import torch
 
-from robo_rl.drivers.generic import base_frames
-from robo_rl.physics.mujoco.model import body_name
-from robo_rl.robots.analysis.arm import find_arm
-from robo_rl.robots.description import rotation_matrix
-from robo_rl.scenes.scene import EndEffector
 from robo_rl import InputError
 from robo_rl.config import Config, Randomization
+from robo_rl.drivers.generic import base_frames
 from robo_rl.physics import engine_for
+from robo_rl.physics.mujoco.model import body_name
 from robo_rl.quaternions import to_matrix
-from robo_rl.robots.description import GRAVITY
+from robo_rl.robots.analysis.arm import find_arm
+from robo_rl.robots.description import GRAVITY, rotation_matrix
 from robo_rl.robots.load import load_robot
 from robo_rl.scenes import Camera, Fixture, Object, Scene, box, cylinder, mesh, mounted_lidar, read_props, sphere
+from robo_rl.scenes.scene import EndEffector
 from robo_rl.scenes.stored import as_stored, stored_scene
 from robo_rl.simulation.actuation import driven_by
 from robo_rl.simulation.kinematics import body_of
