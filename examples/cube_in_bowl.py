@@ -67,7 +67,7 @@ class CubeInBowl(ArmTask):
         control_hz=10.0,
         num_envs=256,
         episode_seconds=8.0,
-        tool_speed=0.125,
+        tool_speed=0.1,
         ppo=PPOConfig(iterations=260, epochs=4, learning_rate=2e-3, discount=0.95, entropy=0.002, initial_noise=0.6),
     )
 
