@@ -35,9 +35,9 @@ test:
 	PIP_COMPILE=false $(MAKE) -j 3 .venv-lerobot/installed system-packages .venv-ros/installed .venv-robot/installed
 	$(MAKE) -j 3 test-main test-dds
 
-# With one worker more than there are cores, as many of these tests run in real time too.
+# With one worker more than there are cores, as many of these tests run in real time too. Some run a make of their own.
 test-main: lint docs system-packages .venv-lerobot/installed
-	$(BIN)/pytest $(IN_PARALLEL) $$(($$(getconf _NPROCESSORS_ONLN) + 1))
+	MAKEFLAGS= $(BIN)/pytest $(IN_PARALLEL) $$(($$(getconf _NPROCESSORS_ONLN) + 1))
 
 test-fast: .venv/installed-dev
 	$(BIN)/ruff check .

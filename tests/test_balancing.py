@@ -280,7 +280,7 @@ def test_a_gamepad_gives_the_word_with_two_buttons_only(tmp_path):
     pad, steps = os.open(tmp_path / "pad", os.O_RDWR), []
     with closing(Gamepad(tmp_path / "pad", 3)) as device:
         for button in (3, 4, 3):  # Y, LB, Y
-            os.write(pad, Gamepad.EVENT.pack(0, 1, Gamepad.BUTTON, button))
+            os.write(pad, Gamepad.EVENT.pack(0, 1, 0x01, button))  # a press
             steps.append(device.poll().steps)
     assert steps == [[], [], ["supported"]]
 

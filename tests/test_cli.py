@@ -74,7 +74,7 @@ FILES = {
         ("check walk-go2 --step-height 0.1", "--terrain"),
         ("check walk-go2 --terrain slopes --max-slope 80", "at most 60"),
         ("check walk-go2 --robot go2 --xacro-args legs", "NAME:=VALUE"),
-        ("play fly-crazyflie --terrain stairs", "only a walking robot"),
+        ("play fly-crazyflie --terrain stairs", "no use for --terrain"),
         ("play walk-go2 --robot go2 --xacro-args legs:=6", "not xacro"),
         ("inspect go2 --repair 2", "true or false"),
         ("inspect go2 --out junk.xml", "cannot create the folder"),

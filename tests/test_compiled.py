@@ -163,7 +163,7 @@ def subclass_of_fly():
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: make_task("fly", **{"randomize.sensor_delay": (0, 0.05)}), r"'index' .*\(world.py, line \d+\)"),
+        (lambda: make_task("fly", **{"randomize.sensor_delay": (0, 0.05)}), r"'index' .*\(delay.py, line \d+\)"),
         (lambda: make_task("fly", [robo_rl.Reward("own", lambda task: task.steps_left, 1.0)]), "reward term 'own'"),
         (lambda: make_task("fly", engine="mujoco"), "on the mujoco engine"),
         (subclass_of_fly, "its class Own"),

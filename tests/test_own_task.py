@@ -43,7 +43,7 @@ def test_it_is_trained_and_judged_from_its_file_or_its_package_and_its_policy_ne
     assert code == 0, output
     DEFINED.pop("lean")
     manual.install(PAGE, tmp_path, "lean")
-    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     assert "from lean:Lean" in cli("list")[1]
     assert cli(*check[:2], "--trials", 2, "--threshold", 0.1, "--engine", "native")[0] == 0
     assert cli("train", "lean", "--out", "installed", *flags(TINY))[0] in (0, 1)
