@@ -105,16 +105,20 @@ class MujocoEngine(Engine):
         self._govern(self.arrays.control)
         sites = np.zeros((self.num_envs, self.substeps, self.model.nsite, 3))
         flags = batch.expand("opt.disableflags")
-        senses = bool(self.scene.contacts)  # of the other sensors, only the last readings are wanted
-        flags |= int(mujoco.mjtDisableBit.mjDSBL_SENSOR) * (not senses)
-        sensed = np.zeros((self.num_envs, self.substeps, self.model.nsensordata))
+        if self.scene.contacts:
+            record = ["site_xpos", "sensordata"]
+        else:  # of the other sensors, only the last readings are wanted
+            record = ["site_xpos"]
+            flags |= int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
         with suppress(mujoco.batch.SimulationError):  # read from `status` below
-            found = batch.rollout(self.substeps, controls[sound], record=("site_xpos", "sensordata"), ids=sound)
-            sensed[sound] = found["sensordata"]
+            found = batch.rollout(self.substeps, controls[sound], record=record, ids=sound)
             sites[sound] = found["site_xpos"].reshape(-1, *sites.shape[1:])
+            if self.scene.contacts:
+                sensed = np.zeros((self.num_envs, self.substeps, self.model.nsensordata))
+                sensed[sound] = found["sensordata"]
+                for substep in range(self.substeps):
+                    self._store_contacts(sensed[:, substep])
         flags &= ~int(mujoco.mjtDisableBit.mjDSBL_SENSOR)
-        for substep in range(self.substeps):
-            self._store_contacts(sensed[:, substep])
         sound &= self._is_stable()
         self._store_state()
         self._measure(sound)
