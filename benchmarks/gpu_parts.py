@@ -64,19 +64,17 @@ def step(robot: str, _: Path) -> None:
 
 
 def train(robot: str, folder: Path) -> None:
-    """The first iteration traces. It counts as start-up, and a usual one is put in its place."""
+    """All rounds count. The first iteration traces: it counts as start-up, and a usual one is put in its place."""
     started = time.monotonic()
-    times: list[float] = []
-
-    def on_iteration(task: Any, row: Mapping[str, float]) -> None:
-        times.append(time.monotonic())
-        if row["iteration"] == task.config.ppo.iterations:
-            seconds = (times[-1] - times[0]) * len(times) / (len(times) - 1)
-            say({"steps": row["steps"], "seconds": seconds, "start-up": times[0] - started})
-
+    ticks: list[float] = []
     with patch.object(PPO, "join", autospec=True, side_effect=PPO.join) as join:
-        _train(robot, folder, on_iteration=on_iteration)
+        result = _train(robot, folder, on_iteration=lambda *_: ticks.append(time.monotonic()))
+    times = [row["seconds"] for row in result.history]  # without the pauses between rounds
     usual = median(after - before for before, after in pairwise(times))
+    seconds = times[-1] - times[0] + usual
+    start_up = ticks[0] - started - usual
+    rest = result.seconds - start_up - seconds
+    say({"steps": result.history[-1]["steps"], "seconds": seconds, "start-up": start_up, "the rest": rest})
     with using_threads(threads()):
         say({"pieces": {"a usual one in training, captured": 1e3 * usual} | pieces_of(join.call_args.args[0])})
 

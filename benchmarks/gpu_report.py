@@ -39,8 +39,9 @@ TESTS = {  # what is tested side by side: pytest's arguments
         f"iteration, {run}": ["tests/test_gpu.py", "-k", f"test_an_iteration and {run}"]
         for run in (*ROBOTS, "terrain", "teacher", "reward")
     },
-    "trainings": ["tests/test_gpu.py", "-k", "not (test_an_iteration or warp or passes_its_check)"],
-    "trainings on Warp": ["tests/test_gpu.py", "-k", "warp"],
+    "trainings": ["tests/test_gpu.py", "-k", "not (test_an_iteration or a_short_training or passes_its_check)"],
+    "lift": ["tests/test_gpu.py", "-k", "a_short_training and lift and native"],
+    "walk on Warp": ["tests/test_gpu.py", "-k", "a_short_training and walk and warp"],
 }
 
 
@@ -188,9 +189,10 @@ def _trainings(robots: dict[str, dict[str, Any]]) -> str:
             is_missed = passed is False or (seconds or 0) > limit
             verdict = _met(not is_missed) if is_missed or (seconds and passed) else UNMEASURED
             target = f"passing in {limit} s: {verdict}"
-        times = _shown(seconds, ".2f"), _shown(found.get("start-up"), ".1f")
+        times = _shown(seconds, ".2f"), *(_shown(found.get(name), ".1f") for name in ("start-up", "the rest"))
         rows.append([robot, _shown(found.get("steps"), ","), *times, found.get("verdict", UNMEASURED), target])
-    return _table(["robot", "steps", "training, s", "start-up, s", "check", "target"], rows)
+    heads = ["robot", "steps", "training, s", "start-up, s", "judging and writing, s", "check", "target"]
+    return _table(heads, rows)
 
 
 def _iteration(robots: dict[str, dict[str, float]]) -> str:

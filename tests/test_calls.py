@@ -16,7 +16,7 @@ from robo_rl.compiler.threads import using_threads
 from robo_rl.compiler.trace import AREA, Program
 
 CPUS = ["cpu 4 1", "cpu 8 3", "cpu 16 3"]  # with the lanes of a vector, and threads
-GPUS = ["pretended 32", "pretended 256", *(pytest.param(f"real {size}", marks=pytest.mark.gpu) for size in (32, 256))]
+GPUS = ["pretended 32", "pretended 256", *(pytest.param(f"real {size}", marks=pytest.mark.gpu) for size in (32, 512))]
 ODDITIES = [math.nan, math.inf, -math.inf, 0.0, 1.0, -1.0, 0.5, 1.5, 2.5]
 TABLE = torch.arange(100.0) * 3 + 1
 on_gpus = pytest.mark.parametrize("device", GPUS, indirect=True)

@@ -137,15 +137,17 @@ def squaring(values, works=1):
     return Schedule([[Work([calls.product(b, a, a)]), *idle], [Work([calls.product(a, b, b)]), *idle]], values.device)
 
 
-@pytest.mark.parametrize(("works", "threads"), [(1, 256), (8, 256), (9, 128), (32, 64), (33, 32), (500, 32)])
+@pytest.mark.parametrize(
+    ("works", "threads"), [(1, 512), (4, 512), (5, 256), (8, 256), (9, 128), (32, 64), (33, 32), (500, 32)]
+)
 def test_blocks_are_as_large_as_lets_all_run_at_once(gpu, works, threads):
     squaring(torch.eye(2, device="cuda"), works).run()
     assert (gpu.read("multiprocessors").value, gpu.read("last_threads").value) == (4, threads)
 
 
-@pytest.mark.parametrize(("name", "value"), [("BLOCKS", (512,)), ("shared_bytes", lambda threads: 16)])
+@pytest.mark.parametrize(("name", "value"), [("Gpu.threads_for", 1024), ("shared_bytes", 16)])
 def test_the_stand_in_refuses_a_launch_that_breaks_the_rules(gpu, monkeypatch, name, value):
-    monkeypatch.setattr(cuda, name, value)
+    monkeypatch.setattr(f"robo_rl.compiler.cuda.{name}", lambda *_: value)
     with pytest.raises(DeviceError, match="cuLaunchKernel failed"):
         squaring(torch.eye(2, device="cuda")).run()
     assert gpu.read("depth").value == 0

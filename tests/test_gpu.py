@@ -96,11 +96,12 @@ def test_auto_times_both_devices_and_changes_nothing_else(tmp_path, caplog):
     assert_same_run(chosen, robo_rl.train(out=tmp_path / "given", device=device_of(chosen), **SMALL))
 
 
-@pytest.mark.parametrize(("task", "engine"), [("fly", "native"), ("walk", "warp"), ("lift", "warp"), ("push", "warp")])
+@pytest.mark.parametrize("engine", ["native", "warp"])
+@pytest.mark.parametrize("task", ["fly", "walk", "lift"])
 def test_a_short_training_runs_and_resumes_on_the_cpu(task, engine, tmp_path):
     if engine == "warp" and not find_spec("mujoco_warp"):
         pytest.skip("mujoco_warp is not installed")
-    settings = ON_GPU | ({"engine": engine, "num_envs": 160} if task == "walk" else {})  # an arm finds Warp by itself
+    settings = ON_GPU | {"engine": engine, "num_envs": 160}
     assert not any(row["faults"] for row in robo_rl.train(task, out=tmp_path, stop_after=2, **settings).history)
     assert robo_rl.train(task, out=tmp_path, resume=True, device="cpu").ending == "finished"
 

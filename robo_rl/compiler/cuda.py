@@ -17,6 +17,7 @@ from robo_rl.errors import DeviceError
 
 DRIVER = "libcuda.so.1"
 MULTIPROCESSORS, CAPABILITY_MAJOR, CAPABILITY_MINOR = 16, 75, 76  # of CUdevice_attribute
+MOST_THREADS = 0  # of CUfunction_attribute
 SIGNATURES: dict[str, list[Any]] = {
     "cuInit": [c_uint],
     "cuGetErrorString": [c_int, POINTER(c_char_p)],
@@ -27,6 +28,7 @@ SIGNATURES: dict[str, list[Any]] = {
     "cuCtxPopCurrent_v2": [POINTER(c_void_p)],
     "cuModuleLoadData": [POINTER(c_void_p), c_char_p],
     "cuModuleGetFunction": [POINTER(c_void_p), c_void_p, c_char_p],
+    "cuFuncGetAttribute": [POINTER(c_int), c_int, c_void_p],
     "cuOccupancyMaxActiveBlocksPerMultiprocessor": [POINTER(c_int), c_void_p, c_int, c_size_t],
     "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, POINTER(c_void_p), POINTER(c_void_p)],
 }
@@ -90,7 +92,8 @@ class Gpu:
     def threads_for(self, kernel: c_void_p, blocks: int) -> int:
         """The most with which all blocks run at once. A tile's program has work for one warp, so none should queue."""
         with self.current():
-            for threads in BLOCKS:
+            self.call("cuFuncGetAttribute", byref(most := c_int()), MOST_THREADS, kernel)
+            for threads in (min(size, most.value) for size in BLOCKS):
                 question = kernel, threads, shared_bytes(threads)
                 self.call("cuOccupancyMaxActiveBlocksPerMultiprocessor", byref(each := c_int()), *question)
                 if blocks <= each.value * self.multiprocessors:

@@ -21,12 +21,13 @@ from robo_rl.compiler.trace import (
 )
 
 WARP = 32
-BLOCKS = (256, 128, 64, 32)  # the threads that a block may have. With more, each would get under 255 registers
+BLOCKS = (512, 256, 128, 64, 32)  # the threads that a block may have
+WITH_PHYSICS = 256  # at most. With more, each would get under the 255 registers that physics needs
 PANEL_ROWS, PANEL_DOWN = 8, 36  # of a warp's shared memory. The 4 spare floats spread a column over the banks
 FETCHED = 16  # loads that are begun together
 CONSTANTS = {
     **{"TILE": TILE, "HEADER": HEADER, "OPERAND": OPERAND, "TICKET": len(Ticket._fields)},
-    **{"WARP": WARP, "MOST_THREADS": max(BLOCKS), "PANEL_ROWS": PANEL_ROWS, "PANEL_DOWN": PANEL_DOWN},
+    **{"WARP": WARP, "PANEL_ROWS": PANEL_ROWS, "PANEL_DOWN": PANEL_DOWN},
     **{name.upper(): index for index, name in enumerate(Ticket._fields)},
     **{str(kind).removeprefix("torch.").upper(): index for index, kind in enumerate(KINDS)},
 }
@@ -102,8 +103,8 @@ def write_cuda(programs: Sequence[Program], ordered: bool = True) -> str:
             texts.append(SUBSTEPS.format(index=index, step=_Body(program.step, ordered, fetched=1)))
         texts.append(OUTPUTS.format(index=index, outputs=_Body(program.outputs, ordered, FETCHED)))
         cases.append(f"substeps_{index}(call, part), " * bool(program.step) + f"outputs_{index}(call, part)")
-    # Physics needs all 255 registers of a thread. Other work mostly waits for memory, and gains from twice the threads.
-    constants = CONSTANTS | {"LEAST_BLOCKS": 1 if any(program.step for program in programs) else 2}
+    # Other work mostly waits for memory, and gains from more threads.
+    constants = CONSTANTS | {"MOST_THREADS": WITH_PHYSICS if any(each.step for each in programs) else max(BLOCKS)}
     return MODULE.format(
         constants="\n".join(f"const int {name} = {value};" for name, value in constants.items()),
         functions=Path(__file__).with_name("cuda_functions.cu").read_text(),

@@ -384,7 +384,7 @@ FUNCTION void eigenvectors(const Word *call, int part)
 
 INLINE void make(const Word *call, int part, int tile);
 
-extern "C" __global__ void __launch_bounds__(MOST_THREADS, LEAST_BLOCKS)
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
 run(const Word *tickets, const Word *calls, const Word *tiles)
 {
     const Word *const ticket = tickets + blockIdx.x * TICKET;

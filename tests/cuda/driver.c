@@ -14,7 +14,7 @@
 
 struct CUctx_st { int retained; };
 struct CUmod_st { CUcontext context; void *library; };
-struct CUfunc_st { CUcontext context; void (*thread)(void **); int most_threads, least_blocks; };
+struct CUfunc_st { CUcontext context; void (*thread)(void **); int most_threads; };
 
 static struct CUctx_st primary[DEVICES];
 static __thread CUcontext stack[DEEPEST];
@@ -99,8 +99,16 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     REQUIRE(module->context == current(), INVALID_CONTEXT);
     REQUIRE(dlsym(module->library, name), NOT_FOUND);
     *function = malloc(sizeof **function);
-    const int *const bounds = dlsym(module->library, "bounds");
-    **function = (struct CUfunc_st){current(), dlsym(module->library, "thread"), bounds[0], bounds[1]};
+    const int *const most_threads = dlsym(module->library, "most_threads");
+    **function = (struct CUfunc_st){current(), dlsym(module->library, "thread"), *most_threads};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function)
+{
+    REQUIRE(function->context == current(), INVALID_CONTEXT);
+    REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, INVALID_VALUE);
+    *value = function->most_threads;
     return CUDA_SUCCESS;
 }
 
@@ -109,7 +117,7 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction fun
 {
     REQUIRE(function->context == current(), INVALID_CONTEXT);
     REQUIRE(threads >= 1 && shared_bytes <= MOST_SHARED_BYTES, INVALID_VALUE);
-    *blocks = function->least_blocks * function->most_threads / threads;
+    *blocks = function->most_threads / threads;
     return CUDA_SUCCESS;
 }
 

@@ -40,5 +40,5 @@ template <class... Types> static void call(void (*kernel)(Types...), void **para
     call(kernel, parameters, std::index_sequence_for<Types...>());
 }
 
-extern "C" const int bounds[] = {MOST_THREADS, LEAST_BLOCKS};
+extern "C" const int most_threads = MOST_THREADS;
 extern "C" void thread(void **parameters) { call(run, parameters); }
