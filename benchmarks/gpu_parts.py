@@ -22,15 +22,15 @@ from gpu_report import FIGURES
 
 import robo_rl
 from robo_rl import benchmark
-from robo_rl.compiler import capture, cuda
+from robo_rl.compiler import capture
 from robo_rl.compiler.nvrtc import nvrtc
+from robo_rl.compiler.schedule import Schedule
 from robo_rl.compiler.threads import threads, using_threads
 from robo_rl.learn.onpolicy.ppo import PPO
 from robo_rl.physics.devices import usable_device
 
 SECONDS_PER_RATE = 0.5
 TIMED_ITERATIONS = 16  # which hold whole periods of SOAP's fits
-UPDATE_PHASES = ("gradient", "adding it up", "optimizer")  # of each minibatch
 
 
 def say(figures: Mapping[str, Any]) -> None:
@@ -115,14 +115,8 @@ def pieces_of(learner: PPO) -> dict[str, float]:
             for piece in pieces:
                 stack.enter_context(timing(*piece))
             iterate()
-        with timing("launches", cuda.Gpu, "call", lambda _, name, *__: name == "cuLaunchKernel"):
+        with timing("update", Schedule, "run", lambda schedule: schedule in learner._iterations):
             iterate()
-    launches = spans.pop("launches")
-    each = len(launches) // TIMED_ITERATIONS
-    in_update = len(UPDATE_PHASES) * learner.config.epochs * learner.config.minibatches
-    for end in range(each, len(launches) + 1, each):  # an iteration's last launches are its update's
-        for index, name in enumerate(UPDATE_PHASES):
-            spans[f"update: {name}"].append(sum(launches[end - in_update + index : end : len(UPDATE_PHASES)]))
     return {name: 1e3 * fmean(seconds) for name, seconds in spans.items()}
 
 

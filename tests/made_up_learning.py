@@ -61,7 +61,10 @@ def stepper(optimizer):
     @cache
     def schedule(turn):
         measuring = [Work(layer.measuring()) for layer in optimizer.layers]
-        stepping = [Work(layer.stepping(turn, optimizer.numbers(0))) for layer in optimizer.layers]
+        stepping = [
+            Work(layer.preparing(turn) + layer.fitting() * turn.fits + layer.stepping(turn, optimizer.numbers(0)))
+            for layer in optimizer.layers
+        ]
         return Schedule([measuring, stepping], CPU)
 
     def step(gradient, rate):

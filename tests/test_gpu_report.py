@@ -74,4 +74,4 @@ def test_each_part_runs_on_the_pretended_gpu(runner, gpu, monkeypatch, tmp_path,
         for part in (part for part in planned if part.command[2] == job):
             part.log.write_text(output)
     report = runner.report(planned)
-    assert "nmeasured" not in report and "update: optimizer" in report and "a pretence" in report
+    assert "nmeasured" not in report and "| update |" in report and "a pretence" in report

@@ -17,6 +17,7 @@ from robo_rl.compiler.vectors import Blend, add_rows
 from robo_rl.learn.networks.actor_critic import ActorCritic
 
 PADDING = 8  # a row of a gradient is whole vectors
+STRIP = 512  # of a gradient, that is added up as one piece of work
 
 
 class Group(NamedTuple):
@@ -139,12 +140,21 @@ class Layer:
                 outputs[index] += results[vector] * float(factor)
         return outputs
 
+    def adding(self) -> list[Call]:
+        """Adds up all parts' `totals`. These may run side by side."""
+        totals = self._all_totals
+        strips = {first: min(STRIP, totals.columns - first) for first in range(0, totals.columns, STRIP)}
+        return [
+            add_rows(self._sum.beyond(first), totals._replace(memory=totals.memory.beyond(first), columns=width))
+            for first, width in strips.items()
+        ]
+
     def unpacking(self, gradient: Operand, scale: float) -> list[Call]:
-        """Adds up all parts' `totals`, and puts the tied gradient in its place among the flat one's."""
+        """After `adding`, it puts the tied gradient in its place among the flat one's."""
         order = self.group.flat_order
         places, factors = [], []
         for out, into, _, totals in self.blocks:
             places.append((totals.memory.start + out.vectors[:, None] + into.vectors * totals.down).ravel()[order])
             factors.append(np.outer(out.shares, into.shares).ravel()[order] * scale)
         blend = Blend(places, factors, gradient.tensor.device)
-        return [add_rows(self._sum, self._all_totals), blend.into(gradient.beyond(self.group.start), self._sum)]
+        return [blend.into(gradient.beyond(self.group.start), self._sum)]

@@ -125,8 +125,8 @@ class LayerOptimizer:
         self._all_squares = Matrix.at(squares, squares.tensor.numel(), 1)
         self._own_squares = squares.beyond(index * TILE)
         widest = max([0, *(side.axes.rows for side in sides)])
-        sizes = size, size + TILE, size, max(size, 2 * widest**2), 1
-        self._change, self._squared, self._half, self._room, self._total = (
+        sizes = size, size + TILE, size, max(size, 2 * widest**2), 2 * widest**2, 1
+        self._change, self._squared, self._half, self._room, self._other_room, self._total = (
             Operand(torch.zeros(n, device=device)) for n in sizes
         )
 
@@ -144,16 +144,23 @@ class LayerOptimizer:
         """All layers must have done this before any steps."""
         return self._measuring
 
+    def preparing(self, turn: Turn) -> list[Call]:
+        made = [self._adding, elementwise(_clipped, self.size, self._change, self._gradient, self._order, self._total)]
+        made += self._noting() if self._sides and turn.notes else []
+        return made + (self._turning_back(self._means[0]) if self._sides and turn.fits else [])
+
+    def fitting(self) -> list[Call]:
+        """These may run side by side. Axes come sorted by eigenvalue, so the second mean still roughly fits."""
+        with_rooms = zip(self._sides, (self._room, self._other_room), strict=False)
+        return [calls.eigenvectors(side.axes, side.products, room) for side, room in with_rooms]
+
     def stepping(self, turn: Turn, numbers: Operand) -> list[Call]:
+        """After `preparing`, and any `fitting`."""
         change = self._change
-        made = [self._adding, elementwise(_clipped, self.size, change, self._gradient, self._order, self._total)]
-        adam = elementwise(_adam, self.size, change, *self._means, numbers)
+        made = [elementwise(_adam, self.size, change, *self._means, numbers)]
         if self._sides:
-            made += self._noting() if turn.notes else []
-            made += self._fitting() if turn.fits else []
-            made += [*self._turning(change), adam, *self._turning_back(change)]
-        else:
-            made.append(adam)
+            refitted = self._turning(self._means[0]) if turn.fits else []
+            made = [*refitted, *self._turning(change), *made, *self._turning_back(change)]
         return [*made, self._tying.off(self._weights, change, numbers)]
 
     def _matrix(self, memory: Operand) -> Matrix:
@@ -169,12 +176,6 @@ class LayerOptimizer:
             calls.product(outputs.products, gradient, turned, keep),
             calls.product(inputs.products, turned, gradient, keep),
         ]
-
-    def _fitting(self) -> list[Call]:
-        """Axes come sorted by eigenvalue, so the second mean still roughly fits."""
-        first = self._means[0]
-        finding = [calls.eigenvectors(side.axes, side.products, self._room) for side in self._sides]
-        return [*self._turning_back(first), *finding, *self._turning(first)]
 
     def _turning(self, memory: Operand) -> list[Call]:
         outputs, inputs = self._sides

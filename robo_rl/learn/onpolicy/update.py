@@ -72,15 +72,25 @@ class Update:
         layers = self.optimizer.layers
         measuring = [layer.measuring() for layer in layers]
         finishing = gradient.finishing or [[] for _ in layers]
+        adding = [Work([call]) for layer in self.layers.values() if self.is_compiled for call in layer.adding()]
         stages: list[Stage] = []
         for step, (stage, turn) in enumerate(zip(gradient.stages, turns, strict=True)):
-            stepping = [layer.stepping(turn, self.optimizer.numbers(step)) for layer in layers]
+            stages += stage, adding
             if self.workers.size == 1:
-                stages += stage, self._by_layer(finishing, measuring), self._by_layer(stepping, self._packing)
+                stages += self._by_layer(finishing, measuring), *self._stepping(step, turn, self._packing)
             else:
-                stages += stage, self._by_layer(finishing), self._average, self._by_layer(measuring)
-                stages += self._by_layer(stepping), self._follow, self._by_layer(self._packing)
+                stages += self._by_layer(finishing), self._average, self._by_layer(measuring)
+                stages += *self._stepping(step, turn), self._follow, self._by_layer(self._packing)
         return Schedule(stages, self.device)
+
+    def _stepping(self, step: int, turn: Turn, *after: Sequence[Sequence[Call]]) -> list[Phase]:
+        layers = self.optimizer.layers
+        preparing = [layer.preparing(turn) for layer in layers]
+        stepping = [layer.stepping(turn, self.optimizer.numbers(step)) for layer in layers]
+        if not turn.fits:
+            return [self._by_layer(preparing, stepping, *after)]
+        fitting = sorted((call for layer in layers for call in layer.fitting()), key=lambda call: -call.numbers[0])
+        return [self._by_layer(preparing), [Work([call]) for call in fitting], self._by_layer(stepping, *after)]
 
     def _by_layer(self, *lists: Sequence[Sequence[Call]]) -> Phase:
         """The largest come first, so that threads finish together."""
