@@ -1,6 +1,7 @@
 """Between the rounds of a training: is the policy good yet?"""
 
 from dataclasses import replace
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -32,9 +33,10 @@ class Quality(NamedTuple):
         return not self.misses and self.strain <= MARGIN
 
     @property
-    def rank(self) -> tuple[bool, int, float]:
+    def rank(self) -> tuple[bool, int, float, float]:
         """Higher is better."""
-        return self.is_usable, -len(self.misses), -self.strain
+        mishaps = sum(metric.value for metric in self.misses.values() if metric.unit == "trials")
+        return self.is_usable, -len(self.misses), -mishaps, -self.strain
 
     def shortfall(self) -> str | None:
         if not self.misses:
@@ -48,7 +50,9 @@ def quality_of(policy: Policy, task: Task) -> Quality:
     robot = robot_for(policy, None, inner=inner)
     seed = FIRST_SEED + task.config.seed % FIRST_SEED
     trials = task.trials(type(task), policy, robot, task.engine.name, seed, inner)
-    trials = replace(trials, asked=max(TRIALS, trials.count))
+    # Real ground lies midway in the range that it trained on. A biped's begins at the native engine's own, and goes up.
+    firmness = fmean(task.config.randomize.contact_stiffness) if task.engine.name == "native" else 1.0
+    trials = replace(trials, asked=max(TRIALS, trials.count), firmness=firmness)
     with np.errstate(all="ignore"):  # a diverged trial is NaN
         metrics, scenarios = trials.run(np.random.default_rng(seed), lambda share: None)
         first = next(iter(scenarios.values()))

@@ -68,6 +68,7 @@ class Trials:
     options: Options = field(default_factory=Options)
     asked: int | None = None  # trials in each scenario, if not the usual number
     fewest: int = 1  # that can show the success rate that is asked for
+    firmness: float = 1.0  # scale on the stiffness of contacts
 
     takes: ClassVar[tuple[str, ...]] = ()  # the options that mean something here
     known_causes: ClassVar[Mapping[str, Advice]] = FOR_STRESS  # by metric, the deepest first
@@ -143,6 +144,8 @@ class Trials:
         self, scene: Scene, conditions: Randomization, script: Callable[[Simulation], Script] = Script
     ) -> Simulation:
         policy = self.policy
+        low, high = conditions.contact_stiffness
+        conditions = replace(conditions, contact_stiffness=(low * self.firmness, high * self.firmness))
         config = self.suited(Config(randomize=conditions))
         fields = [field.name for field in policy.metadata.command_out]
         world = World.of(scene, config, output_of(policy), policy.scan_points().get("height_scan"), self.inner, fields)

@@ -20,6 +20,8 @@ STICKING = 0.05  # rad of error, at most, at which dry friction holds a joint
 DAMPING = 0.1  # kd over kp, as a share of the time in which a leg would topple
 DAMPING_ON_TWO = 0.125  # one hip must hold the torso upright
 LEAST_LAG = 0.02  # s, of kd over kp in a walker. A quicker joint would jump at each tick of its policy
+BALANCING, DAMPING_ON_WHEELS = 3.0, 0.18  # of legs on two wheels. Softer ones would swing against the balance
+QUICK_TRAVEL = 0.7  # rad that a joint at its top speed goes in the time in which its leg would topple
 ARM_SAG, ARM_LEAD = 0.025, 0.1  # rad: under what a joint carries, held out level; at its full torque, at least
 ARM_RATE = 22.0  # rad/s
 ARM_LAG = 0.05  # s
@@ -44,7 +46,13 @@ def suitable_gains(
         return _arm_gains(model, data, joints, size)
     length = float(np.mean([foot.leg_length for foot in feet])) if feet else size
     leg_gain = model.body_mass.sum() * GRAVITY / max(len(feet), 1) * length / LEG_BEND
-    damping = DAMPING_ON_TWO if len(feet) == 2 else DAMPING
+    wheeled = [foot for foot in feet if is_wheel(model, data, shapes, foot)]
+    balances = len(wheeled) == len(feet) == 2
+    damping = DAMPING_ON_WHEELS if balances else DAMPING_ON_TWO if len(feet) == 2 else DAMPING
+    toppling = math.sqrt(length / GRAVITY)
+    slowest = min((joints[joint].velocity_limit for foot in feet for joint in foot.joints), default=math.inf)
+    quickness = float(np.clip(slowest * toppling / QUICK_TRAVEL, 0.2, 1.0))  # a slow joint has no time to undo a sag
+    leg_gain /= quickness**2
     kp = np.full(len(joints), leg_gain)
     if feet:
         anchors = data.xanchor[is_floating(model) :]
@@ -57,14 +65,13 @@ def suitable_gains(
             is_ankle = np.linalg.norm(anchors[leg] - foot_centre(data, foot), axis=1) < ANKLE_NEAR * length
             unstuck = np.array([joints[joint].friction for joint in leg]) / STICKING
             wanted = np.maximum(leg_gain * np.where(is_ankle, ANKLE_SHARE, 1.0), unstuck.max())
-            kp[leg] = np.minimum(wanted, STIFFEST * limits[leg])
+            kp[leg] = np.minimum(wanted, STIFFEST * limits[leg]) * (BALANCING if balances else 1.0)
         kp = np.minimum(kp, limits / HELD_BEND)
         kp = np.where([joint.slides for joint in joints], leg_gain / (0.5 * length) ** 2, kp)
-    kd = kp * max(damping * math.sqrt(length / GRAVITY), LEAST_LAG * bool(feet))
-    for foot in feet:
-        if is_wheel(model, data, shapes, foot):  # its kd is the gain of its speed loop
-            load = model.body_mass.sum() / len(feet) * foot.radius**2 + joints[foot.joints[-1]].armature
-            kd[foot.joints[-1]] = load / RESPONSE_TIME
+    kd = kp * max(damping * toppling, LEAST_LAG * bool(feet)) / quickness**0.7
+    for foot in wheeled:  # a wheel's kd is the gain of its speed loop
+        load = model.body_mass.sum() / len(feet) * foot.radius**2 + joints[foot.joints[-1]].armature
+        kd[foot.joints[-1]] = load / RESPONSE_TIME
     return _rounded(kp), _rounded(kd)
 
 

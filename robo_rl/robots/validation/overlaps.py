@@ -1,6 +1,7 @@
 """Switches off collisions between links whose shapes overlap by construction."""
 
 from dataclasses import replace
+from itertools import combinations, product
 
 import mujoco
 import numpy as np
@@ -9,6 +10,9 @@ from robo_rl.robots.analysis.feet import leg_of, posed
 from robo_rl.robots.description import Array, Robot, once_per_robot
 from robo_rl.robots.formats.mjcf_writer import self_contained
 from robo_rl.robots.wording import listed
+
+MESH = int(mujoco.mjtGeom.mjGEOM_MESH)
+ONE_PLACE = 0.02  # of the robot's size
 
 
 def without_overlaps(robot: Robot, with_hulls: bool) -> Robot:
@@ -30,14 +34,15 @@ def without_overlaps(robot: Robot, with_hulls: bool) -> Robot:
         names = listed([" and ".join(pair) for pair in sorted(crossed)])
         warning = f"legs touch each other in the default pose: {names}. Set default_pos so that they stand apart"
         robot = replace(robot, warnings=(*robot.warnings, warning))
-    pairs = sorted((drawn | standing) - crossed)
+    pairs = sorted((drawn | standing | _meeting_across_a_joint(robot, models)) - crossed)
     if not pairs:
         return robot
     for first, second in pairs:
         spec.add_exclude(bodyname1=first, bodyname2=second)
     # MuJoCo never collides the two sides of a joint anyway, unless one is a fixed base.
     apart = [f"{first} and {second}" for first, second in pairs if not _adjacent(robot.model, first, second)]
-    warnings = [f"links that overlap at rest do not collide with each other: {listed(apart, 6)}"] if apart else []
+    warning = f"links that overlap at rest, or around one joint, do not collide with each other: {listed(apart, 6)}"
+    warnings = [warning] if apart else []
     return replace(robot, model=spec.compile(), warnings=(*robot.warnings, *warnings))
 
 
@@ -45,6 +50,30 @@ def excluded_pairs(robot: Robot) -> list[str]:
     """The links that would collide with each other if the model did not exclude them."""
     pairs = [(pair.bodyname1, pair.bodyname2) for pair in robot.spec.excludes]
     return [" and ".join(pair) for pair in dict.fromkeys(pairs) if not _adjacent(robot.model, *pair)]
+
+
+def _meeting_across_a_joint(robot: Robot, models: list[mujoco.MjModel]) -> set[tuple[str, str]]:
+    """Two hinges in one place, as in an ankle, are one joint. A mesh has a hollow for it, which its hull fills."""
+    model = robot.model
+    anchors = posed(model, robot.default_pos).xanchor[int(robot.floating) :]
+    solid = model.geom_contype | model.geom_conaffinity != 0
+    meshed = {model.body(body).name for body in model.geom_bodyid[solid & (model.geom_type == MESH)]}
+    welds = [model.body_weldid[joint.link + 1] for joint in robot.joints]
+    limits = robot.finite_limits(range(len(robot.joints)))
+    found = set()
+    for inner, outer in combinations(range(len(robot.joints) if meshed else 0), 2):
+        before, between = (model.body_weldid[model.body_parentid[welds[joint]]] for joint in (inner, outer))
+        is_bare = not solid[model.body_weldid[model.geom_bodyid] == between].any()
+        is_near = np.linalg.norm(anchors[inner] - anchors[outer]) < ONE_PLACE * robot.size
+        if not (between == welds[inner] and is_bare and is_near):
+            continue
+        for joint, side, each in product((inner, outer), range(2), models):
+            pose = robot.default_pos.copy()
+            pose[joint] = limits[side, joint]
+            for pair in _overlapping(each, pose):
+                if {model.body(link).weldid[0] for link in pair} == {before, welds[outer]} and meshed & {*pair}:
+                    found.add(pair)
+    return found
 
 
 def _on_two_legs(robot: Robot, *links: str) -> bool:

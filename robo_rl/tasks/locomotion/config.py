@@ -72,14 +72,21 @@ class WalkConfig(Config):
         float, Doc("share of that height on level ground. Below 1, one more action sets how high the steps are", 0, 1)
     ] = 1.0
     guided_lift: Annotated[float, Doc("share of that swing which the policy file makes by itself", 0, 2)] = 0.9
-    guided_stride: Annotated[float, Doc("the same, of the stride that the command needs", 0, 2)] = 0.8
+    guided_rise: Annotated[
+        float, Doc("share of that lift which the legs on the ground make, by raising the body", 0, 0.5)
+    ] = 0.0
+    guided_stride: Annotated[float, Doc("share of the stride for the command which it makes by itself", 0, 2)] = 0.8
+    even_stance: Annotated[
+        float,
+        Doc("at 0 that stride is a sine; at 1 a foot lands and leaves at the speed of the ground", 0, 1),
+    ] = 0.0
     guided_load: Annotated[float, Doc("the same, of the shift of the weight onto the feet that are down", 0, 2)] = 1.0
     guide_lead: Annotated[float, Doc("by which those three run ahead of the gait, as joints lag, s", 0, 0.2)] = 0.025
     level_weight: Annotated[
         float, Doc("of a level sole in that guide, against the foot's place, if a leg cannot have both", 0, 1)
     ] = LEVEL_WEIGHT
     load_delay: Annotated[float, Doc("by which the shift of the weight follows the swing, s", 0, 0.2)] = 0.0
-    stopping_half_strides: Annotated[int, Doc("at most this many follow a zero command", 3, 20)] = 3
+    stopping_half_strides: Annotated[int, Doc("at most this many follow a zero command", 1, 20)] = 3
     fading_strides: Annotated[float, Doc("before it stands, over which the steps shrink to nothing", 0, 1)] = 0.0
     catch_speed: Annotated[
         float | None,
@@ -89,6 +96,9 @@ class WalkConfig(Config):
     smoothing: Annotated[
         float, Doc("weight of the last action in the targets; 0.5 cancels a flip at every tick", 0, 0.5)
     ] = 0.35
+    target_speed: Annotated[
+        float | None, Doc("most at which a joint's target moves, as a share of its top speed; null for any", 0.01, 10)
+    ] = None
     soft_steps: Annotated[bool, Doc("a swing slows to a stop as it comes down")] = False
     forgives_sway: Annotated[bool, Doc("the mean velocity leaves out what comes and goes with each stride")] = False
     eases_in: Annotated[bool, Doc("the penalties landing and overspeed grow from zero, as the pushes do")] = False

@@ -19,6 +19,7 @@ from robo_rl.robots.description import Array, Robot
 from robo_rl.simulation.rotations import RotationMatrix
 from robo_rl.simulation.tensors import between, chosen, join, linear
 from robo_rl.tasks.locomotion.config import WalkConfig, alternating_phases, natural_gait_hz, units
+from robo_rl.tasks.locomotion.gait import top_speeds
 from robo_rl.tasks.task import Controller
 
 STANDS_BELOW = 0.02  # the sum of the command's magnitudes
@@ -56,8 +57,8 @@ class GaitState(NamedTuple):
 class WalkController(Controller):
     """The network sees and moves the `learned` joints only. If it `sets_lift`, its last action does that.
 
-    The state is the last action, then the ramped height if it can crouch, then the `ANCHOR` of `_sway` if the robot
-    catches itself, then the `GaitState`.
+    The state is the last action, then the ramped height if it can crouch, then the `last_target` if that `slews`, then
+    the `ANCHOR` of `_sway` if the robot catches itself, then the `GaitState`.
     """
 
     output = "joint_target"
@@ -80,6 +81,13 @@ class WalkController(Controller):
         self.max_crouch = config.max_crouch
         if self.max_crouch:
             self._add_crouch(robot)
+        self.slews = bool(config.target_speed)
+        if config.target_speed:
+            speeds = top_speeds(robot)[robot.driven].clip(max=1e6)  # not all need be stated
+            self.constant("slew", speeds * (config.target_speed / config.control_hz))
+            self.state_size = self.state_size + len(robot.driven)
+        first = self.action_size + bool(self.max_crouch)
+        self.last_target = slice(first, first + len(robot.driven) * self.slews)  # from `rest_target`
         self.stopping_strides = config.stopping_half_strides / 2
         self.fading_strides = config.fading_strides
         self.catch_speed = config.catch_speed
@@ -88,6 +96,8 @@ class WalkController(Controller):
         self.smoothing = config.smoothing
         self.dt = 1 / config.control_hz
         self.soft_steps = config.soft_steps
+        self.even_stance = config.even_stance
+        self.guided_rise = config.guided_rise
         self.keeps_stepping = config.keeps_stepping
         self.height = robot.stand_height
         self.gait_hz = config.gait_hz or natural_gait_hz(robot)
@@ -199,6 +209,7 @@ class WalkController(Controller):
             height = [before + (given[:, 3:].clamp(-self.max_crouch, 0.0) - before).clamp(-most, most)]
             joint_pos = joint_pos - self.of_learned(self.folded(inputs["state"]))
             carried += height
+        carried += [inputs["state"][:, self.last_target]] * self.slews
         if self.catch_speed:
             settled = strides_left < -SETTLING_STRIDES
             sway, anchor = self._sway(inputs["state"][:, ANCHOR], joint_pos, gyro, settled)
@@ -242,7 +253,13 @@ class WalkController(Controller):
         action = action.clamp(-self.action_limit, self.action_limit)
         last_action = memory[:, : self.action_size]
         smoothed = action + (last_action - action) * self.smoothing if self.smoothing else action
-        return self._target(memory, smoothed), join([action, memory[:, self.action_size :]])
+        target = self._target(memory, smoothed)
+        if not self.slews:
+            return target, join([action, memory[:, self.action_size :]])
+        before = memory[:, self.last_target]
+        offset = before + between(target - self.rest_target - before, -self.slew, self.slew)
+        kept = memory[:, self.action_size : self.last_target.start], offset, memory[:, self.last_target.stop :]
+        return self.rest_target + offset, join([action, *kept])
 
     def _target(self, memory: Tensor, action: Tensor) -> Tensor:
         moves = action[:, :-1] if self.sets_lift else action
@@ -256,9 +273,14 @@ class WalkController(Controller):
         phase, strides_left, command, _ = self.gait(memory)
         angle = phase * (2 * math.pi) + self.guide_phases
         reach = angle.cos()
+        if self.even_stance:  # with this second harmonic, a foot that is down moves at a steady speed
+            reach = reach + reach * angle.sin() * (0.5 * self.even_stance)
         # An action near -1 or 1 is past the end, so that a little doubt doesn't shake the feet.
         roughness = (0.5 + action[:, -1:]).clamp(0, 1) if self.sets_lift else 0.0
-        parts = [self.swing(angle, roughness), *(reach * command[:, axis : axis + 1] for axis in range(3))]
+        lift = self.swing(angle, roughness)
+        if self.guided_rise:
+            lift = lift + (angle.sin().clamp(max=0) - lift) * self.guided_rise
+        parts = [lift, *(reach * command[:, axis : axis + 1] for axis in range(3))]
         # A leg that pushes before it is down slams its foot. So its load rises from nothing, to average its share.
         parts.append((angle - self.load_delay).sin().clamp(max=0) * -math.pi - 1)
         return rest + linear(join(parts), self.guide) * self.vigour(strides_left)

@@ -18,6 +18,7 @@ from robo_rl.trials.stress import SAFE_SPEED, UNSTATED_SPEED
 USABLE_SPEED = 0.7  # of a joint's stated top speed
 SWING_SHARE, STRIDE_SHARE = 0.7, 0.9  # of its usable speed, for lifting a foot and for carrying it along
 LOWEST_LIFT = 0.165  # standing heights. Slow motors first lower the steps to this, and then slow them
+SLOW_LEGS = 0.5  # of the rate that suits its size. Motors that allow less have the planted legs make half of the lift
 TURNING_FEET = 0.4  # of the top speed forward, at which the outermost foot goes round in the fastest turn
 GOOD_GRIP = 0.8  # friction, and
 GOOD_RESERVE = 2.0  # torque limit over the load of a step. With less of either, a robot speeds up and stops more slowly
@@ -44,7 +45,7 @@ def gait_for(robot: Robot, may_roll: bool = True) -> Gait:
     """Speeds go as the square root of the legs' length, and rates as one over that."""
     biped = is_biped(robot)
     on_wheels = may_roll and rolls(robot)
-    hz = min(free_gait_hz(robot), float(fastest_gait_hz(robot, LOWEST_LIFT).min()))
+    hz = min(free_gait_hz(robot), motors_gait_hz(robot))
     highest = LOWEST_LIFT if biped else 0.215
     lift = np.clip(highest * SWING_SHARE * fastest_gait_hz(robot, highest).min() / hz, LOWEST_LIFT, highest)
     speed = (0.31 if biped else 0.48) * math.sqrt(GRAVITY * robot.leg_length * vigour(robot))
@@ -77,6 +78,11 @@ def turns_by_pivoting(robot: Robot) -> bool:
     upright = np.abs(posed(robot.model, robot.default_pos).xaxis[1:, 2]) > 0.5
     has_soles = is_biped(robot) and not rolls(robot) and not is_on_points(robot)
     return has_soles and not any(upright[joint] for foot in robot.feet for joint in foot.joints)
+
+
+def has_rolling_ankles(robot: Robot) -> bool:
+    """Each leg has the six motors that it takes to press its sole flat in any stance."""
+    return len(_leg_motors(robot)) >= 6 * len(robot.feet)
 
 
 def _stall_error(robot: Robot) -> float:
@@ -122,6 +128,16 @@ def within_reach(robot: Robot, twist: Array) -> Array:
     """The top speeds forward, sideways and in yaw, lowered until the joints can carry the feet along at all at once."""
     speeds = np.abs(sweeps(robot)).max(0).T @ twist * (math.pi / 2)  # a foot that swings as a sine peaks at that
     return twist / max(1.0, float((speeds / usable_speeds(robot)).max()) / STRIDE_SHARE)
+
+
+def has_slow_legs(robot: Robot) -> bool:
+    """A biped is left out, as it can't bob by half of a step's height."""
+    return not is_biped(robot) and fastest_gait_hz(robot, LOWEST_LIFT).min() < SLOW_LEGS * free_gait_hz(robot)
+
+
+def motors_gait_hz(robot: Robot) -> float:
+    """The fastest that its motors allow, with the lowest steps."""
+    return float(fastest_gait_hz(robot, LOWEST_LIFT).min()) * (2 if has_slow_legs(robot) else 1)
 
 
 def lag(robot: Robot) -> float:

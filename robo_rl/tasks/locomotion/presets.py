@@ -7,7 +7,17 @@ from robo_rl.robots.analysis.pace import pace
 from robo_rl.robots.description import Robot
 from robo_rl.simulation.servos import with_servos
 from robo_rl.tasks.locomotion.config import WalkConfig, is_biped, units
-from robo_rl.tasks.locomotion.gait import Gait, free_gait_hz, gait_for, lag, reserve, turns_by_pivoting, vigour
+from robo_rl.tasks.locomotion.gait import (
+    Gait,
+    free_gait_hz,
+    gait_for,
+    has_rolling_ankles,
+    has_slow_legs,
+    lag,
+    reserve,
+    turns_by_pivoting,
+    vigour,
+)
 from robo_rl.tasks.locomotion.proof import require_fit
 
 
@@ -21,32 +31,37 @@ def preset(robot: Robot, config: WalkConfig) -> WalkConfig:
         )
     else:
         config = _on_flat(config, robot) if config.terrain == "flat" else _many_on_terrain(_on_terrain(config, robot))
+    config = _on_slow_legs(config, robot) if has_slow_legs(robot) else config
     config = _on_wheels(config, robot) if config.rolls else config
     config = _crouching(config, robot) if config.max_crouch else config
     config = replace(config, randomize=with_servos(config.randomize, robot))
-    return _at_pace(config, pace(robot), vigour(robot))
+    return _at_pace(config, robot)
 
 
-def _at_pace(config: WalkConfig, pace: float, vigour: float) -> WalkConfig:
-    """A larger robot is slower to answer, so the learner must look further ahead."""
+def _at_pace(config: WalkConfig, robot: Robot) -> WalkConfig:
+    """A larger or slower robot takes longer to answer, so the learner must look further ahead."""
     ppo, randomize = config.ppo, config.randomize
-    low, high = randomize.push
+    low, high = (round(push * pace(robot), 3) for push in randomize.push)
+    time = pace(robot) / math.sqrt(_quickness(robot, config) if has_slow_legs(robot) else 1)
+    in_time = max(round(2 * (config.gait_hz or 0) * max(pace(robot), 1)), 2)  # half strides in which it must stop
     return replace(
         config,
-        episode_seconds=round(config.episode_seconds * pace, 2),
-        smoothing=round(min(config.smoothing / min(pace, 1), 0.5), 2),  # a quick body answers a flip at every tick
-        ramp_time=round(config.ramp_time * pace / math.sqrt(vigour), 2),
-        command_interval=round(config.command_interval * pace, 2),
+        episode_seconds=round(config.episode_seconds * time, 2),
+        # A quick body answers a flip at every tick.
+        smoothing=round(min(config.smoothing / min(pace(robot), 1), 0.5), 2),
+        ramp_time=round(config.ramp_time * time / math.sqrt(vigour(robot)), 2),
+        command_interval=round(config.command_interval * time, 2),
+        stopping_half_strides=min(config.stopping_half_strides, in_time),
         ppo=replace(
             ppo,
-            horizon=round(ppo.horizon * max(pace, 1)),
-            discount=round(ppo.discount ** (1 / pace), 4),
-            gae_lambda=round(ppo.gae_lambda ** (1 / pace), 4),
+            horizon=round(ppo.horizon * max(time, 1)),
+            discount=round(ppo.discount ** (1 / time), 4),
+            gae_lambda=round(ppo.gae_lambda ** (1 / time), 4),
         ),
         randomize=replace(
             randomize,
-            push=(round(low * pace, 3), round(high * pace, 3)),
-            push_interval=round(randomize.push_interval * pace, 2),
+            push=(low, high),
+            push_interval=round(randomize.push_interval * time, 2),
         ),
     )
 
@@ -234,6 +249,8 @@ def _biped_on_flat(config: WalkConfig, robot: Robot) -> WalkConfig:
         soft_steps=True,
         forgives_sway=True,
         guided_stride=0.92,
+        even_stance=0.7,  # or a foot lands at speed, and skids
+        fading_strides=0.5 * has_rolling_ankles(robot),  # without those, only a whole step can end its sway
         guide_lead=round(min(0.75 * lag(robot), 0.2), 3),
         ppo=replace(config.ppo, iterations=500, most_iterations=1500).suited_to_optimizer(soap_minibatches=12),
         randomize=replace(
@@ -312,6 +329,26 @@ def _blind_high_steps(config: WalkConfig, gait: Gait) -> WalkConfig:
     )
 
 
+def _on_slow_legs(config: WalkConfig, robot: Robot) -> WalkConfig:
+    """Lifting a foot takes nearly all of a joint's speed. Left free to, the network would rather not lift it."""
+    quickness = _quickness(robot, config)
+    return replace(
+        config,
+        guided_rise=0.5,
+        guided_lift=1.0,
+        guided_stride=1.0,
+        foot_lift=round(1.1 * config.foot_lift, 3),
+        soft_steps=False,
+        target_speed=0.65,
+        action_scale=round(config.action_scale * quickness, 3),
+        speed_tolerance=round(config.speed_tolerance * quickness, 2),
+        # Its joints never get far below their top speed, so a third round would find it no better.
+        ppo=replace(config.ppo, most_iterations=config.ppo.most_iterations and 2 * config.ppo.iterations),
+        randomize=replace(config.randomize, gyro_noise=(-0.35, 0.35)),  # or it buzzes on its stiff legs
+        rewards=replace(config.rewards, low_steps=-40.0, swing_force=-4.0, overspeed=-7.0, shake=-5.0, swerve=-10.0),
+    )
+
+
 def _on_wheels(config: WalkConfig, robot: Robot) -> WalkConfig:
     config = replace(
         config,
@@ -321,9 +358,19 @@ def _on_wheels(config: WalkConfig, robot: Robot) -> WalkConfig:
     )
     if not is_biped(robot):
         return replace(config, rewards=replace(config.rewards, landing=-12.0))  # a wheel is heavy
-    ppo = replace(config.ppo, iterations=300) if config.terrain == "flat" else config.ppo  # it has no steps to learn
-    rewards = replace(config.rewards, tilt=-60.0, wobble=-10.0, stillness=-45.0)  # or it rocks about its middle
-    return replace(config, ramp_time=0.8, ppo=ppo, rewards=rewards)
+    ppo = replace(config.ppo, iterations=200) if config.terrain == "flat" else config.ppo  # it has no steps to learn
+    return replace(
+        config,
+        ramp_time=0.8,
+        action_scale=round(0.48 * config.action_scale, 3),  # the balance law does most
+        # Its trim needs long stretches in which to settle, as it will have them in use.
+        episode_seconds=29.0,
+        command_interval=5.0,
+        standing_share=0.35,
+        ppo=ppo,
+        randomize=replace(config.randomize, push_interval=4.3),
+        rewards=replace(config.rewards, alive=6.0, wobble=-10.0, stillness=-45.0),
+    )
 
 
 def _crouching(config: WalkConfig, robot: Robot) -> WalkConfig:

@@ -6,10 +6,11 @@ from robo_rl.errors import InputError
 from robo_rl.robots.analysis.standing import why_it_cannot_stand
 from robo_rl.robots.analysis.statics import standing_torque
 from robo_rl.robots.description import Robot
-from robo_rl.tasks.locomotion.config import WalkConfig
-from robo_rl.tasks.locomotion.gait import LOWEST_LIFT, fastest_gait_hz, free_gait_hz, reserve
+from robo_rl.tasks.locomotion.config import WalkConfig, is_biped
+from robo_rl.tasks.locomotion.gait import LOWEST_LIFT, fastest_gait_hz, free_gait_hz, motors_gait_hz, reserve
 
-SLOWEST_GAIT = 0.3  # of the rate that suits its size. In a longer step it topples onto the foot that it has lifted
+# Of the rate that suits its size. In a longer step it topples onto a foot that it has lifted
+SLOWEST_ON_TWO, SLOWEST_ON_MORE = 0.3, 0.18
 IN_YAML = "in the robot's YAML file, which `robo-rl inspect ROBOT --out DIR` writes"
 
 
@@ -35,16 +36,16 @@ def _strength_fault(robot: Robot) -> str | None:
 
 
 def _speed_fault(robot: Robot) -> str | None:
-    rates = fastest_gait_hz(robot, LOWEST_LIFT)
-    if rates.min() >= (needed := SLOWEST_GAIT * free_gait_hz(robot)):
+    needed = (SLOWEST_ON_TWO if is_biped(robot) else SLOWEST_ON_MORE) * free_gait_hz(robot)
+    if (allowed := motors_gait_hz(robot)) >= needed:
         return None
-    joint = robot.joints[int(np.argmin(rates))]
+    joint = robot.joints[int(fastest_gait_hz(robot, LOWEST_LIFT).argmin())]
     if np.isfinite(joint.velocity_limit):
         cause, key = f"is limited to {joint.velocity_limit:g} rad/s", "velocity_limit"
     else:
         cause, key = f"has a damping of {joint.damping:g} N m s/rad", "damping"
     return (
-        f"joint '{joint.name}' {cause}, which allows {rates.min():.2g} strides a second, and a robot of its size "
+        f"joint '{joint.name}' {cause}, which allows {allowed:.2g} strides a second, and a robot of its size "
         f"topples below {needed:.2g}. Such a figure is often a placeholder. Name the servos with 'motor', or set "
         f"{key} under 'joints',"
     )

@@ -14,9 +14,9 @@ from robo_rl.simulation.tensors import join, linear
 from robo_rl.tasks.locomotion.config import WalkConfig, units
 from robo_rl.tasks.locomotion.controller import WalkController
 
-SPEED_RATE = 2.0  # 1/s, at which a balancer closes an error of its speed
-TRIM_RATE = 2.0  # 1/s, at which it trims away a steady error, such as from a tilted IMU
-STEADY_ERROR, MOST_TRIM = 0.03, 0.3  # of the robot's unit of speed. A larger error is taken to be a passing one
+SPEED_RATE = 3.0  # 1/s, at which a balancer closes an error of its speed
+TRIM_RATE = 3.0  # 1/s, at which it trims away a steady error, such as from a tilted IMU
+STEADY_ERROR, MOST_TRIM = 0.015, 0.3  # of the robot's unit of speed. A larger error is taken to be a passing one
 
 
 class RollingController(WalkController):
@@ -71,7 +71,7 @@ class BalancingController(RollingController):
     """On two wheels, which turn without a step. The network corrects a linear balance, of a pendulum on a cart.
 
     The memory is the speed in m/s that this adds to the wheels, and then the state. That has the trim, in m/s,
-    after the last action and the height.
+    after the last action, the height and the last target.
     """
 
     leg_share = 0.25  # with more, it learns to balance by shaking its legs
@@ -91,7 +91,7 @@ class BalancingController(RollingController):
             [[-response * by_lean], [response * by_rate], [1 + response * SPEED_RATE], [response * SPEED_RATE]],
         )
         self.steady_error, self.most_trim = STEADY_ERROR * units(robot).speed, MOST_TRIM * units(robot).speed
-        self.trim_at = self.action_size + bool(self.max_crouch)
+        self.trim_at = self.last_target.stop
         self.state_size = self.state_size + 1
         self.constant("rim_speed", np.linalg.pinv(self.wheel_speeds[:1].numpy()))
 
@@ -103,7 +103,8 @@ class BalancingController(RollingController):
         up = self.rotation(inputs["base_quat"])[:, 2]
         excess = linear(inputs["joint_vel"], self.rim_speed) - self.gait(state).command[:, :1]
         trim = inputs["state"][:, self.trim_at : self.trim_at + 1]
-        trim = trim + excess.clamp(-self.steady_error, self.steady_error) * (TRIM_RATE * self.dt)
+        steadiness = 1 / (1 + (excess / self.steady_error).square())  # or it winds up in every stop
+        trim = trim + excess * steadiness * (TRIM_RATE * self.dt)
         trim = trim.clamp(-self.most_trim, self.most_trim)
         added = linear(join([up[:, :1], inputs["base_ang_vel"][:, 1:2], excess, trim]), self.balance)
         return observed, join([added, state[:, : self.trim_at], trim, state[:, self.trim_at :]])
