@@ -31,7 +31,8 @@ TARGET_SECONDS = {"go2": 3, "g1": 10}
 NEEDED = ("torch", "numpy", "mujoco", "llvmlite", "onnx", "onnxruntime", "safetensors", "yaml", "filelock", "PIL")
 NEEDED += ("pytest", "cv2", "mujoco_warp", "warp")
 SHOWN_LINES = 60  # of a failed part's output
-TESTS = {  # what is tested side by side: pytest's arguments
+# What is tested side by side: pytest's arguments. Warp's tests are left out, as it takes minutes to compile for them.
+TESTS = {
     "calls": ["tests/test_calls.py"],
     "native engine": ["tests/test_engine_contract.py", "-k", "not warp"],
     "terrain": ["tests/test_terrain.py", "-k", "not warp"],
@@ -41,7 +42,6 @@ TESTS = {  # what is tested side by side: pytest's arguments
     },
     "trainings": ["tests/test_gpu.py", "-k", "not (test_an_iteration or a_short_training or passes_its_check)"],
     "lift": ["tests/test_gpu.py", "-k", "a_short_training and lift and native"],
-    "walk on Warp": ["tests/test_gpu.py", "-k", "a_short_training and walk and warp"],
 }
 
 

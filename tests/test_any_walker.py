@@ -19,6 +19,7 @@ from robo_rl.robots.analysis.statics import standing_torque
 from robo_rl.robots.analysis.strides import lifts
 from robo_rl.scenes import Scene
 from robo_rl.tasks.locomotion.config import DEFAULTS
+from robo_rl.tasks.locomotion.controller import ANCHOR
 from robo_rl.tasks.locomotion.presets import preset
 from robot_files import warned
 from support import TINY, make_task
@@ -185,3 +186,44 @@ def test_only_a_biped_on_points_steps_on_a_zero_command(tmp_path):
         False,
     ]
     assert not suited(tmp_path).keeps_stepping
+
+
+def test_slow_legs_raise_the_body_and_no_action_outruns_them(tmp_path):
+    task = plain(tmp_path, yaml="joints: {'*': {velocity_limit: 1.5}}")
+    assert task.robot.kp.min() > 4 * loaded(tmp_path).kp.max()
+    heights = [float(engine.base_pos[0, 2]) for engine in played(task, [0.05, 0, 0], 250)]
+    assert np.mean(heights[100:]) > task.robot.stand_height  # lifting alone would let it sink
+    targets = []
+    for sign in (1, 1, -1, -1):
+        task.step(task.action * 0 + 5 * sign)
+        targets.append(task.engine.control.clone())
+    assert torch.stack(targets).diff(dim=0).abs().max() / task.dt == pytest.approx(0.65 * 1.5, rel=1e-3)
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_shoved_biped_steps_out_with_the_foot_on_that_side(tmp_path, side):
+    task = make_task("walk", robot=str(walker(tmp_path, legs=2, end="soles")), engine="mujoco")
+    controller = task.controller
+    state = torch.zeros(1, controller.state_size)
+    controller.gait(state).strides_left[:] = -1.0
+    state[:, ANCHOR] = torch.tensor([0.0, side * 2 * controller.catch_speed])
+    pose = torch.tensor(task.robot.default_pos, dtype=torch.float32)[None]
+    upright = {"base_quat": torch.tensor([[1.0, 0, 0, 0]]), "base_ang_vel": torch.zeros(1, 3)}
+    inputs = upright | {"joint_pos": pose, "joint_vel": 0 * pose, "command": torch.zeros(1, 3), "state": state}
+    phase = controller.gait(controller.observe(inputs)[1]).phase
+    lifted = int((phase * 2 * math.pi + controller.foot_phases).sin().argmax())
+    assert task.robot.feet[lifted].stance[1] * side > 0
+
+
+def test_an_even_stride_is_still_sweeping_back_as_the_foot_lands(tmp_path):
+    def hip_speed_at_landing(**settings):
+        path = str(walker(tmp_path, legs=2, end="soles"))
+        still = {"guided_lift": 0.0, "guide_lead": 0.0, "gait_phases": [0.0, 0.5], "engine": "mujoco"}
+        controller = make_task("walk", robot=path, **still, **settings).controller
+        states = torch.zeros(2, controller.state_size)
+        gait = controller.gait(states)
+        gait.phase[:, 0], gait.strides_left[:], gait.command[:, 0] = torch.tensor([0.49, 0.51]), 2.0, 0.5
+        return float(controller.guided_target(states, torch.zeros(2, controller.action_size)).diff(dim=0)[0, 1])
+
+    assert hip_speed_at_landing() > 0.003
+    assert hip_speed_at_landing(even_stance=0.0) == pytest.approx(0, abs=1e-5)

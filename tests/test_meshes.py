@@ -11,7 +11,8 @@ from robo_rl.robots.formats import mesh_files
 from robo_rl.robots.formats.mjcf_writer import self_contained
 from robo_rl.robots.formats.shape_fitting import DIRECTIONS, Primitive, best_primitive, hull_points
 from robo_rl.robots.load import robot_from_text
-from robot_files import arm, box_mesh, collada, inertial, load, mesh, warned, write
+from robo_rl.robots.validation.overlaps import excluded_pairs
+from robot_files import arm, box_mesh, collada, inertial, joint, link, load, mesh, shape, urdf, warned, write
 
 SIDES = np.array([0.1, 0.2, 0.3])
 BALL = trimesh.creation.icosphere(3).vertices
@@ -172,3 +173,16 @@ def test_engine_and_policy_file_get_the_same_fit_and_mujoco_a_small_hull(tmp_pat
     assert (robot.shapes[0].kind, again.shapes[0].kind) == ("capsule", "capsule")
     assert reach(again.shapes[0]) == pytest.approx(reach(robot.shapes[0]), abs=1e-5)
     assert 100 < robot.spec.compile().mesh_vertnum[0] <= len(DIRECTIONS)
+
+
+@pytest.mark.parametrize(("apart", "of_meshes", "collide"), [(0, True, False), (0, False, True), (0.05, True, True)])
+def test_hulls_around_a_double_hinge_do_not_collide(tmp_path, apart, of_meshes, collide):
+    write(tmp_path / "part.stl", box_mesh(np.array([0.3, 0.3, 0.1])))
+
+    def part(height):
+        place = f"0 0 {height}"
+        return mesh("part.stl", xyz=place) if of_meshes else shape('<box size="0.3 0.3 0.1"/>', xyz=place)
+
+    links = link("shin", inertial(), part(0.06)), link("cross"), link("foot", inertial(), part(apart - 0.06))
+    hinges = joint("pitch", "shin", "cross"), joint("roll", "cross", "foot", xyz=f"0 0 {-apart}", axis="1 0 0")
+    assert excluded_pairs(load(tmp_path, urdf(*links, *hinges))) == ([] if collide else ["shin and foot"])

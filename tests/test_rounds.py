@@ -11,6 +11,8 @@ from robo_rl.learn.resolving import resolve
 from robo_rl.learn.run_folder import RunFolder
 from robo_rl.tasks import task_class
 from robo_rl.tasks.locomotion.advice import FOR_WALKING
+from robo_rl.tasks.locomotion.trials import WalkTrials
+from robo_rl.trials.metric import Metric
 from support import ROOT, TINY
 
 pytestmark = pytest.mark.slow
@@ -82,3 +84,25 @@ def test_a_failed_check_names_a_cause_and_a_remedy(tmp_path):
     report = robo_rl.check(robo_rl.train("walk", out=tmp_path, resume=True).policy, engine="native")
     first = next(name for name in FOR_WALKING if name in report.failed)
     assert str(FOR_WALKING[first]) in report.notes
+
+
+def test_of_two_rounds_that_miss_one_limit_that_with_fewer_falls_is_better():
+    def falling(count, strain):
+        return Quality(1, {"stress_falls": Metric(count, "max", 0, "trials", "fell")}, strain, True, None)
+
+    assert falling(1, 0.9).rank > falling(4, 0.7).rank
+
+
+def test_rounds_are_judged_on_ground_midway_in_the_trainings_range(tmp_path, monkeypatch):
+    found, run = [], WalkTrials.run
+
+    def noting(trials, *arguments):
+        with trials.simulation() as simulation:
+            simulation.start()
+            found.append(float(simulation.engine.contact_stiffness.mean()))
+        return run(trials, *arguments)
+
+    monkeypatch.setattr(WalkTrials, "run", noting)
+    monkeypatch.setattr("robo_rl.learn.quality.TRIALS", 1)
+    robo_rl.train("walk", out=tmp_path, **ROUNDS | {"ppo.most_iterations": 2, "randomize.contact_stiffness": [1, 5]})
+    assert found == [3.0]

@@ -92,6 +92,7 @@ class WalkConfig(Config):
         float | None,
         Doc("a standing robot that sways this fast takes steps to catch itself, m/s; null for never", 0.01),
     ] = None
+    steps_out: Annotated[bool, Doc("a biped catches itself with the foot on the side to which it sways")] = False
     feels_lag: Annotated[bool, Doc("the network is told how far each joint lags its target, as in a stumble")] = False
     smoothing: Annotated[
         float, Doc("weight of the last action in the targets; 0.5 cancels a flip at every tick", 0, 0.5)
@@ -104,6 +105,9 @@ class WalkConfig(Config):
     eases_in: Annotated[bool, Doc("the penalties landing and overspeed grow from zero, as the pushes do")] = False
     trunk_clearance: Annotated[float, Doc("of the trunk's ends, as a share of that in standing", 0, 1)] = 0.6
     speed_tolerance: Annotated[float, Doc("scale on the speed error that the rewards tolerate", 0.01, 100)] = 1.0
+    stillness_up_to: Annotated[float | None, Doc("cap on the term stillness, before its weight; null for none", 0)] = (
+        None
+    )
     action_scale: Annotated[float, Doc("rad of joint target per unit of action", 0.001)] = 0.25
     rolls: Annotated[bool | None, Doc("wheels roll, and are not held as feet; null for wherever they can")] = None
     keeps_stepping: Annotated[bool, Doc("on a zero command too, as a biped on point feet must")] = False

@@ -104,6 +104,8 @@ class WalkController(Controller):
         self.phases = config.gait_phases or alternating_phases(robot)
         if len(self.phases) != len(robot.feet):
             raise InputError(f"gait_phases needs one number for each of: {', '.join(foot.name for foot in robot.feet)}")
+        first_up = robot.feet[int(np.argmin(self.phases))]
+        self.first_side = float(np.sign(first_up.stance[1])) * config.steps_out
         self.load_delay = config.load_delay * self.gait_hz * (2 * math.pi)  # as an angle of the stride
         self.rotation = RotationMatrix()
         self.constant("limits", [*limits.values()])
@@ -215,6 +217,8 @@ class WalkController(Controller):
             sway, anchor = self._sway(inputs["state"][:, ANCHOR], joint_pos, gyro, settled)
             shoved = sway.square().sum(1, keepdim=True) > self.catch_speed**2
             commanded = commanded | (shoved & (up[:, 2:] > FALLEN_TILT))
+            if self.first_side:  # the other foot would have to cross over
+                phase = torch.where(settled & shoved & (sway[:, 1:] * self.first_side < 0), 0.5, phase)
             drift = torch.where(settled, join([sway * DRIFT_TIME, drift[:, 2:]]), drift)
             carried.append(anchor)
         lowest = -1.0 if self.catch_speed else 0.0

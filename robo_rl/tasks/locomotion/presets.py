@@ -249,6 +249,7 @@ def _biped_on_flat(config: WalkConfig, robot: Robot) -> WalkConfig:
         soft_steps=True,
         forgives_sway=True,
         guided_stride=0.92,
+        steps_out=True,
         even_stance=0.7,  # or a foot lands at speed, and skids
         fading_strides=0.5 * has_rolling_ankles(robot),  # without those, only a whole step can end its sway
         guide_lead=round(min(0.75 * lag(robot), 0.2), 3),
@@ -367,6 +368,7 @@ def _on_wheels(config: WalkConfig, robot: Robot) -> WalkConfig:
         episode_seconds=29.0,
         command_interval=5.0,
         standing_share=0.35,
+        stillness_up_to=0.08,
         ppo=ppo,
         randomize=replace(config.randomize, push_interval=4.3),
         rewards=replace(config.rewards, alive=6.0, wobble=-10.0, stillness=-45.0),

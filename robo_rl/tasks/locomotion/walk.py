@@ -277,6 +277,8 @@ class Walk(Task):
             terms["trunk_low"] = (self.config.trunk_clearance - share).clamp(min=0).sum(1)
         if "stillness" in self.reward_weights:
             terms["stillness"] = squares(error[:, :2]).sqrt() * (squares(gait.command) == 0) / tolerated
+            if self.config.stillness_up_to:  # a robot that is shoved must give way
+                terms["stillness"] = terms["stillness"].clamp(max=self.config.stillness_up_to)
         if "crouch" in self.reward_weights:
             terms["crouch"] = (height_error.abs() * (-1 / (0.06 * length))).exp()
         if "swerve" in self.reward_weights:
