@@ -64,6 +64,11 @@ ADDED_SETTINGS: dict[str, dict[str, Any]] = {
         "soft_steps": False,
         "forgives_sway": False,
         "level_weight": 1.0,
+        "target_speed": None,
+        "guided_rise": 0.0,
+        "even_stance": 0.0,
+        "steps_out": False,
+        "stillness_up_to": None,
     },
     "fly": {"ppo.optimizer": "adam"},
     "lift": {"ppo.optimizer": "adam", "rewards.knock": None, "ppo.warm_start": 0.0},
@@ -77,7 +82,8 @@ ALWAYS_STORED |= {"physics_dt", "episode_seconds", "randomize.mass", "randomize.
 ALWAYS_STORED |= {"ppo.epochs", "ppo.minibatches", "ppo.learning_rate", "ppo.actor", "ppo.symmetry", "ppo.precision"}
 ALWAYS_STORED |= {"rewards.action_rate"}
 OLDER = ("ppo.optimizer", "scan_smoothing")  # than format 2, so such a file lacks them only if it was edited
-NEWEST_SETTING = "ppo.most_iterations"  # a file of format 2 that has it is from after all of ADDED_SETTINGS
+# A file of format 2 that has its task's is from after all of ADDED_SETTINGS.
+NEWEST_SETTING = dict.fromkeys(ADDED_SETTINGS, "ppo.most_iterations") | {"walk": "target_speed"}
 
 # A checkpoint's keys are paths of attributes (see `Stateful`). An entry here stands for that key and all under it.
 # Each is the old key and the new one, oldest first. Never use an old one again.
@@ -105,10 +111,12 @@ class RobotReading(NamedTuple):
     as_drawn: bool  # a URDF's root link was the base, wherever it lay
     as_stored: bool  # every joint of a URDF had a motor, and an MJCF file's floor, flags and actuators were let be
     any_inertia: bool = True  # inertias were not held against the shapes, and a repair saw one link's shapes alone
+    hinges_collide: bool = True  # the hulls around a double hinge did
 
 
 # Newest first. A checkpoint does not say which was its own, but its digest of the robot tells.
 ROBOT_READINGS = (
+    RobotReading(as_drawn=False, as_stored=False, any_inertia=False, hinges_collide=False),
     RobotReading(as_drawn=False, as_stored=False, any_inertia=False),
     RobotReading(as_drawn=False, as_stored=False),
     RobotReading(as_drawn=False, as_stored=True),
@@ -131,10 +139,11 @@ def config_file(content: Mapping[str, Any]) -> dict[str, Any]:
     stated = flattened(content)
     count = stated.pop("stored_settings", None)  # of the last files of format 1. With fewer left, it was edited
     version = str(stated.get("format"))
-    if version not in ("1", "2") or (version == "2" and NEWEST_SETTING in stated):
+    task = str(stated.get("task"))
+    if version not in ("1", "2") or (version == "2" and NEWEST_SETTING.get(task) in stated):
         return stated
     is_from_run = stated.keys() >= ALWAYS_STORED and count in (None, len(stated.keys() - {"format", "task"}))
-    added = ADDED_SETTINGS.get(str(stated.get("task")), {}) if is_from_run else {}
+    added = ADDED_SETTINGS.get(task, {}) if is_from_run else {}
     newer = takewhile(lambda name: name not in stated and (version == "1" or name not in OLDER), reversed(added))
     return {name: added[name] for name in newer} | stated | {"format": 2}
 

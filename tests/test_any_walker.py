@@ -1,6 +1,7 @@
 """One recipe for walkers of any size and build, and what is proved before one trains."""
 
 import math
+from dataclasses import replace
 
 import mujoco
 import numpy as np
@@ -227,3 +228,27 @@ def test_an_even_stride_is_still_sweeping_back_as_the_foot_lands(tmp_path):
 
     assert hip_speed_at_landing() > 0.003
     assert hip_speed_at_landing(even_stance=0.0) == pytest.approx(0, abs=1e-5)
+
+
+def test_a_correction_to_slow_legs_adds_up_over_ticks_within_their_speed(tmp_path):
+    path = str(walker(tmp_path, yaml="joints: {'*': {velocity_limit: 1.5}}"))
+    controller = make_task("walk", robot=path, engine="mujoco").controller
+    state, base = torch.zeros(1, controller.state_size), controller.rest_target[None] + 0.1
+    targets = [controller.rest_target[None]]
+    for _ in range(30):
+        target, state = controller.corrected(base, torch.ones(1, controller.action_size), state)
+        targets.append(target)
+    assert torch.cat(targets).diff(dim=0).max() == pytest.approx(0.65 * 1.5 / 50, rel=1e-3)
+    assert (targets[-1] - base).numpy() == pytest.approx(controller.scales[0].item() / 2, rel=1e-3)
+
+
+def test_slow_legs_get_whole_rounds_when_they_crouch_and_no_bob_on_terrain(tmp_path):
+    robot = loaded(tmp_path, yaml="joints: {'*': {velocity_limit: 4}}")
+    crouching = preset(robot, replace(DEFAULTS, max_crouch=0.05))
+    assert crouching.guided_rise and crouching.ppo.most_iterations == 2 * crouching.ppo.iterations
+    assert not preset(robot, replace(DEFAULTS, terrain="rough", gait_hz=1.0)).guided_rise
+
+
+def test_a_slow_gait_that_is_asked_for_stops_in_fewer_steps(tmp_path):
+    robot = loaded(tmp_path)
+    assert [preset(robot, replace(DEFAULTS, gait_hz=hz)).stopping_half_strides for hz in (None, 1.0)] == [4, 2]

@@ -185,4 +185,5 @@ def test_hulls_around_a_double_hinge_do_not_collide(tmp_path, apart, of_meshes, 
 
     links = link("shin", inertial(), part(0.06)), link("cross"), link("foot", inertial(), part(apart - 0.06))
     hinges = joint("pitch", "shin", "cross"), joint("roll", "cross", "foot", xyz=f"0 0 {-apart}", axis="1 0 0")
+    assert not excluded_pairs(load(tmp_path, urdf(*links, *hinges), hinges_collide=True))  # as an earlier run has it
     assert excluded_pairs(load(tmp_path, urdf(*links, *hinges))) == ([] if collide else ["shin and foot"])

@@ -1,7 +1,6 @@
 """Between the rounds of a training: is the policy good yet?"""
 
 from dataclasses import replace
-from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -50,8 +49,9 @@ def quality_of(policy: Policy, task: Task) -> Quality:
     robot = robot_for(policy, None, inner=inner)
     seed = FIRST_SEED + task.config.seed % FIRST_SEED
     trials = task.trials(type(task), policy, robot, task.engine.name, seed, inner)
-    # Real ground lies midway in the range that it trained on. A biped's begins at the native engine's own, and goes up.
-    firmness = fmean(task.config.randomize.contact_stiffness) if task.engine.name == "native" else 1.0
+    # Soles need firm ground, so a biped's range begins at the native engine's own. That edge would misjudge it.
+    softest, firmest = task.config.randomize.contact_stiffness
+    firmness = (softest + firmest) / 2 if softest >= 1 and task.engine.name == "native" else 1.0
     trials = replace(trials, asked=max(TRIALS, trials.count), firmness=firmness)
     with np.errstate(all="ignore"):  # a diverged trial is NaN
         metrics, scenarios = trials.run(np.random.default_rng(seed), lambda share: None)

@@ -113,7 +113,7 @@ def _robot_of(config: Config, earlier: Checkpoint) -> Robot:
         with suppress(InputError):
             profile = AS_DRAWN if reading.as_drawn else None
             then = replace(options, as_stored=reading.as_stored, any_inertia=reading.any_inertia)
-            robot = load_robot(config.robot, then, profile=profile)
+            robot = load_robot(config.robot, replace(then, hinges_collide=reading.hinges_collide), profile=profile)
             fits = robot.links[0].name != BASE and robot.driven_names == earlier.joints  # for lack of a digest
             if earlier.robot == digest(robot) if earlier.robot else fits:
                 return robot

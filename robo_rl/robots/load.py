@@ -129,7 +129,8 @@ def robot_from_text(
         if not walker and (choices.forward or "+x", choices.up or "+z") != USUAL:
             raise InputError("'forward' and 'up' turn a URDF that then stands on feet. Correct them, or leave them out")
         robot = replace(robot, visuals=tuple(visuals))
-        return without_overlaps(replace(robot, warnings=(*robot.warnings, *_frame_doubts(robot, profile))), is_urdf)
+        robot = replace(robot, warnings=(*robot.warnings, *_frame_doubts(robot, profile)))
+        return without_overlaps(robot, is_urdf, options.hinges_collide)
 
 
 def _read(

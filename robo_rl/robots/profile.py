@@ -116,6 +116,7 @@ def parse_profile(content: Mapping[str, Any], folder: Path, given: ReadOptions) 
         texts | dict(given.xacro_args),
         as_stored=given.as_stored,
         any_inertia=given.any_inertia,
+        hinges_collide=given.hinges_collide,
     )
     named_feet = None if feet is None else tuple(map(str, feet))
     return Profile(choices, by_joint, named_feet, tasks, by_link, all_joints), options

@@ -34,6 +34,7 @@ class ReadOptions:
     as_stored: bool = False
     # For a run that began before inertias were held against the shapes. It keeps those that it was trained with.
     any_inertia: bool = False
+    hinges_collide: bool = False  # for a run that began when the hulls around a double hinge still did
     reshaped: frozenset[str] = frozenset()  # links whose own collision shapes are not read
     reweighed: frozenset[str] = frozenset()  # links whose stated inertia is not checked
 

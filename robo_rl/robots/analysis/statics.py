@@ -47,10 +47,12 @@ def suitable_gains(
     length = float(np.mean([foot.leg_length for foot in feet])) if feet else size
     leg_gain = model.body_mass.sum() * GRAVITY / max(len(feet), 1) * length / LEG_BEND
     wheeled = [foot for foot in feet if is_wheel(model, data, shapes, foot)]
+    wheels = [foot.joints[-1] for foot in wheeled]
     balances = len(wheeled) == len(feet) == 2
     damping = DAMPING_ON_WHEELS if balances else DAMPING_ON_TWO if len(feet) == 2 else DAMPING
     toppling = math.sqrt(length / GRAVITY)
-    slowest = min((joints[joint].velocity_limit for foot in feet for joint in foot.joints), default=math.inf)
+    in_legs = [joints[joint] for foot in feet for joint in foot.joints if joint not in wheels]
+    slowest = min((joint.velocity_limit for joint in in_legs if joint.driven and not joint.slides), default=math.inf)
     quickness = float(np.clip(slowest * toppling / QUICK_TRAVEL, 0.2, 1.0))  # a slow joint has no time to undo a sag
     leg_gain /= quickness**2
     kp = np.full(len(joints), leg_gain)

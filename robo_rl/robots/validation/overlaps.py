@@ -15,7 +15,7 @@ MESH = int(mujoco.mjtGeom.mjGEOM_MESH)
 ONE_PLACE = 0.02  # of the robot's size
 
 
-def without_overlaps(robot: Robot, with_hulls: bool) -> Robot:
+def without_overlaps(robot: Robot, with_hulls: bool, hinges_collide: bool) -> Robot:
     """Hulls and fitted primitives are fatter than the parts, and would push a resting robot's joints apart.
 
     It rests in the pose that its file draws, and in its default pose. But two legs that meet in the default pose
@@ -34,7 +34,8 @@ def without_overlaps(robot: Robot, with_hulls: bool) -> Robot:
         names = listed([" and ".join(pair) for pair in sorted(crossed)])
         warning = f"legs touch each other in the default pose: {names}. Set default_pos so that they stand apart"
         robot = replace(robot, warnings=(*robot.warnings, warning))
-    pairs = sorted((drawn | standing | _meeting_across_a_joint(robot, models)) - crossed)
+    hinged = set() if hinges_collide else _meeting_across_a_joint(robot, models)
+    pairs = sorted((drawn | standing | hinged) - crossed)
     if not pairs:
         return robot
     for first, second in pairs:

@@ -76,17 +76,17 @@ class WalkConfig(Config):
         float, Doc("share of that lift which the legs on the ground make, by raising the body", 0, 0.5)
     ] = 0.0
     guided_stride: Annotated[float, Doc("share of the stride for the command which it makes by itself", 0, 2)] = 0.8
+    guided_load: Annotated[float, Doc("the same, of the shift of the weight onto the planted feet", 0, 2)] = 1.0
     even_stance: Annotated[
         float,
-        Doc("at 0 that stride is a sine; at 1 a foot lands and leaves at the speed of the ground", 0, 1),
+        Doc("at 0 the stride is a sine; at 1 a foot that is down moves at a nearly even speed", 0, 1),
     ] = 0.0
-    guided_load: Annotated[float, Doc("the same, of the shift of the weight onto the feet that are down", 0, 2)] = 1.0
-    guide_lead: Annotated[float, Doc("by which those three run ahead of the gait, as joints lag, s", 0, 0.2)] = 0.025
+    guide_lead: Annotated[float, Doc("by which that guide runs ahead of the gait, as joints lag, s", 0, 0.2)] = 0.025
     level_weight: Annotated[
         float, Doc("of a level sole in that guide, against the foot's place, if a leg cannot have both", 0, 1)
     ] = LEVEL_WEIGHT
     load_delay: Annotated[float, Doc("by which the shift of the weight follows the swing, s", 0, 0.2)] = 0.0
-    stopping_half_strides: Annotated[int, Doc("at most this many follow a zero command", 1, 20)] = 3
+    stopping_half_strides: Annotated[int, Doc("at most this many follow a zero command", 2, 20)] = 3
     fading_strides: Annotated[float, Doc("before it stands, over which the steps shrink to nothing", 0, 1)] = 0.0
     catch_speed: Annotated[
         float | None,
@@ -105,9 +105,7 @@ class WalkConfig(Config):
     eases_in: Annotated[bool, Doc("the penalties landing and overspeed grow from zero, as the pushes do")] = False
     trunk_clearance: Annotated[float, Doc("of the trunk's ends, as a share of that in standing", 0, 1)] = 0.6
     speed_tolerance: Annotated[float, Doc("scale on the speed error that the rewards tolerate", 0.01, 100)] = 1.0
-    stillness_up_to: Annotated[float | None, Doc("cap on the term stillness, before its weight; null for none", 0)] = (
-        None
-    )
+    stillness_up_to: Annotated[float | None, Doc("cap on the unweighted term stillness; null for none", 1e-3)] = None
     action_scale: Annotated[float, Doc("rad of joint target per unit of action", 0.001)] = 0.25
     rolls: Annotated[bool | None, Doc("wheels roll, and are not held as feet; null for wherever they can")] = None
     keeps_stepping: Annotated[bool, Doc("on a zero command too, as a biped on point feet must")] = False

@@ -233,7 +233,8 @@ class WalkController(Controller):
         drift = (drift * (1 - self.dt / DRIFT_TIME) + (twist - command) * self.dt).clamp(-0.3, 0.3)
         observed = [self.angles(joint_pos), joint_vel, last_action, up, gyro, command, clock, drift, *height]
         if self.feels_lag:
-            target = self._target(inputs["state"], last_action)
+            state = inputs["state"]
+            target = self.rest_target + state[:, self.last_target] if self.slews else self._target(state, last_action)
             observed.append(self.angles(self.of_learned(inputs["joint_pos"])) - self.angles(self.of_learned(target)))
         if self.scan_points is not None:
             observed.append(self.relief(inputs["height_scan"]))
@@ -254,16 +255,27 @@ class WalkController(Controller):
         return _nan_to_zero(scan + self.height).clamp(-self.height, self.height)
 
     def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        return self._slewed(*self._aim(action, memory))
+
+    def corrected(self, output: Tensor, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.slews:
+            return super().corrected(output, action, memory)
+        memory = memory[:, -self.state_size :]  # what comes before the state adds the same to both aims
+        target, state = self._aim(action, memory)
+        return self._slewed(output + target - self._aim(action * 0, memory)[0], state)
+
+    def _aim(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         action = action.clamp(-self.action_limit, self.action_limit)
         last_action = memory[:, : self.action_size]
         smoothed = action + (last_action - action) * self.smoothing if self.smoothing else action
-        target = self._target(memory, smoothed)
+        return self._target(memory, smoothed), join([action, memory[:, self.action_size :]])
+
+    def _slewed(self, target: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         if not self.slews:
-            return target, join([action, memory[:, self.action_size :]])
-        before = memory[:, self.last_target]
-        offset = before + between(target - self.rest_target - before, -self.slew, self.slew)
-        kept = memory[:, self.action_size : self.last_target.start], offset, memory[:, self.last_target.stop :]
-        return self.rest_target + offset, join([action, *kept])
+            return target, state
+        last = self.last_target
+        offset = state[:, last] + between(target - self.rest_target - state[:, last], -self.slew, self.slew)
+        return self.rest_target + offset, join([state[:, : last.start], offset, state[:, last.stop :]])
 
     def _target(self, memory: Tensor, action: Tensor) -> Tensor:
         moves = action[:, :-1] if self.sets_lift else action

@@ -41,11 +41,11 @@ class Gait(NamedTuple):
     learned_joints: Literal["legs", "all"] = "legs"
 
 
-def gait_for(robot: Robot, may_roll: bool = True) -> Gait:
+def gait_for(robot: Robot, may_roll: bool = True, terrain: str = "flat") -> Gait:
     """Speeds go as the square root of the legs' length, and rates as one over that."""
     biped = is_biped(robot)
     on_wheels = may_roll and rolls(robot)
-    hz = min(free_gait_hz(robot), motors_gait_hz(robot))
+    hz = min(free_gait_hz(robot), motors_gait_hz(robot, terrain))
     highest = LOWEST_LIFT if biped else 0.215
     lift = np.clip(highest * SWING_SHARE * fastest_gait_hz(robot, highest).min() / hz, LOWEST_LIFT, highest)
     speed = (0.31 if biped else 0.48) * math.sqrt(GRAVITY * robot.leg_length * vigour(robot))
@@ -130,14 +130,15 @@ def within_reach(robot: Robot, twist: Array) -> Array:
     return twist / max(1.0, float((speeds / usable_speeds(robot)).max()) / STRIDE_SHARE)
 
 
-def has_slow_legs(robot: Robot) -> bool:
-    """A biped is left out, as it can't bob by half of a step's height."""
-    return not is_biped(robot) and fastest_gait_hz(robot, LOWEST_LIFT).min() < SLOW_LEGS * free_gait_hz(robot)
+def bobs(robot: Robot, terrain: str) -> bool:
+    """Its legs are so slow that the planted ones must help. A biped's steps, and those on terrain, are too high."""
+    is_slow = fastest_gait_hz(robot, LOWEST_LIFT).min() < SLOW_LEGS * free_gait_hz(robot)
+    return bool(is_slow) and not is_biped(robot) and terrain == "flat"
 
 
-def motors_gait_hz(robot: Robot) -> float:
+def motors_gait_hz(robot: Robot, terrain: str) -> float:
     """The fastest that its motors allow, with the lowest steps."""
-    return float(fastest_gait_hz(robot, LOWEST_LIFT).min()) * (2 if has_slow_legs(robot) else 1)
+    return float(fastest_gait_hz(robot, LOWEST_LIFT).min()) * (2 if bobs(robot, terrain) else 1)
 
 
 def lag(robot: Robot) -> float:

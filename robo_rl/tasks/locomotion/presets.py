@@ -8,11 +8,12 @@ from robo_rl.robots.description import Robot
 from robo_rl.simulation.servos import with_servos
 from robo_rl.tasks.locomotion.config import WalkConfig, is_biped, units
 from robo_rl.tasks.locomotion.gait import (
+    LOWEST_LIFT,
     Gait,
+    bobs,
     free_gait_hz,
     gait_for,
     has_rolling_ankles,
-    has_slow_legs,
     lag,
     reserve,
     turns_by_pivoting,
@@ -24,16 +25,17 @@ from robo_rl.tasks.locomotion.proof import require_fit
 def preset(robot: Robot, config: WalkConfig) -> WalkConfig:
     """Each step keeps what it does not name. All but the last are stated for legs of the reference length."""
     require_fit(robot, config)
-    config = replace(config, **gait_for(robot, may_roll=config.rolls is not False)._asdict())
+    gait = gait_for(robot, config.rolls is not False, config.terrain)
+    config = replace(config, **gait._replace(gait_hz=config.gait_hz or gait.gait_hz)._asdict())
     if is_biped(robot):
         config = (
             _biped_on_flat(_biped(config), robot) if config.terrain == "flat" else _biped(_on_terrain(config, robot))
         )
     else:
         config = _on_flat(config, robot) if config.terrain == "flat" else _many_on_terrain(_on_terrain(config, robot))
-    config = _on_slow_legs(config, robot) if has_slow_legs(robot) else config
     config = _on_wheels(config, robot) if config.rolls else config
     config = _crouching(config, robot) if config.max_crouch else config
+    config = _on_slow_legs(config, robot) if bobs(robot, config.terrain) else config
     config = replace(config, randomize=with_servos(config.randomize, robot))
     return _at_pace(config, robot)
 
@@ -42,7 +44,7 @@ def _at_pace(config: WalkConfig, robot: Robot) -> WalkConfig:
     """A larger or slower robot takes longer to answer, so the learner must look further ahead."""
     ppo, randomize = config.ppo, config.randomize
     low, high = (round(push * pace(robot), 3) for push in randomize.push)
-    time = pace(robot) / math.sqrt(_quickness(robot, config) if has_slow_legs(robot) else 1)
+    time = pace(robot) / math.sqrt(_quickness(robot, config) if bobs(robot, config.terrain) else 1)
     in_time = max(round(2 * (config.gait_hz or 0) * max(pace(robot), 1)), 2)  # half strides in which it must stop
     return replace(
         config,
@@ -127,7 +129,7 @@ def _on_flat(config: WalkConfig, robot: Robot) -> WalkConfig:
 
 def _quickness(robot: Robot, config: WalkConfig) -> float:
     """Its rate of steps, as a share of the one that suits its size."""
-    return (config.gait_hz or 0) / free_gait_hz(robot)
+    return min(max((config.gait_hz or 0) / free_gait_hz(robot), 0.05), 1.0)
 
 
 def _guided_load(robot: Robot, config: WalkConfig) -> float:
@@ -297,7 +299,7 @@ def _on_terrain(config: WalkConfig, robot: Robot) -> WalkConfig:
             trunk_low=-2.0,
         ),
     )
-    gait = gait_for(robot)
+    gait = gait_for(robot, terrain=config.terrain)
     if is_biped(robot):
         return replace(config, foot_lift=round((1.19 if sees else 1.315) * gait.foot_lift, 3))
     return _high_steps(config, gait) if sees else _blind_high_steps(_high_steps(config, gait), gait)
@@ -338,13 +340,13 @@ def _on_slow_legs(config: WalkConfig, robot: Robot) -> WalkConfig:
         guided_rise=0.5,
         guided_lift=1.0,
         guided_stride=1.0,
-        foot_lift=round(1.1 * config.foot_lift, 3),
+        foot_lift=round(1.1 * LOWEST_LIFT, 3),
         soft_steps=False,
         target_speed=0.65,
         action_scale=round(config.action_scale * quickness, 3),
         speed_tolerance=round(config.speed_tolerance * quickness, 2),
         # Its joints never get far below their top speed, so a third round would find it no better.
-        ppo=replace(config.ppo, most_iterations=config.ppo.most_iterations and 2 * config.ppo.iterations),
+        ppo=replace(config.ppo, most_iterations=2 * config.ppo.iterations),
         randomize=replace(config.randomize, gyro_noise=(-0.35, 0.35)),  # or it buzzes on its stiff legs
         rewards=replace(config.rewards, low_steps=-40.0, swing_force=-4.0, overspeed=-7.0, shake=-5.0, swerve=-10.0),
     )

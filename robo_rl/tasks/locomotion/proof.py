@@ -6,16 +6,17 @@ from robo_rl.errors import InputError
 from robo_rl.robots.analysis.standing import why_it_cannot_stand
 from robo_rl.robots.analysis.statics import standing_torque
 from robo_rl.robots.description import Robot
-from robo_rl.tasks.locomotion.config import WalkConfig, is_biped
-from robo_rl.tasks.locomotion.gait import LOWEST_LIFT, fastest_gait_hz, free_gait_hz, motors_gait_hz, reserve
+from robo_rl.tasks.locomotion.config import WalkConfig
+from robo_rl.tasks.locomotion.gait import LOWEST_LIFT, bobs, fastest_gait_hz, free_gait_hz, motors_gait_hz, reserve
 
 # Of the rate that suits its size. In a longer step it topples onto a foot that it has lifted
-SLOWEST_ON_TWO, SLOWEST_ON_MORE = 0.3, 0.18
+SLOWEST_GAIT, SLOWEST_BOBBING = 0.3, 0.18
 IN_YAML = "in the robot's YAML file, which `robo-rl inspect ROBOT --out DIR` writes"
 
 
 def require_fit(robot: Robot, config: WalkConfig) -> None:
-    if fault := _pose_fault(robot) or _strength_fault(robot) or (not config.gait_hz and _speed_fault(robot)):
+    fault = _pose_fault(robot) or _strength_fault(robot)
+    if fault := fault or (None if config.gait_hz else _speed_fault(robot, config.terrain)):
         raise InputError(f"robot '{robot.name}' cannot walk: {fault} {IN_YAML}")
 
 
@@ -35,9 +36,9 @@ def _strength_fault(robot: Robot) -> str | None:
     )
 
 
-def _speed_fault(robot: Robot) -> str | None:
-    needed = (SLOWEST_ON_TWO if is_biped(robot) else SLOWEST_ON_MORE) * free_gait_hz(robot)
-    if (allowed := motors_gait_hz(robot)) >= needed:
+def _speed_fault(robot: Robot, terrain: str) -> str | None:
+    needed = (SLOWEST_BOBBING if bobs(robot, terrain) else SLOWEST_GAIT) * free_gait_hz(robot)
+    if (allowed := motors_gait_hz(robot, terrain)) >= needed:
         return None
     joint = robot.joints[int(fastest_gait_hz(robot, LOWEST_LIFT).argmin())]
     if np.isfinite(joint.velocity_limit):
