@@ -239,11 +239,13 @@ def test_a_correction_to_slow_legs_adds_up_over_ticks_within_their_speed(tmp_pat
         target, state = controller.corrected(base, torch.ones(1, controller.action_size), state)
         targets.append(target)
     assert torch.cat(targets).diff(dim=0).max() == pytest.approx(0.65 * 1.5 / 50, rel=1e-3)
-    assert (targets[-1] - base).numpy() == pytest.approx(controller.scales[0].item() / 2, rel=1e-3)
+    assert (targets[-1] - base).numpy() == pytest.approx(
+        controller.scales[0].item() * (1 - controller.smoothing), rel=1e-3
+    )
 
 
 def test_slow_legs_get_whole_rounds_when_they_crouch_and_no_bob_on_terrain(tmp_path):
-    robot = loaded(tmp_path, yaml="joints: {'*': {velocity_limit: 4}}")
+    robot = loaded(tmp_path, yaml="joints: {'*': {velocity_limit: 2}}")
     crouching = preset(robot, replace(DEFAULTS, max_crouch=0.05))
     assert crouching.guided_rise and crouching.ppo.most_iterations == 2 * crouching.ppo.iterations
     assert not preset(robot, replace(DEFAULTS, terrain="rough", gait_hz=1.0)).guided_rise
