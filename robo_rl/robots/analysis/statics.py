@@ -46,9 +46,8 @@ def suitable_gains(
         return _arm_gains(model, data, joints, size)
     length = float(np.mean([foot.leg_length for foot in feet])) if feet else size
     leg_gain = model.body_mass.sum() * GRAVITY / max(len(feet), 1) * length / LEG_BEND
-    wheeled = [foot for foot in feet if is_wheel(model, data, shapes, foot)]
-    wheels = [foot.joints[-1] for foot in wheeled]
-    balances = len(wheeled) == len(feet) == 2
+    wheels = {foot.joints[-1]: foot.radius for foot in feet if is_wheel(model, data, shapes, foot)}
+    balances = len(wheels) == len(feet) == 2
     damping = DAMPING_ON_WHEELS if balances else DAMPING_ON_TWO if len(feet) == 2 else DAMPING
     toppling = math.sqrt(length / GRAVITY)
     in_legs = [joints[joint] for foot in feet for joint in foot.joints if joint not in wheels]
@@ -71,9 +70,9 @@ def suitable_gains(
         kp = np.minimum(kp, limits / HELD_BEND)
         kp = np.where([joint.slides for joint in joints], leg_gain / (0.5 * length) ** 2, kp)
     kd = kp * max(damping * toppling, LEAST_LAG * bool(feet)) / quickness**0.7
-    for foot in wheeled:  # a wheel's kd is the gain of its speed loop
-        load = model.body_mass.sum() / len(feet) * foot.radius**2 + joints[foot.joints[-1]].armature
-        kd[foot.joints[-1]] = load / RESPONSE_TIME
+    for wheel, radius in wheels.items():  # a wheel's kd is the gain of its speed loop
+        load = model.body_mass.sum() / len(feet) * radius**2 + joints[wheel].armature
+        kd[wheel] = load / RESPONSE_TIME
     return _rounded(kp), _rounded(kd)
 
 

@@ -60,13 +60,15 @@ def _meeting_across_a_joint(robot: Robot, models: list[mujoco.MjModel]) -> set[t
     solid = model.geom_contype | model.geom_conaffinity != 0
     meshed = {model.body(body).name for body in model.geom_bodyid[solid & (model.geom_type == MESH)]}
     welds = [model.body_weldid[joint.link + 1] for joint in robot.joints]
+    parents = model.body_weldid[model.body_parentid]
+    shaped = set(model.body_weldid[model.geom_bodyid[solid]])
     limits = robot.finite_limits(range(len(robot.joints)))
     found = set()
     for inner, outer in combinations(range(len(robot.joints) if meshed else 0), 2):
-        before, between = (model.body_weldid[model.body_parentid[welds[joint]]] for joint in (inner, outer))
-        is_bare = not solid[model.body_weldid[model.geom_bodyid] == between].any()
-        is_near = np.linalg.norm(anchors[inner] - anchors[outer]) < ONE_PLACE * robot.size
-        if not (between == welds[inner] and is_bare and is_near):
+        before, between = parents[welds[inner]], parents[welds[outer]]
+        if between != welds[inner] or between in shaped:
+            continue
+        if np.linalg.norm(anchors[inner] - anchors[outer]) >= ONE_PLACE * robot.size:
             continue
         for joint, side, each in product((inner, outer), range(2), models):
             pose = robot.default_pos.copy()
