@@ -69,6 +69,7 @@ ADDED_SETTINGS: dict[str, dict[str, Any]] = {
         "even_stance": 0.0,
         "steps_out": False,
         "stillness_up_to": None,
+        "soft_landing": 0.7,
     },
     "fly": {"ppo.optimizer": "adam"},
     "lift": {"ppo.optimizer": "adam", "rewards.knock": None, "ppo.warm_start": 0.0},
@@ -83,7 +84,7 @@ ALWAYS_STORED |= {"ppo.epochs", "ppo.minibatches", "ppo.learning_rate", "ppo.act
 ALWAYS_STORED |= {"rewards.action_rate"}
 OLDER = ("ppo.optimizer", "scan_smoothing")  # than format 2, so such a file lacks them only if it was edited
 # A file of format 2 that has its task's is from after all of ADDED_SETTINGS.
-NEWEST_SETTING = dict.fromkeys(ADDED_SETTINGS, "ppo.most_iterations") | {"walk": "target_speed"}
+NEWEST_SETTING = dict.fromkeys(ADDED_SETTINGS, "ppo.most_iterations") | {"walk": "soft_landing"}
 
 # A checkpoint's keys are paths of attributes (see `Stateful`). An entry here stands for that key and all under it.
 # Each is the old key and the new one, oldest first. Never use an old one again.

@@ -101,6 +101,7 @@ class WalkConfig(Config):
         float | None, Doc("most at which a joint's target moves, as a share of its top speed; null for any", 0.01, 10)
     ] = None
     soft_steps: Annotated[bool, Doc("a swing slows to a stop as it comes down")] = False
+    soft_landing: Annotated[float, Doc("speed from which the penalty landing grows, m/s times the pace", 0, 3)] = 0.7
     forgives_sway: Annotated[bool, Doc("the mean velocity leaves out what comes and goes with each stride")] = False
     eases_in: Annotated[bool, Doc("the penalties landing and overspeed grow from zero, as the pushes do")] = False
     trunk_clearance: Annotated[float, Doc("of the trunk's ends, as a share of that in standing", 0, 1)] = 0.6

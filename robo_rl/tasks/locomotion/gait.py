@@ -18,7 +18,7 @@ from robo_rl.trials.stress import SAFE_SPEED, UNSTATED_SPEED
 USABLE_SPEED = 0.7  # of a joint's stated top speed
 SWING_SHARE, STRIDE_SHARE = 0.7, 0.9  # of its usable speed, for lifting a foot and for carrying it along
 LOWEST_LIFT = 0.165  # standing heights. Slow motors first lower the steps to this, and then slow them
-SLOW_LEGS = 0.5  # of the rate that suits its size. Motors that allow less have the planted legs make half of the lift
+SLOW_LEGS = 0.5  # of the rate that suits its size. If motors allow less, the planted legs make some of the lift
 TURNING_FEET = 0.4  # of the top speed forward, at which the outermost foot goes round in the fastest turn
 GOOD_GRIP = 0.8  # friction, and
 GOOD_RESERVE = 2.0  # torque limit over the load of a step. With less of either, a robot speeds up and stops more slowly
@@ -33,6 +33,7 @@ class Gait(NamedTuple):
     gait_hz: float
     gait_phases: tuple[float, ...] | None
     foot_lift: float
+    guided_rise: float
     catch_speed: float | None
     speed_tolerance: float
     rolls: bool
@@ -65,6 +66,7 @@ def gait_for(robot: Robot, may_roll: bool = True, terrain: str = "flat") -> Gait
         gait_hz=round(hz, 2),
         gait_phases=tuple(alternating_phases(robot)) if len(robot.feet) <= 16 else None,
         foot_lift=round(float(lift), 3),
+        guided_rise=round(rise(robot, terrain), 2),
         catch_speed=None if on_wheels or is_on_points(robot) else catch_speed,
         speed_tolerance=0.66 if biped else 0.75,
         action_scale=round(min(DEFAULTS.action_scale, (0.65 if biped else 0.28) * _stall_error(robot)), 3),
@@ -130,15 +132,20 @@ def within_reach(robot: Robot, twist: Array) -> Array:
     return twist / max(1.0, float((speeds / usable_speeds(robot)).max()) / STRIDE_SHARE)
 
 
+def rise(robot: Robot, terrain: str) -> float:
+    """The share of a foot's lift that the planted legs must make, by raising the body. Steps on terrain are too high."""
+    quickness = float(fastest_gait_hz(robot, LOWEST_LIFT).min()) / free_gait_hz(robot)
+    return float(np.clip(1 - quickness / SLOW_LEGS, 0.0, 0.5)) if terrain == "flat" else 0.0
+
+
 def bobs(robot: Robot, terrain: str) -> bool:
-    """Its legs are so slow that the planted ones must help. A biped's steps, and those on terrain, are too high."""
-    is_slow = fastest_gait_hz(robot, LOWEST_LIFT).min() < SLOW_LEGS * free_gait_hz(robot)
-    return bool(is_slow) and not is_biped(robot) and terrain == "flat"
+    """It needs a `rise`, and has legs enough to stand on through slow steps."""
+    return rise(robot, terrain) > 0 and not is_biped(robot)
 
 
 def motors_gait_hz(robot: Robot, terrain: str) -> float:
     """The fastest that its motors allow, with the lowest steps."""
-    return float(fastest_gait_hz(robot, LOWEST_LIFT).min()) * (2 if bobs(robot, terrain) else 1)
+    return float(fastest_gait_hz(robot, LOWEST_LIFT).min()) / (1 - rise(robot, terrain))
 
 
 def lag(robot: Robot) -> float:

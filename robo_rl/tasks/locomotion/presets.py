@@ -35,7 +35,8 @@ def preset(robot: Robot, config: WalkConfig) -> WalkConfig:
         config = _on_flat(config, robot) if config.terrain == "flat" else _many_on_terrain(_on_terrain(config, robot))
     config = _on_wheels(config, robot) if config.rolls else config
     config = _crouching(config, robot) if config.max_crouch else config
-    config = _on_slow_legs(config, robot) if bobs(robot, config.terrain) else config
+    if gait.guided_rise:
+        config = _biped_on_slow_legs(config) if is_biped(robot) else _on_slow_legs(config, robot)
     config = replace(config, randomize=with_servos(config.randomize, robot))
     return _at_pace(config, robot)
 
@@ -337,7 +338,6 @@ def _on_slow_legs(config: WalkConfig, robot: Robot) -> WalkConfig:
     quickness = _quickness(robot, config)
     return replace(
         config,
-        guided_rise=0.5,
         guided_lift=1.0,
         guided_stride=1.0,
         foot_lift=round(1.1 * LOWEST_LIFT, 3),
@@ -349,6 +349,16 @@ def _on_slow_legs(config: WalkConfig, robot: Robot) -> WalkConfig:
         ppo=replace(config.ppo, most_iterations=2 * config.ppo.iterations),
         randomize=replace(config.randomize, gyro_noise=(-0.35, 0.35)),  # or it buzzes on its stiff legs
         rewards=replace(config.rewards, low_steps=-40.0, swing_force=-4.0, overspeed=-7.0, shake=-5.0, swerve=-10.0),
+    )
+
+
+def _biped_on_slow_legs(config: WalkConfig) -> WalkConfig:
+    """Long gear trains don't give way, so even a slow foot lands with a blow."""
+    return replace(
+        config,
+        soft_landing=0.25,
+        randomize=replace(config.randomize, contact_stiffness=(3.0, 16.0)),
+        rewards=replace(config.rewards, landing=-10.0),
     )
 
 

@@ -32,7 +32,7 @@ from robo_rl.tasks.locomotion.trials import WalkTrials
 from robo_rl.tasks.task import Mirrors, Reward, Task
 
 FALLEN_HEIGHT = 0.5  # a share of the standing height
-SOFT_LANDING, HARDEST_LANDING = 0.7, 3.0  # m/s, times the `pace`. The penalty grows from the one to the other
+HARDEST_LANDING = 3.0  # m/s, times the `pace`. The penalty grows no further
 ROUGH_CARE = 0.1  # share of the penalties for hard and fast steps on rough ground. With more, robots stop at a stair
 LEVEL_SPREAD, ROUGH_SPREAD = 0.04, 0.1  # standard deviation of the ground's height near the feet, in standing heights
 NEAR_FEET = 1.8  # times the stance: far enough out to take in a stair that a foot has struck
@@ -293,7 +293,8 @@ class Walk(Task):
         if "landing" in self.reward_weights:
             sinking = -engine.foot_vel[..., 2]
             is_landing = footing.feet < sinking * (1.5 * self.dt)
-            excess = (sinking / pace(self.robot)).clamp(SOFT_LANDING, HARDEST_LANDING) - SOFT_LANDING
+            soft = self.config.soft_landing
+            excess = (sinking / pace(self.robot)).clamp(soft, HARDEST_LANDING) - soft
             terms["landing"] = (excess.square() * is_landing * care).sum(1)
         if "overspeed" in self.reward_weights:
             speeds = engine.joint_vel.abs() * self.fixed["per_top_speed"]
