@@ -230,4 +230,5 @@ def describe(task: Task, provenance: Mapping[str, Any]) -> Metadata:
         scene=as_stored(task.engine.scene),
         robot_model=for_policy_file(task.robot),
         provenance=dict(provenance),
+        **task.described(),
     )

@@ -8,6 +8,7 @@ from typing import Any
 
 from robo_rl import migrations
 from robo_rl.errors import InputError, first_line
+from robo_rl.policy.skill import Skill
 
 FORMAT = 1
 KEY = "robo_rl"
@@ -126,6 +127,8 @@ class Metadata:
     scene: dict[str, Any] = field(default_factory=dict)  # the objects around the robot in training, if any
     # Those of `joints` that follow `joint_vel_target`, with a kp of 0, while the others follow `joint_target`.
     speed_joints: list[str] = field(default_factory=list)
+    skill: Skill | None = None
+    motions: list[dict[str, Any]] = field(default_factory=list)  # the clips that it tracks. `motions.stored` reads them
 
     @property
     def training(self) -> Training:
@@ -159,6 +162,8 @@ class Metadata:
             known = {key.name: content[key.name] for key in fields(Metadata) if content.get(key.name) is not None}
             for key in ("command", "command_out"):
                 known[key] = [CommandField(c["name"], c.get("min"), c.get("max")) for c in known.get(key, [])]
+            if "skill" in known:
+                known["skill"] = Skill(**{key.name: known["skill"][key.name] for key in fields(Skill)})
             metadata = Metadata(**known)
             metadata._check()
         except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:

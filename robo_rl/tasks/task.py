@@ -287,6 +287,10 @@ class Task(Stateful, ABC):
         """What the entries of the policy file's `sensors` say, beyond what the scene does."""
         return {}
 
+    def described(self) -> dict[str, Any]:
+        """Further entries of the policy file's metadata: its `skill`, and its `motions`."""
+        return {}
+
     def varied(self) -> tuple[str, ...]:
         """The conditions that a curriculum may choose: names that `World.condition` is asked for."""
         return ("mass", "action_delay")

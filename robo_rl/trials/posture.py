@@ -7,6 +7,7 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
+from robo_rl.motions.landmarks import torso_of
 from robo_rl.robots.analysis.feet import posed
 from robo_rl.robots.description import Array, Robot
 from robo_rl.trials.metric import Metric
@@ -31,11 +32,8 @@ def self_contacts(robot: Robot, run: dict[str, Array]) -> Metric:
 
 
 def torso_tilt(robot: Robot, run: dict[str, Array]) -> Metric:
-    """The torso is the heaviest rigid part that is no leg's: on a humanoid, the one above the waist."""
     model = robot.model
-    legs = {robot.joints[joint].link + 1 for foot in robot.feet for joint in foot.joints}
-    masses = np.bincount(model.body_weldid, model.body_mass)
-    torso = max(set(model.body_weldid[1:].tolist()) - legs, key=lambda body: masses[body])
+    torso = torso_of(robot) + 1
     upright = posed(model, robot.default_pos).xmat[torso, 6:].copy()
     tilts = []
     rows = np.concatenate([run["body_up"], run["joint_pos"]], 2).reshape(-1, 3 + len(robot.joints))
