@@ -49,3 +49,8 @@ def at_most(vectors: Tensor, length: float) -> Tensor:
 def squares(values: Tensor) -> Tensor:
     """The sum of squares of each row."""
     return (values * values).sum(1)
+
+
+def nan_to_zero(values: Tensor) -> Tensor:
+    """In a policy file. Training has no NaN to spend time on."""
+    return torch.where(values == values, values, 0.0) if torch.jit.is_tracing() else values

@@ -80,6 +80,7 @@ class BuiltIn(NamedTuple):
 
 TASKS = {
     "walk": BuiltIn("locomotion", "a legged robot follows velocity commands"),
+    "track": BuiltIn("skills", "a legged robot plays a motion clip"),
     "fly": BuiltIn("flight", "a multirotor follows position setpoints, commanding each rotor"),
     "reach": BuiltIn("manipulation", "an arm brings its tool to a point"),
     "lift": BuiltIn("manipulation", "an arm grasps a cube and holds it up"),

@@ -17,7 +17,7 @@ from robo_rl.robots.analysis.strides import lifts, sweeps
 from robo_rl.robots.analysis.symmetry import Mirror
 from robo_rl.robots.description import Array, Robot
 from robo_rl.simulation.rotations import RotationMatrix
-from robo_rl.simulation.tensors import between, chosen, join, linear
+from robo_rl.simulation.tensors import between, chosen, join, linear, nan_to_zero
 from robo_rl.tasks.locomotion.config import WalkConfig, alternating_phases, natural_gait_hz, units
 from robo_rl.tasks.locomotion.gait import top_speeds
 from robo_rl.tasks.task import Controller
@@ -40,11 +40,6 @@ SCAN_MIRROR = Mirror(
 def scan_grid(robot: Robot) -> Array:
     """(point, x or y) in metres from the base, in axes that turn with its yaw."""
     return (np.array([*itertools.product(SCAN_ALONG, SCAN_ACROSS)]) * SCAN_SPACING * robot.leg_length).round(3)
-
-
-def _nan_to_zero(values: Tensor) -> Tensor:
-    """Training has no NaN here to spend time on."""
-    return torch.where(values == values, values, 0.0) if torch.jit.is_tracing() else values
 
 
 class GaitState(NamedTuple):
@@ -196,7 +191,7 @@ class WalkController(Controller):
         phase, strides_left, command, drift = self.gait(inputs["state"])
         up = self.rotation(inputs["base_quat"])[:, 2]
         # A sudden reversal would throw the feet into each other, so commands take effect on a ramp.
-        given = _nan_to_zero(inputs["command"])
+        given = nan_to_zero(inputs["command"])
         asked = between(given[:, :3] if self.max_crouch else given, -self.limits, self.limits)
         ramp = self.limits * (self.dt / self.ramp_time)
         command = command + between(asked - command, -ramp, ramp)
@@ -252,7 +247,7 @@ class WalkController(Controller):
 
     def relief(self, scan: Tensor) -> Tensor:
         """Zero for level ground under a standing robot. Walls and pits read as at most its height; NaN as level."""
-        return _nan_to_zero(scan + self.height).clamp(-self.height, self.height)
+        return nan_to_zero(scan + self.height).clamp(-self.height, self.height)
 
     def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         return self._slewed(*self._aim(action, memory))

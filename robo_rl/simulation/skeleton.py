@@ -1,0 +1,46 @@
+"""Where points on a floating robot's links are, in operations plain enough for a policy file."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from robo_rl.motions.landmarks import Point, placed
+from robo_rl.robots.analysis.feet import chain_to, posed
+from robo_rl.robots.description import Robot
+
+
+class Skeleton(nn.Module):
+    """All joints' positions (N, joint), to the points in the base's frame (N, axis, point).
+
+    Each joint is a screw motion of everything beyond it, about the zero pose.
+    """
+
+    forms: Tensor
+    points: Tensor
+    slides: Tensor
+
+    def __init__(self, robot: Robot, points: Sequence[Point]) -> None:
+        super().__init__()
+        data = posed(robot.model, np.zeros(len(robot.joints)))
+        self.chains = [chain_to(robot.model, point.link) for point in points]
+        slides = np.array([joint.slides for joint in robot.joints])
+        axes, anchors = data.xaxis[1:], data.xanchor[1:]
+        screws = np.zeros((len(slides), 4, 4))
+        screws[:, :3, :3] = np.cross(np.eye(3), (axes * ~slides[:, None])[:, None])
+        screws[:, :3, 3] = np.where(slides[:, None], axes, np.cross(anchors, axes))
+        forms = np.stack([np.eye(4) + screws @ screws, screws, -screws @ screws], 1)  # times 1, the sine and the cosine
+        at_zero = np.vstack([placed(data, points).T, np.ones(len(points))])
+        for name, values in (("forms", forms), ("points", at_zero), ("slides", slides * 1.0)):
+            self.register_buffer(name, torch.tensor(values.round(9), dtype=torch.float32))
+
+    def forward(self, joint_pos: Tensor) -> Tensor:
+        sines = joint_pos.sin() * (1 - self.slides) + joint_pos * self.slides
+        cosines = joint_pos.cos()
+        frames = {(): torch.eye(4, device=joint_pos.device) + joint_pos[:, :1, None] * 0}
+        for chain in sorted({chain[: depth + 1] for chain in self.chains for depth in range(len(chain))}):
+            still, by_sine, by_cosine = self.forms[joint := chain[-1]]
+            motion = still + sines[:, joint, None, None] * by_sine + cosines[:, joint, None, None] * by_cosine
+            frames[chain] = frames[chain[:-1]] @ motion
+        return torch.cat([frames[chain][:, :3] @ self.points[:, at : at + 1] for at, chain in enumerate(self.chains)], 2)

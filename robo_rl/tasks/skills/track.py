@@ -1,0 +1,222 @@
+"""`track`: a legged robot plays motion clips. Lengths are in its legs' length, so the numbers here fit any size."""
+
+import hashlib
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robo_rl.motions.clip import Clip
+from robo_rl.motions.landmarks import key_points
+from robo_rl.motions.stored import as_stored
+from robo_rl.policy.skill import Skill
+from robo_rl.quaternions import from_rotation_vector, product, tilt, to_matrix
+from robo_rl.robots.analysis.linkage import Linkage
+from robo_rl.robots.analysis.pace import pace
+from robo_rl.robots.analysis.symmetry import SCALAR, VECTOR, Symmetry
+from robo_rl.robots.description import GRAVITY, Robot
+from robo_rl.simulation.skeleton import Skeleton
+from robo_rl.simulation.tensors import at_most, join, squares
+from robo_rl.tasks.locomotion.config import require_walker
+from robo_rl.tasks.skills.clips import clips_for
+from robo_rl.tasks.skills.reference import Reference
+from robo_rl.tasks.skills.track_config import DEFAULTS, TrackConfig, preset
+from robo_rl.tasks.skills.track_controller import TrackController, clear_of_stops
+from robo_rl.tasks.skills.track_trials import OFF_IN_HEIGHT, TrackTrials, watched_points
+from robo_rl.tasks.strain import Strain
+from robo_rl.tasks.task import Mirrors, Reward, Task
+
+HOMING_TIME = 1.2  # s in which it should make up a drift
+MEAN_TIME = 0.2  # s over which `mean_velocity` averages
+MOST_TURNED = 0.9  # rad from the clip's orientation, past which an episode ends
+STARTS = 4096  # rows from which an episode's first is drawn
+FIRST_SHARE = 0.06  # of the episodes, which start where a clip does
+RUN_UP = (0.2, 1.2)  # s before a failure, in which an episode may start
+
+
+class Errors(NamedTuple):
+    """Of the robot against its clip, in the world frame."""
+
+    row: Tensor
+    base: Tensor  # (N, axis)
+    points: Tensor  # (N, axis, key point), with the clip moved to the torso's x and y
+    feet: Tensor  # (N, axis, foot), with it moved to the base's
+    angle: Tensor  # (N,)
+    turn: Tensor  # (N, 3, 3): the base's own orientation
+
+
+class Track(Task):
+    name = "track"
+    trials = TrackTrials
+    defaults = DEFAULTS
+    config: TrackConfig
+    controller: TrackController
+
+    @classmethod
+    def preset(cls, robot: Robot, config: TrackConfig) -> TrackConfig:
+        require_walker(robot)
+        clips = clips_for(config, robot)
+        for clip in clips:
+            for note in clip.notes:
+                logging.getLogger("robo_rl").warning("note: %s: %s", clip.name, note)
+        return preset(robot, config, clips)
+
+    def __init__(self, config: TrackConfig, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
+        require_walker(robot)
+        self._clips = clips_for(config, robot)
+        self._reference = reference = Reference(robot, self._clips)
+        super().__init__(config, robot, rewards)
+        tensor = self.command.new_tensor
+        self.skeleton = Skeleton(robot, key_points(robot)).to(self.device)
+        self.strain = Strain(self.engine, clear_of_stops(robot))
+        self.mean_lag = self.zeros(3)
+        self.failed_at = self.zeros(1)  # the row, plus one, where an episode failed in this rollout
+        self.trouble = tensor(np.zeros(len(reference.rows)))  # recent failures at each row
+        self.starts = tensor(np.zeros(STARTS))
+        self._draw_starts()
+        in_loops = Linkage(robot.model, robot.joints).in_loops  # a random start would tear these open
+        down = {pad.link for pad in reference.pads}
+        self.fixed = {
+            "key_points": tensor(np.ascontiguousarray(reference.key_points.swapaxes(1, 2))),
+            "base_quat": tensor(reference.qpos[:, 3:7].copy()),
+            "joint_vel": tensor(reference.qvel[:, 6:].copy()),
+            "sunk": tensor((0.003 * robot.leg_length - reference.lowest).clip(min=0)),
+            "rows_left": tensor(reference.last - reference.rows + 1),
+            "outside_loops": tensor([joint not in in_loops for joint in range(len(robot.joints))]),
+            "stays_up": tensor([link not in down for link in range(len(robot.links))]),
+            "watched": tensor(watched_points(robot)),
+        }
+
+    def make_controller(self) -> TrackController:
+        return TrackController(self.config, self.robot, self._reference)
+
+    def described(self) -> dict[str, Any]:
+        return {"skill": _skill(self._clips, self.robot), "motions": as_stored(self._clips, self.robot)}
+
+    def map_digest(self) -> str:
+        return hashlib.sha256(self._reference.qpos.round(3).tobytes()).hexdigest()
+
+    def curriculum(self, progress: float, metrics: Mapping[str, float]) -> None:
+        super().curriculum(progress, metrics)
+        rows = self.failed_at[:, 0]
+        self.trouble.mul_(0.95).index_add_(0, (rows - 1).clamp(min=0).long(), rows.sign())
+        self.failed_at.zero_()
+        self._draw_starts()
+
+    def _draw_starts(self) -> None:
+        """Fills `starts` with the quantiles of how often each row should begin an episode."""
+        controller = self.controller
+        moving = 1 - 0.9 * controller.is_held
+        failures = (self.trouble * moving).cumsum(0)
+        rows = torch.arange(len(moving), device=self.device)
+        soon, late = ((rows + round(seconds / self.dt)).clamp(max=len(rows) - 1) for seconds in RUN_UP)
+        hard = (failures[late] - failures[soon] + 1e-3) * moving
+        first = torch.zeros_like(moving).index_fill_(0, controller.firsts.long(), 1.0)
+        shares = (self.config.hard_share, hard), (1 - self.config.hard_share, moving), (FIRST_SHARE, first)
+        odds = torch.stack([share * each / each.sum() for share, each in shares]).sum(0).cumsum(0)
+        quantiles = (torch.arange(STARTS, device=self.device) + 0.5) * (odds[-1] / STARTS)
+        self.starts.copy_(torch.searchsorted(odds, quantiles))
+
+    def publish_level(self) -> None:
+        self.world.push_scale.fill_(self.level)
+
+    def start(self, ids: Tensor) -> None:
+        engine, clip, fixed = self.engine, self.controller, self.fixed
+        draw = self.world.uniform
+        n = len(ids)
+        first = self.starts[(draw((0, 1), n) * (STARTS - 1)).long()]
+        row = first.long()
+        drift = draw((-1, 1), n, 2) * draw((0, 1), n, 1).square() * (0.3 * self.robot.leg_length)
+        engine.base_pos[ids] = clip.base_pos[row] + torch.column_stack([drift, fixed["sunk"][row]])
+        turn = draw((-1, 1), n, 3) * first.new_tensor([0.02, 0.02, 0.15])
+        engine.base_quat[ids] = product(from_rotation_vector(turn), fixed["base_quat"][row])
+        engine.base_lin_vel[ids] = clip.base_vel[row] + draw((-0.15, 0.15), n, 3) * pace(self.robot)
+        engine.base_ang_vel[ids] = clip.spin[row]
+        bent = draw((-0.04, 0.04), n, len(self.robot.joints)) * fixed["outside_loops"]
+        engine.joint_pos[ids] = clip.joint_pos[row] + bent
+        engine.joint_vel[ids] = fixed["joint_vel"][row]
+        engine.control[ids] = clip.target[row]
+        self.state[ids, :5] = torch.column_stack([first, first * 0 + 1, first * 0, drift])
+        if clip.command:
+            self.command[ids] = clip.clip[row][:, None]
+        self.mean_lag[ids] = 0.0
+        self.steps_left[ids] = self.steps_left[ids].minimum(fixed["rows_left"][row])
+
+    def measure(self) -> None:
+        engine, clip = self.engine, self.controller
+        row = clip.row_of(self.state)
+        turn = clip.rotation(engine.base_quat)
+        points = turn @ self.skeleton(engine.joint_pos) + engine.base_pos[..., None] - self.fixed["key_points"][row]
+        level = turn.new_tensor([1.0, 1.0, 0.0])
+        base = engine.base_pos - clip.base_pos[row]
+        centres = engine.foot_pos.mT + turn.new_tensor([[0, 0, foot.radius] for foot in self.robot.feet]).T
+        feet = centres - clip.feet[row] - (clip.base_pos[row] + base * level)[..., None]
+        angle = (3 - (turn * clip.turn[row]).sum((1, 2))).clamp(min=0).sqrt()
+        self.errors = Errors(row, base, points - points[..., :1] * level[:, None], feet, angle, turn)
+
+    def _lag(self) -> Tensor:
+        """The base's velocity, less the one that would follow the clip and make up the drift."""
+        row, base, *_ = self.errors
+        homing = at_most(base[:, :2], 0.5 * self.robot.leg_length) * (1 - self.controller.is_held[row][:, None])
+        return self.engine.base_lin_vel - self.controller.base_vel[row] + join([homing / HOMING_TIME, base[:, 2:] * 0])
+
+    def privileged(self) -> list[Tensor]:
+        errors = self.errors
+        vectors = errors.turn.mT @ torch.stack([self._lag(), self.mean_lag, errors.base], 2)
+        return [vectors.mT.flatten(1), self.engine.foot_pos[..., 2], errors.base[:, 2:]]
+
+    def mirrors(self, symmetry: Symmetry) -> Mirrors | None:
+        if (joints := symmetry.joints.part(self.controller.learned)) is None:
+            return None
+        privileged = VECTOR + VECTOR + VECTOR + symmetry.feet + SCALAR
+        return Mirrors(self.controller.mirror(symmetry, joints) + privileged, joints)
+
+    def has_failed(self) -> Tensor:
+        errors = self.errors
+        off = (errors.points[:, 2].abs() * self.fixed["watched"]).amax(1)
+        failed = (off > OFF_IN_HEIGHT * self.robot.leg_length) | (errors.angle > MOST_TURNED)
+        self.failed_at.copy_(torch.where(failed & self.running, errors.row + 1.0, self.failed_at[:, 0])[:, None])
+        return failed
+
+    def reward_terms(self) -> dict[str, Tensor]:
+        engine, errors = self.engine, self.errors
+        length = self.robot.leg_length
+        speed = (GRAVITY * length) ** 0.5
+        lag = self._lag()
+        self.mean_lag.lerp_(lag, self.dt / MEAN_TIME)
+        spin = engine.base_ang_vel - self.controller.spin[errors.row]
+        away = squares(errors.base[:, :2]).sqrt() * (1 - self.controller.is_held[errors.row])
+        return {
+            "alive": torch.ones_like(away),
+            "bodies": (errors.points.square().sum(1).sqrt().mean(1) / (-0.08 * length)).exp(),
+            "feet": (errors.feet.square().sum(1).mean(1) / -((0.12 * length) ** 2)).exp(),
+            "attitude": (errors.angle / -0.3).exp(),
+            "velocity": (squares(lag) / -((0.19 * speed) ** 2)).exp(),
+            "mean_velocity": (squares(self.mean_lag[:, :2]).sqrt() / (-0.08 * speed)).exp(),
+            "place": (away / (-0.4 * length)).exp(),
+            "spin": (squares(spin) / -((0.4 * speed / length) ** 2)).exp(),
+            "foot_slip": self.strain.foot_slip() / speed,
+            "action_rate": squares(self.action - self.last_action) / self.controller.action_size,
+            "landing": self.strain.landing(engine.foot_pos[..., 2]).sum(1) * self.level,
+            "stamp": self.strain.stamp().sum(1) * self.level,
+            "near_limits": self.strain.near_limits().sum(1),
+            "overload": self.strain.overload().sum(1),
+            "overspeed": self.strain.overspeed().sum(1),
+            "self_contact": self.touches_itself(),
+            "body_contact": engine.link_force.sign() @ self.fixed["stays_up"],
+        }
+
+
+def _skill(clips: Sequence[Clip], robot: Robot) -> Skill:
+    first = clips[0]
+    return Skill(
+        start_pos=first.joint_pos[0, robot.driven].tolist(),
+        start_up=to_matrix(first.base_quat[0])[2].tolist(),
+        start_moves=not first.lead,
+        most_tilt=max(float(tilt(clip.base_quat).max()) for clip in clips),
+        seconds=[clip.seconds for clip in clips],
+        ends_standing=bool(first.lead),
+    )

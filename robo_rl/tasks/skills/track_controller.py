@@ -1,0 +1,230 @@
+"""What a `track` policy file does around its network: the clip's clock and targets, and leg odometry."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robo_rl.motions.landmarks import Point, paths_of, torso_of
+from robo_rl.policy.metadata import CommandField
+from robo_rl.robots.analysis.feet import chain_to
+from robo_rl.robots.analysis.linkage import Linkage
+from robo_rl.robots.analysis.pace import pace
+from robo_rl.robots.analysis.symmetry import ROTATION, SCALAR, VECTOR, Mirror, Symmetry
+from robo_rl.robots.description import Array, Robot
+from robo_rl.simulation.rotations import RotationMatrix
+from robo_rl.simulation.skeleton import Skeleton
+from robo_rl.simulation.tensors import at_most, between, join, linear, nan_to_zero, squares
+from robo_rl.tasks.skills.reference import Reference
+from robo_rl.tasks.skills.track_config import TrackConfig
+from robo_rl.tasks.task import Controller
+
+AHEAD = (0.1, 0.24)  # s, times the `pace`: the moments of the clip that the network sees coming
+SHORTEST_PERIOD = 0.8  # s, of the clock's hands. Each next one takes twice as long
+DELAY = 0.008  # s, from the policy to the motors, as it usually is
+FARTHEST = 0.5  # leg lengths of drift that the network is told of
+TOUCHING = 0.008  # leg lengths above the lowest pad, at which the odometry trusts another e times less
+SPEED_TIME = 0.08  # s over which the velocity's error is averaged
+CLEAR = 0.04  # of a joint's range, by which the clip is kept from its stops
+
+
+class State(NamedTuple):
+    """Each has a row for each robot."""
+
+    row: Tensor  # of the `Reference`
+    heading: Tensor  # the cosine and sine of the yaw from the clip's world to the robot's; zero before the first tick
+    drift: Tensor  # of the base from the clip's path, along the clip's x and y
+    lag: Tensor  # the base's velocity less the clip's, lately; the clip's axes
+    quat: Tensor  # the last tick's, as are the next two
+    pads: Tensor  # base frame, axis by axis
+    action: Tensor
+
+
+def clear_of_stops(robot: Robot) -> Array:
+    """(low or high, joint)."""
+    low, high = limits = robot.finite_limits(range(len(robot.joints)))
+    return np.asarray(limits + np.outer([CLEAR, -CLEAR], (high - low).clip(max=np.pi)))
+
+
+class TrackController(Controller):
+    """With no action the joints already follow the clip. The network sees errors against it, and what is coming."""
+
+    sensors = ("joint_pos", "joint_vel", "base_quat", "base_ang_vel")
+    output = "joint_target"
+
+    def __init__(self, config: TrackConfig, robot: Robot, reference: Reference) -> None:
+        super().__init__()
+        linkage = Linkage(robot.model, robot.joints)
+        bearing = {torso_of(robot), *(each.link for each in (*reference.pads, *robot.feet))}
+        support = linkage.motors([joint for link in bearing for joint in chain_to(robot.model, link)])
+        self.joints = [joint for joint in robot.driven if joint in support or config.learned_joints == "all"]
+        self.learned = [robot.driven.index(joint) for joint in self.joints]
+        self.action_size = len(self.joints)
+        self.widths = [1, 2, 2, 3, 4, 3 * len(reference.pads), self.action_size]  # of the `State`
+        self.state_size = sum(self.widths)
+        if (count := len(reference.firsts)) > 1:
+            self.command = (CommandField("clip", 0, count - 1),)
+        self.may_follow_on = config.lead_seconds > 0
+        self.dt = 1 / config.control_hz
+        self.smoothing = config.smoothing
+        self.length = robot.leg_length
+        self.rotation = RotationMatrix()
+        feet = [Point(foot.link, foot.centre) for foot in robot.feet]
+        self.skeleton = Skeleton(robot, [*reference.pads, *feet])
+        self.constant("radii", [pad.radius for pad in reference.pads])
+        self.constant("driven", np.eye(len(robot.joints))[:, robot.driven])
+        self.constant("pick", np.eye(len(robot.driven))[:, self.learned])
+        self.constant("spread", self.pick.T * config.action_scale)
+        self.constant("followers", linkage.folded(np.eye(len(robot.joints)), robot.default_pos).T[robot.driven])
+        self.constant("limits", robot.finite_limits(robot.driven))
+        self.constant("firsts", reference.firsts)
+        self.constant("skew", np.cross(np.eye(3)[:, None], np.eye(3)).reshape(9, 3) / -2)
+        self._tabulate(config, robot, reference, feet)
+
+    def _tabulate(self, config: TrackConfig, robot: Robot, reference: Reference, feet: list[Point]) -> None:
+        driven = robot.driven
+        base_pos, joint_pos = reference.qpos[:, :3], reference.qpos[:, 7:].clip(*clear_of_stops(robot))
+        joint_vel = reference.qvel[:, 6:] * (joint_pos == reference.qpos[:, 7:])
+        pull = (robot.kd * joint_vel + config.guided_load * reference.torque)[:, driven] / robot.kp[driven]
+        target = (joint_pos + joint_vel * (self.dt / 2 + DELAY))[:, driven] + pull
+        tables = {
+            "next_row": reference.ahead(self.dt),
+            "clip": reference.clip,
+            "is_held": reference.is_held,
+            "turn": reference.turns.as_matrix(),
+            "base_pos": base_pos,
+            "step": np.diff(base_pos, axis=0, prepend=base_pos[:1])[:, :2],
+            "base_vel": reference.qvel[:, :3],
+            "spin": reference.qvel[:, 3:6],
+            "joint_pos": joint_pos,
+            "joint_vel": joint_vel[:, self.joints],
+            "target": target,
+            "load": reference.load,
+            "feet": (paths_of(robot, reference.qpos, feet)[0] - base_pos[:, None]).swapaxes(1, 2),
+            "plan": self._plan(robot, reference),
+        }
+        for name, values in tables.items():
+            self.constant(name, np.ascontiguousarray(values))
+
+    def _plan(self, robot: Robot, reference: Reference) -> Array:
+        """What the network sees of the clip. With the clock it can remember what each moment needs."""
+        pose = (reference.qpos[:, 7:] - robot.default_pos)[:, self.joints]
+        by_foot = reference.load @ np.array([[pad.link == foot.link for foot in robot.feet] for pad in reference.pads])
+        velocity = reference.qvel[:, :3]
+        parts = [pose, by_foot, reference.in_base(velocity), reference.qvel[:, 3:6], reference.turns.as_matrix()[:, 2]]
+        for rows in (reference.ahead(seconds * pace(robot)) for seconds in AHEAD):
+            parts += [pose[rows] - pose, by_foot[rows], reference.in_base(velocity[rows] - velocity)]
+        seconds = reference.rows * self.dt
+        self.hands = max(math.ceil(math.log2(seconds[-1] / SHORTEST_PERIOD)), 0) + 1
+        angles = np.outer(seconds, math.tau / SHORTEST_PERIOD / 2.0 ** np.arange(self.hands))
+        return np.hstack([*parts, np.cos(angles), np.sin(angles)])
+
+    def mirror(self, symmetry: Symmetry, joints: Mirror) -> Mirror:
+        """Of the observation. A clip's mirror image never comes up, so the clock may be given any."""
+        feet = mirror_of_points(symmetry.feet)
+        errors = joints + joints + joints + ROTATION + ROTATION + VECTOR + VECTOR + VECTOR + feet + SCALAR
+        now = joints + symmetry.feet + VECTOR + ROTATION + VECTOR
+        coming = [joints + symmetry.feet + VECTOR] * len(AHEAD)
+        return sum(coming, errors + now) + Mirror.of_signs(*[1] * self.hands, *[-1] * self.hands)
+
+    def parts(self, state: Tensor) -> State:
+        return State(*state.split(self.widths, 1))
+
+    def row_of(self, state: Tensor) -> Tensor:
+        return state[:, 0].long()
+
+    def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        last = self._at_clip(self.parts(inputs["state"]), inputs.get("command"))
+        row = self.row_of(last.row)
+        wanted = self.turn[row]
+        measured = self.rotation(inputs["base_quat"])
+        heading = torch.where(squares(last.heading)[:, None] > 0.5, last.heading, _yaw(measured @ wanted.transpose(1, 2)))
+        turn = _turned_back(measured, heading)  # from the base's axes to the clip's world
+        bend = inputs["joint_pos"] - linear(self.joint_pos[row], self.driven)
+        points = self.skeleton(self.joint_pos[row] + linear(bend, self.followers))
+        pads, feet = points[..., : len(self.radii)], points[..., len(self.radii) :]
+        gyro = inputs["base_ang_vel"]
+        drift, lag, height = self._odometry(last, row, turn, heading, pads, gyro)
+        mean_lag = last.lag + (lag - last.lag) * (self.dt / SPEED_TIME)
+        astray = at_most(drift, FARTHEST * self.length) * (1 - self.is_held[row][:, None])
+        vectors = torch.stack([lag, mean_lag, join([astray, height * 0])], 2)
+        observed = [
+            linear(bend, self.pick),
+            linear(inputs["joint_vel"], self.pick) - self.joint_vel[row],
+            last.action,
+            gyro - self.spin[row],
+            linear((wanted.transpose(1, 2) @ turn).flatten(1), self.skew),
+            (turn.transpose(1, 2) @ vectors).transpose(1, 2).flatten(1),
+            (feet - turn.transpose(1, 2) @ self.feet[row]).flatten(1),
+            height,
+            self.plan[row],
+        ]
+        quat = inputs["base_quat"]
+        return join(observed), join(State(last.row, heading, drift, mean_lag, quat, pads.flatten(1), last.action))
+
+    def _at_clip(self, last: State, command: Tensor | None) -> State:
+        """The commanded clip begins at the first tick, or once the one before has led out to standing."""
+        if command is None:
+            return last
+        row = self.row_of(last.row)
+        asked = (nan_to_zero(command) + 0.5).clamp(0, len(self.firsts) - 0.5).floor()
+        begins = squares(last.heading)[:, None] < 0.5
+        if self.may_follow_on:
+            begins = begins | ((self.is_held[row][:, None] > 0) & (asked != self.clip[row][:, None]))
+        anew = State(*(torch.where(begins, 0.0, part) for part in last))
+        return anew._replace(row=torch.where(begins, self.firsts[self.row_of(asked)][:, None], last.row))
+
+    def _odometry(
+        self, last: State, row: Tensor, turn: Tensor, heading: Tensor, pads: Tensor, gyro: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The drift, and the errors of the velocity and of the height. The pads that are down stay where they are."""
+        pads_before = last.pads.reshape(-1, 3, len(self.radii))
+        now, before = turn @ pads, _turned_back(self.rotation(last.quat), heading) @ pads_before
+        heights = (now[:, 2] + before[:, 2]) / 2 - self.radii
+        load = self.load[row]
+        weights = (load + 0.05) * ((heights.amin(1, keepdim=True) - heights) / (TOUCHING * self.length)).exp()
+        weights = weights[..., None] / weights.sum(1)[:, None, None]
+        trust = (load.sum(1, keepdim=True) * 4 - 1).clamp(0, 1) * (squares(last.quat)[:, None] > 0.5)
+
+        # Differences of the orientation add up to no error, but the gyro is far less noisy from tick to tick.
+        step = ((before - now) @ weights)[:, :2, 0] - self.step[row]
+        swept = _cross(gyro, (pads @ weights)[..., 0]) + ((pads - pads_before) @ weights)[..., 0] / self.dt
+        lag = -(turn @ swept[..., None])[..., 0] - self.base_vel[row]
+        height = -((now[:, 2:] - self.radii) @ weights)[..., 0] - self.base_pos[row][:, 2:]
+        drift = last.drift + step * trust + last.lag[:, :2] * (self.dt * (1 - trust))
+        return drift, lag * trust + last.lag * (1 - trust), height * trust
+
+    def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        now, row = self.parts(memory), self.row_of(memory)
+        action = action.clamp(-self.action_limit, self.action_limit)
+        target = self.target[row] + linear(action + (now.action - action) * self.smoothing, self.spread)
+        return between(target, *self.limits), join(now._replace(row=self.next_row[row][:, None], action=action))
+
+    def action_for(self, output: Tensor, memory: Tensor) -> Tensor:
+        return linear(output - self.target[self.row_of(memory)], self.pick) / self.spread.max()
+
+
+def mirror_of_points(points: Mirror) -> Mirror:
+    """Of their coordinates, axis by axis."""
+    return points + Mirror(points.sources, tuple(-sign for sign in points.signs)) + points
+
+
+def _yaw(rotation: Tensor) -> Tensor:
+    """The cosine and sine of the turn about z that is nearest to these matrices."""
+    both = torch.stack([rotation[:, 0, 0] + rotation[:, 1, 1], rotation[:, 1, 0] - rotation[:, 0, 1]], 1)
+    return both / (squares(both)[:, None] + 1e-9).sqrt()
+
+
+def _turned_back(rotation: Tensor, heading: Tensor) -> Tensor:
+    x, y, z = rotation.unbind(1)
+    cos, sin = heading[:, :1], heading[:, 1:]
+    return torch.stack([x * cos + y * sin, y * cos - x * sin, z], 1)
+
+
+def _cross(a: Tensor, b: Tensor) -> Tensor:
+    """A policy file has no operator for it."""
+    (ax, ay, az), (bx, by, bz) = a.unbind(1), b.unbind(1)
+    return torch.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], 1)
