@@ -135,7 +135,7 @@ class _Reaching(mink.Task):
 
 
 class _Apart(mink.Limit):
-    """Of the floor and of each other. mink's own limit ignores a model's excluded pairs, and never undoes an overlap."""
+    """Links from the floor and each other. mink's own limit ignores excluded pairs, and never undoes an overlap."""
 
     def __init__(self, robot: Robot, model: mujoco.MjModel) -> None:
         self._length = robot.leg_length

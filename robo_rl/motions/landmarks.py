@@ -57,6 +57,13 @@ def limbs_of(robot: Robot) -> list[Limb]:
     return limbs
 
 
+def arms_of(robot: Robot) -> list[Limb]:
+    """The left and the right one; or none, unless it has such a pair."""
+    data = posed(robot.model, robot.default_pos)
+    arms = limbs_of(robot)[len(robot.feet) :]
+    return sorted(arms, key=lambda arm: -placed(data, [arm.root])[0, 1]) if len(arms) == 2 else []
+
+
 def _before_fingers(chains: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
     """The longest chain that no other one branches off."""
     unbranched = [one for one in chains if all(one[: len(other)] == other[: len(one)] for other in chains)]

@@ -22,6 +22,10 @@ class MotionSettings:
 
 
 def load_clip(source: PathLike, robot: Robot, settings: MotionSettings) -> Clip:
+    if source == "warm-up":
+        from robo_rl.motions.warm_up import warm_up
+
+        return warm_up(robot)
     qpos = np.loadtxt(source, delimiter=",")
     turns = (Rotation.from_quat(qpos[:, 3:7], scalar_first=first) for first in (False, True))
     qpos[:, 3:7] = max(turns, key=lambda turn: turn.as_matrix()[:, 2, 2].mean()).as_quat(scalar_first=True)

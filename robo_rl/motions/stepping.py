@@ -1,20 +1,22 @@
-"""Puts a sketched motion on its feet: each foot stays where it is or takes a step, and the weight goes over the rest."""
+"""Puts a sketched motion on its feet: each stays where it is or takes a step, with the weight over the rest."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.ndimage import gaussian_filter1d
 from scipy.sparse.linalg import spsolve
 from scipy.spatial.transform import Rotation
 
-from robo_rl.motions.footing import centres_of_mass, foot_turns, soles_of, turns_of, undersides
+from robo_rl.motions.footing import centres_of_mass, foot_turns, pressure_centres, soles_of, turns_of, undersides
 from robo_rl.motions.ik import Aim, attitude, solved
 from robo_rl.motions.landmarks import Point
 from robo_rl.robots.description import GRAVITY, Array, Robot
 
 LIFT = 0.07  # of a foot in a step, in leg lengths
 SHIFT = 0.35  # s, in which the weight leaves the sketch's path before a step, and returns after it
+MOST_OFF, BLUR = 0.1, 0.02  # leg lengths and s
 SOLES, HEIGHT, ATTITUDE, LEGS, OTHER_JOINTS = 60.0, 5.0, 1.5, 0.2, 2.0  # weights
 
 
@@ -89,6 +91,12 @@ def stepped(robot: Robot, sketch: Array, fps: float, steps: Sequence[Step], path
     stiffness[[*robot.passive, *(joint for foot in robot.feet for joint in foot.joints)]] = LEGS
     sketched = centres_of_mass(robot, sketch)
     pressure = _pressure(sketched[:, :2], fps, steps, np.stack([path.mean(1)[:, :2] for path in paths], 1))
+    draft = solved(robot, sketch, fps, aims, stiffness, _balanced(pressure, sketched, fps))
+    # A pendulum knows nothing of swinging limbs, so the second try aims off by what they did in the first.
+    centres = centres_of_mass(robot, draft)
+    of_limbs = pressure_centres(robot, draft, fps)[1:-1] - _pendulum(centres, fps) @ centres[:, :2]
+    pressure[1:-1] -= gaussian_filter1d(of_limbs.clip(-(most := MOST_OFF * robot.leg_length), most), BLUR * fps, axis=0)
+    sketched[:, 2] = centres[:, 2]
     return solved(robot, sketch, fps, aims, stiffness, _balanced(pressure, sketched, fps))
 
 
@@ -107,12 +115,15 @@ def _pressure(sketched: Array, fps: float, steps: Sequence[Step], feet: Array) -
     return np.stack([np.interp(frames, frames[is_set], column) for column in pressure[is_set].T], 1)
 
 
+def _pendulum(centres: Array, fps: float) -> sparse.csc_array:
+    """The matrix from the x or y of a mass at these heights to those of its foot, in all frames but the two ends."""
+    lean = centres[1:-1, 2] / GRAVITY * fps**2
+    return sparse.diags_array([-lean, 1 + 2 * lean, -lean], offsets=[0, 1, 2], shape=(len(lean), len(centres))).tocsc()
+
+
 def _balanced(pressure: Array, sketched: Array, fps: float) -> Array:
     """(frame, x or y): the path of an inverted pendulum whose foot is nearest to `pressure`, by least squares."""
-    count = len(sketched)
-    lean = sketched[1:-1, 2] / GRAVITY * fps**2
-    foot = sparse.diags_array([-lean, 1 + 2 * lean, -lean], offsets=[0, 1, 2], shape=(count - 2, count)).tocsc()
-    centres = sketched[:, :2].copy()
+    foot, centres = _pendulum(sketched, fps), sketched[:, :2].copy()
     centres[2:-2] = 0
     free = foot[:, 2:-2]
     centres[2:-2] = spsolve((free.T @ free).tocsc(), free.T @ (pressure[1:-1] - foot @ centres))
