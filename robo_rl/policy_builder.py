@@ -59,6 +59,11 @@ class Row:
                 row = row.apply(operator, np.clip(bound, -3e38, 3e38))
         return row
 
+    def row_of(self, table: np.ndarray) -> "Row":
+        """This is one whole number, which picks a row of `table`."""
+        index = self.apply("Cast", to=onnx.TensorProto.INT64)
+        return self.builder.node("Gather", [table, index], table.shape[1], axis=0).apply("Flatten")
+
     def filled(self, values: ArrayLike) -> "Row":
         """A row of constants, with this one's batch."""
         return self[[0] * np.size(values)] * 0.0 + values

@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", metavar="FILE", help="the policy file to write")
     add("--robot", metavar="NAME|FILE", help=f"that it trained on: {flags.ROBOT_HELP}")
     add("--network", metavar="FILE", help="the network, if it is not found in PATH")
+    add("--motion", metavar="FILE", help="a tracker's clip as CSV or NPZ, if it is not in the network or in PATH")
     add("--trust-torchscript", action="store_true", help="load a .pt network, which runs the code in it")
     add("--diagnose", action="store_true", help="try it in MuJoCo; if it does not walk, seek the mistake and exit 1")
     add("--overwrite", action="store_true", help="replace --out")

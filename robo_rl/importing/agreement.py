@@ -86,6 +86,9 @@ def _trained(env: Entry, deployed: Recipe, order: list[str], robot: Robot) -> Fa
         yield ("control_hz", "the period"), managers.period_of(env)
     with _if_stated(managers.states_pose(env)):
         pose = managers.pose_of(env, order) if managers.states_pose(env) else pose
+        scatter = managers.pose_scatter(env)
+        for name, value in deployed.default_pos.items():
+            pose[name] += float(np.clip(value - pose[name], -scatter, scatter))
         yield from _by_joint("", "default position", pose)
     with _if_stated(env["scene.robot.actuators"]):
         gains = managers.gains_of(env, order)
@@ -145,7 +148,7 @@ def _of_terms(terms: list[Term], history: str) -> Facts:
         yield ("history", "the history's layout"), history
     for index, term in enumerate(terms):
         name = term.kind + " again" * sum(other.kind == term.kind for other in terms[:index])
-        parts = term.joints or range(term.width)
+        parts = term.columns or range(term.width)
         scales = np.broadcast_to(term.scale, term.width)
         for place, (part, scale) in enumerate(zip(parts, scales, strict=True)):
             yield (term.kind, f"the scale of {name}[{part}]"), scale

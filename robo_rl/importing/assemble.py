@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from robo_rl.errors import InputError
-from robo_rl.importing.recipe import Recipe, Term
+from robo_rl.importing.playhead import STATE_SIZE, Playhead
+from robo_rl.importing.recipe import Motion, Recipe, Term
+from robo_rl.motions.stored import as_stored
 from robo_rl.policy.metadata import CommandField, Metadata
 from robo_rl.policy.runtime import Policy
+from robo_rl.policy.skill import Skill
 from robo_rl.policy_builder import Builder, Row
-from robo_rl.quaternions import MATRIX_FORMS
+from robo_rl.quaternions import MATRIX_FORMS, tilt, to_matrix
 from robo_rl.robots.appearance.cache import appearance_of
 from robo_rl.robots.derive import with_stance, without_target_limits
 from robo_rl.robots.description import Robot
@@ -28,7 +31,7 @@ def assembled(recipe: Recipe, network: Any, robot: Robot, provenance: dict[str, 
     robot = without_target_limits(_with_motors(robot, recipe))
     pose, kp, kd = ([part[name] for name in names] for part in (recipe.default_pos, recipe.kp, recipe.kd))
     robot = with_stance(robot, names, pose, kp, kd)
-    controller = _Controller(recipe, network, names)
+    controller = _Controller(recipe, network, robot)
     at_base = {"link": robot.links[0].name, "pos": [0.0, 0.0, 0.0], "quat": [1.0, 0.0, 0.0, 0.0]}
     outputs = controller.outputs()
     sensors: dict[str, Any] = {name: at_base for name in controller.builder.inputs if name.startswith("base_")}
@@ -39,7 +42,22 @@ def assembled(recipe: Recipe, network: Any, robot: Robot, provenance: dict[str, 
     command = [CommandField(name, *bounds) for name, bounds in recipe.command.items()]
     provenance = provenance | {"randomization": recipe.randomization, "layout": _layout(recipe)}
     metadata = replace(metadata, command=command, sensors=sensors, provenance=provenance)
+    if motion := recipe.motion:
+        metadata = replace(metadata, task="track", skill=_skill(motion, robot), motions=as_stored([motion.clip], robot))
     return controller.builder.policy(outputs, metadata, appearance)
+
+
+def _skill(motion: Motion, robot: Robot) -> Skill:
+    """Nothing leads in or out, as it never trained on that."""
+    clip = motion.clip
+    return Skill(
+        start_pos=clip.joint_pos[0, robot.driven].tolist(),
+        start_up=to_matrix(clip.base_quat[0])[2].tolist(),
+        start_moves=True,
+        most_tilt=float(tilt(clip.base_quat).max()),
+        seconds=[clip.seconds],
+        ends_standing=False,
+    )
 
 
 def _with_motors(robot: Robot, recipe: Recipe) -> Robot:
@@ -79,19 +97,23 @@ def _layout(recipe: Recipe) -> dict[str, Any]:
 
 
 class _Controller:
-    """The state is: whether it has started, the last action, the network's memory, then each term's clock and past."""
+    """The state is: whether it has started, the last action, memory, any playhead, then each term's clock and past."""
 
-    def __init__(self, recipe: Recipe, network: Any, names: list[str]) -> None:
+    def __init__(self, recipe: Recipe, network: Any, robot: Robot) -> None:
         self.recipe = recipe
         self.network = network
-        self.names = names
+        self.names = robot.driven_names
         self.builder = Builder()
         own = sum(term.width * (term.frames - 1) + (term.kind == "gait_phase") for term in recipe.terms)
+        own += STATE_SIZE if recipe.motion else 0
         self.state = self.builder.input("state", 1 + network.action_size + network.memory_size + own)
         self.taken = 0
         self.started = self._take(1)
         self.last_action = self._take(network.action_size)
         self.memory = self._take(network.memory_size) if network.memory_size else None
+        self.playhead = recipe.motion and Playhead(
+            recipe.motion, robot, self.started, self._take(STATE_SIZE), self._rotation
+        )
         self.carried: list[Row] = []
 
     def outputs(self) -> dict[str, Row]:
@@ -104,7 +126,8 @@ class _Controller:
                 frames[term.group, *order] = frame
         action, remembered = self.network(self.builder.join([frames[key] for key in sorted(frames)]), self.memory)
         action = action.clip(-recipe.raw_limit, recipe.raw_limit)
-        state = [self.started.filled(1.0), action, *remembered, *self.carried]
+        played = self.playhead.next_state() if self.playhead else []
+        state = [self.started.filled(1.0), action, *remembered, *played, *self.carried]
         return {"joint_target": self._targets(action), "next_state": self.builder.join(state)}
 
     def _take(self, width: int) -> Row:
@@ -128,6 +151,8 @@ class _Controller:
     def _reading(self, term: Term) -> Row:
         sensor = self.builder.input
         recipe = self.recipe
+        if self.playhead and term.sees_clip:
+            return self.playhead.reading(term)
         match term.kind:
             case "joint_pos" | "joint_vel":
                 return self._joints(term.kind, term.joints)

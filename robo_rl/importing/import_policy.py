@@ -30,6 +30,7 @@ def import_policy(
     robot: PathLike | None = None,
     *,
     network: PathLike | None = None,
+    motion: PathLike | None = None,
     trust_torchscript: bool = False,
     diagnose: bool = False,
     overwrite: bool = False,
@@ -43,14 +44,16 @@ def import_policy(
     """`path` is a run's folder or a file in it. `answers` say what it doesn't record, and override what it does.
 
     An open question goes to `ask`, or else raises `InputError`. With `diagnose` the policy is tried in MuJoCo, and is
-    written only if it walks; if it does not, the usual mistakes are tried.
+    written only if it walks; if it does not, the usual mistakes are tried. `motion` is the clip of a tracker whose run
+    does not hold it.
     """
     if out is None and not diagnose:
         raise InputError("there is nowhere to write the policy file. Give --out, or only --diagnose")
     if out is not None:
         claim_output(out, overwrite=overwrite)
     given = updated(Answers(), answers)
-    source = Source(Path(path), None if network is None else Path(network), trust_torchscript, given.format)
+    network_file, clip_file = (None if file is None else Path(file) for file in (network, motion))
+    source = Source(Path(path), network_file, trust_torchscript, given.format, clip_file)
     if out is not None and Path(out).resolve() == source.files.network.resolve():
         raise InputError(f"{out} is the network that is being imported. Choose another --out")
     if robot is None:
@@ -59,7 +62,7 @@ def import_policy(
         robot = _answer([Question("robot", text, None)], ask)["robot"]
     model = load_robot(robot, read_options(repair, package_path, xacro_args))
     if not model.floating or model.rotors or not model.driven:
-        raise InputError(f"robot '{model.name}' does not walk, and only walking policies are imported. Check --robot")
+        raise InputError(f"robot '{model.name}' does not walk, and only walkers' policies are imported. Check --robot")
     while True:
         try:
             policy, notes = source.policy(model, given)
@@ -69,6 +72,8 @@ def import_policy(
                 raise
             given = more
     found = None
+    if diagnose and policy.metadata.motions:
+        raise InputError("--diagnose is for policies that follow a velocity. Leave it out, and judge it with `check`")
     if diagnose:
         from robo_rl.importing import diagnosis  # late: only this needs torch
 
@@ -76,7 +81,7 @@ def import_policy(
     target = Path(out) if out is not None and (found is None or found.as_stated.walks) else None
     if target:
         write_atomically(target, policy.content)
-    return Imported(target, source.format, notes, found)
+    return Imported(target, source.format_for(model), notes, found)
 
 
 def _answer(questions: list[Question], ask: Callable[[Question], Any] | None) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Isaac Lab and mjlab: `env.yaml` where there is one, and else what each exports beside the network."""
+"""Isaac Lab, BeyondMimic and mjlab: `env.yaml` where there is one, and else what each exports beside the network."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 
 from robo_rl.errors import InputError
 from robo_rl.importing.answers import Interview
+from robo_rl.importing.clips import rate_of
 from robo_rl.importing.entries import UNBOUNDED, Entry
 from robo_rl.importing.files import RunFiles
 from robo_rl.importing.joint_orders import ordered
@@ -24,6 +25,7 @@ from robo_rl.importing.recipe import (
 from robo_rl.robots.description import Robot
 
 MJLAB_LABELS = {"joint_pos": "joint_pos_rel", "actions": "last_action"}
+ISAAC_HISTORY = "observation_history_lengths"
 AT_THE_IMU = "mjlab reads the base's velocities at its IMU, whose place is not recorded. Here it is the base's origin"
 
 
@@ -78,32 +80,45 @@ def _from_descriptors(files: RunFiles, robot: Robot, interview: Interview) -> Re
         clip = stated["clip"].bounds()
         terms.append(Term(kind, joints, scale, clip, frames=frames, offset=robot.links[0].com))
     rate = 1 / config["scene.dt"].number(1e-4, 1)
-    return Recipe(rate, terms, actions, pose, kp, kd, command_ranges(None, interview), raw_limit=files.raw_limit)
+    return Recipe(rate, terms, actions, pose, kp, kd, command_ranges(terms, None, interview), raw_limit=files.raw_limit)
 
 
 def read_mjlab(files: RunFiles, network: Any, robot: Robot, interview: Interview) -> Recipe:
+    recipe = _read_export(files, network, robot, interview, on_isaac=False)
+    if any(term.kind == "base_lin_vel" for term in recipe.terms):
+        interview.notes.append(AT_THE_IMU)
+    return recipe
+
+
+def read_beyondmimic(files: RunFiles, network: Any, robot: Robot, interview: Interview) -> Recipe:
+    return _read_export(files, network, robot, interview, on_isaac=True)
+
+
+def _read_export(files: RunFiles, network: Any, robot: Robot, interview: Interview, on_isaac: bool) -> Recipe:
+    """An ONNX file that describes itself. mjlab has its form from BeyondMimic."""
     values = {}
-    for key, text in network.metadata.items():
+    for name, text in network.metadata.items():
+        key = "observation_terms_history_length" if name == ISAAC_HISTORY else name
         parts = [part.split(";") if ";" in part else part for part in text.split(",")]
         values[key] = parts if len(parts) > 1 or "_terms_" in key else parts[0]
     stated = Entry(values, files.network)
     if stated["joint_names"]:
         names = stated["joint_names"].texts()
     else:
-        text = "the order of the joints in mjlab's model: model, if it is that of --robot, or names with commas"
-        names = ordered(interview.ask("joint_order", text, "model"), robot, robot.driven_names)
+        text = "the order of the simulator's joints: model, if it is that of --robot; physx; or names with commas"
+        names = ordered(interview.ask("joint_order", text, "physx" if on_isaac else "model"), robot, robot.driven_names)
     order = _answered(names, robot, interview)
     if files.env:
         exported = stated["default_joint_pos"].by_name(names) if stated["default_joint_pos"] else {}
-        recipe = read_env(files, order, robot, interview, exported)
-    else:
-        recipe = replace(_from_metadata(stated, names, order, interview), raw_limit=files.raw_limit)
-    if any(term.kind == "base_lin_vel" for term in recipe.terms):
-        interview.notes.append(AT_THE_IMU)
-    return recipe
+        return read_env(files, order, robot, interview, exported)
+    recipe = _from_metadata(stated, network, names, order, on_isaac, interview)
+    terms = [replace(term, offset=robot.links[0].com * on_isaac) for term in recipe.terms]
+    return replace(recipe, terms=terms, raw_limit=files.raw_limit)
 
 
-def _from_metadata(stated: Entry, names: list[str], order: list[str], interview: Interview) -> Recipe:
+def _from_metadata(
+    stated: Entry, network: Any, names: list[str], order: list[str], on_isaac: bool, interview: Interview
+) -> Recipe:
     """`stated` lists its values in the order of `names`, and the network has `order`."""
     if len({*names}) < len(names) or {*names} != {*order}:
         raise stated["joint_names"].refusal("each of the policy's joints once")
@@ -111,9 +126,10 @@ def _from_metadata(stated: Entry, names: list[str], order: list[str], interview:
         raise InputError(f"{stated.file} does not say which joints have motors. Keep params/env.yaml beside it")
     pose = stated["default_joint_pos"].by_name(names, -1e3)
     kp, kd = stated["joint_stiffness"].by_name(names, 0), stated["joint_damping"].by_name(names, 0)
+    scales = stated["action_scale"].by_name(names, -1e3)
     if {*kp.values()} == {1} and {*kd.values()} == {0}:  # how a PD law that is computed in Python shows
         kp, kd = {}, {}
-    elif not stated["observation_terms_scale"] and len({*kp.values()}) > 1:
+    elif not (on_isaac or stated["observation_terms_scale"] or _follow_joints(kp, scales)):
         text = "early versions list the gains by actuator. If they follow the joints, say so; else give --kp and --kd"
         if interview.answers.kp or interview.answers.kd or interview.ask("gain_order", text, "policy") != "policy":
             kp, kd = {}, {}
@@ -125,20 +141,26 @@ def _from_metadata(stated: Entry, names: list[str], order: list[str], interview:
             raise entry.refusal(f"{len(labels)} values")
         return entry.entries() if entry else [entry] * len(labels)
 
+    kinds = MJLAB_LABELS | ({"command": "motion_command"} if network.frames else {})
     terms = []
     for label, scale, clip, frames in zip(labels, *map(column, ("scale", "clip", "history_length")), strict=True):
-        if (kind := kind_of(MJLAB_LABELS.get(label, label), Entry(label, stated.file, label))) == "height_scan":
+        if (kind := kind_of(kinds.get(label, label), Entry(label, stated.file, label))) == "height_scan":
             raise InputError(f"{stated.file} does not say where its height scan is. Keep params/env.yaml beside it")
         joints = order * (kind in OVER_JOINTS)
         width = Term(kind, joints).width
         count = frames_of(frames)
         terms.append(Term(kind, joints, scale.numbers(width, 1.0), clip.bounds(), frames=count))
     interview.notes.append(
-        "without params/env.yaml, terms are taken by their labels to be the velocity task's, and actions to be "
+        "without params/env.yaml, terms are taken by their labels to be the usual ones, and actions to be "
         "unclipped offsets from the default pose" + ". Terms are taken to be unscaled" * (not column("scale")[0])
     )
-    scales = stated["action_scale"].by_name(names, -1e3)
     scale, offset = (np.array([part[name] for name in order]) for part in (scales, pose))
     action = Action(order, scale, offset, np.tile(UNBOUNDED, (len(order), 1)))
-    rate = interview.ask("control_hz", "the policy's rate. mjlab's velocity task has 50 Hz", 50.0)
-    return Recipe(rate, terms, [action], pose, kp, kd, command_ranges(None, interview))
+    rate = rate_of(network.frames) or interview.ask("control_hz", "the policy's rate. The usual tasks have 50 Hz", 50.0)
+    return Recipe(rate, terms, [action], pose, kp, kd, command_ranges(terms, None, interview))
+
+
+def _follow_joints(kp: dict[str, float], scales: dict[str, float]) -> bool:
+    """Whether gains are surely in the joints' order. Scales are, and motors of one kind share both."""
+    gains, pairs = {*kp.values()}, {(kp[name], scales[name]) for name in kp}
+    return len(gains) == 1 or (len({*scales.values()}) > 1 and len(pairs) == len(gains) <= len(kp) / 2)

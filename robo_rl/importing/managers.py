@@ -8,12 +8,12 @@ import numpy as np
 from robo_rl.errors import InputError
 from robo_rl.importing.answers import Interview
 from robo_rl.importing.entries import UNBOUNDED, Entry
-from robo_rl.importing.files import RunFiles
-from robo_rl.importing.recipe import OVER_JOINTS, Action, Recipe, Term, command_ranges, frames_of, kind_of
+from robo_rl.importing.files import NOTHING, RunFiles
+from robo_rl.importing.recipe import OVER_JOINTS, Action, Recipe, Term, command_ranges, frames_of, kind_of, tracks
 from robo_rl.robots.analysis.feet import posed
 from robo_rl.robots.description import Array, Robot
 
-KNOWN_PACKAGES = ("isaaclab", "mjlab", "omni.isaac.lab", "unitree_rl_lab")
+KNOWN_PACKAGES = ("isaaclab", "mjlab", "omni.isaac.lab", "unitree_rl_lab", "whole_body_tracking")
 BUILTIN_SENSORS = {"imu_lin_vel": "base_lin_vel", "imu_ang_vel": "base_ang_vel"}
 NOISES = {"base_ang_vel": "gyro_noise", "projected_gravity": "tilt_noise", "joint_pos_rel": "joint_pos_noise"}
 NOISES |= {"joint_vel_rel": "joint_vel_noise"}
@@ -68,9 +68,9 @@ def read_env(
         interview.notes.append("it trained with delays, which are left to the robot and are not in the policy file")
     commands = [entry for entry, term in zip(entries, terms, strict=True) if term.kind == "command"]
     named = [name for entry in commands if isinstance(name := entry["params.command_name"].value, str)]
-    if not named:
-        raise InputError(f"{env.file}: the policy sees no command, and only those that follow a velocity are imported")
-    ranges = ranges_of(env["commands"][min(named)])
+    if not named and not tracks(terms):
+        raise InputError(f"{env.file}: the policy sees no command. Only those with a velocity or a clip are imported")
+    ranges = ranges_of(env["commands"][min(named)]) if named else None
     return Recipe(
         1 / period_of(env),
         terms,
@@ -78,7 +78,7 @@ def read_env(
         pose,
         gains["stiffness"],
         gains["damping"],
-        command_ranges(ranges, interview),
+        command_ranges(terms, ranges, interview),
         raw_limit=files.raw_limit,
         motors=motors_of(env, order),
         randomization=randomization_of(env),
@@ -116,8 +116,21 @@ def actions_of(env: Entry, order: list[str], pose: dict[str, float]) -> dict[str
 
 def ranges_of(command: Entry) -> Entry:
     if not command["ranges.lin_vel_x"]:
-        raise InputError(f"{command.file}: its command is no velocity, and only policies that follow one are imported")
+        raise InputError(f"{command.file}: its command is neither a velocity nor a clip, and no other is imported")
     return command["limit_ranges"] or command["ranges"]
+
+
+def motion_command(env: Entry) -> Entry:
+    """The command that plays a clip, or else a missing entry."""
+    commands = env["commands"].entries() if env["commands"] else []
+    return next((command for command in commands if command["anchor_body_name"]), NOTHING)
+
+
+def pose_scatter(env: Entry) -> float:
+    """How far training shifts each simulated robot's default pose. A deploy.yaml has the first robot's."""
+    events = env["events"].entries() if env["events"] else []
+    shifts = [event for event in events if str(event["func"].value).endswith("randomize_joint_default_pos")]
+    return sum(float(np.abs(event["params.pos_distribution_params"].numbers(2, 0.0)).max()) for event in shifts)
 
 
 def motors_of(env: Entry, names: list[str]) -> dict[str, dict[str, float]]:
@@ -170,6 +183,8 @@ def term_of(
     sensor = str(params["sensor_name"].value).rpartition("/")[2]
     kind = BUILTIN_SENSORS.get(sensor, "") if function.endswith("builtin_sensor") else ""
     kind = kind or kind_of(function, entry)
+    if kind == "command" and motion_command(env).place == f"{env['commands'].place}.{params['command_name'].value}":
+        kind = "motion_command"
     if not function.startswith(KNOWN_PACKAGES):
         interview.notes.append(f"'{function[:120]}' is taken to be the usual {kind}, by its name alone")
     if entry["modifiers"]:

@@ -23,13 +23,15 @@ from robo_rl.policy_builder import Builder, Row
 
 MAX_NODES, MAX_WEIGHTS = 5000, 50_000_000
 MEMORY = {"h_in": "h_out", "c_in": "c_out"}
+CLOCK = "time_step"  # a tracker's input, by which its other outputs give that frame of its clip
+FRAMES = ("joint_pos", "joint_vel", "body_pos_w", "body_quat_w")
 COMPARED_STEPS = 20
 TOLERANCE = 1e-5
 Step = Callable[[np.ndarray], np.ndarray]
 
 
 class Network:
-    """Observation and memory to action and memory."""
+    """Observation and memory to action and memory. `frames` has the clip of a tracker that holds one."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
         self.model = model
@@ -50,8 +52,7 @@ class Network:
             for value in graph.input
             if value.name not in self._weights
         }
-        if "time_step" in self._shapes:
-            raise InputError("it tracks a recorded motion, and only policies that follow a velocity can be imported")
+        self._clock = {CLOCK: np.zeros((1, 1), np.float32)} if self._shapes.pop(CLOCK, None) else {}
         outputs = [value.name for value in graph.output]
         self._memory = [name for name in MEMORY if name in self._shapes and MEMORY[name] in outputs]
         self.inputs = [name for name in self._shapes if name not in self._memory]
@@ -63,10 +64,15 @@ class Network:
             raise InputError(f"it takes none or over {MAX_WIDTH:,} values. Check that it is the right file")
         first_layer = next((index for index, node in enumerate(graph.node) if node.op_type in LAYERS), 0)
         self.normalises = any(node.op_type in ("Div", "Mul") for node in graph.node[:first_layer])
+        self.frames = self._read_frames() if self._clock else {}
         self.action_size = require_same(self, self._original)
 
     def __call__(self, observation: Row, memory: Row | None) -> tuple[Row, list[Row]]:
-        values: dict[str, Any] = dict(self._weights)
+        values = self._values(observation, memory)
+        return values[self._output].row, [values[MEMORY[name]].row for name in self._memory]
+
+    def _values(self, observation: Row, memory: Row | None) -> dict[str, Any]:
+        values: dict[str, Any] = self._weights | self._clock
         for row, names in ((observation, self.inputs), (memory, self._memory)):
             start = 0
             for name in names:
@@ -81,18 +87,42 @@ class Network:
                 raise InputError(f"it works on over {MAX_WEIGHTS:,} values. Check that it is the right file")
             with np.errstate(all="ignore"):
                 values |= zip(node.output, results(node, inputs, self._opset), strict=False)
-        return values[self._output].row, [values[MEMORY[name]].row for name in self._memory]
+        return values
+
+    def _read_frames(self) -> dict[str, np.ndarray]:
+        """The tables from which those outputs are picked."""
+        builder = Builder()
+        values = self._values(
+            builder.input("observation", self.observation_size), builder.input("state", self.memory_size)
+        )
+        tables = {node.output[0]: values[node.input[0]] for node in self.model.graph.node if node.op_type == "Gather"}
+        if not all(isinstance(tables.get(name), np.ndarray) for name in FRAMES):
+            raise InputError(f"it takes '{CLOCK}', but holds no clip with {', '.join(FRAMES)}. Export it again")
+        frames = {name: tables[name].astype(float) for name in FRAMES}
+        joints, bodies = frames["joint_pos"].shape, frames["body_pos_w"].shape[1:2]
+        shapes = [joints[:2], joints[:2], (*joints[:1], *bodies, 3), (*joints[:1], *bodies, 4)]
+        fits = [table.shape for table in frames.values()] == shapes and len(joints) == 2 and joints[0] > 1
+        if not fits or not all(table.size and np.isfinite(table).all() for table in frames.values()):
+            raise InputError("its clip is not finite, or has parts of other sizes. Export it again")
+        return frames
 
     def _original(self) -> Step:
         session = session_for(self.model.SerializeToString())
         memory = {name: np.zeros(self._shapes[name], np.float32) for name in self._memory}
         ends = np.cumsum([math.prod(self._shapes[name]) for name in self.inputs])
+        last = len(self.frames["joint_pos"]) - 1 if self.frames else 0
+        moments = iter(np.linspace(0, last, COMPARED_STEPS).round().astype(int))
 
         def step(observation: np.ndarray) -> np.ndarray:
             parts = zip(self.inputs, np.split(observation.ravel(), ends[:-1]), strict=True)
             feed = {name: part.reshape(self._shapes[name]) for name, part in parts} | memory
-            action, *carried = session.run([self._output, *(MEMORY[name] for name in memory)], feed)
-            memory.update(zip(self._memory, carried, strict=True))
+            frame = next(moments)
+            feed |= {name: zero + np.float32(frame) for name, zero in self._clock.items()}
+            action, *rest = session.run([self._output, *(MEMORY[name] for name in memory), *self.frames], feed)
+            memory.update(zip(self._memory, rest, strict=False))
+            for table, theirs in zip(self.frames.values(), rest[len(memory) :], strict=True):
+                if not np.array_equal(table[frame].ravel(), theirs.ravel()):
+                    raise InputError(f"its '{CLOCK}' does not count the frames of its clip. Export it again")
             return action
 
         return step

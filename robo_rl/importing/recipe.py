@@ -10,11 +10,13 @@ from robo_rl.errors import InputError, unknown
 from robo_rl.importing.answers import Interview
 from robo_rl.importing.entries import UNBOUNDED, Entry
 from robo_rl.importing.joint_orders import require_driven
+from robo_rl.motions.clip import Clip
 from robo_rl.robots.description import Array, Robot
 
 WIDTHS = {"base_lin_vel": 3, "base_ang_vel": 3, "projected_gravity": 3, "command": 3, "base_quat": 4}
-WIDTHS |= {"base_height": 1, "gait_phase": 2}
-OVER_JOINTS = ("joint_pos_rel", "joint_pos", "joint_vel", "last_action")
+WIDTHS |= {"base_height": 1, "gait_phase": 2, "motion_anchor_ori_b": 6, "motion_anchor_pos_b": 3}
+OVER_JOINTS: tuple[str, ...] = ("joint_pos_rel", "joint_pos", "joint_vel", "last_action")
+OVER_JOINTS += ("motion_command", "motion_joint_pos", "motion_joint_vel")
 KINDS = (*WIDTHS, *OVER_JOINTS, "height_scan")
 USUAL_ORDER = ["base_lin_vel", "base_ang_vel", "projected_gravity", "command"]
 USUAL_ORDER += ["joint_pos_rel", "joint_vel", "last_action"]
@@ -38,8 +40,17 @@ class Term:
     offset: Any = 0.0  # what a height scan has subtracted; or where in the base a velocity is measured
 
     @property
+    def columns(self) -> list[str]:
+        """The joint of each element. A clip's command is its positions, and then its speeds."""
+        return [*self.joints] * (2 if self.kind == "motion_command" else 1)
+
+    @property
     def width(self) -> int:
-        return WIDTHS.get(self.kind) or len(self.joints) or len(self.points)
+        return WIDTHS.get(self.kind) or len(self.columns) or len(self.points)
+
+    @property
+    def sees_clip(self) -> bool:
+        return self.kind.startswith("motion_")
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,15 @@ class Action:
 
 
 @dataclass(frozen=True)
+class Motion:
+    """What a tracker follows."""
+
+    clip: Clip  # at the policy's rate
+    joint_vel: Array  # (frame, joint), as the clip's joints
+    anchor: int  # the link whose pose the network compares with the clip's
+
+
+@dataclass(frozen=True)
 class Recipe:
     """Gains and default pose are by joint name. Joints that are in no action are held in their default pose."""
 
@@ -63,7 +83,7 @@ class Recipe:
     default_pos: dict[str, float]
     kp: dict[str, float]
     kd: dict[str, float]
-    command: dict[str, tuple[float, float]]
+    command: dict[str, tuple[float, float]]  # a tracker has none
     clamps_command: bool = False
     raw_limit: float = np.inf  # on the network's output
     history: str = "by_term"
@@ -72,6 +92,7 @@ class Recipe:
     quaternion: str = "wxyz"
     motors: dict[str, dict[str, float]] = field(default_factory=dict)  # by joint: armature and torque_limit
     randomization: dict[str, tuple[float, float]] = field(default_factory=dict)  # what is known of the training's
+    motion: Motion | None = None
 
     @property
     def joints(self) -> list[str]:
@@ -102,7 +123,15 @@ def listed_action(entry: Entry, joints: list[str]) -> Action:
     return Action(joints, entry["scale"].numbers(count, 1.0), entry["offset"].numbers(count, 0.0), np.array(clips))
 
 
-def command_ranges(stated: Entry | None, interview: Interview) -> dict[str, tuple[float, float]]:
+def tracks(terms: Sequence[Term]) -> bool:
+    return any(term.sees_clip for term in terms)
+
+
+def command_ranges(terms: Sequence[Term], stated: Entry | None, interview: Interview) -> dict[str, tuple[float, float]]:
+    if tracks(terms):
+        if any(term.kind == "command" for term in terms):
+            raise InputError("it follows both a clip and a velocity, and a policy file does one. Train with one")
+        return {}
     ranges = {}
     for name, key in COMMAND_KEYS.items():
         if stated and stated[key] and getattr(interview.answers, name) is None:

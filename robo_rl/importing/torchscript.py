@@ -48,6 +48,7 @@ class Recurrent:
         if cell.original_name not in CELLS or hasattr(cell, "weight_ih_l0_reverse"):
             raise InputError(f"its memory is a {cell.original_name}. Give a one-way LSTM or GRU")
         self.metadata: dict[str, str] = {}
+        self.frames: dict[str, np.ndarray] = {}
         self._module = module
         self.inputs = ["obs"]
         self._rows = CELLS[cell.original_name]

@@ -30,6 +30,7 @@ from robo_rl.robots.description import Robot
 MOST_MOTORS = 200
 SWITCHES = ("use_gym_history", "scale_first")
 GYM_LIMIT = 100.0  # on observations and actions, in training
+GYM_KINDS = [kind for kind in KINDS if kind != "height_scan" and not Term(kind).sees_clip]
 GYM_LAYOUTS = ([*USUAL_ORDER[1:], "gait_phase"], USUAL_ORDER, USUAL_ORDER[1:])  # [1:] lacks base_lin_vel
 
 
@@ -72,7 +73,7 @@ def read_deploy(files: RunFiles, network: Any, robot: Robot, interview: Intervie
         config["default_joint_pos"].by_name(names),
         gains["kp"],
         gains["kd"],
-        command_ranges(config["commands.base_velocity.ranges"], interview),
+        command_ranges(terms, config["commands.base_velocity.ranges"], interview),
         clamps_command=True,
         raw_limit=files.raw_limit,
         motors=motors_of(files.env, robot.driven_names),
@@ -148,7 +149,8 @@ def read_gym(files: RunFiles, network: Any, robot: Robot, interview: Interview) 
     spans = {key: [-top, top] for key, top in zip(COMMAND_KEYS.values(), tops, strict=False)}
     ranges = Entry(spans, config.file, "max_cmd")
     terms = _gym_terms(config, names, network.observation_size, interview)
-    return Recipe(1 / period, terms, [action], pose, kp, kd, command_ranges(ranges, interview), raw_limit=GYM_LIMIT)
+    command = command_ranges(terms, ranges, interview)
+    return Recipe(1 / period, terms, [action], pose, kp, kd, command, raw_limit=GYM_LIMIT)
 
 
 def _gym_terms(config: Entry, names: list[str], size: int, interview: Interview) -> list[Term]:
@@ -156,10 +158,10 @@ def _gym_terms(config: Entry, names: list[str], size: int, interview: Interview)
         return sum(Term(kind, names).width for kind in kinds)
 
     usual = next((",".join(kinds) for kinds in GYM_LAYOUTS if size % width(kinds) == 0), None)
-    text = f"the terms as the training's code lists them, from: {', '.join(KINDS[:-1])}"
+    text = f"the terms as the training's code lists them, from: {', '.join(GYM_KINDS)}"
     kinds = interview.ask("observations", text, usual).replace(",", " ").split()
-    if odd := set(kinds or [""]) - {*KINDS[:-1]}:
-        raise unknown("term", min(odd), KINDS[:-1])
+    if odd := set(kinds or [""]) - {*GYM_KINDS}:
+        raise unknown("term", min(odd), GYM_KINDS)
     if (frames := max(size // width(kinds), 1)) > 1:
         interview.ask("history", f"how its {frames} frames are stacked: by_frame or by_term", "by_frame")
         interview.ask("history_order", "oldest_first or newest_first", "oldest_first")
