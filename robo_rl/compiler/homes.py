@@ -56,7 +56,7 @@ class Homes:
         def blank(home: Tensor) -> Tensor:
             if id(home) in self._fixed:
                 return home
-            pairs.append((torch.empty_like(home), home))
+            pairs.append((torch.zeros_like(home), home))
             return pairs[-1][0]
 
         for place, home in self.values.items():
