@@ -168,11 +168,15 @@ class Track(Task):
         vectors = errors.turn.mT @ torch.stack([self._lag(), self.mean_lag, errors.base], 2)
         return [vectors.mT.flatten(1), self.engine.foot_pos[..., 2], errors.base[:, 2:]]
 
+    def hints(self) -> Tensor:
+        lag = self.engine.base_lin_vel - self.controller.base_vel[self.errors.row]
+        return (lag[:, None] @ self.errors.turn)[:, 0] / self.controller.lag_scale
+
     def mirrors(self, symmetry: Symmetry) -> Mirrors | None:
         if (joints := symmetry.joints.part(self.controller.learned)) is None:
             return None
         privileged = VECTOR + VECTOR + VECTOR + symmetry.feet + SCALAR
-        return Mirrors(self.controller.mirror(symmetry, joints) + privileged, joints)
+        return Mirrors(self.controller.mirror(symmetry, joints) + privileged, joints + VECTOR)
 
     def has_failed(self) -> Tensor:
         errors = self.errors
@@ -199,7 +203,7 @@ class Track(Task):
             "place": (away / (-0.4 * length)).exp(),
             "spin": (squares(spin) / -((0.4 * speed / length) ** 2)).exp(),
             "foot_slip": self.strain.foot_slip() / speed,
-            "action_rate": squares(self.action - self.last_action) / self.controller.action_size,
+            "action_rate": (self.action - self.last_action)[:, :-3].square().mean(1),
             "landing": self.strain.landing(engine.foot_pos[..., 2]).sum(1) * self.level,
             "stamp": self.strain.stamp().sum(1) * self.level,
             "near_limits": self.strain.near_limits().sum(1),

@@ -28,7 +28,7 @@ class TrackRewards:
     action_rate: Annotated[float, Doc("change of the action")] = -0.3
     landing: Annotated[float, Doc("feet that come down on the ground too fast")] = -1.5
     stamp: Annotated[float, Doc("a foot that takes nearly twice the robot's weight, or more")] = -1.0
-    near_limits: Annotated[float, Doc("joints close to a limit")] = -8.0
+    near_limits: Annotated[float, Doc("joints close to a limit")] = -15.0
     overload: Annotated[float, Doc("joints near their torque limit")] = -2.0
     overspeed: Annotated[float, Doc("joints near their top speed")] = -3.0
     self_contact: Annotated[float, Doc("links that press on each other")] = -0.5
@@ -67,6 +67,7 @@ DEFAULTS = TrackConfig(
         discount=0.98,
         learning_rate=1.5e-3,
         initial_noise=0.5,
+        hints=1.0,
         optimizer="soap",
     ),
 )

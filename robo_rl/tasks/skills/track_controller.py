@@ -28,7 +28,8 @@ DELAY = 0.008  # s, from the policy to the motors, as it usually is
 FARTHEST = 0.5  # leg lengths of drift that the network is told of
 TOUCHING = 0.008  # leg lengths above the lowest pad, at which the odometry trusts another e times less
 SPEED_TIME = 0.08  # s over which the velocity's error is averaged
-CLEAR = 0.04  # of a joint's range, by which the clip is kept from its stops
+LAG_SCALE = 0.3  # m/s, times the `pace`, for each unit of the last three actions
+CLEAR = 0.08  # rad, or at most twice that share of its range, by which a joint is kept from its stops
 
 
 class State(NamedTuple):
@@ -37,20 +38,23 @@ class State(NamedTuple):
     row: Tensor  # of the `Reference`
     heading: Tensor  # the cosine and sine of the yaw from the clip's world to the robot's; zero before the first tick
     drift: Tensor  # of the base from the clip's path, along the clip's x and y
-    lag: Tensor  # the base's velocity less the clip's, lately; the clip's axes
-    quat: Tensor  # the last tick's, as are the next two
-    pads: Tensor  # base frame, axis by axis
+    lag: Tensor  # the base's velocity less the clip's, lately, by the legs' odometry; base frame
+    pads: Tensor  # the last tick's; base frame, axis by axis
     action: Tensor
 
 
 def clear_of_stops(robot: Robot) -> Array:
     """(low or high, joint)."""
     low, high = limits = robot.finite_limits(range(len(robot.joints)))
-    return np.asarray(limits + np.outer([CLEAR, -CLEAR], (high - low).clip(max=np.pi)))
+    return np.asarray(limits + np.outer([CLEAR, -CLEAR], (2 * (high - low)).clip(max=1)))
 
 
 class TrackController(Controller):
-    """With no action the joints already follow the clip. The network sees errors against it, and what is coming."""
+    """With no action the joints already follow the clip. The network sees errors against it, and what is coming.
+
+    Its last three actions are its estimate of the base's velocity less the clip's, which adds up to the drift. The
+    legs' odometry alone is far off wherever a foot slips, or leaves the floor sooner than in the clip.
+    """
 
     sensors = ("joint_pos", "joint_vel", "base_quat", "base_ang_vel")
     output = "joint_target"
@@ -62,8 +66,8 @@ class TrackController(Controller):
         support = linkage.motors([joint for link in bearing for joint in chain_to(robot.model, link)])
         self.joints = [joint for joint in robot.driven if joint in support or config.learned_joints == "all"]
         self.learned = [robot.driven.index(joint) for joint in self.joints]
-        self.action_size = len(self.joints)
-        self.widths = [1, 2, 2, 3, 4, 3 * len(reference.pads), self.action_size]  # of the `State`
+        self.action_size = len(self.joints) + 3
+        self.widths = [1, 2, 2, 3, 3 * len(reference.pads), self.action_size]  # of the `State`
         self.state_size = sum(self.widths)
         if (count := len(reference.firsts)) > 1:
             self.command = (CommandField("clip", 0, count - 1),)
@@ -71,6 +75,7 @@ class TrackController(Controller):
         self.dt = 1 / config.control_hz
         self.smoothing = config.smoothing
         self.length = robot.leg_length
+        self.lag_scale = LAG_SCALE * pace(robot)
         self.rotation = RotationMatrix()
         feet = [Point(foot.link, foot.centre) for foot in robot.feet]
         self.skeleton = Skeleton(robot, [*reference.pads, *feet])
@@ -96,7 +101,6 @@ class TrackController(Controller):
             "is_held": reference.is_held,
             "turn": reference.turns.as_matrix(),
             "base_pos": base_pos,
-            "step": np.diff(base_pos, axis=0, prepend=base_pos[:1])[:, :2],
             "base_vel": reference.qvel[:, :3],
             "spin": reference.qvel[:, 3:6],
             "joint_pos": joint_pos,
@@ -125,7 +129,7 @@ class TrackController(Controller):
     def mirror(self, symmetry: Symmetry, joints: Mirror) -> Mirror:
         """Of the observation. A clip's mirror image never comes up, so the clock may be given any."""
         feet = mirror_of_points(symmetry.feet)
-        errors = joints + joints + joints + ROTATION + ROTATION + VECTOR + VECTOR + VECTOR + feet + SCALAR
+        errors = joints + joints + joints + VECTOR + ROTATION + ROTATION + VECTOR + SCALAR + VECTOR + VECTOR + feet
         now = joints + symmetry.feet + VECTOR + ROTATION + VECTOR
         coming = [joints + symmetry.feet + VECTOR] * len(AHEAD)
         return sum(coming, errors + now) + Mirror.of_signs(*[1] * self.hands, *[-1] * self.hands)
@@ -147,23 +151,23 @@ class TrackController(Controller):
         points = self.skeleton(self.joint_pos[row] + linear(bend, self.followers))
         pads, feet = points[..., : len(self.radii)], points[..., len(self.radii) :]
         gyro = inputs["base_ang_vel"]
-        drift, lag, height = self._odometry(last, row, turn, heading, pads, gyro)
-        mean_lag = last.lag + (lag - last.lag) * (self.dt / SPEED_TIME)
-        astray = at_most(drift, FARTHEST * self.length) * (1 - self.is_held[row][:, None])
-        vectors = torch.stack([lag, mean_lag, join([astray, height * 0])], 2)
+        odometry = self._odometry(row, turn, pads, last.pads, gyro)
+        lag = last.lag + (odometry[:, :3] - last.lag) * (self.dt / SPEED_TIME)
+        astray = at_most(last.drift, FARTHEST * self.length) * (1 - self.is_held[row][:, None])
         observed = [
             linear(bend, self.pick),
             linear(inputs["joint_vel"], self.pick) - self.joint_vel[row],
             last.action,
             gyro - self.spin[row],
             linear((wanted.transpose(1, 2) @ turn).flatten(1), self.skew),
-            (turn.transpose(1, 2) @ vectors).transpose(1, 2).flatten(1),
+            odometry,
+            lag,
+            (astray[:, None] @ turn[:, :2])[:, 0],
             (feet - turn.transpose(1, 2) @ self.feet[row]).flatten(1),
-            height,
             self.plan[row],
         ]
-        quat = inputs["base_quat"]
-        return join(observed), join(State(last.row, heading, drift, mean_lag, quat, pads.flatten(1), last.action))
+        state = last._replace(heading=heading, lag=lag, pads=pads.flatten(1))
+        return join(observed), join([*state, turn[:, :2].flatten(1)])
 
     def _at_clip(self, last: State, command: Tensor | None) -> State:
         """The commanded clip begins at the first tick, or once the one before has led out to standing."""
@@ -177,34 +181,31 @@ class TrackController(Controller):
         anew = State(*(torch.where(begins, 0.0, part) for part in last))
         return anew._replace(row=torch.where(begins, self.firsts[self.row_of(asked)][:, None], last.row))
 
-    def _odometry(
-        self, last: State, row: Tensor, turn: Tensor, heading: Tensor, pads: Tensor, gyro: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The drift, and the errors of the velocity and of the height. The pads that are down stay where they are."""
-        pads_before = last.pads.reshape(-1, 3, len(self.radii))
-        now, before = turn @ pads, _turned_back(self.rotation(last.quat), heading) @ pads_before
-        heights = (now[:, 2] + before[:, 2]) / 2 - self.radii
+    def _odometry(self, row: Tensor, turn: Tensor, pads: Tensor, before: Tensor, gyro: Tensor) -> Tensor:
+        """The errors of the base's velocity and height, if the lowest pads that the clip loads stay where they are."""
+        before = before.reshape(-1, 3, len(self.radii))
+        heights = (turn[:, 2:] @ pads)[:, 0] - self.radii
         load = self.load[row]
         weights = (load + 0.05) * ((heights.amin(1, keepdim=True) - heights) / (TOUCHING * self.length)).exp()
-        weights = weights[..., None] / weights.sum(1)[:, None, None]
-        trust = (load.sum(1, keepdim=True) * 4 - 1).clamp(0, 1) * (squares(last.quat)[:, None] > 0.5)
-
-        # Differences of the orientation add up to no error, but the gyro is far less noisy from tick to tick.
-        step = ((before - now) @ weights)[:, :2, 0] - self.step[row]
-        swept = _cross(gyro, (pads @ weights)[..., 0]) + ((pads - pads_before) @ weights)[..., 0] / self.dt
-        lag = -(turn @ swept[..., None])[..., 0] - self.base_vel[row]
-        height = -((now[:, 2:] - self.radii) @ weights)[..., 0] - self.base_pos[row][:, 2:]
-        drift = last.drift + step * trust + last.lag[:, :2] * (self.dt * (1 - trust))
-        return drift, lag * trust + last.lag * (1 - trust), height * trust
+        weights = weights / weights.sum(1, keepdim=True)
+        lever, moved = ((each @ weights[..., None])[..., 0] for each in (pads, pads - before))
+        lag = -_cross(gyro, lever) - moved / self.dt - (self.base_vel[row][:, None] @ turn)[:, 0]
+        height = -(heights * weights).sum(1, keepdim=True) - self.base_pos[row][:, 2:]
+        is_down = (load.sum(1, keepdim=True) * 4 - 1).clamp(0, 1)
+        return join([lag * (squares(before.flatten(1))[:, None] > 0), height]) * is_down
 
     def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        now, row = self.parts(memory), self.row_of(memory)
+        """`memory` is the state, and then the x and y of the base's axes in the clip's world."""
+        now, row = self.parts(memory[:, :-6]), self.row_of(memory)
         action = action.clamp(-self.action_limit, self.action_limit)
-        target = self.target[row] + linear(action + (now.action - action) * self.smoothing, self.spread)
-        return between(target, *self.limits), join(now._replace(row=self.next_row[row][:, None], action=action))
+        moves = (action + (now.action - action) * self.smoothing)[:, :-3]
+        lag = (memory[:, -6:].reshape(-1, 2, 3) @ action[:, -3:, None])[..., 0] * self.lag_scale
+        state = now._replace(row=self.next_row[row][:, None], drift=now.drift + lag * self.dt, action=action)
+        return between(self.target[row] + linear(moves, self.spread), *self.limits), join(state)
 
     def action_for(self, output: Tensor, memory: Tensor) -> Tensor:
-        return linear(output - self.target[self.row_of(memory)], self.pick) / self.spread.max()
+        moves = linear(output - self.target[self.row_of(memory)], self.pick) / self.spread.max()
+        return join([moves, self.parts(memory[:, :-6]).lag / self.lag_scale])
 
 
 def mirror_of_points(points: Mirror) -> Mirror:
