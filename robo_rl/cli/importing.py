@@ -3,6 +3,7 @@
 import argparse
 import shlex
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -13,7 +14,7 @@ from robo_rl.errors import InputError
 from robo_rl.importing.answers import Answers, Question, as_flags
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add = parser.add_argument
     add("path", metavar="PATH", help="a run's folder as the other stack left it, or its network or YAML file")
     add("--out", metavar="FILE", help="the policy file to write")
@@ -25,6 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace --out")
     parser.usage = "%(prog)s PATH --out FILE --robot NAME|FILE [options]"
     flags.add_settings(parser.add_argument_group("what the files don't record, or have wrong"), Answers())
+    if "import" in arguments[:1]:
+        from robo_rl.motions.load import MotionSettings  # late: a robot's computer has no simulator
+
+        flags.add_settings(parser.add_argument_group("reading a tracker's clip"), MotionSettings())
     flags.add_reading(parser)
 
 

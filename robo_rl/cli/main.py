@@ -50,8 +50,8 @@ def build_parser(arguments: Sequence[str]) -> Parser:
     experiments.add_compare_arguments(command("compare", summary, experiments.compare, True))
     summary = "search a task's settings, and report on fresh seeds"
     experiments.add_tune_arguments(command("tune", summary, experiments.tune, True), arguments)
-    summary = "turn a policy from unitree_rl_lab, mjlab, Isaac Lab or legged_gym into a policy file"
-    importing.add_arguments(command("import", summary, importing.run, True))
+    summary = "turn a policy from unitree_rl_lab, mjlab, BeyondMimic, Isaac Lab or legged_gym into a policy file"
+    importing.add_arguments(command("import", summary, importing.run, True), arguments)
     summary = "turn a policy into C, or into firmware for a microcontroller"
     export.add_arguments(command("export", summary, export.run, True))
 

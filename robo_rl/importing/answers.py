@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple
 
 from robo_rl.errors import InputError
-from robo_rl.motions.load import MotionSettings
 from robo_rl.settings import Doc, Range
 
 History = Literal["by_term", "by_frame"]
@@ -12,7 +11,7 @@ Format = Literal["unitree_rl_lab", "mjlab", "beyondmimic", "isaaclab", "legged_g
 
 
 @dataclass(frozen=True)
-class Answers(MotionSettings):
+class Answers:
     format: Annotated[Format | None, Doc("the stack that trained it; null to see from the files")] = None
     joint_order: Annotated[str | None, Doc("of the network: physx, model, sdk, or names with commas")] = None
     other_joints: Annotated[Literal["default", "zero"] | None, Doc("where to hold joints that the policy lacks")] = None
@@ -33,7 +32,6 @@ class Answers(MotionSettings):
     kp_scale: Annotated[float, Doc("on all position gains", 1e-3, 1e3)] = 1.0
     kd_scale: Annotated[float, Doc("on all velocity gains", 1e-3, 1e3)] = 1.0
     gain_order: Annotated[Literal["policy", "sdk"] | None, Doc("of the gains in the source: policy or sdk")] = None
-    motion_span: Annotated[Range | None, Doc("the first and last second of a tracker's clip to play", 0, 1e6)] = None
     prefer: Annotated[Literal["env", "deploy"] | None, Doc("which YAML file holds, if they disagree")] = None
 
 

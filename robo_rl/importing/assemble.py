@@ -23,6 +23,9 @@ from robo_rl.robots.formats.mjcf_writer import for_policy_file
 from robo_rl.robots.load import robot_from_text
 from robo_rl.robots.profile import JointChoices, Profile
 
+STILL = 0.2  # rad/s, of any joint
+STANDING = 0.1  # rad from the default pose, and from upright
+
 
 def assembled(recipe: Recipe, network: Any, robot: Robot, provenance: dict[str, Any]) -> Policy:
     _require_fit(recipe, network)
@@ -43,20 +46,25 @@ def assembled(recipe: Recipe, network: Any, robot: Robot, provenance: dict[str, 
     provenance = provenance | {"randomization": recipe.randomization, "layout": _layout(recipe)}
     metadata = replace(metadata, command=command, sensors=sensors, provenance=provenance)
     if motion := recipe.motion:
-        metadata = replace(metadata, task="track", skill=_skill(motion, robot), motions=as_stored([motion.clip], robot))
+        metadata = replace(
+            metadata, task="track", skill=_skill(motion, recipe, robot), motions=as_stored([motion.clip], robot)
+        )
     return controller.builder.policy(outputs, metadata, appearance)
 
 
-def _skill(motion: Motion, robot: Robot) -> Skill:
-    """Nothing leads in or out, as it never trained on that."""
+def _skill(motion: Motion, recipe: Recipe, robot: Robot) -> Skill:
+    """Nothing leads in or out, as it never trained on that. But a clip may begin and end standing by itself."""
     clip = motion.clip
+    speeds = np.abs(motion.joint_vel[[0, -1]]).max(1)
+    pose = [recipe.default_pos[name] for name in robot.driven_names]
+    off = max(np.abs(clip.joint_pos[-1, robot.driven] - pose).max(), tilt(clip.base_quat[-1]))
     return Skill(
         start_pos=clip.joint_pos[0, robot.driven].tolist(),
         start_up=to_matrix(clip.base_quat[0])[2].tolist(),
-        start_moves=True,
+        start_moves=bool(speeds[0] > STILL),
         most_tilt=float(tilt(clip.base_quat).max()),
         seconds=[clip.seconds],
-        ends_standing=False,
+        ends_standing=bool(speeds[1] <= STILL and off <= STANDING),
     )
 
 

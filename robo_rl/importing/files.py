@@ -21,7 +21,6 @@ class RunFiles:
 
     folder: Path
     network: Path
-    motion: Path | None  # a tracker's clip, if the user named one
     deploy: Entry = NOTHING
     env: Entry = NOTHING
     agent: Entry = NOTHING
@@ -33,7 +32,7 @@ class RunFiles:
         return self.agent["clip_actions"].number(1e-6, absent=math.inf)
 
 
-def find_files(path: Path, network: Path | None, motion: Path | None = None) -> RunFiles:
+def find_files(path: Path, network: Path | None) -> RunFiles:
     """`path` is a run's folder, or a file in it."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Give the folder of a run, as the other stack left it")
@@ -52,7 +51,7 @@ def find_files(path: Path, network: Path | None, motion: Path | None = None) -> 
     if not {"env", "descriptors", "gym"} & configs.keys() and not configs.get("deploy", NOTHING)["observations"]:
         configs |= _gym_config(folder)
     gym = configs.get("gym")
-    return RunFiles(folder, network or (gym and _gym_network(gym)) or _network_in(folder), motion, **configs)
+    return RunFiles(folder, network or (gym and _gym_network(gym)) or _network_in(folder), **configs)
 
 
 def _kind(config: Entry) -> str:

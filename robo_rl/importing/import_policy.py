@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from robo_rl.errors import InputError
 from robo_rl.files import PathLike, claim_output, write_atomically
 from robo_rl.importing.answers import Answers, Question, Unanswered
+from robo_rl.importing.clips import GivenMotion
 from robo_rl.importing.source import Source
 from robo_rl.robots.load import load_robot, read_options
 from robo_rl.settings import updated
@@ -45,15 +46,16 @@ def import_policy(
 
     An open question goes to `ask`, or else raises `InputError`. With `diagnose` the policy is tried in MuJoCo, and is
     written only if it walks; if it does not, the usual mistakes are tried. `motion` is the clip of a tracker whose run
-    does not hold it.
+    does not hold it, and `motion_fps` and the like are as for `train track`.
     """
     if out is None and not diagnose:
         raise InputError("there is nowhere to write the policy file. Give --out, or only --diagnose")
     if out is not None:
         claim_output(out, overwrite=overwrite)
+    of_clip = {name: answers.pop(name) for name in [*answers] if name.startswith("motion_")}
     given = updated(Answers(), answers)
     network_file, clip_file = (None if file is None else Path(file) for file in (network, motion))
-    source = Source(Path(path), network_file, trust_torchscript, given.format, clip_file)
+    source = Source(Path(path), network_file, trust_torchscript, given.format, GivenMotion(clip_file, of_clip))
     if out is not None and Path(out).resolve() == source.files.network.resolve():
         raise InputError(f"{out} is the network that is being imported. Choose another --out")
     if robot is None:

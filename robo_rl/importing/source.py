@@ -9,7 +9,7 @@ from robo_rl.errors import InputError
 from robo_rl.importing import labs, unitree
 from robo_rl.importing.answers import Answers, Interview
 from robo_rl.importing.assemble import assembled
-from robo_rl.importing.clips import motion_of
+from robo_rl.importing.clips import GivenMotion, motion_of
 from robo_rl.importing.files import RunFiles, find_files
 from robo_rl.importing.joint_orders import physx_order
 from robo_rl.importing.managers import is_mjlab
@@ -29,9 +29,15 @@ ENGINES = {"mjlab": "warp"}  # of those that are ours too
 
 class Source:
     def __init__(
-        self, path: Path, network: Path | None, trust_torchscript: bool, format: str | None, motion: Path | None = None
+        self,
+        path: Path,
+        network: Path | None,
+        trust_torchscript: bool,
+        format: str | None,
+        motion: GivenMotion | None = None,
     ) -> None:
-        self.files = files = find_files(path, network, motion)
+        self.files = files = find_files(path, network)
+        self.motion = motion or GivenMotion()
         self.network = _read_network(files.network, trust_torchscript)
         self._digest = hashlib.sha256(files.network.read_bytes()).hexdigest()
         self._formats = _formats_of(files, self.network, format)
@@ -57,9 +63,9 @@ class Source:
         recipe = completed(read(self.files, self.network, robot, interview), robot, interview)
         interview.finish()
         if tracks(recipe.terms):
-            recipe = replace(recipe, motion=motion_of(recipe, self.files, self.network, robot, interview))
-        elif self.files.motion or answers.motion_span:
-            raise InputError("it follows a velocity, and sees no clip. Leave out --motion and --motion-span")
+            recipe = replace(recipe, motion=motion_of(recipe, self.files, self.network, self.motion, robot, interview))
+        elif self.motion != GivenMotion():
+            raise InputError("it follows a velocity, and sees no clip. Leave out --motion and its flags")
         if estimated := sorted({ESTIMATED[term.kind] for term in recipe.terms if term.kind in ESTIMATED}):
             interview.notes.append(f"it needs {' and '.join(estimated)}, which a driver must estimate on a real robot")
         if held := len(robot.driven) - len(recipe.joints):
@@ -72,6 +78,7 @@ class Source:
     def policy(self, robot: Robot, answers: Answers) -> tuple[Policy, list[str]]:
         recipe, notes = self.recipe(robot, answers)
         given = {name: value for name, value in asdict(answers).items() if value != getattr(Answers(), name)}
+        given |= self.motion.settings
         format = self.format_for(robot)
         origin = {"format": format, "network_sha256": self._digest, "answers": given, "notes": notes}
         provenance = {"version": __version__, "engine": ENGINES.get(format), "imported": origin}
