@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from robo_rl.importing.import_policy import import_policy
     from robo_rl.inspection import inspect
     from robo_rl.learn.train import train
+    from robo_rl.motions.retarget import retarget
     from robo_rl.policy.runtime import load_policy
     from robo_rl.tasks.task import Reward
     from robo_rl.teaching.teach import imitate, teach
@@ -45,6 +46,7 @@ _HOMES = {
     "inspect": "inspection",
     "export": "embedded.export",
     "import_policy": "importing.import_policy",
+    "retarget": "motions.retarget",
     "identify": "identification.identify",
     "excite": "identification.excitation",
     "compare": "experiments.compare",
@@ -89,6 +91,7 @@ __all__ = [
     "load_policy",
     "play",
     "print_markers",
+    "retarget",
     "teach",
     "train",
     "tune",

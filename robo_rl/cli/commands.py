@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 import robo_rl
-from robo_rl.cli import explain, flags
+from robo_rl.cli import explain, flags, motions
 from robo_rl.cli.flags import POLICY_HELP, ROBOT_HELP
 from robo_rl.cli.printing import share_bar, show, show_address, show_json, show_notes, show_table
 from robo_rl.errors import InputError
@@ -89,8 +89,10 @@ def play(options: argparse.Namespace) -> None:
 def add_inspect_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", metavar="FILE", help="a path, or the name of a shipped policy or built-in robot")
-    add("--out", metavar="DIR", help="write a recording's plot here, or a robot's picture and its YAML file")
+    add("--robot", help=f"read FILE as a motion for this robot: {ROBOT_HELP}")
+    add("--out", metavar="DIR", help="write pictures here, and a robot's YAML file")
     add("--overwrite", action="store_true", help="also replace edited or unrelated files in --out")
+    motions.add_settings(parser)
     flags.add_reading(parser)
 
 
@@ -105,6 +107,8 @@ def inspect(options: argparse.Namespace) -> None:
         show_table(("column", "unit", "min", "max"), ((name, *own.values()) for name, own in found["columns"].items()))
         for warning in found["warnings"]:
             show(f"warning: {warning}")
+    elif found["kind"] == "motion":
+        motions.show_motion(found)
     elif found["kind"] == "recording":
         explain.show_recording(found)
     else:

@@ -10,7 +10,19 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
-from robo_rl.cli import commands, dataset, experiments, export, flags, identification, importing, robot, teach, train
+from robo_rl.cli import (
+    commands,
+    dataset,
+    experiments,
+    export,
+    flags,
+    identification,
+    importing,
+    motions,
+    robot,
+    teach,
+    train,
+)
 from robo_rl.cli.printing import say
 from robo_rl.errors import InputError, TrainingError
 from robo_rl.files import share_cache
@@ -52,6 +64,8 @@ def build_parser(arguments: Sequence[str]) -> Parser:
     experiments.add_tune_arguments(command("tune", summary, experiments.tune, True), arguments)
     summary = "turn a policy from unitree_rl_lab, mjlab, BeyondMimic, Isaac Lab or legged_gym into a policy file"
     importing.add_arguments(command("import", summary, importing.run, True), arguments)
+    summary = "turn a person's or another robot's motion into one for this robot"
+    motions.add_arguments(command("retarget", summary, motions.retarget, True))
     summary = "turn a policy into C, or into firmware for a microcontroller"
     export.add_arguments(command("export", summary, export.run, True))
 
@@ -73,7 +87,7 @@ def build_parser(arguments: Sequence[str]) -> Parser:
     teach.add_imitate_arguments(command("imitate", "learn a policy from stored episodes", teach.imitate), arguments)
     dataset.add_arguments(command("dataset", "show episodes, or exchange them with LeRobot and Minari", None))
 
-    summary = "explain a policy file, a robot file or a log"
+    summary = "explain a policy file, a robot file, a motion or a log"
     commands.add_inspect_arguments(command("inspect", summary, commands.inspect, True))
     summary = "show tasks, robots, engines, drivers and policies, and what is missing here"
     command("list", summary, commands.list_all, True)

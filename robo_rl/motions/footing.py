@@ -11,7 +11,8 @@ from robo_rl.robots.analysis.soles import has_ankle
 from robo_rl.robots.description import Array, Robot
 
 ON_SOLE = 0.01  # leg lengths above a foot's lowest point
-BEARING = 0.004  # likewise, over which a point's share of the load fades
+TOUCHING = 0.005  # leg lengths above the floor
+BEARING = 0.004  # leg lengths, over which a point's share of the load fades
 
 
 def standing(robot: Robot, x: float = 0.0, y: float = 0.0, yaw: float = 0.0) -> Array:
@@ -51,11 +52,15 @@ def undersides(robot: Robot, qpos: Array, sole: list[Point]) -> Array:
     return paths_of(robot, qpos, sole)[0] - np.outer([point.radius for point in sole], [0, 0, 1])
 
 
-def foot_turns(robot: Robot, qpos: Array, sole: list[Point]) -> Rotation:
-    """For each row, from the foot's attitude in standing. A foot that is one ball turns with the base."""
-    link = Point(sole[0].link if len(sole) > 1 else 0, np.zeros(3))
-    quats = paths_of(robot, np.vstack([standing(robot), qpos]), [link])[1][:, 0]
+def link_turns(robot: Robot, qpos: Array, link: int) -> Rotation:
+    """For each row, from the link's attitude in standing."""
+    quats = paths_of(robot, np.vstack([standing(robot), qpos]), [Point(link, np.zeros(3))])[1][:, 0]
     return turns_of(quats[1:]) * turns_of(quats[0]).inv()
+
+
+def foot_turns(robot: Robot, qpos: Array, sole: list[Point]) -> Rotation:
+    """A foot that is one ball counts as turning with the base."""
+    return link_turns(robot, qpos, sole[0].link if len(sole) > 1 else 0)
 
 
 def slips(bottoms: Array, leg_length: float) -> Array:
@@ -63,6 +68,13 @@ def slips(bottoms: Array, leg_length: float) -> Array:
     heights = (bottoms[1:, :, 2] + bottoms[:-1, :, 2]) / 2
     shares = np.exp((heights.min(1, keepdims=True) - heights) / (BEARING * leg_length))
     return np.asarray(np.einsum("fp,fpa->fa", shares / shares.sum(1, keepdims=True), np.diff(bottoms[..., :2], axis=0)))
+
+
+def sliding_speeds(robot: Robot, qpos: Array, fps: float, sole: list[Point]) -> Array:
+    """(row,), in m/s since the row before. It is zero for a foot that is off the floor in either."""
+    bottoms = undersides(robot, qpos, sole)
+    is_down = bottoms[..., 2].min(1) < TOUCHING * robot.leg_length
+    return np.r_[0, np.linalg.norm(slips(bottoms, robot.leg_length), axis=1) * fps * (is_down[1:] & is_down[:-1])]
 
 
 def centres_of_mass(robot: Robot, qpos: Array) -> Array:

@@ -12,12 +12,12 @@ from robo_rl.motions.clip import Clip
 from robo_rl.motions.footing import soles_of, standing, turns_of, undersides
 from robo_rl.motions.ik import Aim, attitude, solved
 from robo_rl.motions.landmarks import Point, arms_of, placed
+from robo_rl.motions.options import WARM_UP
 from robo_rl.motions.stepping import Step, in_turn, sole_paths, stepped
 from robo_rl.robots.analysis.feet import posed
 from robo_rl.robots.analysis.pace import pace
 from robo_rl.robots.description import Array, Robot
 
-NAME = "warm-up"
 FPS = 50.0
 BEAT, STEP_OF_MANY = 0.55, 0.4  # s at a pace of 1. The first is also a biped's step, with its shift of weight
 SWING = 0.7  # of a step's time
@@ -76,8 +76,8 @@ def warm_up(robot: Robot) -> Clip:
         misses = [undersides(robot, qpos, sole) - path for sole, path in zip(soles_of(robot), paths, strict=True)]
         if np.abs(np.hstack(misses)).max() < MOST_MISS * robot.leg_length:
             note = f"to suit its legs, the moves have {size:.0%} of their size, and the turn {turning:.0%}"
-            return Clip(NAME, FPS, qpos, notes=() if size == turning == 1 else (note,))
-    raise InputError(f"the legs of '{robot.name}' can't step sideways, as '{NAME}' needs. Give a motion's file")
+            return Clip(WARM_UP, FPS, qpos, notes=() if size == turning == 1 else (note,))
+    raise InputError(f"the legs of '{robot.name}' can't step sideways, as it needs. Give a motion's file")
 
 
 def _place(robot: Robot, move: Move, size: float, turning: float) -> Array:
