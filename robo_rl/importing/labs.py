@@ -141,7 +141,8 @@ def _from_metadata(
             raise entry.refusal(f"{len(labels)} values")
         return entry.entries() if entry else [entry] * len(labels)
 
-    kinds = MJLAB_LABELS | ({"command": "motion_command"} if network.frames else {})
+    is_tracker = network.frames or stated["anchor_body_name"]
+    kinds = MJLAB_LABELS | ({"command": "motion_command"} if is_tracker else {})
     terms = []
     for label, scale, clip, frames in zip(labels, *map(column, ("scale", "clip", "history_length")), strict=True):
         if (kind := kind_of(kinds.get(label, label), Entry(label, stated.file, label))) == "height_scan":
