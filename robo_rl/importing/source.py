@@ -22,9 +22,8 @@ from robo_rl.version import __version__
 READERS = {"unitree_rl_lab": unitree.read_deploy, "legged_gym": unitree.read_gym}
 READERS |= {"mjlab": labs.read_mjlab, "beyondmimic": labs.read_beyondmimic, "isaaclab": labs.read_isaaclab}
 NORMALISED = ("empirical_normalization", "policy.actor_obs_normalization", "actor.obs_normalization")
-ESTIMATED = {kind: kind for kind in ("base_lin_vel", "base_height", "height_scan")} | {
-    "motion_anchor_pos_b": "base_pos"
-}
+ESTIMATED = {kind: kind for kind in ("base_lin_vel", "base_height", "height_scan")}
+ESTIMATED |= {"motion_anchor_pos_b": "base_pos"}
 ENGINES = {"mjlab": "warp"}  # of those that are ours too
 
 
