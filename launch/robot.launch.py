@@ -11,6 +11,7 @@ ARGUMENTS = {  # name to type, default and meaning
     "policy": (str, None, "a policy file, or the name of a shipped policy"),
     "driver": (str, None, "unitree, feetech, ros, sim, or another from 'robo-rl list'"),
     "options": (str, "", "the driver's and the supervisor's, such as 'interface=eth0 safety.tilt=0.8'"),
+    "skills": (str, "", "further policies, with commas, to switch to by the services under ~/switch"),
     "inner": (str, "", "a policy that takes the first one's command_out"),
     "record": (str, "", "a new .mcap file; by default one in runs/"),
     "dry_run": (bool, "false", "read the robot and run the policy, but send nothing"),

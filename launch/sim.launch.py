@@ -42,7 +42,7 @@ def generate_launch_description() -> LaunchDescription:
                 "allow_unchecked",
                 [
                     word
-                    for name in ("policy", "inner", "allow_unchecked")
+                    for name in ("policy", "skills", "inner", "allow_unchecked")
                     for word in (LaunchConfiguration(name, default=""), ",")
                 ],
             ),

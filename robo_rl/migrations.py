@@ -194,7 +194,7 @@ def require_not_blank(tensors: Mapping[str, Any]) -> None:
 
 def recorded_tick(tick: Mapping[str, Any]) -> dict[str, Any]:
     """A tick of a recording, with the fields that the first release lacked."""
-    return {"duty": tick["mode"].lower() == "run", "battery": None, "remote_news": 0, **tick}
+    return {"duty": tick["mode"].lower() == "run", "battery": None, "remote_news": 0, "skill": 0, **tick}
 
 
 def classifier_weights(tensors: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,8 +9,10 @@ from robo_rl.control.inference.commands import Commands
 from robo_rl.control.inference.neutral_command import NeutralCommand
 from robo_rl.control.inference.runner import Cascade, Runner, spec_of
 from robo_rl.control.inference.steering import Steering
+from robo_rl.control.inference.switchboard import Switchboard
 from robo_rl.control.safety.settings import Safety
 from robo_rl.control.safety.supervisor import Supervisor
+from robo_rl.control.skills.acts import acts_of, fields_of, together
 from robo_rl.emulators.sim_driver import SimDriver, SimOptions
 from robo_rl.quaternions import tilt
 
@@ -40,21 +42,21 @@ def two_wheeler_policy(path, **metadata):
 
 
 class Rehearsal:
-    def __init__(self, policy, inner=None, tethered=False, **options):
+    def __init__(self, policy, inner=None, tethered=False, skills=(), **options):
         policy, inner, self.now = robo_rl.load_policy(policy), inner and robo_rl.load_policy(inner), 100.0
-        terms, driving = spec_of(policy, inner), inner or policy
-        self.driver = SimDriver(
-            SimOptions(**options), terms.wanted(driving.metadata.robot_model, policy.metadata.scene)
-        )
-        self.supervisor = Supervisor(terms, hardware := self.driver.connect(), Safety(), tethered=tethered)
+        policies, driving = [policy, *map(robo_rl.load_policy, skills)], inner or policy
+        terms = together(acts := acts_of(policies, [spec_of(each, inner) for each in policies]))
+        wanted = terms.wanted(driving.metadata.robot_model, policy.metadata.scene, acts[0].skill)
+        self.driver = SimDriver(SimOptions(**options), wanted)
+        self.supervisor = Supervisor(terms, hardware := self.driver.connect(), Safety(), tethered=tethered, acts=acts)
         self.frame, self.plant, self.dt = self.supervisor.frame, self.driver.plant, 1 / terms.control_hz
-        self.controller = (
-            Cascade(policy, inner, self.frame, hardware) if inner else Runner(policy, self.frame, hardware)
-        )
-        self.commands, self.rest = (
-            Commands(policy.metadata.command, 0.5),
-            NeutralCommand(driving, terms.footing == "stands"),
-        )
+        self.commands = Commands(fields_of(policies), 0.5)
+        self.rest = NeutralCommand(driving, terms.footing == "stands", fields_of([driving, *policies[1:]]))
+        if inner:
+            self.controller = Cascade(policy, inner, self.frame, hardware)
+        else:
+            runners = [Runner(each, self.frame, hardware) for each in policies]
+            self.controller = Switchboard(acts, runners, self.frame, self.commands) if skills else runners[0]
         self.steering = Steering(self.frame, self.dt)
         self._read()
 

@@ -25,6 +25,7 @@ INTERRUPTED = 130
 def add_deploy_arguments(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add = parser.add_argument
     add("policy", metavar="POLICY", help=flags.POLICY_HELP)
+    add("skills", nargs="*", metavar="SKILL", help="further policies to switch to, such as a 'track' or a 'rise'")
     add("--driver", required=True, metavar="NAME", help="sim, unitree, feetech, ros, or another from 'robo-rl list'")
     add("--inner", metavar="POLICY", help="a policy that takes this one's command_out, and drives the robot")
     add("--map", metavar="FILE", help="a ROS map's YAML file, across which a planner leads a 'navigate' policy")
@@ -40,7 +41,7 @@ def add_deploy_arguments(parser: argparse.ArgumentParser, arguments: Sequence[st
     add("--record", metavar="FILE", help="a new .mcap file (default: runs/deploy-DATE-TIME-PID.mcap)")
     add("--cpu", type=int, metavar="N", help="the core to pin the loop to (default: the last, at real-time priority)")
     add("--no-realtime", dest="realtime", action="store_false", help="do not ask for real-time priority")
-    parser.usage = "%(prog)s POLICY --driver NAME [options]"
+    parser.usage = "%(prog)s POLICY [SKILL ...] --driver NAME [options]"
     parser.epilog = "Each driver adds flags: see 'robo-rl deploy --driver NAME --help'. Exit 3 is a safety trip."
     if "deploy" in arguments[:1]:
         add_rig_settings(parser, arguments)
@@ -94,6 +95,8 @@ def _report(outcome: "Outcome", as_json: bool) -> None:
     status = outcome.status
     if status.tripped:
         say(f"robo-rl: safety trip: {status.cause}")
+    elif status.falls:
+        say(f"robo-rl: safety trips by falls, from which the robot got up: {status.falls}. Then {status.cause}")
     elif outcome.cut_short:
         say(f"robo-rl: the run was cut short: {status.cause}")
     if as_json:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from robo_rl.control.deployment import Deployment, Status
 from robo_rl.control.inference.commands import is_rate
 from robo_rl.control.operator.bring_up import BringUp, Finding
 from robo_rl.control.operator.input_devices import Gamepad, InputDevice, Keyboard, OperatorInput, Remote, in_terminal
+from robo_rl.control.operator.skill_menu import SkillMenu
 from robo_rl.control.safety.settings import Safety
 from robo_rl.control.safety.shutdown import awaits_support, request_for_support
 from robo_rl.control.safety.watchdog_link import ENDED
@@ -44,8 +46,8 @@ class Outcome:
 
     @property
     def cut_short(self) -> bool:
-        """By a trip, or by an orderly end that nobody asked for."""
-        return self.status.tripped or self.status.cause != ENDED
+        """By a trip, even one that the robot got up from, or by an orderly end that nobody asked for."""
+        return self.status.tripped or self.status.cause != ENDED or self.status.falls > 0
 
 
 def deploy(
@@ -62,7 +64,7 @@ def deploy(
     watch: Callable[[Deployment], None] = lambda deployment: None,
     **settings: Any,
 ) -> Outcome:
-    """Returns once the robot is safe again. `settings` are those of `Deployment`.
+    """Returns once the robot is safe for good. `settings` are those of `Deployment`.
 
     Real hardware waits for the operator's arm step, or for `arm`. `watch` is called every second of the policy's run.
     """
@@ -158,6 +160,8 @@ class _Run:
         self._is_ending = False
         self._signalled: list[str] = []  # steps
         self._said: dict[str, str] = {}
+        self.menu = SkillMenu(deployment.acts)
+        self._picked: str | None = None  # the skill that was asked for at the last poll
         deployment.set_command(**command)
 
     def say(self, line: str) -> None:
@@ -182,12 +186,12 @@ class _Run:
         self.deployment.interrupts.count()
         self._end()
 
-    def _end(self) -> None:
+    def _end(self, cause: str = ENDED) -> None:
         self._is_ending = True
         self.automatic = False
         if self.bring_up:
             self.bring_up.abandoned = True
-        self.deployment.end()
+        self.deployment.end(cause)
 
     def prepare_bring_up(self, asks: bool) -> None:
         if "joint_target" not in self.deployment.spec.outputs:
@@ -209,7 +213,8 @@ class _Run:
         last = time.monotonic()
         watched = 0.0
         self._greet()
-        while (status := deployment.status).mode != "safe":
+        # After a fall it goes on for as long as someone could give the word to get up.
+        while (status := deployment.status).mode != "safe" or (status.fallen and self._is_attended()):
             now = time.monotonic()
             mode = status.mode
             if mode != shown:
@@ -224,22 +229,50 @@ class _Run:
             asked = self._poll_devices()
             self._report("goal", deployment.journey.news if deployment.journey else "")
             self._report("warning", status.warning)
+            self._report_skills(status)
             self.automatic &= "hold" not in asked
             is_over = "end" in asked or self.seconds >= seconds or (self.bring_up and self.bring_up.finished)
             if (is_over or status.ending) and not self._is_ending:
                 self._end()
             if status.ending and not self._attend_to_the_end(status.ending):
                 return
+            if self._picked and not (self._is_ending or self.bring_up):
+                self._switch(self._picked)
             if "supported" in asked:
                 self._confirm_support()
             if self._is_idle() and not self._is_ending:
                 if self.automatic and (mode == "passive" or (mode == "hold" and now - since > HOLD_TIME)):
                     asked = ["next"]
+                elif not (self.automatic or self._is_attended()):
+                    self._end_if_nothing_is_left()
                 self._take_step(mode, asked)
             time.sleep(POLL_INTERVAL)
         while deployment.status.ending:  # legs are giving way
             self._obey_stops([device.poll() for device in self.devices])
             time.sleep(POLL_INTERVAL)
+
+    def _is_attended(self) -> bool:
+        return any(device.is_open for device in self.devices)
+
+    def _end_if_nothing_is_left(self) -> None:
+        """A skill is over, or could not begin, and nobody is there to ask for another."""
+        status = self.deployment.status
+        if status.mode == "hold" and not status.switching and (status.done or status.refusal):
+            self._end(status.refusal or ENDED)
+
+    def _report_skills(self, status: Status) -> None:
+        if len(self.deployment.acts) > 1:
+            self._report("skill", status.skill)
+        self._report("refused", status.refusal)
+        self._report("fallen", f"{status.cause}. {self.menu.how_to_rise(self.devices)}" * status.fallen)
+
+    def _switch(self, name: str) -> None:
+        """It doesn't wait for the robot, so that a hold can call the switch off."""
+        if self._pending:
+            self.say(f"cannot switch to '{name}': another step is under way. Try again when it is done")
+        else:
+            self.automatic = False
+            self._pending = self.steps.submit(self.deployment.switch, name, wait=False)
 
     def _obey_stops(self, polled: list[OperatorInput]) -> None:
         for each in polled:
@@ -251,7 +284,7 @@ class _Run:
         deployment = self.deployment
         if not awaits_support(deployment):
             self._report("ending", cause + ". It lands" * deployment.spec.lands)
-        elif deployment.real or any(device.is_open for device in self.devices):
+        elif deployment.real or self._is_attended():
             request = request_for_support(deployment, self.devices, f"run 'kill -USR1 {os.getpid()}'")
             self._report("ending", f"{cause}. {request}")
         else:
@@ -281,7 +314,7 @@ class _Run:
             if name in self.command and not low <= self.command[name] <= high:
                 self.say(f"note: '{name}' is clipped to the policy's range, {low:g} to {high:g}")
         for device in self.devices:
-            self.say(device.help)
+            self.say(device.help + self.menu.help(device))
 
     def _poll_devices(self) -> list[str]:
         """The first device steers, but for the fields of the fixed command. Any of them can stop the robot."""
@@ -293,6 +326,7 @@ class _Run:
         self._report("sticks", polled[0].warning if polled else "")
         sticks = self.deployment.commands.from_sticks(polled[0].sticks) if polled and polled[0].sticks else {}
         self.deployment.set_command(**sticks | dict(self.command))
+        self._picked = next(filter(None, map(self.menu.chosen, polled)), None)
         asked = [step for each in polled for step in each.steps]
         asked += [self._signalled.pop() for _ in range(len(self._signalled))]
         if {"yes", "no"} & {*asked}:
@@ -317,7 +351,7 @@ class _Run:
         deployment.arm(in_place=bool(self.bring_up))
         # Nobody may be holding it, so its policy must start before it tips.
         if deployment.spec.footing == "balances" and deployment.wait_for("hold") and self.automatic:
-            deployment.start()
+            deployment.start(wait=False)
             self.automatic = False
 
     def _take_step(self, mode: str, asked: list[str]) -> None:
@@ -325,7 +359,8 @@ class _Run:
         if mode == "passive" and {"arm", "next"} & {*asked}:
             self._pending = self.steps.submit(self._arm)
         elif mode == "hold" and {"start", "next"} & {*asked}:
-            self._pending = self.steps.submit(self.bring_up.run if self.bring_up else deployment.start)
+            start = self.bring_up.run if self.bring_up else partial(deployment.start, wait=False)
+            self._pending = self.steps.submit(start)
             self.automatic = False
-        elif mode == "run" and "hold" in asked:
+        elif "hold" in asked and (mode == "run" or (mode == "hold" and deployment.status.switching)):
             self._pending = self.steps.submit(deployment.hold)

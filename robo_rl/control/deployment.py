@@ -8,9 +8,9 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,21 +24,24 @@ from robo_rl.control.inference.neutral_command import NeutralCommand
 from robo_rl.control.inference.runner import Cascade, Runner, spec_of
 from robo_rl.control.inference.sight import Sight, SightOptions
 from robo_rl.control.inference.steering import Controller, Steering
+from robo_rl.control.inference.switchboard import MUTED, Switchboard
 from robo_rl.control.navigation.mission import NO_GOAL, Mission
 from robo_rl.control.realtime import POLICY_PRIORITY, ManualGC, raise_priority
 from robo_rl.control.recording import recorder
-from robo_rl.control.safety.clearance import Names, listed, require_proven
+from robo_rl.control.safety.clearance import Names, listed, name_of, require_proven
 from robo_rl.control.safety.guard import Guard, avoids_obstacles
 from robo_rl.control.safety.settings import Safety
 from robo_rl.control.safety.shutdown import Interrupts, shut_down
 from robo_rl.control.safety.watchdog_link import ENDED, EXIT_TIMEOUT, REQUEST_TIMEOUT, WatchdogLink
+from robo_rl.control.skills.acts import Act, acts_of, fields_of, notes_on, together
 from robo_rl.drivers import driver_class
 from robo_rl.drivers.driver import Hardware, Reading
-from robo_rl.errors import InputError, first_line
+from robo_rl.errors import InputError, first_line, unknown
 from robo_rl.files import PathLike
 from robo_rl.maps.outline import Lidar
-from robo_rl.policy.metadata import OBJECT_POSE, object_inputs, passive_joints
+from robo_rl.policy.metadata import OBJECT_POSE
 from robo_rl.policy.runtime import Policy, load_policy
+from robo_rl.policy.skill import CLIP
 from robo_rl.settings import flattened, take_section, updated
 
 SWITCH_INTERVAL = 2e-4  # s for which another Python thread can keep the control thread waiting
@@ -60,13 +63,20 @@ class Status:
     ending: str = ""  # the cause of an orderly end that is under way
     warning: str = ""  # of a low battery or a hot motor
     battery: float | None = None  # the charge that is left, from 0 to 1
+    skill: str = ""  # the name of the policy or clip that is in charge
+    done: bool = False  # whether that is a clip or a rise, and has come to its end
+    switching: str = ""  # the one that waits to take over
+    refusal: str = ""  # why the last one that waited did not
+    fallen: bool = False  # whether it is safe by a fall, and a switch to the rise would get it up
+    falls: int = 0
 
 
 class Deployment:
     """A policy connected to a robot. Nothing is sent to the motors before `arm`.
 
     `settings` are the driver's options, and the supervisor's as `safety={...}`. A refused step raises `InputError`.
-    Cameras are `sight={...}`. If `unfed`, the policy only describes the robot, and cannot be started.
+    `skills` are further policies to `switch` to. Cameras are `sight={...}`.
+    If `unfed`, the policy only describes the robot, and cannot be started.
     A policy that avoids obstacles has a `journey`, which leads it across a ROS `map` if one is given.
     A real robot takes only policies that have passed `check`, or are named in `allow_unchecked`. If `puppet`, the
     policy never runs, and the caller sets a `controller` of its own.
@@ -90,6 +100,7 @@ class Deployment:
         allow_unchecked: Names = (),
         supported: bool = False,
         puppet: bool = False,
+        skills: Sequence[PathLike] = (),
         **settings: Any,
     ) -> None:
         if sys.platform != "linux":
@@ -98,6 +109,10 @@ class Deployment:
             raise InputError(f"CPU {cpu} is not available. Choose from {sorted(os.sched_getaffinity(0))}")
         self.policy = load_policy(policy)
         self._inner = None if inner is None else load_policy(inner)
+        self._others = [load_policy(each) for each in ([skills] if isinstance(skills, str | Path) else skills)]
+        policies = [self.policy, *self._others]
+        if self._inner and (self._others or self._inner.metadata.skill):
+            raise InputError("an outer policy can't share a robot with skills. Leave out --inner, or the skills")
         kind = driver_class(driver)
         options = flattened(settings)
         self.safety = updated(Safety(), take_section(options, "safety"))
@@ -106,7 +121,7 @@ class Deployment:
         self.recording = recorder.new_path(record)
         self._allowed = listed(allow_unchecked)
         self._drives = not (dry_run or unfed or puppet)
-        self.commands = Commands(self.policy.metadata.command, self.safety.command_timeout)
+        self.commands = Commands(fields_of(policies), self.safety.command_timeout)
         if map is not None and hasattr(kind.Options(), "obstacles"):  # a simulator's are the map's, unless it is told
             options.setdefault("obstacles", str(map))
         setup: links.Message = {"driver": driver, "options": asdict(updated(kind.Options(), options))}
@@ -124,9 +139,13 @@ class Deployment:
             own = None if sight.wrist or unfed else kind.camera(self.policy.metadata, self._reading)
             self.sight = undo.enter_context(closing(Sight(sight, self.policy.metadata, own)))
             self._own = ("image", *OBJECT_POSE) if unfed else self.sight.inputs
-            self.spec = self._spec_of(self.policy)
+            self.acts = acts_of(policies, [self._spec_of(each) for each in policies])
+            if puppet:  # no policy runs, so none sets the pose or the time
+                self.acts = [replace(act, skill=None, ups=[]) for act in self.acts]
+            self.spec = together(self.acts)
             described = {
                 "terms": asdict(self.spec),
+                "acts": [asdict(act) for act in self.acts],
                 "robot_model": self.robot_model,
                 "scene": self.policy.metadata.scene,
             }
@@ -136,12 +155,15 @@ class Deployment:
             undo.callback(link.close)
             self.hardware = Hardware(**link.ready["hardware"])
             self.realtime = link.ready["realtime"]
-            self.spec = self.spec.on(self.hardware)
+            self.spec = self._layout = self.spec.on(self.hardware)
             described["terms"] = asdict(self.spec)
             self.notes = link.ready["notes"] + unchecked(self._inner or self.policy, self.spec) * kind.real
-            self.notes += self._cleared(self.policy, self._inner)
+            for act in self.acts if kind.real else ():
+                lacks = unchecked(policies[act.policy], act.spec) if act.policy and not act.clip else []
+                self.notes += [f"'{act.name}': {note}" for note in lacks]
+            self.notes += self._cleared(*policies, self._inner) + notes_on(self.acts)
             self.notes += limp_joints(self.spec, self.hardware)
-            if self.spec.footing == "balances":
+            if self.spec.footing == "balances" and not self.acts[0].rises:
                 self.notes.append(f"this robot falls without its policy. {UNHELD if self.hardware.unheld else HELD}")
             if realtime and not self.realtime:
                 self.notes.append("real-time priority is not permitted. Allow it with 'rtprio 50' in limits.conf")
@@ -165,7 +187,7 @@ class Deployment:
             return WatchdogLink(setup, self._log)
         except InputError as error:
             try:  # so that nobody mends a cable only to learn that the policy is refused
-                self._cleared(self.policy, self._inner)
+                self._cleared(self.policy, self._inner, *self._others)
             except InputError as refusal:
                 raise InputError(f"{error}. Also, {refusal}") from None
             raise
@@ -209,7 +231,9 @@ class Deployment:
         head = self.snapshot().head
         places = {"ticks": TICKS, "missed": MISSED, "gaps": GAPS, "errors": ERRORS}
         counts: dict[str, Any] = {name: int(head[place]) for name, place in places.items()}
-        told = {key: event[key] for key in ("mode", "cause", "tripped", "balancing", "ending", "warning")}
+        told = {key.name: event[key.name] for key in fields(Status) if key.name in event}
+        if isinstance(self.controller, Switchboard) and self.controller.is_muted and told["mode"] == "run":
+            told["warning"] = "; ".join(filter(None, [told["warning"], MUTED]))
         battery = None if math.isnan(head[BATTERY]) else float(head[BATTERY])
         return Status(**told, **counts, latency=float(head[LATENCY]), battery=battery)
 
@@ -239,13 +263,18 @@ class Deployment:
             self.journey.aim(self.snapshot().reading.base_pos, goal["x"], goal["y"])
 
     def arm(self, in_place: bool = False) -> None:
-        """Takes the motors over, and begins the ramp to the default pose. With `in_place` it holds the measured one."""
+        """Takes the motors over, and begins the ramp to the default pose. With `in_place` it holds the measured one.
+
+        For a rise there is no ramp: the robot lies, damped, until the start.
+        """
+        if self._link.event["mode"] == "passive" and len(self.acts) > 1:
+            self._link.request("switch", index=self._next_index())
         self._link.request("arm", in_place=in_place)
 
-    def start(self, *, needs_object: bool = True) -> None:
+    def start(self, *, needs_object: bool = True, wait: bool = True) -> None:
         """From hold, with the policy's memory cleared unless it is balancing. Let go of a robot that can't stand.
 
-        Without `needs_object`, its markers may be hidden.
+        Without `needs_object`, its markers may be hidden. A clip or a rise begins as after a `switch`.
         """
         if (missing := self.commands.missing) and not self.journey:
             raise InputError(f"cannot start the policy: it has no goal yet. Give the command '{missing[0]}'")
@@ -253,12 +282,52 @@ class Deployment:
             raise InputError("cannot start the policy: it was loaded only to describe the robot")
         if fault := self.sight.fault(needs_object):
             raise InputError(f"cannot start the policy: {fault}. Put that right first")
-        self._link.request("start")
+        self._ask_for("start", self._next_index(), wait)
+
+    def switch(self, name: str, wait: bool = True) -> None:
+        """To another of the policies, or to its clip `NAME:N`. A walker first comes to a stand.
+
+        After a fall, a switch to the rise is your word that it may get up. While passive, it chooses the one to begin.
+        Unless you `wait` until it has taken over, a late refusal is only in `status`.
+        """
+        index = self._index_of(name)
+        if self.commands.missing:
+            raise InputError(f"cannot switch: there is no goal yet. Give the command '{self.commands.missing[0]}'")
+        if CLIP in self.acts[index].spec.command:
+            self.commands.set({CLIP: self.acts[index].clip}, time.monotonic())
+        self._ask_for("switch", index, wait)
+
+    def _ask_for(self, step: str, index: int, wait: bool) -> None:
+        self._link.request(step, index=index)
+        name = self.acts[index].name
+        while wait and (event := self._link.event)["switching"] == name:
+            time.sleep(0.005)
+        if wait and event["refusal"].startswith(f"'{name}' "):
+            raise InputError(event["refusal"])
+
+    def _index_of(self, name: str) -> int:
+        """A policy's name alone stands for the clip that the command `clip` has chosen."""
+        names = [act.name for act in self.acts]
+        if name not in names and f"{name}:0" in names:
+            name += f":{round(self.commands.at(math.inf)[self.commands.names.index(CLIP)])}"
+        if name not in names:
+            raise unknown("skill", name, names)
+        return names.index(name)
+
+    def _next_index(self) -> int:
+        """Of the act that a start begins: the one in charge, or the walker to which it could not hand back."""
+        event = self._link.event
+        act = self.acts[self._index_of(event["skill"])]
+        walkers = [index for index, each in enumerate(self.acts) if not each.seconds]
+        if event["done"] and walkers:
+            return walkers[0]
+        return self._index_of(name_of([self.policy, *self._others][act.policy]))
 
     def hold(self) -> None:
         """Pauses the policy, and keeps its last targets. A legged robot first comes to a stand.
 
         A robot that can't stand stays where it is under its policy, on a neutral command.
+        A clip or a rise first comes to its end.
         """
         self._link.request("hold")
         while self._link.event["mode"] == "run":
@@ -300,34 +369,26 @@ class Deployment:
         The new one takes a robot that is balancing over at once.
         """
         waived = self._cleared(new := load_policy(policy), allow_unchecked=allow_unchecked)
+        if self._others or new.metadata.skill or self.policy.metadata.skill:
+            raise InputError("skills are not swapped. Give them all to a new deployment, and switch between them")
         spec = self._spec_of(new).on(self.hardware)
         Limits(spec, self.hardware)
-        if (spec.footing, spec.lands) != (self.spec.footing, self.spec.lands):
-            raise InputError("the new policy keeps the robot up in another way. Start a new deployment for it")
-        laid_out = {name: spec.sensors.get(name) for name in ("scan", "height_scan") if name in spec.inputs}
-        if poses := object_inputs(spec.sensors).keys() & spec.inputs.keys() - self.frame.reading.objects.keys():
-            raise InputError(f"the new policy needs an object's pose ({min(poses)}). Start a new deployment for it")
-        if passive_joints(spec.sensors) != passive_joints(self.spec.sensors):
-            raise InputError("the new policy senses other passive joints. Start a new deployment for it")
-        if {*spec.speed_joints} != {*self.spec.speed_joints}:
-            raise InputError("the new policy gives speeds to other joints. Start a new deployment for it")
-        if any(getattr(spec, key) != getattr(self.spec, key) for key in ("control_hz", "command", "outputs")) or any(
-            self.spec.sensors.get(name) != layout for name, layout in laid_out.items()
-        ):
-            raise InputError("the new policy has another rate, command, output or scan. Start a new deployment for it")
+        if difference := spec.unlike(self._layout) or "has another command" * (spec.command != self.spec.command):
+            raise InputError(f"the new policy {difference}. Start a new deployment for it")
         controller = self._controller_for(new)
         commands = Commands(new.metadata.command, self.safety.command_timeout)
         self._incoming = [(controller, rest := self._rest_for(new))]
         try:
-            self._link.request("swap", terms=asdict(spec))
+            self._link.request("swap", act=asdict(act := Act(name_of(new), spec)))
             self.policy = new
+            self.acts = [act]
             self.spec = spec
             self.controller = controller
             self.commands = commands
             self._rest = rest
         finally:
             self._incoming = []
-        self._link.setup["terms"] = asdict(spec)
+        self._link.setup |= {"terms": asdict(spec), "acts": [asdict(act)]}
         self._forget_goal()
         links.tell(self._log, {"time": time.monotonic(), "swap": Path(policy).name})
         for note in waived:
@@ -358,13 +419,15 @@ class Deployment:
                 self._recorder.wait(REQUEST_TIMEOUT)
 
     def _rest_for(self, policy: Policy) -> NeutralCommand:
-        return NeutralCommand(self._inner or policy, self.stands)
+        return NeutralCommand(self._inner or policy, self.stands, fields_of([self._inner or policy, *self._others]))
 
     def _controller_for(self, policy: Policy) -> Controller:
         if self._inner:
             guard = Guard.of(self.spec, self.safety)
             return Cascade(policy, self._inner, self.frame, self.hardware, self._run_options, self.sight, guard)
-        return Runner(policy, self.frame, self.hardware, self._run_options, sight=self.sight)
+        policies = [policy, *self._others]
+        runners = [Runner(each, self.frame, self.hardware, self._run_options, sight=self.sight) for each in policies]
+        return Switchboard(self.acts, runners, self.frame, self.commands) if len(self.acts) > 1 else runners[0]
 
     def _serve(self, realtime: bool, cpu: int | None) -> None:
         """Until the watchdog is gone."""

@@ -11,8 +11,9 @@ from robo_rl.control.model.body import Body
 from robo_rl.control.model.footing import Footing
 from robo_rl.drivers.driver import Array, Hardware, Wanted
 from robo_rl.errors import InputError
-from robo_rl.policy.metadata import Metadata, object_inputs
+from robo_rl.policy.metadata import Metadata, object_inputs, passive_joints
 from robo_rl.policy.runtime import Policy
+from robo_rl.policy.skill import Skill
 
 OWN_INPUTS = ("command", "applied_target", "state")  # the loop supplies them, whatever the driver
 MASS_RATIO = 1.25
@@ -70,8 +71,24 @@ class PolicySpec:
         emptied: dict[str, Any] = {name: [] for name in (*names, "speed_joints")}
         return replace(self, **emptied)
 
-    def wanted(self, robot_model: str, scene: Mapping[str, Any]) -> Wanted:
-        return Wanted(self.joints, self.drive, self.inputs, self.outputs, self.sensors, robot_model, self.rotors, scene)
+    def wanted(self, robot_model: str, scene: Mapping[str, Any], skill: Skill | None = None) -> Wanted:
+        signals = self.inputs, self.outputs, self.sensors
+        return Wanted(self.joints, self.drive, *signals, robot_model, self.rotors, scene, skill)
+
+    def unlike(self, other: "PolicySpec") -> str:
+        """What keeps this policy from running in a loop that was laid out for `other`. Commands are not compared."""
+        if (self.footing, self.lands) != (other.footing, other.lands):
+            return "keeps the robot up in another way"
+        if poses := object_inputs(self.sensors).keys() & self.inputs.keys() - other.inputs.keys():
+            return f"needs an object's pose ({min(poses)})"
+        if passive_joints(self.sensors) != passive_joints(other.sensors):
+            return "senses other passive joints"
+        if {*self.speed_joints} != {*other.speed_joints}:
+            return "gives speeds to other joints"
+        scans = {"scan", "height_scan"} & {*self.inputs}
+        if any(self.sensors.get(name) != other.sensors.get(name) for name in scans):
+            return "has another scan"
+        return "has another rate or output" * ((self.control_hz, self.outputs) != (other.control_hz, other.outputs))
 
 
 def unchecked(policy: Policy, spec: PolicySpec) -> list[str]:

@@ -29,12 +29,14 @@ class Duty(IntEnum):
     LAND = 3
 
 
-# Places in `Frame.head`. STARTS counts the times that the policy's memory is cleared. Times are in seconds.
+# Places in `Frame.head`. STARTS counts the times that the policy's memory is cleared, and SKILL is the index of the
+# `Act` in charge. Times are in seconds.
 HEAD = (
     *("time", "mode", "starts", "buttons", "lateness", "latency", "ticks", "missed", "gaps", "errors"),
-    *("duty", "battery", "remote_news"),
+    *("duty", "battery", "remote_news", "skill"),
 )
-TIME, MODE, STARTS, BUTTONS, LATENESS, LATENCY, TICKS, MISSED, GAPS, ERRORS, DUTY, BATTERY, REMOTE_NEWS = range(13)
+TIME, MODE, STARTS, BUTTONS, LATENESS, LATENCY, TICKS, MISSED, GAPS, ERRORS = range(10)
+DUTY, BATTERY, REMOTE_NEWS, SKILL = range(10, 14)
 ASKED = "asked_"  # before an output's name: what the policy gave, before the blend and the clamp
 
 
@@ -47,6 +49,7 @@ class Frame:
     """Joints are in the robot's order. The policy's process fills `answer`, and the watchdog all the rest."""
 
     def __init__(self, spec: PolicySpec, hardware: Hardware) -> None:
+        self.command_names = spec.command
         joints = len(hardware.joints)
         sensors = {"joint_pos": joints, "joint_vel": joints, "joint_torque": joints, "base_quat": 4}
         sensors |= {"base_ang_vel": 3, "base_pos": 3, "base_lin_vel": 3}

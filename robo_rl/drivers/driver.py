@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 from robo_rl.errors import unknown
 from robo_rl.pd_drive import PdDrive
 from robo_rl.policy.metadata import Metadata
+from robo_rl.policy.skill import Skill
 from robo_rl.vision.cameras import Source
 
 Array = NDArray[np.float64]
-ARM, RUN, HOLD, STOP, SUPPORTED = 1, 2, 4, 8, 16  # bits of `Reading.buttons`
+ARM, RUN, HOLD, STOP, SUPPORTED, RISE = 1, 2, 4, 8, 16, 32  # bits of `Reading.buttons`
+PICKS = [64 << place for place in range(8)]  # further ones, which each ask for a skill
 
 
 def _empty() -> Array:
@@ -35,6 +37,7 @@ class Wanted:
     robot_model: str
     rotors: Sequence[Mapping[str, Any]] = ()
     scene: Mapping[str, Any] = field(default_factory=dict)  # the objects that the policy trained among
+    skill: Skill | None = None  # of the first policy. A simulator sets its robot down as that one starts
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ class Reading:
     height_scan: Array
     heard: Array  # `time.monotonic()` of each source's newest good sample; 0 before the first
     sticks: Array  # of the robot's remote: forward, left, anticlockwise; from -1 to 1
-    buttons: int = 0  # of the remote: ARM, RUN, HOLD, STOP and SUPPORTED
+    buttons: int = 0  # of the remote: ARM, RUN, HOLD, STOP, SUPPORTED, RISE and PICKS
     fault: str = ""  # what a motor reports, naming the joint
     errors: int = 0  # messages that were lost or damaged, so far
     object_pos: Array = field(default_factory=_empty)  # in the base frame; empty unless it is wanted

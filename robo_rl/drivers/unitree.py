@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 from typing import Annotated, Literal
 
 import numpy as np
@@ -11,7 +12,20 @@ from cyclonedds.builtin import BuiltinDataReader, BuiltinTopicDcpsPublication
 from cyclonedds.core import DDSException
 
 from robo_rl.drivers import unitree_wire as wire
-from robo_rl.drivers.driver import ARM, HOLD, RUN, STOP, SUPPORTED, Array, Command, Driver, Hardware, Reading
+from robo_rl.drivers.driver import (
+    ARM,
+    HOLD,
+    PICKS,
+    RISE,
+    RUN,
+    STOP,
+    SUPPORTED,
+    Array,
+    Command,
+    Driver,
+    Hardware,
+    Reading,
+)
 from robo_rl.drivers.unitree_network import CHECK_MODE, LOOPBACK, RELEASE_MODE, STAND_DOWN, Network, Service
 from robo_rl.drivers.unitree_robots import CASING, MODELS, UNCOMMANDED, WINDING, g1_in_mode
 from robo_rl.errors import InputError
@@ -22,7 +36,8 @@ STATE = "rt/lowstate"
 COMMAND = "rt/lowcmd"
 BATTERY = "rt/lf/bmsstate"
 CHORDS = [(ARM, ["Start"]), (RUN, ["A"]), (HOLD, ["X"]), (STOP, ["Select"]), (STOP, ["L2", "B"])]
-CHORDS += [(SUPPORTED, ["L2", "Y"])]
+CHORDS += [(SUPPORTED, ["L2", "Y"]), (RISE, ["R1", "Y"])]
+CHORDS += zip(PICKS, map(list, product(["R1", "L1"], ["Up", "Right", "Down", "Left"])), strict=True)
 MASKS = [(meaning, sum(1 << wire.BUTTONS.index(name) for name in names)) for meaning, names in CHORDS]
 LYING_DOWN_TIME = 2.0
 RELEASE_TIME = 1.0

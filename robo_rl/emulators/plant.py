@@ -138,6 +138,12 @@ class Plant:
         self.positions[self._driven] = pos
         self.velocities[self._driven] = vel
 
+    def set_down(self) -> None:
+        """At rest, with its lowest shape on the ground."""
+        mujoco.mj_kinematics(self.model, self.data)
+        self.base["base_pos"][2] += max(depth(self.data, shape) for shape in self.robot.shapes)
+        self.base["base_lin_vel"][:] = 0.0
+
     def implied_torque(self) -> Array:
         return self.command.torque(self.joint_pos, self.joint_vel)
 

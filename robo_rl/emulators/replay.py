@@ -1,6 +1,5 @@
 """Replays a recording's motor commands in MuJoCo, to show where the robot differed from its model."""
 
-import mujoco
 import numpy as np
 
 from robo_rl.control.fit import places
@@ -43,7 +42,7 @@ def replay(log: Log) -> Array:
             for name in measured[2:] if plant.base else ():
                 plant.base[name][:] = ticks[name][tick]
             if plant.robot.feet and (previous < 0 or not running[previous + 1 : tick].all()):
-                _set_down(plant)
+                plant.set_down()  # a legged robot measures neither its height nor its speed
             synced = now
         for name in (*JOINT_OUTPUTS, "kp", "kd"):
             if sent_name(name) in ticks:
@@ -52,15 +51,3 @@ def replay(log: Log) -> Array:
         simulated[tick + 1, order] = plant.joint_pos
         previous = tick
     return simulated
-
-
-def _set_down(plant: Plant) -> None:
-    """A legged robot measures neither its height nor its speed. A run starts at rest, with a foot on the ground."""
-    data = plant.data
-    mujoco.mj_kinematics(plant.model, data)
-    soles = [
-        data.xpos[foot.link + 1, 2] + data.xmat[foot.link + 1, 6:] @ foot.centre - foot.radius
-        for foot in plant.robot.feet
-    ]
-    plant.base["base_pos"][2] -= min(soles)
-    plant.base["base_lin_vel"][:] = 0.0

@@ -9,6 +9,7 @@ import numpy as np
 
 from robo_rl.drivers.driver import Command, Driver, Hardware, Reading
 from robo_rl.drivers.generic import GRIPPERS, grippers_among
+from robo_rl.emulators.falls import knock_over, require_legs, set_for
 from robo_rl.emulators.plant import GANTRY, HUNG, Plant
 from robo_rl.emulators.surroundings import CorridorCamera, simulated_scene
 from robo_rl.policy.metadata import JOINT_OUTPUTS, PASSIVE, Metadata, passive_joints
@@ -32,6 +33,7 @@ class SimOptions:
     gantry: Annotated[bool, GANTRY] = False
     grippers: Annotated[tuple[str, ...] | None, GRIPPERS] = None
     obstacles: Annotated[str | None, Doc("a ROS map's YAML file; null for that of --map, or generated ones")] = None
+    knock_over: Annotated[tuple[float, ...] | None, Doc("times after arming at which a blow fells it, s")] = None
 
 
 class SimDriver(Driver):
@@ -51,6 +53,10 @@ class SimDriver(Driver):
         self.rolls = "base_twist" in self.wanted.outputs
         self.notes += notes
         self.plant = Plant(scene, self.options.hung, self.options.gantry)
+        set_for(self.plant, self.wanted)
+        self._knocks = sorted(self.options.knock_over or ())
+        if self._knocks:
+            require_legs(self.plant)
         self.passive = np.array(robot.passive, int)[robot.passive_places(passive_joints(self.wanted.sensors))]
         self.rotors = rotor_order(self.wanted.rotors, robot)
         if self.plant.gantry:
@@ -98,6 +104,9 @@ class SimDriver(Driver):
             plant.gantry.holds = self.supported or self.options.hung
         if self._enabled:  # its time begins when it is armed
             plant.catch_up()
+        if self._knocks and plant.data.time > self._knocks[0]:
+            del self._knocks[0]
+            knock_over(plant)
         if self.has_joints:
             reading.joint_pos[:], reading.joint_vel[:] = plant.joint_pos, plant.joint_vel
             reading.joint_torque[:] = plant.joint_torque

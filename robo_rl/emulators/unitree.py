@@ -15,6 +15,7 @@ from robo_rl.drivers.unitree import BATTERY, COMMAND, STATE
 from robo_rl.drivers.unitree_network import CHECK_MODE, LOOPBACK, RELEASE_MODE, STAND_DOWN, Network, Service, api
 from robo_rl.drivers.unitree_robots import G1_MODES, MODELS, UNCOMMANDED, g1_in_mode
 from robo_rl.emulators.emulator import Emulator, LineOptions
+from robo_rl.emulators.falls import LYING, knock_over, lay_down
 from robo_rl.emulators.plant import GANTRY, HUNG, Gantry, Plant
 from robo_rl.errors import InputError, unknown
 from robo_rl.robots.load import load_robot
@@ -38,12 +39,15 @@ class UnitreeEmulation(LineOptions):
     mode_machine: Annotated[int, Doc("the G1's revision, which sets its motors' limits", 0, 255)] = 5
     domain: Annotated[int, Doc("of DDS, on loopback", 0, 232)] = 1
     built_in_controller: Annotated[bool, Doc("start standing under it, so that it must be released")] = True
+    lying: Annotated[bool, LYING] = False
 
 
 class UnitreeEmulator(Emulator):
     Options = UnitreeEmulation
 
     def __init__(self, options: UnitreeEmulation) -> None:
+        if options.lying and (options.hung or options.gantry):
+            raise InputError("a robot that lies is not held. Leave out --lying, or --hung and --gantry")
         self.options = options
         plant = Plant(Scene(load_robot(options.robot or options.model)), options.hung, gantry=options.gantry)
         super().__init__(plant, options, intact=len(wire.CDR_HEADER))
@@ -64,7 +68,9 @@ class UnitreeEmulator(Emulator):
         self.pace = Rate(PERIOD)
         self.pressed_until = 0.0
         self.lying_down = False
-        self.built_in = "normal" * options.built_in_controller
+        self.built_in = "normal" * (options.built_in_controller and not options.lying)
+        if options.lying:
+            lay_down(plant)
         self.counts["conflicts"] = 0  # commands that came while the built-in controller was on
         self.peak_torque_share = 0.0
         self.damped_at: float | None = None
@@ -202,6 +208,12 @@ class UnitreeEmulator(Emulator):
         if not math.isfinite(float(x) + float(y)):
             raise InputError("a shove needs two finite numbers")
         self.plant.base["base_lin_vel"][:2] += np.clip([float(x), float(y)], -20, 20)
+
+    def order_knock_over(self, degrees: str) -> None:
+        """with a blow toward this direction, anticlockwise from its front"""
+        if not math.isfinite(float(degrees)):
+            raise ValueError
+        knock_over(self.plant, float(degrees))
 
     def order_tip(self, roll: str, pitch: str) -> None:
         """a robot that hangs, in rad; nose down is a positive pitch"""

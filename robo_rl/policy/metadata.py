@@ -8,7 +8,7 @@ from typing import Any
 
 from robo_rl import migrations
 from robo_rl.errors import InputError, first_line
-from robo_rl.policy.skill import Skill
+from robo_rl.policy.skill import CLIP, Skill
 
 FORMAT = 1
 KEY = "robo_rl"
@@ -163,7 +163,8 @@ class Metadata:
             for key in ("command", "command_out"):
                 known[key] = [CommandField(c["name"], c.get("min"), c.get("max")) for c in known.get(key, [])]
             if "skill" in known:
-                known["skill"] = Skill(**{key.name: known["skill"][key.name] for key in fields(Skill)})
+                clips = next((round(each.max) + 1 for each in known["command"] if each.name == CLIP), 1)
+                known["skill"] = Skill.read(known["skill"], len(known.get("joints", ())), clips)
             metadata = Metadata(**known)
             metadata._check()
         except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:

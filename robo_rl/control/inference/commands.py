@@ -62,6 +62,14 @@ class Commands:
             self.missing = [name for name in self.missing if name not in values]
             self._latest = (now + self.timeout if steers else expires, command, command * self._lasting)
 
+    def serve(self, fields: Sequence[CommandField]) -> None:
+        """Takes on the ranges of the policy that is now in charge, which has these of the fields."""
+        places = [self.names.index(field.name) for field in fields]
+        with self._lock:
+            self.low[places], self.high[places] = command_range(fields)
+            expires, fresh, stale = self._latest
+            self._latest = (expires, fresh.clip(self.low, self.high), stale.clip(self.low, self.high))
+
     def at(self, now: float) -> Array:
         expires, fresh, stale = self._latest
         return fresh if now < expires else stale

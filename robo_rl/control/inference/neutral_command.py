@@ -6,6 +6,7 @@ import numpy as np
 
 from robo_rl.control.inference.commands import GOAL, command_range, is_rate
 from robo_rl.drivers.driver import Array
+from robo_rl.policy.metadata import CommandField
 from robo_rl.policy.runtime import Policy
 
 KEPT = (*GOAL, "yaw", "height")  # zero would be a move like any other
@@ -19,10 +20,10 @@ def can_land(command: Sequence[str], inputs: Sequence[str]) -> bool:
 
 
 class NeutralCommand:
-    """Arrays are in the order of the policy's `command`."""
+    """Arrays are in the order of `fields`, by default the policy's `command`."""
 
-    def __init__(self, policy: Policy, stands: bool) -> None:
-        fields = policy.metadata.command
+    def __init__(self, policy: Policy, stands: bool, fields: Sequence[CommandField] = ()) -> None:
+        fields = fields or policy.metadata.command
         self._dt = 1 / policy.metadata.control_hz
         self._names = [field.name for field in fields]
         self._range = command_range(fields)

@@ -80,10 +80,14 @@ class Runner:
         self.options = options
         has_joints = {*PER_JOINT} & {*policy.inputs, *policy.outputs}
         order = places(policy.metadata.joints, hardware.joints) if has_joints else []
+        picks = dict.fromkeys(PER_JOINT, order)
+        own = [field.name for field in policy.metadata.command]
+        if not is_inner and own != frame.command_names:  # the frame has the fields of several policies
+            picks["command"] = [frame.command_names.index(name) for name in own]
 
         def indices(names: Mapping[str, str]) -> NDArray[np.intp]:
             spans = {name: np.arange(len(frame.values))[frame.spans[source]] for name, source in names.items()}
-            ordered = [span[order] if name in PER_JOINT else span for name, span in spans.items()]
+            ordered = [span[picks.get(name, slice(None))] for name, span in spans.items()]
             return np.array([index for span in ordered for index in span], int)
 
         self.seen = [name for name in (sight.inputs if sight else ()) if name in policy.inputs]

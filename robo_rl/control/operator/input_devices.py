@@ -9,25 +9,27 @@ import sys
 import termios
 import time
 import tty
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 from robo_rl.control.frame import BUTTONS, REMOTE_NEWS, Frame
-from robo_rl.drivers.driver import ARM, HOLD, RUN
+from robo_rl.drivers.driver import ARM, HOLD, PICKS, RISE, RUN
 from robo_rl.errors import InputError
 
 DEAD_ZONE = 0.08  # of a stick's travel
 FADE = 1 / 3  # the last share of the sticks' time-out, in which they go to zero
 FROZEN = "the sticks have not changed for {:g} s, so they count as zero. Move one a little, or press a shoulder button"
+WAYS = ("Up", "Right", "Down", "Left")  # of a direction pad
 
 
 @dataclass
 class OperatorInput:
     sticks: list[float] | None = None  # forward, left, anticlockwise; from -1 to 1. None if they are not in use
-    # arm, start, next (whichever of those is due), hold, supported, end, yes, no
+    # arm, start, next (whichever of those is due), hold, supported, end, yes, no, rise
     steps: list[str] = field(default_factory=list)
+    pick: int | None = None  # the place of a skill that is asked for, among the device's `picks`
     stop: str = ""  # the cause of an emergency stop
     lost: str = ""  # why this input is gone, and its stop with it
     warning: str = ""
@@ -67,6 +69,8 @@ class Heartbeat:
 class InputDevice:
     help = ""
     support = ""  # how to say that a robot that balances is supported
+    picks: Sequence[str] = ()  # how to ask for each skill
+    rise = ""  # and for the one that gets up
     is_open = True
 
     def poll(self) -> OperatorInput:
@@ -81,10 +85,12 @@ class Keyboard(InputDevice):
 
     help = "Enter arms, then starts. Space STOPS. Hold w s a d q e to move, at the speed 1 to 9; h holds, x ends."
     support = "press p"
+    picks = "jkluiobm"
+    rise = "r"
     LASTS = 0.7  # s; longer than the pause before a held key repeats
     MOVES: ClassVar = {"w": (0, 1), "s": (0, -1), "a": (1, 1), "d": (1, -1), "q": (2, 1), "e": (2, -1)}
     ARROWS: ClassVar = {"A": "w", "B": "s", "D": "q", "C": "e"}
-    STEPS: ClassVar = {"\n": "next", "h": "hold", "p": "supported", "x": "end", "y": "yes", "n": "no"}
+    STEPS: ClassVar = {"\n": "next", "h": "hold", "p": "supported", "x": "end", "y": "yes", "n": "no", rise: "rise"}
 
     def __init__(self, needed: bool) -> None:
         """If it is `needed`, the end of piped input counts as its loss, as a terminal's always does."""
@@ -124,6 +130,8 @@ class Keyboard(InputDevice):
                 self._held[axis] = (direction, now + self.LASTS)
             elif key in "123456789":
                 self.speed = int(key) / 9
+            elif key in self.picks:
+                polled.pick = self.picks.index(key)
             elif key in self.STEPS and self.STEPS[key] not in polled.steps:
                 polled.steps.append(self.STEPS[key])
         polled.sticks = [direction * self.speed * (now < until) for direction, until in self._held]
@@ -140,12 +148,15 @@ class Gamepad(InputDevice):
 
     help = "Gamepad: Start arms, A starts, X holds, Back ends, B STOPS. The left stick moves, the right one turns."
     support = "press LB+Y on the gamepad"
+    picks = tuple(f"{shoulder}+{way}" for shoulder in ("RB", "LB") for way in WAYS)
+    rise = "RB+Y"
     EVENT = struct.Struct("=IhBB")  # milliseconds, value, kind, number
     AXIS, FIRST_STATE = 0x02, 0x80  # bits of an event's kind
     AXES = (1, 0, 3)
     STOP_BUTTON = 1
     STEPS: ClassVar = {7: "arm", 0: "start", 2: "hold", 6: "end"}
-    SHIFT_BUTTON, SUPPORT_BUTTON = 4, 3
+    RB, LB, Y = 5, 4, 3
+    PAD: ClassVar = {(7, False): 0, (6, True): 1, (7, True): 2, (6, False): 3}  # axis and sign, to a place in `WAYS`
 
     def __init__(self, device: str, timeout: float) -> None:
         try:
@@ -154,7 +165,7 @@ class Gamepad(InputDevice):
             raise InputError(f"cannot open gamepad {device}: {error.strerror}. Plug it in, or see --gamepad") from None
         self._axes: dict[int, float] = {}
         self._heartbeat = Heartbeat(timeout)
-        self._shifted = False
+        self._shoulders = {self.RB: False, self.LB: False}  # whether each is down
 
     def poll(self) -> OperatorInput:
         polled = OperatorInput()
@@ -172,12 +183,14 @@ class Gamepad(InputDevice):
                 self._heartbeat.beat()
             if kind & self.AXIS:
                 self._axes[number] = -value / 32767
-            elif number == self.SHIFT_BUTTON:
-                self._shifted = bool(value)
+                if value and is_news and (number, value > 0) in self.PAD and any(self._shoulders.values()):
+                    polled.pick = self.PAD[number, value > 0] + len(WAYS) * (not self._shoulders[self.RB])
+            elif number in self._shoulders:
+                self._shoulders[number] = bool(value)
             elif value and number == self.STOP_BUTTON:
                 polled.stop = "emergency stop from the gamepad"
-            elif value and is_news and number == self.SUPPORT_BUTTON and self._shifted:
-                polled.steps.append("supported")
+            elif value and is_news and number == self.Y and any(self._shoulders.values()):
+                polled.steps.append("supported" if self._shoulders[self.LB] else "rise")
             elif value and is_news and number in self.STEPS:
                 polled.steps.append(self.STEPS[number])
         return self._heartbeat.steer(polled, [self._axes.get(axis, 0.0) for axis in self.AXES])
@@ -191,10 +204,13 @@ class Remote(InputDevice):
 
     help = "Remote: Start arms, A starts, X holds, Select or L2+B STOPS. The left stick moves, the right one turns."
     support = "press L2+Y on the remote"
+    picks = tuple(f"{shoulder}+{way}" for shoulder in ("R1", "L1") for way in WAYS)
+    rise = "R1+Y"
+    STEPS: ClassVar = {ARM: "arm", RUN: "start", HOLD: "hold", RISE: "rise"}
 
     def __init__(self, snapshot: Callable[[], Frame], timeout: float) -> None:
         self.snapshot = snapshot
-        self._down = ARM | RUN | HOLD  # a button that is down from the start is no press
+        self._down = ~0  # a button that is down from the start is no press
         self._heartbeat = Heartbeat(timeout)
         self._state: list[float] = []
 
@@ -210,5 +226,6 @@ class Remote(InputDevice):
             self._heartbeat.beat()
         pressed = down & ~self._down
         self._down = down
-        steps = [step for bit, step in ((ARM, "arm"), (RUN, "start"), (HOLD, "hold")) if pressed & bit]
-        return self._heartbeat.steer(OperatorInput(steps=steps), sticks)
+        steps = [step for bit, step in self.STEPS.items() if pressed & bit]
+        pick = next((place for place, bit in enumerate(PICKS) if pressed & bit), None)
+        return self._heartbeat.steer(OperatorInput(steps=steps, pick=pick), sticks)

@@ -59,6 +59,7 @@ class Recorder:
         self.spans = {name: span for name, span in self.frame.spans.items() if name in names and span.stop > span.start}
         self.writer.start(library=f"robo-rl {__version__}")
         described = {key: setup[key] for key in ("run", "hardware", "terms", "robot_model")}
+        described["skills"] = [{key: act[key] for key in ("name", "spec", "skill")} for act in setup.get("acts", ())]
         self.writer.add_metadata(KEY, {"json": json.dumps({"format": FORMAT, **described})})
         tick_fields: links.Message = dict.fromkeys(HEAD, _NUMBER) | {"mode": _TEXT}
         tick_fields |= {name: {"type": "array", "items": _NUMBER} for name in self.spans}
@@ -92,8 +93,11 @@ class Recorder:
         elif "swap" in event:
             text = f"policy swapped for {event['swap']}"
             level = INFO
+        elif "skill" in event:
+            text = f"switched to {event['skill']}"
+            level = INFO
         else:
-            text = f"warning: {event['warning']}"
+            text = f"warning: {event.get('warning') or event['refusal']}"
             level = WARNING
         log = {"timestamp": {"sec": seconds, "nsec": nanoseconds}, "name": "robo-rl", "message": text.rstrip(": ")}
         self._write(self.events, event["time"], event | log | {"level": level})

@@ -1,6 +1,7 @@
 """Looks for a reason to trip in what was measured."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,14 +9,18 @@ from robo_rl.control.fit import Limits
 from robo_rl.control.frame import GAPS, Frame
 from robo_rl.control.safety.settings import Safety
 from robo_rl.drivers.driver import Hardware
-from robo_rl.quaternions import tilt
 
 HUGE = 1e9  # beyond it a reading counts as not finite
 MEASURES = (("position", "joint_pos"), ("speed", "joint_vel"), ("torque", "joint_torque"))
 
 
 class Monitor:
-    def __init__(self, frame: Frame, hardware: Hardware, limits: Limits, safety: Safety) -> None:
+    def __init__(
+        self, frame: Frame, hardware: Hardware, limits: Limits, safety: Safety, fall: Callable[[], str]
+    ) -> None:
+        """`fall` says what is wrong with the base's attitude, if anything."""
+        self.fall = fall
+        self.is_fall = False  # whether the last fault was that
         self.frame = frame
         self.hardware = hardware
         self.limits = limits
@@ -38,6 +43,7 @@ class Monitor:
     def fault(self, now: float, dwell: float) -> str | None:
         reading = self.frame.reading
         sensors = self.frame.sensors
+        self.is_fall = False
         np.minimum(np.maximum(sensors, self.low, out=self._nearest), self.high, out=self._nearest)
         outside = np.not_equal(self._nearest, sensors, out=self._outside).nonzero()[0].tolist()  # NaN is among them
         self.finite = not outside or bool((np.abs(sensors) < HUGE).all())
@@ -48,11 +54,14 @@ class Monitor:
         for name, quat in self._quats.items():
             if not 0.9 < (length := math.hypot(*quat.tolist())) < 1.1:
                 return f"{name} has length {length:.2g}, so it is no orientation"
-        if tilt(reading.base_quat) > self.safety.tilt:
-            outside.insert(0, -1)
+        if fall := self.fall():
+            outside.append(-1)
         if outside or self._since:
             self._since = {index: self._since.get(index, now) for index in outside}
-        return next((self._excess(index) for index in outside if now - self._since[index] >= dwell), None)
+        if not (lasting := [index for index in outside if now - self._since[index] >= dwell]):
+            return None
+        self.is_fall = lasting == [-1]
+        return fall if -1 in lasting else self._excess(lasting[0])
 
     def _stale(self, now: float) -> str | None:
         in_gap = False
@@ -74,8 +83,6 @@ class Monitor:
         return next(name for name, span in self.frame.spans.items() if span.start <= place < span.stop)
 
     def _excess(self, index: int) -> str:
-        if index < 0:
-            return f"the base's tilt is {tilt(self.frame.reading.base_quat):.2f} rad, over {self.safety.tilt:g}"
         kind, joint = divmod(index, len(self.hardware.joints))
         limits = self.limits
         value = self.frame.sensors[index]

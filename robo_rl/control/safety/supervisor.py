@@ -2,6 +2,8 @@
 
 passive --arm--> ramp --> hold --start--> run --hold--> hold
 any --trip or end--> safe --reset--> passive
+run --switch--> run, under another policy
+any --fall--> safe --switch to a rise--> run
 
 A robot that can't stand is `supported`, by its operator or by the ground, until its first start. From then on its
 policy runs in hold too, until it has landed or the operator has said that it is supported again.
@@ -12,26 +14,30 @@ A policy's `speed_joints` have no kp in any mode: their kd brakes them, and noth
 
 import math
 from collections import namedtuple
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
 
 from robo_rl.control.fit import Limits, PolicySpec
 from robo_rl.control.frame import ASKED, DUTY, MODE, STARTS, Duty, Frame, Mode
+from robo_rl.control.safety.clamp import Clamp, not_past_limits
 from robo_rl.control.safety.guard import Guard
 from robo_rl.control.safety.monitor import HUGE, Monitor
 from robo_rl.control.safety.reserves import Reserves, derated
 from robo_rl.control.safety.settings import Safety
+from robo_rl.control.skills.acts import Act
+from robo_rl.control.skills.repertoire import Repertoire
 from robo_rl.drivers.driver import STOP, SUPPORTED, Array, Command, Hardware
 from robo_rl.errors import InputError
 
 RAMP_SPEED = 1.0  # rad/s; a longer way takes longer than the ramp's time
+FIRST_STEP = 0.5  # rad from the measured pose, within which a rise's first targets must be, as nothing blends them in
 
 # A multirotor is down once it has kept its height for this long, on too little thrust to hover.
 DOWN_TIME, DOWN_BAND, DOWN_THRUST = 0.4, 0.03, 0.6  # s, m, and a share of its weight
 GRAVITY = 9.81
-TARGET, KP, GAINS = np.s_[0, 1, 1:]  # rows of a plan, which has targets, kp and kd
+TARGET, KP, KD, GAINS = np.s_[0, 1, 2, 1:]  # rows of a plan, which has targets, kp and kd
 Gains = namedtuple("Gains", "kp kd")
 
 
@@ -45,8 +51,12 @@ class Supervisor:
         safety: Safety,
         on_change: Callable[[], None] = lambda: None,
         tethered: bool = False,
+        acts: Sequence[Act] = (),
     ) -> None:
-        """If `tethered`, something will catch a robot that balances, so an end needn't wait for the operator."""
+        """If `tethered`, something will catch a robot that balances, so an end needn't wait for the operator.
+
+        With `acts` to switch between, `spec` is what they need `together`.
+        """
         self.hardware = hardware
         self.safety = safety
         self.on_change = on_change
@@ -59,6 +69,10 @@ class Supervisor:
         self.tethered = tethered
         self.ending = ""  # the cause of an orderly end that is under way
         self.tripped = False  # whether it is safe by a trip, and not by an orderly end
+        self.fallen = False  # whether it is safe by a fall alone, from which a rise may get it up
+        self.falls = 0
+        self.repertoire = Repertoire(acts or [Act("", spec)], spec, self.frame, hardware)
+        self._rests_after = False  # whether a hold or an end waits for the act that is under way
         self.reserves = Reserves(hardware, safety)
         self._buttons = SUPPORTED
         self._settled_at = math.inf
@@ -72,11 +86,11 @@ class Supervisor:
         self._twist_goal = np.zeros(2)
         self._torque_goal = np.zeros(count)
         self._thrust_goal = np.zeros(len(spec.rotors))
-        self._pos, self._vel, self._sound_pos, self._scratch, self._reach = np.zeros((5, count))
+        self._pos, self._vel, self._sound_pos = np.zeros((3, count))
+        self._clamp = Clamp(self.frame.command)
         self._grips = np.isin(hardware.joints, hardware.grippers)
         self._twist_limits = np.array(hardware.twist_limits, float)
-        self.spec = spec
-        self.adopt(spec)
+        self._choose(0)
 
     @property
     def balancing(self) -> bool:
@@ -88,13 +102,22 @@ class Supervisor:
         """Whether legs are giving way, as the last part of an orderly end."""
         return self.mode is Mode.SAFE and bool(self.ending)
 
-    def adopt(self, spec: PolicySpec) -> None:
-        """Takes on a policy's gains and limits. What is held stays as it is until the next start."""
-        self.limits = limits = Limits(spec, self.hardware)
-        self.spec = spec.on(self.hardware)
+    def swap(self, act: Act) -> None:
+        """Takes another policy in place of the only one."""
+        self.require("swap the policy", Mode.PASSIVE, Mode.HOLD)
+        self.repertoire = Repertoire([act], act.spec, self.frame, self.hardware)
+        self._choose(0)
         if self.balancing:  # the new policy takes over at once, and the old one's last answer stands until it does
             self.frame.head[STARTS] += 1
-        self.monitor = Monitor(self.frame, self.hardware, limits, self.safety)
+        self.on_change()
+
+    def _choose(self, index: int) -> None:
+        """Takes on an act's gains and limits. What is held stays as it is until that one answers."""
+        self.repertoire.choose(index)
+        spec = self.repertoire.act.spec
+        self.limits = limits = Limits(spec, self.hardware)
+        self.spec = spec.on(self.hardware)
+        self.monitor = Monitor(self.frame, self.hardware, limits, self.safety, self._fall)
         self._by_position = "joint_target" in spec.outputs
         self._by_speed = "joint_vel_target" in spec.outputs
         self._top_speed = np.where(limits.speed_joints, limits.speed, 0.0) if spec.speed_joints else limits.speed
@@ -122,6 +145,8 @@ class Supervisor:
         np.copyto(self._sound_pos, reading.joint_pos, where=~self.monitor.joints_outside)
         if reading.buttons & STOP:
             self.trip("emergency stop from the robot's remote")
+        elif fault and self.monitor.is_fall and self.mode not in (Mode.PASSIVE, Mode.SAFE):
+            self._go_safe(fault, orderly=False, is_fall=True)
         elif fault and self.mode is not Mode.PASSIVE:
             self.trip(fault)
         pressed = reading.buttons & ~self._buttons
@@ -130,7 +155,77 @@ class Supervisor:
             with suppress(InputError):  # a remote has no way to hear a refusal
                 self.confirm_support()
         self._watch_reserves(now)
+        self._see_to_acts(now)
         self._come_to_rest(now)
+
+    def _fall(self) -> str:
+        """A robot that could get up may lie as it likes while it is safe, and its tilt then hides no other fault."""
+        may_lie = self.mode is Mode.SAFE and self.repertoire.can_rise and not self.lowering
+        return "" if may_lie else self.repertoire.fall(self.safety.tilt)
+
+    def _see_to_acts(self, now: float) -> None:
+        repertoire = self.repertoire
+        repertoire.watch(now)
+        if lateness := repertoire.lateness():
+            self._go_safe(lateness, orderly=False, is_fall=True)
+        elif repertoire.under_way and repertoire.is_done and repertoire.wanted is None:
+            if repertoire.walker is None:
+                self._rest(now)
+            else:
+                repertoire.want(repertoire.walker)
+        if repertoire.wanted is None:
+            return
+        if not (misfit := repertoire.misfit(repertoire.wanted)):
+            self._hand_over(repertoire.wanted, now)
+        elif repertoire.has_waited_out:
+            repertoire.call_off(misfit)
+            if repertoire.under_way:  # it is upright, or it would have tripped. Letting it drop would be no safer
+                self._rest(now)
+            else:
+                self._enter(self.mode, Duty.FOLLOW if self.mode is Mode.RUN else self.duty)
+
+    def switch(self, index: int) -> None:
+        """The act takes over once the robot is as it needs it. While passive, this only chooses the one to begin."""
+        repertoire = self.repertoire
+        act = repertoire.acts[index]
+        repertoire.refusal = ""
+        if self.mode is Mode.PASSIVE:
+            self._choose(index)
+        elif self.mode is not Mode.RUN or index != repertoire.index or repertoire.under_way:
+            if not self.fallen:
+                self.require(f"switch to '{act.name}'", Mode.HOLD, Mode.RUN)
+            if objection := self._objection(act):
+                raise InputError(f"cannot switch to '{act.name}': {objection}")
+            repertoire.want(index)
+        is_stopping = self.mode is Mode.RUN and repertoire.wanted is not None
+        self._enter(self.mode, Duty.REST if is_stopping else self.duty)
+
+    def _objection(self, act: Act) -> str:
+        if self.ending or self.reserves.lack:
+            return f"the run is ending ({self.ending or self.reserves.lack})"
+        if objection := self.repertoire.objection():
+            return objection
+        if self.fallen and not act.rises:
+            return "the robot has fallen. Get it up first"
+        if act.rises and (self.duty is not Duty.IDLE or self._planned[KP].any()):
+            return "the robot has not fallen"
+        return "the robot is coming to a hold. Try again then" * (self.mode is Mode.RUN and self.duty is Duty.REST)
+
+    def _hand_over(self, index: int, now: float) -> None:
+        self._choose(index)
+        self.cause = ""
+        self.tripped = self.fallen = False
+        if self.duty is Duty.IDLE:
+            self._let_go(Mode.RUN, Duty.FOLLOW)
+        else:  # targets and gains change together at the first answer, as a mix of two would suit neither policy
+            self._restart(Mode.RUN, Duty.FOLLOW)
+        if self._rests_after:
+            self._rest(now)
+
+    def _rest(self, now: float) -> None:
+        """After an act that ends."""
+        self.repertoire.under_way = self._rests_after = False
+        self._wind_down(now) if self.ending else self._pause(now)
 
     def _watch_reserves(self, now: float) -> None:
         reading = self.frame.reading
@@ -172,14 +267,31 @@ class Supervisor:
         """Goes safe at once. The first cause stays, until `reset`; but a trip takes the place of legs giving way."""
         if self.mode is not Mode.SAFE or (self.lowering and not orderly):
             self._go_safe(cause, orderly)
+        elif self.fallen and orderly:
+            self._stay_down()
+        elif self.fallen:
+            self._go_safe(f"{self.cause}, and then {cause}", orderly)
 
-    def _go_safe(self, cause: str, orderly: bool, now: float = math.inf) -> None:
+    def _stay_down(self) -> None:
+        self.fallen = False
+        self.repertoire.halt("the run was ended")
+        self.on_change()
+
+    def _damp(self) -> None:
+        # A leg's damping would make a light wheel chatter once it is off the ground.
+        self._planned[KD] = np.maximum(self._gains.kd, self.hardware.damping * ~self.limits.speed_joints)
+
+    def _go_safe(self, cause: str, orderly: bool, now: float = math.inf, is_fall: bool = False) -> None:
         """At an `orderly` end an arm keeps its targets, and so doesn't sag. Legs give way slowly, from `now` on."""
         target, kp, kd = self._planned
+        self.fallen = is_fall and self.repertoire.can_rise and not self.ending
+        self.falls += is_fall
+        self.repertoire.halt(cause)
+        self.repertoire.choose(self.repertoire.index)  # from its start
+        self._rests_after = False
         self.ending = ""
         if self.hardware.safe == "damp":
-            # A leg's damping would make a light wheel chatter once it is off the ground.
-            kd[:] = np.maximum(self._gains.kd, self.hardware.damping * ~self.limits.speed_joints)
+            self._damp()
             if kp.any() and now < math.inf:
                 self._goal[:] = self._planned
                 self._goal[KP] = 0.0
@@ -198,16 +310,31 @@ class Supervisor:
 
     def end(self, cause: str, now: float) -> None:
         """Begins an orderly end: the robot comes to a stand, lands, or balances until it is said to be supported."""
+        if self.fallen:
+            self._stay_down()
         if self.mode is Mode.SAFE or self.ending:
             return
         self.ending = cause
+        if self._may_pause("the run is ending"):
+            self._wind_down(now)
+        self._come_to_rest(now)
+
+    def _may_pause(self, why: str) -> bool:
+        """A clip or a rise is not left in mid-motion, so the pause then comes after it."""
+        self._rests_after = self.repertoire.under_way
+        if self._rests_after:
+            self.on_change()
+        else:
+            self.repertoire.call_off(why)
+        return not self._rests_after
+
+    def _wind_down(self, now: float) -> None:
         if self.balancing:
             self._settled_at = now + self.spec.settle_time
             self._level = (math.inf, now)
             self._enter(Mode.HOLD, Duty.LAND if self.spec.lands else Duty.REST)
         elif self.mode is Mode.RUN:
             self._pause(now)
-        self._come_to_rest(now)
 
     def present_fault(self, now: float) -> str | None:
         pressed = "the remote's stop is pressed" if self.frame.reading.buttons & STOP else None
@@ -231,6 +358,11 @@ class Supervisor:
     def arm(self, now: float, in_place: bool = False) -> None:
         self.require("arm", Mode.PASSIVE)
         self.require_sound(now, "arm")
+        if self.repertoire.act.rises:  # on the floor, a ramp to the default pose would be dangerous
+            self._planned[KP] = 0.0
+            self._damp()
+            self._enter(Mode.HOLD, Duty.IDLE)
+            return
         measured = self.frame.reading.joint_pos
         moves = (self._gains.kp > 0) & (not in_place)
         balances = self.spec.footing == "balances"
@@ -239,10 +371,11 @@ class Supervisor:
         gains = self._holding_gains()
         self._planned[TARGET] = measured
         self._planned[GAINS] = gains
-        self._goal[TARGET] = np.where(moves, self.limits.default_pos, measured)
+        self._goal[TARGET] = np.where(moves, self.repertoire.posture.start_pos, measured)
         self._goal[GAINS] = gains
         if balances and self.hardware.unheld:
             self._let_go(Mode.HOLD, Duty.REST)
+            self._rests_after = self.repertoire.under_way
             return
         way = np.abs(self._goal[TARGET] - measured).max(initial=0) / RAMP_SPEED
         # A robot that balances is kept waiting no longer than its way needs.
@@ -255,11 +388,20 @@ class Supervisor:
         least = np.c_[[hardware.standing_kp, hardware.damping if hardware.standing_kp else 0.0]]
         return np.maximum(self._gains, least * (self._gains.kp > 0))
 
-    def start(self) -> None:
+    def start(self, index: int | None = None) -> None:
+        """Of the act in charge, or of another."""
         self.require("start the policy", Mode.HOLD)
         if self.ending:
             raise InputError(f"cannot start the policy: the run is ending ({self.ending})")
+        repertoire = self.repertoire
+        index = repertoire.index if index is None else index
+        is_new = index != repertoire.index or repertoire.wanted is not None or repertoire.act.seconds
+        if is_new and not repertoire.under_way:
+            self.switch(index)
+            return
         self._settled_at = math.inf
+        self._rests_after = False
+        repertoire.refusal = ""
         if self.balancing:  # it goes on, with the memory that its balance needs
             self._enter(Mode.RUN, Duty.FOLLOW)
         else:
@@ -269,14 +411,19 @@ class Supervisor:
         self._goal[:] = self._planned
         self.supported = False
         self._begin(math.inf, self.safety.blend_time)  # the blend waits for the first answer
+        self._restart(mode, duty)
+
+    def _restart(self, mode: Mode, duty: Duty) -> None:
+        self._settled_at = math.inf
+        self.repertoire.begin()
         self.frame.head[STARTS] += 1
         self._enter(mode, duty)
 
     def hold(self, now: float) -> None:
         """Legs first come to a stand, so the mode may change only later."""
         self.require("hold", Mode.RUN, Mode.HOLD)
-        if self.duty is Duty.FOLLOW:
-            self._pause(now)
+        if self._may_pause("the robot was put in hold"):
+            self._pause(now) if self.mode is Mode.RUN else self.on_change()
 
     def _pause(self, now: float) -> None:
         if self.balancing:
@@ -288,6 +435,7 @@ class Supervisor:
             self._freeze()
 
     def _freeze(self) -> None:
+        self.repertoire.halt("the robot is held")
         self._planned[TARGET] = self.frame.command.joint_target
         if not self._by_position:
             self._planned[GAINS] = self._holding_gains()
@@ -315,8 +463,10 @@ class Supervisor:
                 raise InputError("cannot reset: the robot is still being lowered. Try again in a moment")
             self.require_sound(now, "reset")
             self.cause = ""
-            self.tripped = False
+            self.tripped = self.fallen = False
             self.supported = True
+            self.repertoire.halt("the robot was reset")
+            self._choose(0)
             self._enter(Mode.PASSIVE, Duty.IDLE)
 
     def accept(self, now: float) -> None:
@@ -328,8 +478,13 @@ class Supervisor:
         if not frame.answer.dot(frame.answer) < math.inf:
             self.trip("the policy's output is not finite")
             return
+        self.repertoire.ticks += 1
         if self._began == math.inf:
-            self._began = -math.inf if self.balancing else now  # it would fall during a blend
+            rises = self.repertoire.act.rises
+            if rises and self._by_position and np.abs(frame[ASKED + "joint_target"] - self._pos).max() > FIRST_STEP:
+                self.trip(f"the first targets of '{self.repertoire.act.name}' are far from the pose that it lies in")
+                return
+            self._began = -math.inf if self.balancing or rises else now  # it would fall during a blend
         self._goal[GAINS] = self._running_gains
         if self._by_position:
             self._goal[TARGET] = frame[ASKED + "joint_target"]
@@ -355,10 +510,11 @@ class Supervisor:
                 self.on_change()
         command.joint_target[:], command.kp[:], command.kd[:] = self._planned
         if self._by_speed:
-            command.joint_vel_target[:] = self._not_past_limits(self._vel_goal * share)
+            command.joint_vel_target[:] = not_past_limits(self._vel_goal * share, self._pos, self.limits)
         if self._by_torque:
             forward, backward = self._torque
-            command.joint_torque[:] = self._not_past_limits(self._torque_goal.clip(-backward, forward) * share)
+            torque = self._torque_goal.clip(-backward, forward) * share
+            command.joint_torque[:] = not_past_limits(torque, self._pos, self.limits)
         if self._by_twist:
             np.multiply(self._twist_goal, share, out=command.base_twist)
         if self._guard and command.base_twist.any():
@@ -366,38 +522,12 @@ class Supervisor:
             command.base_twist[:] = self._guard.allowed(self.frame.reading.scan, vx, 0.0, yaw_rate)[::2]
         if len(self._thrust_goal):
             np.multiply(self._thrust_goal, self.duty is not Duty.IDLE, out=command.rotor_thrust)
-        self._clamp()
-
-    def _not_past_limits(self, push: Array) -> Array:
-        """A speed or a torque, zeroed where it would drive a joint further beyond its range."""
-        is_outward = np.where(push > 0, self._pos >= self.limits.high, self._pos <= self.limits.low)
-        return np.where(is_outward, 0.0, push)
-
-    def _clamp(self) -> None:
-        """Keeps the implied torque within its limit: by the target where there is a kp, and else by kd."""
-        command = self.frame.command
-        drag = self._scratch
-        reach = self._reach
-        target = command.joint_target
-        kp = command.kp
-        kd = command.kd
-        # A wild reading may be what tripped, and must not drag a held arm after it.
-        pos = self._sound_pos if self.mode is Mode.SAFE else self._pos
         if self.hardware.drive == "servo":  # a target beyond its range would only press it against the stop
-            target.clip(self.limits.low, self.limits.high, out=target)
-        np.multiply(np.subtract(self._vel, command.joint_vel_target, out=drag), kd, out=drag)
-        # Forward and backward: what the policy's own torque leaves for the gains.
+            command.joint_target.clip(self.limits.low, self.limits.high, out=command.joint_target)
+        # What the policy's own torque leaves for the gains.
         room = self._torque + np.outer([-1, 1], command.joint_torque) if self._by_torque else self._torque
-        if not kp.all():
-            slack = kp == 0
-            most = np.where(drag < 0, *room)  # the torque is minus the drag
-            kd[slack] *= np.divide(most, np.abs(drag), out=np.ones_like(most), where=np.abs(drag) > most)[slack]
-            target[slack] = pos[slack]
-            drag[slack] = 0.0
-            kp = kp + slack
-        for sign, bound, way in ((np.add, np.minimum, 0), (np.subtract, np.maximum, 1)):
-            np.divide(sign(drag, room[way], out=reach), kp, out=reach)
-            bound(target, np.add(reach, pos, out=reach), out=target)
+        # A wild reading may be what tripped, and must not drag a held arm after it.
+        self._clamp.apply(self._sound_pos if self.mode is Mode.SAFE else self._pos, self._vel, room)
 
     def _begin(self, now: float, duration: float) -> None:
         self._start[:] = self._planned

@@ -23,6 +23,7 @@ from robo_rl.control.frame import BATTERY, BUTTONS, ERRORS, LATENCY, LATENESS, M
 from robo_rl.control.realtime import WATCHDOG_PRIORITY, ManualGC, Rate, raise_priority
 from robo_rl.control.safety.settings import Safety
 from robo_rl.control.safety.supervisor import Supervisor
+from robo_rl.control.skills.acts import Act
 from robo_rl.drivers import driver_class
 from robo_rl.drivers.driver import Driver, Hardware
 from robo_rl.errors import InputError, first_line, refusing
@@ -44,7 +45,8 @@ class Watchdog:
         self.safety = Safety(**setup["safety"])
         if not isinstance(hardware := driver.connect(), Hardware):
             raise InputError("the driver's connect() gave no Hardware. Return one")
-        self.supervisor = Supervisor(spec, hardware, self.safety, self._announce, setup["supported"])
+        acts = [Act.read(entry) for entry in setup["acts"]]
+        self.supervisor = Supervisor(spec, hardware, self.safety, self._announce, setup["supported"], acts)
         self.frame = self.supervisor.frame
         self.every = max(int(hardware.rate_hz / spec.control_hz + 1e-6), 1)  # ticks to each of the policy's
         self.pace = Rate(1 / (spec.control_hz * self.every))
@@ -56,7 +58,7 @@ class Watchdog:
         self._waiting_since: float | None = None  # for an answer
         self._late_share = 0.0
         self._logged: tuple[object, ...] = (Mode.PASSIVE, 0)
-        self._warned = ""
+        self._noted = {"warning": "", "refusal": "", "skill": acts[0].name}
         self._unheard_trip = ""
         driver.wait = self._wait_while_arming
         self._await_sources()
@@ -202,12 +204,13 @@ class Watchdog:
         elif step == "reset":
             supervisor.reset(time.monotonic())
         elif step == "swap":
-            supervisor.require("swap the policy", Mode.PASSIVE, Mode.HOLD)
-            supervisor.adopt(PolicySpec(**request["terms"]))
+            supervisor.swap(Act.read(request["act"]))
+        elif step == "switch":
+            supervisor.switch(request["index"])
         elif step == "hold":
             supervisor.hold(time.monotonic())
         else:
-            supervisor.start()
+            supervisor.start(request["index"])
 
     def _arm(self, in_place: bool) -> None:
         supervisor = self.supervisor
@@ -264,16 +267,20 @@ class Watchdog:
 
     def _announce(self) -> None:
         supervisor = self.supervisor
-        warning = self.supervisor.reserves.warning
+        repertoire = supervisor.repertoire
+        news = {"warning": supervisor.reserves.warning, "refusal": repertoire.refusal, "skill": repertoire.act.name}
         event = {"mode": supervisor.mode.name.lower(), "cause": supervisor.cause, "trips": supervisor.trips}
         event |= {"time": time.monotonic(), "tripped": supervisor.tripped}
         if self._logged != (supervisor.mode, supervisor.trips):
             links.tell(self.log, event)
-        if warning and warning != self._warned:
-            links.tell(self.log, {"time": event["time"], "warning": warning})
+        for kind, text in news.items():
+            if text and text != self._noted[kind] and not (kind == "skill" and repertoire.is_plain):
+                links.tell(self.log, {"time": event["time"], kind: text})
         self._logged = (supervisor.mode, supervisor.trips)
-        self._warned = warning
-        event |= {"balancing": supervisor.balancing, "ending": supervisor.ending, "warning": warning}
+        self._noted = news
+        event |= news | {"balancing": supervisor.balancing, "ending": supervisor.ending}
+        event |= {"fallen": supervisor.fallen, "falls": supervisor.falls, "done": repertoire.is_done}
+        event["switching"] = "" if repertoire.wanted is None else repertoire.acts[repertoire.wanted].name
         if not links.tell(self.talk, event) and event["tripped"]:
             self._unheard_trip = supervisor.cause
 
@@ -284,7 +291,8 @@ def main() -> None:
     for ending in ENDINGS:
         signal.signal(ending, lambda number, _: signals.append(number))
     kind = driver_class(setup["driver"])
-    wanted = PolicySpec(**setup["terms"]).wanted(setup["robot_model"], setup["scene"])
+    skill = Act.read(setup["acts"][0]).skill
+    wanted = PolicySpec(**setup["terms"]).wanted(setup["robot_model"], setup["scene"], skill)
     with closing(kind(updated(kind.Options(), setup["options"]), wanted)) as driver:
         try:
             watchdog = Watchdog(driver, setup, sockets)

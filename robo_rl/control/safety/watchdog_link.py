@@ -21,7 +21,7 @@ CONNECT_TIMEOUT, REQUEST_TIMEOUT, EXIT_TIMEOUT = 60.0, 30.0, 5.0  # s
 PING_INTERVAL = 0.25  # s
 PING_TIMEOUT = 0.75  # s, beyond the policy's time-out and period, after which the watchdog counts as hung
 ENDED = "the run was ended"
-CALM = {"balancing": False, "ending": "", "warning": ""}
+CALM = {"balancing": False, "ending": "", "warning": "", "switching": "", "fallen": False}
 
 
 class WatchdogLink:
@@ -31,6 +31,7 @@ class WatchdogLink:
         self.setup = setup
         self.log = log
         self.event: links.Message = {"mode": "passive", "cause": "", "trips": 0, "tripped": False} | CALM
+        self.event |= {"skill": setup["acts"][0]["name"], "done": False, "refusal": "", "falls": 0}
         self._replies: queue.SimpleQueue[links.Message] = queue.SimpleQueue()
         self._one_request = threading.Lock()
         self._requests = 0
@@ -152,6 +153,6 @@ class WatchdogLink:
             except InputError as error:
                 cause += f", and THE ROBOT COULD NOT BE MADE SAFE: {error}"
         event = {"mode": "safe", "cause": cause, "trips": -1, "tripped": True, "time": time.monotonic()}
-        self.event = event | CALM
+        self.event = self.event | event | CALM
         links.tell(self.log, event)
         self._on_change()

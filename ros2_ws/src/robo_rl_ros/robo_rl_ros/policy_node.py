@@ -1,11 +1,13 @@
 """The lifecycle node that runs a policy. Configuring connects to the robot; only `~/arm` and `~/pose` move it."""
 
+import re
 import shlex
 import signal
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,7 +34,7 @@ from robo_rl_ros.steering import Steering
 # The first are read when the node is configured, and the second when it starts.
 PARAMETERS = {"policy": "", "driver": "sim", "inner": "", "options": "", "record": "", "dry_run": False}
 PARAMETERS |= {"enable_stamped_cmd_vel": False, "goal_frame": "odom", "map": "", "map_frame": "map"}
-PARAMETERS |= {"allow_unchecked": "", "supported": False}
+PARAMETERS |= {"allow_unchecked": "", "supported": False, "skills": ""}
 START_UP = {"autostart": False, "arm": False, "patience": 0.0}
 SWAPPED = {"policy", "allow_unchecked"}  # these may change while it is configured
 Step = Callable[[Deployment], None]
@@ -66,6 +68,7 @@ class PolicyNode(LifecycleNode):
         self.deployment: Deployment | None = None
         self.model: ModelPublisher | None = None
         self.steering = Steering(self)
+        self._switches: list[Any] = []  # a service for each skill
         self._leaving = False  # whether a clean-up waits for the robot
         self.active = False
         self._busy = False
@@ -122,6 +125,7 @@ class PolicyNode(LifecycleNode):
         dry_run = self._value("dry_run")
         settings |= {name: self._value(name) or None for name in ("inner", "record", "map")}
         settings |= {name: self._value(name) for name in ("allow_unchecked", "supported")}
+        settings["skills"] = [name.strip() for name in self._value("skills").split(",") if name.strip()]
         if driver == "ros":
             settings = {"namespace": self.get_namespace()} | settings
         self.deployment = deployment = Deployment(self._value("policy"), driver, dry_run=dry_run, **settings)
@@ -132,9 +136,28 @@ class PolicyNode(LifecycleNode):
         if driver != "ros":  # there, the robot's own stack publishes these
             joints = [*deployment.hardware.joints, *passive_joints(terms.sensors)]
             self.model = ModelPublisher(self, terms.robot, deployment.robot_model, asdict(terms), joints)
+        self._offer_switches(deployment)
         self.get_logger().info(f"connected to {deployment.hardware.name}; recording to {deployment.recording}")
         for note in [*deployment.notes, *["this is a dry run: nothing is sent to the robot"] * dry_run]:
             self.get_logger().warning(note)
+
+    def _offer_switches(self, deployment: Deployment) -> None:
+        """A service for each, as no standard one carries a name."""
+        acts = deployment.acts if len(deployment.acts) > 1 or deployment.acts[0].rises else []
+        names = [re.sub(r"^(?![A-Za-z])", "skill_", re.sub(r"[^A-Za-z0-9]+", "_", act.name)) for act in acts]
+        for name, act in zip(names, acts, strict=True):
+            if names.count(name) > 1:
+                raise InputError(f"two skills would have the service ~/switch/{name}. Rename '{act.name}'")
+            serve = self._service(partial(self._switch, act.name))
+            service = self.create_service(Trigger, f"~/switch/{name}", serve, callback_group=ReentrantCallbackGroup())
+            self._switches.append(service)
+        if names:
+            self.get_logger().info(f"skills, under {self.resolve_service_name('~/switch')}/: {', '.join(names)}")
+
+    def _switch(self, name: str, deployment: Deployment) -> None:
+        if not self.active:
+            raise InputError("cannot switch: the node is not active. Activate it first")
+        deployment.switch(name)
 
     def _refuse_loop(self, steered: str, settings: dict[str, Any]) -> None:
         topic = settings.get("prefix", "") + settings.get("cmd_vel", RosOptions.cmd_vel)
@@ -184,6 +207,8 @@ class PolicyNode(LifecycleNode):
             if part:
                 part.close()
         self.steering.detach()
+        while self._switches:
+            self.destroy_service(self._switches.pop())
         self.deployment = None
         self.model = None
         self._leaving = False
@@ -286,7 +311,9 @@ class PolicyNode(LifecycleNode):
     def _report(self, deployment: Deployment, stamp: Any, now: float) -> None:
         status = deployment.status
         concerns = [f"ending, as {status.ending}"] * bool(status.ending) + [status.warning] * bool(status.warning)
-        summary = "; ".join([f"{status.mode}: {status.cause}" if status.cause else status.mode, *concerns])
+        concerns += [status.refusal] * bool(status.refusal)
+        state = status.cause or status.skill * (len(deployment.acts) > 1)
+        summary = "; ".join([f"{status.mode}: {state}" if state else status.mode, *concerns])
         is_news = summary != self._reported[0]
         if is_news and status.tripped:
             self.get_logger().error(summary)

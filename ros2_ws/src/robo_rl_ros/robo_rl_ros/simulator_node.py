@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import rclpy
@@ -14,6 +15,7 @@ from rclpy.time import Time
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import Imu, LaserScan
 from std_msgs.msg import Float64MultiArray
+from std_srvs.srv import Trigger
 
 from robo_rl import InputError, load_policy
 from robo_rl.control.fit import PolicySpec
@@ -22,6 +24,7 @@ from robo_rl.control.realtime import ManualGC, Rate, raise_priority
 from robo_rl.drivers.driver import Wanted
 from robo_rl.drivers.ros import listen, waiting
 from robo_rl.emulators.emulate import PRIORITY
+from robo_rl.emulators.falls import knock_over, set_for
 from robo_rl.emulators.plant import Plant
 from robo_rl.emulators.surroundings import simulated_scene
 from robo_rl.policy.runtime import Policy
@@ -40,7 +43,9 @@ SCAN_EVERY = 25  # ticks
 def _wanted(policy: Policy) -> Wanted:
     metadata = policy.metadata
     inputs = {name: math.prod(shape) for name, shape in policy.inputs.items()}
-    return PolicySpec.of(metadata, inputs, [*policy.outputs]).wanted(metadata.robot_model, metadata.scene)
+    return PolicySpec.of(metadata, inputs, [*policy.outputs]).wanted(
+        metadata.robot_model, metadata.scene, metadata.skill
+    )
 
 
 class SimulatorNode(Node):
@@ -60,6 +65,9 @@ class SimulatorNode(Node):
             self.get_logger().info(note)
         angles = tuple(np.linspace(0, math.tau, BEAMS, endpoint=False).tolist())
         self.plant = Plant(replace(scene, lidar=scene.lidar and replace(scene.lidar, angles=angles)))
+        set_for(self.plant, wanted)
+        if robot.floating and robot.feet:
+            self.create_service(Trigger, "~/knock_over", self._knock_over)
         joints = robot.driven_names
         self.model = ModelPublisher(
             self, robot.name, self_contained(robot.spec), robot.actuation(), [*joints, *robot.passive_names]
@@ -91,6 +99,11 @@ class SimulatorNode(Node):
         self.pace = Rate(PERIOD)
         self.turns = 0
         raise_priority(PRIORITY, None, core=min)
+
+    def _knock_over(self, request: Any, response: Any) -> Any:
+        knock_over(self.plant)
+        response.success = True
+        return response
 
     def turn(self) -> None:
         self.pace.wait()
