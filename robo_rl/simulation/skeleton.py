@@ -1,6 +1,7 @@
 """Where points on a floating robot's links are, in operations plain enough for a policy file."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -24,7 +25,9 @@ class Skeleton(nn.Module):
     def __init__(self, robot: Robot, points: Sequence[Point]) -> None:
         super().__init__()
         data = posed(robot.model, np.zeros(len(robot.joints)))
-        self.chains = [chain_to(robot.model, point.link) for point in points]
+        runs = [(chain, len([*run])) for chain, run in groupby(chain_to(robot.model, point.link) for point in points)]
+        self.chains = [chain for chain, _ in runs]
+        self.counts = [count for _, count in runs]
         slides = np.array([joint.slides for joint in robot.joints])
         axes, anchors = data.xaxis[1:], data.xanchor[1:]
         screws = np.zeros((len(slides), 4, 4))
@@ -43,4 +46,5 @@ class Skeleton(nn.Module):
             still, by_sine, by_cosine = self.forms[joint := chain[-1]]
             motion = still + sines[:, joint, None, None] * by_sine + cosines[:, joint, None, None] * by_cosine
             frames[chain] = frames[chain[:-1]] @ motion
-        return torch.cat([frames[chain][:, :3] @ self.points[:, at : at + 1] for at, chain in enumerate(self.chains)], 2)
+        groups = self.points.split(self.counts, 1)
+        return torch.cat([frames[chain][:, :3] @ group for chain, group in zip(self.chains, groups, strict=True)], 2)

@@ -81,6 +81,7 @@ class BuiltIn(NamedTuple):
 TASKS = {
     "walk": BuiltIn("locomotion", "a legged robot follows velocity commands"),
     "track": BuiltIn("skills", "a legged robot plays a motion clip"),
+    "rise": BuiltIn("skills", "a legged robot gets up after a fall"),
     "fly": BuiltIn("flight", "a multirotor follows position setpoints, commanding each rotor"),
     "reach": BuiltIn("manipulation", "an arm brings its tool to a point"),
     "lift": BuiltIn("manipulation", "an arm grasps a cube and holds it up"),

@@ -17,3 +17,12 @@ FOR_TRACKING = {
     ),
     "chatter": FOR_STRESS["chatter"],
 }
+SLOWER = "train with a lower --target-speed"
+FOR_RISING = {
+    "success_bound": Advice("it has not found a way up from every pose", f"{LONGER}, or try another --seed"),
+    "torque_saturation": FOR_STRESS["torque_saturation"],
+    **dict.fromkeys(("joint_speed", "base_spin"), Advice("it throws itself over", SLOWER)),
+    "body_force": Advice("it drops onto a limb", "train with --rewards.knock twice as strong"),
+    "limit_hits": Advice("it rests on a joint's end stop", "train with --rewards.near-limits twice as strong"),
+    "standing_speed": Advice("it sways once it is up", "train with --rewards.still twice as strong"),
+}

@@ -24,9 +24,9 @@ from robo_rl.tasks.locomotion.config import require_walker
 from robo_rl.tasks.skills.clips import clips_for
 from robo_rl.tasks.skills.reference import Reference
 from robo_rl.tasks.skills.track_config import DEFAULTS, TrackConfig, preset
-from robo_rl.tasks.skills.track_controller import TrackController, clear_of_stops
+from robo_rl.tasks.skills.track_controller import TrackController
 from robo_rl.tasks.skills.track_trials import OFF_IN_HEIGHT, TrackTrials, watched_points
-from robo_rl.tasks.strain import Strain
+from robo_rl.tasks.strain import Strain, clear_of_stops
 from robo_rl.tasks.task import Mirrors, Reward, Task
 
 HOMING_TIME = 1.2  # s in which it should make up a drift

@@ -42,7 +42,7 @@ class TrackConfig(MotionSettings, Config):
     learned_joints: Annotated[
         Literal["support", "all"], Doc("those that carry the robot in a clip, or all. The others just follow it")
     ] = "support"
-    guided_load: Annotated[float, Doc("share of the clip's torques that the policy file gives by itself", 0, 2)] = 1.0
+    guided_load: Annotated[float, Doc("share of the clip's torques that the policy file gives by itself", 0, 2)] = 0.75
     action_scale: Annotated[float, Doc("rad of joint target per unit of action", 0.001)] = 0.25
     smoothing: Annotated[float, Doc("weight of the last action in the targets", 0, 0.5)] = 0.3
     hard_share: Annotated[float, Doc("of the episodes that start shortly before where others failed", 0, 1)] = 0.5
@@ -65,9 +65,9 @@ DEFAULTS = TrackConfig(
         epochs=1,
         minibatches=12,
         discount=0.98,
-        learning_rate=1.5e-3,
+        learning_rate=2e-3,
         initial_noise=0.5,
-        hints=1.0,
+        hints=0.25,
         optimizer="soap",
     ),
 )

@@ -20,6 +20,7 @@ from robo_rl.simulation.skeleton import Skeleton
 from robo_rl.simulation.tensors import at_most, between, join, linear, nan_to_zero, squares
 from robo_rl.tasks.skills.reference import Reference
 from robo_rl.tasks.skills.track_config import TrackConfig
+from robo_rl.tasks.strain import clear_of_stops
 from robo_rl.tasks.task import Controller
 
 AHEAD = (0.1, 0.24)  # s, times the `pace`: the moments of the clip that the network sees coming
@@ -29,7 +30,6 @@ FARTHEST = 0.5  # leg lengths of drift that the network is told of
 TOUCHING = 0.008  # leg lengths above the lowest pad, at which the odometry trusts another e times less
 SPEED_TIME = 0.08  # s over which the velocity's error is averaged
 LAG_SCALE = 0.3  # m/s, times the `pace`, for each unit of the last three actions
-CLEAR = 0.08  # rad, or at most twice that share of its range, by which a joint is kept from its stops
 
 
 class State(NamedTuple):
@@ -41,12 +41,6 @@ class State(NamedTuple):
     lag: Tensor  # the base's velocity less the clip's, lately, by the legs' odometry; base frame
     pads: Tensor  # the last tick's; base frame, axis by axis
     action: Tensor
-
-
-def clear_of_stops(robot: Robot) -> Array:
-    """(low or high, joint)."""
-    low, high = limits = robot.finite_limits(range(len(robot.joints)))
-    return np.asarray(limits + np.outer([CLEAR, -CLEAR], (2 * (high - low)).clip(max=1)))
 
 
 class TrackController(Controller):

@@ -1,0 +1,117 @@
+"""What a `rise` policy file does around its network: it works out its posture, and keeps its targets gentle."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from robo_rl.motions.landmarks import Point, key_points, limbs_of, pads_of, torso_of
+from robo_rl.robots.analysis.feet import chain_to, posed
+from robo_rl.robots.analysis.linkage import Linkage
+from robo_rl.robots.analysis.statics import standing_torque
+from robo_rl.robots.description import Robot
+from robo_rl.simulation.rotations import RotationMatrix
+from robo_rl.simulation.skeleton import Skeleton
+from robo_rl.simulation.tensors import between, join, linear
+from robo_rl.tasks.locomotion.gait import usable_speeds
+from robo_rl.tasks.skills.rise_config import RiseConfig
+from robo_rl.tasks.strain import clear_of_stops
+from robo_rl.tasks.task import Controller
+
+MOST_PULL = 0.7  # of a joint's torque limit, which its target's lead may ask for
+NEARLY_UP = 0.6  # of the standing height of the centre of mass
+
+
+class Posture(NamedTuple):
+    """Of a robot whose lowest part is on the floor. Heights are shares of that of its standing centre of mass."""
+
+    heights: Tensor  # (N, key point)
+    centre: Tensor  # (N, 1): the height of the centre of mass
+    lean: Tensor  # (N, 3): from the middle of the feet, level, to under that; base frame, in the same unit
+
+    @property
+    def is_up(self) -> Tensor:
+        """(N, 1): from 0 when it is low, to 1 at its full height."""
+        return ((self.centre - NEARLY_UP) / (0.95 - NEARLY_UP)).clamp(0, 1)
+
+
+class Postures(nn.Module):
+    """All joints' positions, and the world's z axis in the base's frame, to a `Posture`."""
+
+    radii: Tensor
+    shares: Tensor
+
+    def __init__(self, robot: Robot) -> None:
+        super().__init__()
+        pads = pads_of(robot)
+        masses = [Point(index, link.com) for index, link in enumerate(robot.links)]
+        groups = [key_points(robot), pads, masses, [Point(foot.link, foot.centre) for foot in robot.feet]]
+        self.counts = [len(group) for group in groups]
+        self.skeleton = Skeleton(robot, [point for group in groups for point in group])
+        self.height = robot.stand_height + float(posed(robot.model, robot.default_pos).subtree_com[1, 2])
+        self.register_buffer("radii", torch.tensor([pad.radius for pad in pads]))
+        self.register_buffer("shares", torch.tensor([[link.mass / robot.mass] for link in robot.links]))
+
+    def forward(self, joint_pos: Tensor, up: Tensor) -> Posture:
+        points, pads, masses, feet = self.skeleton(joint_pos).split(self.counts, 2)
+        floor = ((up[:, None] @ pads)[:, 0] - self.radii).amin(1, keepdim=True)
+        centre = (masses @ self.shares)[..., 0]
+        lean = centre - feet.mean(2)
+        lean = lean - up * (lean * up).sum(1, keepdim=True)
+        heights = (up[:, None] @ points)[:, 0] - floor
+        return Posture(heights / self.height, ((centre * up).sum(1, keepdim=True) - floor) / self.height, lean / self.height)
+
+
+class RiseController(Controller):
+    """An action is a pose to make for. The targets begin where the joints are, and never run far ahead of them.
+
+    The state is 1 after the first tick, and then the last targets.
+    """
+
+    sensors = ("joint_pos", "joint_vel", "base_quat", "base_ang_vel")
+    output = "joint_target"
+
+    def __init__(self, config: RiseConfig, robot: Robot) -> None:
+        super().__init__()
+        driven = robot.driven
+        linkage = Linkage(robot.model, robot.joints)
+        arms = limbs_of(robot)[len(robot.feet) :]
+        ends = [torso_of(robot), *(foot.link for foot in robot.feet), *(arm.middle.link for arm in arms)]
+        strong = linkage.motors([joint for link in ends for joint in chain_to(robot.model, link)])
+        self.learned = [place for place, joint in enumerate(driven) if joint in strong]
+        self.action_size = len(self.learned)
+        self.state_size = 1 + len(driven)
+        self.standing_scale = config.standing_scale
+        self.share = 1 / (config.target_time * config.control_hz)
+        self.rotation = RotationMatrix()
+        self.postures = Postures(robot)
+        strengths = np.array([robot.joints[joint].torque_limit for joint in driven])
+        self.constant("pick", np.eye(len(driven))[:, self.learned])
+        self.constant("default_pos", robot.default_pos[driven])
+        self.constant("whole_pose", robot.default_pos)
+        self.constant("followers", linkage.folded(np.eye(len(robot.joints)), robot.default_pos).T[driven])
+        self.constant("sag", standing_torque(robot)[driven] / robot.kp[driven])
+        self.constant("slew", usable_speeds(robot)[driven].clip(max=config.target_speed) / config.control_hz)
+        self.constant("reach", (MOST_PULL * strengths / robot.kp[driven]).clip(max=1e3))
+        self.constant("scales", config.action_scale * np.ptp(robot.finite_limits(driven), axis=0).clip(1.5, 4.0))
+        self.constant("roomy", clear_of_stops(robot)[:, driven])
+        self.constant("limits", robot.finite_limits(driven))
+
+    def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        state, joint_pos = inputs["state"], inputs["joint_pos"]
+        target = torch.where(state[:, :1] > 0, state[:, 1:], joint_pos)
+        up = self.rotation(inputs["base_quat"])[:, 2]
+        bend = joint_pos - self.default_pos
+        posture = self.postures(self.whole_pose + linear(bend, self.followers), up)
+        of_joints = [linear(each, self.pick) for each in (bend, inputs["joint_vel"], target - joint_pos)]
+        return join([*of_joints, up, inputs["base_ang_vel"], *posture]), join([posture.is_up, target, joint_pos])
+
+    def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        is_up, last, joint_pos = memory.split([1, len(self.sag), len(self.sag)], 1)
+        moves = linear(action.clamp(-self.action_limit, self.action_limit), self.pick.T)
+        goal = self.default_pos + self.sag * is_up + moves * (self.scales + (self.standing_scale - self.scales) * is_up)
+        target = last + between((between(goal, *self.roomy) - last) * self.share, -self.slew, self.slew)
+        target = between(between(target, joint_pos - self.reach, joint_pos + self.reach), *self.limits)
+        return target, join([is_up * 0 + 1, target])
