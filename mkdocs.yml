@@ -60,6 +60,7 @@ nav:
   - Training:
       - docs/training.md
       - docs/terrain.md
+      - docs/motions.md
       - docs/obstacles.md
       - docs/arms.md
       - docs/placing.md

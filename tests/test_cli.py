@@ -162,6 +162,6 @@ def test_bench_reports_its_ratios(cli):
 def test_public_names():
     verbs = ["bench", "calibrate", "calibrate_camera", "check", "compare", "deploy", "excite", "export"]
     verbs += ["export_dataset", "identify", "imitate", "import_dataset", "import_policy", "inspect", "list"]
-    verbs += ["load_policy", "play", "print_markers", "teach", "train", "tune"]
+    verbs += ["load_policy", "play", "print_markers", "retarget", "teach", "train", "tune"]
     assert robo_rl.__all__ == ["Dataset", "Deployment", "InputError", "Reward", "TrainingError", "__version__", *verbs]
     assert all(callable(getattr(robo_rl, name)) for name in verbs)

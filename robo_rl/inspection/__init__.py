@@ -67,12 +67,12 @@ def inspect(
     from robo_rl.robots.load import load_robot, read_options
 
     options = read_options(repair, package_path, xacro_args)
-    robot = load_robot(source, options)
-    found = findings(robot) | {"written": None}
+    loaded = load_robot(source, options)
+    found = findings(loaded) | {"written": None}
     if out is not None:
         from robo_rl.inspection.outputs import write_outputs
 
-        found["written"] = write_outputs(robot, found, source, options, Path(out), overwrite)
+        found["written"] = write_outputs(loaded, found, source, options, Path(out), overwrite)
     return found
 
 

@@ -5,6 +5,7 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robo_rl.errors import InputError
 from robo_rl.motions.footing import turns_of
@@ -79,11 +80,11 @@ def _in_si_units(sheet: Sheet, robot: Robot, order: Order) -> Sheet:
     return sheet
 
 
-def _qpos(sheet: Sheet, robot: Robot, quat_order: str, order: Order, frames: Array) -> Array:
+def _qpos(sheet: Sheet, robot: Robot, quat_order: str, order: Order, frames: NDArray[np.int_]) -> Array:
     quat = np.roll(sheet.base_quat[frames], int(quat_order == "xyzw"), 1)
     joints = np.tile(robot.default_pos, (len(frames), 1))
     columns = [column for column, joint in enumerate(order) if joint is not None]
-    joints[:, [order[column] for column in columns]] = sheet.joint_pos[frames][:, columns]
+    joints[:, [joint for joint in order if joint is not None]] = sheet.joint_pos[frames][:, columns]
     return np.hstack([sheet.base_pos[frames], quat / np.linalg.norm(quat, axis=1, keepdims=True), joints])
 
 

@@ -16,7 +16,8 @@ from robo_rl.robots.description import Array, Robot
 SEPARATORS = ("\t", ";", "|", ",", " ")
 LEAST_COLUMNS = 8
 LAYOUT = "Each row needs the base's x, y, z, its quaternion, and then the joints"
-NUMBER = re.compile(r"[-+\u2212]?[.,]?\d")
+NUMBER = re.compile(r"[-+\u2212]?([.,]?\d|nan$|inf$)", re.IGNORECASE)
+COMMENT = re.compile(r"\s*(%|#(?![A-Z/0]+[!?]|N/A))")  # but not a spreadsheet's error, such as #DIV/0!
 CLOCK = re.compile(r"(t|time|timestamp|seconds)( ?[\[(_]? ?(?P<unit>m?s)[\])]?)?|(?P<count>frame|index|unnamed: 0|)")
 BASE = re.compile(r"(base|root|pelvis)?(?P<kind>|p|pos|position|trans|translate|q|quat|rot|rotation|ori|orientation)")
 
@@ -34,7 +35,7 @@ def read_csv(text: str) -> Sheet:
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip('\t;|, "')]
     start, separator = _first_row([line for _, line in lines[:100]])
     above = [_cells(line.lstrip("#% "), separator) for _, line in lines[:start]]
-    rows = [(number, _cells(line, separator)) for number, line in lines[start:] if line.lstrip()[0] not in "#%"]
+    rows = [(number, _cells(line, separator)) for number, line in lines[start:] if not COMMENT.match(line)]
     values = _numbers([(number, cells) for number, cells in rows if cells not in above])
     header = next((cells for cells in above if len(cells) == values.shape[1]), None)
     if not header and (wide := [cells for cells in above if len(cells) >= LEAST_COLUMNS and separator != " "]):
@@ -61,7 +62,7 @@ def _first_row(lines: Sequence[str]) -> tuple[int, str]:
             is_count = cells[-3:] == [str(len(cells) - back) for back in (3, 2, 1)]  # pandas' own headings
             is_count |= cells[-3:] == [str(len(cells) - back) for back in (4, 3, 2)]
             if len(cells) >= LEAST_COLUMNS and 2 * sum(bool(NUMBER.match(cell)) for cell in cells) > len(cells):
-                if not is_count and line.lstrip()[0] not in "#%":
+                if not is_count and not COMMENT.match(line):
                     return index, separator
                 break
     raise InputError(f"it has no row of {LEAST_COLUMNS} numbers or more near its top. {LAYOUT}")

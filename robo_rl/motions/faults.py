@@ -75,7 +75,7 @@ def _faults(demand: Demand, fps: float) -> Iterator[dict[str, Any]]:
     """One for each part that passes its limit, the worst first."""
     excess = demand.excess
     low, high = (np.broadcast_to(bound, len(demand.parts)) for bound in (demand.low, demand.high))
-    for part in sorted(np.flatnonzero((excess > 0).any(0)), key=lambda part: -excess[:, part].max()):
+    for part in sorted(np.flatnonzero((excess > 0).any(0)).tolist(), key=lambda part: -excess[:, part].max()):
         frames, worst = np.flatnonzero(excess[:, part] > 0), excess[:, part].argmax()
         spans = np.split(frames / fps, np.flatnonzero(np.diff(frames) > max(ONE_SPAN * fps, 1)) + 1)
         value = demand.values[worst, part]

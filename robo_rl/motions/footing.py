@@ -31,7 +31,10 @@ def yaw_of(turns: Rotation) -> Array:
 
 
 def soles_of(robot: Robot) -> list[list[Point]]:
-    """For each foot, the balls that it stands on, all on one link. Without an ankle, that is one."""
+    """For each foot, the balls that it stands on, all on one link. Without an ankle, that is one.
+
+    Where the ankle does not roll, they are two on the sole's midline.
+    """
     data, pads = posed(robot.model, robot.default_pos), pads_of(robot)
     soles = []
     for foot in robot.feet:
@@ -42,6 +45,10 @@ def soles_of(robot: Robot) -> list[list[Point]]:
         corners = np.unique(down[(places[down, :2] @ [[1, 1, -1, -1], [1, -1, 1, -1]]).argmax(0)])
         in_link = (places - data.xpos[foot.link + 1]) @ data.xmat[foot.link + 1].reshape(3, 3)
         flat = [Point(foot.link, in_link[index], own[index].radius) for index in corners]
+        if sum(abs(data.xaxis[joint + 1, 0]) > 0.7 for joint in foot.joints) < 2:  # it tips as its leg leans
+            is_ahead = places[corners, 0] >= places[corners, 0].mean()
+            ends = [corners[side] for side in (is_ahead, ~is_ahead) if side.any()]
+            flat = [Point(foot.link, in_link[end].mean(0), own[end[0]].radius) for end in ends]
         is_flat = has_ankle(robot.model, data, robot.shapes, foot)
         soles.append(flat if is_flat else [Point(foot.link, foot.centre, foot.radius)])
     return soles

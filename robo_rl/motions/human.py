@@ -4,6 +4,7 @@ import re
 from itertools import combinations
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.transform import Rotation
 
@@ -102,7 +103,7 @@ def _joints(capture: Capture, branch: list[int], lengths: list[float]) -> list[i
     return [*joints, joints[-1]][first : first + 4]
 
 
-def _levelled(turns: Rotation, left: Array, up: Array, frames: Array) -> Rotation:
+def _levelled(turns: Rotation, left: Array, up: Array, frames: NDArray[np.bool_]) -> Rotation:
     """A bone's turns from standing level. In those `frames`, its left and its up are about as given."""
     own = [turns[frames].inv().apply(vector[frames]).mean(0) for vector in (left, up)]
     if not np.linalg.norm(np.cross(*own)) > 1e-3 * np.prod(np.linalg.norm(own, axis=1)):

@@ -7,13 +7,13 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from robo_rl.motions.landmarks import Point
-from robo_rl.robots.analysis.feet import posed
+from robo_rl.robots.analysis.feet import is_wheel, posed
 from robo_rl.robots.description import Array, Robot
 
 STOP_MARGIN = 0.04  # of a joint's range
 TOP_SPEED, SPEED_SHARE = 15.0, 0.8  # rad/s, and of a motor's own
 FIRST_STEPS, MOST_STEPS, SETTLED = 60, 10, 0.02  # the last is a step in rad, after which little error is left
-LONGEST_STEP = 0.3  # rad
+LONGEST_STEP, DAMPING = 0.3, 0.01  # the first in rad
 BALANCE, LOOPS, SPRINGS = 10.0, 50.0, 10.0  # weights
 
 
@@ -31,6 +31,16 @@ def attitude(robot: Robot, link: int, turns: Rotation, weight: float) -> list[Ai
     rest = posed(robot.model, robot.default_pos).xmat[link + 1].reshape(3, 3)
     origin = Point(link, np.zeros(3))
     return [Aim(Point(link, axis @ rest), turns.apply(axis), weight, origin) for axis in np.eye(3) * robot.leg_length]
+
+
+def loose_legs(robot: Robot, legs: float, others: float) -> Array:
+    """A `stiffness` for `solved`. Passive joints go with the legs, and wheels do not."""
+    rest = posed(robot.model, robot.default_pos)
+    stiffness = np.full(len(robot.joints), others)
+    stiffness[robot.passive] = legs
+    for foot in robot.feet:
+        stiffness[[*foot.joints[: -1 if is_wheel(robot.model, rest, robot.shapes, foot) else None]]] = legs
+    return stiffness
 
 
 def solved(
@@ -75,7 +85,8 @@ def solved(
         for count in range(MOST_STEPS if frame else FIRST_STEPS):
             if frame == 0 or count == 0:
                 staying.set_target(state.q)
-            step = next_step(state, tasks, stops, apart)
+            # A search that goes on is swinging to and fro, as between crossed legs.
+            step = next_step(state, tasks, stops, apart, DAMPING * 6.0 ** (max(count - 2, 0) if frame else 0))
             longest = max(np.abs(step[3:]).max(), np.abs(step[:3]).max() / robot.leg_length)
             state.integrate_inplace(step, LONGEST_STEP / max(longest, LONGEST_STEP))
             if count and longest < (SETTLED if frame else 1e-5):

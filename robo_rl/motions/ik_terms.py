@@ -10,7 +10,7 @@ import numpy as np
 import qpsolvers
 
 from robo_rl.motions.landmarks import Point, pads_of
-from robo_rl.robots.analysis.feet import posed
+from robo_rl.robots.analysis.feet import is_wheel, posed
 from robo_rl.robots.description import Array, Robot
 
 if TYPE_CHECKING:
@@ -27,11 +27,13 @@ def watching(robot: Robot) -> mujoco.MjModel:
     return model
 
 
-def next_step(state: mink.Configuration, tasks: Sequence[mink.Task], stops: mink.Limit, apart: "Apart") -> Array:
+def next_step(
+    state: mink.Configuration, tasks: Sequence[mink.Task], stops: mink.Limit, apart: "Apart", damping: float
+) -> Array:
     try:
-        return mink.solve_ik(state, tasks, 1.0, "daqp", damping=1e-2, limits=[stops, apart])
+        return mink.solve_ik(state, tasks, 1.0, "daqp", damping=damping, limits=[stops, apart])
     except mink.NoSolutionFound:  # a limb is wedged, and can't get out at once. It may only go no deeper
-        problem = mink.build_ik(state, tasks, 1.0, damping=1.0, limits=[stops, apart])
+        problem = mink.build_ik(state, tasks, 1.0, damping=1 + damping, limits=[stops, apart])
         step = qpsolvers.solve_qp(problem.P, problem.q, problem.G, np.maximum(problem.h, 1e-6), solver="daqp")
         return np.zeros(state.nv) if step is None else step
 
@@ -78,9 +80,12 @@ class Apart(mink.Limit):
 
     def __init__(self, robot: Robot, model: mujoco.MjModel) -> None:
         self._length = robot.leg_length
-        self._pads = _Points(pads := pads_of(robot))
-        self._radii = np.array([pad.radius for pad in pads])
         mujoco.mj_collision(model, rest := posed(model, robot.default_pos))
+        # A wheel counts as a ball, as the corners of its pads would bump.
+        wheels = {foot.link: foot for foot in robot.feet if is_wheel(model, rest, robot.shapes, foot)}
+        pads = [pad for pad in pads_of(robot) if pad.link not in wheels]
+        pads += [Point(foot.link, foot.centre, foot.radius) for foot in wheels.values()]
+        self._pads, self._radii = _Points(pads), np.array([pad.radius for pad in pads])
         self._gaps = np.full((model.ngeom, model.ngeom), GAP * self._length)
         np.minimum.at(self._gaps, tuple(rest.contact.geom.T), rest.contact.dist - 1e-4)  # some are built closer
 

@@ -2,19 +2,21 @@
 
 import mujoco
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from robo_rl.errors import InputError
 from robo_rl.motions.clip import Clip
 from robo_rl.motions.footing import sliding_speeds, slips, soles_of, standing, yaw_of
-from robo_rl.motions.ik import Aim, attitude, solved
+from robo_rl.motions.ik import Aim, attitude, loose_legs, solved
 from robo_rl.motions.landmarks import Point, arms_of, placed, torso_of
 from robo_rl.motions.performance import Performance, legs_of
 from robo_rl.motions.stepping import eased
 from robo_rl.robots.analysis.feet import chain_to, posed
 from robo_rl.robots.description import GRAVITY, Array, Robot
 
+Mask = NDArray[np.bool_]
 LOW, SLOW = 0.05, 0.2  # a planted foot: in leg lengths, and in the root of gravity times that
 LEAST_STANCE, LEAVING, BLUR, DRIFT = 0.06, 0.08, 0.015, 0.25  # s
 LEAST_LIFT, RAISED = 0.02, 0.04  # leg lengths: of any other foot, and of a part of a sole that bears nothing
@@ -33,8 +35,7 @@ def retargeted(name: str, performance: Performance, robot: Robot, speed: float) 
     base, aims = _on_legs(performance, robot)
     aims += [Aim(Point(0, np.zeros(3)), base, BASE), *attitude(robot, 0, performance.pelvis, PELVIS)]
     aims += attitude(robot, torso_of(robot), performance.torso, TORSO)
-    stiffness = np.full(len(robot.joints), FIRM)
-    stiffness[[*robot.passive, *(joint for foot in robot.feet for joint in foot.joints)]] = LOOSE
+    stiffness = loose_legs(robot, LOOSE, FIRM)
     stiffness[[*chain_to(robot.model, torso_of(robot))]] = WAIST
     rest, paths = posed(robot.model, robot.default_pos), _blurred(performance.arms, BLUR * performance.fps)
     for arm, path in zip(arms_of(robot), paths.swapaxes(0, 1), strict=False):
@@ -104,7 +105,7 @@ def _over_floor(heights: Array, fps: float, length: float) -> Array:
     return heights - _blurred(floor.clip(max=UNEVEN * length), DRIFT * fps)[:, None]
 
 
-def _planted(heights: Array, slid: Array, fps: float, length: float) -> Array:
+def _planted(heights: Array, slid: Array, fps: float, length: float) -> Mask:
     """(frame, leg). Unless the body is in flight, the foot that is most at rest is planted, even if it slides."""
     speeds = _blurred(np.vstack([slid[:1], slid]), 2 * BLUR * fps) * fps
     heights = heights / (LOW * length)
@@ -113,9 +114,10 @@ def _planted(heights: Array, slid: Array, fps: float, length: float) -> Array:
     return np.asarray(ndimage.median_filter(is_planted, (2 * round(LEAST_STANCE * fps) + 1, 1), mode="nearest"))
 
 
-def _grip(stance: Array, fps: float) -> Array:
+def _grip(stance: Mask, fps: float) -> Array:
     """(frame,): 1 while a foot is planted, and fading to 0 before and after."""
-    return 1 - eased(ndimage.distance_transform_edt(~stance) / (LEAVING * fps)) if stance.any() else 0.0 * stance
+    away = ndimage.distance_transform_edt(~stance) if stance.any() else np.full(len(stance), np.inf)
+    return 1 - eased(away / (LEAVING * fps))
 
 
 def _flattened(turns: Rotation, grip: Array) -> Rotation:
@@ -125,7 +127,7 @@ def _flattened(turns: Rotation, grip: Array) -> Rotation:
     return facing * Rotation.from_rotvec(tilts * (1 - grip * (1 - kept))[:, None])
 
 
-def _pinning(steps: Array, stance: Array, grip: Array) -> Array:
+def _pinning(steps: Array, stance: Mask, grip: Array) -> Array:
     """(frame, x or y): what to add to a foot's path, so that it stays at its mean place in each stance."""
     frames, moves = np.arange(len(stance)), np.zeros((len(stance), 2))
     if not stance.any():

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import spsolve
 from scipy.spatial.transform import Rotation
 
 from robo_rl.motions.footing import centres_of_mass, foot_turns, pressure_centres, soles_of, turns_of, undersides
-from robo_rl.motions.ik import Aim, attitude, solved
+from robo_rl.motions.ik import Aim, attitude, loose_legs, solved
 from robo_rl.motions.landmarks import Point
 from robo_rl.robots.description import GRAVITY, Array, Robot
 
@@ -78,26 +78,34 @@ def sole_paths(robot: Robot, start: Array, steps: Sequence[Step], count: int) ->
     return paths
 
 
-def stepped(robot: Robot, sketch: Array, fps: float, steps: Sequence[Step], paths: Sequence[Array]) -> Array:
+def stepped(
+    robot: Robot,
+    sketch: Array,
+    fps: float,
+    steps: Sequence[Step],
+    paths: Sequence[Array],
+    height: float = HEIGHT,
+    calm: float = 0.0,
+) -> Array:
     """Rows of qpos with the soles on their `paths`, and otherwise like `sketch`.
 
-    The centre of mass keeps the sketch's place and speed at both ends.
+    The centre of mass keeps the sketch's place and speed at both ends. `height` is the weight of the base's, and `calm`
+    is as for `solved`.
     """
-    aims = [Aim(Point(0, np.zeros(3)), sketch[:, :3], np.array([0, 0, HEIGHT]))]
+    aims = [Aim(Point(0, np.zeros(3)), sketch[:, :3], np.array([0, 0, height]))]
     aims += attitude(robot, 0, turns_of(sketch[:, 3:7]), ATTITUDE)
     for sole, path in zip(soles_of(robot), paths, strict=True):
         aims += [Aim(point, path[:, index] + [0, 0, point.radius], SOLES) for index, point in enumerate(sole)]
-    stiffness = np.full(len(robot.joints), OTHER_JOINTS)
-    stiffness[[*robot.passive, *(joint for foot in robot.feet for joint in foot.joints)]] = LEGS
+    stiffness = loose_legs(robot, LEGS, OTHER_JOINTS)
     sketched = centres_of_mass(robot, sketch)
     pressure = _pressure(sketched[:, :2], fps, steps, np.stack([path.mean(1)[:, :2] for path in paths], 1))
-    draft = solved(robot, sketch, fps, aims, stiffness, _balanced(pressure, sketched, fps))
+    draft = solved(robot, sketch, fps, aims, stiffness, _balanced(pressure, sketched, fps), calm)
     # A pendulum knows nothing of swinging limbs, so the second try aims off by what they did in the first.
     centres = centres_of_mass(robot, draft)
     of_limbs = pressure_centres(robot, draft, fps)[1:-1] - _pendulum(centres, fps) @ centres[:, :2]
     pressure[1:-1] -= gaussian_filter1d(of_limbs.clip(-(most := MOST_OFF * robot.leg_length), most), BLUR * fps, axis=0)
     sketched[:, 2] = centres[:, 2]
-    return solved(robot, sketch, fps, aims, stiffness, _balanced(pressure, sketched, fps))
+    return solved(robot, sketch, fps, aims, stiffness, _balanced(pressure, sketched, fps), calm)
 
 
 def _pressure(sketched: Array, fps: float, steps: Sequence[Step], feet: Array) -> Array:

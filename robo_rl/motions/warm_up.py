@@ -24,7 +24,7 @@ SWING = 0.7  # of a step's time
 CLOSE = 0.25  # of a foot's way to the midline
 REST, BLUR = 0.3, 0.04  # s
 SIZES = [(1, 1), (1, 0.5), (1, 0), (0.5, 0.5), (0.5, 0), (0.25, 0)]  # of the moves and the turns, until the legs reach
-MOST_MISS = 0.004  # of a sole, in leg lengths
+MOST_MISS = (0.004, 0.004, 0.03)  # of a sole along each axis, in leg lengths. One that tips on its edge rises
 ARMS = {  # where the left upper arm and forearm point
     "low": ((0, 0.45, -1), (1, 0.4, -0.6)),
     "back": ((-0.6, 0.4, -1), (0.5, 0.3, -1)),
@@ -74,7 +74,7 @@ def warm_up(robot: Robot) -> Clip:
         paths = sole_paths(robot, sketch[0], steps, len(sketch))
         qpos = stepped(robot, sketch, FPS, steps, paths)
         misses = [undersides(robot, qpos, sole) - path for sole, path in zip(soles_of(robot), paths, strict=True)]
-        if np.abs(np.hstack(misses)).max() < MOST_MISS * robot.leg_length:
+        if (np.abs(np.hstack(misses)) < np.multiply(MOST_MISS, robot.leg_length)).all():
             note = f"to suit its legs, the moves have {size:.0%} of their size, and the turn {turning:.0%}"
             return Clip(WARM_UP, FPS, qpos, notes=() if size == turning == 1 else (note,))
     raise InputError(f"the legs of '{robot.name}' can't step sideways, as it needs. Give a motion's file")
