@@ -79,8 +79,9 @@ class Body:
     def _element(self, element: Element, shape: Sequence[int]) -> str:
         array = element.array
         index = element.index.reshape(shape)
-        if array.values is not None and (array.values[index] == array.values[index.flat[0]]).all():
-            return literal(array.values[index.flat[0]])
+        values = None if element.is_place else array.values
+        if values is not None and (values[index] == values[index.flat[0]]).all():
+            return literal(values[index.flat[0]])
         place = _in_counters(index) or f"{self._table(index)}[{_in_counters(places(shape))}]"
         return f"{self._name(array)}[{place}]"
 

@@ -29,7 +29,7 @@ def lowered(policy: Policy) -> Program:
     values: dict[str, Any] = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     values |= {name: Formula.of(array, (1, *policy.inputs[name])) for name, array in program.inputs.items()}
     uses = Counter([*(name for node in graph.node for name in node.input), *policy.outputs])
-    for node in _with_biases(graph, uses):
+    for node in _with_lookups(_with_biases(graph, uses), graph):
         try:
             with np.errstate(all="ignore"):
                 results = _results(program, node, [values[name] if name else None for name in node.input], opset)
@@ -95,6 +95,21 @@ def _with_biases(graph: onnx.GraphProto, uses: Counter[str]) -> list[onnx.NodePr
     return nodes
 
 
+def _with_lookups(nodes: list[onnx.NodeProto], graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """The nodes, less each Cast to integers that only chooses rows of tables. Those Gathers take its floats."""
+    gathers = [node for node in nodes if node.op_type == "Gather" and not any(each.i for each in node.attribute)]
+    rows = Counter(node.input[1] for node in gathers)
+    uses = Counter([*(name for node in nodes for name in node.input), *(output.name for output in graph.output)])
+    floats = {
+        node.output[0]: node.input[0]
+        for node in nodes
+        if node.op_type == "Cast" and 0 < rows[node.output[0]] == uses[node.output[0]]
+    }
+    for node in gathers:
+        node.input[1] = floats.get(node.input[1], node.input[1])
+    return [node for node in nodes if node.output[0] not in floats]
+
+
 def _results(program: Program, node: onnx.NodeProto, inputs: Sequence[Any], opset: int) -> Sequence[Value]:
     kind = node.op_type
     changing = [isinstance(value, Formula) for value in inputs]
@@ -104,6 +119,10 @@ def _results(program: Program, node: onnx.NodeProto, inputs: Sequence[Any], opse
         and any(getattr(value, "dtype", np.dtype(float)).kind in "iu" for value in inputs)
     ):
         raise UnsupportedUse("on integers")  # the only way to one that changes, and the C would treat it as a float
+    if kind == "Gather" and changing == [False, True] and inputs[0].dtype.kind == "f":
+        return [program.looked_up(inputs[0], inputs[1])]
+    if kind == "Gather" and not changing[1]:
+        inputs = [inputs[0], inputs[1].astype(np.int64)]
     if not any(changing) and not (kind == "Softmax" and opset < 13):  # ONNX's evaluator knows only the later Softmax
         if kind == "MatMul" and len(inputs) == 3:
             return [np.asarray(inputs[0] @ inputs[1] + inputs[2])]

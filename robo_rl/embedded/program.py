@@ -30,6 +30,7 @@ class Element:
 
     array: Array
     index: Index
+    is_place: bool = False  # the C takes its address
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,7 @@ class Formula:
     def picked(self, chosen: Index) -> "Formula":
         """The tensor whose entries are this one's at the flat places `chosen`."""
         parts = (
-            Element(part.array, np.asarray(part.index.ravel()[chosen])) if isinstance(part, Element) else part
+            replace(part, index=np.asarray(part.index.ravel()[chosen])) if isinstance(part, Element) else part
             for part in self.parts
         )
         return Formula(chosen.shape, tuple(parts), self.binds)
@@ -156,6 +157,17 @@ class Program:
                 bare = binds == ATOM or operand.binds < binds or (leftmost and operand.binds == binds)
                 parts += operand.parts if bare else ("(", *operand.parts, ")")
         return Formula(shape, tuple(parts), binds)
+
+    def looked_up(self, table: np.ndarray, rows: Value) -> Formula:
+        """Rows of a constant. An index that is out of range, or not a number, takes the nearer end or the first row."""
+        numbers = np.ascontiguousarray(table, np.float32).ravel()
+        array = self._constants.setdefault(numbers.tobytes(), Array(numbers.size, values=numbers))
+        rows = self.settled(rows)
+        within = self.stored(self.apply(f"{{}} > 0.0f ? smaller({{}}, {literal(len(table) - 1)}) : 0.0f", rows, rows))
+        shape = rows.shape + table.shape[1:]
+        first = Element(array, np.broadcast_to(places(table.shape[1:]), shape), is_place=True)
+        row = within.picked(np.broadcast_to(places(rows.shape + (1,) * (table.ndim - 1)), shape))
+        return self.stored(Formula(shape, ("(&", first, f")[{numbers.size // len(table)} * (int32_t)", *row.parts, "]")))
 
     def folded(self, value: Value, axes: Sequence[int], first: float, statement: str) -> Formula:
         """Gathers `value` along `axes`, which stay with length 1."""

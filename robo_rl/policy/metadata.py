@@ -98,7 +98,13 @@ class Training:
     def stopping_time(self) -> float:
         """The most seconds for which a gait runs on after a zero command. It is 0 if it has no gait that is known."""
         strides, hz = self.number("stopping_half_strides") / 2, self.number("gait_hz")
-        return min(strides / hz, LONGEST_STOP) if hz else 0.0
+        return min(self.braking_time + strides / hz, LONGEST_STOP) if hz else 0.0
+
+    @property
+    def braking_time(self) -> float:
+        """The seconds in which a runner slows from its top speed to a walk. It is 0 for any other policy."""
+        top, walking, rate = map(self.number, ("max_forward", "run_from", "acceleration"))
+        return min(max(top - walking, 0.0) / rate, LONGEST_STOP) if walking and rate else 0.0
 
 
 @dataclass(frozen=True)

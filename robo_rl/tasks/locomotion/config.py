@@ -55,7 +55,12 @@ class WalkRewards:
 
 @dataclass(frozen=True)
 class WalkConfig(Config):
-    max_forward: Annotated[float, Doc("largest command forward and back, m/s", 0.01)] = 1.0
+    max_forward: Annotated[float | None, Doc("largest command forward, m/s; null for its walking speed", 0.01)] = None
+    run_from: Annotated[
+        float | None, Doc("speed above which it runs, and the largest command back, m/s; null if it never runs", 0.01)
+    ] = None
+    longest_stride: Annotated[float | None, Doc("at a speed that needs longer ones, it steps faster, m", 0.001)] = None
+    acceleration: Annotated[float | None, Doc("of the command forward, m/s^2; null to go by ramp_time", 0.01)] = None
     max_sideways: Annotated[float, Doc("largest command sideways, m/s", 0)] = 0.5
     max_yaw_rate: Annotated[float, Doc("largest turn command, rad/s", 0.01)] = 1.0
     max_crouch: Annotated[float, Doc("adds the command 'height', down to this far under standing, m", 0, 10)] = 0.0

@@ -19,7 +19,7 @@ from robo_rl.robots.description import Array, Robot
 from robo_rl.simulation.rotations import RotationMatrix
 from robo_rl.simulation.tensors import between, chosen, join, linear, nan_to_zero
 from robo_rl.tasks.locomotion.config import WalkConfig, alternating_phases, natural_gait_hz, units
-from robo_rl.tasks.locomotion.gait import top_speeds
+from robo_rl.tasks.locomotion.gait import gait_for, top_speeds
 from robo_rl.tasks.task import Controller
 
 STANDS_BELOW = 0.02  # the sum of the command's magnitudes
@@ -62,8 +62,11 @@ class WalkController(Controller):
         super().__init__()
         self.sensors = ("joint_pos", "joint_vel", "base_quat", "base_ang_vel", *["height_scan"] * config.height_scan)
         self.scan_points = scan_grid(robot) if config.height_scan else None
-        limits = {"vx": config.max_forward, "vy": config.max_sideways, "yaw_rate": config.max_yaw_rate}
-        self.command = tuple(CommandField(name, -limit, limit) for name, limit in limits.items())
+        highest = [config.max_forward or gait_for(robot).max_forward, config.max_sideways, config.max_yaw_rate]
+        lowest = [-min(config.run_from or math.inf, highest[0]), -highest[1], -highest[2]]
+        self.command = tuple(map(CommandField, ("vx", "vy", "yaw_rate"), lowest, highest))
+        self.run_from = config.run_from
+        self.longest_stride = config.longest_stride
         legs = Linkage(robot.model, robot.joints).motors([joint for foot in robot.feet for joint in foot.joints])
         self.joints = [joint for joint in robot.driven if joint in legs or config.learned_joints == "all"]
         self.learned = [robot.driven.index(joint) for joint in self.joints]
@@ -86,7 +89,6 @@ class WalkController(Controller):
         self.stopping_strides = config.stopping_half_strides / 2
         self.fading_strides = config.fading_strides
         self.catch_speed = config.catch_speed
-        self.ramp_time = config.ramp_time
         self.feels_lag = config.feels_lag
         self.smoothing = config.smoothing
         self.dt = 1 / config.control_hz
@@ -103,7 +105,11 @@ class WalkController(Controller):
         self.first_side = float(np.sign(first_up.stance[1])) * config.steps_out
         self.load_delay = config.load_delay * self.gait_hz * (2 * math.pi)  # as an angle of the stride
         self.rotation = RotationMatrix()
-        self.constant("limits", [*limits.values()])
+        self.constant("limits", highest)
+        self.constant("lower_limits", lowest)
+        self.constant("ramp", self.limits * (self.dt / config.ramp_time))
+        if config.acceleration:
+            self.ramp[0] = config.acceleration * self.dt
         self.constant("clock_offsets", [0.0, math.pi / 2])
         self.constant("default_pos", robot.default_pos[self.joints])
         self.constant("scales", scales := self.action_scales(config, robot))
@@ -177,6 +183,10 @@ class WalkController(Controller):
         low = torch.where(angle.cos() < 0, high * high, high) * self.level_lift
         return low + (high - low) * roughness
 
+    def haste(self, command: Tensor) -> Tensor | float:
+        """(N, 1): the rate of its steps, over `gait_hz`."""
+        return (command[:, :1] / (self.longest_stride * self.gait_hz)).clamp(min=1) if self.longest_stride else 1.0
+
     def vigour(self, strides_left: Tensor) -> Tensor:
         """From 1 on the move to 0 at rest. Cut off at once, the last step would be slammed down."""
         return (strides_left / self.fading_strides).clamp(0, 1) if self.fading_strides else (strides_left > 0).float()
@@ -192,11 +202,12 @@ class WalkController(Controller):
         up = self.rotation(inputs["base_quat"])[:, 2]
         # A sudden reversal would throw the feet into each other, so commands take effect on a ramp.
         given = nan_to_zero(inputs["command"])
-        asked = between(given[:, :3] if self.max_crouch else given, -self.limits, self.limits)
-        ramp = self.limits * (self.dt / self.ramp_time)
-        command = command + between(asked - command, -ramp, ramp)
+        asked = between(given[:, :3] if self.max_crouch else given, self.lower_limits, self.limits)
+        command = command + between(asked - command, -self.ramp, self.ramp)
         # Stopping dead would topple it. So the gait runs on, to a moment with all feet down.
         commanded = self.needs_steps(asked)
+        if self.run_from:  # it slows to a walk first
+            commanded = commanded | self.needs_steps(command * (command[:, :1] > self.run_from))
         to_finish = self.stopping_strides + 0.5 * (phase >= 0.5).float() - phase
         carried = [last_action]
         height = []
@@ -233,7 +244,7 @@ class WalkController(Controller):
             observed.append(self.angles(self.of_learned(inputs["joint_pos"])) - self.angles(self.of_learned(target)))
         if self.scan_points is not None:
             observed.append(self.relief(inputs["height_scan"]))
-        phase = phase + self.gait_hz * self.dt
+        phase = phase + self.haste(command) * (self.gait_hz * self.dt)
         return join(observed), join([*carried, (phase - phase.floor()) * stepping, strides_left, command, drift])
 
     def _sway(self, anchor: Tensor, joint_pos: Tensor, gyro: Tensor, settled: Tensor) -> tuple[Tensor, Tensor]:
@@ -291,6 +302,7 @@ class WalkController(Controller):
         lift = self.swing(angle, roughness)
         if self.guided_rise:
             lift = lift + (angle.sin().clamp(max=0) - lift) * self.guided_rise
+        reach = reach / self.haste(command) if self.longest_stride else reach
         parts = [lift, *(reach * command[:, axis : axis + 1] for axis in range(3))]
         # A leg that pushes before it is down slams its foot. So its load rises from nothing, to average its share.
         parts.append((angle - self.load_delay).sin().clamp(max=0) * -math.pi - 1)

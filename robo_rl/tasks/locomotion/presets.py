@@ -20,12 +20,14 @@ from robo_rl.tasks.locomotion.gait import (
     vigour,
 )
 from robo_rl.tasks.locomotion.proof import require_fit
+from robo_rl.tasks.locomotion.running import running
 
 
 def preset(robot: Robot, config: WalkConfig) -> WalkConfig:
     """Each step keeps what it does not name. All but the last are stated for legs of the reference length."""
     require_fit(robot, config)
     gait = gait_for(robot, config.rolls is not False, config.terrain)
+    speed = config.max_forward or gait.max_forward
     config = replace(config, **gait._replace(gait_hz=config.gait_hz or gait.gait_hz)._asdict())
     if is_biped(robot):
         config = (
@@ -37,6 +39,7 @@ def preset(robot: Robot, config: WalkConfig) -> WalkConfig:
     config = _crouching(config, robot) if config.max_crouch else config
     if gait.guided_rise:
         config = _biped_on_slow_legs(config) if is_biped(robot) else _on_slow_legs(config, robot)
+    config = running(config, robot, speed)
     config = replace(config, randomize=with_servos(config.randomize, robot))
     return _at_pace(config, robot)
 

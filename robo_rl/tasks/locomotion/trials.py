@@ -37,6 +37,7 @@ SCENARIOS = {
     "stress": "The same commands, with 15% more mass, 16 ms of delay, noisy sensors, and a shove in each.",
 }
 ASTRAY = 0.4  # of the top speed: with a larger error in most seconds, a robot is not following its command
+RUNNING_ERROR = 0.05  # of a runner's top speed
 SHOVE = 0.5  # m/s, times the robot's `pace`
 STRESS = Randomization(
     mass=(1.15, 1.15),
@@ -90,7 +91,7 @@ class WalkTrials(Trials):
         def progress(stage: int) -> Progress:
             return lambda share: on_progress((stage + min(share, 1.0)) / (1 + len(self.courses)))
 
-        tick = ticker(2 * (2 * COMMAND_SECONDS + STAND_SECONDS) * _beat(self.robot), progress(0))
+        tick = ticker(2 * (2 * COMMAND_SECONDS + STAND_SECONDS) * _beat(self.policy, self.robot), progress(0))
         commands = _commands(self.policy, self.count, rng)
         jobs = [
             Job(NOMINAL, lambda simulation, tick: run_trials(simulation, commands, tick)),
@@ -159,6 +160,8 @@ def _metrics(policy: Policy, commands: Array, nominal: Scenario, stressed: Run) 
 
     stress = f"15% more mass, 16 ms delay, noise, {speed(SHOVE):g} m/s shoves"
     most_error = speed(0.08 if biped else float(np.clip(0.07 * top[0] / scale, 0.07, 0.1)))
+    if policy.metadata.training.braking_time:
+        most_error = max(most_error, round(RUNNING_ERROR * top[0], 3))
     speeds = f"of the 1 s mean, up to {top[0]:g} forward and {top[1]:g} sideways"
     turns = f"of the 1 s mean, up to {top[2]:g}"
     at_rest = "of the base, on a zero command"
@@ -197,9 +200,9 @@ def _metrics(policy: Policy, commands: Array, nominal: Scenario, stressed: Run) 
     return metrics
 
 
-def _beat(robot: Robot) -> float:
-    """The trials' second, in s. That of a large robot is longer, as its strides are."""
-    return max(pace(robot), 1.0)
+def _beat(policy: Policy, robot: Robot) -> float:
+    """The trials' second, in s. That of a large robot is longer, as its strides are; and a runner must first brake."""
+    return max(pace(robot), 1.0) + policy.metadata.training.braking_time
 
 
 def _mean(values: Array, bound: Bound, limit: float, unit: str, meaning: str, counted: Any = True) -> Metric:
@@ -234,9 +237,9 @@ def run_trials(
         for second in range(seconds):
             if shoves and second == seconds // 2:
                 simulation.shove(SHOVE * pace(simulation.robot), shoves)
-            recording.run(_beat(simulation.robot))
+            recording.run(_beat(simulation.policy, simulation.robot))
     run = recording.arrays()
-    errors = _errors(run, commands, simulation.ticks(_beat(simulation.robot)))
+    errors = _errors(run, commands, simulation.ticks(_beat(simulation.policy, simulation.robot)))
     top = next(max(abs(f.min or 0), abs(f.max or 0)) for f in simulation.policy.metadata.command if f.name == "vx")
     allowed = max(ASTRAY * top, min(0.15 * pace(simulation.robot), 0.6 * top))
     fallen = _fallen(run, simulation.robot)

@@ -13,34 +13,29 @@ import torch
 from torch import Tensor
 
 from robo_rl.quaternions import from_rotation_vector, heading
-from robo_rl.robots.analysis.feet import posed
+from robo_rl.robots.analysis.feet import posed, twisting
 from robo_rl.robots.analysis.linkage import Linkage
-from robo_rl.robots.analysis.pace import pace
 from robo_rl.robots.analysis.symmetry import ROTATION, SCALAR, VECTOR, Mirror, Symmetry
 from robo_rl.robots.description import Array, Robot
 from robo_rl.robots.validation.overlaps import free_travel
 from robo_rl.scenes.scene import Scene
-from robo_rl.simulation.tensors import between, chosen, join, linear, squares
+from robo_rl.simulation.tensors import chosen, join, linear, squares
 from robo_rl.tasks.locomotion.config import DEFAULTS, WalkConfig, is_biped, require_walker, units
 from robo_rl.tasks.locomotion.controller import FALLEN_TILT, SCAN_MIRROR, WalkController, scan_grid
-from robo_rl.tasks.locomotion.gait import top_speeds
 from robo_rl.tasks.locomotion.grounds import PracticeGround, generated_ground
 from robo_rl.tasks.locomotion.height_map import GENERATED, read_height_map
 from robo_rl.tasks.locomotion.presets import preset
 from robo_rl.tasks.locomotion.rolling import BalancingController, RollingController
 from robo_rl.tasks.locomotion.trials import WalkTrials
+from robo_rl.tasks.strain import Strain
 from robo_rl.tasks.task import Mirrors, Reward, Task
 
 FALLEN_HEIGHT = 0.5  # a share of the standing height
-HARDEST_LANDING = 3.0  # m/s, times the `pace`. The penalty grows no further
 ROUGH_CARE = 0.1  # share of the penalties for hard and fast steps on rough ground. With more, robots stop at a stair
 LEVEL_SPREAD, ROUGH_SPREAD = 0.04, 0.1  # standard deviation of the ground's height near the feet, in standing heights
 NEAR_FEET = 1.8  # times the stance: far enough out to take in a stair that a foot has struck
-EASY_SPEED = 0.65  # of a joint's top speed. A motor's torque fades from half of it
 STRAIGHT_SHARE = 0.3  # of the commands to a robot on wheels
 LOW_STEP = 0.15  # of the standing height
-SOFT_FORCE = 1.8  # weights of the robot, on one foot
-EASY_LOAD = 0.75  # of a joint's torque limit
 
 
 class Footing(NamedTuple):
@@ -82,23 +77,22 @@ class Walk(Task):
         self.foot_pairs = tensor(pairs / np.linalg.norm(gaps, axis=1, keepdims=True).clip(1e-3))
 
         facing = (stances[first, 1] * stances[second, 1] < 0) & (np.abs(gaps[:, 0]) < 0.5 * np.abs(gaps[:, 1]))
-        axes = posed(robot.model, robot.default_pos).xaxis[1:]
-        twisting = {joint for foot in robot.feet for joint in foot.joints if abs(axes[joint] @ axes[foot.knee]) < 0.7}
         # Two feet can't tell a slope, and a biped stays upright on one.
         slope = np.linalg.pinv(stances[:, :2] - stances[:, :2].mean(0)).T * (len(robot.feet) > 2)
         in_loops = Linkage(robot.model, robot.joints).in_loops  # a random start would tear these open
         self.fixed = {
             "facing_pairs": tensor(pairs[facing] / gaps[facing, 1:2]),
-            "twisting": tensor([joint in twisting for joint in self.controller.joints]),
+            "twisting": tensor(twisting(robot)[self.controller.joints]),
             "near_feet": tensor(np.vstack([stances[:, :2], NEAR_FEET * stances[:, :2]])),
             "slope": tensor(slope),
             "outside_loops": tensor([joint not in in_loops for joint in range(len(robot.joints))]),
             "scan": tensor(scan_grid(robot)),
             "trunk_ends": tensor(_trunk_ends(robot)),
-            "per_top_speed": tensor(1 / top_speeds(robot)),
-            "per_top_torque": tensor([1 / joint.torque_limit for joint in robot.joints]),
-            "roomy": tensor(_roomy_limits(robot)[:, self.controller.joints]),
+            "forward": tensor([1.0, 0.0, 0.0]),
+            "faster": (self.controller.limits[0] / -self.controller.lower_limits[0] - 1) * tensor([1.0, 0.0, 0.0]),
         }
+        is_learned = [joint in self.controller.joints for joint in range(len(robot.joints))]
+        self.strain = Strain(self.engine, np.where(is_learned, _roomy_limits(robot), [[-1e3], [1e3]]))
 
     def make_controller(self) -> WalkController:
         on_wheels = BalancingController if is_biped(self.robot) else RollingController
@@ -143,7 +137,11 @@ class Walk(Task):
             shares = torch.where(draw((0, 1), n, 1) < self.config.corner_share, shares * 8, shares)
         if self.config.rolls and not is_biped(self.robot):  # or it would seldom drive without stepping
             used = used & (draw((0, 1), n, 1) < 1 - STRAIGHT_SHARE * self.controller.across)
-        twist = shares.clamp(-1, 1) * self.controller.limits * used
+        walking = -self.controller.lower_limits
+        twist = shares.clamp(-1, 1) * walking * used
+        if self.config.run_from:  # half of the commands back become ones forward, and the top speed grows with the level
+            twist = torch.where(draw((0, 1), n, 1) * self.fixed["forward"] > 0.5, twist.abs(), twist)
+            twist = twist + twist.clamp(min=0) * self.fixed["faster"] * (0.4 + 0.6 * self.level)
         if not self.config.max_crouch:
             return twist
         return torch.cat([twist, draw((-1.7, 1.0), n, 1).clamp(-1, 0) * self.config.max_crouch], 1)
@@ -226,7 +224,6 @@ class Walk(Task):
         lift_error = footing.feet.clamp(min=0) - lift * (self.config.foot_lift * length)
         if self.ground:  # a foot may go higher in mid-swing, to clear an edge
             lift_error = torch.where(lift_error > 0, lift_error * (1 - swing).square(), lift_error)
-        sliding = engine.foot_vel[..., :2].square().sum(2).sqrt() * (engine.foot_force > 0)
         feet = engine.foot_pos.permute(2, 1, 0)[:2]
         apart = (self.foot_pairs @ feet).square().sum(0).sqrt().T
         learned = engine.joint_pos
@@ -239,6 +236,8 @@ class Walk(Task):
             height_error = height_error - self.controller.crouch(self.state)[:, 0]
         bent = offsets.square()
         tolerated = self.config.speed_tolerance * speed
+        if self.config.run_from:  # errors grow with the speed
+            tolerated = tolerated * (gait.command[:, 0] / self.config.run_from).clamp(min=1).sqrt()
         # Two feet add up half the error of four, and swing lower.
         lift_tolerance = (0.08 if len(self.robot.feet) == 2 else 0.24) * length
         terms = {
@@ -249,7 +248,7 @@ class Walk(Task):
             "foot_height": (squares(lift_error) * (-1 / lift_tolerance**2)).exp(),
             "alive": torch.ones_like(self.steps_left),
             "swing_force": (swing * engine.foot_force).sum(1) / weight,
-            "foot_slip": sliding.sum(1) / speed,
+            "foot_slip": self.strain.foot_slip() / speed,
             "bounce": (engine.body_lin_vel[:, 2] / speed).square(),
             "wobble": squares(engine.base_ang_vel[:, :2]) * time**2,
             "tilt": squares(engine.body_up[:, :2] - footing.lean),
@@ -269,7 +268,7 @@ class Walk(Task):
         if "twist" in self.reward_weights:
             terms["twist"] = bent @ self.fixed["twisting"]
         if "near_limits" in self.reward_weights:
-            terms["near_limits"] = (learned - between(learned, *self.fixed["roomy"])).abs().sum(1)
+            terms["near_limits"] = self.strain.near_limits().sum(1)
         if "trunk_low" in self.reward_weights:
             ends = self.fixed["trunk_ends"]
             x, y, z = (self.controller.rotation(engine.base_quat) @ ends.T + engine.base_pos[..., None]).unbind(1)
@@ -291,28 +290,22 @@ class Walk(Task):
         if self.config.eases_in:  # a beginner that pays in full for its clumsy steps learns to take none
             care = care * self.level
         if "landing" in self.reward_weights:
-            sinking = -engine.foot_vel[..., 2]
-            is_landing = footing.feet < sinking * (1.5 * self.dt)
-            soft = self.config.soft_landing
-            excess = (sinking / pace(self.robot)).clamp(soft, HARDEST_LANDING) - soft
-            terms["landing"] = (excess.square() * is_landing * care).sum(1)
+            terms["landing"] = (self.strain.landing(footing.feet, self.config.soft_landing) * care).sum(1)
         if "overspeed" in self.reward_weights:
-            speeds = engine.joint_vel.abs() * self.fixed["per_top_speed"]
-            terms["overspeed"] = ((speeds - EASY_SPEED).clamp(min=0) * care).sum(1)
+            terms["overspeed"] = (self.strain.overspeed() * care).sum(1)
         if "low_steps" in self.reward_weights:
             lacking = swing * LOW_STEP - footing.feet.clamp(min=0) / self.robot.stand_height
             terms["low_steps"] = lacking.clamp(min=0).sum(1)
         if "stamp" in self.reward_weights:
-            terms["stamp"] = ((engine.foot_force / weight - SOFT_FORCE).clamp(0, SOFT_FORCE) * care).sum(1)
+            terms["stamp"] = (self.strain.stamp() * care).sum(1)
         if "overload" in self.reward_weights:
-            loads = engine.joint_torque.abs() * self.fixed["per_top_torque"]
-            terms["overload"] = ((loads - EASY_LOAD).clamp(min=0) * care).sum(1)
+            terms["overload"] = (self.strain.overload() * care).sum(1)
         if self.last_gyro is not None:
             terms["shake"] = squares(engine.base_ang_vel - self.last_gyro).sqrt() * time
             self.last_gyro.copy_(engine.base_ang_vel)
         if "relief" in self.reward_weights:
-            # With the cost of a landing capped, a biped would rather strike the ground within one tick.
-            in_full = ["self_contact", "landing"] if is_biped(self.robot) else ["self_contact"]
+            # With the cost of a landing capped, a biped or a runner would rather strike the ground within one tick.
+            in_full = ["self_contact", *["landing"] * (is_biped(self.robot) or bool(self.config.run_from))]
             own = self.reward_weights.keys() - {*in_full, *(term.name for term in self.extra_rewards)}
             weighted = [term * self.reward_weights[name] for name, term in terms.items() if name in own]
             terms["relief"] = torch.stack(weighted).sum(0).neg().clamp(min=0)

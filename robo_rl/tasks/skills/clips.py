@@ -2,6 +2,7 @@
 
 from robo_rl.errors import InputError
 from robo_rl.motions.clip import Clip
+from robo_rl.motions.leads import with_leads
 from robo_rl.motions.load import load_clip
 from robo_rl.robots.description import Robot
 from robo_rl.tasks.skills.track_config import TrackConfig
@@ -14,4 +15,4 @@ def clips_for(config: TrackConfig, robot: Robot) -> list[Clip]:
     clips = [load_clip(source, robot, config).resampled(config.control_hz) for source in config.motion]
     if (seconds := sum(clip.seconds for clip in clips)) > LONGEST:
         raise InputError(f"the motion lasts {seconds:.0f} s. A policy holds up to {LONGEST:g}, so cut it")
-    return clips
+    return [with_leads(clip, robot, config.lead_seconds) for clip in clips]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from robo_rl.motions.landmarks import key_points, placed
 from robo_rl.policy.skill import Skill
-from robo_rl.robots.analysis.feet import posed
+from robo_rl.robots.analysis.feet import posed, twisting
 from robo_rl.robots.analysis.pace import pace
 from robo_rl.robots.analysis.symmetry import FLIP, ROTATION, SCALAR, VECTOR, Mirror, Symmetry
 from robo_rl.robots.description import GRAVITY, Array, Robot
@@ -23,7 +23,8 @@ from robo_rl.tasks.strain import Strain, clear_of_stops
 from robo_rl.tasks.task import Mirrors, Reward, Task
 
 FALLEN, SPRAWLED, PART_WAY_UP = 2048, 1024, 2048  # starts of each kind
-EASY_SPIN, EASY_JOINTS = 1.5, 3.0  # rad/s, over the `pace`
+EASY_SPIN, EASY_JOINTS = 1.0, 2.0  # rad/s, over the `pace`
+EASY_SINKING = 0.3  # m/s, times the `pace`
 
 
 class Rise(Task):
@@ -47,6 +48,8 @@ class Rise(Task):
         self.fixed = {
             "starts": self.command.new_tensor(np.vstack(starts)),
             "default_pos": self.command.new_tensor(robot.default_pos),
+            "stance": self.command.new_tensor(np.array([foot.stance for foot in robot.feet]).T),
+            "twisting": self.command.new_tensor(twisting(robot) / len(robot.feet)),
         }
 
     def _fallen(self, rng: np.random.Generator) -> Array:
@@ -101,6 +104,8 @@ class Rise(Task):
         on_feet = (engine.foot_force.sum(1) / weight).clamp(max=1)
         is_up = posture.is_up[:, 0] * up.clamp(min=0)
         bent = (engine.joint_pos - self.fixed["default_pos"]).square().mean(1).sqrt()
+        feet = self.controller.rotation(engine.base_quat).mT @ (engine.foot_pos.mT - engine.base_pos[..., None])
+        astray = (feet - self.fixed["stance"]).square().sum(1).sqrt().mean(1)
         stirring = squares(engine.base_lin_vel).sqrt() + engine.foot_vel.square().sum(2).sqrt().mean(1)
         return {
             "alive": torch.ones_like(up),
@@ -108,8 +113,11 @@ class Rise(Task):
             "height": posture.centre[:, 0].clamp(max=1) * right_way,
             "over_feet": (squares(posture.lean).sqrt() / -0.4).exp() * right_way,
             "on_feet": on_feet * right_way,
-            "pose": (bent / -0.4).exp() * is_up,
+            "pose": ((bent / -0.5).exp() + (bent / -0.12).exp()) / 2 * is_up,
+            "stance": (astray / (-0.25 * self.robot.leg_length)).exp() * is_up,
             "still": (stirring / (-0.4 * time)).exp() * is_up,
+            "sinking": (-engine.base_lin_vel[:, 2] / time - EASY_SINKING).clamp(min=0) * self.level,
+            "twist": (engine.joint_pos - self.fixed["default_pos"]).square() @ self.fixed["twisting"],
             "spin": (squares(engine.base_ang_vel).sqrt() * time - EASY_SPIN).clamp(min=0) * self.level,
             "joint_speed": (engine.joint_vel.abs() * time - EASY_JOINTS).clamp(min=0).sum(1) * self.level,
             "action_rate": (self.action - self.last_action).square().mean(1),

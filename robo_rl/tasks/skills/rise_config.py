@@ -20,13 +20,16 @@ class RiseRewards:
     over_feet: Annotated[float, Doc("the centre of mass is over the feet")] = 1.0
     on_feet: Annotated[float, Doc("the feet carry the weight")] = 1.0
     pose: Annotated[float, Doc("once it is up, the joints are in the default pose")] = 3.0
+    stance: Annotated[float, Doc("once it is up, the feet are where that pose has them")] = 4.0
     still: Annotated[float, Doc("once it is up, the base and the feet are at rest")] = 2.0
-    spin: Annotated[float, Doc("the base turns fast")] = -0.5
+    sinking: Annotated[float, Doc("the base comes down fast")] = -6.0
+    twist: Annotated[float, Doc("legs turned out of their plane, as in the splits")] = -0.3
+    spin: Annotated[float, Doc("the base turns fast")] = -1.5
     joint_speed: Annotated[float, Doc("joints move fast")] = -0.3
-    action_rate: Annotated[float, Doc("change of the action")] = -0.1
+    action_rate: Annotated[float, Doc("change of the action")] = -0.25
     knock: Annotated[float, Doc("a link that the ground strikes with more than the robot's weight")] = -0.5
     landing: Annotated[float, Doc("feet that come down on the ground too fast")] = -2.0
-    near_limits: Annotated[float, Doc("joints close to a limit")] = -5.0
+    near_limits: Annotated[float, Doc("joints close to a limit")] = -15.0
     overload: Annotated[float, Doc("joints near their torque limit")] = -2.0
     self_contact: Annotated[float, Doc("links that press on each other")] = -0.3
 
@@ -34,10 +37,10 @@ class RiseRewards:
 @dataclass(frozen=True)
 class RiseConfig(Config):
     rise_seconds: Annotated[float, Doc("in which it must be standing", 1, 120)] = 6.0
-    target_speed: Annotated[float, Doc("most at which a joint's target moves, rad/s", 0.1, 100)] = 4.0
+    target_speed: Annotated[float, Doc("most at which a joint's target moves, rad/s", 0.1, 100)] = 2.5
     target_time: Annotated[float, Doc("in which a target follows the action, s", 0.02, 1)] = 0.08
     action_scale: Annotated[float, Doc("share of a joint's range per unit of action, as it lies", 0.001)] = 0.35
-    standing_scale: Annotated[float, Doc("rad per unit of action, as it stands", 0.001)] = 0.3
+    standing_scale: Annotated[float, Doc("rad per unit of action, as it stands", 0.001)] = 0.2
     rewards: RiseRewards = RiseRewards()
 
 
@@ -50,10 +53,13 @@ DEFAULTS = RiseConfig(
         rolling_friction=(0.0, 0.0),
         contact_stiffness=(0.5, 2.5),
         push=(-0.3, 0.3),
+        joint_vel_noise=(-1.5, 1.5),
+        tilt_noise=(-0.04, 0.04),
+        gyro_noise=(-0.3, 0.3),  # with a clean gyro it learns gains so high that it buzzes as it stands
     ),
     ppo=PPOConfig(
-        iterations=500,
-        most_iterations=1500,
+        iterations=700,
+        most_iterations=2100,
         horizon=24,
         epochs=1,
         minibatches=12,
@@ -61,6 +67,7 @@ DEFAULTS = RiseConfig(
         gae_lambda=0.93,
         learning_rate=2.5e-3,
         initial_noise=0.9,
+        entropy=0.0,
         actor=(96, 64),
         critic=(96, 64),
         optimizer="soap",
@@ -73,6 +80,7 @@ def preset(robot: Robot, config: RiseConfig) -> RiseConfig:
         config = replace(
             config,
             rise_seconds=10.0,
+            target_speed=2.0,
             episode_seconds=6.0,
             randomize=replace(config.randomize, contact_stiffness=(1.0, 8.0)),
             ppo=replace(config.ppo, iterations=2000, most_iterations=6000, actor=(128, 128), critic=(128, 128)),

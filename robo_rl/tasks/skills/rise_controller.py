@@ -20,7 +20,7 @@ from robo_rl.tasks.skills.rise_config import RiseConfig
 from robo_rl.tasks.strain import clear_of_stops
 from robo_rl.tasks.task import Controller
 
-MOST_PULL = 0.7  # of a joint's torque limit, which its target's lead may ask for
+MOST_PULL = 0.65  # of a joint's torque limit, which its target's lead may ask for
 NEARLY_UP = 0.6  # of the standing height of the centre of mass
 
 
@@ -67,7 +67,7 @@ class Postures(nn.Module):
 class RiseController(Controller):
     """An action is a pose to make for. The targets begin where the joints are, and never run far ahead of them.
 
-    The state is 1 after the first tick, and then the last targets.
+    The state is 1 after the first tick, and then the last targets and action.
     """
 
     sensors = ("joint_pos", "joint_vel", "base_quat", "base_ang_vel")
@@ -82,7 +82,7 @@ class RiseController(Controller):
         strong = linkage.motors([joint for link in ends for joint in chain_to(robot.model, link)])
         self.learned = [place for place, joint in enumerate(driven) if joint in strong]
         self.action_size = len(self.learned)
-        self.state_size = 1 + len(driven)
+        self.state_size = 1 + len(driven) + self.action_size
         self.standing_scale = config.standing_scale
         self.share = 1 / (config.target_time * config.control_hz)
         self.rotation = RotationMatrix()
@@ -93,7 +93,7 @@ class RiseController(Controller):
         self.constant("whole_pose", robot.default_pos)
         self.constant("followers", linkage.folded(np.eye(len(robot.joints)), robot.default_pos).T[driven])
         self.constant("sag", standing_torque(robot)[driven] / robot.kp[driven])
-        self.constant("slew", usable_speeds(robot)[driven].clip(max=config.target_speed) / config.control_hz)
+        self.constant("slew", (usable_speeds(robot)[driven] / 2).clip(max=config.target_speed) / config.control_hz)
         self.constant("reach", (MOST_PULL * strengths / robot.kp[driven]).clip(max=1e3))
         self.constant("scales", config.action_scale * np.ptp(robot.finite_limits(driven), axis=0).clip(1.5, 4.0))
         self.constant("roomy", clear_of_stops(robot)[:, driven])
@@ -101,17 +101,21 @@ class RiseController(Controller):
 
     def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         state, joint_pos = inputs["state"], inputs["joint_pos"]
-        target = torch.where(state[:, :1] > 0, state[:, 1:], joint_pos)
+        has_begun, target, last_action = state.split([1, len(self.sag), self.action_size], 1)
+        target = torch.where(has_begun > 0, target, joint_pos)
         up = self.rotation(inputs["base_quat"])[:, 2]
         bend = joint_pos - self.default_pos
         posture = self.postures(self.whole_pose + linear(bend, self.followers), up)
         of_joints = [linear(each, self.pick) for each in (bend, inputs["joint_vel"], target - joint_pos)]
-        return join([*of_joints, up, inputs["base_ang_vel"], *posture]), join([posture.is_up, target, joint_pos])
+        observed = [*of_joints, up, inputs["base_ang_vel"], *posture]
+        return join(observed), join([posture.is_up, target, last_action, joint_pos])
 
     def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        is_up, last, joint_pos = memory.split([1, len(self.sag), len(self.sag)], 1)
-        moves = linear(action.clamp(-self.action_limit, self.action_limit), self.pick.T)
+        is_up, last, last_action, joint_pos = memory.split([1, len(self.sag), self.action_size, len(self.sag)], 1)
+        action = action.clamp(-self.action_limit, self.action_limit)
+        moves = linear((action + last_action) / 2, self.pick.T)  # the mean cancels a flip at every tick
         goal = self.default_pos + self.sag * is_up + moves * (self.scales + (self.standing_scale - self.scales) * is_up)
-        target = last + between((between(goal, *self.roomy) - last) * self.share, -self.slew, self.slew)
+        slew = self.slew * (1 + is_up)  # a step that catches it can't wait
+        target = last + between((between(goal, *self.roomy) - last) * self.share, -slew, slew)
         target = between(between(target, joint_pos - self.reach, joint_pos + self.reach), *self.limits)
-        return target, join([is_up * 0 + 1, target])
+        return target, join([is_up * 0 + 1, target, action])

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from robo_rl.config import Config, PPOConfig
 from robo_rl.motions.clip import Clip
-from robo_rl.motions.load import MotionSettings
+from robo_rl.motions.options import WARM_UP, MotionSettings
 from robo_rl.robots.analysis.pace import pace
 from robo_rl.robots.description import Robot
 from robo_rl.settings import Doc
@@ -21,12 +21,12 @@ class TrackRewards:
     feet: Annotated[float, Doc("the feet are where the clip has them, under the base")] = 1.5
     attitude: Annotated[float, Doc("the base is turned as in the clip")] = 1.5
     velocity: Annotated[float, Doc("the base moves as in the clip, and back toward its path")] = 1.0
-    mean_velocity: Annotated[float, Doc("the same, closely, averaged over about a step")] = 1.0
-    place: Annotated[float, Doc("the base is on the clip's path")] = 1.0
+    mean_velocity: Annotated[float, Doc("the same, closely, averaged over about a step")] = 1.5
+    place: Annotated[float, Doc("the base is on the clip's path")] = 2.0
     spin: Annotated[float, Doc("the base turns as fast as in the clip")] = 0.5
     foot_slip: Annotated[float, Doc("speed of feet on the ground")] = -1.0
     action_rate: Annotated[float, Doc("change of the action")] = -0.3
-    landing: Annotated[float, Doc("feet that come down on the ground too fast")] = -1.5
+    landing: Annotated[float, Doc("feet that come down on the ground too fast")] = -4.0
     stamp: Annotated[float, Doc("a foot that takes nearly twice the robot's weight, or more")] = -1.0
     near_limits: Annotated[float, Doc("joints close to a limit")] = -15.0
     overload: Annotated[float, Doc("joints near their torque limit")] = -2.0
@@ -37,14 +37,14 @@ class TrackRewards:
 
 @dataclass(frozen=True)
 class TrackConfig(MotionSettings, Config):
-    motion: Annotated[tuple[str, ...], Doc("clips: CSV, NPZ or BVH files, or built-in ones by name")] = ("warm-up",)
+    motion: Annotated[tuple[str, ...], Doc("clips: CSV, NPZ or BVH files, or built-in ones by name")] = (WARM_UP,)
     lead_seconds: Annotated[float, Doc("from standing to a clip's first frame, and back from its last", 0, 10)] = 1.5
     learned_joints: Annotated[
         Literal["support", "all"], Doc("those that carry the robot in a clip, or all. The others just follow it")
     ] = "support"
     guided_load: Annotated[float, Doc("share of the clip's torques that the policy file gives by itself", 0, 2)] = 0.75
     action_scale: Annotated[float, Doc("rad of joint target per unit of action", 0.001)] = 0.25
-    smoothing: Annotated[float, Doc("weight of the last action in the targets", 0, 0.5)] = 0.3
+    smoothing: Annotated[float, Doc("weight of the last action in the targets", 0, 0.5)] = 0.45
     hard_share: Annotated[float, Doc("of the episodes that start shortly before where others failed", 0, 1)] = 0.5
     rewards: TrackRewards = TrackRewards()
 
@@ -57,7 +57,11 @@ DEFAULTS = TrackConfig(
         friction=(0.4, 1.2),
         rolling_friction=(0.0, 0.0),
         contact_stiffness=(1.0, 10.0),
-        push=(-0.4, 0.4),
+        push=(-0.5, 0.5),
+        action_delay=(0.0, 0.02),
+        joint_vel_noise=(-1.5, 1.5),
+        tilt_noise=(-0.04, 0.04),
+        gyro_noise=(-0.25, 0.25),
     ),
     ppo=PPOConfig(
         iterations=500,
@@ -75,10 +79,10 @@ DEFAULTS = TrackConfig(
 
 def preset(robot: Robot, config: TrackConfig, clips: Sequence[Clip]) -> TrackConfig:
     seconds = sum(clip.seconds for clip in clips)
-    iterations = round(350 + 50 * seconds, -1)
+    iterations = round(450 + 20 * seconds, -1)
     low, high = (round(push * pace(robot), 3) for push in config.randomize.push)
     return replace(
         config,
-        ppo=replace(config.ppo, iterations=int(iterations), most_iterations=3 * int(iterations)),
+        ppo=replace(config.ppo, iterations=int(iterations), most_iterations=4 * int(iterations)),
         randomize=with_servos(replace(config.randomize, push=(low, high)), robot),
     )

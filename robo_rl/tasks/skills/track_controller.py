@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -89,7 +89,9 @@ class TrackController(Controller):
         joint_vel = reference.qvel[:, 6:] * (joint_pos == reference.qpos[:, 7:])
         pull = (robot.kd * joint_vel + config.guided_load * reference.torque)[:, driven] / robot.kp[driven]
         target = (joint_pos + joint_vel * (self.dt / 2 + DELAY))[:, driven] + pull
-        tables = {
+        is_learned = np.isin(driven, self.joints)  # nothing would keep the others from overshooting into a stop
+        target = np.where(is_learned, target, target.clip(*clear_of_stops(robot)[:, driven]))
+        tables: dict[str, Any] = {
             "next_row": reference.ahead(self.dt),
             "clip": reference.clip,
             "is_held": reference.is_held,
