@@ -7,7 +7,7 @@ WITH_GAZEBO := micromamba run --prefix ./.gazebo
 SYSTEM_PACKAGES := chromium libosmesa6 qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross iproute2 strace \
 	gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
 
-.PHONY: run robot isaaclab gazebo test test-fast test-main test-dds test-long test-gpu test-isaaclab test-gazebo lint docs bench bench-gpu bench-contact bench-walkers bench-kernel bench-engines bench-deploy bench-teach bench-c bench-identify bench-mistakes bench-navigate bench-gazebo policies animation system-packages
+.PHONY: run robot isaaclab gazebo test test-fast test-main test-dds test-long test-gpu test-isaaclab test-gazebo lint docs bench bench-gpu bench-contact bench-walkers bench-kernel bench-engines bench-deploy bench-skills bench-teach bench-c bench-identify bench-mistakes bench-navigate bench-gazebo policies animation system-packages
 
 run: .venv/installed
 	$(BIN)/robo-rl train walk --out "$(OUT)"
@@ -104,6 +104,11 @@ bench-deploy: export PYTHONPATH = $(CURDIR)/tests:$(CURDIR)/tests/dds:$(CURDIR)/
 bench-deploy: .venv-ros/installed
 	tests/loopback .venv-ros/bin/python benchmarks/control_timing.py
 	tests/loopback .venv-ros/bin/python benchmarks/rehearsals.py
+
+# In real time, on an idle machine: about half a minute for each round.
+ROUNDS := 50
+bench-skills: .venv-ros/installed
+	PYTHONPATH=tests tests/loopback .venv-ros/bin/python benchmarks/skills.py runs/bench-skills-$(shell date +%Y%m%d-%H%M%S) --rounds $(ROUNDS)
 
 # About an hour and a half.
 bench-teach: .venv/installed

@@ -82,6 +82,7 @@ nav:
       - docs/experiments.md
   - Deploying:
       - docs/deploying.md
+      - docs/skills.md
       - docs/drivers.md
       - docs/ros.md
       - docs/microcontrollers.md

@@ -8,7 +8,7 @@ import pytest
 
 import robo_rl
 from made_up import ABC, TWIST, abc_policy
-from made_up_skills import clip_skill, counting_clip, pulling_rise, rise_skill, standing_clip, stored_motion
+from made_up_skills import clip_skill, counting_clip, go2_rise, pulling_rise, rise_skill, standing_clip, stored_motion
 from rehearsal import Rehearsal
 from robo_rl.control.frame import TIME, Duty, Mode
 from robo_rl.control.inference.commands import Commands
@@ -325,3 +325,14 @@ def test_a_simulated_walker_stops_for_a_clip_walks_on_and_is_knocked_over(walker
     knock_over(robot.plant)
     robot.run(1.5)
     assert (robot.mode, robot.supervisor.falls, robot.supervisor.fallen) == (Mode.SAFE, 1, False)
+
+
+def test_the_simulated_robot_is_set_down_as_its_skill_starts(tmp_path):
+    lying = Rehearsal(go2_rise(tmp_path / "rise.onnx"))
+    assert lying.plant.base["base_pos"][2] < 0.2 and np.abs(lying.plant.data.qvel).max() < 1
+    go2 = robo_rl.load_policy("walk-go2").metadata
+    pose, up = [0.1, 0.9, -1.7] * 4, [-math.sin(0.3), 0, math.cos(0.3)]
+    stated = {key: getattr(go2, key) for key in (*ABC, "robot_model")}
+    skill = clip_skill(pose, 1, start_up=up, start_moves=True)
+    reading = Rehearsal(pulling_rise(tmp_path / "clip.onnx", 1, **stated, skill=skill)).frame.reading
+    assert reading.joint_pos == pytest.approx(pose) and reading.base_quat == pytest.approx(from_euler(0, 0.3, 0))

@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -34,6 +34,7 @@ from robo_rl.control.safety.settings import Safety
 from robo_rl.control.safety.shutdown import Interrupts, shut_down
 from robo_rl.control.safety.watchdog_link import ENDED, EXIT_TIMEOUT, REQUEST_TIMEOUT, WatchdogLink
 from robo_rl.control.skills.acts import Act, acts_of, fields_of, notes_on, together
+from robo_rl.control.status import Status
 from robo_rl.drivers import driver_class
 from robo_rl.drivers.driver import Hardware, Reading
 from robo_rl.errors import InputError, first_line, unknown
@@ -47,28 +48,6 @@ from robo_rl.settings import flattened, take_section, updated
 SWITCH_INTERVAL = 2e-4  # s for which another Python thread can keep the control thread waiting
 HELD = "Hold it or hang it up while it is armed, and let go as the policy starts"
 UNHELD = "Nothing holds it here, so arming starts the policy. A real one must be held until then: see --gantry"
-
-
-@dataclass(frozen=True)
-class Status:
-    mode: str  # passive, ramp, hold, run or safe
-    cause: str  # why it is safe
-    tripped: bool  # whether that was a trip, rather than an orderly end
-    ticks: int
-    missed: int  # ticks that were skipped, or whose answer came late
-    gaps: int  # silences of over half the input time-out
-    errors: int  # messages that the driver lost or found damaged
-    latency: float  # s from waking to the command going out, in a recent tick
-    balancing: bool = False  # whether only the policy keeps the robot up, in hold too
-    ending: str = ""  # the cause of an orderly end that is under way
-    warning: str = ""  # of a low battery or a hot motor
-    battery: float | None = None  # the charge that is left, from 0 to 1
-    skill: str = ""  # the name of the policy or clip that is in charge
-    done: bool = False  # whether that is a clip or a rise, and has come to its end
-    switching: str = ""  # the one that waits to take over
-    refusal: str = ""  # why the last one that waited did not
-    fallen: bool = False  # whether it is safe by a fall, and a switch to the rise would get it up
-    falls: int = 0
 
 
 class Deployment:
@@ -315,12 +294,8 @@ class Deployment:
         return names.index(name)
 
     def _next_index(self) -> int:
-        """Of the act that a start begins: the one in charge, or the walker to which it could not hand back."""
-        event = self._link.event
-        act = self.acts[self._index_of(event["skill"])]
-        walkers = [index for index, each in enumerate(self.acts) if not each.seconds]
-        if event["done"] and walkers:
-            return walkers[0]
+        """Of the act that a start begins."""
+        act = self.acts[self._index_of(self._link.event["next"])]
         return self._index_of(name_of([self.policy, *self._others][act.policy]))
 
     def hold(self) -> None:

@@ -13,7 +13,7 @@ from robo_rl.robots.description import GRAVITY
 from robo_rl.settings import Doc
 
 LYING = Doc("start lying on its side, limp, as after a fall")
-BLOW = 1.0  # the Froude number of the speed that a knock gives the base
+BLOW = 0.5  # the Froude number of the speed that a knock gives the base, for each foot that could catch it
 SLUMP_TIME = 2.0  # s in which a robot that is laid down comes to rest
 
 
@@ -27,7 +27,7 @@ def knock_over(plant: Plant, degrees: float = 90.0) -> None:
     require_legs(plant)
     base, height = plant.base, plant.robot.stand_height
     way = rotated(from_euler(0, 0, to_euler(base["base_quat"])[2] + math.radians(degrees)), np.eye(3)[0])
-    speed = BLOW * math.sqrt(GRAVITY * height)
+    speed = BLOW * min(len(plant.robot.feet), 4) * math.sqrt(GRAVITY * height)
     base["base_lin_vel"] += way * speed
     base["base_ang_vel"] += rotated(inverse(base["base_quat"]), np.cross([0, 0, 1], way)) * speed / height
 

@@ -24,6 +24,7 @@ from std_srvs.srv import Trigger
 
 import robo_rl
 from made_up import TWIST, cart_pole_policy, linear_policy
+from made_up_skills import go2_rise, standing_clip
 from motion import Place, twist_between
 from processes import QUICK, eventually, read_until, started
 from robo_rl.drivers.ros import LATCHED
@@ -390,3 +391,17 @@ def test_every_link_gets_a_frame(peer, monkeypatch):
     calf = frames["FL_calf"]
     assert (len(frames), calf.header.frame_id, calf.transform.translation.z) == (12, "FL_thigh", -0.213)
     assert (calf.transform.rotation.y, calf.transform.rotation.w) == pytest.approx((np.sin(0.5), np.cos(0.5)))
+
+
+def test_each_skill_has_a_service(install, peer):
+    reports = peer.collect(DiagnosticArray, "/diagnostics", 10)
+    skills = f"{standing_clip('my-clip.onnx', 'walk-go2', 0.3)},{go2_rise('rise.onnx')}"
+    with node(install, "policy", policy="walk-go2", skills=skills, options=OPTIONS, autostart="true") as process:
+        read_until(process.stderr, "walk_go2, my_clip, rise")
+        eventually(lambda: call(peer, "arm") == (True, "run"))
+        assert call(peer, "switch/rise") == (False, "cannot switch to 'rise': the robot has not fallen")
+        assert call(peer, "switch/my_clip") == (True, "run")
+        read_until(process.stderr, "run: my-clip")
+        read_until(process.stderr, "run: walk-go2")
+        eventually(lambda: reports and reports[-1].status[0].message == "run: walk-go2")
+        assert call(peer, "stop") == (True, "safe") and "Reset it" in call(peer, "switch/rise")[1]

@@ -11,6 +11,7 @@ import pytest
 
 import robo_rl
 from made_up import linear_policy
+from made_up_skills import go2_rise, standing_clip
 from motion import Place, twist_between
 from processes import PATIENT, QUICK, emulated, eventually, read_until, safety_flags, started
 from robo_rl.control.operator.bring_up import BringUp
@@ -229,3 +230,25 @@ def test_bring_up_checks_which_way_the_imu_tips(domain, tip, passes):
     texts = "\n".join(finding.text for finding in bring_up.findings)
     assert [finding.passed for finding in bring_up.findings] == ([True] * 3 if passes else [True, False]), texts
     assert passes or "its orientation gave" in texts, texts
+
+
+def test_the_remote_plays_a_clip_and_gets_a_fallen_go2_up(domain):
+    words = ["deploy", "walk-go2", standing_clip("clip.onnx", "walk-go2", 0.3), go2_rise("rise.onnx")]
+    words += ["--driver", "unitree", "--domain", domain, "--input", "remote", "--arm", *safety_flags(QUICK)]
+    with (
+        emulated("unitree", "--domain", domain, *RELEASED) as robot,
+        started(*words, program=[ROBOT_VENV / "bin" / "robo-rl"]) as process,
+    ):
+        assert "R1+Right is clip, R1+Y is rise" in read_until(process.stderr, "mode: run")
+        robot.order("press R1+Right")
+        assert "skill: clip" in read_until(process.stderr, "skill: walk-go2")
+        # Only its IMU falls over, so that it sinks onto its belly, from which the made-up rise can get up.
+        robot.order("fake base_quat 0 0.7", "fake base_quat 1 0.7")
+        read_until(process.stderr, "press R1+Y")
+        eventually(lambda: robot.status()["base_pos"][2] < 0.15)
+        assert robot.order("mend", "press R1+Y")["kp"] == 0
+        assert "skill: rise" in read_until(process.stderr, "skill: walk-go2")
+        assert robot.order("knock_over 90")["base_pos"][2] > 0.22
+        read_until(process.stderr, "press R1+Y")
+        robot.order("press Select")
+        assert "and then emergency stop" in process.stderr.read() and process.wait() == 3

@@ -465,6 +465,7 @@ class Supervisor:
             self.cause = ""
             self.tripped = self.fallen = False
             self.supported = True
+            self.repertoire.refusal = ""
             self.repertoire.halt("the robot was reset")
             self._choose(0)
             self._enter(Mode.PASSIVE, Duty.IDLE)

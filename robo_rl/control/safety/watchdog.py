@@ -280,6 +280,7 @@ class Watchdog:
         self._noted = news
         event |= news | {"balancing": supervisor.balancing, "ending": supervisor.ending}
         event |= {"fallen": supervisor.fallen, "falls": supervisor.falls, "done": repertoire.is_done}
+        event["next"] = repertoire.next_act.name
         event["switching"] = "" if repertoire.wanted is None else repertoire.acts[repertoire.wanted].name
         if not links.tell(self.talk, event) and event["tripped"]:
             self._unheard_trip = supervisor.cause

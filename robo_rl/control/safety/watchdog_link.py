@@ -31,7 +31,8 @@ class WatchdogLink:
         self.setup = setup
         self.log = log
         self.event: links.Message = {"mode": "passive", "cause": "", "trips": 0, "tripped": False} | CALM
-        self.event |= {"skill": setup["acts"][0]["name"], "done": False, "refusal": "", "falls": 0}
+        self.event |= dict.fromkeys(("skill", "next"), setup["acts"][0]["name"])
+        self.event |= {"done": False, "refusal": "", "falls": 0}
         self._replies: queue.SimpleQueue[links.Message] = queue.SimpleQueue()
         self._one_request = threading.Lock()
         self._requests = 0

@@ -26,6 +26,7 @@ class Repertoire:
         for act in acts:
             with about(f"'{act.name}'") if len(acts) > 1 else nullcontext():
                 Limits(act.spec, hardware)
+        Limits(shared, hardware)  # with the senses by which a switch is judged
         require_fit_together(acts, shared, hardware)
         self.postures = [Posture(act, frame.reading, hardware) for act in acts]
         self.stillness = Stillness(frame.reading)
@@ -40,6 +41,11 @@ class Repertoire:
     @property
     def act(self) -> Act:
         return self.acts[self.index]
+
+    @property
+    def next_act(self) -> Act:
+        """That a start begins: the one in charge, or the walker to which it could not hand back."""
+        return self.acts[self.walker] if self.is_done and self.walker is not None else self.act
 
     @property
     def posture(self) -> Posture:

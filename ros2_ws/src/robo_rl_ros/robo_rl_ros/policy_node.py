@@ -22,8 +22,8 @@ from rclpy.task import Future
 from std_srvs.srv import Trigger
 
 from robo_rl import Deployment, InputError
-from robo_rl.control.deploy import HOLD_TIME
 from robo_rl.control.model.body import Pose
+from robo_rl.control.operator.session import HOLD_TIME
 from robo_rl.control.safety.shutdown import awaits_support, request_for_support
 from robo_rl.drivers.ros import RosOptions
 from robo_rl.policy.metadata import passive_joints
@@ -61,6 +61,16 @@ def settings_in(text: str) -> dict[str, Any]:
     return settings
 
 
+def skills_by_service(deployment: Deployment) -> dict[str, str]:
+    """ROS allows only letters, digits and single underscores in a name, and no digit first."""
+    skills: dict[str, str] = {}
+    for act in deployment.acts if len(deployment.acts) > 1 or deployment.acts[0].rises else ():
+        name = re.sub(r"[^A-Za-z0-9]+", "_", act.name if re.match("[A-Za-z]", act.name) else f"skill_{act.name}")
+        if skills.setdefault(name, act.name) != act.name:
+            raise InputError(f"two skills would have the service ~/switch/{name}. Rename '{act.name}'")
+    return skills
+
+
 class PolicyNode(LifecycleNode):
     def __init__(self) -> None:
         super().__init__("robo_rl_policy")
@@ -68,7 +78,7 @@ class PolicyNode(LifecycleNode):
         self.deployment: Deployment | None = None
         self.model: ModelPublisher | None = None
         self.steering = Steering(self)
-        self._switches: list[Any] = []  # a service for each skill
+        self._switches: set[str] = set()  # the services under ~/switch
         self._leaving = False  # whether a clean-up waits for the robot
         self.active = False
         self._busy = False
@@ -142,22 +152,19 @@ class PolicyNode(LifecycleNode):
             self.get_logger().warning(note)
 
     def _offer_switches(self, deployment: Deployment) -> None:
-        """A service for each, as no standard one carries a name."""
-        acts = deployment.acts if len(deployment.acts) > 1 or deployment.acts[0].rises else []
-        names = [re.sub(r"^(?![A-Za-z])", "skill_", re.sub(r"[^A-Za-z0-9]+", "_", act.name)) for act in acts]
-        for name, act in zip(names, acts, strict=True):
-            if names.count(name) > 1:
-                raise InputError(f"two skills would have the service ~/switch/{name}. Rename '{act.name}'")
-            serve = self._service(partial(self._switch, act.name))
-            service = self.create_service(Trigger, f"~/switch/{name}", serve, callback_group=ReentrantCallbackGroup())
-            self._switches.append(service)
-        if names:
-            self.get_logger().info(f"skills, under {self.resolve_service_name('~/switch')}/: {', '.join(names)}")
+        """A service for each skill, as no standard one carries a name. They stay, as one may owe an answer."""
+        skills = skills_by_service(deployment)
+        for name in skills.keys() - self._switches:
+            serve = self._service(partial(self._switch, name))
+            self.create_service(Trigger, f"~/switch/{name}", serve, callback_group=ReentrantCallbackGroup())
+            self._switches.add(name)
+        if skills:
+            self.get_logger().info(f"skills, under {self.resolve_service_name('~/switch')}/: {', '.join(skills)}")
 
-    def _switch(self, name: str, deployment: Deployment) -> None:
+    def _switch(self, service: str, deployment: Deployment) -> None:
         if not self.active:
             raise InputError("cannot switch: the node is not active. Activate it first")
-        deployment.switch(name)
+        deployment.switch(skills_by_service(deployment).get(service, service))
 
     def _refuse_loop(self, steered: str, settings: dict[str, Any]) -> None:
         topic = settings.get("prefix", "") + settings.get("cmd_vel", RosOptions.cmd_vel)
@@ -207,8 +214,6 @@ class PolicyNode(LifecycleNode):
             if part:
                 part.close()
         self.steering.detach()
-        while self._switches:
-            self.destroy_service(self._switches.pop())
         self.deployment = None
         self.model = None
         self._leaving = False
