@@ -21,10 +21,10 @@ def rise_skill(seconds):
     return asdict(Skill(None, None, seconds=[seconds]))
 
 
-def stored_motion(pitches):
+def stored_motion(pitches, **pose):
     """Of a base that pitches so, at 50 Hz."""
-    frames = np.array([[0, 0, 0, *from_euler(0, pitch, 0)] for pitch in pitches], "<f4")
-    return {"name": "made up", "fps": 50, "lead": 0, "joints": [], "qpos": base64.b64encode(frames.tobytes()).decode()}
+    frames = np.array([[0, 0, 0, *from_euler(0, pitch, 0), *pose.values()] for pitch in pitches], "<f4")
+    return {"fps": 50, "joints": [*pose], "qpos": base64.b64encode(frames.tobytes()).decode()}
 
 
 def counting_clip(path, *seconds, motions=(), skill=None, **metadata):

@@ -265,6 +265,13 @@ def test_a_lone_clip_is_ramped_to_its_first_pose_and_holds_after_its_last(tmp_pa
         assert stage.run(1.1).state == (Mode.HOLD, "clip") and stage.supervisor.balancing
 
 
+def test_a_later_clip_starts_in_a_pose_of_its_own(tmp_path):
+    motions = [stored_motion([0] * 51, b=0), stored_motion([0] * 51, b=0.7)]
+    stage = Stage(counting_clip(tmp_path / "two.onnx", 1, 1, motions=motions))
+    stage.switch(1).supervisor.arm(stage.now)
+    assert stage.run(1).targets == pytest.approx([0, 0.7, 0])
+
+
 @pytest.mark.parametrize(
     ("changes", "why"),
     [

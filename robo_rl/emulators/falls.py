@@ -14,7 +14,7 @@ from robo_rl.settings import Doc
 
 LYING = Doc("start lying on its side, limp, as after a fall")
 BLOW = 0.5  # the Froude number of the speed that a knock gives the base, for each foot that could catch it
-SLUMP_TIME = 2.0  # s in which a robot that is laid down comes to rest
+SLUMP_TIME = 5.0  # s in which a robot that is laid down comes to rest
 
 
 def require_legs(plant: Plant) -> None:
@@ -51,7 +51,7 @@ def set_for(plant: Plant, wanted: Wanted) -> None:
         return
     if skill.rises:
         lay_down(plant)
-    elif plant.robot.floating and skill.start_moves:
+    elif plant.robot.floating:
         plant.set_joints(np.array(skill.start_pos)[places(plant.robot.driven_names, wanted.joints)], plant.joint_vel)
         plant.base["base_quat"][:] = inverse(turning_z_to(np.array(skill.start_up)))
         plant.set_down()

@@ -4,7 +4,7 @@ import base64
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,16 +62,26 @@ def _within(values: Any, low: float, high: float, count: int) -> bool:
     return is_list and all(type(value) in (int, float) and low <= value <= high for value in values)
 
 
-def ups_of(motions: Sequence[Any], clip: int, hz: float, seconds: float) -> NDArray[np.float64]:
-    """(tick, axis): the world's z axis in the base's frame, along one of the metadata's `motions`."""
-    with refusing("its 'motions' are malformed", "Export it again", (LookupError, TypeError, ValueError)):
+class Outline(NamedTuple):
+    """Of a clip: as much as a supervisor needs, without the robot's model."""
+
+    first_pos: dict[str, float]  # by joint
+    ups: NDArray[np.float64]  # (tick, axis): the world's z axis in the base's frame
+
+
+def outline_of(motions: Sequence[Any], clip: int, hz: float, seconds: float) -> Outline:
+    """Of one of the metadata's `motions`."""
+    with refusing(
+        "its 'motions' are malformed", "Export it again", (LookupError, TypeError, ValueError, OverflowError)
+    ):
         entry = motions[clip]
         frames = np.frombuffer(base64.b64decode(entry["qpos"]), "<f4").reshape(-1, 7 + len(entry["joints"]))
         quats = frames[:, 3:7].astype(float)
         fps = float(entry["fps"])
-        if not (fps > 0 and (np.abs(np.linalg.norm(quats, axis=1) - 1) < 0.01).all()):
-            raise ValueError("a frame has no orientation")
-        if not abs((len(quats) - 1) / fps - seconds) < 0.1:
+        if not (np.isfinite(frames).all() and (np.abs(np.linalg.norm(quats, axis=1) - 1) < 0.01).all()):
+            raise ValueError("a frame is no pose")
+        if not (fps > 0 and abs((len(quats) - 1) / fps - seconds) < 0.1):
             raise ValueError("a clip is not as long as its 'skill' says")
         rows = (np.arange(round(seconds * hz) + 1) * fps / hz).round().astype(int).clip(max=len(quats) - 1)
-        return np.asarray(rotated(inverse(quats[rows]), np.eye(3)[2]))
+        first_pos = dict(zip(entry["joints"], frames[0, 7:].tolist(), strict=True))
+        return Outline(first_pos, rotated(inverse(quats[rows]), np.eye(3)[2]))

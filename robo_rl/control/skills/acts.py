@@ -10,7 +10,7 @@ from robo_rl.drivers.driver import Hardware
 from robo_rl.errors import InputError, about
 from robo_rl.policy.metadata import CommandField
 from robo_rl.policy.runtime import Policy
-from robo_rl.policy.skill import Skill, ups_of
+from robo_rl.policy.skill import Skill, outline_of
 
 POSTURE = {"joint_pos": 0, "joint_vel": 0, "base_quat": 4, "base_ang_vel": 3}  # by which a switch is judged
 POSES_APART = 0.2  # rad by which one policy's standing pose may differ from the next one's
@@ -58,13 +58,23 @@ def acts_of(policies: Sequence[Policy], specs: Sequence[PolicySpec]) -> list[Act
         raise InputError(f"two policies are named '{twice[0]}'. Give each once, or rename one")
     acts = []
     for place, (name, policy, spec) in enumerate(zip(names, policies, specs, strict=True)):
-        skill, motions = policy.metadata.skill, policy.metadata.motions
-        durations = skill.seconds if skill else []
-        for clip, seconds in enumerate(durations or [0.0]):
+        skill = policy.metadata.skill
+        clips = max(len(skill.seconds), 1) if skill else 1
+        for clip in range(clips):
+            act = Act(f"{name}:{clip}" if clips > 1 else name, spec, skill, place, clip)
             with about(f"policy '{name}'"):
-                ups = ups_of(motions, clip, spec.control_hz, seconds).round(3).tolist() if motions and seconds else []
-            acts.append(Act(f"{name}:{clip}" if len(durations) > 1 else name, spec, skill, place, clip, ups))
+                acts.append(_with_motion(act, policy.metadata.motions))
     return acts
+
+
+def _with_motion(act: Act, motions: Sequence[Any]) -> Act:
+    if not (act.skill and act.seconds and motions) or act.rises:
+        return act
+    outline = outline_of(motions, act.clip, act.spec.control_hz, act.seconds)
+    if act.clip:  # the file's `skill` has the start of its first clip only
+        pose = [outline.first_pos.get(*each) for each in zip(act.spec.joints, act.start_pos, strict=True)]
+        act = replace(act, skill=replace(act.skill, start_pos=pose))
+    return replace(act, ups=outline.ups.round(3).tolist())
 
 
 def fields_of(policies: Sequence[Policy]) -> list[CommandField]:
@@ -95,7 +105,7 @@ def require_fit_together(acts: Sequence[Act], shared: PolicySpec, hardware: Hard
         if difference := act.spec.on(hardware).unlike(shared.on(hardware)):
             raise InputError(f"'{act.name}' {difference}, so it can't run beside '{acts[0].name}'. Deploy it alone")
     files = [act for act in acts if not act.clip]
-    for act in files if len(files) > 1 else ():
+    for act in acts if len(files) > 1 else ():
         if act.skill and (act.skill.start_moves or not act.skill.ends_standing):
             raise InputError(
                 f"'{act.name}' does not start and end standing still, so no other policy can hand over to it. "
