@@ -167,7 +167,9 @@ class Program:
         shape = rows.shape + table.shape[1:]
         first = Element(array, np.broadcast_to(places(table.shape[1:]), shape), is_place=True)
         row = within.picked(np.broadcast_to(places(rows.shape + (1,) * (table.ndim - 1)), shape))
-        return self.stored(Formula(shape, ("(&", first, f")[{numbers.size // len(table)} * (int32_t)", *row.parts, "]")))
+        return self.stored(
+            Formula(shape, ("(&", first, f")[{numbers.size // len(table)} * (int32_t)", *row.parts, "]"))
+        )
 
     def folded(self, value: Value, axes: Sequence[int], first: float, statement: str) -> Formula:
         """Gathers `value` along `axes`, which stay with length 1."""

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,13 @@ from robo_rl.tasks.task import Task
 from robo_rl.yaml_files import read_yaml
 
 CONFIG_FORMAT = 2
-PATH_SETTINGS = ("robot", "terrain", "teacher", "residual", "inner", "map", "object")  # each may name a file
+# Each may name a file, or a list of them.
+PATH_SETTINGS = ("robot", "terrain", "teacher", "residual", "inner", "map", "object", "motion", "motion_robot")
+
+
+def with_each_path(value: Any, change: Callable[[Any], str]) -> Any:
+    """The value of one of those, changed."""
+    return [*map(change, value)] if isinstance(value, list | tuple) else change(value)
 
 
 def config_as_dict(task: str, config: Config) -> dict[str, Any]:
@@ -29,10 +35,12 @@ def read_config(path: PathLike, kind: type[Task]) -> dict[str, Any]:
     if {"file", "rotors"} & content.keys():
         raise InputError(f"{path} describes a robot, and is no config file. Give it as --robot")
     stated = settings_in(migrations.config_file(content), kind.name, f"config file {path}")
-    for name in PATH_SETTINGS:
-        if os.path.isfile(beside := Path(path).parent / str(stated.get(name))):  # noqa: PTH113 (it never raises)
-            stated[name] = str(beside)
-    return stated
+
+    def beside(value: Any) -> Any:
+        file = Path(path).parent / str(value)
+        return str(file) if os.path.isfile(file) else value  # noqa: PTH113 (it never raises)
+
+    return stated | {name: with_each_path(stated[name], beside) for name in PATH_SETTINGS if name in stated}
 
 
 def settings_in(content: Mapping[str, Any], task: str, label: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Between the rounds of a training: is the policy good yet?"""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -26,16 +27,17 @@ class Quality(NamedTuple):
     strain: float  # the largest share that it takes of an upper limit
     is_usable: bool
     advice: str | None
+    excused: Collection[str] = ()  # the trials' `beyond_practice`
 
     @property
     def is_good(self) -> bool:
-        return not self.misses and self.strain <= MARGIN
+        return self.misses.keys() <= {*self.excused} and self.strain <= MARGIN
 
     @property
-    def rank(self) -> tuple[bool, int, float, float]:
+    def rank(self) -> tuple[bool, bool, int, float, float]:
         """Higher is better."""
         mishaps = sum(metric.value for metric in self.misses.values() if metric.unit == "trials")
-        return self.is_usable, -len(self.misses), -mishaps, -self.strain
+        return self.is_usable, self.is_good, -len(self.misses), -mishaps, -self.strain
 
     def shortfall(self) -> str | None:
         if not self.misses:
@@ -61,11 +63,13 @@ def quality_of(policy: Policy, task: Task) -> Quality:
     for name, scenario in scenarios.items():
         metrics[f"{name}_success"] = Metric(scenario.rate.value, "min", SUCCESS, "of the trials", scenario.rate.meaning)
     misses = {name: metric for name, metric in metrics.items() if not metric.passed}
-    shares = [metric.value / metric.limit for metric in metrics.values() if metric.bound == "max" and metric.limit > 0]
+    practised = [metric for name, metric in metrics.items() if name not in trials.beyond_practice]
+    shares = [metric.value / metric.limit for metric in practised if metric.bound == "max" and metric.limit > 0]
     return Quality(
         iteration=policy.metadata.training.iterations or 0,
         misses=misses,
         strain=float(np.nan_to_num(shares, nan=np.inf).max(initial=0)),
         is_usable=bool(first.succeeded.mean() >= USABLE),
         advice=trials.advice(misses) if misses else None,
+        excused=trials.beyond_practice,
     )

@@ -5,14 +5,16 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from robo_rl import migrations
 from robo_rl.config import Config
 from robo_rl.errors import InputError, about
-from robo_rl.learn.config_file import PATH_SETTINGS, settings_in
+from robo_rl.learn.config_file import PATH_SETTINGS, settings_in, with_each_path
 from robo_rl.learn.run_folder import Checkpoint
+from robo_rl.motions.options import WARM_UP
 from robo_rl.policy.runtime import shipped_policies
 from robo_rl.robots.analysis.base_frame import BASE
 from robo_rl.robots.derive import with_stance
@@ -122,12 +124,17 @@ def _robot_of(config: Config, earlier: Checkpoint) -> Robot:
 
 def _with_full_paths(config: Config) -> Config:
     """So that a resume finds its files from any folder."""
-    names = {"robot": builtin_robots(), "terrain": ("flat", *GENERATED), "map": ()}  # the others may name a policy
-    given = {key: getattr(config, key, None) for key in PATH_SETTINGS}
-    paths = {key: value for key, value in given.items() if value and value not in names.get(key, shipped_policies())}
-    files = {key: value for key, value in paths.items() if os.path.exists(value)}  # noqa: PTH110
+    names = dict.fromkeys(("robot", "motion_robot"), (*builtin_robots(),))
+    names |= {"terrain": ("flat", *GENERATED), "map": (), "motion": (WARM_UP,)}  # the others may name a policy
+
+    def full(key: str, value: str) -> str:
+        is_file = value not in names.get(key, shipped_policies()) and os.path.exists(value)  # noqa: PTH110
+        return str(Path(value).resolve()) if is_file else value
+
+    given = {key: value for key in PATH_SETTINGS if (value := getattr(config, key, None))}
+    files = {key: with_each_path(value, partial(full, key)) for key, value in given.items()}
     packages = config.package_path and tuple(str(Path(folder).resolve()) for folder in config.package_path)
-    return updated(config, {key: Path(value).resolve() for key, value in files.items()} | {"package_path": packages})
+    return updated(config, files | {"package_path": packages})
 
 
 def digest(robot: Robot) -> str:

@@ -13,7 +13,7 @@ from torch import Tensor
 from robo_rl import migrations
 from robo_rl.config import Config
 from robo_rl.errors import InputError
-from robo_rl.learn.config_file import PATH_SETTINGS, config_as_dict
+from robo_rl.learn.config_file import PATH_SETTINGS, config_as_dict, with_each_path
 from robo_rl.learn.device_selection import Training, build_on_device
 from robo_rl.learn.onpolicy.distillation import Teacher, WarmStart
 from robo_rl.learn.onpolicy.parts import Part
@@ -33,7 +33,9 @@ SHARED_STATE = ("networks.", "optimizer.", "iteration", "steps", "task.level", "
 def shareable(task: str, config: Config) -> dict[str, Any]:
     """Without paths: a policy file is for sharing, and holds the model itself."""
     stated = config_as_dict(task, replace(config, package_path=None))
-    return stated | {key: Path(stated[key]).name for key in PATH_SETTINGS if stated.get(key)}
+    return stated | {
+        key: with_each_path(stated[key], lambda path: Path(path).name) for key in PATH_SETTINGS if stated.get(key)
+    }
 
 
 def provenance_of(task: Task, config: Config) -> dict[str, Any]:
@@ -144,6 +146,8 @@ class Session:
         if earlier.robot not in (None, self._robot_digest) or earlier.joints != self.task.robot.driven_names:
             raise InputError(f"robot {self.config.robot} is not as it was in this run. Restore it, or use --from")
         if earlier.height_map not in (None, self._map_digest):
+            if hasattr(self.config, "motion"):
+                raise InputError("the motion is not as it was in this run. Give that one as --motion, or use --from")
             if not hasattr(self.config, "map") and not hasattr(self.config, "terrain"):
                 raise InputError("the scene's objects are not as they were in this run. Restore them, or use --from")
             kind, flag = ("map", "--map") if hasattr(self.config, "map") else ("height map", "--terrain")

@@ -41,8 +41,8 @@ class Skeleton(nn.Module):
     def forward(self, joint_pos: Tensor) -> Tensor:
         sines = joint_pos.sin() * (1 - self.slides) + joint_pos * self.slides
         cosines = joint_pos.cos()
-        frames = {(): torch.eye(4, device=joint_pos.device) + joint_pos[:, :1, None] * 0}
-        for chain in sorted({chain[: depth + 1] for chain in self.chains for depth in range(len(chain))}):
+        frames: dict[tuple[int, ...], Tensor] = {(): torch.eye(4, device=joint_pos.device) + joint_pos[:, :1, None] * 0}
+        for chain in sorted({whole[: depth + 1] for whole in self.chains for depth in range(len(whole))}):
             still, by_sine, by_cosine = self.forms[joint := chain[-1]]
             motion = still + sines[:, joint, None, None] * by_sine + cosines[:, joint, None, None] * by_cosine
             frames[chain] = frames[chain[:-1]] @ motion

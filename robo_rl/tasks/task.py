@@ -279,7 +279,7 @@ class Task(Stateful, ABC):
         return type(self).has_succeeded is not Task.has_succeeded
 
     def map_digest(self) -> str | None:
-        """Of its objects, or of what it read from a map's file. A resumed run knows its scene by that."""
+        """Of its objects, or of what it read from a map's or a motion's file. A resumed run knows its scene by that."""
         facts = [(each.name, each.fixed, each.size, each.mass, each.friction) for each in self.engine.scene.objects]
         return hashlib.sha256(json.dumps(facts, default=float).encode()).hexdigest() if facts else None
 

@@ -72,6 +72,7 @@ class Trials:
 
     takes: ClassVar[tuple[str, ...]] = ()  # the options that mean something here
     known_causes: ClassVar[Mapping[str, Advice]] = FOR_STRESS  # by metric, the deepest first
+    beyond_practice: ClassVar[Collection[str]] = ()  # metrics for which no further round of training is spent
     needs_free_base: ClassVar[bool] = False
     runs_on_chip: ClassVar[bool] = False  # with --mcu the flight controller's firmware drives the trials
 

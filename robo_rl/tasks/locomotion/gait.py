@@ -133,7 +133,7 @@ def within_reach(robot: Robot, twist: Array) -> Array:
 
 
 def rise(robot: Robot, terrain: str) -> float:
-    """The share of a foot's lift that the planted legs must make, by raising the body. Steps on terrain are too high."""
+    """The share of a foot's lift that the planted legs must make, by raising the body. On terrain they make none."""
     quickness = float(fastest_gait_hz(robot, LOWEST_LIFT).min()) / free_gait_hz(robot)
     return float(np.clip(1 - quickness / SLOW_LEGS, 0.0, 0.5)) if terrain == "flat" else 0.0
 

@@ -25,25 +25,37 @@ def running(config: WalkConfig, robot: Robot, speed: float) -> WalkConfig:
         return config
     top, cause = top_speed(robot, config)
     if speed > (top := max(top, walking)):
-        raise InputError(f"robot '{robot.name}' cannot go at {speed:g} m/s: {cause}. Give --max-forward {top:g} or less")
+        raise InputError(
+            f"robot '{robot.name}' cannot go at {speed:g} m/s: {cause}. Give --max-forward {top:g} or less"
+        )
     if speed <= BRISK * walking:
         return config
-    iterations = round(config.ppo.iterations * min(speed / walking, 3.0), -1)
+    iterations = int(round(config.ppo.iterations * min(1.25 * speed / walking, 4.0), -1))
     low, high = config.randomize.friction or (0.0, 0.0)
-    return replace(
+    config = replace(
         config,
         run_from=walking,
         longest_stride=None if config.rolls else round(_longest_stride(robot), 3),
         acceleration=round((0.16 if is_biped(robot) else 0.3) * GRAVITY * vigour(robot), 2),
         command_interval=1.4 * config.command_interval,
         corner_share=0.25,
-        ppo=replace(
-            config.ppo,
-            iterations=int(iterations),
-            most_iterations=config.ppo.most_iterations and 3 * int(iterations),
-        ),
+        ppo=replace(config.ppo, iterations=iterations, most_iterations=config.ppo.most_iterations and 2 * iterations),
         randomize=replace(config.randomize, friction=(max(low, 0.5), max(high, 1.1))),  # nobody sprints on ice
-        rewards=replace(config.rewards, stuck=-4.0),
+        rewards=replace(config.rewards, stuck=-4.0, foot_slip=-2.8 if is_biped(robot) else -2.2),
+    )
+    return config if is_biped(robot) else _flying_trot(config)
+
+
+def _flying_trot(config: WalkConfig) -> WalkConfig:
+    """What a push does shows only after the flight, so the learner looks further ahead."""
+    return replace(
+        config,
+        even_stance=0.7,
+        guided_stride=0.7,
+        ppo=replace(config.ppo, horizon=16, gae_lambda=0.85, learning_rate=2.5e-3, actor=(128, 96), critic=(96, 96)),
+        rewards=replace(
+            config.rewards, alive=3.0, mean_velocity=4.0, mean_yaw_rate=1.2, landing=-12.0, overspeed=-25.0
+        ),
     )
 
 
@@ -61,7 +73,7 @@ def top_speed(robot: Robot, config: WalkConfig) -> tuple[float, str]:
 
 
 def _longest_stride(robot: Robot) -> float:
-    return (1.4 if is_biped(robot) else 2.0) * robot.leg_length
+    return (1.4 if is_biped(robot) else 1.9) * robot.leg_length
 
 
 def _demands(robot: Robot, speeds: Array, hz: Array) -> Array:

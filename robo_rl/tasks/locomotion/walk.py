@@ -139,7 +139,9 @@ class Walk(Task):
             used = used & (draw((0, 1), n, 1) < 1 - STRAIGHT_SHARE * self.controller.across)
         walking = -self.controller.lower_limits
         twist = shares.clamp(-1, 1) * walking * used
-        if self.config.run_from:  # half of the commands back become ones forward, and the top speed grows with the level
+        if (
+            self.config.run_from
+        ):  # half of the commands back become ones forward, and the top speed grows with the level
             twist = torch.where(draw((0, 1), n, 1) * self.fixed["forward"] > 0.5, twist.abs(), twist)
             twist = twist + twist.clamp(min=0) * self.fixed["faster"] * (0.4 + 0.6 * self.level)
         if not self.config.max_crouch:
@@ -305,7 +307,8 @@ class Walk(Task):
             self.last_gyro.copy_(engine.base_ang_vel)
         if "relief" in self.reward_weights:
             # With the cost of a landing capped, a biped or a runner would rather strike the ground within one tick.
-            in_full = ["self_contact", *["landing"] * (is_biped(self.robot) or bool(self.config.run_from))]
+            in_full = ["self_contact", *["landing"] * is_biped(self.robot)]
+            in_full += ["landing", "overspeed", "foot_slip", "stuck"] * bool(self.config.run_from)
             own = self.reward_weights.keys() - {*in_full, *(term.name for term in self.extra_rewards)}
             weighted = [term * self.reward_weights[name] for name, term in terms.items() if name in own]
             terms["relief"] = torch.stack(weighted).sum(0).neg().clamp(min=0)

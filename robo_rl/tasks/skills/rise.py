@@ -1,6 +1,6 @@
 """`rise`: a legged robot gets from any fallen pose to standing, gently."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,10 @@ class Rise(Task):
     def described(self) -> dict[str, Any]:
         return {"skill": Skill(start_pos=None, start_up=None, seconds=[self.config.rise_seconds])}
 
+    def curriculum(self, progress: float, metrics: Mapping[str, float]) -> None:
+        """It must find a way up before it has its full weight and pays for being rough, or it settles for kneeling."""
+        self.level = max(self.level, min(1.0, (progress - 0.1) / 0.4))
+
     def publish_level(self) -> None:
         self.world.push_scale.fill_(self.level)
 
@@ -79,11 +83,14 @@ class Rise(Task):
         qpos = starts[self.world.uniform((0, len(starts) - 1), len(ids)).long()]
         engine.base_pos[ids], engine.base_quat[ids], engine.joint_pos[ids] = qpos[:, :3], qpos[:, 3:7], qpos[:, 7:]
         engine.base_lin_vel[ids] = engine.base_ang_vel[ids] = engine.joint_vel[ids] = 0.0
+        lightness = self.world.uniform((0, 1), len(ids)) * (self.config.lightness * (1 - self.level))
+        engine.gravity[ids, 2] = GRAVITY * (lightness - 1)
         engine.control[ids] = qpos[:, 7:][:, self.world.driven]
 
     def privileged(self) -> list[Tensor]:
         engine = self.engine
-        return [engine.body_lin_vel, engine.foot_force / (self.robot.mass * GRAVITY), engine.base_pos[:, 2:]]
+        loads = engine.foot_force / (self.robot.mass * GRAVITY)
+        return [engine.body_lin_vel, loads, engine.base_pos[:, 2:], engine.gravity[:, 2:]]
 
     def mirrors(self, symmetry: Symmetry) -> Mirrors | None:
         points = placed(posed(self.robot.model, self.robot.default_pos), key_points(self.robot))
@@ -92,8 +99,8 @@ class Rise(Task):
         if joints is None or (twins[twins] != np.arange(len(twins))).any():
             return None
         heights = Mirror(tuple(twins.tolist()), (1,) * len(twins))
-        observed = joints + joints + joints + VECTOR + ROTATION + heights + SCALAR + VECTOR
-        return Mirrors(observed + VECTOR + symmetry.feet + SCALAR, joints)
+        observed = joints + joints + joints + VECTOR + ROTATION + heights + VECTOR
+        return Mirrors(observed + VECTOR + symmetry.feet + SCALAR + SCALAR, joints)
 
     def reward_terms(self) -> dict[str, Tensor]:
         engine, time = self.engine, pace(self.robot)
@@ -110,7 +117,7 @@ class Rise(Task):
         return {
             "alive": torch.ones_like(up),
             "upright": (1 + up) / 2,
-            "height": posture.centre[:, 0].clamp(max=1) * right_way,
+            "height": posture.heights[:, 0].clamp(max=1) * right_way,
             "over_feet": (squares(posture.lean).sqrt() / -0.4).exp() * right_way,
             "on_feet": on_feet * right_way,
             "pose": ((bent / -0.5).exp() + (bent / -0.12).exp()) / 2 * is_up,

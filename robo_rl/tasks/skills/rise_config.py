@@ -16,13 +16,13 @@ from robo_rl.tasks.locomotion.config import is_biped
 class RiseRewards:
     alive: Annotated[float, Doc("a constant, which keeps the sum above zero")] = 1.0
     upright: Annotated[float, Doc("the trunk is the right way up")] = 2.0
-    height: Annotated[float, Doc("of the centre of mass, once the trunk is not upside down")] = 3.0
+    height: Annotated[float, Doc("of the torso, once the trunk is not upside down")] = 3.0
     over_feet: Annotated[float, Doc("the centre of mass is over the feet")] = 1.0
     on_feet: Annotated[float, Doc("the feet carry the weight")] = 1.0
     pose: Annotated[float, Doc("once it is up, the joints are in the default pose")] = 3.0
     stance: Annotated[float, Doc("once it is up, the feet are where that pose has them")] = 4.0
     still: Annotated[float, Doc("once it is up, the base and the feet are at rest")] = 2.0
-    sinking: Annotated[float, Doc("the base comes down fast")] = -6.0
+    sinking: Annotated[float, Doc("the base comes down fast")] = -4.0
     twist: Annotated[float, Doc("legs turned out of their plane, as in the splits")] = -0.3
     spin: Annotated[float, Doc("the base turns fast")] = -1.5
     joint_speed: Annotated[float, Doc("joints move fast")] = -0.3
@@ -41,6 +41,7 @@ class RiseConfig(Config):
     target_time: Annotated[float, Doc("in which a target follows the action, s", 0.02, 1)] = 0.08
     action_scale: Annotated[float, Doc("share of a joint's range per unit of action, as it lies", 0.001)] = 0.35
     standing_scale: Annotated[float, Doc("rad per unit of action, as it stands", 0.001)] = 0.2
+    lightness: Annotated[float, Doc("share of gravity that a beginner may be spared", 0, 0.95)] = 0.8
     rewards: RiseRewards = RiseRewards()
 
 
@@ -67,7 +68,6 @@ DEFAULTS = RiseConfig(
         gae_lambda=0.93,
         learning_rate=2.5e-3,
         initial_noise=0.9,
-        entropy=0.0,
         actor=(96, 64),
         critic=(96, 64),
         optimizer="soap",

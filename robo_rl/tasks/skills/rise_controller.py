@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robo_rl.motions.landmarks import Point, key_points, limbs_of, pads_of, torso_of
+from robo_rl.motions.landmarks import Point, arms_of, key_points, pads_of, torso_of
 from robo_rl.robots.analysis.feet import chain_to, posed
 from robo_rl.robots.analysis.linkage import Linkage
 from robo_rl.robots.analysis.statics import standing_torque
@@ -21,20 +21,19 @@ from robo_rl.tasks.strain import clear_of_stops
 from robo_rl.tasks.task import Controller
 
 MOST_PULL = 0.65  # of a joint's torque limit, which its target's lead may ask for
-NEARLY_UP = 0.6  # of the standing height of the centre of mass
+NEARLY_UP = 0.6  # of the torso's standing height
 
 
 class Posture(NamedTuple):
-    """Of a robot whose lowest part is on the floor. Heights are shares of that of its standing centre of mass."""
+    """Of a robot whose lowest part is on the floor. Lengths are shares of its torso's standing height."""
 
-    heights: Tensor  # (N, key point)
-    centre: Tensor  # (N, 1): the height of the centre of mass
-    lean: Tensor  # (N, 3): from the middle of the feet, level, to under that; base frame, in the same unit
+    heights: Tensor  # (N, key point); the first is the torso's
+    lean: Tensor  # (N, 3): from the middle of the feet, level, to under the centre of mass; base frame
 
     @property
     def is_up(self) -> Tensor:
         """(N, 1): from 0 when it is low, to 1 at its full height."""
-        return ((self.centre - NEARLY_UP) / (0.95 - NEARLY_UP)).clamp(0, 1)
+        return ((self.heights[:, :1] - NEARLY_UP) / (0.95 - NEARLY_UP)).clamp(0, 1)
 
 
 class Postures(nn.Module):
@@ -50,7 +49,7 @@ class Postures(nn.Module):
         groups = [key_points(robot), pads, masses, [Point(foot.link, foot.centre) for foot in robot.feet]]
         self.counts = [len(group) for group in groups]
         self.skeleton = Skeleton(robot, [point for group in groups for point in group])
-        self.height = robot.stand_height + float(posed(robot.model, robot.default_pos).subtree_com[1, 2])
+        self.height = robot.stand_height + float(posed(robot.model, robot.default_pos).xpos[torso_of(robot) + 1, 2])
         self.register_buffer("radii", torch.tensor([pad.radius for pad in pads]))
         self.register_buffer("shares", torch.tensor([[link.mass / robot.mass] for link in robot.links]))
 
@@ -61,7 +60,7 @@ class Postures(nn.Module):
         lean = centre - feet.mean(2)
         lean = lean - up * (lean * up).sum(1, keepdim=True)
         heights = (up[:, None] @ points)[:, 0] - floor
-        return Posture(heights / self.height, ((centre * up).sum(1, keepdim=True) - floor) / self.height, lean / self.height)
+        return Posture(heights / self.height, lean / self.height)
 
 
 class RiseController(Controller):
@@ -77,8 +76,7 @@ class RiseController(Controller):
         super().__init__()
         driven = robot.driven
         linkage = Linkage(robot.model, robot.joints)
-        arms = limbs_of(robot)[len(robot.feet) :]
-        ends = [torso_of(robot), *(foot.link for foot in robot.feet), *(arm.middle.link for arm in arms)]
+        ends = [torso_of(robot), *(foot.link for foot in robot.feet), *(arm.middle.link for arm in arms_of(robot))]
         strong = linkage.motors([joint for link in ends for joint in chain_to(robot.model, link)])
         self.learned = [place for place, joint in enumerate(driven) if joint in strong]
         self.action_size = len(self.learned)
@@ -115,7 +113,6 @@ class RiseController(Controller):
         action = action.clamp(-self.action_limit, self.action_limit)
         moves = linear((action + last_action) / 2, self.pick.T)  # the mean cancels a flip at every tick
         goal = self.default_pos + self.sag * is_up + moves * (self.scales + (self.standing_scale - self.scales) * is_up)
-        slew = self.slew * (1 + is_up)  # a step that catches it can't wait
-        target = last + between((between(goal, *self.roomy) - last) * self.share, -slew, slew)
+        target = last + between((between(goal, *self.roomy) - last) * self.share, -self.slew, self.slew)
         target = between(between(target, joint_pos - self.reach, joint_pos + self.reach), *self.limits)
         return target, join([is_up * 0 + 1, target, action])

@@ -141,7 +141,9 @@ class TrackController(Controller):
         row = self.row_of(last.row)
         wanted = self.turn[row]
         measured = self.rotation(inputs["base_quat"])
-        heading = torch.where(squares(last.heading)[:, None] > 0.5, last.heading, _yaw(measured @ wanted.transpose(1, 2)))
+        heading = torch.where(
+            squares(last.heading)[:, None] > 0.5, last.heading, _yaw(measured @ wanted.transpose(1, 2))
+        )
         turn = _turned_back(measured, heading)  # from the base's axes to the clip's world
         bend = inputs["joint_pos"] - linear(self.joint_pos[row], self.driven)
         points = self.skeleton(self.joint_pos[row] + linear(bend, self.followers))

@@ -88,6 +88,7 @@ class TrackTrials(Trials):
     needs_free_base = True
     usual_count = 50
     known_causes = FOR_TRACKING
+    beyond_practice = ("torque_saturation", "joint_speed", "limit_hits", "foot_impact")  # the clip itself asks for them
 
     @cached_property
     def clips(self) -> list[Clip]:
@@ -113,7 +114,7 @@ class TrackTrials(Trials):
 
     def operator(self) -> TrackOperator:
         starts = partial(ClipStarts, self.clips, None)
-        return TrackOperator(self.anew(1).simulation_of(Scene(self.robot), NOMINAL, starts))
+        return TrackOperator(self.anew(1).simulation_of(Scene(self.robot), NOMINAL, starts), self.clips)
 
     def run(self, rng: np.random.Generator, on_progress: Progress) -> Findings:
         jobs = [Job(NOMINAL, self._play), Job(STRESS, partial(self._play, shoves=rng))]
@@ -139,7 +140,7 @@ class TrackTrials(Trials):
         most = OFF_IN_HEIGHT * self.robot.leg_length
         astray = ~(gap.height_error <= most) & counted
         meaning = f"the torso and the limbs' ends are never {most:.2g} m off the clip in height"
-        badness = astray.mean(0) + np.nanmean(gap.body_error, 0)
+        badness = astray.mean(0) + gap.body_error.mean(0)
         scenario = recording.scenario(meaning, ~astray.any(0), badness)
         scenario.run.update(gap._asdict())
         return scenario
@@ -181,7 +182,9 @@ class TrackTrials(Trials):
                 value = mean_or_nan(values[own & nominal.succeeded])
                 metric = Metric(value, "max", limit, unit, f"{meaning}: {clip.name}", {"nominal": values * own})
                 found[name] += [metric] * bool(own.any())
-        return {name: max(each, key=lambda one: (not one.passed, one.value / one.limit)) for name, each in found.items()}
+        return {
+            name: max(each, key=lambda one: (not one.passed, one.value / one.limit)) for name, each in found.items()
+        }
 
 
 def gap_between(robot: Robot, qpos: Array, wanted: Array, wanted_quat: Array) -> Gap:
