@@ -13,13 +13,12 @@ SOFT_LANDING, HARDEST_LANDING = 0.7, 3.0  # m/s, times the `pace`. The penalty g
 EASY_SPEED = 0.65  # of a joint's top speed. A motor's torque fades from half of it
 SOFT_FORCE = 1.8  # weights of the robot, on one foot
 EASY_LOAD = 0.75  # of a joint's torque limit
-CLEAR = 0.08  # rad, or at most twice that share of its range, by which a joint is kept from its stops
 
 
-def clear_of_stops(robot: Robot) -> Array:
-    """(low or high, joint)."""
+def clear_of_stops(robot: Robot, margin: float = 0.08) -> Array:
+    """(low or high, joint): `margin` inside the limits, in rad; or less, where a joint has under 0.5 of travel."""
     low, high = limits = robot.finite_limits(range(len(robot.joints)))
-    return np.asarray(limits + np.outer([CLEAR, -CLEAR], (2 * (high - low)).clip(max=1)))
+    return np.asarray(limits + np.outer([margin, -margin], (2 * (high - low)).clip(max=1)))
 
 
 class Strain:

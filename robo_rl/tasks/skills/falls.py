@@ -40,13 +40,13 @@ def part_way_up(robot: Robot, count: int, rng: np.random.Generator) -> Array:
     """Rows of qpos, from standing through squatting and leaning to sprawling. Each just touches the floor."""
     depths = np.linspace(0, 0.65, 6)
     squats = np.array([lifts(robot, depth * robot.stand_height).sum(0) for depth in depths])
-    depth = rng.uniform(-0.1, 0.75, count)
+    depth = rng.uniform(-0.25, 0.75, count)
     folded = np.stack([np.interp(depth, depths, column) for column in squats.T], 1)
     wild = _any_poses(robot, count, rng) - robot.default_pos
     if symmetry := find_symmetry(robot):  # most ways up are the same on both sides
         mirrored = wild[:, robot.driven][:, symmetry.joints.sources] * symmetry.joints.signs
         wild[:, robot.driven] += (mirrored - wild[:, robot.driven]) * rng.uniform(0, 1, (count, 1)).clip(max=0.5)
-    disorder = rng.uniform(0, 1, (count, 1))
+    disorder = rng.uniform(-0.15, 1, (count, 1)).clip(min=0.02)
     poses = (robot.default_pos + folded + wild * disorder**2).clip(*clear_of_stops(robot))
     turns = Rotation.from_rotvec(rng.uniform(-1, 1, (count, 3)) * [0.4, 1.5, 0] * disorder)
     return _on_floor(robot, np.hstack([np.zeros((count, 3)), turns.as_quat(scalar_first=True), poses]))

@@ -17,7 +17,7 @@ from robo_rl.simulation.tensors import squares
 from robo_rl.tasks.locomotion.config import require_walker
 from robo_rl.tasks.skills.falls import drop, part_way_up, sprawled
 from robo_rl.tasks.skills.rise_config import DEFAULTS, RiseConfig, preset
-from robo_rl.tasks.skills.rise_controller import RiseController
+from robo_rl.tasks.skills.rise_controller import CLEAR, RiseController
 from robo_rl.tasks.skills.rise_trials import RiseTrials
 from robo_rl.tasks.strain import Strain, clear_of_stops
 from robo_rl.tasks.task import Mirrors, Reward, Task
@@ -42,7 +42,7 @@ class Rise(Task):
     def __init__(self, config: RiseConfig, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
         require_walker(robot)
         super().__init__(config, robot, rewards)
-        self.strain = Strain(self.engine, clear_of_stops(robot))
+        self.strain = Strain(self.engine, clear_of_stops(robot, CLEAR))
         rng = np.random.default_rng(config.seed)
         starts = [self._fallen(rng), sprawled(robot, SPRAWLED, rng), part_way_up(robot, PART_WAY_UP, rng)]
         self.fixed = {
@@ -72,25 +72,26 @@ class Rise(Task):
         return {"skill": Skill(start_pos=None, start_up=None, seconds=[self.config.rise_seconds])}
 
     def curriculum(self, progress: float, metrics: Mapping[str, float]) -> None:
-        """It must find a way up before it has its full weight and pays for being rough, or it settles for kneeling."""
-        self.level = max(self.level, min(1.0, (progress - 0.1) / 0.4))
+        """It must find a way up before it is slowed and pays for being rough, or it settles for kneeling."""
+        self.level = max(self.level, min(1.0, (progress - 0.25) / 0.45))
 
     def publish_level(self) -> None:
         self.world.push_scale.fill_(self.level)
+        self.controller.haste.fill_(1 + (self.config.early_haste - 1) * (1 - self.level))
 
     def start(self, ids: Tensor) -> None:
         engine, starts = self.engine, self.fixed["starts"]
         qpos = starts[self.world.uniform((0, len(starts) - 1), len(ids)).long()]
         engine.base_pos[ids], engine.base_quat[ids], engine.joint_pos[ids] = qpos[:, :3], qpos[:, 3:7], qpos[:, 7:]
         engine.base_lin_vel[ids] = engine.base_ang_vel[ids] = engine.joint_vel[ids] = 0.0
-        lightness = self.world.uniform((0, 1), len(ids)) * (self.config.lightness * (1 - self.level))
-        engine.gravity[ids, 2] = GRAVITY * (lightness - 1)
+        share = self.world.uniform((0.6, 1.2), len(ids)) * (0.35 + 0.65 * self.level)  # a beginner is soon stuck
+        self.steps_left[ids] = self.steps_left[ids] * share
         engine.control[ids] = qpos[:, 7:][:, self.world.driven]
 
     def privileged(self) -> list[Tensor]:
         engine = self.engine
         loads = engine.foot_force / (self.robot.mass * GRAVITY)
-        return [engine.body_lin_vel, loads, engine.base_pos[:, 2:], engine.gravity[:, 2:]]
+        return [engine.body_lin_vel, loads, engine.base_pos[:, 2:]]
 
     def mirrors(self, symmetry: Symmetry) -> Mirrors | None:
         points = placed(posed(self.robot.model, self.robot.default_pos), key_points(self.robot))
@@ -100,7 +101,7 @@ class Rise(Task):
             return None
         heights = Mirror(tuple(twins.tolist()), (1,) * len(twins))
         observed = joints + joints + joints + VECTOR + ROTATION + heights + VECTOR
-        return Mirrors(observed + VECTOR + symmetry.feet + SCALAR + SCALAR, joints)
+        return Mirrors(observed + VECTOR + symmetry.feet + SCALAR, joints)
 
     def reward_terms(self) -> dict[str, Tensor]:
         engine, time = self.engine, pace(self.robot)

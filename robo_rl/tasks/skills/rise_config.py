@@ -26,11 +26,11 @@ class RiseRewards:
     twist: Annotated[float, Doc("legs turned out of their plane, as in the splits")] = -0.3
     spin: Annotated[float, Doc("the base turns fast")] = -1.5
     joint_speed: Annotated[float, Doc("joints move fast")] = -0.3
-    action_rate: Annotated[float, Doc("change of the action")] = -0.25
+    action_rate: Annotated[float, Doc("change of the action")] = -0.3
     knock: Annotated[float, Doc("a link that the ground strikes with more than the robot's weight")] = -0.5
     landing: Annotated[float, Doc("feet that come down on the ground too fast")] = -2.0
     near_limits: Annotated[float, Doc("joints close to a limit")] = -15.0
-    overload: Annotated[float, Doc("joints near their torque limit")] = -2.0
+    overload: Annotated[float, Doc("joints near their torque limit")] = -6.0
     self_contact: Annotated[float, Doc("links that press on each other")] = -0.3
 
 
@@ -41,7 +41,7 @@ class RiseConfig(Config):
     target_time: Annotated[float, Doc("in which a target follows the action, s", 0.02, 1)] = 0.08
     action_scale: Annotated[float, Doc("share of a joint's range per unit of action, as it lies", 0.001)] = 0.35
     standing_scale: Annotated[float, Doc("rad per unit of action, as it stands", 0.001)] = 0.2
-    lightness: Annotated[float, Doc("share of gravity that a beginner may be spared", 0, 0.95)] = 0.8
+    early_haste: Annotated[float, Doc("times target_speed, early in the training", 1, 10)] = 2.5
     rewards: RiseRewards = RiseRewards()
 
 
@@ -59,8 +59,8 @@ DEFAULTS = RiseConfig(
         gyro_noise=(-0.3, 0.3),  # with a clean gyro it learns gains so high that it buzzes as it stands
     ),
     ppo=PPOConfig(
-        iterations=700,
-        most_iterations=2100,
+        iterations=600,
+        most_iterations=1800,
         horizon=24,
         epochs=1,
         minibatches=12,
@@ -83,7 +83,7 @@ def preset(robot: Robot, config: RiseConfig) -> RiseConfig:
             target_speed=2.0,
             episode_seconds=6.0,
             randomize=replace(config.randomize, contact_stiffness=(1.0, 8.0)),
-            ppo=replace(config.ppo, iterations=2000, most_iterations=6000, actor=(128, 128), critic=(128, 128)),
+            ppo=replace(config.ppo, iterations=2200, most_iterations=4400, actor=(128, 128), critic=(128, 128)),
         )
     time = pace(robot)
     low, high = (round(push * time, 3) for push in config.randomize.push)

@@ -21,6 +21,7 @@ from robo_rl.tasks.strain import clear_of_stops
 from robo_rl.tasks.task import Controller
 
 MOST_PULL = 0.65  # of a joint's torque limit, which its target's lead may ask for
+CLEAR = 0.13  # rad from a stop. The floor pushes joints well past their targets
 NEARLY_UP = 0.6  # of the torso's standing height
 
 
@@ -92,9 +93,10 @@ class RiseController(Controller):
         self.constant("followers", linkage.folded(np.eye(len(robot.joints)), robot.default_pos).T[driven])
         self.constant("sag", standing_torque(robot)[driven] / robot.kp[driven])
         self.constant("slew", (usable_speeds(robot)[driven] / 2).clip(max=config.target_speed) / config.control_hz)
+        self.constant("haste", [1.0])  # scales that, early in a training
         self.constant("reach", (MOST_PULL * strengths / robot.kp[driven]).clip(max=1e3))
         self.constant("scales", config.action_scale * np.ptp(robot.finite_limits(driven), axis=0).clip(1.5, 4.0))
-        self.constant("roomy", clear_of_stops(robot)[:, driven])
+        self.constant("roomy", clear_of_stops(robot, CLEAR)[:, driven])
         self.constant("limits", robot.finite_limits(driven))
 
     def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
@@ -113,6 +115,9 @@ class RiseController(Controller):
         action = action.clamp(-self.action_limit, self.action_limit)
         moves = linear((action + last_action) / 2, self.pick.T)  # the mean cancels a flip at every tick
         goal = self.default_pos + self.sag * is_up + moves * (self.scales + (self.standing_scale - self.scales) * is_up)
-        target = last + between((between(goal, *self.roomy) - last) * self.share, -self.slew, self.slew)
-        target = between(between(target, joint_pos - self.reach, joint_pos + self.reach), *self.limits)
-        return target, join([is_up * 0 + 1, target, action])
+        slew = self.slew * torch.maximum(self.haste, 1 + is_up)  # its balance can't wait
+        target = last + between((between(goal, *self.roomy) - last) * self.share * (1 + is_up), -slew, slew)
+        target = between(target, joint_pos - self.reach, joint_pos + self.reach)
+        cushioned = target + (between(joint_pos, *self.roomy) - joint_pos)  # twice as stiff near a stop
+        control = between(between(cushioned, joint_pos - self.reach, joint_pos + self.reach), *self.limits)
+        return control, join([is_up * 0 + 1, target, action])

@@ -34,6 +34,7 @@ MEAN_TIME = 0.2  # s over which `mean_velocity` averages
 MOST_TURNED = 0.9  # rad from the clip's orientation, past which an episode ends
 STARTS = 4096  # rows from which an episode's first is drawn
 FIRST_SHARE = 0.06  # of the episodes, which start where a clip does
+LOOSE_START = 0.2  # rad by which the joints may be off at first, as a walker leaves them
 RUN_UP = (0.2, 1.2)  # s before a failure, in which an episode may start
 
 
@@ -84,6 +85,7 @@ class Track(Task):
             "base_quat": tensor(reference.qpos[:, 3:7].copy()),
             "joint_vel": tensor(reference.qvel[:, 6:].copy()),
             "sunk": tensor((0.003 * robot.leg_length - reference.lowest).clip(min=0)),
+            "looseness": tensor(np.isin(reference.rows, reference.firsts) * LOOSE_START * (config.lead_seconds > 0)),
             "rows_left": tensor(reference.last - reference.rows + 1),
             "outside_loops": tensor([joint not in in_loops for joint in range(len(robot.joints))]),
             "stays_up": tensor([link not in down for link in range(len(robot.links))]),
@@ -130,12 +132,14 @@ class Track(Task):
         first = self.starts[(draw((0, 1), n) * (STARTS - 1)).long()]
         row = first.long()
         drift = draw((-1, 1), n, 2) * draw((0, 1), n, 1).square() * (0.3 * self.robot.leg_length)
-        engine.base_pos[ids] = clip.base_pos[row] + torch.column_stack([drift, fixed["sunk"][row]])
+        loose = fixed["looseness"][row] * draw((0, 1), n)
+        lift = loose * (0.1 * self.robot.leg_length)
+        engine.base_pos[ids] = clip.base_pos[row] + torch.column_stack([drift, fixed["sunk"][row] + lift])
         turn = draw((-1, 1), n, 3) * first.new_tensor([0.02, 0.02, 0.15])
         engine.base_quat[ids] = product(from_rotation_vector(turn), fixed["base_quat"][row])
         engine.base_lin_vel[ids] = clip.base_vel[row] + draw((-0.15, 0.15), n, 3) * pace(self.robot)
         engine.base_ang_vel[ids] = clip.spin[row]
-        bent = draw((-0.04, 0.04), n, len(self.robot.joints)) * fixed["outside_loops"]
+        bent = draw((-1, 1), n, len(self.robot.joints)) * (0.04 + loose[:, None]) * fixed["outside_loops"]
         engine.joint_pos[ids] = clip.joint_pos[row] + bent
         engine.joint_vel[ids] = fixed["joint_vel"][row]
         engine.control[ids] = clip.target[row]
