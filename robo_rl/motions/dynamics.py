@@ -10,12 +10,13 @@ from scipy.optimize import nnls
 from scipy.spatial.transform import Rotation
 
 from robo_rl.motions.clip import Clip
-from robo_rl.motions.landmarks import Point, heights_of, placed
+from robo_rl.motions.landmarks import Point, heights_of, pads_of, placed
 from robo_rl.robots.analysis.linkage import Linkage
 from robo_rl.robots.description import GRAVITY, Array, Robot
 
 SPEED_BLUR, FORCE_BLUR = 0.016, 0.04  # s. Differences of a captured motion are mostly noise without them
 AIRBORNE, NEAR_LOWEST = 0.09, 0.025  # in leg lengths: of the lowest pad; and above that, over which the load fades
+LEAP = 0.25  # leg lengths
 PUSHES = np.array([[0.7, 0, 1], [-0.7, 0, 1], [0, 0.7, 1], [0, -0.7, 1]])  # the edges of a friction pyramid
 SPREAD = 0.15  # weight of an even load, against the balance of the base
 
@@ -32,6 +33,11 @@ def velocities(clip: Clip, blur: float = SPEED_BLUR) -> Array:
     steps = np.hstack([np.diff(clip.base_pos, axis=0), spins, np.diff(clip.joint_pos, axis=0)])
     centred = (np.vstack([steps[:1], steps]) + np.vstack([steps, steps[-1:]])) * (clip.fps / 2)
     return np.asarray(gaussian_filter1d(centred, blur * clip.fps, axis=0, mode="nearest"))
+
+
+def has_flight(robot: Robot, clip: Clip) -> bool:
+    """More than a hop."""
+    return bool(heights_of(robot, clip.qpos, pads_of(robot)).min(1).max() > LEAP * robot.leg_length)
 
 
 def effort_of(robot: Robot, clip: Clip, pads: Sequence[Point]) -> Effort:

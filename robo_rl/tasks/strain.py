@@ -15,10 +15,10 @@ SOFT_FORCE = 1.8  # weights of the robot, on one foot
 EASY_LOAD = 0.75  # of a joint's torque limit
 
 
-def clear_of_stops(robot: Robot, margin: float = 0.08) -> Array:
+def clear_of_stops(robot: Robot, margin: Array | float = 0.08) -> Array:
     """(low or high, joint): `margin` inside the limits, in rad; or less, where a joint has under 0.5 of travel."""
     low, high = limits = robot.finite_limits(range(len(robot.joints)))
-    return np.asarray(limits + np.outer([margin, -margin], (2 * (high - low)).clip(max=1)))
+    return np.asarray(limits + np.outer([1, -1], margin * (2 * (high - low)).clip(max=1)))
 
 
 class Strain:

@@ -54,7 +54,7 @@ def _flying_trot(config: WalkConfig) -> WalkConfig:
         guided_stride=0.7,
         ppo=replace(config.ppo, horizon=16, gae_lambda=0.85, learning_rate=2.5e-3, actor=(128, 96), critic=(96, 96)),
         rewards=replace(
-            config.rewards, alive=3.0, mean_velocity=4.0, mean_yaw_rate=1.2, landing=-12.0, overspeed=-25.0
+            config.rewards, alive=3.0, mean_velocity=3.3, mean_yaw_rate=1.2, landing=-15.0, overspeed=-35.0
         ),
     )
 
@@ -73,7 +73,7 @@ def top_speed(robot: Robot, config: WalkConfig) -> tuple[float, str]:
 
 
 def _longest_stride(robot: Robot) -> float:
-    return (1.4 if is_biped(robot) else 1.9) * robot.leg_length
+    return (1.4 if is_biped(robot) else 1.7) * robot.leg_length
 
 
 def _demands(robot: Robot, speeds: Array, hz: Array) -> Array:

@@ -17,9 +17,9 @@ from robo_rl.simulation.tensors import squares
 from robo_rl.tasks.locomotion.config import require_walker
 from robo_rl.tasks.skills.falls import drop, part_way_up, sprawled
 from robo_rl.tasks.skills.rise_config import DEFAULTS, RiseConfig, preset
-from robo_rl.tasks.skills.rise_controller import CLEAR, RiseController
+from robo_rl.tasks.skills.rise_controller import RiseController, roomy_limits
 from robo_rl.tasks.skills.rise_trials import RiseTrials
-from robo_rl.tasks.strain import Strain, clear_of_stops
+from robo_rl.tasks.strain import Strain
 from robo_rl.tasks.task import Mirrors, Reward, Task
 
 FALLEN, SPRAWLED, PART_WAY_UP = 2048, 1024, 2048  # starts of each kind
@@ -42,7 +42,7 @@ class Rise(Task):
     def __init__(self, config: RiseConfig, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
         require_walker(robot)
         super().__init__(config, robot, rewards)
-        self.strain = Strain(self.engine, clear_of_stops(robot, CLEAR))
+        self.strain = Strain(self.engine, roomy_limits(robot))
         rng = np.random.default_rng(config.seed)
         starts = [self._fallen(rng), sprawled(robot, SPRAWLED, rng), part_way_up(robot, PART_WAY_UP, rng)]
         self.fixed = {
@@ -117,7 +117,7 @@ class Rise(Task):
         stirring = squares(engine.base_lin_vel).sqrt() + engine.foot_vel.square().sum(2).sqrt().mean(1)
         return {
             "alive": torch.ones_like(up),
-            "upright": (1 + up) / 2,
+            "upright": (1 + up) / 2 + 0.7 * (1 + up).clamp(0, 0.5).sqrt(),  # on its back, the cosine has no slope
             "height": posture.heights[:, 0].clamp(max=1) * right_way,
             "over_feet": (squares(posture.lean).sqrt() / -0.4).exp() * right_way,
             "on_feet": on_feet * right_way,
@@ -128,7 +128,7 @@ class Rise(Task):
             "twist": (engine.joint_pos - self.fixed["default_pos"]).square() @ self.fixed["twisting"],
             "spin": (squares(engine.base_ang_vel).sqrt() * time - EASY_SPIN).clamp(min=0) * self.level,
             "joint_speed": (engine.joint_vel.abs() * time - EASY_JOINTS).clamp(min=0).sum(1) * self.level,
-            "action_rate": (self.action - self.last_action).square().mean(1),
+            "action_rate": (self.action - self.last_action).square().mean(1) * (0.3 + 0.7 * self.level),
             "knock": (engine.link_force / weight - 1).clamp(0, 4).sum(1) * self.level,
             "landing": self.strain.landing(engine.foot_pos[..., 2]).sum(1) * self.level,
             "near_limits": self.strain.near_limits().sum(1) * self.level,

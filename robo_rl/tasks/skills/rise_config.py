@@ -24,11 +24,11 @@ class RiseRewards:
     still: Annotated[float, Doc("once it is up, the base and the feet are at rest")] = 2.0
     sinking: Annotated[float, Doc("the base comes down fast")] = -4.0
     twist: Annotated[float, Doc("legs turned out of their plane, as in the splits")] = -0.3
-    spin: Annotated[float, Doc("the base turns fast")] = -1.5
+    spin: Annotated[float, Doc("the base turns fast")] = -3.0
     joint_speed: Annotated[float, Doc("joints move fast")] = -0.3
     action_rate: Annotated[float, Doc("change of the action")] = -0.3
     knock: Annotated[float, Doc("a link that the ground strikes with more than the robot's weight")] = -0.5
-    landing: Annotated[float, Doc("feet that come down on the ground too fast")] = -2.0
+    landing: Annotated[float, Doc("feet that come down on the ground too fast")] = -5.0
     near_limits: Annotated[float, Doc("joints close to a limit")] = -15.0
     overload: Annotated[float, Doc("joints near their torque limit")] = -6.0
     self_contact: Annotated[float, Doc("links that press on each other")] = -0.3
@@ -37,9 +37,9 @@ class RiseRewards:
 @dataclass(frozen=True)
 class RiseConfig(Config):
     rise_seconds: Annotated[float, Doc("in which it must be standing", 1, 120)] = 6.0
-    target_speed: Annotated[float, Doc("most at which a joint's target moves, rad/s", 0.1, 100)] = 2.5
+    target_speed: Annotated[float, Doc("most at which a joint's target moves, rad/s", 0.1, 100)] = 2.7
     target_time: Annotated[float, Doc("in which a target follows the action, s", 0.02, 1)] = 0.08
-    action_scale: Annotated[float, Doc("share of a joint's range per unit of action, as it lies", 0.001)] = 0.35
+    action_scale: Annotated[float, Doc("share of a joint's range per unit of action, as it lies", 0.001)] = 0.5
     standing_scale: Annotated[float, Doc("rad per unit of action, as it stands", 0.001)] = 0.2
     early_haste: Annotated[float, Doc("times target_speed, early in the training", 1, 10)] = 2.5
     rewards: RiseRewards = RiseRewards()
@@ -59,8 +59,8 @@ DEFAULTS = RiseConfig(
         gyro_noise=(-0.3, 0.3),  # with a clean gyro it learns gains so high that it buzzes as it stands
     ),
     ppo=PPOConfig(
-        iterations=600,
-        most_iterations=1800,
+        iterations=700,
+        most_iterations=2100,
         horizon=24,
         epochs=1,
         minibatches=12,
@@ -81,6 +81,8 @@ def preset(robot: Robot, config: RiseConfig) -> RiseConfig:
             config,
             rise_seconds=10.0,
             target_speed=2.0,
+            action_scale=0.35,
+            rewards=replace(config.rewards, spin=-1.5, landing=-2.0),
             episode_seconds=6.0,
             randomize=replace(config.randomize, contact_stiffness=(1.0, 8.0)),
             ppo=replace(config.ppo, iterations=2200, most_iterations=4400, actor=(128, 128), critic=(128, 128)),

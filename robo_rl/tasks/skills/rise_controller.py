@@ -11,7 +11,7 @@ from robo_rl.motions.landmarks import Point, arms_of, key_points, pads_of, torso
 from robo_rl.robots.analysis.feet import chain_to, posed
 from robo_rl.robots.analysis.linkage import Linkage
 from robo_rl.robots.analysis.statics import standing_torque
-from robo_rl.robots.description import Robot
+from robo_rl.robots.description import Array, Robot
 from robo_rl.simulation.rotations import RotationMatrix
 from robo_rl.simulation.skeleton import Skeleton
 from robo_rl.simulation.tensors import between, join, linear
@@ -21,8 +21,18 @@ from robo_rl.tasks.strain import clear_of_stops
 from robo_rl.tasks.task import Controller
 
 MOST_PULL = 0.65  # of a joint's torque limit, which its target's lead may ask for
-CLEAR = 0.13  # rad from a stop. The floor pushes joints well past their targets
 NEARLY_UP = 0.6  # of the torso's standing height
+
+
+def _reach(robot: Robot) -> Array:
+    """Of each joint: by how much its target may lead it."""
+    strengths = np.array([joint.torque_limit for joint in robot.joints])
+    return np.asarray((MOST_PULL * strengths / robot.kp.clip(min=1e-9)).clip(max=1e3))
+
+
+def roomy_limits(robot: Robot) -> Array:
+    """(low or high, joint). The floor pushes a joint well past its target, and a soft one the furthest."""
+    return clear_of_stops(robot, (0.25 * _reach(robot)).clip(0.13, 0.25))
 
 
 class Posture(NamedTuple):
@@ -86,7 +96,6 @@ class RiseController(Controller):
         self.share = 1 / (config.target_time * config.control_hz)
         self.rotation = RotationMatrix()
         self.postures = Postures(robot)
-        strengths = np.array([robot.joints[joint].torque_limit for joint in driven])
         self.constant("pick", np.eye(len(driven))[:, self.learned])
         self.constant("default_pos", robot.default_pos[driven])
         self.constant("whole_pose", robot.default_pos)
@@ -94,9 +103,9 @@ class RiseController(Controller):
         self.constant("sag", standing_torque(robot)[driven] / robot.kp[driven])
         self.constant("slew", (usable_speeds(robot)[driven] / 2).clip(max=config.target_speed) / config.control_hz)
         self.constant("haste", [1.0])  # scales that, early in a training
-        self.constant("reach", (MOST_PULL * strengths / robot.kp[driven]).clip(max=1e3))
+        self.constant("reach", _reach(robot)[driven])
         self.constant("scales", config.action_scale * np.ptp(robot.finite_limits(driven), axis=0).clip(1.5, 4.0))
-        self.constant("roomy", clear_of_stops(robot, CLEAR)[:, driven])
+        self.constant("roomy", roomy_limits(robot)[:, driven])
         self.constant("limits", robot.finite_limits(driven))
 
     def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from robo_rl.config import Config, PPOConfig
 from robo_rl.motions.clip import Clip
+from robo_rl.motions.dynamics import has_flight
 from robo_rl.motions.options import WARM_UP, MotionSettings
 from robo_rl.robots.analysis.pace import pace
 from robo_rl.robots.description import Robot
@@ -17,16 +18,16 @@ from robo_rl.tasks.locomotion.config import DEFAULTS as OF_WALK
 @dataclass(frozen=True)
 class TrackRewards:
     alive: Annotated[float, Doc("for staying with the clip")] = 2.0
-    bodies: Annotated[float, Doc("the body error is small")] = 3.0
+    bodies: Annotated[float, Doc("the body error is small")] = 5.0
     feet: Annotated[float, Doc("the feet are where the clip has them, under the base")] = 1.5
-    attitude: Annotated[float, Doc("the base is turned as in the clip")] = 1.5
+    attitude: Annotated[float, Doc("the base is turned as in the clip")] = 2.0
     velocity: Annotated[float, Doc("the base moves as in the clip, and back toward its path")] = 1.0
     mean_velocity: Annotated[float, Doc("the same, closely, averaged over about a step")] = 1.5
     place: Annotated[float, Doc("the base is on the clip's path")] = 2.0
     spin: Annotated[float, Doc("the base turns as fast as in the clip")] = 0.5
     foot_slip: Annotated[float, Doc("speed of feet on the ground")] = -1.0
     action_rate: Annotated[float, Doc("change of the action")] = -0.3
-    landing: Annotated[float, Doc("feet that come down on the ground too fast")] = -4.0
+    landing: Annotated[float, Doc("feet that come down on the ground too fast")] = -2.5
     stamp: Annotated[float, Doc("a foot that takes nearly twice the robot's weight, or more")] = -1.0
     near_limits: Annotated[float, Doc("joints close to a limit")] = -15.0
     overload: Annotated[float, Doc("joints near their torque limit")] = -2.0
@@ -79,10 +80,11 @@ DEFAULTS = TrackConfig(
 
 def preset(robot: Robot, config: TrackConfig, clips: Sequence[Clip]) -> TrackConfig:
     seconds = sum(clip.seconds for clip in clips)
-    iterations = round(450 + 20 * seconds, -1)
+    flies = any(has_flight(robot, clip) for clip in clips)
+    iterations = int(round(450 + 20 * seconds + 1100 * flies, -1))
     low, high = (round(push * pace(robot), 3) for push in config.randomize.push)
     return replace(
         config,
-        ppo=replace(config.ppo, iterations=int(iterations), most_iterations=4 * int(iterations)),
+        ppo=replace(config.ppo, iterations=iterations, most_iterations=(2 if flies else 3) * iterations),
         randomize=with_servos(replace(config.randomize, push=(low, high)), robot),
     )

@@ -29,6 +29,7 @@ DELAY = 0.008  # s, from the policy to the motors, as it usually is
 FARTHEST = 0.5  # leg lengths of drift that the network is told of
 TOUCHING = 0.008  # leg lengths above the lowest pad, at which the odometry trusts another e times less
 SPEED_TIME = 0.08  # s over which the velocity's error is averaged
+FASTEST = 3.0  # m/s, times the `pace`, of a pad that is down, against the base. More is a glitch
 LAG_SCALE = 0.3  # m/s, times the `pace`, for each unit of the last three actions
 
 
@@ -69,6 +70,7 @@ class TrackController(Controller):
         self.dt = 1 / config.control_hz
         self.smoothing = config.smoothing
         self.length = robot.leg_length
+        self.longest_step = FASTEST * pace(robot) * self.dt
         self.lag_scale = LAG_SCALE * pace(robot)
         self.rotation = RotationMatrix()
         feet = [Point(foot.link, foot.centre) for foot in robot.feet]
@@ -186,7 +188,8 @@ class TrackController(Controller):
         load = self.load[row]
         weights = (load + 0.05) * ((heights.amin(1, keepdim=True) - heights) / (TOUCHING * self.length)).exp()
         weights = weights / weights.sum(1, keepdim=True)
-        lever, moved = ((each @ weights[..., None])[..., 0] for each in (pads, pads - before))
+        steps = (pads - before).clamp(-self.longest_step, self.longest_step)
+        lever, moved = ((each @ weights[..., None])[..., 0] for each in (pads, steps))
         lag = -_cross(gyro, lever) - moved / self.dt - (self.base_vel[row][:, None] @ turn)[:, 0]
         height = -(heights * weights).sum(1, keepdim=True) - self.base_pos[row][:, 2:]
         is_down = (load.sum(1, keepdim=True) * 4 - 1).clamp(0, 1)

@@ -9,7 +9,7 @@ import torch
 
 from robo_rl.config import Randomization
 from robo_rl.motions.clip import Clip
-from robo_rl.motions.dynamics import AIRBORNE, velocities
+from robo_rl.motions.dynamics import has_flight, velocities
 from robo_rl.motions.landmarks import heights_of, key_points, limbs_of, pads_of, paths_of
 from robo_rl.motions.stored import stored_clips
 from robo_rl.quaternions import from_rotation_vector, inverse, product, rotated
@@ -171,7 +171,7 @@ class TrackTrials(Trials):
         for index, clip in enumerate(self.clips):
             own = np.arange(len(nominal.succeeded)) % len(self.clips) == index
             steps = slice(clip.lead, len(clip.qpos) - 1 - clip.lead)
-            flies = heights_of(self.robot, clip.qpos, pads_of(self.robot)).min(1).max() > AIRBORNE * leg
+            flies = has_flight(self.robot, clip)
             most_error = round((BODY_ERROR_WITH_FLIGHT if flies else BODY_ERROR) * leg, 3)
             most_drift = round(DRIFT * leg * max(clip.seconds / DRIFT_SECONDS, 1) ** 0.5, 2)
             for name, values, limit, unit, meaning in (
