@@ -60,7 +60,9 @@ nav:
   - Training:
       - docs/training.md
       - docs/terrain.md
+      - docs/tracking.md
       - docs/motions.md
+      - docs/getting-up.md
       - docs/obstacles.md
       - docs/arms.md
       - docs/placing.md

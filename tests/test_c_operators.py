@@ -146,6 +146,13 @@ def test_random_graphs(program, tmp_path, seed):
     assert_agrees(program, tmp_path, graph.policy(shared[2:]))
 
 
+def test_rows_of_a_table_are_looked_up_by_a_changing_index(program, tmp_path):
+    graph, table = Graph(), np.random.default_rng(0).normal(size=(7, 2, 3))
+    table[0] = 1  # all alike, and yet no literal
+    rows = graph.Cast(graph.Mul(graph.Sigmoid("y"), 6.9), to=TensorProto.INT64)
+    assert_agrees(program, tmp_path, graph.policy([graph.Gather(table, rows), graph.Gather(table[:, 0, 0], rows)]))
+
+
 def test_an_old_softmax_of_a_constant_keeps_its_meaning(program, tmp_path):
     graph, values = Graph(), np.random.default_rng(0).normal(size=(1, *SHAPE))
     assert_agrees(program, tmp_path, graph.policy([graph.Add("x", graph.Softmax(values, axis=1))], opset=11))

@@ -62,6 +62,8 @@ GROUND = {"terrain:kind", "terrain:file", "step-height", "max-slope", "map-cell"
 NOT_FOR_ALL = GROUND | {"randomize", "inner", "map", "moving", "crowd", "engine:native"}
 POLICIES = {  # what each takes of those, and a metric of its
     "walk-go2": (GROUND | {"engine:native"}, "foot_slip"),
+    "track-g1": ({"engine:native"}, "drift"),
+    "rise-go2": ({"engine:native"}, "base_spin"),
     "fly-crazyflie": ({"engine:native"}, "hover_error"),
     "reach-so101": ({"randomize"}, "tool_speed"),
     "lift-so101": ({"randomize"}, "dropped"),
@@ -127,6 +129,7 @@ def brief_trials(monkeypatch):
         (courses, {"PATIENCE": 0.05}),
         (fly, {"THROW_SECONDS": 0.5, "LAP_SECONDS": 0.25, "TRIM_SECONDS": 0.5}),
         *[(task_class(name).trials, {"seconds": 2}) for name in ARM_TASKS],
+        *[(task_class(name).trials, {"seconds": 2}) for name in ("track", "rise")],
         (navigation, {"PATIENCE": 0, "SPARE_SECONDS": 0.6, "SWARM_SECONDS": 0.6}),
         (margins, {"BROKEN": 0, "SEARCH_ROUNDS": 1}),
         (margins.MarginSearch, {"__init__": with_one_level}),

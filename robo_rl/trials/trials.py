@@ -72,7 +72,6 @@ class Trials:
 
     takes: ClassVar[tuple[str, ...]] = ()  # the options that mean something here
     known_causes: ClassVar[Mapping[str, Advice]] = FOR_STRESS  # by metric, the deepest first
-    beyond_practice: ClassVar[Collection[str]] = ()  # metrics for which no further round of training is spent
     needs_free_base: ClassVar[bool] = False
     runs_on_chip: ClassVar[bool] = False  # with --mcu the flight controller's firmware drives the trials
 
@@ -88,6 +87,11 @@ class Trials:
     @property
     def usual_count(self) -> int:
         return 100
+
+    @property
+    def beyond_practice(self) -> Collection[str]:
+        """The metrics for which no further round of training is spent."""
+        return ()
 
     @property
     def count(self) -> int:

@@ -66,6 +66,11 @@ class WalkTrials(Trials):
         return courses_for(self.policy, self.robot, self.options.given, self._course_rng)
 
     @property
+    def beyond_practice(self) -> tuple[str, ...]:
+        """A runner's feet skid further on the native engine's ground than on another's."""
+        return ("foot_slip",) * bool(self.policy.metadata.training.braking_time)
+
+    @property
     def scenarios(self) -> list[str]:
         return [*SCENARIOS, *(course.name for course in self.courses)]
 

@@ -24,7 +24,7 @@ class RiseRewards:
     still: Annotated[float, Doc("once it is up, the base and the feet are at rest")] = 2.0
     sinking: Annotated[float, Doc("the base comes down fast")] = -4.0
     twist: Annotated[float, Doc("legs turned out of their plane, as in the splits")] = -0.3
-    spin: Annotated[float, Doc("the base turns fast")] = -3.0
+    spin: Annotated[float, Doc("the base turns fast")] = -4.0
     joint_speed: Annotated[float, Doc("joints move fast")] = -0.3
     action_rate: Annotated[float, Doc("change of the action")] = -0.3
     knock: Annotated[float, Doc("a link that the ground strikes with more than the robot's weight")] = -0.5
@@ -59,8 +59,8 @@ DEFAULTS = RiseConfig(
         gyro_noise=(-0.3, 0.3),  # with a clean gyro it learns gains so high that it buzzes as it stands
     ),
     ppo=PPOConfig(
-        iterations=700,
-        most_iterations=2100,
+        iterations=800,
+        most_iterations=1600,
         horizon=24,
         epochs=1,
         minibatches=12,

@@ -21,6 +21,8 @@ from robo_rl.tasks.strain import clear_of_stops
 from robo_rl.tasks.task import Controller
 
 MOST_PULL = 0.65  # of a joint's torque limit, which its target's lead may ask for
+STUCK, LONGEST = 0.35, 2.0  # of `rise_seconds`
+WRIGGLE = 0.4  # of an action, once it is stuck. In training its exploration noise would have freed it
 NEARLY_UP = 0.6  # of the torso's standing height
 
 
@@ -77,7 +79,7 @@ class Postures(nn.Module):
 class RiseController(Controller):
     """An action is a pose to make for. The targets begin where the joints are, and never run far ahead of them.
 
-    The state is 1 after the first tick, and then the last targets and action.
+    The state is the time since it began, in its `rise_seconds` and up to `LONGEST` of them, and then the last targets and action.
     """
 
     sensors = ("joint_pos", "joint_vel", "base_quat", "base_ang_vel")
@@ -94,6 +96,7 @@ class RiseController(Controller):
         self.state_size = 1 + len(driven) + self.action_size
         self.standing_scale = config.standing_scale
         self.share = 1 / (config.target_time * config.control_hz)
+        self.tick = 1 / (config.rise_seconds * config.control_hz)
         self.rotation = RotationMatrix()
         self.postures = Postures(robot)
         self.constant("pick", np.eye(len(driven))[:, self.learned])
@@ -103,6 +106,7 @@ class RiseController(Controller):
         self.constant("sag", standing_torque(robot)[driven] / robot.kp[driven])
         self.constant("slew", (usable_speeds(robot)[driven] / 2).clip(max=config.target_speed) / config.control_hz)
         self.constant("haste", [1.0])  # scales that, early in a training
+        self.constant("wriggles", np.linspace(3, 7, self.action_size) * config.rise_seconds)  # 3 to 7 rad/s
         self.constant("reach", _reach(robot)[driven])
         self.constant("scales", config.action_scale * np.ptp(robot.finite_limits(driven), axis=0).clip(1.5, 4.0))
         self.constant("roomy", roomy_limits(robot)[:, driven])
@@ -110,23 +114,26 @@ class RiseController(Controller):
 
     def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         state, joint_pos = inputs["state"], inputs["joint_pos"]
-        has_begun, target, last_action = state.split([1, len(self.sag), self.action_size], 1)
-        target = torch.where(has_begun > 0, target, joint_pos)
+        time, target, last_action = state.split([1, len(self.sag), self.action_size], 1)
+        target = torch.where(time > 0, target, joint_pos)
         up = self.rotation(inputs["base_quat"])[:, 2]
         bend = joint_pos - self.default_pos
         posture = self.postures(self.whole_pose + linear(bend, self.followers), up)
         of_joints = [linear(each, self.pick) for each in (bend, inputs["joint_vel"], target - joint_pos)]
         observed = [*of_joints, up, inputs["base_ang_vel"], *posture]
-        return join(observed), join([posture.is_up, target, last_action, joint_pos])
+        return join(observed), join([time, posture.is_up, target, last_action, joint_pos])
 
     def act(self, action: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        is_up, last, last_action, joint_pos = memory.split([1, len(self.sag), self.action_size, len(self.sag)], 1)
+        time, is_up, last, last_action, joint_pos = memory.split(
+            [1, 1, len(self.sag), self.action_size, len(self.sag)], 1
+        )
         action = action.clamp(-self.action_limit, self.action_limit)
         moves = linear((action + last_action) / 2, self.pick.T)  # the mean cancels a flip at every tick
+        moves = moves + linear((time * self.wriggles).sin(), self.pick.T) * (time > STUCK) * (1 - is_up) * WRIGGLE
         goal = self.default_pos + self.sag * is_up + moves * (self.scales + (self.standing_scale - self.scales) * is_up)
         slew = self.slew * torch.maximum(self.haste, 1 + is_up)  # its balance can't wait
         target = last + between((between(goal, *self.roomy) - last) * self.share * (1 + is_up), -slew, slew)
         target = between(target, joint_pos - self.reach, joint_pos + self.reach)
         cushioned = target + (between(joint_pos, *self.roomy) - joint_pos)  # twice as stiff near a stop
         control = between(between(cushioned, joint_pos - self.reach, joint_pos + self.reach), *self.limits)
-        return control, join([is_up * 0 + 1, target, action])
+        return control, join([(time + self.tick).clamp(max=LONGEST), target, action])

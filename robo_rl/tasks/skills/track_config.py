@@ -17,7 +17,7 @@ from robo_rl.tasks.locomotion.config import DEFAULTS as OF_WALK
 
 @dataclass(frozen=True)
 class TrackRewards:
-    alive: Annotated[float, Doc("for staying with the clip")] = 2.0
+    alive: Annotated[float, Doc("for staying with the clip")] = 3.5
     bodies: Annotated[float, Doc("the body error is small")] = 5.0
     feet: Annotated[float, Doc("the feet are where the clip has them, under the base")] = 1.5
     attitude: Annotated[float, Doc("the base is turned as in the clip")] = 2.0
@@ -58,7 +58,8 @@ DEFAULTS = TrackConfig(
         friction=(0.4, 1.2),
         rolling_friction=(0.0, 0.0),
         contact_stiffness=(1.0, 10.0),
-        push=(-0.5, 0.5),
+        push=(-0.6, 0.6),
+        push_interval=1.3,
         action_delay=(0.0, 0.02),
         joint_vel_noise=(-1.5, 1.5),
         tilt_noise=(-0.04, 0.04),
@@ -71,8 +72,10 @@ DEFAULTS = TrackConfig(
         minibatches=12,
         discount=0.98,
         learning_rate=2e-3,
-        initial_noise=0.5,
+        initial_noise=0.65,  # with less, a clip that stands still never finds the step that would catch a shove
         hints=0.25,
+        actor=(128, 96),
+        critic=(96, 64),
         optimizer="soap",
     ),
 )
@@ -81,7 +84,7 @@ DEFAULTS = TrackConfig(
 def preset(robot: Robot, config: TrackConfig, clips: Sequence[Clip]) -> TrackConfig:
     seconds = sum(clip.seconds for clip in clips)
     flies = any(has_flight(robot, clip) for clip in clips)
-    iterations = int(round(450 + 20 * seconds + 1100 * flies, -1))
+    iterations = int(round(440 + 20 * seconds + 1100 * flies, -1))
     low, high = (round(push * pace(robot), 3) for push in config.randomize.push)
     return replace(
         config,

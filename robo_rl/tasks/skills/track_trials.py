@@ -38,6 +38,7 @@ DRIFT = 0.25 / REFERENCE_LEG_ON_TWO  # after `DRIFT_SECONDS`. It may grow as the
 DRIFT_SECONDS = 5.0
 HEADING_ERROR = 0.15  # rad
 SHOVE, SHOVE_SECONDS = 0.3, 5.0  # m/s, times the `pace`
+LONG = 30.0  # s
 AFTER_SECONDS = 1.0  # for which it must go on standing, once it has led out
 
 
@@ -86,9 +87,16 @@ class ClipStarts(Script):
 
 class TrackTrials(Trials):
     needs_free_base = True
-    usual_count = 50
     known_causes = FOR_TRACKING
-    beyond_practice = ("torque_saturation", "joint_speed", "limit_hits", "foot_impact")  # the clip itself asks for them
+
+    @property
+    def usual_count(self) -> int:
+        return 100 if self.seconds < LONG else 50
+
+    @property
+    def beyond_practice(self) -> tuple[str, ...]:
+        """The clip itself may ask for them."""
+        return "torque_saturation", "joint_speed", "limit_hits", "foot_impact"
 
     @cached_property
     def clips(self) -> list[Clip]:
