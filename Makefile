@@ -7,7 +7,7 @@ WITH_GAZEBO := micromamba run --prefix ./.gazebo
 SYSTEM_PACKAGES := chromium libosmesa6 qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross iproute2 strace \
 	gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
 
-.PHONY: run robot isaaclab gazebo test test-fast test-main test-dds test-long test-gpu test-isaaclab test-gazebo lint docs bench bench-gpu bench-contact bench-walkers bench-kernel bench-engines bench-deploy bench-skills bench-teach bench-c bench-identify bench-mistakes bench-navigate bench-gazebo policies animation system-packages
+.PHONY: run robot isaaclab gazebo test test-fast test-main test-dds test-long test-gpu test-isaaclab test-gazebo lint docs bench bench-gpu bench-contact bench-walkers bench-motions bench-kernel bench-engines bench-deploy bench-skills bench-teach bench-c bench-identify bench-mistakes bench-navigate bench-gazebo policies animation system-packages
 
 run: .venv/installed
 	$(BIN)/robo-rl train walk --out "$(OUT)"
@@ -91,6 +91,11 @@ bench-contact: .venv/installed-dev
 bench-walkers: .venv/installed system-packages
 	$(BIN)/python benchmarks/walkers.py "$(ROBOTS)" runs/bench-walkers-$(shell date +%Y%m%d-%H%M%S)
 
+# About half an hour. benchmarks/motions.py takes any other trainings, such as of your own clips.
+bench-motions: .venv/installed
+	$(BIN)/python benchmarks/motions.py runs/bench-motions-$(shell date +%Y%m%d-%H%M%S) track rise 'rise --robot g1' \
+		'walk --max-forward 3' 'walk --robot g1 --max-forward 2'
+
 bench-kernel: .venv/installed-dev
 	$(BIN)/python benchmarks/cuda_registers.py
 
@@ -140,6 +145,10 @@ policies: .venv/installed
 	$(call ship,fly-crazyflie,fly --threads 2)
 	$(call ship,walk-go2,walk --threads 1 --seed 2)
 	$(call ship,walk-g1,walk --threads 1 --seed 4 --robot g1)
+	$(call ship,walk-go2-run,walk --seed 51 --max-forward 3)
+	$(call ship,track-g1,track --seed 50)
+	$(call ship,rise-go2,rise --seed 51)
+	$(call ship,rise-g1,rise --seed 50 --robot g1)
 	$(call ship,walk-go2-crouch,walk --threads 1 --seed 2 --max-crouch 0.08)
 	$(call ship,navigate-turtlebot3,navigate --threads 2 --seed 2)
 	$(call ship,swarm-crazyflie,swarm --threads 1 --seed 2)

@@ -87,7 +87,7 @@ ALWAYS_STORED |= {"ppo.epochs", "ppo.minibatches", "ppo.learning_rate", "ppo.act
 ALWAYS_STORED |= {"rewards.action_rate"}
 OLDER = ("ppo.optimizer", "scan_smoothing")  # than format 2, so such a file lacks them only if it was edited
 # A file of format 2 that has its task's is from after all of ADDED_SETTINGS.
-NEWEST_SETTING = dict.fromkeys(ADDED_SETTINGS, "ppo.most_iterations") | {"walk": "run_from"}
+NEWEST_SETTING = dict.fromkeys(ADDED_SETTINGS, "ppo.most_iterations") | {"walk": "longest_stride"}
 
 # A checkpoint's keys are paths of attributes (see `Stateful`). An entry here stands for that key and all under it.
 # Each is the old key and the new one, oldest first. Never use an old one again.

@@ -83,6 +83,7 @@ def test_an_earlier_run_in_format_2_keeps_them_off_too(tmp_path):
 
 def test_a_run_from_before_the_even_stride_keeps_its_own(tmp_path):
     later = "target_speed", "guided_rise", "even_stance", "steps_out", "stillness_up_to"
+    later += "soft_landing", "longest_stride", "acceleration", "run_from"
     then = resolved(tmp_path, "walk", without(stored("walk"), *later) | {"robot": "g1"})
     assert (then.even_stance, then.steps_out) == (0, False)
     assert resolved(tmp_path, "walk", {"robot": "g1"}).steps_out

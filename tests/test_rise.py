@@ -5,6 +5,8 @@ import pytest
 import torch
 
 import robo_rl
+from made_up_walkers import walker
+from robo_rl.errors import InputError
 from robo_rl.quaternions import tilt
 from support import TINY, make_task, make_trials
 
@@ -41,3 +43,17 @@ def test_an_untrained_policy_fails(tmp_path):
         robo_rl.train("rise", "g1", tmp_path, rise_seconds=2, **TINY).policy, engine="native", trials=4
     )
     assert report.rates["nominal"].value == 0 and not report.metrics["rise_time"].passed
+
+
+def test_the_file_of_an_unfinished_training_is_as_slow_as_any():
+    task = make_task("rise")
+    task.reset_ended()
+    assert task.controller.haste > 2 and task.exported_controller().haste == 1
+
+
+@pytest.mark.parametrize("task", ["rise", "track"])
+def test_wheels_and_teachers_are_refused(task, tmp_path):
+    with pytest.raises(InputError, match="has wheels"):
+        make_task(task, robot=str(walker(tmp_path, end="wheels")))
+    with pytest.raises(InputError, match="Leave --teacher and --residual out"):
+        make_task(task, residual="walk-go2")

@@ -50,3 +50,10 @@ def test_the_shipped_runner_flies_at_three_metres_a_second_in_mujoco():
     speed, flight = np.mean(ticks[100:], 0)
     assert speed == pytest.approx(3, abs=0.15) and flight > 0.2
     assert robo_rl.load_policy("walk-go2-run").metadata.training.stopping_time > 1.3
+
+
+def test_a_walking_run_is_not_fine_tuned_to_a_runners_speed(tiny_run, tmp_path):
+    with pytest.raises(InputError, match="must run"):
+        robo_rl.train("walk", out=tmp_path, from_run=tiny_run, max_forward=2.5)
+    with pytest.raises(InputError, match="cannot go at 9 m/s"):
+        robo_rl.train("walk", out=tmp_path, from_run=tiny_run, max_forward=9)

@@ -92,7 +92,7 @@ def test_body_error_forgives_place_and_heading_but_not_height():
     qpos[1, 2] += 0.1
     qpos[2] = np.nan
     gap = gap_between(G1, qpos, wanted, quats[:, 0])
-    assert np.array(gap)[:, :2].T == pytest.approx(np.array([[0, 0, 5, 2.5], [0.1, 0.1, 0, 0]]), abs=0.02)
+    assert pytest.approx(np.array([[0, 0, 5, 2.5], [0.1, 0.1, 0, 0]]), abs=0.02) == np.array(gap)[:, :2].T
     assert np.isnan(gap.height_error[2])
 
 

@@ -10,6 +10,7 @@ from robo_rl.config import Config
 from robo_rl.errors import InputError, unknown
 from robo_rl.files import stored_json, write_atomically
 from robo_rl.learn.config_file import CONFIG_FORMAT
+from robo_rl.motions.options import MotionSettings
 from robo_rl.settings import settings, updated, values_of
 from robo_rl.yaml_files import dumped
 
@@ -19,7 +20,9 @@ FIXED = ("seed", "robot", "threads", "device")
 # These change what `check` asks of a policy, so a search could win by making its own test easier.
 OF_THE_GROUND = ("terrain", "height_scan", "map_cell", "map_height")
 OF_THE_TABLE = ("camera", "area_x", "area_y", "object_size", "tool")
-OF_THE_TEST = (*OF_THE_GROUND, *OF_THE_TABLE, "max_forward", "max_sideways", "max_yaw_rate")
+OF_THE_COMMANDS = ("max_forward", "max_sideways", "max_yaw_rate", "run_from", "acceleration")
+OF_THE_MOTION = ("motion", *MotionSettings.__annotations__, "lead_seconds", "rise_seconds")
+OF_THE_TEST = (*OF_THE_GROUND, *OF_THE_TABLE, *OF_THE_COMMANDS, *OF_THE_MOTION)
 
 
 @dataclass(frozen=True)

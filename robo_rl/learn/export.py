@@ -93,7 +93,7 @@ def export_policy(
 
     A file that `is_trial` is not kept, and so does without the robot's appearance.
     """
-    controller = task.controller if task.device.type == "cpu" else task.make_controller()
+    controller = task.exported_controller()
     whole = WholePolicy(controller, network, input_names(controller, fronts), task.config.residual_scale)
     write_policy(task, whole, path, provenance, fronts, sensors, is_trial)
 

@@ -182,7 +182,7 @@ class Session:
         except ValueError:
             raise InputError(
                 "the earlier run's networks have other sizes. Keep ppo.actor, ppo.critic, ppo.memory, "
-                "the feet or rotors, and whether there is terrain or a height scan"
+                "the feet or rotors, a tracker's motion, and whether there is terrain or a height scan"
             ) from None
         networks.weights.copy_(networks.tied(networks.weights))
         self.task.level = float(earlier.state["task.level"])

@@ -108,6 +108,8 @@ def train(
         earlier = _shared(folder, workers) if resume else _shared(RunFolder(from_run), workers) if from_run else None
         resolved, model = resolve(kind, earlier, changes, resume)
         require_ground(resolved, stated, flags)
+        if not resume:
+            kind.require_suited(model, resolved, flags)
         for term in rewards:
             if getattr(resolved.rewards, term.name, None) is not None:  # type: ignore[attr-defined]
                 logging.getLogger("robo_rl").warning("note: your reward term '%s' replaces the task's", term.name)

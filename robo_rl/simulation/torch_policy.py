@@ -76,7 +76,7 @@ class TorchGraph:
             elif kind == "Identity" and inputs[0] in self.constants:
                 self.constants[node.output[0]] = self.constants[inputs[0]]
             else:
-                if kind == "Gather" and isinstance(indices := self.constants[inputs[1]], list):
+                if kind == "Gather" and isinstance(indices := self.constants.get(inputs[1]), list):
                     attributes["index"] = torch.tensor(indices, device=device)
                 self.nodes.append((OPERATORS[kind], inputs, [*node.output], attributes))
 
@@ -113,6 +113,8 @@ def _gemm(x: Tensor, weight: Tensor, bias: Tensor | None = None, **attributes: A
 
 def _gather(x: Any, indices: Any, axis: int = 0, index: Tensor | None = None) -> Any:
     """`index` is a list of `indices` as a tensor."""
+    if isinstance(indices, Tensor):
+        return x[(*[slice(None)] * (axis % x.ndim), indices)]
     if index is None:
         return x[indices] if isinstance(x, list) else x.select(axis, indices)
     if index.ndim == 1 and min(indices) >= 0:

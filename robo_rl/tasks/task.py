@@ -146,6 +146,10 @@ class Task(Stateful, ABC):
         return config
 
     @classmethod
+    def require_suited(cls, robot: Robot, config: Any, flags: Mapping[str, Any]) -> None:
+        """Refuses `flags` of a new run that its other settings don't suit, as those of an earlier run may not."""
+
+    @classmethod
     def vision(cls, config: Any) -> Literal["scan", "object"] | None:
         """Which of the controller's inputs a vision encoder learns to give from a camera, if any."""
         return None
@@ -202,6 +206,10 @@ class Task(Stateful, ABC):
     @abstractmethod
     def make_controller(self) -> Controller:
         """Raises InputError if the robot does not fit the task."""
+
+    def exported_controller(self) -> Controller:
+        """The one that goes into the policy file. It is on the CPU."""
+        return self.controller if self.device.type == "cpu" else self.make_controller()
 
     def make_scene(self) -> Scene:
         """The robot and all that is around it. This one has it alone on the floor."""

@@ -13,7 +13,7 @@ from robo_rl.robots.analysis.strides import sweeps
 from robo_rl.robots.description import GRAVITY, Array, Robot
 from robo_rl.robots.parts import BASE_DOFS
 from robo_rl.tasks.locomotion.config import WalkConfig, is_biped
-from robo_rl.tasks.locomotion.gait import LOWEST_LIFT, fastest_gait_hz, usable_speeds, vigour
+from robo_rl.tasks.locomotion.gait import LOWEST_LIFT, fastest_gait_hz, gait_for, usable_speeds, vigour
 
 BRISK = 1.25  # times its walking speed, which the walk itself can do
 
@@ -21,13 +21,7 @@ BRISK = 1.25  # times its walking speed, which the walk itself can do
 def running(config: WalkConfig, robot: Robot, speed: float) -> WalkConfig:
     """`config` is the preset for walking, whose `max_forward` is the walking speed."""
     walking = config.max_forward or speed
-    if speed <= walking:
-        return config
-    top, cause = top_speed(robot, config)
-    if speed > (top := max(top, walking)):
-        raise InputError(
-            f"robot '{robot.name}' cannot go at {speed:g} m/s: {cause}. Give --max-forward {top:g} or less"
-        )
+    _require_reachable(config, robot, speed, walking)
     if speed <= BRISK * walking:
         return config
     iterations = int(round(config.ppo.iterations * min(1.25 * speed / walking, 4.0), -1))
@@ -57,6 +51,26 @@ def _flying_trot(config: WalkConfig) -> WalkConfig:
             config.rewards, alive=3.0, mean_velocity=3.3, mean_yaw_rate=1.2, landing=-15.0, overspeed=-35.0
         ),
     )
+
+
+def require_gait_for_speed(config: WalkConfig, robot: Robot) -> None:
+    walking = gait_for(robot, config.rolls is not False, config.terrain).max_forward
+    _require_reachable(config, robot, speed := config.max_forward or walking, walking)
+    if speed > BRISK * walking and not config.run_from:
+        raise InputError(
+            f"at {speed:g} m/s the robot must run, and the settings of --from or --config are those of a walk. "
+            "Train anew, with --max-forward alone"
+        )
+
+
+def _require_reachable(config: WalkConfig, robot: Robot, speed: float, walking: float) -> None:
+    if speed <= walking:
+        return
+    top, cause = top_speed(robot, config)
+    if speed > (top := max(top, walking)):
+        raise InputError(
+            f"robot '{robot.name}' cannot go at {speed:g} m/s: {cause}. Give --max-forward {top:g} or less"
+        )
 
 
 def top_speed(robot: Robot, config: WalkConfig) -> tuple[float, str]:

@@ -5,8 +5,8 @@ Lengths, times and forces are in the robot's own `units`, so the numbers here fi
 
 import hashlib
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,6 +26,7 @@ from robo_rl.tasks.locomotion.grounds import PracticeGround, generated_ground
 from robo_rl.tasks.locomotion.height_map import GENERATED, read_height_map
 from robo_rl.tasks.locomotion.presets import preset
 from robo_rl.tasks.locomotion.rolling import BalancingController, RollingController
+from robo_rl.tasks.locomotion.running import require_gait_for_speed
 from robo_rl.tasks.locomotion.trials import WalkTrials
 from robo_rl.tasks.strain import Strain
 from robo_rl.tasks.task import Mirrors, Reward, Task
@@ -58,6 +59,11 @@ class Walk(Task):
     def preset(cls, robot: Robot, config: WalkConfig) -> WalkConfig:
         require_walker(robot)
         return preset(robot, config)
+
+    @classmethod
+    def require_suited(cls, robot: Robot, config: WalkConfig, flags: Mapping[str, Any]) -> None:
+        if flags.get("max_forward"):
+            require_gait_for_speed(config, robot)
 
     def __init__(self, config: WalkConfig, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
         require_walker(robot)

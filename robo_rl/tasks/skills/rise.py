@@ -1,5 +1,6 @@
 """`rise`: a legged robot gets from any fallen pose to standing, gently."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,8 +15,8 @@ from robo_rl.robots.analysis.pace import pace
 from robo_rl.robots.analysis.symmetry import FLIP, ROTATION, SCALAR, VECTOR, Mirror, Symmetry
 from robo_rl.robots.description import GRAVITY, Array, Robot
 from robo_rl.simulation.tensors import squares
-from robo_rl.tasks.locomotion.config import require_walker
 from robo_rl.tasks.skills.falls import drop, part_way_up, sprawled
+from robo_rl.tasks.skills.fit import require_fit
 from robo_rl.tasks.skills.rise_config import DEFAULTS, RiseConfig, preset
 from robo_rl.tasks.skills.rise_controller import RiseController, roomy_limits
 from robo_rl.tasks.skills.rise_trials import RiseTrials
@@ -24,6 +25,7 @@ from robo_rl.tasks.task import Mirrors, Reward, Task
 
 FALLEN, SPRAWLED, PART_WAY_UP = 2048, 1024, 2048  # starts of each kind
 EASY_SPIN, EASY_JOINTS = 1.0, 2.0  # rad/s, over the `pace`
+FEWEST_DROPS = 32  # however few the robots
 EASY_SINKING = 0.3  # m/s, times the `pace`
 
 
@@ -36,11 +38,11 @@ class Rise(Task):
 
     @classmethod
     def preset(cls, robot: Robot, config: RiseConfig) -> RiseConfig:
-        require_walker(robot)
+        require_fit(cls.name, robot, config)
         return preset(robot, config)
 
     def __init__(self, config: RiseConfig, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
-        require_walker(robot)
+        require_fit(self.name, robot, config)
         super().__init__(config, robot, rewards)
         self.strain = Strain(self.engine, roomy_limits(robot))
         rng = np.random.default_rng(config.seed)
@@ -57,7 +59,7 @@ class Rise(Task):
         engine = self.engine
         before = engine.data.clone()
         found = []
-        for _ in range(2):
+        for _ in range(max(2, math.ceil(FEWEST_DROPS / self.num_envs))):
             drop(engine, rng)
             found.append(torch.cat(engine.coordinates()[0], 1).cpu().numpy())
             engine.data.copy_(before)
@@ -67,6 +69,10 @@ class Rise(Task):
 
     def make_controller(self) -> RiseController:
         return RiseController(self.config, self.robot)
+
+    def exported_controller(self) -> RiseController:
+        """Without the haste of a training that is under way."""
+        return self.make_controller()
 
     def described(self) -> dict[str, Any]:
         return {"skill": Skill(start_pos=None, start_up=None, seconds=[self.config.rise_seconds])}

@@ -20,8 +20,8 @@ from robo_rl.robots.analysis.symmetry import SCALAR, VECTOR, Symmetry
 from robo_rl.robots.description import GRAVITY, Robot
 from robo_rl.simulation.skeleton import Skeleton
 from robo_rl.simulation.tensors import at_most, join, squares
-from robo_rl.tasks.locomotion.config import require_walker
 from robo_rl.tasks.skills.clips import clips_for
+from robo_rl.tasks.skills.fit import require_fit
 from robo_rl.tasks.skills.reference import Reference
 from robo_rl.tasks.skills.track_config import DEFAULTS, TrackConfig, preset
 from robo_rl.tasks.skills.track_controller import TrackController
@@ -32,7 +32,7 @@ from robo_rl.tasks.task import Mirrors, Reward, Task
 HOMING_TIME = 1.2  # s in which it should make up a drift
 MEAN_TIME = 0.2  # s over which `mean_velocity` averages
 MOST_TURNED = 0.9  # rad from the clip's orientation, past which an episode ends
-STARTS = 4096  # rows from which an episode's first is drawn
+STARTS = 4099  # rows from which an episode's first is drawn. A kernel would take 4,096 for its robots' number
 FIRST_SHARE = 0.06  # of the episodes, which start where a clip does
 LOOSE_START = 0.2  # rad by which the joints may be off at first, as a walker leaves them
 RUN_UP = (0.2, 1.2)  # s before a failure, in which an episode may start
@@ -58,15 +58,18 @@ class Track(Task):
 
     @classmethod
     def preset(cls, robot: Robot, config: TrackConfig) -> TrackConfig:
-        require_walker(robot)
-        clips = clips_for(config, robot)
-        for clip in clips:
+        require_fit(cls.name, robot, config)
+        return preset(robot, config, clips_for(config, robot))
+
+    @classmethod
+    def require_suited(cls, robot: Robot, config: TrackConfig, flags: Mapping[str, Any]) -> None:
+        """Says what was guessed of each clip."""
+        for clip in clips_for(config, robot):
             for note in clip.notes:
                 logging.getLogger("robo_rl").warning("note: %s: %s", clip.name, note)
-        return preset(robot, config, clips)
 
     def __init__(self, config: TrackConfig, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
-        require_walker(robot)
+        require_fit(self.name, robot, config)
         self._clips = clips_for(config, robot)
         self._reference = reference = Reference(robot, self._clips)
         super().__init__(config, robot, rewards)

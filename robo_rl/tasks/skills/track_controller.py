@@ -30,6 +30,7 @@ FARTHEST = 0.5  # leg lengths of drift that the network is told of
 TOUCHING = 0.008  # leg lengths above the lowest pad, at which the odometry trusts another e times less
 SPEED_TIME = 0.08  # s over which the velocity's error is averaged
 FASTEST = 3.0  # m/s, times the `pace`, of a pad that is down, against the base. More is a glitch
+CALM = 0.03  # s
 LAG_SCALE = 0.3  # m/s, times the `pace`, for each unit of the last three actions
 
 
@@ -91,8 +92,9 @@ class TrackController(Controller):
         joint_vel = reference.qvel[:, 6:] * (joint_pos == reference.qpos[:, 7:])
         pull = (robot.kd * joint_vel + config.guided_load * reference.torque)[:, driven] / robot.kp[driven]
         target = (joint_pos + joint_vel * (self.dt / 2 + DELAY))[:, driven] + pull
-        is_learned = np.isin(driven, self.joints)  # nothing would keep the others from overshooting into a stop
-        target = np.where(is_learned, target, target.clip(*clear_of_stops(robot)[:, driven]))
+        # No network calms the other joints, or keeps them from overshooting into a stop.
+        is_learned = np.isin(driven, self.joints)
+        target = np.where(is_learned, target, reference.blurred(target, CALM).clip(*clear_of_stops(robot)[:, driven]))
         tables: dict[str, Any] = {
             "next_row": reference.ahead(self.dt),
             "clip": reference.clip,
@@ -203,10 +205,6 @@ class TrackController(Controller):
         lag = (memory[:, -6:].reshape(-1, 2, 3) @ action[:, -3:, None])[..., 0] * self.lag_scale
         state = now._replace(row=self.next_row[row][:, None], drift=now.drift + lag * self.dt, action=action)
         return between(self.target[row] + linear(moves, self.spread), *self.limits), join(state)
-
-    def action_for(self, output: Tensor, memory: Tensor) -> Tensor:
-        moves = linear(output - self.target[self.row_of(memory)], self.pick) / self.spread.max()
-        return join([moves, self.parts(memory[:, :-6]).lag / self.lag_scale])
 
 
 def mirror_of_points(points: Mirror) -> Mirror:
