@@ -41,6 +41,7 @@ def clips(tmp_path_factory):
 
 def untrained(folder, motion, lead):
     settings = TINY | {"ppo.iterations": 1, "ppo.learning_rate": 0, "guided_load": 0, "action_scale": 0.01}
+    settings |= {"motion_joints": "model"}
     return robo_rl.train("track", "go2", folder, motion=motion, motion_fps=50, lead_seconds=lead, **settings).policy
 
 
@@ -133,7 +134,7 @@ def test_a_run_resumes_only_with_its_own_clip(tmp_path):
     clip = waving(tmp_path / "my clip.csv", 0)
     robo_rl.train("track", "go2", run := tmp_path / "run", motion=clip, lead_seconds=0, stop_after=1, **TINY)
     assert robo_rl.load_policy(run).metadata.training.settings["motion"] == ["my clip.csv"]
-    waving(clip, 3)
+    waving(clip, 0, frames=30)
     with pytest.raises(InputError, match="the motion is not as it was"):
         robo_rl.train("track", out=run, resume=True)
 

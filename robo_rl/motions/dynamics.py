@@ -60,7 +60,7 @@ def effort_of(robot: Robot, clip: Clip, pads: Sequence[Point]) -> Effort:
         mujoco.mj_rne(model, data, 1, needed)
         needed += model.dof_armature * data.qacc + model.dof_damping * data.qvel
         if len(down := np.flatnonzero(nearness[frame] > 0.02)):
-            pushes = _pushes(model, data, [pads[index] for index in down])
+            pushes = _pushes(model, data, [pads[index] for index in down.tolist()])
             costs = np.diag(np.repeat(SPREAD / weight / nearness[frame, down], len(PUSHES)))
             wanted = np.r_[needed[:6] * balance, np.zeros(len(costs))]
             forces = nnls(np.vstack([pushes[:6] * balance[:, None], costs]), wanted)[0]

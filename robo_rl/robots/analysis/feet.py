@@ -169,7 +169,7 @@ def twisting(robot: Robot) -> Array:
     """1 for each joint that turns a leg out of its plane, and 0 for the others."""
     axes = posed(robot.model, robot.default_pos).xaxis[1:]
     found = [joint for foot in robot.feet for joint in foot.joints if abs(axes[joint] @ axes[foot.knee]) < 0.7]
-    return np.isin(range(len(robot.joints)), found) * 1.0
+    return np.isin(range(len(robot.joints)), found).astype(float)
 
 
 def hips(robot: Robot) -> Array:

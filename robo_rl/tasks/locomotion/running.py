@@ -76,9 +76,9 @@ def _require_reachable(config: WalkConfig, robot: Robot, speed: float, walking: 
 def top_speed(robot: Robot, config: WalkConfig) -> tuple[float, str]:
     """In m/s, and what sets it."""
     if config.rolls:
-        speeds = {foot.joints[-1]: usable_speeds(robot)[foot.joints[-1]] * foot.radius for foot in robot.feet}
-        wheel = min(speeds, key=speeds.__getitem__)
-        return math.floor(20 * min(speeds[wheel], 1e3)) / 20, f"wheel '{robot.joints[wheel].name}' is too slow"
+        rims = {foot.joints[-1]: usable_speeds(robot)[foot.joints[-1]] * foot.radius for foot in robot.feet}
+        wheel = min(rims, key=rims.__getitem__)
+        return math.floor(20 * min(rims[wheel], 1e3)) / 20, f"wheel '{robot.joints[wheel].name}' is too slow"
     speeds = np.arange(0.05, 50, 0.05)[:, None]
     demands = _demands(robot, speeds, np.maximum(config.gait_hz or 0, speeds / _longest_stride(robot)))
     first = int((demands.max((0, 2)) > 1).argmax())

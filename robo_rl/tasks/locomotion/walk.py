@@ -243,7 +243,7 @@ class Walk(Task):
             offsets = offsets - self.controller.of_learned(self.controller.folded(self.state))
             height_error = height_error - self.controller.crouch(self.state)[:, 0]
         bent = offsets.square()
-        tolerated = self.config.speed_tolerance * speed
+        tolerated: Tensor | float = self.config.speed_tolerance * speed
         if self.config.run_from:  # errors grow with the speed
             tolerated = tolerated * (gait.command[:, 0] / self.config.run_from).clamp(min=1).sqrt()
         # Two feet add up half the error of four, and swing lower.

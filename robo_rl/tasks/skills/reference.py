@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.transform import Rotation
 
@@ -49,7 +50,7 @@ class Reference:
         self.load = load[:, kept]
         self.key_points = paths_of(robot, self.qpos, key_points(robot))[0]
 
-    def ahead(self, seconds: float) -> Array:
+    def ahead(self, seconds: float) -> NDArray[np.intp]:
         """The row that is so much later, within its clip."""
         return np.asarray(np.minimum(self.rows + round(seconds * self.fps), self.last))
 

@@ -79,7 +79,7 @@ class Postures(nn.Module):
 class RiseController(Controller):
     """An action is a pose to make for. The targets begin where the joints are, and never run far ahead of them.
 
-    The state is the time since it began, in its `rise_seconds` and up to `LONGEST` of them, and then the last targets and action.
+    The state is the time since it began, as a share of `rise_seconds`, and then the last targets and action.
     """
 
     sensors = ("joint_pos", "joint_vel", "base_quat", "base_ang_vel")

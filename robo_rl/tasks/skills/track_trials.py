@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from robo_rl.config import Randomization
 from robo_rl.motions.clip import Clip
@@ -149,11 +150,11 @@ class TrackTrials(Trials):
         astray = ~(gap.height_error <= most) & counted
         meaning = f"the torso and the limbs' ends are never {most:.2g} m off the clip in height"
         badness = astray.mean(0) + gap.body_error.mean(0)
-        scenario = recording.scenario(meaning, ~astray.any(0), badness)
+        scenario = recording.scenario(meaning, np.asarray(~astray.any(0)), badness)
         scenario.run.update(gap._asdict())
         return scenario
 
-    def _gaps(self, run: dict[str, Array], starts: ClipStarts) -> tuple[Gap, Array]:
+    def _gaps(self, run: dict[str, Array], starts: ClipStarts) -> tuple[Gap, NDArray[np.bool_]]:
         """And the steps that count: a clip that ends in mid-motion can't be held to its last frame."""
         steps, count = run["base_pos"].shape[:2]
         gaps, counted = np.zeros((len(Gap._fields), steps, count)), np.ones((steps, count), bool)
