@@ -33,7 +33,7 @@ pytestmark = pytest.mark.slow
 
 SHIPPED = [name for name in shipped_policies() if "camera" not in name and "dodge" not in name]
 # Instructions beyond one use of each weight, where the network is too small to hide them.
-OVERHEAD = {"reach-so101": 16_000, "swarm-crazyflie": 8000}
+OVERHEAD = {"reach-so101": 16_000, "swarm-crazyflie": 8000, "rise-go2": 16_000}
 OVERHEAD |= {f"{task}-so101": 20_000 for task in ("lift", "push", "place", "stack")}
 EVIL = '*/ #error "in" \\\n??/ /* "); system("x'
 
@@ -78,8 +78,9 @@ def test_shipped_policy_matches_onnx_runtime_on_the_host_and_in_qemu(cc, cross, 
     found, codes = host.step(wanted)
     assert host.selftest() == 0 and len(codes) == 1000 and not codes.any()
     # An arm's network magnifies float32's rounding: ONNX Runtime's own state is up to 3e-5 from the exact one.
-    is_arm = "applied_target" in policy.inputs
-    limits = dict.fromkeys(policy.outputs, TOLERANCE) | ({"next_state": 5e-5} if is_arm else {})
+    # So does a tracker's odometry, which weighs its pads by millimetres of height.
+    magnifies = "applied_target" in policy.inputs or bool(policy.metadata.motions)
+    limits = dict.fromkeys(policy.outputs, TOLERANCE) | ({"next_state": 5e-5} if magnifies else {})
     assert all(error(found[output], wanted[output]) < limit for output, limit in limits.items())
 
     monkeypatch.setenv("EXTRA_CFLAGS", " ".join(STRICT[1:-1]))
