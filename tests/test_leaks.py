@@ -38,6 +38,7 @@ USUAL = [
     "check ../out/run --engine native --trials 1 --report ../out/report.html",
     "play fly-crazyflie --seconds 0.1 --video ../out/film.mp4",
     "inspect crazyflie --out ../out",
+    "retarget warm-up --robot go2 --out ../out/routine.npz",
     f"deploy walk-go2 --driver sim --dry-run --seconds 0.2 --input none --record ../out/run.mcap {SAFETY}",
     f"dataset export {SAMPLES}/datasets/format-1 --to lerobot --out ../out/lerobot",
 ]

@@ -8,18 +8,19 @@ import torch
 
 import robo_rl
 from robo_rl.errors import InputError
-from support import make_task, make_trials
+from support import TINY, make_task, make_trials
 
 
 @pytest.mark.parametrize("robot", ["go2", "g1"])
-def test_a_speed_beyond_the_motors_is_refused_with_one_that_is_taken(robot):
+def test_a_speed_beyond_the_motors_is_refused_with_one_that_is_taken(robot, tmp_path):
     with pytest.raises(InputError, match=r"joint '\w+' is too (slow|weak)") as refusal:
-        make_task("walk", robot=robot, max_forward=9)
+        robo_rl.train("walk", robot, tmp_path, max_forward=9)
     top = float(re.search(r"--max-forward ([\d.]+)", str(refusal.value))[1])
-    forward = make_task("walk", robot=robot, max_forward=top).controller.command[0]
+    policy = robo_rl.train("walk", robot, tmp_path, max_forward=top, **TINY).policy
+    forward = robo_rl.load_policy(policy).metadata.command[0]
     assert 2 < forward.max == top < 5 and forward.min >= -1
-    with pytest.raises(InputError):
-        make_task("walk", robot=robot, max_forward=top + 0.1)
+    with pytest.raises(InputError, match="cannot go at"):
+        robo_rl.train("walk", robot, tmp_path / "faster", max_forward=top + 0.1)
 
 
 def test_it_steps_faster_at_speed_and_slows_to_a_walk_before_it_stops():

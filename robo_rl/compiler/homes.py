@@ -56,7 +56,8 @@ class Homes:
         def blank(home: Tensor) -> Tensor:
             if id(home) in self._fixed:
                 return home
-            pairs.append((torch.zeros_like(home), home))
+            # Stray whole numbers would look too large for a kernel. Zeros cost a launch on a GPU.
+            pairs.append((torch.empty_like(home) if home.dtype != torch.int64 else torch.zeros_like(home), home))
             return pairs[-1][0]
 
         for place, home in self.values.items():

@@ -21,7 +21,6 @@ BRISK = 1.25  # times its walking speed, which the walk itself can do
 def running(config: WalkConfig, robot: Robot, speed: float) -> WalkConfig:
     """`config` is the preset for walking, whose `max_forward` is the walking speed."""
     walking = config.max_forward or speed
-    _require_reachable(config, robot, speed, walking)
     if speed <= BRISK * walking:
         return config
     iterations = int(round(config.ppo.iterations * min(1.25 * speed / walking, 4.0), -1))
@@ -55,21 +54,17 @@ def _flying_trot(config: WalkConfig) -> WalkConfig:
 
 def require_gait_for_speed(config: WalkConfig, robot: Robot) -> None:
     walking = gait_for(robot, config.rolls is not False, config.terrain).max_forward
-    _require_reachable(config, robot, speed := config.max_forward or walking, walking)
-    if speed > BRISK * walking and not config.run_from:
-        raise InputError(
-            f"at {speed:g} m/s the robot must run, and the settings of --from or --config are those of a walk. "
-            "Train anew, with --max-forward alone"
-        )
-
-
-def _require_reachable(config: WalkConfig, robot: Robot, speed: float, walking: float) -> None:
-    if speed <= walking:
+    if (speed := config.max_forward or walking) <= walking:
         return
     top, cause = top_speed(robot, config)
     if speed > (top := max(top, walking)):
         raise InputError(
             f"robot '{robot.name}' cannot go at {speed:g} m/s: {cause}. Give --max-forward {top:g} or less"
+        )
+    if speed > BRISK * walking and not config.run_from:
+        raise InputError(
+            f"at {speed:g} m/s the robot must run, and the settings of --from or --config are those of a walk. "
+            "Train anew, with --max-forward alone"
         )
 
 

@@ -62,7 +62,7 @@ class Walk(Task):
 
     @classmethod
     def require_suited(cls, robot: Robot, config: WalkConfig, flags: Mapping[str, Any]) -> None:
-        if flags.get("max_forward"):
+        if flags.get("max_forward") or config.run_from:  # an earlier run's own speed stands
             require_gait_for_speed(config, robot)
 
     def __init__(self, config: WalkConfig, robot: Robot, rewards: Sequence[Reward] = ()) -> None:
