@@ -167,10 +167,11 @@ def _sample_inputs(task: Task, fronts: Sequence[Graph]) -> list[dict[str, Tensor
             inputs[name] = task.world.sense().get(name, task.command.new_zeros(task.num_envs, *shape))
     task.world.generator.set_state(before)  # exporting must not change how training goes on
     rows = torch.arange(COMPARED_STEPS * COMPARED_ROBOTS).reshape(COMPARED_STEPS, -1) % task.num_envs
-    return [
+    borrowed = [
         {name: values.cpu()[step].nan_to_num().clamp(-100, 100).contiguous() for name, values in inputs.items()}
         for step in rows
     ]
+    return task.as_from_a_start(borrowed)
 
 
 def _compare(policy: Policy, sequence: list[dict[str, Tensor]], expected: list[dict[str, Tensor]]) -> None:

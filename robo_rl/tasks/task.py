@@ -211,6 +211,10 @@ class Task(Stateful, ABC):
         """The one that goes into the policy file. It is on the CPU."""
         return self.controller if self.device.type == "cpu" else self.make_controller()
 
+    def as_from_a_start(self, ticks: list[dict[str, Tensor]]) -> list[dict[str, Tensor]]:
+        """Inputs on the CPU that an export is tried on, from zero state. Each tick's are from other environments."""
+        return ticks
+
     def make_scene(self) -> Scene:
         """The robot and all that is around it. This one has it alone on the floor."""
         return Scene(self.robot)

@@ -98,6 +98,17 @@ class Track(Task):
     def make_controller(self) -> TrackController:
         return TrackController(self.config, self.robot, self._reference)
 
+    def as_from_a_start(self, ticks: list[dict[str, Tensor]]) -> list[dict[str, Tensor]]:
+        """Near each clip's first frames. Joints that leap from tick to tick would magnify the odometry's rounding."""
+        reference = self._reference
+        chosen = ticks[0]["command"][:, 0].long().numpy() if self.controller.command else 0
+        first = reference.firsts[chosen]
+        for tick, inputs in enumerate(ticks):
+            qpos = torch.tensor(reference.qpos[np.minimum(first + tick, reference.last[first])], dtype=torch.float32)
+            inputs["joint_pos"] = qpos[..., 7:][..., self.robot.driven].lerp(inputs["joint_pos"], 0.02)
+            inputs["base_quat"] = qpos[..., 3:7].expand_as(inputs["base_quat"]).contiguous()
+        return ticks
+
     def described(self) -> dict[str, Any]:
         return {"skill": _skill(self._clips, self.robot), "motions": as_stored(self._clips, self.robot)}
 
