@@ -19,7 +19,7 @@ from robo_rl.robots.analysis.pace import pace
 from robo_rl.robots.analysis.symmetry import SCALAR, VECTOR, Symmetry
 from robo_rl.robots.description import GRAVITY, Robot
 from robo_rl.simulation.skeleton import Skeleton
-from robo_rl.simulation.tensors import at_most, join, squares
+from robo_rl.simulation.tensors import join, squares
 from robo_rl.tasks.skills.clips import clips_for
 from robo_rl.tasks.skills.fit import require_fit
 from robo_rl.tasks.skills.reference import Reference
@@ -178,7 +178,7 @@ class Track(Task):
     def _lag(self) -> Tensor:
         """The base's velocity, less the one that would follow the clip and make up the drift."""
         row, base, *_ = self.errors
-        homing = at_most(base[:, :2], 0.5 * self.robot.leg_length) * (1 - self.controller.is_held[row][:, None])
+        homing = self.controller.astray(base[:, :2], row)
         return self.engine.base_lin_vel - self.controller.base_vel[row] + join([homing / HOMING_TIME, base[:, 2:] * 0])
 
     def privileged(self) -> list[Tensor]:

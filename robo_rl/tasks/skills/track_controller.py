@@ -15,7 +15,7 @@ from robo_rl.robots.analysis.linkage import Linkage
 from robo_rl.robots.analysis.pace import pace
 from robo_rl.robots.analysis.symmetry import ROTATION, SCALAR, VECTOR, Mirror, Symmetry
 from robo_rl.robots.description import Array, Robot
-from robo_rl.simulation.rotations import RotationMatrix
+from robo_rl.simulation.rotations import RotationMatrix, to_heading
 from robo_rl.simulation.skeleton import Skeleton
 from robo_rl.simulation.tensors import at_most, between, join, linear, nan_to_zero, squares
 from robo_rl.tasks.skills.reference import Reference
@@ -140,6 +140,10 @@ class TrackController(Controller):
     def row_of(self, state: Tensor) -> Tensor:
         return state[:, 0].long()
 
+    def astray(self, drift: Tensor, row: Tensor) -> Tensor:
+        """The part of a drift that it should make up: none once the clip has ended."""
+        return at_most(drift, FARTHEST * self.length) * (1 - self.is_held[row][:, None])
+
     def observe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         last = self._at_clip(self.parts(inputs["state"]), inputs.get("command"))
         row = self.row_of(last.row)
@@ -148,14 +152,15 @@ class TrackController(Controller):
         heading = torch.where(
             squares(last.heading)[:, None] > 0.5, last.heading, _yaw(measured @ wanted.transpose(1, 2))
         )
-        turn = _turned_back(measured, heading)  # from the base's axes to the clip's world
+        # From the base's axes to the clip's world.
+        turn = torch.cat([to_heading(measured, heading[..., None]), measured[:, 2:]], 1)
         bend = inputs["joint_pos"] - linear(self.joint_pos[row], self.driven)
         points = self.skeleton(self.joint_pos[row] + linear(bend, self.followers))
         pads, feet = points[..., : len(self.radii)], points[..., len(self.radii) :]
         gyro = inputs["base_ang_vel"]
         odometry = self._odometry(row, turn, pads, last.pads, gyro)
         lag = last.lag + (odometry[:, :3] - last.lag) * (self.dt / SPEED_TIME)
-        astray = at_most(last.drift, FARTHEST * self.length) * (1 - self.is_held[row][:, None])
+        astray = self.astray(last.drift, row)
         observed = [
             linear(bend, self.pick),
             linear(inputs["joint_vel"], self.pick) - self.joint_vel[row],
@@ -216,12 +221,6 @@ def _yaw(rotation: Tensor) -> Tensor:
     """The cosine and sine of the turn about z that is nearest to these matrices."""
     both = torch.stack([rotation[:, 0, 0] + rotation[:, 1, 1], rotation[:, 1, 0] - rotation[:, 0, 1]], 1)
     return both / (squares(both)[:, None] + 1e-9).sqrt()
-
-
-def _turned_back(rotation: Tensor, heading: Tensor) -> Tensor:
-    x, y, z = rotation.unbind(1)
-    cos, sin = heading[:, :1], heading[:, 1:]
-    return torch.stack([x * cos + y * sin, y * cos - x * sin, z], 1)
 
 
 def _cross(a: Tensor, b: Tensor) -> Tensor:
