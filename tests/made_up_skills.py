@@ -58,7 +58,7 @@ def standing_clip(path, walker, seconds):
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.zeros((1, 3), "f4"), "command"))
     stated = json.loads(policy.metadata.to_json()) | {"command": [], "examples": []}
     stated |= {
-        "skill": clip_skill(stated["default_pos"], seconds),
+        "skill": clip_skill(stated["default_pos"], seconds, start_pos_error=0.44),
         "motions": [stored_motion([0] * round(50 * seconds + 1))],
     }
     onnx.helper.set_model_props(model, {"robo_rl": json.dumps(stated)})

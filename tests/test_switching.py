@@ -21,7 +21,9 @@ from robo_rl.control.safety.supervisor import Supervisor
 from robo_rl.control.skills.acts import acts_of, fields_of, together
 from robo_rl.drivers.driver import STOP
 from robo_rl.emulators.falls import knock_over
+from robo_rl.motions.skill import start_pos_error
 from robo_rl.quaternions import from_euler
+from robo_rl.robots.load import load_robot
 from test_supervisor import CAB, DT
 
 BIPED = replace(CAB, balances=True)
@@ -114,8 +116,8 @@ def test_a_walker_stands_before_a_clip_which_then_hands_back(files, hardware):
     [
         ("joint_vel", 2, "does not keep still"),
         ("base_ang_vel", 1, "does not keep still"),
-        ("joint_pos", 0.6, "'c' is 0.60 rad from"),
-        ("base_quat", from_euler(0, 0.4, 0), "leans 0.40 rad"),
+        ("joint_pos", 0.3, "'c' is 0.30 rad from where it should be, over 0.24"),
+        ("base_quat", from_euler(0, 0.15, 0), "leans 0.15 rad"),
     ],
 )
 def test_a_robot_that_is_not_as_a_clip_needs_it_walks_on(files, reading, value, why):
@@ -124,6 +126,28 @@ def test_a_robot_that_is_not_as_a_clip_needs_it_walks_on(files, reading, value, 
     stage.switch(DANCE)
     assert stage.repertoire.refusal.startswith("'dance' was not started") and why in stage.repertoire.refusal
     assert (*stage.state, stage.supervisor.duty) == (Mode.RUN, "walk", Duty.FOLLOW)
+
+
+@pytest.mark.parametrize(
+    ("stated", "off", "lean", "starts"),
+    [
+        ({}, 0.2, 0.08, True),
+        ({}, 0.3, 0, False),
+        ({"start_pos_error": 0.4, "start_up_error": 0.2}, 0.35, 0.15, True),
+        ({"start_pos_error": 0.1}, 0.15, 0, False),
+        ({"start_up_error": 0.03}, 0, 0.05, False),
+    ],
+)
+def test_a_clip_starts_within_what_its_file_says(files, tmp_path, stated, off, lean, starts):
+    older = {key: value for key, value in clip_skill([0] * 3, 1).items() if not key.endswith("_error")}
+    stage = Stage(files[WALK], counting_clip(tmp_path / "own.onnx", 1, skill=older | stated)).start().lean(lean)
+    stage.reading.joint_pos[0] = off
+    assert stage.switch(DANCE).state == (Mode.RUN, "own" if starts else "walk")
+
+
+@pytest.mark.parametrize(("robot", "error"), [("g1", 0.24), ("go2", 0.44)])
+def test_soft_legs_may_start_further_off(robot, error):
+    assert start_pos_error(load_robot(robot)) == pytest.approx(error, abs=0.011)
 
 
 def test_a_hold_calls_a_switch_off_but_waits_for_a_clip_and_a_stop_does_not(files):
@@ -311,6 +335,8 @@ def test_skills_need_legs_and_names_of_their_own(files):
         clip_skill([0] * 3, 1, start_up=None),
         clip_skill([0] * 3, 1, most_tilt=90),
         clip_skill([0] * 3, 1, ends_standing="no"),
+        clip_skill([0] * 3, 1, start_pos_error=0),
+        clip_skill([0] * 3, 1, start_up_error="0.1"),
         rise_skill(1) | {"seconds": []},
     ],
 )

@@ -9,12 +9,13 @@ import numpy as np
 from robo_rl.errors import InputError
 from robo_rl.importing.playhead import STATE_SIZE, Playhead
 from robo_rl.importing.recipe import Motion, Recipe, Term
+from robo_rl.motions.skill import skill_of
 from robo_rl.motions.stored import as_stored
 from robo_rl.policy.metadata import CommandField, Metadata
 from robo_rl.policy.runtime import Policy
 from robo_rl.policy.skill import Skill
 from robo_rl.policy_builder import Builder, Row
-from robo_rl.quaternions import MATRIX_FORMS, tilt, to_matrix
+from robo_rl.quaternions import MATRIX_FORMS, tilt
 from robo_rl.robots.appearance.cache import appearance_of
 from robo_rl.robots.derive import with_stance, without_target_limits
 from robo_rl.robots.description import Robot
@@ -46,26 +47,19 @@ def assembled(recipe: Recipe, network: Any, robot: Robot, provenance: dict[str, 
     provenance = provenance | {"randomization": recipe.randomization, "layout": _layout(recipe)}
     metadata = replace(metadata, command=command, sensors=sensors, provenance=provenance)
     if motion := recipe.motion:
-        metadata = replace(
-            metadata, task="track", skill=_skill(motion, recipe, robot), motions=as_stored([motion.clip], robot)
-        )
+        skill = _without_leads(motion, recipe, robot)
+        metadata = replace(metadata, task="track", skill=skill, motions=as_stored([motion.clip], robot))
     return controller.builder.policy(outputs, metadata, appearance)
 
 
-def _skill(motion: Motion, recipe: Recipe, robot: Robot) -> Skill:
+def _without_leads(motion: Motion, recipe: Recipe, robot: Robot) -> Skill:
     """Nothing leads in or out, as it never trained on that. But a clip may begin and end standing by itself."""
     clip = motion.clip
     speeds = np.abs(motion.joint_vel[[0, -1]]).max(1)
     pose = [recipe.default_pos[name] for name in robot.driven_names]
     off = max(np.abs(clip.joint_pos[-1, robot.driven] - pose).max(), tilt(clip.base_quat[-1]))
-    return Skill(
-        start_pos=clip.joint_pos[0, robot.driven].tolist(),
-        start_up=to_matrix(clip.base_quat[0])[2].tolist(),
-        start_moves=bool(speeds[0] > STILL),
-        most_tilt=float(tilt(clip.base_quat).max()),
-        seconds=[clip.seconds],
-        ends_standing=bool(speeds[1] <= STILL and off <= STANDING),
-    )
+    ends_standing = bool(speeds[1] <= STILL and off <= STANDING)
+    return replace(skill_of([clip], robot), start_moves=bool(speeds[0] > STILL), ends_standing=ends_standing)
 
 
 def _with_motors(robot: Robot, recipe: Recipe) -> Robot:

@@ -14,6 +14,7 @@ from robo_rl.quaternions import inverse, rotated
 
 CLIP = "clip"  # the command field that chooses among a tracker's clips
 LONGEST = 3600.0  # s
+OPTIONAL = ("start_pos_error", "start_up_error")
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,15 @@ class Skill:
     most_tilt: float | None = None  # rad from upright that its motion takes the base; None for any
     seconds: list[float] = field(default_factory=list)  # until it is done, for each value of the command `clip`
     ends_standing: bool = True  # still, in `default_pos`
+    start_pos_error: float | None = None  # rad by which any joint may be off `start_pos`; None if it does not say
+    start_up_error: float | None = None  # and the base off `start_up`
 
     @staticmethod
     def read(entry: Mapping[str, Any], joints: int, clips: int) -> "Skill":
         """`clips` is how many values the command can choose among. Raises ValueError or KeyError if it is malformed."""
         if not isinstance(entry, dict):
             raise ValueError("'skill' is not an object")
+        entry = dict.fromkeys(OPTIONAL) | entry
         skill = Skill(**{key.name: entry[key.name] for key in fields(Skill)})
         up = skill.start_up
         sound = {
@@ -42,6 +46,7 @@ class Skill:
             "seconds": skill.seconds == [] or _within(skill.seconds, 1e-3, LONGEST, clips),
             "ends_standing": isinstance(skill.ends_standing, bool),
         }
+        sound |= {name: entry[name] is None or _within([entry[name]], 1e-3, 3.15, 1) for name in OPTIONAL}
         for name, holds in sound.items():
             if not holds:
                 raise ValueError(f"the '{name}' of its 'skill' has the wrong type, length or values")

@@ -15,6 +15,9 @@ from robo_rl.policy.skill import Skill, outline_of
 POSTURE = {"joint_pos": 0, "joint_vel": 0, "base_quat": 4, "base_ang_vel": 3}  # by which a switch is judged
 POSES_APART = 0.2  # rad by which one policy's standing pose may differ from the next one's
 UPRIGHT = [0.0, 0.0, 1.0]
+# In rad, of any joint and of the base's attitude, for a file that does not say how far off its start may be.
+WALKER_ERRORS = 0.5, 0.25  # it trains in every state of its gait, and a Go2 stands with its knees 0.38 off
+CLIP_ERRORS = 0.24, 0.1
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,13 @@ class Act:
     @property
     def start_up(self) -> list[float]:
         return self.ups[0] if self.ups else (self.skill and self.skill.start_up) or UPRIGHT
+
+    @property
+    def start_errors(self) -> tuple[float, float]:
+        """By which any joint may be off `start_pos`, and the base off `start_up`."""
+        if not self.skill or self.rises:  # for a rise, they tell whether the robot stands
+            return WALKER_ERRORS
+        return self.skill.start_pos_error or CLIP_ERRORS[0], self.skill.start_up_error or CLIP_ERRORS[1]
 
 
 def acts_of(policies: Sequence[Policy], specs: Sequence[PolicySpec]) -> list[Act]:

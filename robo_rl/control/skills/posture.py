@@ -9,8 +9,6 @@ from robo_rl.control.skills.acts import UPRIGHT, Act
 from robo_rl.drivers.driver import Array, Hardware, Reading
 from robo_rl.quaternions import inverse, rotated, tilt
 
-POSE_ERROR = 0.5  # rad from a starting pose. Under soft gains, a Go2 stands with its knees 0.36 from its own
-LEAN_ERROR = 0.25  # rad from a starting attitude
 STILL_JOINT, STILL_BASE = 1.0, 0.3  # rad/s. A damped robot creeps for long, at a third of these
 STILL_TIME = 0.4  # s
 OFF_CLIP = 0.7  # rad from a clip's attitude, within which the base may pass the usual limit of tilt
@@ -31,11 +29,13 @@ class Posture:
 
     def off_start(self) -> str:
         """For a rise, which starts anywhere, it is how far the robot is from standing."""
-        if not (lean := self._angle_to(np.array([self.act.start_up]))) < LEAN_ERROR:
-            return f"the base leans {lean:.2f} rad from where it should"
+        most_error, most_lean = self.act.start_errors
+        if not (lean := self._angle_to(np.array([self.act.start_up]))) < most_lean:
+            return f"the base leans {lean:.2f} rad from where it should, over {most_lean:g}"
         errors = np.abs(self.reading.joint_pos - self.start_pos) * self._posed
-        if not errors.max() < POSE_ERROR:
-            return f"'{self.joints[int(errors.argmax())]}' is {errors.max():.2f} rad from where it should be"
+        if not errors.max() < most_error:
+            joint = self.joints[int(errors.argmax())]
+            return f"'{joint}' is {errors.max():.2f} rad from where it should be, over {most_error:g}"
         return ""
 
     def fall(self, limit: float, tick: int | None) -> str:

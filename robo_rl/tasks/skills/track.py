@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robo_rl.motions.clip import Clip
 from robo_rl.motions.landmarks import key_points
+from robo_rl.motions.skill import skill_of
 from robo_rl.motions.stored import as_stored
-from robo_rl.policy.skill import Skill
-from robo_rl.quaternions import from_rotation_vector, product, tilt, to_matrix
+from robo_rl.quaternions import from_rotation_vector, product
 from robo_rl.robots.analysis.linkage import Linkage
 from robo_rl.robots.analysis.pace import pace
 from robo_rl.robots.analysis.symmetry import SCALAR, VECTOR, Symmetry
@@ -110,7 +109,7 @@ class Track(Task):
         return ticks
 
     def described(self) -> dict[str, Any]:
-        return {"skill": _skill(self._clips, self.robot), "motions": as_stored(self._clips, self.robot)}
+        return {"skill": skill_of(self._clips, self.robot), "motions": as_stored(self._clips, self.robot)}
 
     def map_digest(self) -> str:
         return hashlib.sha256(self._reference.qpos.round(3).tobytes()).hexdigest()
@@ -230,15 +229,3 @@ class Track(Task):
             "self_contact": self.touches_itself(),
             "body_contact": engine.link_force.sign() @ self.fixed["stays_up"],
         }
-
-
-def _skill(clips: Sequence[Clip], robot: Robot) -> Skill:
-    first = clips[0]
-    return Skill(
-        start_pos=first.joint_pos[0, robot.driven].tolist(),
-        start_up=to_matrix(first.base_quat[0])[2].tolist(),
-        start_moves=not first.lead,
-        most_tilt=max(float(tilt(clip.base_quat).max()) for clip in clips),
-        seconds=[clip.seconds for clip in clips],
-        ends_standing=bool(first.lead),
-    )
