@@ -141,6 +141,19 @@ def test_doubt_about_the_quaternion_is_settled_by_its_flag(dog, read):
     assert read(leaning, motion_quat="xyzw").base_quat[0] == pytest.approx([0.7, 0.7, 0.1, 0.1])
 
 
+def test_a_leg_that_moves_under_a_still_base_does_not_tell_left_from_right(dog, read):
+    waving = np.tile(standing(dog), (26, 1))
+    [hip] = columns(dog, ["FR_hip_joint"])
+    waving[:, hip] += np.linspace(0, 0.2, 26)  # into the floor. In the SDK's order, a left foot would lift instead
+    with pytest.raises(InputError, match="Give --motion-joints model or sdk"):
+        read(waving)
+    assert read(waving, motion_joints="model").joint_pos == pytest.approx(waving[:, 7:], abs=1e-6)
+    waving[:, hip] *= -1
+    assert "It would also fit --motion-joints sdk" in " ".join(read(waving).notes)
+    by_depth = read(np.c_[waving[:, :7], waving[:, columns(dog, ISAAC_GO2)]])  # the joints' limits tell that one
+    assert by_depth.joint_pos == pytest.approx(waving[:, 7:], abs=1e-6)
+
+
 @pytest.mark.parametrize("has_world", [False, True])
 def test_an_npz_of_bodies_in_isaac_labs_order(dog, rows, read, has_world):
     places, quats = paths_of(dog, rows, [Point(link, np.zeros(3)) for link in range(len(dog.links))])

@@ -18,6 +18,8 @@ from robo_rl.robots.description import Array, Robot
 
 SAMPLES = 100  # frames on which a reading is judged
 CLEARLY, AT_LEAST = 1.3, 0.01  # a reading is worse than another if its misfit is more by this factor and this amount
+PLAINLY = 2.0, 0.05  # likewise, to rule out an order of joints. By chance alone, two differ by a third
+PAST_LIMITS = 0.05  # rad more of all joints together, on average, which also rules one out
 FAR_BEYOND = 1.0  # rad past their limits, of all joints together, in most frames. Real clips have up to 0.3
 FLOOR_SHARE, UPRIGHT = 20, 0.5  # percent of the upright frames that go into the floor; and rad
 
@@ -42,10 +44,10 @@ def settled(sheet: Sheet, robot: Robot, quat_order: str | None, joint_order: str
     sheet = _in_si_units(sheet, robot, next(iter(orders.values())))
     quat_orders = [stated] if (stated := quat_order or sheet.quat_order) else ["xyzw", "wxyz"]
     frames = np.unique(np.linspace(0, len(sheet.base_pos) - 2, SAMPLES).astype(int))
+    bodies = None if sheet.bodies is None else sheet.bodies[frames]
     readings = []
     for quat, joints in product(quat_orders, orders):
         qpos = _qpos(sheet, robot, quat, orders[joints], np.r_[frames, frames + 1])
-        bodies = None if sheet.bodies is None else sheet.bodies[frames]
         readings.append(_Reading(_misfit(robot, qpos, bodies), quat, joints, qpos))
     least = min(reading.misfit for reading in readings)
     best, *rivals = sorted((each for each in readings if each.misfit <= CLEARLY * least + AT_LEAST), key=_doubt)
@@ -53,9 +55,7 @@ def settled(sheet: Sheet, robot: Robot, quat_order: str | None, joint_order: str
     if len(quat_orders) > 1:
         notes.append(_quat_note(best, [each for each in rivals if each.quat_order != best.quat_order]))
     if len(orders) > 1:
-        others = dict.fromkeys(each.joint_order for each in rivals if each.joint_order != best.joint_order)
-        doubt = f". It would also fit --motion-joints {' or '.join(others)}" * bool(others)
-        notes.append(f"its joints are taken to be in {MEANINGS[best.joint_order]}{doubt}")
+        notes.append(_joints_note(robot, best, readings, bodies))
     qpos = _qpos(sheet, robot, best.quat_order, orders[best.joint_order], np.arange(len(sheet.base_pos)))
     if robot.passive:
         _follow(robot, qpos, [joint for joint in robot.passive if joint not in orders[best.joint_order]])
@@ -113,6 +113,29 @@ def _misfit(robot: Robot, qpos: Array, bodies: Array | None) -> float:
 def _doubt(reading: _Reading) -> tuple[bool, float]:
     """Among readings that fit alike, the usual order of joints wins, and then a start that faces along x."""
     return reading.joint_order != "model", -abs(reading.qpos[0, 3])
+
+
+def _joints_note(robot: Robot, best: _Reading, readings: list[_Reading], bodies: Array | None) -> str:
+    # Feet tell the order only if the joints' moves keep them in place. Under a base that keeps still, they tell none.
+    rigid = best.qpos.copy()
+    rigid[:, 7:] = np.median(rigid[:, 7:], 0)
+    fits = PLAINLY[0] * best.misfit + PLAINLY[1]
+    joints_tell = _misfit(robot, rigid, bodies) > fits
+    most_beyond = _beyond(robot, best.qpos).sum(1).mean() + PAST_LIMITS
+    others = dict.fromkeys(
+        each.joint_order
+        for each in readings
+        if each.joint_order != best.joint_order
+        and (each.misfit <= fits or not joints_tell)
+        and _beyond(robot, each.qpos).sum(1).mean() <= most_beyond
+    )
+    if "model" in others:
+        raise InputError(
+            f"its joints may be in {MEANINGS['model']}, or in {MEANINGS[best.joint_order]}, and its motion does not "
+            f"tell which. Give --motion-joints model or {best.joint_order}"
+        )
+    doubt = f". It would also fit --motion-joints {' or '.join(others)}" * bool(others)
+    return f"its joints are taken to be in {MEANINGS[best.joint_order]}{doubt}"
 
 
 def _quat_note(best: _Reading, rivals: list[_Reading]) -> str:
