@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from robo_rl.drivers.unitree_robots import MODELS
 from robo_rl.errors import InputError, unknown
+from robo_rl.robots.analysis.kinematics import breadth_first
 from robo_rl.robots.description import Robot
 
 
@@ -31,8 +32,8 @@ def _chain(robot: Robot, name: str, among: Sequence[str]) -> list[str]:
 
 
 def physx_order(robot: Robot, names: Sequence[str]) -> list[str]:
-    """Breadth first, and siblings by name. Joints that are not among `names` count as fixed."""
-    return sorted(names, key=lambda name: (len(chain := _chain(robot, name, names)), chain))
+    own = [joint.name for joint in robot.joints]
+    return [own[joint] for joint in breadth_first(robot, [own.index(name) for name in names])]
 
 
 def require_driven(robot: Robot, names: Sequence[str]) -> None:

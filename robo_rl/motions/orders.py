@@ -7,7 +7,7 @@ import numpy as np
 
 from robo_rl.errors import InputError, unknown
 from robo_rl.motions.sheet import Sheet, plain_name
-from robo_rl.robots.analysis.feet import chain_to
+from robo_rl.robots.analysis.kinematics import breadth_first
 from robo_rl.robots.description import Robot
 from robo_rl.robots.wording import listed
 
@@ -46,14 +46,11 @@ def orders_of(sheet: Sheet, robot: Robot, asked: str | None) -> tuple[dict[str, 
 
 
 def _usual(robot: Robot, joints: Sequence[int]) -> dict[str, Order]:
-    def depth(joint: int) -> tuple[int, list[str]]:
-        chain = chain_to(robot.model, robot.joints[joint].link)
-        return chain.index(joint), [robot.joints[each].name for each in chain]
-
     # Unitree's quadrupeds number their legs from the front, and the right one first.
     feet = sorted(robot.feet, key=lambda foot: (*np.sign(foot.stance[:2]) * [-1, 1],)) if len(robot.feet) == 4 else []
     by_leg = dict.fromkeys([*(joint for foot in feet for joint in foot.joints if joint in joints), *joints])
-    return {"model": tuple(joints), "physx": tuple(sorted(joints, key=depth)), "sdk": tuple(by_leg)}
+    by_depth = [joint for joint in breadth_first(robot, range(len(robot.joints))) if joint in joints]
+    return {"model": tuple(joints), "physx": tuple(by_depth), "sdk": tuple(by_leg)}
 
 
 def _named(names: Sequence[str], robot: Robot) -> tuple[dict[str, Order], list[str]]:

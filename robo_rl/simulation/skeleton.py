@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from robo_rl.motions.landmarks import Point, placed
 from robo_rl.robots.analysis.feet import chain_to, posed
+from robo_rl.robots.analysis.kinematics import screws_of
 from robo_rl.robots.description import Robot
 
 
@@ -29,10 +30,7 @@ class Skeleton(nn.Module):
         self.chains = [chain for chain, _ in runs]
         self.counts = [count for _, count in runs]
         slides = np.array([joint.slides for joint in robot.joints])
-        axes, anchors = data.xaxis[1:], data.xanchor[1:]
-        screws = np.zeros((len(slides), 4, 4))
-        screws[:, :3, :3] = np.cross(np.eye(3), (axes * ~slides[:, None])[:, None])
-        screws[:, :3, 3] = np.where(slides[:, None], axes, np.cross(anchors, axes))
+        screws = screws_of(robot)
         forms = np.stack([np.eye(4) + screws @ screws, screws, -screws @ screws], 1)  # times 1, the sine and the cosine
         at_zero = np.vstack([placed(data, points).T, np.ones(len(points))])
         for name, values in (("forms", forms), ("points", at_zero), ("slides", slides * 1.0)):

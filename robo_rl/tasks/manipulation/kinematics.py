@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from robo_rl.robots.analysis.feet import posed
+from robo_rl.robots.analysis.kinematics import screws_of
 from robo_rl.robots.description import GRAVITY, Array, Robot
 from robo_rl.scenes.scene import EndEffector
 from robo_rl.simulation.rotations import to_heading
@@ -34,7 +35,7 @@ class Pose(NamedTuple):
         return torch.stack([self.axes[:, 1, 2], -self.axes[:, 0, 2]], 1)
 
 
-def clear_of_stops(robot: Robot, joints: Sequence[int]) -> tuple[Array, Array]:
+def steered_range(robot: Robot, joints: Sequence[int]) -> tuple[Array, Array]:
     """The lowest and highest positions that these joints are steered to."""
     low, high = robot.finite_limits(joints)
     margin = STOP_MARGIN * (high - low).clip(max=2 * np.pi)
@@ -88,17 +89,15 @@ class ArmKinematics(nn.Module):
         anchors = data.xanchor[list(arm.joints)]
         self.count = len(arm.joints)
         slides = np.array([robot.joints[index].slides for index in arm.joints], float)[:, None]
-        screws = np.zeros((self.count, 4, 4))
+        screws = screws_of(robot)[list(arm.joints)]
         lines = np.zeros((self.count, 4, 2))
         rest = np.eye(4)
-        screws[:, :3, :3] = np.cross(np.eye(3), (axes * (1 - slides))[:, None])
-        screws[:, :3, 3] = np.where(slides, axes, np.cross(anchors, axes))
         lines[:, :3, 0] = axes
         lines[:, :, 1] = np.c_[anchors, np.ones(self.count)]
         turn = data.xmat[arm.hand + 1].reshape(3, 3)
         rest[:3] = np.c_[turn @ arm.axes, data.xpos[arm.hand + 1] + turn @ hand.tool]
         low, high = stops = robot.finite_limits(arm.joints)
-        inner_low, inner_high = clear_of_stops(robot, arm.joints)  # as far as it steers a joint
+        inner_low, inner_high = steered_range(robot, arm.joints)
         self.length = float(np.linalg.norm(np.diff([*anchors, rest[:3, 3]], axis=0), axis=1).sum())
         self.length += float(((high - low) * slides[:, 0]).sum())
         weights = np.array([1 / self.length] * 3 + [TURN_WEIGHT] * 3)

@@ -20,7 +20,7 @@ from robo_rl.scenes.scene import EndEffector, Scene
 from robo_rl.simulation.rotations import to_world
 from robo_rl.tasks.manipulation.config import ArmConfig
 from robo_rl.tasks.manipulation.gains import suiting_scales, with_scaled_gains
-from robo_rl.tasks.manipulation.kinematics import ArmKinematics, clear_of_stops
+from robo_rl.tasks.manipulation.kinematics import ArmKinematics, steered_range
 from robo_rl.tasks.manipulation.meshes import mesh_object
 
 # For the SO-101, in metres. They grow with an arm's length, up to MOST_SCALE times.
@@ -102,7 +102,7 @@ class Workcell:
         self.opening = np.zeros((2, 0))  # shut, then as wide as the task needs
         if arm.gripper:
             opening = np.array([arm.gripper.positions[0], arm.gripper.opened_to(width + 1.2 * self.cube)[0]])
-            self.opening = opening.clip(*clear_of_stops(robot, arm.gripper.joints))
+            self.opening = opening.clip(*steered_range(robot, arm.gripper.joints))
 
         # The box that the tool keeps to. At its floor, the fingertips are just clear of the table.
         inner, margin = (self.scale * size for size in work.margins)
