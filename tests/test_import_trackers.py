@@ -176,7 +176,7 @@ def test_an_export_that_holds_its_clip_needs_no_answers(tmp_path, stack, order, 
     metadata = policy.metadata
     assert (found.format, metadata.task, metadata.control_hz, metadata.command) == (stack, "track", fps, [])
     assert stored_clips(metadata.motions, G1)[0].qpos == pytest.approx(qpos, abs=1e-6)
-    assert metadata.skill.seconds == [(FRAMES - 1) / fps]
+    assert metadata.skill.seconds == [(FRAMES - 1) / fps] and metadata.skill.start_pos_error is None
     assert metadata.skill.start_pos == pytest.approx(qpos[0, 7:], abs=1e-6)
     assert any("base_pos" in note for note in found.notes) == (labels == ESTIMATING)
 

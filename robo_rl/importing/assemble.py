@@ -59,7 +59,8 @@ def _without_leads(motion: Motion, recipe: Recipe, robot: Robot) -> Skill:
     pose = [recipe.default_pos[name] for name in robot.driven_names]
     off = max(np.abs(clip.joint_pos[-1, robot.driven] - pose).max(), tilt(clip.base_quat[-1]))
     ends_standing = bool(speeds[1] <= STILL and off <= STANDING)
-    return replace(skill_of([clip], robot), start_moves=bool(speeds[0] > STILL), ends_standing=ends_standing)
+    skill = replace(skill_of([clip], robot), start_pos_error=None, start_up_error=None)  # those are of our training
+    return replace(skill, start_moves=bool(speeds[0] > STILL), ends_standing=ends_standing)
 
 
 def _with_motors(robot: Robot, recipe: Recipe) -> Robot:
