@@ -8,7 +8,8 @@ import torch
 
 import robo_rl
 from robo_rl.errors import InputError
-from support import TINY, make_task, make_trials
+from robo_rl.tasks.locomotion import running
+from support import ROOT, TINY, make_task, make_trials
 
 
 @pytest.mark.parametrize("robot", ["go2", "g1"])
@@ -21,6 +22,15 @@ def test_a_speed_beyond_the_motors_is_refused_with_one_that_is_taken(robot, tmp_
     assert 2 < forward.max == top < 5 and forward.min >= -1
     with pytest.raises(InputError, match="cannot go at"):
         robo_rl.train("walk", robot, tmp_path / "faster", max_forward=top + 0.1)
+
+
+@pytest.mark.parametrize("given", ["robot", "config"])
+def test_a_brisk_walk_in_a_file_is_held_to_the_motors_too(given, tmp_path, monkeypatch):
+    monkeypatch.setattr(running, "top_speed", lambda *_: (1.1, "it is too slow"))
+    texts = {"robot": f"file: {ROOT / 'sim/robots/go2.xml'}\nwalk: {{max_forward: 1.2}}", "config": "max_forward: 1.2"}
+    (file := tmp_path / "mine.yaml").write_text(texts[given])
+    with pytest.raises(InputError, match=r"cannot go at 1\.2 m/s.*1\.1 or less"):
+        robo_rl.train("walk", out=tmp_path / "run", **{given: file}, **TINY)
 
 
 def test_it_steps_faster_at_speed_and_slows_to_a_walk_before_it_stops():

@@ -52,20 +52,28 @@ def _flying_trot(config: WalkConfig) -> WalkConfig:
     )
 
 
-def require_gait_for_speed(config: WalkConfig, robot: Robot) -> None:
-    walking = gait_for(robot, config.rolls is not False, config.terrain).max_forward
-    if (speed := config.max_forward or walking) <= walking:
+def require_reachable(config: WalkConfig, robot: Robot, speed: float) -> None:
+    if speed <= (walking := _walking_speed(config, robot)):
         return
     top, cause = top_speed(robot, config)
     if speed > (top := max(top, walking)):
         raise InputError(
             f"robot '{robot.name}' cannot go at {speed:g} m/s: {cause}. Give --max-forward {top:g} or less"
         )
+
+
+def require_gait_for_speed(config: WalkConfig, robot: Robot) -> None:
+    walking = _walking_speed(config, robot)
+    require_reachable(config, robot, speed := config.max_forward or walking)
     if speed > BRISK * walking and not config.run_from:
         raise InputError(
             f"at {speed:g} m/s the robot must run, and the settings of --from or --config are those of a walk. "
             "Train anew, with --max-forward alone"
         )
+
+
+def _walking_speed(config: WalkConfig, robot: Robot) -> float:
+    return gait_for(robot, config.rolls is not False, config.terrain).max_forward
 
 
 def top_speed(robot: Robot, config: WalkConfig) -> tuple[float, str]:

@@ -26,7 +26,7 @@ from robo_rl.tasks.locomotion.grounds import PracticeGround, generated_ground
 from robo_rl.tasks.locomotion.height_map import GENERATED, read_height_map
 from robo_rl.tasks.locomotion.presets import preset
 from robo_rl.tasks.locomotion.rolling import BalancingController, RollingController
-from robo_rl.tasks.locomotion.running import require_gait_for_speed
+from robo_rl.tasks.locomotion.running import require_gait_for_speed, require_reachable
 from robo_rl.tasks.locomotion.trials import WalkTrials
 from robo_rl.tasks.strain import Strain
 from robo_rl.tasks.task import Mirrors, Reward, Task
@@ -58,7 +58,11 @@ class Walk(Task):
     @classmethod
     def preset(cls, robot: Robot, config: WalkConfig) -> WalkConfig:
         require_walker(robot)
-        return preset(robot, config)
+        suited = preset(robot, config)
+        # An earlier run's own speed stands. Its config is known by `rolls`, which every run has settled.
+        if config.max_forward and config.rolls is None:
+            require_reachable(suited, robot, config.max_forward)
+        return suited
 
     @classmethod
     def require_suited(cls, robot: Robot, config: WalkConfig, flags: Mapping[str, Any]) -> None:
