@@ -11,6 +11,8 @@ from gymnasium.utils.env_checker import check_env
 
 import robo_rl
 from robo_rl import envs
+from robo_rl.motions.footing import standing
+from robo_rl.robots.load import load_robot
 from robo_rl.tasks import TASKS
 from support import ROOT
 
@@ -25,6 +27,16 @@ def test_the_public_names_stay():
 @pytest.mark.parametrize("task", TASKS)
 def test_every_task_passes_gymnasiums_checker(task):
     check_env(gymnasium.make(f"robo_rl.envs:robo_rl/{task.capitalize()}-v0").unwrapped)
+
+
+def test_a_trackers_hints_are_of_the_latest_observation(tmp_path):
+    np.savetxt(clip := tmp_path / "still.csv", [standing(load_robot("go2"))] * 10, delimiter=",")
+    env = envs.GymVectorEnv("track", 3, robot="go2", motion=clip, lead_seconds=0)
+    env.reset(seed=0)
+    env.task.steps_left[0] = 1
+    env.step(np.zeros(env.action_space.shape))
+    lag = env.task.engine.body_lin_vel / env.task.controller.lag_scale  # the first robot has begun anew
+    assert env.hints().numpy() == pytest.approx(lag.numpy(), abs=1e-3)
 
 
 def test_a_task_may_be_a_python_file():

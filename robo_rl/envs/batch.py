@@ -68,6 +68,11 @@ class Batch:
         self.task.publish_level()
 
     @torch.no_grad()
+    def hints(self) -> Tensor:
+        """(N, k): what the last k actions should be for the latest observations. Most tasks have none."""
+        return self.task.hints()
+
+    @torch.no_grad()
     def _restart(self, seed: int | None) -> Tensor:
         world = self.task.world
         if seed is not None:
