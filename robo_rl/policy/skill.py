@@ -35,8 +35,8 @@ class Skill:
         """`clips` is how many values the command can choose among. Raises ValueError or KeyError if it is malformed."""
         if not isinstance(entry, dict):
             raise ValueError("'skill' is not an object")
-        entry = dict.fromkeys(OPTIONAL) | entry
-        skill = Skill(**{key.name: entry[key.name] for key in fields(Skill)})
+        stated: dict[str, Any] = dict.fromkeys(OPTIONAL) | entry
+        skill = Skill(**{key.name: stated[key.name] for key in fields(Skill)})
         up = skill.start_up
         sound = {
             "start_pos": skill.start_pos is None or _within(skill.start_pos, -1e3, 1e3, joints),
@@ -46,7 +46,7 @@ class Skill:
             "seconds": skill.seconds == [] or _within(skill.seconds, 1e-3, LONGEST, clips),
             "ends_standing": isinstance(skill.ends_standing, bool),
         }
-        sound |= {name: entry[name] is None or _within([entry[name]], 1e-3, 3.15, 1) for name in OPTIONAL}
+        sound |= {name: stated[name] is None or _within([stated[name]], 1e-3, 3.15, 1) for name in OPTIONAL}
         for name, holds in sound.items():
             if not holds:
                 raise ValueError(f"the '{name}' of its 'skill' has the wrong type, length or values")
