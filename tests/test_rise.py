@@ -8,7 +8,7 @@ import robo_rl
 from made_up_walkers import walker
 from robo_rl.errors import InputError
 from robo_rl.quaternions import tilt
-from support import TINY, make_task, make_trials
+from support import ROOT, TINY, make_task, make_trials
 
 
 @pytest.mark.parametrize("robot", ["go2", "g1"])
@@ -57,3 +57,12 @@ def test_wheels_and_teachers_are_refused(task, tmp_path):
         make_task(task, robot=str(walker(tmp_path, end="wheels")))
     with pytest.raises(InputError, match="Leave --teacher and --residual out"):
         make_task(task, residual="walk-go2")
+
+
+def test_a_robot_whose_trunk_would_fall_through_the_floor_is_refused(tmp_path):
+    hollow = tmp_path / "hollow.yaml"
+    hollow.write_text(f"file: {ROOT / 'sim/robots/g1.xml'}\nlinks:\n  torso_link: {{shapes: []}}\n")
+    with pytest.raises(InputError, match="no collision shape on 'torso_link'"):
+        robo_rl.train("rise", hollow, tmp_path / "run")
+    with pytest.raises(InputError, match="no collision shape on 'torso_link'"):
+        robo_rl.check("rise-g1", hollow)

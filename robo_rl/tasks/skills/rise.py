@@ -16,7 +16,7 @@ from robo_rl.robots.analysis.symmetry import FLIP, ROTATION, SCALAR, VECTOR, Mir
 from robo_rl.robots.description import GRAVITY, Array, Robot
 from robo_rl.simulation.tensors import squares
 from robo_rl.tasks.skills.falls import drop, part_way_up, sprawled
-from robo_rl.tasks.skills.fit import require_fit
+from robo_rl.tasks.skills.fit import require_body, require_fit
 from robo_rl.tasks.skills.rise_config import DEFAULTS, RiseConfig, preset
 from robo_rl.tasks.skills.rise_controller import RiseController, roomy_limits
 from robo_rl.tasks.skills.rise_trials import RiseTrials
@@ -39,6 +39,7 @@ class Rise(Task):
     @classmethod
     def preset(cls, robot: Robot, config: RiseConfig) -> RiseConfig:
         require_fit(cls.name, robot, config)
+        require_body(robot)
         return preset(robot, config)
 
     def __init__(self, config: RiseConfig, robot: Robot, rewards: Sequence[Reward] = ()) -> None:

@@ -14,6 +14,7 @@ from robo_rl.simulation.runner import Script, Simulation
 from robo_rl.tasks.locomotion.trials import STRESS
 from robo_rl.tasks.skills.advice import FOR_RISING
 from robo_rl.tasks.skills.falls import drop
+from robo_rl.tasks.skills.fit import require_body
 from robo_rl.trials.metric import Metric
 from robo_rl.trials.operator import Operator
 from robo_rl.trials.recording import OF_LEGS, Recording, Scenario, Tick, described, mean_or_nan, ticker
@@ -43,6 +44,10 @@ class Drops(Script):
 class RiseTrials(Trials):
     needs_free_base = True
     known_causes = FOR_RISING
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_body(self.robot)
 
     @property
     def seconds(self) -> float:
