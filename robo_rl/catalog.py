@@ -23,6 +23,7 @@ PACKAGES = {  # module to its package and what needs it
     "cyclonedds": ("cyclonedds", "the unitree driver and emulator"),
     "websockets": ("websockets", "play, teach"),
     "cv2": ("opencv-python-headless", "real cameras and markers"),
+    "av": ("av", "the cameras of datasets"),
     "pyarrow": ("pyarrow", "LeRobot's and Minari's datasets"),
     "h5py": ("h5py", "Minari's datasets"),
     "gymnasium": ("gymnasium", "robo_rl.envs"),

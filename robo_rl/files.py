@@ -76,7 +76,7 @@ def stored_json(path: Path, kind: str, version: int, fix: str) -> Iterator[dict[
     text = read_text(path, kind, 1)
     with refusing(f"{kind} {path} is damaged", fix):
         content = json.loads(text)
-        if (stated := content.pop("format")) != version:
+        if (stated := content.pop("format")) not in range(1, version + 1):
             raise InputError(f"{path} has format {stated!r}, and this version reads {version}. Upgrade robo-rl")
         yield content
 

@@ -16,12 +16,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import oracles
-from made_up_episodes import LAYOUT, assert_same, dataset_of, episode
+from made_up_episodes import FILMED, LAYOUT, assert_same, dataset_of, episode, film
 from oracles import JOINTS, LENGTHS, colour, recorded
 from robo_rl.cli import dataset as command
-from robo_rl.datasets import source
 from robo_rl.datasets.dataset import Dataset, Notes
 from robo_rl.datasets.exchange import export_dataset, import_dataset
+from robo_rl.datasets.footage import Video
 from robo_rl.drivers import so101
 from robo_rl.errors import InputError
 from support import ROOT
@@ -29,7 +29,8 @@ from support import ROOT
 pytestmark = pytest.mark.slow
 
 FORMATS = ["lerobot", "minari"]
-KEPT = [episode(0), episode(2, 4, "failure"), episode(3, 5, "cut"), episode(4, 1)]
+KEPT = [episode(*each, layout=FILMED) for each in [(0,), (2, 4, "failure"), (3, 5, "cut"), (4, 1)]]
+KEPT[1] = replace(KEPT[1], task="Let go")
 CALIBRATION = ROOT / "tests/samples/so101-calibration.json"
 SO101 = {"task": "lift", "robot": "so101", "units": "degrees", "ranges": so101.RANGES}
 VIDEO = SO101 | {"outcome": "success", "camera": "front"}
@@ -39,7 +40,12 @@ FRONT = "videos/observation.images.front/chunk-000/file-000.mp4"
 
 @pytest.fixture(scope="module")
 def ours(tmp_path_factory):
-    dataset = dataset_of(tmp_path_factory.mktemp("ours") / "dataset", [KEPT[0], episode(1), *KEPT[1:]])
+    """Two episodes have the front's frames out of a longer video: evenly spaced at the dataset's rate, and not."""
+    folder = tmp_path_factory.mktemp("ours")
+    video = Video.whole(film(folder / "long.mp4", range(0, 200, 10), rate=25, size=(24, 32), g="4"))
+    for number, rows in [(1, [3, 5, 7, 9]), (2, [10, 11, 13, 16, 19])]:
+        KEPT[number].footage["image_front"] = video.at(rows)
+    dataset = dataset_of(folder / "dataset", [KEPT[0], episode(1, layout=FILMED), *KEPT[1:]], FILMED)
     dataset.save_notes(Notes({1}))
     return dataset
 
@@ -95,7 +101,7 @@ def edit_json(path, change):
 @pytest.mark.parametrize("to", FORMATS)
 def test_a_round_trip_gives_back_every_column_of_the_kept_episodes(ours, to, tmp_path):
     back = import_dataset(export_dataset(ours, to, tmp_path / "out"), tmp_path / "back")
-    assert back.layout == LAYOUT
+    assert back.layout == FILMED
     assert_same(back, KEPT)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["back", "out"]
 
@@ -131,7 +137,13 @@ def test_lerobot_loads_our_export(theirs):
     equal(np.flatnonzero(found["next.done"]), [5, 9, 15])
     equal(np.flatnonzero(found["next.success"]), [5, 15])
     equal(found["pairs"], KEPT[1].columns["executed_action"][[[0, 1], [1, 2], [2, 3], [3, 3]]])
-    assert set(found["task"]) == {"lift"}
+    assert found["task"].tolist() == [FILMED.task] * 6 + ["Let go"] * 4 + [FILMED.task] * 6
+    for camera in FILMED.cameras:
+        frames = np.array([frame for one in KEPT for frame in one.footage[camera.key]])
+        seen = found[f"observation.images.{camera.name}"].transpose(0, 2, 3, 1) * 255
+        np.testing.assert_allclose(seen, frames, atol=4)
+        mean = found[f"mean observation.images.{camera.name}"]
+        assert mean == pytest.approx(frames.mean((0, 1, 2))[:, None, None] / 255, abs=0.15)
     assert found["timestamp"][6:8] == pytest.approx([0, 0.08])
     assert found["std action"] == pytest.approx(joined("executed_action").std(0), rel=1e-5)
     assert found["mean operator_action"] == pytest.approx(np.nanmean(joined("operator_action"), 0))
@@ -145,6 +157,7 @@ def test_minari_loads_our_export(theirs):
         for name, values in one.columns.items():
             equal(found[f"{number} {name}"], values)
         equal(found[f"{number} actions"], one.columns["executed_action"][:-1])
+        np.testing.assert_allclose(found[f"{number} image_wrist"], np.array([*one.footage["image_wrist"]], int), atol=4)
     equal(found["0 rewards"], [0, 0, 0, 1, 1])
     ends = [np.flatnonzero(found[f"{n} {key}"]).tolist() for key in ("terminations", "truncations") for n in range(3)]
     assert ends == [[4], [2], [], [], [], [3]]
@@ -184,6 +197,55 @@ def test_an_so101_recording_with_video_becomes_demonstrations(theirs, run, units
         assert_shows(columns["image"], number, range(LENGTHS[number]))
 
 
+def test_with_no_flag_every_camera_keeps_its_video_and_the_joints_their_numbers(theirs, run, tmp_path):
+    said = run("import", theirs / "video", "--out", tmp_path / "d")
+    assert "Pick up the cube on so_follower, at 30 Hz, in the recording's own" in said and "--outcome success" in said
+    assert "image_front: 160 x 96\nimage_wrist: 160 x 96, on a wrist\n" in said
+    whole = np.array([*Video.whole(theirs / "video" / FRONT)])
+    dataset = Dataset(tmp_path / "d")
+    np.testing.assert_array_equal([frame for one in dataset for frame in one.footage["image_front"]], whole)
+    assert_shows(255 - np.array([*dataset.episode(2).footage["image_wrist"]])[:, :64, 48:112], 2, range(LENGTHS[2]))
+    np.testing.assert_array_equal(dataset.episode(1).columns["joint_pos"], recorded(1)[0])
+
+
+def test_two_arms_are_converted_by_their_own_calibrations(theirs, run, tmp_path):
+    copy = shutil.copytree(theirs / "video", tmp_path / "copy")
+    names = [f"{side}_{joint}.pos" for side in ("left", "right") for joint in JOINTS]
+    table = pq.read_table(path := copy / "data/chunk-000/file-000.parquet")
+    for key in ("action", "observation.state"):
+        edit_json(copy / "meta/info.json", lambda info, key=key: info["features"][key].update(names=names, shape=[12]))
+        table = table.drop_columns(key).append_column(key, pa.array([row * 2 for row in table[key].to_pylist()]))
+    pq.write_table(table, path)
+    refused(copy, tmp_path, "--left-calibration", **SO101)
+    arms = ["--left-calibration", "nominal", "--right-calibration", CALIBRATION]
+    assert "in radians" in run("import", copy, "--out", tmp_path / "d", "--units", "normalised", *arms)
+    position, state = Dataset(tmp_path / "d").episode(0).columns["joint_pos"], recorded(0)[0]
+    assert position[:, 3:6] == pytest.approx(state[:, 3:] / 100 * [1.6581, math.pi, 1.9198] - [0, 0, 0.1745], abs=1e-5)
+    assert position[:, 6:] == pytest.approx(as_the_driver_reads(state, "normalised"), abs=1e-5)
+
+
+def test_eyes_get_only_a_wrist_camera_s_frames_and_only_with_radians(theirs, tmp_path):
+    from robo_rl.tasks import task_class
+    from robo_rl.teaching.run import TeachingRun
+
+    teaching = TeachingRun.begin(tmp_path / "run", task_class("lift"), {}, None, "lift-so101-camera", 1)
+
+    def adopted(**options):
+        shutil.rmtree(tmp_path / "d", ignore_errors=True)
+        return teaching.adopted(import_dataset(theirs / "video", tmp_path / "d", control_hz=10, **SO101 | options).path)
+
+    for options in ({}, {"camera": "wrist"}):
+        assert_shows(255 - adopted(**options)[2].columns["image"], 2, [1, 4])
+    assert_shows(adopted(wrist=["front"])[2].columns["image"], 2, [1, 4])
+    for options, message in [
+        ({"camera": "front"}, r"\(front\) none are known to be on the wrist"),
+        ({"wrist": ["none"]}, r"\(front, wrist\) none are known"),
+        ({"ranges": None, "camera": "none"}, "is in LeRobot's degrees"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            adopted(**options)
+
+
 def test_nominal_ranges_give_the_wrist_a_whole_turn(theirs, run, tmp_path):
     said = ["--task", "lift", "--robot", "so101", "--units", "normalised", "--calibration", "nominal"]
     run("import", theirs / "images", "--out", tmp_path / "d", "--camera", "none", *said)
@@ -209,7 +271,8 @@ def test_lerobot_s_own_images_outcomes_and_interventions_are_used(theirs, tmp_pa
     columns = dataset.episode(0).columns
     assert columns["reward"].tolist() == [0] * 6 + [1]
     assert columns["intervention"].tolist() == np.isnan(columns["policy_action"][:, 0]).tolist() == [0, 1] * 3 + [0]
-    assert_shows(dataset.episode(1).columns["image"], 1, range(LENGTHS[1]))
+    frames = [oracles.frame(1, row) for row in range(LENGTHS[1])]
+    np.testing.assert_array_equal([*dataset.episode(1).footage["image_front"]], frames)
 
 
 def test_a_state_in_another_order_is_matched_by_name(theirs, tmp_path):
@@ -228,15 +291,15 @@ def test_minari_s_own_datasets_become_demonstrations(theirs, storage, tmp_path):
         np.testing.assert_array_equal(one.columns["joint_pos"], state)
         np.testing.assert_array_equal(one.columns["operator_action"], np.vstack([action[:-1], action[-2]]))
         assert one.columns["reward"].tolist() == [0] * (len(one) - 1) + [number == 0]
-        assert_shows(one.columns["image"], number, range(LENGTHS[number]))
+        assert_shows(np.array([*one.footage["image_pixels"]])[:, :64, 48:112], number, range(LENGTHS[number]))
 
 
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("video", {}, r"Give --task NAME, --robot NAME, --units \S+, --outcome \S+, --camera \S+front\S+wrist\|none$"),
-        ("minari/hdf5-v0", {}, r"--units \S+, --state \S+qpos\S+qvel, --joints \S+, --fps N$"),
-        ("video", VIDEO | {"ranges": None}, "Give --calibration"),
+        ("minari/hdf5-v0", {}, r"Give --task TEXT, --state \S+qpos\S+qvel, --joints \S+, --fps N$"),
+        ("video", VIDEO | {"units": None}, "Give --units"),
+        ("video", {"wrist": ["top"]}, "unknown camera 'top'"),
         ("video", VIDEO | {"units": "radians"}, "not in radians"),
         ("video", VIDEO | {"units": "degree"}, "Did you mean 'degrees'"),
         ("video", VIDEO | {"outcome": "won"}, "unknown outcome"),
@@ -317,10 +380,10 @@ def test_links_lead_only_to_the_blobs_of_a_hub_cache(theirs, tmp_path):
 
 
 @pytest.mark.parametrize("way", ["link", "virtual", "raw", "huge"])
-def test_hdf5_that_reaches_into_other_files_or_unpacks_hugely_is_refused(ours, way, tmp_path):
-    other = export_dataset(ours, "minari", tmp_path / "other") / "data/main_data.hdf5"
+def test_hdf5_that_reaches_into_other_files_or_unpacks_hugely_is_refused(theirs, way, tmp_path):
+    other = theirs / "minari/ours-v0/data/main_data.hdf5"
     key, shape = "episode_0/observations/joint_pos", (6, 3)
-    with h5py.File(export_dataset(ours, "minari", tmp_path / "out") / "data/main_data.hdf5", "r+") as file:
+    with h5py.File(shutil.copytree(other.parents[1], tmp_path / "out") / "data/main_data.hdf5", "r+") as file:
         del file[key]
         if way == "link":
             file[key] = h5py.ExternalLink(other, key)
@@ -347,10 +410,14 @@ def test_minari_s_environment_is_never_loaded(theirs, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("limit", "value", "message"),
-    [("MAX_ROWS", 10, "13 rows"), ("MAX_PIXELS", 100, "100 pixels"), ("MAX_EPISODE_MEGABYTES", 0.001, "unpacks")],
+    [
+        ("source.MAX_ROWS", 10, "13 rows"),
+        ("footage.MAX_PIXELS", 100, "100 pixels"),
+        ("source.MAX_EPISODE_MEGABYTES", 0.001, "unpacks"),
+    ],
 )
 def test_size_limits_hold(theirs, limit, value, message, tmp_path, monkeypatch):
-    monkeypatch.setattr(source, limit, value)
+    monkeypatch.setattr(f"robo_rl.datasets.{limit}", value)
     refused(theirs / "images", tmp_path, message, **SO101)
 
 
@@ -377,9 +444,12 @@ def test_nothing_is_overwritten_and_nothing_empty_is_written(ours, tmp_path):
 
 def test_the_commands_export_import_and_show(ours, run, tmp_path):
     assert "minari.load_dataset('mine-v0')" in run("export", ours.path, "--to", "minari", "--out", tmp_path / "mine-v0")
-    assert "lift on arm, at 12.5 Hz" in run("import", tmp_path / "mine-v0", "--out", tmp_path / "back")
+    assert "Press the {red} button on arm, at 12.5 Hz, in LeRobot's degrees" in run(
+        "import", tmp_path / "mine-v0", "--out", tmp_path / "back"
+    )
     assert run("show", ours.path).split()[-8:] == ["4", "2", "1", "1", "0.0", "31%", "1", "0"]
     summary = json.loads(run("show", tmp_path / "back", "--json"))
+    assert summary["tasks"] == {FILMED.task: 3, "Let go": 1}
     assert summary["outcomes"] == {"success": 2, "failure": 1, "cut": 1}
     assert (summary["minutes"], summary["intervention_share"]) == pytest.approx((16 / 12.5 / 60, 5 / 16))
     assert json.loads(run("show", dataset_of(tmp_path / "empty", []).path, "--json"))["intervention_share"] is None

@@ -1,20 +1,26 @@
 """Our own format of episodes: crashes, bad input, and the sample that an earlier release wrote."""
 
 import json
+import pickle
 import shutil
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import made_up_episodes
-from made_up_episodes import LAYOUT, append_rows, assert_same, dataset_of, episode
+from made_up_episodes import FILMED, LAYOUT, append_rows, assert_same, dataset_of, episode
 from processes import read_until, started
 from robo_rl.datasets.dataset import Dataset, Notes
 from robo_rl.datasets.episode import Episode
+from robo_rl.datasets.episode_files import read_episode
 from robo_rl.errors import InputError
 from robo_rl.vision.images import prepared
 from support import ROOT
+
+OUTSIDE = b'[{"name": "../x", "height": 1, "width": 1, "on_wrist": false}]'
 
 
 @pytest.fixture
@@ -29,13 +35,13 @@ def test_a_recorder_killed_in_its_third_episode_loses_nothing_and_the_next_goes_
             pass
         recorder.kill()
     dataset = Dataset(tmp_path / "d")
-    assert_same(dataset, [episode(0), episode(1)])
+    first, second, third, fourth = (episode(n, rows, layout=FILMED) for n, rows in enumerate([6, 6, 4, 6]))
+    assert_same(dataset, [first, second])
     with dataset.recording() as journal:
-        partial = Episode.from_bytes(journal.set_aside.read_bytes())
-        assert_same([partial], [Episode(episode(2, rows=4).columns, "cut")])
-        append_rows(journal, episode(3))
+        assert_same([read_episode(journal.set_aside, FILMED)], [replace(third, outcome="cut")])
+        append_rows(journal, fourth)
         assert journal.finish("success") == 2
-    assert_same(dataset, [episode(0), episode(1), episode(3)])
+    assert_same(dataset, [first, second, fourth])
     with dataset.recording() as journal:
         assert journal.set_aside is None
 
@@ -111,7 +117,9 @@ def test_an_episode_that_does_not_fit_is_not_added(dataset, change, message):
         ("dataset.json", lambda old: old.replace(b'"lift"', b"null"), "must be names"),
         ("dataset.json", lambda old: old.replace(b"12.5", b"NaN"), "out of range"),
         ("dataset.json", lambda old: old.replace(b"elbow", b"gripper"), "out of range"),
-        ("dataset.json", lambda old: old.replace(b'"format": 1', b'"format": 2'), "format 2.*Upgrade"),
+        ("dataset.json", lambda old: old.replace(b'"format": 2', b'"format": 3'), "format 3.*Upgrade"),
+        ("dataset.json", lambda old: old.replace(b"radians", b"turns"), "units 'turns'"),
+        ("dataset.json", lambda old: old.replace(b"[]", OUTSIDE), "a camera is named"),
         ("notes.json", lambda old: b'{"discarded": ["x"], "marks": []}', "notes.json is damaged"),
         ("episodes/000001.safetensors", lambda old: old[:-1], "000001.safetensors is damaged"),
         ("episodes/000001.safetensors", lambda old: b"\xff" * 100, "000001.safetensors is damaged"),
@@ -144,6 +152,61 @@ def test_the_format_1_sample_opens_and_can_be_continued(tmp_path):
     with dataset.recording() as journal:
         assert len(Episode.from_bytes(journal.set_aside.read_bytes())) == 2
     assert dataset.add(episode(5)) == 3
+
+
+def test_the_format_2_sample_opens_and_can_be_continued(tmp_path):
+    dataset = Dataset(shutil.copytree(ROOT / "tests/samples/datasets/format-2", tmp_path / "sample"))
+    assert (dataset.layout, [(len(one), one.task) for one in dataset]) == (FILMED, [(3, None), (2, "Let go")])
+    frames = np.array([*dataset.episode(0).footage["image_front"]], int)
+    assert frames == pytest.approx(
+        np.ones((3, 24, 32, 1)) * [[[[200, 40, 0]]], [[[200, 40, 80]]], [[[200, 40, 160]]]], abs=4
+    )
+    with dataset.recording() as journal:
+        assert read_episode(journal.set_aside, FILMED).footage["image_wrist"][1].shape == (15, 17, 3)
+    assert dataset.add(episode(5, layout=FILMED)) == 2
+
+
+def test_frames_are_read_by_row_in_any_process_and_only_when_asked_for(tmp_path):
+    dataset = dataset_of(tmp_path / "d", [episode(0, layout=FILMED)], FILMED)
+    footage = pickle.loads(pickle.dumps(dataset.episode(0).footage["image_wrist"]))
+    frames = np.array([*footage])
+    np.testing.assert_array_equal([footage[4], footage[0], footage[-1]], frames[[4, 0, 5]])
+    np.testing.assert_array_equal([*footage.at([1, 1, 4])], frames[[1, 1, 4]])
+    with pytest.raises(InputError, match="must not descend"):
+        footage.at([4, 1])
+    footage.path.write_bytes(b"lost")
+    assert len(dataset.episode(0)) == 6
+    with pytest.raises(InputError, match=r"000000\.image_wrist\.mp4 is missing, damaged"):
+        footage[0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_full_disk_raises_the_error_on_which_a_recorder_tries_again(tmp_path):
+    stills = episode(0, layout=FILMED).footage["image_front"]
+    for footage in (stills, stills.save(tmp_path / "front.mp4", 10)):
+        with pytest.raises(OSError, match="No space left"):
+            footage.save(Path("/dev/full"), 10)
+
+
+def test_frames_that_do_not_fit_the_cameras_are_not_stored(tmp_path, monkeypatch):
+    dataset, good = dataset_of(tmp_path / "d", [], FILMED), episode(0, layout=FILMED)
+    front, wrist = good.footage.values()
+    for other, message in [(front, "camera 'wrist' has shape"), (wrist.at([0]), "one frame for each row")]:
+        with pytest.raises(InputError, match=message):
+            dataset.add(replace(good, footage={"image_front": front, "image_wrist": other}))
+    with pytest.raises(InputError, match="'image_front' is a camera of only one"):
+        dataset.add(episode(0))
+    monkeypatch.setattr("robo_rl.datasets.dataset.MAX_EPISODE_MEGABYTES", 0.001)
+    with dataset.recording() as journal:
+        for footage, message in [
+            ({"image_front": front}, "no 'image_wrist'"),
+            ({"image_front": front, "image_wrist": front}, "camera 'wrist' has shape"),
+            (good.footage, "over the limit"),
+        ]:
+            with pytest.raises(InputError, match=message):
+                append_rows(journal, replace(good, footage=footage))
+        journal.drop()
+    assert dataset.numbers() == []
 
 
 def test_a_description_saved_by_a_windows_editor_opens(dataset):

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from robo_rl.datasets.episode import Episode, Layout, Outcome
+from robo_rl.datasets.episode import Episode, Outcome
+from robo_rl.datasets.episode_files import MAX_EPISODE_MEGABYTES, read_episode, write_episode
+from robo_rl.datasets.footage import Stills, as_jpeg
+from robo_rl.datasets.layout import Layout, read_layout
 from robo_rl.errors import InputError, refusing
-from robo_rl.files import PathLike, read_bytes, read_text, stored_json, write_atomically
+from robo_rl.files import MEGABYTE, PathLike, read_text, write_atomically
 
-FORMAT = 1
-MAX_EPISODE_MEGABYTES, MAX_JOINTS = 2000, 200
 DESCRIPTION = "dataset.json"
 
 
@@ -43,7 +44,7 @@ class Dataset:
             if path.exists() and any(path.iterdir()):
                 raise InputError(f"{path} is not empty. Choose a new folder")
             (path / "episodes").mkdir(parents=True)
-            write_atomically(path / DESCRIPTION, layout.as_json(FORMAT))
+            write_atomically(path / DESCRIPTION, layout.as_json())
         except OSError as error:
             raise InputError(f"cannot write to {path}: {error.strerror}. Choose another folder") from None
         return Dataset(path)
@@ -61,13 +62,8 @@ class Dataset:
         return map(self.episode, self.kept())
 
     def episode(self, number: int) -> Episode:
-        content = read_bytes(path := self._file(number), "episode", MAX_EPISODE_MEGABYTES)
-        try:
-            episode = Episode.from_bytes(content)
-            episode.require_fit(self.layout)
-        except InputError as error:
-            raise InputError(f"episode {path} is damaged: {error}. Restore it, or move it away") from None
-        return episode
+        """Reads its numbers. Its `footage` is read when a frame is asked for."""
+        return read_episode(self._file(number), self.layout)
 
     def add(self, episode: Episode) -> int:
         """Returns its number. One writer at a time may add."""
@@ -78,8 +74,7 @@ class Dataset:
         number = max([-1, *self.numbers(), *self.notes().discarded])  # a discarded one may have been deleted
         for episode in episodes:
             episode.require_fit(self.layout)
-            self._file(number := number + 1).parent.mkdir(exist_ok=True)
-            write_atomically(self._file(number), episode.to_bytes())
+            write_episode(self._file(number := number + 1), episode, self.layout)
         return number
 
     def notes(self) -> Notes:
@@ -103,7 +98,7 @@ class Dataset:
         except Timeout:
             raise InputError(f"another program is recording to {self.path}. Stop it first") from None
         with lock:
-            for leftover in (self.path / "episodes").glob(".*.partial.safetensors"):
+            for leftover in (self.path / "episodes").glob(".*.partial.*"):
                 leftover.unlink()
             journal = Journal(self)
             try:
@@ -122,13 +117,26 @@ class Journal:
     def __init__(self, dataset: Dataset) -> None:
         self.dataset = dataset
         self._path = dataset.path / "under_way.journal"
-        self._rows: list[Episode] = []
+        self._rows: list[Episode] = []  # with each camera's JPEG file as a column
+        self._size = 0  # of those, in bytes
         self.unwritten: list[tuple[Episode, Callable[[int], object]]] = []  # finished while the disk was full
         self.set_aside = self._recover()  # the file that now holds an episode which a crash cut short
 
     def append(self, row: Mapping[str, Any]) -> None:
-        self._rows.append(Episode.of({name: [value] for name, value in row.items()}, "cut"))
-        content = self._rows[-1].to_bytes()
+        """`row` has a value for each column, and a frame for each `image_NAME`. This compresses them, so call it
+        off the control thread."""
+        cameras = {camera.key: camera for camera in self.dataset.layout.cameras}
+        if missing := cameras.keys() - row.keys():
+            raise InputError(f"a row has no '{min(missing)}'. Give a frame of every camera")
+        if self._size > MAX_EPISODE_MEGABYTES * MEGABYTE:
+            raise InputError(f"the episode under way is over the limit of {MAX_EPISODE_MEGABYTES} MB. End it")
+        entry = Episode.of({name: [value] for name, value in row.items() if name not in cameras}, "cut")
+        for key, camera in cameras.items():
+            camera.require_fit(row[key])
+            entry.columns[key] = np.frombuffer(as_jpeg(row[key]), np.uint8)
+        self._rows.append(entry)
+        content = entry.to_bytes()
+        self._size += len(content)
         with self._path.open("ab") as file:
             file.write(len(content).to_bytes(8, "little") + content)
 
@@ -138,10 +146,10 @@ class Journal:
         `on_added` gets the number, whenever that is.
         """
         rows = self._rows
-        self._rows = []
+        self._rows, self._size = [], 0
         number = None
         if rows:
-            (episode := _joined(rows, outcome)).require_fit(self.dataset.layout)
+            (episode := self._joined(rows, outcome)).require_fit(self.dataset.layout)
             self.unwritten.append((episode, on_added))
         while self.unwritten:
             number = self.dataset.add(self.unwritten[0][0])
@@ -150,7 +158,7 @@ class Journal:
         return number
 
     def drop(self) -> None:
-        self._rows = []
+        self._rows, self._size = [], 0
         self._path.unlink(missing_ok=True)
 
     def _recover(self) -> Path | None:
@@ -163,10 +171,10 @@ class Journal:
                 rows.append(Episode.from_bytes(content[start + 8 : end]))
                 start = end
         path = None
-        if rows and not self._was_finished(episode := _joined(rows, "cut")):
-            (folder := self.dataset.path / "set_aside").mkdir(exist_ok=True)
+        if rows and not self._was_finished(episode := self._joined(rows, "cut")):
+            folder = self.dataset.path / "set_aside"
             path = next(p for n in range(1 << 30) if not os.path.lexists(p := folder / f"{n:06}.safetensors"))
-            write_atomically(path, episode.to_bytes())
+            write_episode(path, episode, self.dataset.layout)
         self.drop()
         return path
 
@@ -175,18 +183,9 @@ class Journal:
         last = [self.dataset.episode(number).columns["joint_pos"] for number in self.dataset.numbers()[-1:]]
         return any(np.array_equal(values, episode.columns["joint_pos"]) for values in last)
 
-
-def _joined(rows: list[Episode], outcome: Outcome) -> Episode:
-    return Episode({name: np.concatenate([row.columns[name] for row in rows]) for name in rows[0].columns}, outcome)
-
-
-def read_layout(path: Path) -> Layout:
-    with stored_json(path, "dataset description", FORMAT, "Restore it") as content:
-        task, robot, joints, command = (content[key] for key in ("task", "robot", "joints", "command"))
-        output = content.get("output", Layout.output)
-        if {type(joints), type(command)} != {list} or {*map(type, [task, robot, output, *joints, *command])} != {str}:
-            raise ValueError("its task, robot, output, joints and command must be names")
-        layout = Layout(task, robot, float(content["control_hz"]), joints, command, output)
-        if not (1 <= layout.control_hz <= 10_000 and 0 < len(set(joints)) == len(joints) <= MAX_JOINTS):
-            raise ValueError("its rate or joints are out of range")
-        return layout
+    def _joined(self, rows: list[Episode], outcome: Outcome) -> Episode:
+        keys = [camera.key for camera in self.dataset.layout.cameras]
+        columns = {
+            name: np.concatenate([r.columns[name] for r in rows]) for name in rows[0].columns if name not in keys
+        }
+        return Episode(columns, outcome, {key: Stills([row.columns[key].tobytes() for row in rows]) for key in keys})

@@ -1,24 +1,22 @@
 """Turns what another program recorded into our episodes. What it left unsaid, the user must say."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
-from numpy.typing import NDArray
 
-from robo_rl.datasets.dataset import MAX_JOINTS
-from robo_rl.datasets.episode import OUTCOMES, Episode, Layout, Outcome
+from robo_rl.datasets.episode import OUTCOMES, Episode, Outcome
+from robo_rl.datasets.layout import MAX_JOINTS, RADIANS, UNKNOWN, Layout, RecordedCamera
 from robo_rl.datasets.source import Source, Take, misplaced, require_counts
+from robo_rl.datasets.units import LARGEST, Conversion, Ranges
 from robo_rl.errors import InputError, unknown
 from robo_rl.vision.images import IMAGE_SIZE, prepared
 
-UNITS = ("radians", "degrees", "normalised")  # the last two are LeRobot's for an SO-101, with the gripper in 0 to 100
-GRIPPER = "gripper"
 NO_CAMERA = "none"
-EARLY_ARM = "main_"
-RADIANS_PER_DEGREE = math.tau / 360 * 4095 / 4096  # LeRobot counts 4095 of a servo's 4096 ticks to the turn
+WRIST = re.compile("wrist|gripper|hand_?eye|in_hand", re.IGNORECASE)  # in the name of a camera that is there
+SO_ARM = re.compile("so[-_]?(10[01]|follower|arm)", re.IGNORECASE)  # in LeRobot's names for an SO-100 or SO-101
 
 
 @dataclass(frozen=True)
@@ -26,23 +24,23 @@ class Stated:
     """What the user says of a recording."""
 
     units: str | None = None
-    ranges: Mapping[str, tuple[float, float]] | None = None  # rad at each joint's calibrated ends, unless in radians
+    ranges: Ranges | None = None  # with them, values are converted to radians
     outcome: Outcome | None = None  # of every episode
-    camera: str | None = None
+    camera: str | None = None  # the only one to keep, as the small column `image`
     state: str | None = None  # the observation that holds joint positions
     joints: Sequence[str] | None = None  # their names, in the action's order
     fps: float | None = None  # the recording's rate
     control_hz: float | None = None  # a lower rate to thin it to
+    wrist: Sequence[str] | None = None  # the cameras that are on a wrist, whatever their names suggest
 
 
 class Demonstrations:
     def __init__(self, source: Source, task: str | None, robot: str | None, stated: Stated) -> None:
         _require_answers(source, task, robot, stated)
-        self.source = source
         self.stated = stated
-        self.state = _chosen("state", stated.state, source.states)
-        no_camera = stated.camera == NO_CAMERA or not (stated.camera or source.cameras)
-        self.camera = None if no_camera else _chosen("camera", stated.camera, source.cameras)
+        state = _chosen("state", stated.state, source.states)
+        keys = _chosen_cameras([stated.camera], source) if stated.camera else source.cameras
+        on_wrist = [*filter(WRIST.search, keys)] if stated.wrist is None else _chosen_cameras(stated.wrist, source)
         self.fps = float(source.fps or 0 if stated.fps is None else stated.fps)
         control_hz = self.fps if stated.control_hz is None else float(stated.control_hz)
         if not 1 <= control_hz <= self.fps <= 10_000:
@@ -58,17 +56,23 @@ class Demonstrations:
                 f"the dataset's action is in the order {','.join(source.joints)}, and --joints would swap these names. "
                 "Leave it out: joints are matched by name later"
             )
-        if stated.units != "radians" and any(name.startswith(EARLY_ARM) for name in source.joints or ()):
-            raise InputError(
-                f"joints named '{EARLY_ARM}...' are from LeRobot's early calibration, whose zeros and directions are "
-                "not known here. Convert the recording to radians"
-            )
+        self.conversion = Conversion(joints, source.joints or (), stated.units, stated.ranges)
         source.name_joints(joints)
-        self.layout = Layout(str(task), str(robot), control_hz, joints, [])
-        self.scale, self.offset, self.limit = np.array([_conversion(joint, stated) for joint in joints]).T
+        takes = source.takes(state, keys)
+        first = next(takes)  # its frames tell the cameras' sizes, which descriptions give in either order
+        self._takes = chain([first], takes)
+        self.cameras = {key: _camera(key, first, key in on_wrist) for key in keys}
+        if not (task := task or first.task):
+            raise InputError("the dataset does not record its task. Give --task, with a name or a sentence")
+        layout = Layout(task, robot or source.robot or UNKNOWN, control_hz, joints, [], units=self.conversion.units)
+        if stated.camera:
+            self.layout = replace(layout, image_from=next(iter(self.cameras.values()), None))
+        else:
+            self.layout = replace(layout, cameras=[*self.cameras.values()])
 
     def __iter__(self) -> Iterator[Episode]:
-        return map(self._episode, self.source.takes(self.state, self.camera))
+        yield from map(self._episode, self._takes)
+        self.conversion.require_large_enough()
 
     def _episode(self, take: Take) -> Episode:
         length = len(take.state)
@@ -78,7 +82,7 @@ class Demonstrations:
         back = np.arange(0, length - 0.5, self.fps / self.layout.control_hz).round().astype(int)
         rows = length - 1 - back[::-1]
         acting = np.append(rows[1:] - 1, length - 1)
-        position, action = (values * self.scale + self.offset for values in (take.state[rows], take.action[acting]))
+        position, action = self.conversion(take.state[rows]), self.conversion(take.action[acting])
         driving = np.full(len(rows), True) if take.intervention is None else take.intervention[acting]
         if self.stated.outcome or take.success is None:
             outcome = self.stated.outcome or "cut"
@@ -95,10 +99,10 @@ class Demonstrations:
             "intervention": driving,
             "reward": reward,
         }
-        if take.frames is not None:
-            wanted = set(rows.tolist())
-            columns["image"] = np.stack([prepared(f, IMAGE_SIZE) for row, f in enumerate(take.frames) if row in wanted])
-        return Episode.of(columns, outcome)
+        footage = {camera.key: take.footage[key].at(rows) for key, camera in self.cameras.items()}
+        if small := self.layout.image_from:
+            columns["image"] = np.stack([prepared(frame, IMAGE_SIZE) for frame in footage.pop(small.key)])
+        return replace(Episode.of(columns, outcome), footage=footage, task=take.task)
 
     def _require_plausible(self, take: Take) -> None:
         joints = self.layout.joints
@@ -107,25 +111,24 @@ class Demonstrations:
                 f"{len(joints)} joints are named, but the state has {take.state[0].size} values and the action "
                 f"{take.action[0].size}. Check --joints, and that both are joint positions"
             )
-        largest: NDArray[Any] = np.abs(take.state).max(0)
-        for joint, value, limit in zip(joints, largest, self.limit, strict=True):
-            if value > limit:
-                raise InputError(f"'{joint}' reaches {value:.4g}, so it is not in {self.stated.units}. Check --units")
+        self.conversion.require_plausible(take.state)
 
 
 def _require_answers(source: Source, task: str | None, robot: str | None, stated: Stated) -> None:
     """Asks for everything at once."""
-    if stated.units not in (None, *UNITS):
-        raise unknown("unit", stated.units, UNITS)
+    if stated.units not in (None, *LARGEST):
+        raise unknown("unit", stated.units, LARGEST)
     if stated.outcome not in (None, *OUTCOMES):
         raise unknown("outcome", stated.outcome, OUTCOMES)
+    converts = stated.ranges and stated.units != RADIANS
+    if converts and not (robot or SO_ARM.search(source.robot or "")):
+        raise InputError(
+            f"the dataset's robot is {source.robot or 'not named'}, and only an SO-100's or SO-101's values can be "
+            "converted. Leave out the calibration, or say with --robot that it is one"
+        )
     answered = {
-        "--task NAME": task,
-        "--robot NAME": robot,
-        f"--units {'|'.join(UNITS)}": stated.units,
-        "--calibration FILE|ID|nominal (`ranges` in Python)": stated.ranges or stated.units in (None, "radians"),
-        f"--outcome {'|'.join(OUTCOMES)}": stated.outcome or source.records_success,
-        f"--camera {'|'.join([*source.cameras, NO_CAMERA])}": stated.camera or len(source.cameras) < 2,
+        "--task TEXT": task or source.records_task,
+        "--units degrees|normalised": stated.units or not converts,
         f"--state {'|'.join(source.states)}": stated.state or len(source.states) < 2,
         "--joints NAME,...": stated.joints or source.joints,
         "--fps N": stated.fps is not None or source.fps is not None,
@@ -144,13 +147,11 @@ def _chosen(kind: str, name: str | None, keys: list[str]) -> str:
     return matches[0]
 
 
-def _conversion(joint: str, stated: Stated) -> tuple[float, float, float]:
-    """The scale and offset to rad, and the largest reading that can be in these units."""
-    if stated.units == "radians":
-        return 1, 0, 2 * math.tau
-    if not stated.ranges or joint not in stated.ranges:
-        raise InputError(f"the calibration has no joint '{joint}'. Rename the joints with --joints, or give radians")
-    low, high = stated.ranges[joint]
-    if joint == GRIPPER:
-        return (high - low) / 100, low, 100.5
-    return (RADIANS_PER_DEGREE, 0, 360) if stated.units == "degrees" else ((high - low) / 200, 0, 100.5)
+def _chosen_cameras(names: Sequence[str], source: Source) -> list[str]:
+    return [_chosen("camera", name, source.cameras) for name in names if name != NO_CAMERA]
+
+
+def _camera(key: str, take: Take, on_wrist: bool) -> RecordedCamera:
+    name = re.sub(r"^observations?[./](images?[./])?", "", key)
+    height, width, _ = take.footage[key][0].shape
+    return RecordedCamera(re.sub(r"\W", "_", name, flags=re.ASCII), height, width, on_wrist)

@@ -1,8 +1,7 @@
 """One episode: a row for each control tick, with what was sensed and the three actions that followed."""
 
-import json
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +9,8 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from robo_rl.datasets.footage import Footage
+from robo_rl.datasets.layout import ACTIONS, MAX_TASK_LENGTH, Layout
 from robo_rl.errors import InputError, first_line
 from robo_rl.files import safetensors_notes
 
@@ -17,48 +18,8 @@ Columns = dict[str, NDArray[Any]]
 Outcome = Literal["success", "failure", "cut"]  # a cut episode was stopped by time or by hand, and might have gone on
 OUTCOMES = ("success", "failure", "cut")
 MAX_ROWS = 100_000
-ACTIONS = ("policy_action", "operator_action", "executed_action")  # motor commands; NaN where that party gave none
-PER_JOINT = ("joint_pos", "joint_vel", "applied_target", *ACTIONS)
 REQUIRED = ("joint_pos", "applied_target", *ACTIONS, "intervention", "reward")
-OF_CONTROLLER = ("controller_state", "controller_action")  # kept where the motor commands do not tell them
 MAY_BE_NAN = ("policy_action", "operator_action", "network_action")
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What all episodes of a dataset share."""
-
-    task: str
-    robot: str
-    control_hz: float
-    joints: list[str]
-    command: list[str]
-    output: str = "joint_target"  # what the actions and `applied_target` are, by the policy file's name
-
-    def shapes(self, present: Iterable[str] = ()) -> dict[str, tuple[int | None, ...]]:
-        """Of one row of each column that an episode may have. Sensors are as in the policy file, but for `image`.
-
-        The other sensors, and the controller's columns, are added from the columns that are `present`.
-        """
-        shapes: dict[str, tuple[int | None, ...]] = {
-            **dict.fromkeys(PER_JOINT, (len(self.joints),)),
-            "command": (len(self.command),),
-            "object_pos": (3,),
-            "object_quat": (4,),
-            "image": (None, None, 3),  # RGB bytes: row, column, colour
-            "network_action": (None,),  # what the learner's network gave, before it became `policy_action`
-            "intervention": (),  # whether the operator was driving
-            "reward": (),  # 1 if the task's goal holds in this row's readings, else 0
-        }
-        for name in sorted({*present} - shapes.keys()):
-            if name.startswith("passive_") or name in ("scan", "height_scan", *OF_CONTROLLER):
-                shapes[name] = (None,)
-            elif name.endswith(("_pos", "_quat", "_lin_vel", "_ang_vel")):
-                shapes[name] = (4,) if name.endswith("_quat") else (3,)
-        return shapes
-
-    def as_json(self, version: int) -> str:
-        return json.dumps({"format": version, **asdict(self)}, indent=2)
 
 
 def column_type(name: str) -> type:
@@ -69,6 +30,8 @@ def column_type(name: str) -> type:
 class Episode:
     columns: Columns
     outcome: Outcome
+    footage: Mapping[str, Footage] = field(default_factory=dict)  # by `image_NAME`, for each of the layout's cameras
+    task: str | None = None  # if it is not the layout's
 
     def __len__(self) -> int:
         return len(self.columns["reward"])
@@ -83,8 +46,14 @@ class Episode:
             raise InputError(f"it has no column '{missing[0]}'")
         if self.outcome not in OUTCOMES:
             raise InputError(f"its outcome is none of {', '.join(OUTCOMES)}")
+        if len(self.task or "") > MAX_TASK_LENGTH:
+            raise InputError(f"its task has over {MAX_TASK_LENGTH:,} characters")
         if not self.columns["reward"].ndim or not 1 <= len(self) <= MAX_ROWS:
             raise InputError(f"it must have from 1 to {MAX_ROWS:,} rows")
+        if odd := {camera.key for camera in layout.cameras} ^ self.footage.keys():
+            raise InputError(f"'{min(odd)}' is a camera of only one of it and its dataset")
+        if odd := {key for key, footage in self.footage.items() if len(footage) != len(self)}:
+            raise InputError(f"its '{min(odd)}' does not have one frame for each row")
         for name, values in self.columns.items():
             if name not in shapes:  # a later version's
                 continue
@@ -96,14 +65,15 @@ class Episode:
                 raise InputError(f"its column '{name}' is not finite")
 
     def to_bytes(self) -> bytes:
+        """All but the footage."""
         # safetensors copies memory as it lies, whatever a view's strides.
         columns = {name: np.ascontiguousarray(values) for name, values in self.columns.items()}
-        return safetensors.numpy.save(columns, {"outcome": self.outcome})
+        return safetensors.numpy.save(columns, {"outcome": self.outcome} | ({"task": self.task} if self.task else {}))
 
     @staticmethod
     def from_bytes(content: bytes) -> "Episode":
         try:
-            outcome: Any = safetensors_notes(content)["outcome"]
-            return Episode(safetensors.numpy.load(content), outcome)
+            notes: Any = safetensors_notes(content)
+            return Episode(safetensors.numpy.load(content), notes["outcome"], task=notes.get("task"))
         except (safetensors.SafetensorError, ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(f"it is not a whole episode ({first_line(error)})") from None

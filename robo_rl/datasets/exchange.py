@@ -11,21 +11,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from robo_rl.datasets import lerobot, minari
-from robo_rl.datasets.dataset import FORMAT, Dataset, read_layout
+from robo_rl.datasets import lerobot, lerobot_writer, minari
+from robo_rl.datasets.dataset import Dataset
 from robo_rl.datasets.demonstrations import Demonstrations, Stated
-from robo_rl.datasets.episode import MAY_BE_NAN, REQUIRED, Episode, Layout
+from robo_rl.datasets.episode import MAY_BE_NAN, REQUIRED, Columns, Episode
+from robo_rl.datasets.layout import Layout, read_layout
 from robo_rl.datasets.source import Shapes, Source, inside, read_json, require_counts
 from robo_rl.errors import MALFORMED, InputError, refusing, unknown
 from robo_rl.files import PathLike
 
-WRITERS = {"lerobot": lerobot.write, "minari": minari.write}
+WRITERS = {"lerobot": lerobot_writer.write, "minari": minari.write}
 SOURCES = {lerobot.INFO: lerobot.LeRobotSource, minari.METADATA: minari.MinariSource}  # by the file that tells
 OURS = "robo_rl.json"  # marks an export, and holds what neither format has a place for
 # What libraries raise when a file is not as its format says.
-DAMAGE = (*MALFORMED, ArithmeticError, OSError, RuntimeError, SyntaxError, MemoryError, Image.DecompressionBombError)
+DAMAGE = (*MALFORMED, ArithmeticError, OSError, RuntimeError, SyntaxError, MemoryError)
 
 
 def export_dataset(dataset: Dataset | PathLike, to: str, out: PathLike) -> Path:
@@ -40,7 +40,7 @@ def export_dataset(dataset: Dataset | PathLike, to: str, out: PathLike) -> Path:
         shapes = _shapes(dataset, numbers)
         stored = {name: shape for name, shape in shapes.items() if all(shape)}
         WRITERS[to](dataset.layout, (_filled(dataset.episode(number), stored) for number in numbers), folder)
-        (folder / OURS).write_text(json.dumps(json.loads(dataset.layout.as_json(FORMAT)) | {"columns": shapes}))
+        (folder / OURS).write_text(json.dumps(json.loads(dataset.layout.as_json()) | {"columns": shapes}))
     return Path(out)
 
 
@@ -49,8 +49,8 @@ def import_dataset(
 ) -> Dataset:
     """Reads a LeRobot or Minari dataset into the new folder `out`.
 
-    Our own exports come back as they were. Any other becomes demonstrations, and needs `task`, `robot`, and whichever
-    `options` it does not record itself: they are the fields of `Stated`.
+    Our own exports come back as they were. Any other becomes demonstrations. `task`, `robot` and `options`, which are
+    the fields of `Stated`, say what it does not record itself.
     """
     path = Path(path)
     stated = Stated(**options)
@@ -68,8 +68,10 @@ def import_dataset(
             raise InputError(f"{path} is robo-rl's own export, and says all itself. Give only --task or --robot")
         else:
             layout = read_layout(inside(path, OURS))
+            shapes = {name: tuple(shape) for name, shape in read_json(path, OURS)["columns"].items()}
+            episodes = _restored(source, shapes, layout)
             layout = replace(layout, task=task or layout.task, robot=robot or layout.robot)
-            episodes = _restored(source, {name: tuple(s) for name, s in read_json(path, OURS)["columns"].items()})
+        episodes = (replace(one, task=None) if task or one.task == layout.task else one for one in episodes)
     with _new_folder(out) as folder:
         Dataset.create(folder, layout).extend(_checked(episodes, layout, path))
     return Dataset(out)
@@ -97,18 +99,23 @@ def _shapes(dataset: Dataset, numbers: list[int]) -> Shapes:
 def _filled(episode: Episode, shapes: Shapes) -> Episode:
     absent = {name: np.full((len(episode), *shapes[name]), np.nan) for name in shapes.keys() - episode.columns}
     columns = episode.columns | absent
-    return Episode.of({name: columns[name] for name in shapes}, episode.outcome)
+    return _with_columns(episode, {name: columns[name] for name in shapes})
 
 
-def _restored(source: Source, shapes: Shapes) -> Iterator[Episode]:
+def _with_columns(episode: Episode, columns: Columns) -> Episode:
+    return replace(episode, columns=Episode.of(columns, episode.outcome).columns)
+
+
+def _restored(source: Source, shapes: Shapes, layout: Layout) -> Iterator[Episode]:
     """Undoes `_filled`, and brings back columns of no width."""
-    for found, outcome in source.exported({name: shape for name, shape in shapes.items() if all(shape)}):
+    for episode in source.exported({name: shape for name, shape in shapes.items() if all(shape)}, layout):
+        found = episode.columns
         columns = {}
         for name, shape in shapes.items():
             values = np.reshape(found[name] if all(shape) else [], (len(found["reward"]), *shape))
             if name in (*REQUIRED, *MAY_BE_NAN) or not (values.size and np.isnan(values).all()):
                 columns[name] = values
-        yield Episode.of(columns, outcome)
+        yield _with_columns(episode, columns)
 
 
 def _checked(episodes: Iterable[Episode], layout: Layout, path: Path) -> Iterator[Episode]:

@@ -1,25 +1,22 @@
-"""LeRobot's dataset format: Parquet tables of frames, with images inside them or in MP4 files beside them."""
+"""Reads LeRobot's dataset format: Parquet tables of frames, with images inside them or in MP4 files beside them."""
 
-import io
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
 
-from robo_rl.datasets import video
-from robo_rl.datasets.episode import Columns, Episode, Layout, Outcome
+from robo_rl.datasets.episode import Episode, Outcome
+from robo_rl.datasets.footage import Footage, Stills, Video
+from robo_rl.datasets.layout import Layout
 from robo_rl.datasets.source import (
     Shapes,
     Source,
     Take,
     as_array,
-    decoded,
     inside,
     misplaced,
     read_json,
@@ -35,125 +32,14 @@ INFO = "meta/info.json"
 FILES_PER_CHUNK = 1000
 READ = ("v2.0", "v2.1", VERSION)
 EPISODE_LINES = "meta/episodes.jsonl"  # before v3.0, each episode has its own files
-DATA = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 STATE = "observation.state"
 ACTION = "action"
-IMAGE = "observation.images.camera"
+IMAGES = "observation.images."
+IMAGE = f"{IMAGES}camera"
 # Our other columns keep their names, which LeRobot's policies take for neither input nor output.
 NAMES = {"joint_pos": STATE, "executed_action": ACTION, "image": IMAGE}
-QUANTILES = (1, 10, 50, 90, 99)
 # Anything else in a path's template could make `format` do more than fill in a number or a name.
 TEMPLATE = re.compile(r"([^{}]|\{(video_key|((chunk|file|episode)_index|episode_chunk)(:0?\dd)?)\})*")
-
-
-def write(layout: Layout, episodes: Iterable[Episode], folder: Path) -> None:
-    """Images are PNG, since video would change them."""
-    index: list[dict[str, Any]] = []
-    samples = []
-    total = 0
-    for number, episode in enumerate(episodes):
-        columns = _frames(episode, layout, number, total)
-        chunk, file = divmod(number, FILES_PER_CHUNK)
-        _write_table(folder / DATA.format(chunk_index=chunk, file_index=file), _as_arrow(columns))
-        samples.append({name: _sample(values) for name, values in columns.items()})
-        entry = {"episode_index": number, "tasks": [layout.task], "length": len(episode)}
-        entry |= {"data/chunk_index": chunk, "data/file_index": file}
-        entry |= {"dataset_from_index": total, "dataset_to_index": (total := total + len(episode))}
-        for name, sample in samples[-1].items():
-            entry |= {f"stats/{name}/{kind}": value for kind, value in _statistics(sample, len(episode)).items()}
-        index.append(entry | {"meta/episodes/chunk_index": 0, "meta/episodes/file_index": 0})
-    _write_table(folder / "meta/episodes/chunk-000/file-000.parquet", {k: [e[k] for e in index] for k in index[0]})
-    _write_task(folder / "meta/tasks.parquet", layout.task)
-    statistics = {name: _statistics(np.concatenate([s[name] for s in samples]), total) for name in columns}
-    (folder / "meta/stats.json").write_text(json.dumps(statistics))
-    info = {
-        "codebase_version": VERSION,
-        "robot_type": layout.robot,
-        "fps": layout.control_hz if layout.control_hz % 1 else int(layout.control_hz),
-        "total_episodes": len(index),
-        "total_frames": total,
-        "total_tasks": 1,
-        "chunks_size": FILES_PER_CHUNK,
-        "splits": {"train": f"0:{len(index)}"},
-        "data_path": DATA,
-        "video_path": None,
-        "features": {name: _feature(name, values, layout) for name, values in columns.items()},
-    }
-    (folder / INFO).write_text(json.dumps(info, indent=2))
-
-
-def _frames(episode: Episode, layout: Layout, number: int, start: int) -> Columns:
-    rows = np.arange(len(episode))
-    reward = episode.columns["reward"]
-    last = rows == rows[-1]
-    return {
-        **{NAMES.get(name, name): values for name, values in episode.columns.items()},
-        "next.reward": np.append(reward[1:], reward[-1:]),  # no reading follows the last action, so the last one holds
-        "next.done": last & (episode.outcome != "cut"),
-        "next.success": last & (episode.outcome == "success"),
-        "timestamp": (rows / layout.control_hz).astype(np.float32),
-        "frame_index": rows,
-        "episode_index": np.full_like(rows, number),
-        "index": start + rows,
-        "task_index": np.zeros_like(rows),
-    }
-
-
-def _feature(name: str, values: NDArray[Any], layout: Layout) -> dict[str, Any]:
-    # Without `.pos`, LeRobot will not send these radians to an arm that takes degrees.
-    names = {STATE: layout.joints, ACTION: layout.joints, IMAGE: ["height", "width", "channels"]}.get(name)
-    return {"dtype": "image" if name == IMAGE else values.dtype.name, "shape": values.shape[1:] or [1], "names": names}
-
-
-def _as_arrow(columns: Columns) -> dict[str, Any]:
-    import pyarrow as pa
-
-    def converted(values: NDArray[Any]) -> Any:
-        if values.ndim == 4:
-            picture = pa.struct({"bytes": pa.binary(), "path": pa.string()})
-            return pa.array([{"bytes": _png(frame)} for frame in values], picture)
-        flat = pa.array(values.ravel())
-        width = values[0].size
-        return flat if width == 1 else pa.FixedSizeListArray.from_arrays(flat, width)
-
-    return {name: converted(values) for name, values in columns.items()}
-
-
-def _png(frame: NDArray[np.uint8]) -> bytes:
-    Image.fromarray(frame).save(file := io.BytesIO(), "PNG")
-    return file.getvalue()
-
-
-def _write_table(path: Path, columns: dict[str, Any], metadata: dict[str, str] | None = None) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file:
-        pq.write_table(pa.table(columns, metadata=metadata), file)
-
-
-def _write_task(path: Path, task: str) -> None:
-    """LeRobot reads this table with pandas, and takes the task from its index."""
-    column = {"name": "task", "field_name": "task", "pandas_type": "unicode", "numpy_type": "object", "metadata": None}
-    as_pandas = {"index_columns": ["task"], "column_indexes": [], "columns": [column]}
-    _write_table(path, {"task_index": [0], "task": [task]}, {"pandas": json.dumps(as_pandas)})
-
-
-def _sample(values: NDArray[Any]) -> NDArray[Any]:
-    """The rows to take statistics of. LeRobot wants images' by colour, in 0 to 1."""
-    if values.ndim < 4:
-        return values.reshape(len(values), -1)
-    pixels = values.reshape(-1, 3, 1, 1)
-    return pixels[np.random.default_rng(0).integers(len(pixels), size=2000)] / np.float32(255)
-
-
-def _statistics(sample: NDArray[Any], count: int) -> dict[str, Any]:
-    values = np.where(np.isnan(sample).all(0), 0, sample).astype(np.float64)  # an action that nobody gave
-    kinds: dict[str, Any] = {"min": np.nanmin, "max": np.nanmax, "mean": np.nanmean, "std": np.nanstd}
-    found = {kind: function(values, 0) for kind, function in kinds.items()}
-    found |= zip((f"q{percent:02}" for percent in QUANTILES), np.nanpercentile(values, QUANTILES, 0), strict=True)
-    return {kind: value.tolist() for kind, value in found.items()} | {"count": [count]}
 
 
 def _flat_names(names: Any) -> list[str]:
@@ -174,7 +60,21 @@ def _flat_names(names: Any) -> list[str]:
     return [names] if isinstance(names, str) else []
 
 
+def _is_colour(feature: dict[str, Any]) -> bool:
+    if feature["dtype"] not in ("image", "video"):
+        return False
+    info = feature.get("info") or feature.get("video_info") or {}
+    return 3 in feature["shape"] and not (info.get("is_depth_map") or info.get("video.is_depth_map"))
+
+
+def _task(entry: dict[str, Any]) -> str | None:
+    """An episode may list several."""
+    return "; ".join(map(str.strip, _flat_names(entry.get("tasks")))) or None
+
+
 class LeRobotSource(Source):
+    records_task = True
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.info = read_json(folder, INFO)
@@ -185,53 +85,62 @@ class LeRobotSource(Source):
             raise InputError(f"{folder} is stored as '{storage}'. Give a copy in LeRobot's default storage")
         require_counts(episodes=self.info["total_episodes"])
         self.features = self.info["features"]
-        if missing := [name for name in (STATE, ACTION) if name not in self.features]:
-            raise InputError(f"{folder} has no '{missing[0]}'. Give a recording of joint positions and targets")
+        self.state = self._feature(STATE, "state")  # the second names are those of datasets made for openpi
+        self.action = self._feature(ACTION, "actions")
         self.fps = float(self.info["fps"])
-        self.joints = self._names(ACTION)
-        self.states = [STATE]
-        pictures = [name for name, feature in self.features.items() if feature["dtype"] in ("image", "video")]
-        self.cameras = [name for name in pictures if 1 not in self.features[name]["shape"]]  # not those of depth
-        self.records_success = "next.success" in self.features
+        self.robot = str(self.info.get("robot_type") or "") or None
+        self.joints = self._names(self.action)
+        self.states = [self.state]
+        self.cameras = [name for name, feature in self.features.items() if _is_colour(feature)]
+        self._videos: dict[str, Video] = {}  # each camera's latest file, which the next episode may share
+
+    def _feature(self, name: str, other: str) -> str:
+        if name not in self.features and other not in self.features:
+            raise InputError(f"{self.folder} has no '{name}'. Give a recording of joint positions and targets")
+        return name if name in self.features else other
 
     def name_joints(self, joints: list[str]) -> None:
         plain = [name.removesuffix(".pos") for name in joints]
-        in_state = self._names(STATE)
+        in_state = self._names(self.state)
         if not self.joints and {*plain} <= {*(in_state or ())}:
             self.joints = plain  # by which they are then found in the state
-        listed = self._listed(STATE)
+        listed = self._listed(self.state)
         if not (self.joints and in_state) and (moved := misplaced(self.joints or plain, listed)):
             raise InputError(
-                f"'{moved}' has another place in {STATE}, whose names {','.join(listed)} do not all fit the action's. "
-                f"Spell them alike with --joints, or correct {INFO}"
+                f"'{moved}' has another place in {self.state}, whose names {','.join(listed)} do not all fit the "
+                f"action's. Spell them alike with --joints, or correct {INFO}"
             )
 
-    def exported(self, shapes: Shapes) -> Iterator[tuple[Columns, Outcome]]:
+    def exported(self, shapes: Shapes, layout: Layout) -> Iterator[Episode]:
         stored = {name: NAMES.get(name, name) for name in shapes}
-        for entry, rows in self._episodes([*stored.values(), "next.done", "next.success"], IMAGE):
+        cameras = {camera.key: IMAGES + camera.name for camera in layout.cameras}
+        for entry, rows in self._episodes([*stored.values(), "next.done", "next.success"], [*cameras.values()]):
             columns = {name: as_array(rows[key]) for name, key in stored.items() if key != IMAGE}
             if "image" in shapes:
                 frame = np.dtype((np.uint8, shapes["image"]))
                 require_size(len(rows) * frame.itemsize, f"episode {entry['episode_index']}")
-                columns["image"] = np.fromiter(self._frames(entry, rows, IMAGE), frame, len(rows))
+                columns["image"] = np.fromiter(self._footage(entry, rows, IMAGE), frame, len(rows))
             done, success = (as_array(rows[name])[-1] for name in ("next.done", "next.success"))
-            yield columns, "success" if success else "failure" if done else "cut"
+            outcome: Outcome = "success" if success else "failure" if done else "cut"
+            footage = {key: self._footage(entry, rows, name) for key, name in cameras.items()}
+            yield Episode(columns, outcome, footage, _task(entry))
 
-    def takes(self, state: str, camera: str | None) -> Iterator[Take]:
+    def takes(self, state: str, cameras: list[str]) -> Iterator[Take]:
         flags = [name for name in ("next.success", "next.done", "intervention") if name in self.features]
         order = self._order(state)
-        for entry, rows in self._episodes([state, ACTION, *flags, *filter(None, [camera])], camera):
+        for entry, rows in self._episodes([state, self.action, *flags], cameras):
             flag = {name: as_array(rows[name]).astype(bool).reshape(len(rows)) for name in flags}
             if (success := flag.get("next.success")) is not None:
                 # No row follows the last action, so its success goes to its own.
                 success = np.append(False, success[:-1]) | (np.arange(len(rows)) == len(rows) - 1) & success[-1]
             yield Take(
                 state=as_array(rows[state]).reshape(len(rows), -1)[:, order],
-                action=as_array(rows[ACTION]).reshape(len(rows), -1),
-                frames=self._frames(entry, rows, camera) if camera else None,
+                action=as_array(rows[self.action]).reshape(len(rows), -1),
+                footage={camera: self._footage(entry, rows, camera) for camera in cameras},
                 success=success,
                 terminated="next.done" in flag and bool(flag["next.done"][-1]),
                 intervention=flag.get("intervention"),  # of LeRobot's own teaching
+                task=_task(entry),
             )
 
     def _listed(self, feature: str) -> list[str]:
@@ -253,7 +162,7 @@ class LeRobotSource(Source):
             raise InputError(f"two values are named '{twice[0]}', so they cannot be matched. Rename one in {INFO}")
         return [names.index(joint) for joint in self.joints]
 
-    def _index(self, camera: str | None) -> list[dict[str, Any]]:
+    def _index(self, cameras: list[str]) -> list[dict[str, Any]]:
         entries: list[dict[str, Any]] = []
         tables = sorted(self.folder.glob("meta/episodes/*/*.parquet"))
         if not tables and self.info["codebase_version"] < VERSION:
@@ -261,24 +170,24 @@ class LeRobotSource(Source):
                 require_counts(episodes=len(entries) + 1)
                 entries.append(entry := json.loads(line))
                 entry["episode_chunk"] = entry["episode_index"] // self.info.get("chunks_size", FILES_PER_CHUNK)
-        keys = ["episode_index", "length", "data/chunk_index", "data/file_index"]
-        keys += [f"videos/{camera}/{key}" for key in ("chunk_index", "file_index", "from_timestamp")]
+        keys = ["episode_index", "length", "tasks", "data/chunk_index", "data/file_index"]
+        keys += [f"videos/{name}/{key}" for name in cameras for key in ("chunk_index", "file_index", "from_timestamp")]
         for path in tables:
             table = read_table(inside(self.folder, path.relative_to(self.folder)), keys)
             require_counts(episodes=len(entries) + len(table))
             entries += table.to_pylist()
         return entries
 
-    def _episodes(self, columns: list[str], camera: str | None = None) -> Iterator[tuple[dict[str, Any], Any]]:
+    def _episodes(self, columns: list[str], cameras: list[str]) -> Iterator[tuple[dict[str, Any], Any]]:
         """Each episode's entry in the index, and its rows."""
-        entries = self._index(camera)
+        entries = self._index(cameras)
         if len({entry["episode_index"] for entry in entries}) != self.info["total_episodes"]:
             raise ValueError(f"its index lists {len(entries)} of {self.info['total_episodes']} episodes")
         loaded = None
         for entry in entries:
             require_counts(rows=entry["length"])
             if (path := self._file("data_path", entry, "data")) != loaded:
-                table = read_table(path, [*columns, "episode_index", "frame_index"])
+                table = read_table(path, [*columns, *cameras, "episode_index", "frame_index", "timestamp"])
                 loaded = path
                 order = np.argsort(owners := table["episode_index"].to_numpy(), kind="stable")
                 owners = owners[order]
@@ -297,9 +206,20 @@ class LeRobotSource(Source):
             place = {key: int(entry[f"{group}/{key}"]) for key in ("chunk_index", "file_index")}
         return inside(self.folder, self.info[template].format(video_key=camera, **place))
 
-    def _frames(self, entry: dict[str, Any], rows: Any, camera: str) -> Iterator[NDArray[np.uint8]]:
-        if self.features[camera]["dtype"] == "video":
-            # From v3.0 episodes share a file. Half a frame early is safe from the rounding of times.
-            start = 0 if "episode_chunk" in entry else entry[f"videos/{camera}/from_timestamp"] - 0.5 / self.info["fps"]
-            return video.frames(self._file("video_path", entry, f"videos/{camera}", camera), start, len(rows))
-        return (decoded(picture["bytes"].as_py() or b"") for picture in rows[camera])
+    def _footage(self, entry: dict[str, Any], rows: Any, camera: str) -> Footage:
+        if self.features[camera]["dtype"] != "video":
+            return Stills([picture["bytes"].as_py() or b"" for picture in rows[camera]])
+        path = self._file("video_path", entry, f"videos/{camera}", camera)
+        if camera not in self._videos or self._videos[camera].path != path:
+            self._videos[camera] = Video.whole(path)
+        video = self._videos[camera]
+        # As in LeRobot, a row has the frame nearest to its time. From v3.0 episodes share a file.
+        start = 0 if "episode_chunk" in entry else entry[f"videos/{camera}/from_timestamp"]
+        wanted = video.times[0] + start + as_array(rows["timestamp"]).ravel().astype(float)
+        nearest = np.searchsorted((video.times[1:] + video.times[:-1]) / 2, wanted)
+        if not np.abs(video.times[nearest] - wanted).max() < 0.75 / self.info["fps"] or (np.diff(nearest) < 0).any():
+            raise InputError(
+                f"video {path} lacks frames at the timestamps of episode {entry['episode_index']}. "
+                "Copy or download it again, or import with --camera none"
+            )
+        return video.at(nearest)

@@ -6,20 +6,21 @@ The files are read directly: Minari's loader may import and run the environment 
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robo_rl.datasets.episode import ACTIONS, Columns, Episode, Layout, Outcome
+from robo_rl.datasets.episode import Episode
+from robo_rl.datasets.footage import Stills
+from robo_rl.datasets.layout import ACTIONS, UNITS, Layout
 from robo_rl.datasets.source import (
     Shapes,
     Source,
     Take,
     as_array,
-    decoded,
     inside,
     read_json,
     read_table,
@@ -46,15 +47,21 @@ def write(layout: Layout, episodes: Iterable[Episode], folder: Path) -> None:
             steps = len(episode) - 1
             group = file.create_group(f"episode_{number}")
             last = np.arange(steps) == steps - 1
-            group.attrs.update(id=number, total_steps=steps, outcome=episode.outcome)
+            group.attrs.update(id=number, total_steps=steps, outcome=episode.outcome, task=episode.task or "")
             for name, values in columns.items():
                 group.create_dataset(_key(name), data=values, compression="gzip" if name == "image" else None)
+            for camera in layout.cameras:
+                shape, chunks = (len(episode), *camera.shape), (1, *camera.shape)
+                frames = group.create_dataset(_key(camera.key), shape, np.uint8, chunks=chunks, compression="gzip")
+                for row, frame in enumerate(episode.footage[camera.key]):
+                    frames[row] = frame
             group["actions"] = columns["executed_action"][:-1]
             group["rewards"] = columns["reward"][1:]
             group["terminations"] = last & (episode.outcome != "cut")
             group["truncations"] = last & (episode.outcome == "cut")
             total += steps
     sensors = {name: _box(values) for name, values in columns.items() if name not in INFOS}
+    sensors |= {camera.key: _box(np.empty((0, *camera.shape), np.uint8)) for camera in layout.cameras}
     name = re.sub(r"[^-\w]", "_", folder.name)
     metadata = {
         "dataset_id": name if re.fullmatch(r".+-v\d+", name) else f"{name}-v0",
@@ -64,7 +71,7 @@ def write(layout: Layout, episodes: Iterable[Episode], folder: Path) -> None:
         "total_episodes": number + 1,
         "total_steps": total,
         "dataset_size": round((folder / MAIN).stat().st_size / 1e6, 1),
-        "description": f"{layout.task} on {layout.robot} at {layout.control_hz:g} Hz. Actions are targets in rad.",
+        "description": f"{layout.task} on {layout.robot} at {layout.control_hz:g} Hz, in {UNITS[layout.units]}.",
         "observation_space": json.dumps({"type": "Dict", "subspaces": sensors}),
         "action_space": json.dumps(_box(columns["executed_action"])),
     }
@@ -110,14 +117,17 @@ class MinariSource(Source):
                 f"{folder} has no observation of its action's size. Give a dataset of joint positions and targets"
             )
         self.cameras = [key for key, box in boxes.items() if box["dtype"] == "uint8" and box["shape"][2:] == [3]]
-        self.records_success = any(key in next(self._episodes(SUCCESS)) for key in SUCCESS)
 
-    def exported(self, shapes: Shapes) -> Iterator[tuple[Columns, Outcome]]:
-        for found in self._episodes([*map(_key, shapes), "outcome"]):
-            yield {name: found[_key(name)] for name in shapes}, found["outcome"]
+    def exported(self, shapes: Shapes, layout: Layout) -> Iterator[Episode]:
+        keys = [camera.key for camera in layout.cameras]
+        for found in self._episodes([_key(name) for name in (*shapes, *keys)]):
+            footage = {key: Stills(found[_key(key)]) for key in keys}
+            yield Episode(
+                {name: found[_key(name)] for name in shapes}, found["outcome"], footage, found["task"] or None
+            )
 
-    def takes(self, state: str, camera: str | None) -> Iterator[Take]:
-        for found in self._episodes([state, "actions", "terminations", *SUCCESS, *filter(None, [camera])]):
+    def takes(self, state: str, cameras: list[str]) -> Iterator[Take]:
+        for found in self._episodes([state, "actions", "terminations", *SUCCESS, *cameras]):
             steps = len(found[state]) - 1
             require_counts(rows=steps)
             actions = found["actions"][:steps]  # Arrow pads them
@@ -127,18 +137,17 @@ class MinariSource(Source):
             yield Take(
                 state=found[state],
                 action=np.concatenate([actions, actions[-1:]]),  # at the last observation, the target stays
-                frames=self._frames(found[camera], self.shapes[camera]) if camera else None,
+                footage={camera: self._stills(found[camera], self.shapes[camera]) for camera in cameras},
                 success=success,
                 terminated=bool(found["terminations"][steps - 1]),
             )
 
     @staticmethod
-    def _frames(stored: NDArray[Any], shape: list[int]) -> Iterator[NDArray[np.uint8]]:
-        for frame in stored:
-            raw = isinstance(frame, np.ndarray) and frame.size == math.prod(shape)
-            yield frame.reshape(shape) if raw else decoded(bytes(frame))
+    def _stills(stored: NDArray[Any], shape: list[int]) -> Stills:
+        size = math.prod(shape)
+        return Stills([x.reshape(shape) if isinstance(x, np.ndarray) and x.size == size else bytes(x) for x in stored])
 
-    def _episodes(self, keys: Iterable[str]) -> Iterator[dict[str, Any]]:
+    def _episodes(self, keys: Sequence[str]) -> Iterator[dict[str, Any]]:
         """Those of `keys` that each episode has."""
         if self.storage != "hdf5":
             for number in range(self.count):
@@ -153,7 +162,8 @@ class MinariSource(Source):
                     raise ValueError(f"episode {number} is missing")
                 members = {key: member for key in keys if (member := _member(group, key)) is not None}
                 require_size(sum(member.nbytes for member in members.values()), f"episode {number}")
-                yield {"outcome": group.attrs.get("outcome")} | {key: member[()] for key, member in members.items()}
+                said = {key: group.attrs.get(key) for key in ("outcome", "task")}
+                yield said | {key: member[()] for key, member in members.items()}
 
 
 def _member(node: Any, key: str) -> Any:

@@ -1,23 +1,24 @@
 """What the readers of other libraries' datasets have in common: their interface, and careful reading of files."""
 
-import io
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
-from robo_rl.datasets.dataset import MAX_EPISODE_MEGABYTES
-from robo_rl.datasets.episode import MAX_ROWS, Columns, Outcome
+from robo_rl.datasets.episode import MAX_ROWS, Episode
+from robo_rl.datasets.episode_files import MAX_EPISODE_MEGABYTES
+from robo_rl.datasets.footage import Footage
+from robo_rl.datasets.layout import Layout
 from robo_rl.errors import InputError
 from robo_rl.files import MEGABYTE, read_text
 
-MAX_EPISODES, MAX_PIXELS = 10_000, 4096 * 4096
+MAX_EPISODES = 10_000
+LFS_POINTER = b"version https://git-lfs"
 Shapes = dict[str, tuple[int, ...]]  # of one row of each of our columns
 
 
@@ -27,30 +28,32 @@ class Take:
 
     state: NDArray[Any]
     action: NDArray[Any]
-    frames: Iterable[NDArray[np.uint8]] | None
+    footage: Mapping[str, Footage]  # by the source's names
     success: NDArray[np.bool_] | None  # whether the goal holds in each row's readings
     terminated: bool
     intervention: NDArray[np.bool_] | None = None
+    task: str | None = None
 
 
 class Source(ABC):
     """A dataset's folder. Damage may raise any library's error, which `exchange` puts into words."""
 
     fps: float | None = None
+    robot: str | None = None
+    records_task = False
     joints: list[str] | None = None
     states: list[str]  # the observations that could be joint positions
     cameras: list[str]
-    records_success: bool
 
     def name_joints(self, joints: list[str]) -> None:  # noqa: B027 (most sources have no use for them)
         """Takes what the user calls the action's values."""
 
     @abstractmethod
-    def exported(self, shapes: Shapes) -> Iterator[tuple[Columns, Outcome]]:
-        """The episodes, if we wrote them."""
+    def exported(self, shapes: Shapes, layout: Layout) -> Iterator[Episode]:
+        """The episodes, if we wrote them. Their columns may have other shapes and types."""
 
     @abstractmethod
-    def takes(self, state: str, camera: str | None) -> Iterator[Take]:
+    def takes(self, state: str, cameras: list[str]) -> Iterator[Take]:
         """The episodes, whoever wrote them."""
 
 
@@ -72,6 +75,9 @@ def inside(folder: Path, name: str | Path) -> Path:
         raise InputError(f"'{name}' leads outside the dataset {folder}. Put the file itself inside that folder")
     if not path.is_file():
         raise InputError(f"the dataset {folder} lacks its file {name}. Copy or download it again, whole")
+    with path.open("rb") as file:
+        if file.read(len(LFS_POINTER)) == LFS_POINTER:
+            raise InputError(f"{folder / name} is only a pointer to its content. Run 'git lfs pull' in the dataset")
     return path
 
 
@@ -118,10 +124,3 @@ def read_table(path: Path, columns: list[str] | None = None) -> Any:
 def as_array(column: Any) -> NDArray[Any]:
     """An Arrow column of numbers, or of equally long lists of them."""
     return np.stack(column.to_numpy(zero_copy_only=False))
-
-
-def decoded(content: bytes) -> NDArray[np.uint8]:
-    with Image.open(io.BytesIO(content), formats=("PNG", "JPEG")) as image:
-        if image.width * image.height > MAX_PIXELS:
-            raise InputError(f"an image is over the limit of {MAX_PIXELS:,} pixels. Scale the dataset's images down")
-        return np.asarray(image.convert("RGB"))

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from robo_rl.datasets.dataset import Dataset
-from robo_rl.datasets.episode import OF_CONTROLLER, PER_JOINT, Episode, Layout
+from robo_rl.datasets.episode import Episode
+from robo_rl.datasets.layout import OF_CONTROLLER, PER_JOINT, RADIANS, UNITS, Layout
 from robo_rl.errors import InputError
 from robo_rl.files import PathLike, write_atomically
 from robo_rl.learn.export import input_names, write_policy
@@ -33,7 +34,7 @@ from robo_rl.tasks.task import Controller, Task
 from robo_rl.tasks.teaching import MOST_AXES
 from robo_rl.teaching.config import COMMON_SETTINGS, OF_THE_ROBOT, TeachConfig, own_settings, task_settings
 from robo_rl.version import __version__
-from robo_rl.vision.images import IMAGE_SIZE
+from robo_rl.vision.images import IMAGE_SIZE, prepared
 from robo_rl.yaml_files import dumped, read_yaml
 
 FORMAT = 1
@@ -210,6 +211,12 @@ class TeachingRun:
                 f"dataset {source} is for '{theirs.task}' with the {theirs.output} of {', '.join(theirs.joints)}. "
                 "Give that task, and its robot as --robot"
             )
+        if theirs.units != RADIANS:
+            raise InputError(
+                f"dataset {source} is in {UNITS[theirs.units]}, and '{ours.task}' is in radians. "
+                "Import it with --units, and with the arm's --calibration"
+            )
+        wrist = _wrist_footage(theirs, source) if self.eyes else None
         if theirs.control_hz != ours.control_hz:
             raise InputError(
                 f"dataset {source} is at {theirs.control_hz:g} Hz. "
@@ -220,6 +227,8 @@ class TeachingRun:
         order = [theirs.joints.index(name) for name in ours.joints]
         episodes = []
         for episode in other:
+            if wrist:
+                episode.columns["image"] = np.stack([prepared(f, self.image_size) for f in episode.footage[wrist]])
             if missing := needed - episode.columns.keys():
                 fix = (
                     "For a wrist camera's images, give --eyes"
@@ -280,6 +289,19 @@ class TeachingRun:
         whole = TaughtPolicy(self.teaching, self.new_actor(weights), self.names)
         sensors = {"image": self.camera.metadata.sensors["image"]} if self.camera else {}
         write_policy(self.task, whole, path or self.policy_file, described, self.fronts, sensors)
+
+
+def _wrist_footage(layout: Layout, source: PathLike) -> str | None:
+    """The camera whose frames a vision encoder gets; None for the column `image`. It knows only the wrist's view."""
+    cameras = [layout.image_from] if layout.image_from else layout.cameras
+    on_wrist = [camera.key for camera in cameras if camera.on_wrist]
+    if cameras and len(on_wrist) != 1:
+        raise InputError(
+            f"the policy finds the object in a wrist camera's images, and of dataset {source}'s cameras "
+            f"({', '.join(camera.name for camera in cameras)}) {len(on_wrist) or 'none'} are known to be on the wrist. "
+            "If one is, import the recording again with --wrist NAME"
+        )
+    return on_wrist[0] if on_wrist and not layout.image_from else None
 
 
 def _copy(policy: Policy, file: Path) -> None:
