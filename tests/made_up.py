@@ -80,6 +80,61 @@ def arm_policy(path, target, **metadata):
     return linear_policy(path, {"joint_pos": 6}, {"joint_target": target}, **stated | metadata)
 
 
+def graph_policy(path, text, **metadata):
+    """From a graph in ONNX's text form, for joints a, b and c."""
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 17]> policy {text}')
+    stated = {"format": 1, "task": "test", "robot": "abc", "control_hz": 20} | ABC | metadata
+    helper.set_model_props(model, {"robo_rl": json.dumps(stated)})
+    onnx.save(model, path)
+    return passed(path)
+
+
+def colour_policy(path, **metadata):
+    """Its targets are the mean colour of the camera `front`, less that of `top`."""
+    text = """(float[n, 3] joint_pos, float[n, 3, 6, 8] image_front, float[n, 3, 4, 4] image_top)
+    => (float[n, 3] joint_target) {
+        front = ReduceMean<axes = [2, 3], keepdims = 0>(image_front)
+        top = ReduceMean<axes = [2, 3], keepdims = 0>(image_top)
+        joint_target = Sub(front, top)
+    }"""
+    sensors = {"image_front": {}, "image_top": {"width": 640, "height": 480}}
+    return graph_policy(path, text, **{"sensors": sensors} | metadata)
+
+
+def planning_policy(path, side, chunk, **metadata):
+    """Once in `chunk` calls it squares a matrix of `side` rows, as one that plans ahead would think. It gives zeros."""
+    joints = len(metadata.get("joints", "abc"))
+    text = f"""(float[n, {joints}] joint_pos, float[n, 1] state)
+    => (float[n, {joints}] joint_target, float[n, 1] next_state)
+    <float zero = {{0}}, float one = {{1}}, float chunk = {{{chunk}}}, int64[2] size = {{{side}, {side}}}> {{
+        count = ReduceMax<keepdims = 0>(state)
+        is_due = Equal(count, zero)
+        plan = If(is_due) <
+            then_branch = think () => (float thought) {{
+                matrix = Expand(count, size)
+                square = MatMul(matrix, matrix)
+                thought = ReduceMax<keepdims = 0>(square)
+            }},
+            else_branch = recall () => (float recalled) {{ recalled = Identity(zero) }}
+        >
+        joint_target = Mul(joint_pos, plan)
+        counted = Add(state, one)
+        next_state = Mod<fmod = 1>(counted, chunk)
+    }}"""
+    return graph_policy(path, text, **metadata)
+
+
+def filmed(path, rgb, width=64, height=48, seconds=600):
+    """A video of one colour, at a frame a second."""
+    import cv2
+
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), 1, (width, height))
+    for _ in range(seconds):
+        writer.write(np.full((height, width, 3), rgb[::-1], np.uint8))
+    writer.release()
+    return path
+
+
 @dataclass(frozen=True)
 class NoteOptions:
     notes: str = os.devnull

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 import robo_rl
-from made_up import ABC, TWIST, abc_policy, arm_policy, install_driver, linear_policy, passed
+from made_up import ABC, TWIST, abc_policy, arm_policy, install_driver, linear_policy, passed, planning_policy
 from processes import PATIENT, PROGRAM, QUICK, eventually, read_until, safety_flags, started
 from robo_rl.control.fit import PolicySpec
 from robo_rl.control.frame import REMOTE_NEWS, TIME, Frame
@@ -261,14 +261,32 @@ def test_steps_through_the_library(noted, tmp_path):
     assert robo_rl.inspect(deployment.recording)["trips"] == ["emergency stop"]
 
 
-def test_a_policy_that_is_always_late_trips(noted):
-    with robo_rl.Deployment(noted.policy, "notes", safety=QUICK | {"late_share": 0.3, "policy_timeout": 5}) as slow:
-        slow.controller.step = lambda: time.sleep(0.06)
+def test_a_policy_that_is_always_late_trips_but_holds_up_no_tick(noted):
+    def think():
+        before = len(noted.notes())
+        meanwhile.append(eventually(lambda: len(notes := noted.notes()[before:]) > 12 and notes))  # three periods
+
+    meanwhile, safety = [], QUICK | {"late_share": 0.3, "policy_timeout": 5}
+    with robo_rl.Deployment(noted.policy, "notes", notes=noted.path, safety=safety) as slow:
+        slow.controller.step = think
         slow.arm()
         slow.wait_for("hold")
         slow.start()
         assert slow.wait_for("safe", 20)
         assert "of the ticks are late" in slow.status.cause
+        assert len({tuple(note["target"]) for note in eventually(lambda: meanwhile)[0]}) == 1
+
+
+@pytest.mark.parametrize(
+    ("chunk", "message"),
+    [(1, r"too slow for its 200 Hz: a call takes [\d.]+ ms"), (100, r"longest call takes \d+ ms.*policy-timeout")],
+)
+def test_a_policy_that_is_too_slow_is_refused_before_the_robot_is_touched(noted, monkeypatch, chunk, message):
+    monkeypatch.setattr("robo_rl.control.inference.timing.MOST_SECONDS", 0.3)
+    policy = planning_policy(noted.policy, 1000, chunk, control_hz=200)
+    with pytest.raises(robo_rl.InputError, match=message):
+        robo_rl.Deployment(policy, "notes", notes=noted.path, safety={"policy_timeout": 0.005})
+    assert not noted.path.exists()
 
 
 def test_a_policy_that_hangs_is_reported(noted):

@@ -188,6 +188,7 @@ def test_a_real_arm_waits_to_be_armed_and_follows_a_leader(tmp_path):
     with arm(tmp_path) as follower, arm(tmp_path / "leader") as leader:
         words = [f"--{name.replace('_', '-')}={value}" for name, value in follower.options.items()]
         words += ["--leader", leader.options["port"], "--leader-calibration", leader.options["calibration"]]
+        words += ["--sight.cameras", f"front={wrist}"]
         words += [
             "--sight.wrist",
             wrist,

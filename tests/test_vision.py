@@ -122,7 +122,7 @@ def test_opencv_and_mujoco_frames_become_the_same_image(scene, tmp_path):
     frame = scene.frame([0.2, 0, SIZE / 2], yawed(0.3), [0, 0, 0, 1, 0, 0])
     options = SightOptions(wrist=str(video_of(frame, tmp_path / "wrist.avi", 1)))
     with closing(Sight(options, robo_rl.load_policy("lift-so101").metadata)) as sight:
-        image = sight.read(64)["image"]
+        image = sight.read({"image": (3, 64, 64)})["image"]
     assert image.shape == (3, 64, 64) and np.abs(image - as_input(prepared(frame, 64))).mean() < 0.01
     assert np.abs(image[::-1] - image).mean() > 0.05  # so BGR would have shown
 

@@ -16,7 +16,7 @@ from typing import Any, Self
 
 from onnxruntime import RunOptions
 
-from robo_rl.control import links
+from robo_rl import links
 from robo_rl.control.fit import Limits, PolicySpec, limp_joints, unchecked
 from robo_rl.control.frame import BATTERY, ERRORS, GAPS, LATENCY, MISSED, TICKS, TIME, Frame
 from robo_rl.control.inference.commands import Commands
@@ -25,6 +25,7 @@ from robo_rl.control.inference.runner import Cascade, Runner, spec_of
 from robo_rl.control.inference.sight import Sight, SightOptions
 from robo_rl.control.inference.steering import Controller, Steering
 from robo_rl.control.inference.switchboard import MUTED, Switchboard
+from robo_rl.control.inference.timing import require_quick_enough
 from robo_rl.control.navigation.mission import NO_GOAL, Mission
 from robo_rl.control.realtime import POLICY_PRIORITY, ManualGC, raise_priority
 from robo_rl.control.recording import recorder
@@ -40,7 +41,7 @@ from robo_rl.drivers.driver import Hardware, Reading
 from robo_rl.errors import InputError, first_line, unknown
 from robo_rl.files import PathLike
 from robo_rl.maps.outline import Lidar
-from robo_rl.policy.metadata import OBJECT_POSE
+from robo_rl.policy.metadata import OBJECT_POSE, named_images
 from robo_rl.policy.runtime import Policy, load_policy
 from robo_rl.policy.skill import CLIP
 from robo_rl.settings import flattened, take_section, updated
@@ -122,6 +123,8 @@ class Deployment:
             if puppet:  # no policy runs, so none sets the pose or the time
                 self.acts = [replace(act, skill=None, ups=[]) for act in self.acts]
             self.spec = together(self.acts)
+            for each in () if unfed or puppet else policies:
+                require_quick_enough(self._chain(each), self.safety.policy_timeout)
             described = {
                 "terms": asdict(self.spec),
                 "acts": [asdict(act) for act in self.acts],
@@ -133,6 +136,9 @@ class Deployment:
             undo.enter_context(link.ticks)
             undo.callback(link.close)
             self.hardware = Hardware(**link.ready["hardware"])
+            self.sight.add_drivers(self.hardware.cameras)
+            for each in () if unfed else [*self._chain(self.policy), *self._others]:
+                self.sight.require(each)
             self.realtime = link.ready["realtime"]
             self.spec = self._layout = self.spec.on(self.hardware)
             described["terms"] = asdict(self.spec)
@@ -177,8 +183,12 @@ class Deployment:
         allowed = [*self._allowed, *listed(allow_unchecked)]
         return [note for policy in judged if policy for note in require_proven(policy, allowed)]
 
+    def _chain(self, policy: Policy) -> list[Policy]:
+        return [policy, self._inner] if self._inner else [policy]
+
     def _spec_of(self, policy: Policy) -> PolicySpec:
-        return replace(spec_of(policy, self._inner, self._own), in_charge=self._drives)
+        named = [name for each in self._chain(policy) for name in named_images(each.inputs)]  # `Sight` refuses these
+        return replace(spec_of(policy, self._inner, [*self._own, *named]), in_charge=self._drives)
 
     def _mission_across(self, map: PathLike | None) -> Mission | None:
         metadata = self.policy.metadata
@@ -350,6 +360,8 @@ class Deployment:
         Limits(spec, self.hardware)
         if difference := spec.unlike(self._layout) or "has another command" * (spec.command != self.spec.command):
             raise InputError(f"the new policy {difference}. Start a new deployment for it")
+        self.sight.require(new)
+        require_quick_enough(self._chain(new), self.safety.policy_timeout)
         controller = self._controller_for(new)
         commands = Commands(new.metadata.command, self.safety.command_timeout)
         self._incoming = [(controller, rest := self._rest_for(new))]

@@ -65,6 +65,8 @@ class Hardware:
     grippers: Sequence[str] = ()  # joints that keep their last target, and so their grip, when the arm holds
     unheld: bool = False  # of a simulator in which nobody holds a robot that balances, so that arming lets it go
     balances: bool | None = None  # whether it falls without a policy. True overrides the policy file's model
+    leads: Sequence[float] = ()  # how far each target may be from its joint, where no torque limit bounds that
+    cameras: Mapping[str, str] = field(default_factory=dict)  # the name of each that it has, to its `Feed.path`
 
     def __post_init__(self) -> None:
         if self.safe not in (states := ("damp", "hold", "stop")):

@@ -20,7 +20,7 @@ from std_msgs.msg import Float64MultiArray, String
 from robo_rl.drivers import ros_sensors
 from robo_rl.drivers.driver import Command, Driver, Hardware, Reading
 from robo_rl.drivers.generic import GRIPPERS, base_frames, grippers_among, stated_in_urdf
-from robo_rl.drivers.ros_transport import avoid_shared_memory
+from robo_rl.drivers.ros_transport import NO_LOG_FILE, avoid_shared_memory
 from robo_rl.errors import InputError, first_line
 from robo_rl.policy.metadata import JOINT_OUTPUTS, object_names, passive_joints
 from robo_rl.settings import Doc
@@ -30,7 +30,6 @@ SENT = {"position": ["position"], "gains": ["position", "kp", "kd"], "effort": [
 SERVED = {"position": ["joint_target"], "gains": ["joint_target"], "velocity": ["joint_vel_target"]}
 SERVED |= {"effort": [*JOINT_OUTPUTS], "twist": ["base_twist"]}
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-NO_LOG_FILE = ["--ros-args", "--disable-external-lib-logs"]  # or each run leaves an empty one in ~/.ros
 STRAGGLERS = 0.3  # s by which one node may be discovered after the others
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from rclpy.utilities import get_rmw_implementation_identifier
 
+NO_LOG_FILE = ["--ros-args", "--disable-external-lib-logs"]  # or each run leaves an empty one in ~/.ros
 RANGE = "ROS_AUTOMATIC_DISCOVERY_RANGE"
 PROFILE = "FASTRTPS_DEFAULT_PROFILES_FILE"
 USERS_OWN = (PROFILE, "FASTDDS_DEFAULT_PROFILES_FILE", "ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER")

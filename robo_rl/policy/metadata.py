@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
@@ -17,6 +17,7 @@ JOINT_OUTPUTS = ("joint_target", "joint_vel_target", "joint_torque")
 PER_JOINT = ("joint_pos", "joint_vel", "applied_target", *JOINT_OUTPUTS)
 OBJECT_POSE = ("object_pos", "object_quat")  # the inputs that a marker gives, or a camera policy's own eyes
 PASSIVE = ("passive_pos", "passive_vel")  # the inputs from joints without a motor, which `sensors` lists
+NAMED_IMAGE = "image_"  # before a camera's name, in the input that it gives
 LONGEST_STOP = 20.0  # s
 
 
@@ -37,6 +38,23 @@ def object_size(sensors: Mapping[str, Any], name: str = "object") -> list[float]
     size = entry.get("size") if isinstance(entry, dict) else None
     if size is not None and not (isinstance(size, list) and len(size) == 3 and _numbers(size) and min(size) > 0):
         raise InputError(f"the size of '{name}' in its 'sensors' is not three positive numbers. Export it again")
+    return size
+
+
+def named_images(names: Iterable[str]) -> list[str]:
+    """Those of these inputs that a named camera gives."""
+    return [name for name in names if name.startswith(NAMED_IMAGE)]
+
+
+def frame_size(sensors: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> tuple[int, int]:
+    """The width and height of the frames that are scaled to a named camera's input. If unstated, the input's own."""
+    if len(shape) != 3 or shape[0] != 3 or 0 in shape:
+        raise InputError(f"'{name}' has shape {shape}, and a camera gives (3, height, width). Export it again")
+    if not isinstance(entry := sensors.get(name), dict):
+        raise InputError(f"its 'sensors' have no entry for the camera '{name}'. Export it again")
+    size = entry.get("width", shape[2]), entry.get("height", shape[1])
+    if not (_numbers([*size]) and min(size) > 0):
+        raise InputError(f"the width and height of '{name}' in its 'sensors' are not positive. Export it again")
     return size
 
 

@@ -10,7 +10,17 @@ from numpy.typing import ArrayLike, NDArray
 
 from robo_rl.errors import InputError, about, first_line, unknown
 from robo_rl.files import PathLike, bundled, read_bytes
-from robo_rl.policy.metadata import APPEARANCE_KEY, KEY, PASSIVE, PER_JOINT, Metadata, object_inputs, passive_joints
+from robo_rl.policy.metadata import (
+    APPEARANCE_KEY,
+    KEY,
+    PASSIVE,
+    PER_JOINT,
+    Metadata,
+    frame_size,
+    named_images,
+    object_inputs,
+    passive_joints,
+)
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
@@ -128,6 +138,8 @@ class Policy:
                 raise InputError(f"'{name}' has shape {shapes[name]}, but its metadata implies {size}. Export it again")
         if metadata.speed_joints and (lacking := {"joint_target", "joint_vel_target"} - self.outputs.keys()):
             raise InputError(f"it lists 'speed_joints', but has no output '{min(lacking)}'. Export it again")
+        for name in named_images(self.inputs):
+            frame_size(metadata.sensors, name, shapes[name])
         self.scan_points()
         if self.inputs.get("state") != self.outputs.get("next_state"):
             raise InputError("'state' and 'next_state' do not match. Export it again")

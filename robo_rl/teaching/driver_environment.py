@@ -76,7 +76,7 @@ class DriverEnvironment:
         self.deployment.stop(cause)
 
     def frames(self) -> dict[str, Pixels]:
-        return {name: camera.latest[1] for name, camera in self.deployment.sight.cameras.items()}
+        return self.deployment.sight.frames()
 
     def restart(self) -> None:
         self._actor.interrupt()
@@ -88,7 +88,7 @@ class DriverEnvironment:
         sources = {"joint_pos": "joint_pos", "joint_vel": "joint_vel", "applied_target": sent_name(run.layout.output)}
         inputs = {name: frame[source][self._order] for name, source in sources.items()}
         inputs |= {name: frame[name].copy() for name in self.deployment.spec.inputs.keys() - sources}
-        inputs |= sight.read(None)
+        inputs |= sight.read({})
         hidden = OBJECT_POSE if sight.is_object_hidden() else ()
         self._copy.write({name: values for name, values in inputs.items() if name not in hidden})
         is_known = not self.no_goal and not hidden

@@ -94,7 +94,7 @@ class Views:
                 shown = np.concatenate([snapshot.pose, *poses, angle]).round(3).tolist()
                 if shown != self._last[0]:  # several consoles share one drawing
                     self._last = shown, self._model("model", snapshot, angle)
-            return self._last[1] + [packet(name, pixels) for name, pixels in frames.items()]
+            return self._last[1] + [packet(name, pixels) for name, pixels in frames.items() if name in CHANNELS]
 
         return self._painter.submit(draw).result()
 

@@ -16,7 +16,10 @@ FIRST_FRAME = 5.0  # s to wait for it
 
 class Source(Protocol):
     name: str
-    latest: tuple[float, Pixels]  # its `time.monotonic()`, and RGB by row and column
+
+    @property
+    def latest(self) -> tuple[float, Pixels]:
+        """The newest frame's `time.monotonic()`, and its RGB by row and column."""
 
     def close(self) -> None: ...
 
@@ -26,13 +29,15 @@ class Camera:
 
     latest: tuple[float, Pixels]
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, name: str) -> None:
         import cv2
 
-        self.name = f"camera {source}"
+        self.name = name
         self._is_file = Path(source).is_file()
         if not (source.isdecimal() or Path(source).exists()):
-            raise InputError(f"{self.name} is no number, device or video file. Give one such as 0 or /dev/video0")
+            raise InputError(
+                f"{self.name} is no number, device or video file. Give one such as 0, /dev/video0 or ros:/TOPIC"
+            )
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
         self._capture = cv2.VideoCapture(int(source[:6]) if source.isdecimal() else str(Path(source).absolute()))
         self._capture.set(cv2.CAP_PROP_BUFFERSIZE, 1)

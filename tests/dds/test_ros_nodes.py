@@ -7,6 +7,7 @@ import sys
 import types
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
@@ -18,12 +19,12 @@ from rcl_interfaces.srv import SetParameters
 from rclpy.parameter import Parameter
 from rclpy.time import Time
 from rosgraph_msgs.msg import Clock
-from sensor_msgs.msg import JointState, LaserScan
-from std_msgs.msg import String
+from sensor_msgs.msg import CompressedImage, Image, JointState, LaserScan
+from std_msgs.msg import Float64MultiArray, String
 from std_srvs.srv import Trigger
 
 import robo_rl
-from made_up import TWIST, cart_pole_policy, linear_policy
+from made_up import TWIST, cart_pole_policy, colour_policy, linear_policy
 from made_up_skills import go2_rise, standing_clip
 from motion import Place, twist_between
 from processes import QUICK, eventually, read_until, started
@@ -405,3 +406,20 @@ def test_each_skill_has_a_service(install, peer):
         read_until(process.stderr, "run: walk-go2")
         eventually(lambda: reports and reports[-1].status[0].message == "run: walk-go2")
         assert call(peer, "stop") == (True, "safe") and "Reset it" in call(peer, "switch/rise")[1]
+
+
+def test_the_node_takes_raw_and_compressed_cameras_and_names_one_that_stops(install, peer, tmp_path):
+    front = Image(encoding="bgr8", height=48, width=64, step=192, data=bytes([51, 102, 255]) * 64 * 48)
+    top = cv2.imencode(".png", np.full((48, 64, 3), (0, 0, 51), np.uint8))[1].tobytes()
+    peer.repeat("front/image_raw", front, 1)  # reliably, while the other is best effort
+    timer = peer.repeat("top/compressed", CompressedImage(format="png", data=top))
+    peer.repeat("joint_states", JointState(name=[*"abc"], position=[0.0] * 3))
+    sent = peer.collect(Float64MultiArray, "forward_position_controller/commands")
+    policy = colour_policy(tmp_path / "colour.onnx", drive="servo")
+    options = f"{OPTIONS} joint_order=a,b,c discovery=10 sight.frame_timeout=1"
+    options += " sight.cameras=[front=ros:/front/image_raw,top=ros:/top/compressed]"
+    settings = {"driver": "ros", "autostart": "true", "arm": "true", "patience": 30.0}
+    with node(install, "policy", policy=policy, options=options, **settings) as process:
+        eventually(lambda: sent and np.allclose(sent[-1].data, [0.8, 0.4, 0.2], atol=1e-3), 60)
+        timer.cancel()
+        read_until(process.stderr, "camera 'top' (ros:/top/compressed) last gave a frame")

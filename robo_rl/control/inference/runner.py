@@ -123,7 +123,7 @@ class Runner:
         if self.sight and self.seen:
             if fault := self.sight.fault("object_pos" in self.seen):
                 raise InputError(fault)
-            found = self.sight.read(self.inputs["image"].shape[-1] if "image" in self.seen else None)
+            found = self.sight.read(self.policy.inputs)
             for name in self.seen:
                 self.inputs[name][0] = found[name]
         self.policy.session.run_with_iobinding(self._binding, self.options)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from robo_rl.control import links
+from robo_rl import links
 from robo_rl.drivers.driver import Array
 from robo_rl.errors import InputError
 from robo_rl.maps.outline import Outline

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from robo_rl.control.deployment import Deployment
-from robo_rl.control.inference.sight import marked_box
+from robo_rl.control.inference.sight import marked_box, open_camera
 from robo_rl.control.model.body import Body
 from robo_rl.errors import InputError
 from robo_rl.files import PathLike, claim_output, write_atomically
 from robo_rl.policy.runtime import load_policy
 from robo_rl.quaternions import to_matrix
 from robo_rl.vision.calibration import LEAST_VIEWS, View, fit_camera, lacking
-from robo_rl.vision.cameras import Camera
 
 STILL_TIME = 0.6  # s
 STILL = 0.01  # rad of any joint, within which the arm rests
@@ -57,7 +56,7 @@ def calibrate_camera(
     views: list[View] = []
     taken: list[np.ndarray] = []  # their joints
     with (
-        closing(Camera(camera)) as source,
+        closing(open_camera(camera, f"camera {camera}")) as source,
         Deployment(policy, driver, dry_run=True, realtime=False, unfed=True, **settings) as arm,
     ):
         say(f"Fix the marked box between the fingers. Move the arm by hand to {poses} poses, and rest in each.")

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from mcap.writer import Writer
 
-from robo_rl.control import links
+from robo_rl import links
 from robo_rl.control.fit import PolicySpec
 from robo_rl.control.frame import ASKED, HEAD, TIME, Frame, Mode, sent_name
 from robo_rl.drivers.driver import Hardware

@@ -90,6 +90,7 @@ class Supervisor:
         self._clamp = Clamp(self.frame.command)
         self._grips = np.isin(hardware.joints, hardware.grippers)
         self._twist_limits = np.array(hardware.twist_limits, float)
+        self._leads = np.array(hardware.leads, float)
         self._choose(0)
 
     @property
@@ -528,7 +529,10 @@ class Supervisor:
         # What the policy's own torque leaves for the gains.
         room = self._torque + np.outer([-1, 1], command.joint_torque) if self._by_torque else self._torque
         # A wild reading may be what tripped, and must not drag a held arm after it.
-        self._clamp.apply(self._sound_pos if self.mode is Mode.SAFE else self._pos, self._vel, room)
+        pos = self._sound_pos if self.mode is Mode.SAFE else self._pos
+        self._clamp.apply(pos, self._vel, room)
+        if len(self._leads):
+            command.joint_target.clip(pos - self._leads, pos + self._leads, out=command.joint_target)
 
     def _begin(self, now: float, duration: float) -> None:
         self._start[:] = self._planned

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from robo_rl.control import links
+from robo_rl import links
 from robo_rl.control.fit import PolicySpec
 from robo_rl.control.frame import BATTERY, BUTTONS, ERRORS, LATENCY, LATENESS, MISSED, REMOTE_NEWS, TICKS, TIME, Mode
 from robo_rl.control.realtime import WATCHDOG_PRIORITY, ManualGC, Rate, raise_priority

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from robo_rl.control import links
+from robo_rl import links
 from robo_rl.errors import InputError
 
 WATCHDOG = "robo_rl.control.safety.watchdog"
