@@ -9,7 +9,7 @@ from launch_ros.parameter_descriptions import ParameterValue
 A_DAY = "86400"  # s
 ARGUMENTS = {  # name to type, default and meaning
     "policy": (str, None, "a policy file, or the name of a shipped policy"),
-    "driver": (str, None, "unitree, feetech, ros, sim, or another from 'robo-rl list'"),
+    "driver": (str, None, "unitree, feetech, lerobot, pair, ros, sim, or another from 'robo-rl list'"),
     "options": (str, "", "the driver's and the supervisor's, such as 'interface=eth0 safety.tilt=0.8'"),
     "skills": (str, "", "further policies, with commas, to switch to by the services under ~/switch"),
     "inner": (str, "", "a policy that takes the first one's command_out"),

@@ -22,8 +22,8 @@ SAMPLES = ROOT / "tests" / "samples"
 WRITTEN_FOR_USERS = [page for page in manual.PAGES if page not in ("docs/own-task.md", "docs/benchmarks.md")]
 # These need a robot, an operator, a GPU, someone else's files, or a minute. Other tests run them on stand-ins.
 ONLY_PARSED = re.compile(
-    r"^(emulate|calibrate|teach|import|identify log|dataset import)|--driver (unitree|feetech|ros)|cuda|gazebo"
-    r"|--dry-run|--bring-up|--mcu|g1.onnx|craft.yaml|sway.mcap|runs/dog-\*"
+    r"^(emulate|calibrate|teach|import|identify log|dataset import)|--driver (unitree|feetech|lerobot|pair|ros)"
+    r"|cuda|gazebo|--dry-run|--bring-up|--mcu|g1.onnx|craft.yaml|sway.mcap|runs/dog-\*"
 )
 BUDGETS = {
     "train": flags(TINY),

@@ -26,7 +26,7 @@ def add_deploy_arguments(parser: argparse.ArgumentParser, arguments: Sequence[st
     add = parser.add_argument
     add("policy", metavar="POLICY", help=flags.POLICY_HELP)
     add("skills", nargs="*", metavar="SKILL", help="further policies to switch to, such as a 'track' or a 'rise'")
-    add("--driver", required=True, metavar="NAME", help="sim, unitree, feetech, ros, or another from 'robo-rl list'")
+    add("--driver", required=True, metavar="NAME", help="sim, unitree, feetech, lerobot, ros, or see 'robo-rl list'")
     add("--inner", metavar="POLICY", help="a policy that takes this one's command_out, and drives the robot")
     add("--map", metavar="FILE", help="a ROS map's YAML file, across which a planner leads a 'navigate' policy")
     add("--arm", action="store_true", help="move real hardware without waiting for a key: ramp, hold, then run")

@@ -4,8 +4,9 @@ from robo_rl.drivers.driver import Command, Driver, Hardware, Reading, Wanted
 from robo_rl.errors import unknown
 from robo_rl.plugins import installed, load_class
 from robo_rl.settings import Doc
+from robo_rl.vision.feed import Feed
 
-__all__ = ["Command", "Doc", "Driver", "Hardware", "Reading", "Wanted"]
+__all__ = ["Command", "Doc", "Driver", "Feed", "Hardware", "Reading", "Wanted"]
 
 # Name to class and summary. A driver is imported only when it is asked for.
 BUILT_IN = {
@@ -13,6 +14,8 @@ BUILT_IN = {
     "unitree": ("robo_rl.drivers.unitree:UnitreeDriver", "the Go2 and G1, over Cyclone DDS"),
     "feetech": ("robo_rl.drivers.feetech:FeetechDriver", "the SO-101 arm, over its serial bus"),
     "ros": ("robo_rl.drivers.ros:RosDriver", "ROS 2 sensor topics in; ros2_control commands or a Twist out"),
+    "lerobot": ("robo_rl.drivers.lerobot:LeRobotDriver", "an installed LeRobot robot, with its cameras"),
+    "pair": ("robo_rl.drivers.pair:PairDriver", "two arms as one robot, each behind a driver of its own"),
 }
 
 

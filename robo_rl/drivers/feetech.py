@@ -58,20 +58,7 @@ class FeetechDriver(Driver):
         self.lowest, self.highest = np.array([[servo.range_min, servo.range_max] for servo in self.servos]).T
         self.gripper = calibration[so101.GRIPPER].id
         self._last = [0] * len(self.ids)
-        return Hardware(
-            "the SO-101",
-            [*calibration],
-            "hold",
-            "servo",
-            inputs=["joint_pos", "joint_vel"],
-            sources=[*bus.labels.values()],
-            rate_hz=60,
-            mass=so101.MASS,
-            pos_limits=[*so101.RANGES.values()],
-            torque_limits=[so101.TORQUE] * len(self.ids),
-            stiffness=so101.STIFFNESS,
-            grippers=[so101.GRIPPER],
-        )
+        return so101.hardware([*bus.labels.values()])
 
     def read(self, reading: Reading) -> None:
         replies = self.bus.sync_read(self.ids, feetech.POSITION, self.options.reply_timeout)
@@ -88,8 +75,7 @@ class FeetechDriver(Driver):
             reading.joint_pos[index] = (tick % feetech.TICKS - self.zeros[index]) * so101.RADIANS_PER_TICK
             self._last[index] = tick
             reading.heard[index] = now
-            if error := error & ~(feetech.OVERLOAD * (servo == self.gripper)):  # a firm grip counts as an overload
-                causes = ", ".join(text for bit, text in feetech.ERRORS.items() if error & bit) or f"error {error:#x}"
+            if causes := feetech.complaint(error, servo == self.gripper):
                 reading.fault = f"motor fault: {self.bus.labels[servo]} reports {causes}"
 
     def enable(self) -> None:

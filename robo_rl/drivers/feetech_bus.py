@@ -61,12 +61,19 @@ TOP_ACCELERATION = Register(85)
 GOAL = Register(42, 2, 15)
 POSITION = Register(56, 2, 15)
 VELOCITY = Register(58, 2, 15)
+STATUS = Register(65)  # the error bits again
 
 
 def packet(servo: int, code: int, parameters: bytes = b"") -> bytes:
     """`code` is the instruction in a request, and the error bits in a reply."""
     body = bytes([servo, len(parameters) + 2, code]) + parameters
     return HEADER + body + bytes([~sum(body) & 0xFF])
+
+
+def complaint(error: int, is_gripper: bool) -> str:
+    """What a servo's error bits say, if anything. A firm grip counts as an overload, and is no fault."""
+    error &= ~(OVERLOAD * is_gripper)
+    return ", ".join(text for bit, text in ERRORS.items() if error & bit) or f"error {error:#x}" * bool(error)
 
 
 class Parser:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from robo_rl.drivers.driver import Hardware
 from robo_rl.drivers.feetech_bus import HIGHEST, LOWEST, OFFSET, TICKS, Register
 from robo_rl.errors import InputError, refusing
 from robo_rl.files import read_text
@@ -50,6 +51,23 @@ class Servo:
 
 
 Calibration = dict[str, Servo]
+
+
+def hardware(sources: Sequence[str]) -> Hardware:
+    return Hardware(
+        "the SO-101",
+        [*RANGES],
+        "hold",
+        "servo",
+        inputs=["joint_pos", "joint_vel"],
+        sources=sources,
+        rate_hz=60,
+        mass=MASS,
+        pos_limits=[*RANGES.values()],
+        torque_limits=[TORQUE] * len(RANGES),
+        stiffness=STIFFNESS,
+        grippers=[GRIPPER],
+    )
 
 
 def zero_tick(joint: str, servo: Servo) -> float:

@@ -136,7 +136,7 @@ class FeetechEmulator(Emulator):
                 if rest[at] in self.servos and self.servos[rest[at]].plugged:
                     self.servos[rest[at]].store(start, rest[at + 1 : at + 1 + size])
         elif target in self.servos and self.servos[target].plugged:
-            error = OVERHEATING * (self.joints[target - 1] in self.faulty)
+            error = self.servos[target][feetech.STATUS]
             data = b""
             if code == feetech.READ and len(parameters) == 2 and parameters[1] <= feetech.LONGEST - 6:
                 data = bytes(self.servos[target].memory[parameters[0] : sum(parameters)])
@@ -167,6 +167,7 @@ class FeetechEmulator(Emulator):
         sensed = {name: np.nan_to_num(values, posinf=0, neginf=0).tolist() for name, values in self.sensed().items()}
         for index, servo in enumerate(self.servos.values()):
             servo[feetech.POSITION] = round(self._tick(index, sensed["joint_pos"][index])) % TICKS
+            servo[feetech.STATUS] = OVERHEATING * (self.joints[index] in self.faulty)
             speed = sensed["joint_vel"][index] / so101.RADIANS_PER_TICK
             servo[feetech.VELOCITY] = round(min(max(speed, -32767), 32767))
 

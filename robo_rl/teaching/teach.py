@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -58,6 +58,7 @@ def teach(
     allow_unchecked: Names = (),
     leader: str | None = None,
     leader_calibration: str | None = None,
+    leader_config: Sequence[str] = (),
     host: str = "127.0.0.1",
     console_port: int = 8090,
     seconds: float | None = None,
@@ -99,7 +100,9 @@ def teach(
         waived = [note for each in on_hardware for note in require_proven(each, allow_unchecked)]
         adopted = run.adopted(dataset) if dataset else []
         controls = Controls()
-        guide = stack.enter_context(closing(Leader(leader, leader_calibration, run.layout.joints))) if leader else None
+        guide = None
+        if leader:
+            guide = stack.enter_context(closing(Leader(leader, leader_calibration, run.layout.joints, leader_config)))
         done = stack.enter_context(deferred_interrupts(until))
 
         def wait_for_others(episode_ended: bool) -> None:
