@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from robo_rl.motions.landmarks import key_points
-from robo_rl.motions.skill import skill_of
+from robo_rl.motions.skill import START_UP_ERROR, skill_of, start_pos_error
 from robo_rl.motions.stored import as_stored
 from robo_rl.quaternions import from_rotation_vector, product
 from robo_rl.robots.analysis.linkage import Linkage
 from robo_rl.robots.analysis.pace import pace
-from robo_rl.robots.analysis.symmetry import SCALAR, VECTOR, Symmetry
+from robo_rl.robots.analysis.symmetry import ROTATION, VECTOR, Mirror, Symmetry
 from robo_rl.robots.description import GRAVITY, Robot
 from robo_rl.simulation.skeleton import Skeleton
 from robo_rl.simulation.tensors import join, squares
@@ -23,7 +23,7 @@ from robo_rl.tasks.skills.clips import clips_for
 from robo_rl.tasks.skills.fit import require_fit
 from robo_rl.tasks.skills.reference import Reference
 from robo_rl.tasks.skills.track_config import DEFAULTS, TrackConfig, preset
-from robo_rl.tasks.skills.track_controller import TrackController
+from robo_rl.tasks.skills.track_controller import FARTHEST, TrackController, mirror_of_points
 from robo_rl.tasks.skills.track_trials import OFF_IN_HEIGHT, TrackTrials, watched_points
 from robo_rl.tasks.strain import Strain, clear_of_stops
 from robo_rl.tasks.task import Mirrors, Reward, Task
@@ -33,8 +33,8 @@ MEAN_TIME = 0.2  # s over which `mean_velocity` averages
 MOST_TURNED = 0.9  # rad from the clip's orientation, past which an episode ends
 STARTS = 4099  # rows from which an episode's first is drawn. A kernel would take 4,096 for its robots' number
 FIRST_SHARE = 0.06  # of the episodes, which start where a clip does
-LOOSE_START = 0.2  # rad by which the joints may be off at first, as a walker leaves them
-RUN_UP = (0.2, 1.2)  # s before a failure, in which an episode may start
+BENT, LEANING = 0.04, 0.02  # rad off the clip at any start. At a clip's first frame, as far as a walker may leave it
+RUN_UP = (0.3, 1.8)  # s before a failure, in which an episode may start
 
 
 class Errors(NamedTuple):
@@ -46,6 +46,15 @@ class Errors(NamedTuple):
     feet: Tensor  # (N, axis, foot), with it moved to the base's
     angle: Tensor  # (N,)
     turn: Tensor  # (N, 3, 3): the base's own orientation
+
+    @property
+    def body(self) -> Tensor:
+        return self.points.square().sum(1).sqrt().mean(1)
+
+    @property
+    def away(self) -> Tensor:
+        """From the clip's path."""
+        return squares(self.base[:, :2]).sqrt()
 
 
 class Track(Task):
@@ -75,6 +84,7 @@ class Track(Task):
         tensor = self.command.new_tensor
         self.skeleton = Skeleton(robot, key_points(robot)).to(self.device)
         self.strain = Strain(self.engine, clear_of_stops(robot))
+        self._loosest = start_pos_error(robot) - BENT
         self.mean_lag = self.zeros(3)
         self.failed_at = self.zeros(1)  # the row, plus one, where an episode failed in this rollout
         self.trouble = tensor(np.zeros(len(reference.rows)))  # recent failures at each row
@@ -87,7 +97,7 @@ class Track(Task):
             "base_quat": tensor(reference.qpos[:, 3:7].copy()),
             "joint_vel": tensor(reference.qvel[:, 6:].copy()),
             "sunk": tensor((0.003 * robot.leg_length - reference.lowest).clip(min=0)),
-            "looseness": tensor(np.isin(reference.rows, reference.firsts) * LOOSE_START * (config.lead_seconds > 0)),
+            "follows_walker": tensor(np.isin(reference.rows, reference.firsts) * (config.lead_seconds > 0)),
             "rows_left": tensor(reference.last - reference.rows + 1),
             "outside_loops": tensor([joint not in in_loops for joint in range(len(robot.joints))]),
             "stays_up": tensor([link not in down for link in range(len(robot.links))]),
@@ -144,15 +154,15 @@ class Track(Task):
         n = len(ids)
         first = self.starts[(draw((0, 1), n) * (STARTS - 1)).long()]
         row = first.long()
-        drift = draw((-1, 1), n, 2) * draw((0, 1), n, 1).square() * (0.3 * self.robot.leg_length)
-        loose = fixed["looseness"][row] * draw((0, 1), n)
-        lift = loose * (0.1 * self.robot.leg_length)
+        drift = draw((-1, 1), n, 2) * draw((0, 1), n, 1).square() * (FARTHEST * self.robot.leg_length)
+        loose = fixed["follows_walker"][row][:, None] * draw((0, 1), n, 1)
+        lift = loose[:, 0] * (0.04 * self.robot.leg_length)
         engine.base_pos[ids] = clip.base_pos[row] + torch.column_stack([drift, fixed["sunk"][row] + lift])
-        turn = draw((-1, 1), n, 3) * first.new_tensor([0.02, 0.02, 0.15])
+        turn = join([draw((-1, 1), n, 2) * (LEANING + loose * START_UP_ERROR), draw((-0.15, 0.15), n, 1)])
         engine.base_quat[ids] = product(from_rotation_vector(turn), fixed["base_quat"][row])
         engine.base_lin_vel[ids] = clip.base_vel[row] + draw((-0.15, 0.15), n, 3) * pace(self.robot)
         engine.base_ang_vel[ids] = clip.spin[row]
-        bent = draw((-1, 1), n, len(self.robot.joints)) * (0.04 + loose[:, None]) * fixed["outside_loops"]
+        bent = draw((-1, 1), n, len(self.robot.joints)) * (BENT + loose * self._loosest) * fixed["outside_loops"]
         engine.joint_pos[ids] = clip.joint_pos[row] + bent
         engine.joint_vel[ids] = fixed["joint_vel"][row]
         engine.control[ids] = clip.target[row]
@@ -181,9 +191,15 @@ class Track(Task):
         return self.engine.base_lin_vel - self.controller.base_vel[row] + join([homing / HOMING_TIME, base[:, 2:] * 0])
 
     def privileged(self) -> list[Tensor]:
-        errors = self.errors
-        vectors = errors.turn.mT @ torch.stack([self._lag(), self.mean_lag, errors.base], 2)
-        return [vectors.mT.flatten(1), self.engine.foot_pos[..., 2], errors.base[:, 2:]]
+        """Noise in the advantages is what limits the learning, so the critic gets each error that is rewarded."""
+        engine, clip, errors = self.engine, self.controller, self.errors
+        lag = self._lag()
+        vectors = errors.turn.mT @ torch.stack([lag, self.mean_lag, errors.base], 2)
+        rotations = [engine.base_ang_vel - clip.spin[errors.row], clip.turned_from(clip.turn[errors.row], errors.turn)]
+        of_feet = [(errors.turn.mT @ each).flatten(1) for each in (errors.feet, engine.foot_vel.mT)]
+        of_feet += [engine.foot_pos[..., 2], engine.foot_force.sign()]
+        sizes = [errors.body, errors.angle, squares(lag).sqrt(), errors.away, errors.base[:, 2]]
+        return [vectors.mT.flatten(1), *rotations, *of_feet, torch.stack(sizes, 1)]
 
     def hints(self) -> Tensor:
         lag = self.engine.base_lin_vel - self.controller.base_vel[self.errors.row]
@@ -192,7 +208,9 @@ class Track(Task):
     def mirrors(self, symmetry: Symmetry) -> Mirrors | None:
         if (joints := symmetry.joints.part(self.controller.learned)) is None:
             return None
-        privileged = VECTOR + VECTOR + VECTOR + symmetry.feet + SCALAR
+        feet = mirror_of_points(symmetry.feet)
+        of_feet = feet + feet + symmetry.feet + symmetry.feet
+        privileged = VECTOR + VECTOR + VECTOR + ROTATION + ROTATION + of_feet + Mirror.of_signs(*[1] * 5)
         return Mirrors(self.controller.mirror(symmetry, joints) + privileged, joints + VECTOR)
 
     def has_failed(self) -> Tensor:
@@ -209,18 +227,18 @@ class Track(Task):
         lag = self._lag()
         self.mean_lag.lerp_(lag, self.dt / MEAN_TIME)
         spin = engine.base_ang_vel - self.controller.spin[errors.row]
-        away = squares(errors.base[:, :2]).sqrt() * (1 - self.controller.is_held[errors.row])
+        away = errors.away * (1 - self.controller.is_held[errors.row])
         return {
             "alive": torch.ones_like(away),
-            "bodies": (errors.points.square().sum(1).sqrt().mean(1) / (-0.08 * length)).exp(),
+            "bodies": (errors.body / (-0.08 * length)).exp(),
             "feet": (errors.feet.square().sum(1).mean(1) / -((0.12 * length) ** 2)).exp(),
             "attitude": (errors.angle / -0.3).exp(),
-            "velocity": (squares(lag) / -((0.19 * speed) ** 2)).exp(),
+            "velocity": (squares(lag).sqrt() / (-0.3 * speed)).exp(),
             "mean_velocity": (squares(self.mean_lag[:, :2]).sqrt() / (-0.08 * speed)).exp(),
             "place": (away / (-0.4 * length)).exp(),
             "spin": (squares(spin) / -((0.4 * speed / length) ** 2)).exp(),
             "foot_slip": self.strain.foot_slip() / speed,
-            "action_rate": (self.action - self.last_action)[:, :-3].square().mean(1),
+            "action_rate": (self.action - self.last_action)[:, :-3].square().mean(1) * (0.3 + 0.7 * self.level),
             "landing": self.strain.landing(engine.foot_pos[..., 2]).sum(1) * self.level,
             "stamp": self.strain.stamp().sum(1) * self.level,
             "near_limits": self.strain.near_limits().sum(1),

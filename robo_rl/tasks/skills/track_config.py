@@ -14,6 +14,8 @@ from robo_rl.settings import Doc
 from robo_rl.simulation.servos import with_servos
 from robo_rl.tasks.locomotion.config import DEFAULTS as OF_WALK
 
+MUCH_TO_REMEMBER = 30.0  # s of motion, which take wider networks
+
 
 @dataclass(frozen=True)
 class TrackRewards:
@@ -21,15 +23,15 @@ class TrackRewards:
     bodies: Annotated[float, Doc("the body error is small")] = 5.0
     feet: Annotated[float, Doc("the feet are where the clip has them, under the base")] = 1.5
     attitude: Annotated[float, Doc("the base is turned as in the clip")] = 2.0
-    velocity: Annotated[float, Doc("the base moves as in the clip, and back toward its path")] = 1.0
+    velocity: Annotated[float, Doc("the base moves as in the clip, and back toward its path")] = 2.0
     mean_velocity: Annotated[float, Doc("the same, closely, averaged over about a step")] = 1.5
     place: Annotated[float, Doc("the base is on the clip's path")] = 2.0
     spin: Annotated[float, Doc("the base turns as fast as in the clip")] = 0.5
     foot_slip: Annotated[float, Doc("speed of feet on the ground")] = -1.0
-    action_rate: Annotated[float, Doc("change of the action")] = -0.3
+    action_rate: Annotated[float, Doc("change of the action")] = -0.6
     landing: Annotated[float, Doc("feet that come down on the ground too fast")] = -2.5
     stamp: Annotated[float, Doc("a foot that takes nearly twice the robot's weight, or more")] = -1.0
-    near_limits: Annotated[float, Doc("joints close to a limit")] = -15.0
+    near_limits: Annotated[float, Doc("joints close to a limit")] = -25.0
     overload: Annotated[float, Doc("joints near their torque limit")] = -2.0
     overspeed: Annotated[float, Doc("joints near their top speed")] = -3.0
     self_contact: Annotated[float, Doc("links that press on each other")] = -0.5
@@ -44,8 +46,8 @@ class TrackConfig(MotionSettings, Config):
         Literal["support", "all"], Doc("those that carry the robot in a clip, or all. The others just follow it")
     ] = "support"
     guided_load: Annotated[float, Doc("share of the clip's torques that the policy file gives by itself", 0, 2)] = 0.75
-    action_scale: Annotated[float, Doc("rad of joint target per unit of action", 0.001)] = 0.25
-    smoothing: Annotated[float, Doc("weight of the last action in the targets", 0, 0.5)] = 0.45
+    action_scale: Annotated[float, Doc("rad of joint target per unit of action", 0.001)] = 0.4
+    smoothing: Annotated[float, Doc("weight of the last action in the targets", 0, 0.5)] = 0.5
     hard_share: Annotated[float, Doc("of the episodes that start shortly before where others failed", 0, 1)] = 0.5
     rewards: TrackRewards = TrackRewards()
 
@@ -59,7 +61,7 @@ DEFAULTS = TrackConfig(
         rolling_friction=(0.0, 0.0),
         contact_stiffness=(1.0, 10.0),
         push=(-0.6, 0.6),
-        push_interval=1.3,
+        push_interval=1.6,
         action_delay=(0.0, 0.02),
         joint_vel_noise=(-1.5, 1.5),
         tilt_noise=(-0.04, 0.04),
@@ -71,8 +73,10 @@ DEFAULTS = TrackConfig(
         epochs=1,
         minibatches=12,
         discount=0.98,
-        learning_rate=2e-3,
-        initial_noise=0.65,  # with less, a clip that stands still never finds the step that would catch a shove
+        learning_rate=1.7e-3,
+        clip=0.15,
+        initial_noise=1.0,  # with less, what an action does is lost among the stumbles
+        entropy=0.006,
         hints=0.25,
         actor=(128, 96),
         critic=(96, 64),
@@ -84,10 +88,16 @@ DEFAULTS = TrackConfig(
 def preset(robot: Robot, config: TrackConfig, clips: Sequence[Clip]) -> TrackConfig:
     seconds = sum(clip.seconds for clip in clips)
     flies = any(has_flight(robot, clip) for clip in clips)
-    iterations = int(round(440 + 20 * seconds + 1100 * flies, -1))
+    iterations = int(round(max(140 * seconds**0.7, 440) + 1300 * flies, -1))
+    ppo = replace(
+        config.ppo,
+        iterations=iterations,
+        most_iterations=(2 if flies else 3) * iterations,
+        learning_rate=round(DEFAULTS.ppo.learning_rate * (DEFAULTS.ppo.iterations / iterations) ** 0.16, 5),
+    )
     low, high = (round(push * pace(robot), 3) for push in config.randomize.push)
     return replace(
         config,
-        ppo=replace(config.ppo, iterations=iterations, most_iterations=(2 if flies else 3) * iterations),
+        ppo=replace(ppo, actor=(192, 128), critic=(128, 128)) if seconds > MUCH_TO_REMEMBER else ppo,
         randomize=with_servos(replace(config.randomize, push=(low, high)), robot),
     )

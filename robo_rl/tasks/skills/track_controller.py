@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robo_rl.motions.landmarks import Point, paths_of, torso_of
+from robo_rl.motions.landmarks import Point, paths_of
 from robo_rl.policy.metadata import CommandField
 from robo_rl.robots.analysis.feet import chain_to
 from robo_rl.robots.analysis.linkage import Linkage
@@ -58,7 +58,7 @@ class TrackController(Controller):
     def __init__(self, config: TrackConfig, robot: Robot, reference: Reference) -> None:
         super().__init__()
         linkage = Linkage(robot.model, robot.joints)
-        bearing = {torso_of(robot), *(each.link for each in (*reference.pads, *robot.feet))}
+        bearing = {each.link for each in (*reference.pads, *robot.feet)}
         support = linkage.motors([joint for link in bearing for joint in chain_to(robot.model, link)])
         self.joints = [joint for joint in robot.driven if joint in support or config.learned_joints == "all"]
         self.learned = [robot.driven.index(joint) for joint in self.joints]
@@ -140,6 +140,10 @@ class TrackController(Controller):
     def row_of(self, state: Tensor) -> Tensor:
         return state[:, 0].long()
 
+    def turned_from(self, wanted: Tensor, turn: Tensor) -> Tensor:
+        """The axis, times the angle's sine; base frame."""
+        return linear((wanted.transpose(1, 2) @ turn).flatten(1), self.skew)
+
     def astray(self, drift: Tensor, row: Tensor) -> Tensor:
         """The part of a drift that it should make up: none once the clip has ended."""
         return at_most(drift, FARTHEST * self.length) * (1 - self.is_held[row][:, None])
@@ -166,7 +170,7 @@ class TrackController(Controller):
             linear(inputs["joint_vel"], self.pick) - self.joint_vel[row],
             last.action,
             gyro - self.spin[row],
-            linear((wanted.transpose(1, 2) @ turn).flatten(1), self.skew),
+            self.turned_from(wanted, turn),
             odometry,
             lag,
             (astray[:, None] @ turn[:, :2])[:, 0],
