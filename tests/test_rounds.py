@@ -103,6 +103,6 @@ def test_rounds_are_judged_on_ground_midway_in_the_trainings_range(tmp_path, mon
         return run(trials, *arguments)
 
     monkeypatch.setattr(WalkTrials, "run", noting)
-    monkeypatch.setattr("robo_rl.learn.quality.TRIALS", 1)
+    monkeypatch.setattr("robo_rl.trials.trials.Trials.count_between_rounds", property(lambda trials: trials.count))
     robo_rl.train("walk", out=tmp_path, **ROUNDS | {"ppo.most_iterations": 2, "randomize.contact_stiffness": [1, 5]})
     assert found == [3.0]

@@ -12,7 +12,6 @@ from robo_rl.tasks.task import Task
 from robo_rl.trials.metric import Metric
 from robo_rl.trials.stress import hardware_stress
 
-TRIALS = 100  # twice those of `check` on a walker, so that a rare fall shows here first
 FIRST_SEED = 2**31  # far from those that a user would give `check`
 MARGIN = 0.92  # of a limit, as another engine finds other figures
 OF_THE_ENGINE = ("foot_force",)  # its peaks tell more of the native engine's ground than of the policy
@@ -54,7 +53,7 @@ def quality_of(policy: Policy, task: Task) -> Quality:
     # Soles need firm ground, so a biped's range begins at the native engine's own. That edge would misjudge it.
     softest, firmest = task.config.randomize.contact_stiffness
     firmness = (softest + firmest) / 2 if softest >= 1 and task.engine.name == "native" else 1.0
-    trials = replace(trials, asked=max(TRIALS, trials.count), firmness=firmness)
+    trials = replace(trials, asked=trials.count_between_rounds, firmness=firmness)
     with np.errstate(all="ignore"):  # a diverged trial is NaN
         metrics, scenarios = trials.run(np.random.default_rng(seed), lambda share: None)
         first = next(iter(scenarios.values()))

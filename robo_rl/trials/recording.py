@@ -84,9 +84,9 @@ class Recording:
         for name, value in values.items():
             self._steps[name].append(np.array(value))
 
-    def arrays(self) -> dict[str, Array]:
-        """Axes: step, trial, then the field's own."""
-        return {name: np.stack(steps) for name, steps in self._steps.items()}
+    def arrays(self, *names: str) -> dict[str, Array]:
+        """Of these fields, or else of all. Axes: step, trial, then the field's own."""
+        return {name: np.stack(self._steps[name]) for name in names or self._steps}
 
     def scenario(self, meaning: str, succeeded: NDArray[np.bool_], badness: Array) -> Scenario:
         simulation = self.simulation

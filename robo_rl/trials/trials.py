@@ -89,6 +89,11 @@ class Trials:
         return 100
 
     @property
+    def count_between_rounds(self) -> int:
+        """Of a training. It is twice that of `check` on a walker, so that a rare fall shows there first."""
+        return max(100, self.count)
+
+    @property
     def beyond_practice(self) -> Collection[str]:
         """The metrics for which no further round of training is spent."""
         return ()

@@ -30,9 +30,8 @@ def preset(robot: Robot, config: WalkConfig) -> WalkConfig:
     speed = config.max_forward or gait.max_forward
     config = replace(config, **gait._replace(gait_hz=config.gait_hz or gait.gait_hz)._asdict())
     if is_biped(robot):
-        config = (
-            _biped_on_flat(_biped(config), robot) if config.terrain == "flat" else _biped(_on_terrain(config, robot))
-        )
+        is_flat = config.terrain == "flat"
+        config = _biped_on_flat(_biped(config), robot) if is_flat else _biped_on_terrain(config, robot)
     else:
         config = _on_flat(config, robot) if config.terrain == "flat" else _many_on_terrain(_on_terrain(config, robot))
     config = _on_wheels(config, robot) if config.rolls else config
@@ -203,7 +202,6 @@ def _biped(config: WalkConfig) -> WalkConfig:
             entropy=0.005,
             actor=(128, 128),
             critic=(128, 128),
-            optimizer=config.ppo.optimizer if config.terrain == "flat" else "adam",
         ),
         randomize=replace(
             config.randomize,
@@ -225,6 +223,15 @@ def _biped(config: WalkConfig) -> WalkConfig:
             landing=None,
             relief=1.0,  # or the penalties of a few stumbles drown all else, and it learns to shuffle
         ),
+    )
+
+
+def _biped_on_terrain(config: WalkConfig, robot: Robot) -> WalkConfig:
+    config = _biped(_on_terrain(config, robot))
+    return replace(
+        config,
+        ppo=replace(config.ppo, iterations=1800, initial_noise=0.8).suited_to_optimizer(soap_minibatches=12),
+        rewards=replace(config.rewards, landing=-2.0, stamp=-3.0),
     )
 
 

@@ -59,14 +59,16 @@ DEFAULTS = RiseConfig(
         gyro_noise=(-0.3, 0.3),  # with a clean gyro it learns gains so high that it buzzes as it stands
     ),
     ppo=PPOConfig(
-        iterations=800,
-        most_iterations=1600,
+        iterations=700,
+        most_iterations=1400,
         horizon=24,
         epochs=1,
         minibatches=12,
         discount=0.985,
         gae_lambda=0.93,
         learning_rate=2.5e-3,
+        clip=0.15,
+        entropy=0.008,  # with less, it settles for leaning on its end stops
         initial_noise=0.9,
         actor=(96, 64),
         critic=(96, 64),
@@ -85,7 +87,9 @@ def preset(robot: Robot, config: RiseConfig) -> RiseConfig:
             rewards=replace(config.rewards, spin=-1.5, landing=-2.0),
             episode_seconds=6.0,
             randomize=replace(config.randomize, contact_stiffness=(1.0, 8.0)),
-            ppo=replace(config.ppo, iterations=2200, most_iterations=4400, actor=(128, 128), critic=(128, 128)),
+            ppo=replace(
+                config.ppo, iterations=2100, most_iterations=4200, entropy=0.003, actor=(128, 128), critic=(128, 128)
+            ),
         )
     time = pace(robot)
     low, high = (round(push * time, 3) for push in config.randomize.push)

@@ -34,6 +34,7 @@ MOST_TURNED = 0.9  # rad from the clip's orientation, past which an episode ends
 STARTS = 4099  # rows from which an episode's first is drawn. A kernel would take 4,096 for its robots' number
 FIRST_SHARE = 0.06  # of the episodes, which start where a clip does
 BENT, LEANING = 0.04, 0.02  # rad off the clip at any start. At a clip's first frame, as far as a walker may leave it
+DELAY_SHARES = (-0.3, 1.05)  # of the range, and cut off at its ends. Those are hardest, and so come up more often
 RUN_UP = (0.3, 1.8)  # s before a failure, in which an episode may start
 
 
@@ -154,7 +155,7 @@ class Track(Task):
         n = len(ids)
         first = self.starts[(draw((0, 1), n) * (STARTS - 1)).long()]
         row = first.long()
-        drift = draw((-1, 1), n, 2) * draw((0, 1), n, 1).square() * (FARTHEST * self.robot.leg_length)
+        drift = draw((-1, 1), n, 2) * draw((0, 1.2), n, 1) * (FARTHEST * self.robot.leg_length)
         loose = fixed["follows_walker"][row][:, None] * draw((0, 1), n, 1)
         lift = loose[:, 0] * (0.04 * self.robot.leg_length)
         engine.base_pos[ids] = clip.base_pos[row] + torch.column_stack([drift, fixed["sunk"][row] + lift])
@@ -170,6 +171,7 @@ class Track(Task):
         if clip.command:
             self.command[ids] = clip.clip[row][:, None]
         self.mean_lag[ids] = 0.0
+        self.world.chosen = {"action_delay": draw(DELAY_SHARES, n).clamp(0, 1)} | self.world.chosen
         self.steps_left[ids] = self.steps_left[ids].minimum(fixed["rows_left"][row])
 
     def measure(self) -> None:
@@ -198,7 +200,8 @@ class Track(Task):
         rotations = [engine.base_ang_vel - clip.spin[errors.row], clip.turned_from(clip.turn[errors.row], errors.turn)]
         of_feet = [(errors.turn.mT @ each).flatten(1) for each in (errors.feet, engine.foot_vel.mT)]
         of_feet += [engine.foot_pos[..., 2], engine.foot_force.sign()]
-        sizes = [errors.body, errors.angle, squares(lag).sqrt(), errors.away, errors.base[:, 2]]
+        delay = engine.control_delay.reshape(-1) / self.dt
+        sizes = [errors.body, errors.angle, squares(lag).sqrt(), errors.away, errors.base[:, 2], delay]
         return [vectors.mT.flatten(1), *rotations, *of_feet, torch.stack(sizes, 1)]
 
     def hints(self) -> Tensor:
@@ -210,7 +213,7 @@ class Track(Task):
             return None
         feet = mirror_of_points(symmetry.feet)
         of_feet = feet + feet + symmetry.feet + symmetry.feet
-        privileged = VECTOR + VECTOR + VECTOR + ROTATION + ROTATION + of_feet + Mirror.of_signs(*[1] * 5)
+        privileged = VECTOR + VECTOR + VECTOR + ROTATION + ROTATION + of_feet + Mirror.of_signs(*[1] * 6)
         return Mirrors(self.controller.mirror(symmetry, joints) + privileged, joints + VECTOR)
 
     def has_failed(self) -> Tensor:

@@ -14,7 +14,7 @@ from robo_rl.settings import Doc
 from robo_rl.simulation.servos import with_servos
 from robo_rl.tasks.locomotion.config import DEFAULTS as OF_WALK
 
-MUCH_TO_REMEMBER = 30.0  # s of motion, which take wider networks
+LONG = 30.0  # s of motion
 
 
 @dataclass(frozen=True)
@@ -89,15 +89,27 @@ def preset(robot: Robot, config: TrackConfig, clips: Sequence[Clip]) -> TrackCon
     seconds = sum(clip.seconds for clip in clips)
     flies = any(has_flight(robot, clip) for clip in clips)
     iterations = int(round(max(140 * seconds**0.7, 440) + 1300 * flies, -1))
-    ppo = replace(
-        config.ppo,
-        iterations=iterations,
-        most_iterations=(2 if flies else 3) * iterations,
-        learning_rate=round(DEFAULTS.ppo.learning_rate * (DEFAULTS.ppo.iterations / iterations) ** 0.16, 5),
-    )
+    learning_rate = round(DEFAULTS.ppo.learning_rate * (DEFAULTS.ppo.iterations / iterations) ** 0.16, 5)
+    rounds = 1 if seconds > LONG else 2 if flies else 3
+    ppo = replace(config.ppo, iterations=iterations, most_iterations=rounds * iterations, learning_rate=learning_rate)
+    config = _long(replace(config, ppo=ppo)) if seconds > LONG else replace(config, ppo=ppo)
     low, high = (round(push * pace(robot), 3) for push in config.randomize.push)
+    return replace(config, randomize=with_servos(replace(config.randomize, push=(low, high)), robot))
+
+
+def _long(config: TrackConfig) -> TrackConfig:
+    """There is more to remember, and a single slip fails the whole clip. So balance comes before all else."""
     return replace(
         config,
-        ppo=replace(ppo, actor=(192, 128), critic=(128, 128)) if seconds > MUCH_TO_REMEMBER else ppo,
-        randomize=with_servos(replace(config.randomize, push=(low, high)), robot),
+        hard_share=0.7,
+        ppo=replace(config.ppo, actor=(192, 128), critic=(128, 128), discount=0.988, gae_lambda=0.92, entropy=0.009),
+        randomize=replace(
+            config.randomize,
+            push=(-0.5, 0.5),
+            push_interval=2.5,
+            friction=(0.5, 1.3),
+            contact_stiffness=(0.7, 8.0),
+            action_delay=(0.0, 0.018),
+        ),
+        rewards=replace(config.rewards, action_rate=-0.25, place=1.2, mean_velocity=1.0),
     )

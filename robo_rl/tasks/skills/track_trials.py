@@ -21,6 +21,7 @@ from robo_rl.scenes.scene import Scene
 from robo_rl.simulation.runner import Script, Simulation
 from robo_rl.tasks.locomotion.trials import STRESS
 from robo_rl.tasks.skills.advice import FOR_TRACKING
+from robo_rl.tasks.skills.track_config import LONG
 from robo_rl.tasks.skills.track_operator import TrackOperator
 from robo_rl.trials.metric import Metric
 from robo_rl.trials.recording import OF_LEGS, Recording, Scenario, Tick, described, mean_or_nan, ticker
@@ -39,7 +40,6 @@ DRIFT = 0.25 / REFERENCE_LEG_ON_TWO  # after `DRIFT_SECONDS`. It may grow as the
 DRIFT_SECONDS = 5.0
 HEADING_ERROR = 0.15  # rad
 SHOVE, SHOVE_SECONDS = 0.3, 5.0  # m/s, times the `pace`
-LONG = 30.0  # s
 AFTER_SECONDS = 1.0  # for which it must go on standing, once it has led out
 
 
@@ -95,6 +95,10 @@ class TrackTrials(Trials):
         return 100 if self.seconds < LONG else 50
 
     @property
+    def count_between_rounds(self) -> int:
+        return int(np.clip(100 * LONG / self.seconds, 16, 100))
+
+    @property
     def beyond_practice(self) -> tuple[str, ...]:
         """The clip itself may ask for them."""
         return "torque_saturation", "joint_speed", "limit_hits", "foot_impact"
@@ -144,8 +148,7 @@ class TrackTrials(Trials):
             if shoves and step % between == between // 2:
                 simulation.shove(SHOVE * pace(self.robot), shoves)
             recording.run(simulation.dt)
-        run = recording.arrays()
-        gap, counted = self._gaps(run, simulation.script)
+        gap, counted = self._gaps(recording.arrays("base_pos", "base_quat", "joint_pos"), simulation.script)
         most = OFF_IN_HEIGHT * self.robot.leg_length
         astray = ~(gap.height_error <= most) & counted
         meaning = f"the torso and the limbs' ends are never {most:.2g} m off the clip in height"
