@@ -88,7 +88,7 @@ def preset(robot: Robot, config: RiseConfig) -> RiseConfig:
             episode_seconds=6.0,
             randomize=replace(config.randomize, contact_stiffness=(1.0, 8.0)),
             ppo=replace(
-                config.ppo, iterations=2100, most_iterations=4200, entropy=0.003, actor=(128, 128), critic=(128, 128)
+                config.ppo, iterations=2100, most_iterations=4200, entropy=0.005, actor=(128, 128), critic=(128, 128)
             ),
         )
     time = pace(robot)
