@@ -88,7 +88,13 @@ def preset(robot: Robot, config: RiseConfig) -> RiseConfig:
             episode_seconds=6.0,
             randomize=replace(config.randomize, contact_stiffness=(1.0, 8.0)),
             ppo=replace(
-                config.ppo, iterations=2100, most_iterations=4200, entropy=0.005, actor=(128, 128), critic=(128, 128)
+                config.ppo,
+                iterations=2200,
+                most_iterations=4400,
+                clip=0.2,
+                entropy=0.003,  # with more, it buzzes as it stands
+                actor=(128, 128),
+                critic=(128, 128),
             ),
         )
     time = pace(robot)
