@@ -1,6 +1,7 @@
 """Our own format of episodes: crashes, bad input, and the sample that an earlier release wrote."""
 
 import json
+import os
 import pickle
 import shutil
 import sys
@@ -207,6 +208,13 @@ def test_frames_that_do_not_fit_the_cameras_are_not_stored(tmp_path, monkeypatch
                 append_rows(journal, replace(good, footage=footage))
         journal.drop()
     assert dataset.numbers() == []
+
+
+def test_a_task_is_shown_on_a_terminal_that_lacks_its_letters(tmp_path):
+    dataset = dataset_of(tmp_path / "d", [], replace(LAYOUT, task="Drücke den Knopf"))
+    with started("dataset", "show", dataset.path, env=os.environ | {"PYTHONIOENCODING": "ascii"}) as process:
+        output, errors = process.communicate()
+    assert (process.returncode, errors) == (0, "") and r"Dr\xfccke den Knopf" in output
 
 
 def test_a_description_saved_by_a_windows_editor_opens(dataset):

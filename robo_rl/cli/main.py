@@ -3,6 +3,7 @@
 import argparse
 import atexit
 import gc
+import io
 import os
 import re
 import sys
@@ -124,6 +125,8 @@ def main(argv: Sequence[str] | None = None, on_parsed: Callable[[], None] = lamb
 
 def program() -> int:
     """`main`, in a process of its own."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names come from files, and the locale may lack their letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     if sys.argv[1:2] != ["train"]:
         return main()
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # 2**20 cycles. NumPy's idle threads would spin for 0.1 s
