@@ -237,6 +237,9 @@ def test_eyes_get_only_a_wrist_camera_s_frames_and_only_with_radians(theirs, tmp
     for options in ({}, {"camera": "wrist"}):
         assert_shows(255 - adopted(**options)[2].columns["image"], 2, [1, 4])
     assert_shows(adopted(wrist=["front"])[2].columns["image"], 2, [1, 4])
+    (mixed := Dataset(tmp_path / "d")).add(replace(mixed.episode(0), task="push"))
+    with pytest.raises(InputError, match="also has episodes of 'push'"):
+        teaching.adopted(mixed.path)
     for options, message in [
         ({"camera": "front"}, r"\(front\) none are known to be on the wrist"),
         ({"wrist": ["none"]}, r"\(front, wrist\) none are known"),

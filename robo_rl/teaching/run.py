@@ -209,7 +209,7 @@ class TeachingRun:
         if (theirs.task, theirs.output) != (ours.task, ours.output) or sorted(theirs.joints) != sorted(ours.joints):
             raise InputError(
                 f"dataset {source} is for '{theirs.task}' with the {theirs.output} of {', '.join(theirs.joints)}. "
-                "Give that task, and its robot as --robot"
+                f"Give that task, and its robot as --robot; or import it with --task {ours.task}"
             )
         if theirs.units != RADIANS:
             raise InputError(
@@ -227,6 +227,11 @@ class TeachingRun:
         order = [theirs.joints.index(name) for name in ours.joints]
         episodes = []
         for episode in other:
+            if episode.task not in (None, ours.task):
+                raise InputError(
+                    f"dataset {source} also has episodes of '{episode.task}'. "
+                    f"If they all show '{ours.task}', import it with --task {ours.task}"
+                )
             if wrist:
                 episode.columns["image"] = np.stack([prepared(f, self.image_size) for f in episode.footage[wrist]])
             if missing := needed - episode.columns.keys():
