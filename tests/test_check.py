@@ -82,25 +82,26 @@ def test_hardware_stress_alone_fails_the_verdict(cli, tmp_path):
     assert (code, output.splitlines()[-1]) == (1, "FAIL: joint_speed")
 
 
-def test_swapped_joints_fail(tmp_path):
+@pytest.fixture(scope="module")
+def usual():
+    return robo_rl.check("walk-go2", "go2", engine="native", trials=4)
+
+
+def test_swapped_joints_fail(usual, tmp_path):
     def swap(metadata):
         metadata["joints"][:6] = metadata["joints"][3:6] + metadata["joints"][:3]
 
     swapped = rewritten(shipped_policies()["walk-go2"], tmp_path / "p.onnx", swap)
-    whole, broken = (
-        robo_rl.check(policy, engine="native", trials=4).rates["nominal"] for policy in ("walk-go2", swapped)
-    )
-    assert (whole.successes, broken.successes) == (4, 0)
+    broken = robo_rl.check(swapped, engine="native", trials=4)
+    assert (usual.rates["nominal"].successes, broken.rates["nominal"].successes) == (4, 0)
 
 
-def test_joints_are_matched_by_name_and_rotors_by_place(tmp_path):
+def test_joints_are_matched_by_name_and_rotors_by_place(usual, tmp_path):
     front_left = re.search(r' {6}<body name="FL_hip".*?\n {6}</body>\n', GO2, re.DOTALL)[0]
     (tmp_path / "dog.xml").write_text(GO2.replace(front_left, "").replace("\n    </body>", f"\n{front_left}</body>"))
     assert robo_rl.inspect(tmp_path / "dog.xml")["joints"][-1] == "FL_calf_joint"
-    usual, reordered = (
-        robo_rl.check("walk-go2", robot, engine="native", trials=4).metrics for robot in ("go2", tmp_path / "dog.xml")
-    )
-    assert reordered["speed_error"].value == pytest.approx(usual["speed_error"].value, abs=0.005)
+    reordered = robo_rl.check("walk-go2", tmp_path / "dog.xml", engine="native", trials=4).metrics
+    assert reordered["speed_error"].value == pytest.approx(usual.metrics["speed_error"].value, abs=0.005)
     first = re.search(r'<motor name="front_right".*\n', CRAZYFLIE)[0]
     (tmp_path / "quad.xml").write_text(CRAZYFLIE.replace(first, "").replace("</actuator>", f"{first}</actuator>"))
     assert (
@@ -108,8 +109,8 @@ def test_joints_are_matched_by_name_and_rotors_by_place(tmp_path):
     )
 
 
-def test_training_engine_is_flagged_as_no_evidence():
-    assert "no independent evidence" in robo_rl.check("walk-go2", engine="native", trials=2).notes[0]
+def test_training_engine_is_flagged_as_no_evidence(usual):
+    assert "no independent evidence" in usual.notes[0]
 
 
 def test_an_engine_with_the_same_solver_is_flagged_too(tmp_path):
