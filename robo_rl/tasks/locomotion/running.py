@@ -34,7 +34,7 @@ def running(config: WalkConfig, robot: Robot, speed: float) -> WalkConfig:
         corner_share=0.25,
         ppo=replace(config.ppo, iterations=iterations, most_iterations=config.ppo.most_iterations and 2 * iterations),
         randomize=replace(config.randomize, friction=(max(low, 0.5), max(high, 1.1))),  # nobody sprints on ice
-        rewards=replace(config.rewards, stuck=-4.0, foot_slip=-3.5 if is_biped(robot) else -2.2),
+        rewards=replace(config.rewards, stuck=-4.0, foot_slip=-2.8 if is_biped(robot) else -2.2),
     )
     return config if is_biped(robot) else _flying_trot(config)
 
