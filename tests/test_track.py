@@ -15,6 +15,7 @@ from robo_rl.robots.analysis.feet import posed
 from robo_rl.robots.analysis.statics import standing_torque
 from robo_rl.robots.load import load_robot
 from robo_rl.simulation.skeleton import Skeleton
+from robo_rl.tasks.skills.track_config import DEFAULTS, preset
 from robo_rl.tasks.skills.track_trials import gap_between
 from support import TINY, make_task, make_trials, random_tree, rewritten
 
@@ -167,3 +168,19 @@ def test_play_draws_the_clip_as_a_ghost(single):
         operator.step()
     moved = np.linalg.norm(np.array([marker.pos for marker in operator.markers()]) - first, axis=1)
     assert (moved > 0.005).sum() == 2  # the thigh and the calf of one leg
+
+
+def test_episodes_start_as_far_from_the_first_frame_as_deploy_admits(clips):
+    task = make_task("track", robot="go2", motion=clips[:1], motion_fps=50, motion_joints="model", num_envs=100)
+    task.starts.zero_()
+    task.reset_ended()
+    skill = task.described()["skill"]
+    bent = np.abs(task.engine.joint_pos.numpy() - skill.start_pos).max()
+    assert 0.9 * skill.start_pos_error < bent < 1.01 * skill.start_pos_error
+    assert np.linalg.norm(task.engine.body_up.numpy() - skill.start_up, axis=1).max() > skill.start_up_error
+
+
+def test_a_long_clip_gets_one_round_and_wider_networks():
+    short, long = (preset(GO2, DEFAULTS, [Clip("still", 5, standing(GO2, 5 * seconds))]).ppo for seconds in (5, 60))
+    assert long.most_iterations == long.iterations > short.most_iterations > short.iterations
+    assert long.actor > short.actor
