@@ -92,6 +92,7 @@ def preset(robot: Robot, config: TrackConfig, clips: Sequence[Clip]) -> TrackCon
     learning_rate = round(DEFAULTS.ppo.learning_rate * (DEFAULTS.ppo.iterations / iterations) ** 0.16, 5)
     rounds = 1 if seconds > LONG else 2 if flies else 3
     ppo = replace(config.ppo, iterations=iterations, most_iterations=rounds * iterations, learning_rate=learning_rate)
+    ppo = replace(ppo, hints=1.0) if flies else ppo  # the legs' odometry is blind in the air
     config = _long(replace(config, ppo=ppo)) if seconds > LONG else replace(config, ppo=ppo)
     low, high = (round(push * pace(robot), 3) for push in config.randomize.push)
     return replace(config, randomize=with_servos(replace(config.randomize, push=(low, high)), robot))
