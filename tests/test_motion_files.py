@@ -277,3 +277,12 @@ def test_inspect_draws_a_plot_and_a_strip(tmp_path, monkeypatch):
     found = robo_rl.inspect("warm-up", robot="go2", out=tmp_path, motion_end=2)
     assert len(found["written"]) == 2 - any("OpenGL" in note for note in found["notes"])
     assert all(np.asarray(Image.open(path)).std() > 10 for path in found["written"])
+
+
+def test_a_jolt_in_the_first_frames_is_repaired_and_the_timing_is_kept(read, rows):
+    jolted = rows.copy()
+    jolted[0, 0] += 0.11
+    sound, repaired = (read(each, motion_fps=60, motion_joints="model") for each in (rows, jolted))
+    assert not any("jumps" in note for note in sound.notes) and "first 2 frames" in repaired.notes[-1]
+    assert repaired.qpos[:2] == pytest.approx(repaired.qpos[[2, 2]])
+    assert repaired.joint_pos[2:] == pytest.approx(sound.joint_pos[2:])

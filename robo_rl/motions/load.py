@@ -13,6 +13,7 @@ from robo_rl.motions.clip import Clip
 from robo_rl.motions.conventions import settled
 from robo_rl.motions.csv_file import read_csv
 from robo_rl.motions.frame_rate import guessed_rate
+from robo_rl.motions.glitches import without_jolt
 from robo_rl.motions.human import performance_in
 from robo_rl.motions.npz_file import read_npz
 from robo_rl.motions.options import WARM_UP, MotionSettings
@@ -90,7 +91,7 @@ def _of_robot(path: Path, content: bytes, robot: Robot, settings: MotionSettings
     if (fps := settings.motion_fps or sheet.fps) is None:
         fps, note = guessed_rate(path.stem, robot, qpos)
         notes.append(note)
-    return Clip(path.stem, _checked(fps), qpos, notes=tuple(notes))
+    return without_jolt(Clip(path.stem, _checked(fps), qpos, notes=tuple(notes)))
 
 
 def _checked(fps: float) -> float:
