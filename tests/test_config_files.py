@@ -113,7 +113,7 @@ def default_in(text, flag):
         ("", "280", "soap", "1"),
         ("--ppo.optimizer adam", "280", "adam", "2"),
         ("--terrain rough --height-scan", "1200", "soap", "1"),
-        ("--robot g1 --terrain rough", "680", "adam", "2"),
+        ("--robot g1 --terrain rough", "1800", "soap", "1"),
         ("--robot nobody", "180", "soap", "2"),
     ],
 )

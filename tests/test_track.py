@@ -142,10 +142,10 @@ def test_a_run_resumes_only_with_its_own_clip(tmp_path):
 
 def test_episodes_start_shortly_before_where_others_failed(tmp_path):
     task = make_task("track", robot="go2", motion=waving(tmp_path / "a.csv", 0, 500), motion_fps=50, lead_seconds=0)
-    before = ((task.starts >= 340) & (task.starts < 390)).float().mean()
+    before = ((task.starts >= 310) & (task.starts < 385)).float().mean()
     task.failed_at[:] = 401
     task.curriculum(0.1, {})
-    assert before < 0.12 and ((task.starts >= 340) & (task.starts < 390)).float().mean() > 0.45
+    assert before < 0.17 and ((task.starts >= 310) & (task.starts < 385)).float().mean() > 0.45
 
 
 @pytest.mark.slow

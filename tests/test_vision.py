@@ -76,7 +76,7 @@ def test_the_command_calibrates_a_camera_while_the_limp_arm_is_moved(scene, tmp_
             shown[0] = int((time.monotonic() - began) / 0.6) % len(poses)
             emulator.turn()
 
-    monkeypatch.setattr(camera_calibration, "Camera", lambda source: Filming(close=lambda: None))
+    monkeypatch.setattr(camera_calibration, "open_camera", lambda source, name: Filming(close=lambda: None))
     monkeypatch.setattr(camera_calibration, "STILL_TIME", 0.3)
     monkeypatch.setattr(camera_calibration, "PATIENCE", 15)
     monkeypatch.chdir(tmp_path)

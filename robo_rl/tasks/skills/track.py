@@ -85,7 +85,6 @@ class Track(Task):
         tensor = self.command.new_tensor
         self.skeleton = Skeleton(robot, key_points(robot)).to(self.device)
         self.strain = Strain(self.engine, clear_of_stops(robot))
-        self._loosest = start_pos_error(robot) - BENT
         self.mean_lag = self.zeros(3)
         self.failed_at = self.zeros(1)  # the row, plus one, where an episode failed in this rollout
         self.trouble = tensor(np.zeros(len(reference.rows)))  # recent failures at each row
@@ -99,6 +98,7 @@ class Track(Task):
             "joint_vel": tensor(reference.qvel[:, 6:].copy()),
             "sunk": tensor((0.003 * robot.leg_length - reference.lowest).clip(min=0)),
             "follows_walker": tensor(np.isin(reference.rows, reference.firsts) * (config.lead_seconds > 0)),
+            "loosest": tensor([start_pos_error(robot) - BENT]),
             "rows_left": tensor(reference.last - reference.rows + 1),
             "outside_loops": tensor([joint not in in_loops for joint in range(len(robot.joints))]),
             "stays_up": tensor([link not in down for link in range(len(robot.links))]),
@@ -163,7 +163,7 @@ class Track(Task):
         engine.base_quat[ids] = product(from_rotation_vector(turn), fixed["base_quat"][row])
         engine.base_lin_vel[ids] = clip.base_vel[row] + draw((-0.15, 0.15), n, 3) * pace(self.robot)
         engine.base_ang_vel[ids] = clip.spin[row]
-        bent = draw((-1, 1), n, len(self.robot.joints)) * (BENT + loose * self._loosest) * fixed["outside_loops"]
+        bent = draw((-1, 1), n, len(self.robot.joints)) * (BENT + loose * fixed["loosest"]) * fixed["outside_loops"]
         engine.joint_pos[ids] = clip.joint_pos[row] + bent
         engine.joint_vel[ids] = fixed["joint_vel"][row]
         engine.control[ids] = clip.target[row]
