@@ -182,7 +182,7 @@ def _many_blind(config: WalkConfig) -> WalkConfig:
 
 
 def _biped(config: WalkConfig) -> WalkConfig:
-    """Balancing takes longer to learn, a longer view, and more practice at standing."""
+    """Balancing takes a longer view, and more practice at standing."""
     return replace(
         config,
         standing_share=0.2,
@@ -193,7 +193,6 @@ def _biped(config: WalkConfig) -> WalkConfig:
         guide_lead=0.0,
         ppo=replace(
             config.ppo,
-            iterations=680,
             horizon=16,
             gae_lambda=0.9,
             discount=0.98,

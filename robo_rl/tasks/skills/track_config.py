@@ -90,10 +90,11 @@ def preset(robot: Robot, config: TrackConfig, clips: Sequence[Clip]) -> TrackCon
     flies = any(has_flight(robot, clip) for clip in clips)
     iterations = int(round(max(140 * seconds**0.7, 440) + 1300 * flies, -1))
     learning_rate = round(DEFAULTS.ppo.learning_rate * (DEFAULTS.ppo.iterations / iterations) ** 0.16, 5)
-    rounds = 1 if seconds > LONG else 2 if flies else 3
+    rounds = 2 if flies else 3
     ppo = replace(config.ppo, iterations=iterations, most_iterations=rounds * iterations, learning_rate=learning_rate)
     ppo = replace(ppo, hints=1.0) if flies else ppo  # the legs' odometry is blind in the air
-    config = _long(replace(config, ppo=ppo)) if seconds > LONG else replace(config, ppo=ppo)
+    config = replace(config, ppo=ppo)
+    config = _long(config) if seconds > LONG else config
     low, high = (round(push * pace(robot), 3) for push in config.randomize.push)
     return replace(config, randomize=with_servos(replace(config.randomize, push=(low, high)), robot))
 
@@ -103,7 +104,15 @@ def _long(config: TrackConfig) -> TrackConfig:
     return replace(
         config,
         hard_share=0.7,
-        ppo=replace(config.ppo, actor=(192, 128), critic=(128, 128), discount=0.988, gae_lambda=0.92, entropy=0.009),
+        ppo=replace(
+            config.ppo,
+            most_iterations=config.ppo.iterations,
+            actor=(192, 128),
+            critic=(128, 128),
+            discount=0.988,
+            gae_lambda=0.92,
+            entropy=0.009,
+        ),
         randomize=replace(
             config.randomize,
             push=(-0.5, 0.5),
